@@ -1,0 +1,3 @@
+//! The `tickonce` binary.
+
+fn main() {}

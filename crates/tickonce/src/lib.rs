@@ -1,0 +1,1 @@
+//! Scheduled jobs that fire once across any number of machines.
