@@ -1,0 +1,34 @@
+//! Cron expressions: reading them, finding their firings and putting them into words.
+//!
+//! This folder depends on `std` and `jiff` alone, so that a proc-macro can
+//! include it and check an expression at compile time. Its errors are plain
+//! messages for that reason.
+
+mod days;
+mod dialect;
+mod field;
+mod parse;
+mod search;
+mod set;
+mod words;
+
+use days::Days;
+pub use dialect::Dialect;
+use set::Set;
+
+/// An expression and what it means in its dialect.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Cron {
+    /// Single spaces and one letter case, so that equal schedules store alike.
+    pub(super) expression: String,
+    pub(super) dialect: Dialect,
+    seconds: Set,
+    minutes: Set,
+    hours: Set,
+    days: Days,
+    /// Ascending. `None` is every year.
+    years: Option<Vec<i16>>,
+    /// Neither the minute nor the hour starts with `*`. Debian's cron moves
+    /// such a job out of a skipped hour and does not repeat it in a repeated one.
+    fixed_time: bool,
+}

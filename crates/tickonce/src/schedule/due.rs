@@ -1,0 +1,117 @@
+//! The arithmetic of due times, for every kind of schedule. A time past the
+//! end of the calendar is `None`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Kind, Schedule};
+
+const MILLISECOND: i128 = 1_000_000;
+
+impl Schedule {
+    /// The first due time of a job stored at `created`. It is in the past if a
+    /// one-shot's time is.
+    pub(crate) fn first(&self, created: Timestamp) -> Option<Timestamp> {
+        let after = |delay| add(round_down(created)?, delay, 1);
+        match &self.kind {
+            Kind::Cron(..) => self.next_after(after(self.initial_delay)?),
+            Kind::Rate(_) | Kind::Delay(_) => after(self.initial_delay),
+            Kind::At(time) => Some(*time),
+            Kind::OnceAfter(delay) => after(*delay),
+        }
+    }
+
+    /// The due time that follows `due`, where the clock alone decides it. For
+    /// cron, `due` may be any instant.
+    pub(crate) fn next_after(&self, due: Timestamp) -> Option<Timestamp> {
+        self.nth(due, 1)
+    }
+
+    /// The due time that follows a run of a fixed delay.
+    pub(crate) fn after_run(&self, ended: Timestamp) -> Option<Timestamp> {
+        match self.kind {
+            Kind::Delay(period) => add(round_up(ended)?, period, 1),
+            _ => None,
+        }
+    }
+
+    /// How many due times lie in `cursor..=until`. The cursor always counts as
+    /// one, even if newer zone data would no longer give it.
+    pub(crate) fn count(&self, cursor: Timestamp, until: Timestamp) -> u64 {
+        if cursor > until {
+            return 0;
+        }
+        let later = match &self.kind {
+            Kind::Cron(cron, zone) => cron.count_after(&zone.0, cursor, until),
+            Kind::Rate(period) => {
+                let elapsed = until.duration_since(cursor).unsigned_abs();
+                // The calendar is shorter than 2^64 ms.
+                elapsed
+                    .as_nanos()
+                    .checked_div(period.as_nanos())
+                    .unwrap_or(0) as u64
+            }
+            Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) => 0,
+        };
+        later.saturating_add(1)
+    }
+
+    /// The due time `n` places after `cursor`, which is number 0.
+    pub(crate) fn nth(&self, cursor: Timestamp, n: u64) -> Option<Timestamp> {
+        match &self.kind {
+            _ if n == 0 => Some(cursor),
+            Kind::Cron(cron, zone) => cron.nth_after(&zone.0, cursor, n - 1),
+            Kind::Rate(period) if !period.is_zero() => add(round_down(cursor)?, *period, n),
+            Kind::Rate(_) | Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) => None,
+        }
+    }
+
+    /// The period of a fixed rate or a fixed delay.
+    pub(crate) fn period(&self) -> Option<Duration> {
+        match self.kind {
+            Kind::Rate(period) | Kind::Delay(period) => Some(period),
+            Kind::Cron(..) | Kind::At(_) | Kind::OnceAfter(_) => None,
+        }
+    }
+
+    /// How far ahead of the clock a cursor can rightly be, for the kinds that
+    /// count elapsed time and not the calendar.
+    pub(crate) fn longest_wait(&self) -> Option<Duration> {
+        match self.kind {
+            Kind::Rate(period) | Kind::Delay(period) => Some(period.max(self.initial_delay)),
+            Kind::OnceAfter(delay) => Some(delay),
+            Kind::Cron(..) | Kind::At(_) => None,
+        }
+    }
+
+    pub(crate) fn is_rate(&self) -> bool {
+        matches!(self.kind, Kind::Rate(_))
+    }
+
+    pub(crate) fn is_delay(&self) -> bool {
+        matches!(self.kind, Kind::Delay(_))
+    }
+
+    pub(crate) fn is_cron(&self) -> bool {
+        matches!(self.kind, Kind::Cron(..))
+    }
+}
+
+pub(super) fn round_down(time: Timestamp) -> Option<Timestamp> {
+    from_millis(time.as_nanosecond().div_euclid(MILLISECOND))
+}
+
+pub(super) fn round_up(time: Timestamp) -> Option<Timestamp> {
+    from_millis((time.as_nanosecond() + MILLISECOND - 1).div_euclid(MILLISECOND))
+}
+
+/// `time`, a whole millisecond, plus `times` periods.
+fn add(time: Timestamp, period: Duration, times: u64) -> Option<Timestamp> {
+    let millis = i64::try_from(period.as_millis().checked_mul(times.into())?).ok()?;
+    from_millis(i128::from(time.as_millisecond()) + i128::from(millis))
+}
+
+fn from_millis(millis: i128) -> Option<Timestamp> {
+    Timestamp::from_millisecond(millis.try_into().ok()?).ok()
+}

@@ -1,0 +1,205 @@
+//! When a job is due. Pure: every time is passed in.
+
+mod cron;
+mod due;
+mod duration;
+pub(crate) mod millis;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod zone;
+
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
+
+use jiff::{Timestamp, tz::TimeZone};
+
+use crate::{Error, Result};
+use cron::Cron;
+pub use cron::Dialect;
+use duration::InWords;
+pub use duration::parse_duration;
+pub use zone::time_zone;
+
+/// 100 years of 365¼ days: longer than any use, and far from overflow.
+const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
+
+/// When a job fires: by a cron expression, at a fixed rate, after a fixed
+/// delay, or once. `Display` gives it in plain words.
+///
+/// Due times are whole milliseconds, and any finer part of a duration is cut.
+///
+/// ```
+/// use tickonce::{Schedule, Timestamp};
+///
+/// let schedule = Schedule::cron("30 9 * * MON-FRI")?.in_zone("Asia/Shanghai")?;
+/// assert_eq!(schedule.to_string(), "at 09:30 on Monday to Friday (Asia/Shanghai)");
+///
+/// let saturday: Timestamp = "2030-01-05T00:00:00Z".parse()?;
+/// let monday: Timestamp = "2030-01-07T01:30:00Z".parse()?;
+/// assert_eq!(schedule.upcoming(saturday).next(), Some(monday));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    kind: Kind,
+    initial_delay: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Kind {
+    Cron(Arc<Cron>, zone::Zone),
+    Rate(Duration),
+    Delay(Duration),
+    At(Timestamp),
+    OnceAfter(Duration),
+}
+
+impl Schedule {
+    /// Fires by a cron expression, in UTC unless given [a zone](Self::in_zone).
+    ///
+    /// Five fields or a macro are [`Dialect::Unix`], seven are
+    /// [`Dialect::Quartz`], and six are Spring or Quartz.
+    ///
+    /// # Errors
+    ///
+    /// The expression is malformed or longer than 1,000 bytes, or Spring and
+    /// Quartz read it differently: then choose with [`Schedule::cron_in`].
+    /// One that can never fire is no error, but has nothing
+    /// [`upcoming`](Self::upcoming).
+    pub fn cron(expression: &str) -> Result<Self> {
+        Self::parse(None, expression)
+    }
+
+    /// Like [`Schedule::cron`], in the given dialect.
+    pub fn cron_in(dialect: Dialect, expression: &str) -> Result<Self> {
+        Self::parse(Some(dialect), expression)
+    }
+
+    /// Fires at once and then at a fixed rate, however long the runs take.
+    pub fn every(period: Duration) -> Self {
+        Self::new(Kind::Rate(whole_millis(period)))
+    }
+
+    /// Fires at once and then `period` after the end of each run.
+    pub fn delay(period: Duration) -> Self {
+        Self::new(Kind::Delay(whole_millis(period)))
+    }
+
+    /// Fires once, at `time` rounded up to a millisecond.
+    pub fn at(time: Timestamp) -> Self {
+        let rounded = due::round_up(time).or(due::round_down(time));
+        Self::new(Kind::At(rounded.unwrap_or(time)))
+    }
+
+    /// Fires once, `delay` after the job is first stored.
+    pub fn once_after(delay: Duration) -> Self {
+        Self::new(Kind::OnceAfter(whole_millis(delay)))
+    }
+
+    /// Reads a cron expression in an IANA zone, such as `Europe/Berlin`.
+    ///
+    /// # Errors
+    ///
+    /// [`time_zone`] does not know the name, or this is not a cron schedule.
+    pub fn in_zone(mut self, name: &str) -> Result<Self> {
+        let Kind::Cron(_, zone) = &mut self.kind else {
+            return Err(Error::invalid(
+                "only a cron schedule has a time zone; remove the zone",
+            ));
+        };
+        *zone = zone::Zone(time_zone(name)?);
+        Ok(self)
+    }
+
+    /// Holds the first firing back until `delay` after the job is first
+    /// stored. The default is none. A schedule that fires once cannot have one.
+    #[must_use]
+    pub fn initial_delay(mut self, delay: Duration) -> Self {
+        self.initial_delay = whole_millis(delay);
+        self
+    }
+
+    /// Checks the schedule as storing a job does: a period is from 1 ms to
+    /// 100 years, and any other delay at most 100 years.
+    pub fn validate(&self) -> Result<()> {
+        let problem = match self.kind {
+            Kind::Rate(Duration::ZERO) | Kind::Delay(Duration::ZERO) => {
+                "the period must be at least 1 ms"
+            }
+            Kind::Rate(period) | Kind::Delay(period) if period > LONGEST => {
+                "the period must be at most 100 years"
+            }
+            Kind::OnceAfter(delay) if delay > LONGEST => "the delay must be at most 100 years",
+            Kind::At(_) | Kind::OnceAfter(_) if !self.initial_delay.is_zero() => {
+                "a schedule that fires once has no initial delay; move its time instead"
+            }
+            _ if self.initial_delay > LONGEST => "the initial delay must be at most 100 years",
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(problem))
+    }
+
+    /// The firings strictly after `after`, for a job first stored at that
+    /// instant whose runs take no time. Empty at once if there are none.
+    pub fn upcoming(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> + use<> {
+        let schedule = self.clone();
+        let next = move |&due: &Timestamp| {
+            let next = schedule.next_after(due).or_else(|| schedule.after_run(due));
+            next.filter(|&next| next > due)
+        };
+        std::iter::successors(self.first(after), next).filter(move |&due| due > after)
+    }
+
+    fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            initial_delay: Duration::ZERO,
+        }
+    }
+
+    fn parse(dialect: Option<Dialect>, expression: &str) -> Result<Self> {
+        let cron = Cron::parse(dialect, expression).map_err(Error::invalid)?;
+        Ok(Self::new(Kind::Cron(
+            Arc::new(cron),
+            zone::Zone(TimeZone::UTC),
+        )))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Kind::Cron(cron, zone) => write!(f, "{cron} ({})", zone.name())?,
+            Kind::Rate(period) => {
+                let period = InWords(*period).to_string();
+                let unit = period.strip_prefix("1 ").filter(|rest| !rest.contains(' '));
+                write!(f, "every {}", unit.unwrap_or(&period))?;
+            }
+            Kind::Delay(period) => write!(f, "{} after each run ends", InWords(*period))?,
+            Kind::At(time) => write!(f, "once, at {time}")?,
+            Kind::OnceAfter(Duration::ZERO) => f.write_str("once, straight away")?,
+            Kind::OnceAfter(delay) => write!(f, "once, after {}", InWords(*delay))?,
+        }
+        if !self.initial_delay.is_zero() {
+            write!(f, ", starting after {}", InWords(self.initial_delay))?;
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Dialect {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let named = |dialect: &Self| dialect.name().eq_ignore_ascii_case(name.trim());
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "unknown cron dialect `{name:.40}`; use unix, spring or quartz"
+            ))
+        })
+    }
+}
+
+fn whole_millis(duration: Duration) -> Duration {
+    Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)
+}
