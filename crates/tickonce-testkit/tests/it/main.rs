@@ -1,0 +1,5 @@
+//! The testkit's own tests.
+
+mod postgres;
+mod proxy;
+mod wait;
