@@ -86,8 +86,8 @@ impl DateRule {
         let own = match self {
             Self::BeforeLast(days) | Self::BeforeLastSpilling(days) => before_last(days),
             Self::NearestBeforeLast(days) => before_last(days).map(|date| month.nearest(date)),
-            // Like Quartz, this takes Friday the 30th for the 31st of a month of 30 days.
-            Self::Nearest(date) => Some(month.nearest(date)),
+            // Quartz lets a Friday the 30th stand in for a missing 31st, but no day for February's.
+            Self::Nearest(date) => (date <= last || last == 30).then(|| month.nearest(date)),
             Self::NearestOrSkip(date) => {
                 let skip = date > last || (date == last && month.weekday(date) == SUNDAY);
                 (!skip).then(|| month.nearest(date))

@@ -148,6 +148,9 @@ impl<'a> Field<'a> {
                 Err(self.error(format!("the range runs backwards; write `{to}-{from}`")))
             }
             Dialect::Quartz => Ok((first, last)),
+            _ if self.unit == Unit::Weekday && last == 0 => Err(self.error(format!(
+                "the range runs backwards; to end on Sunday, write `{first}-7`"
+            ))),
             _ => Err(self.error(format!(
                 "the range runs backwards; write `{first}-{max},{min}-{last}` to wrap around, or `{to}-{from}`"
             ))),

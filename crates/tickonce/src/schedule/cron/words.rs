@@ -16,7 +16,18 @@ const ZERO: Set = Set::span(0, 0);
 impl fmt::Display for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let clock_times = self.clock_times();
-        let days = self.days.picked();
+        let month_name = |month: u32| MONTHS[month as usize - 1].to_owned();
+        let mut months = (self.days.months != EVERY_MONTH)
+            .then(|| join(runs(self.days.months.iter(), month_name), "and"));
+        let mut days = self.days.picked();
+        // "the 1st of May", unless that would tie the months to only one of two kinds of day.
+        if let Some(days) = &mut days
+            && days.ends_with("of the month")
+            && !self.days.either
+            && let Some(months) = months.take()
+        {
+            days.replace_range(days.len() - "the month".len().., &months);
+        }
         match &clock_times {
             Some(times) if days.is_none() => write!(f, "at {times} every day")?,
             Some(times) => write!(f, "at {times}")?,
@@ -25,13 +36,8 @@ impl fmt::Display for Cron {
         if let Some(days) = days {
             write!(f, " on {days}")?;
         }
-        if self.days.months != EVERY_MONTH {
-            let name = |month: u32| MONTHS[month as usize - 1].to_owned();
-            write!(
-                f,
-                " in {}",
-                join(runs(self.days.months.iter(), name), "and")
-            )?;
+        if let Some(months) = months {
+            write!(f, " in {months}")?;
         }
         if let Some(years) = &self.years {
             let years = years.iter().map(|year| year.unsigned_abs().into());

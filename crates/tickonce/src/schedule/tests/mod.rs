@@ -1,5 +1,8 @@
+mod cron;
 mod due;
 mod reference;
+mod scan;
+mod text;
 
 use jiff::Timestamp;
 

@@ -12,6 +12,14 @@ fn agrees_with(table: &str, dialect: Dialect, rows: usize) {
         let found = match Schedule::cron_in(dialect, expression) {
             Ok(schedule) => {
                 let schedule = schedule.in_zone(zone).unwrap();
+                // Without its dialect, an expression is refused or means the same.
+                if let Ok(guessed) = Schedule::cron(expression) {
+                    let guessed = guessed.in_zone(zone).unwrap().upcoming(time(after));
+                    assert!(
+                        guessed.take(40).eq(schedule.upcoming(time(after)).take(40)),
+                        "{row}"
+                    );
+                }
                 let json = serde_json::to_string(&schedule).unwrap();
                 assert_eq!(serde_json::from_str::<Schedule>(&json).unwrap(), schedule);
                 let times = schedule.upcoming(time(after)).take(5);
