@@ -1,9 +1,54 @@
-//! Scheduled jobs that fire once across any number of machines.
+//! Scheduled jobs that fire once across any number of machines, on the
+//! database you already have.
+//!
+//! Run this on as many machines as you like. Each firing runs on one of them,
+//! or is recorded with the reason why it did not.
+//!
+//! ```no_run
+//! use tickonce::{Job, Schedule, Scheduler, Store};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let store = Store::connect("postgres://app:secret@db/app").await?;
+//!     let scheduler = Scheduler::builder(store)
+//!         .job(Job::new("report", Schedule::cron("0 2 * * *")?), |cx| async move {
+//!             println!("the report for {}", cx.due());
+//!             Ok(())
+//!         })
+//!         .start()
+//!         .await?;
+//!     tokio::signal::ctrl_c().await?;
+//!     Ok(scheduler.shutdown().await?)
+//! }
+//! ```
+//!
+//! - [`Schedule`] says when, and [`Job`] adds a name and policies.
+//! - [`Store`] is where nodes meet: memory, SQLite (feature `sqlite`, on by
+//!   default) or PostgreSQL (feature `postgres`).
+//! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
+//! - [`Client`] reads jobs and their history from anywhere.
 
+mod engine;
 mod error;
-#[allow(dead_code)]
+mod host;
+mod job;
+pub mod limits;
+pub mod lock;
 mod schedule;
+mod store;
 
+pub use engine::{
+    Client, JobHandle, JobStatus, RunContext, RunFilter, Scheduler, SchedulerBuilder,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use jiff::Timestamp;
+pub use job::{Job, JobError, Misfire, Overlap, Run, RunId, RunState};
 pub use schedule::{Dialect, Schedule, parse_duration, time_zone};
+pub use store::{Store, StoreBuilder};
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// No code under these locks leaves their data half-changed, so poison is ignored.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -85,10 +85,6 @@ impl Schedule {
         }
     }
 
-    pub(crate) fn is_rate(&self) -> bool {
-        matches!(self.kind, Kind::Rate(_))
-    }
-
     pub(crate) fn is_delay(&self) -> bool {
         matches!(self.kind, Kind::Delay(_))
     }

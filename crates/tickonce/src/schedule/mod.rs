@@ -13,15 +13,13 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, tz::TimeZone};
 
+use crate::limits::LONGEST;
 use crate::{Error, Result};
 use cron::Cron;
 pub use cron::Dialect;
 use duration::InWords;
 pub use duration::parse_duration;
 pub use zone::time_zone;
-
-/// 100 years of 365¼ days: longer than any use, and far from overflow.
-const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
 
 /// When a job fires: by a cron expression, at a fixed rate, after a fixed
 /// delay, or once. `Display` gives it in plain words.

@@ -1,0 +1,183 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+
+use super::session;
+use crate::job::{Record, Route};
+use crate::limits::PAGE;
+use crate::store::{Kind, Page, Select, codec};
+use crate::{Job, Result, Run, RunId, Store};
+
+/// Reads the jobs and runs of a store. It runs nothing itself.
+#[derive(Clone, Debug)]
+pub struct Client {
+    store: Store,
+}
+
+impl Client {
+    /// A client of `store`.
+    pub fn new(store: Store) -> Self {
+        Self { store }
+    }
+
+    /// The jobs whose names come after `after`, in byte order: at most `limit`,
+    /// and never more than 1,000.
+    pub async fn jobs(&self, after: Option<&str>, limit: usize) -> Result<Vec<JobStatus>> {
+        let (after, limit) = (after.unwrap_or_default(), limit.min(PAGE));
+        // No name holds a NUL, and not every store can be asked about one.
+        let after = after.split('\0').next().unwrap_or_default();
+        self.load(Select::Page { after, limit }).await
+    }
+
+    /// The job of that name.
+    pub async fn job(&self, name: &str) -> Result<Option<JobStatus>> {
+        if name.contains('\0') {
+            return Ok(None);
+        }
+        Ok(self.load(Select::Names(&[name.into()])).await?.pop())
+    }
+
+    async fn load(&self, select: Select<'_>) -> Result<Vec<JobStatus>> {
+        let load = self.store.jobs().load(Kind::Job, select);
+        let (_, stored) = self.store.call(load).await?;
+        let served = self.served().await?;
+        let status = |stored| {
+            let record = codec::record(stored, None)?;
+            Ok(JobStatus {
+                unattended: !record.is_done() && !served.contains(&record.spec.route),
+                last: record.last(),
+                record,
+            })
+        };
+        stored.iter().map(status).collect()
+    }
+
+    async fn served(&self) -> Result<FxHashSet<Route>> {
+        let live = session::list(&self.store).await?;
+        let manifests = session::load(&self.store, live.keys().copied()).await?;
+        let manifests = manifests.into_values();
+        Ok(manifests
+            .flat_map(|(_, manifest)| manifest.routes)
+            .collect())
+    }
+
+    /// A page of the history, newest first. Runs that have not ended are in it too.
+    pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
+        let newest = RunId {
+            sequence: i64::MAX,
+            job_key: 0,
+        };
+        self.history(Page {
+            job_key: filter.job.as_deref().map(RunId::job_key),
+            before: filter.before.unwrap_or(newest),
+            limit: filter.limit.min(PAGE),
+        })
+        .await
+    }
+
+    /// The run with that id, unless it has been pruned.
+    pub async fn run(&self, id: RunId) -> Result<Option<Run>> {
+        let sequence = id.sequence.saturating_add(1);
+        let page = Page {
+            job_key: Some(id.job_key),
+            before: RunId { sequence, ..id },
+            limit: 1,
+        };
+        Ok(self.history(page).await?.pop().filter(|run| run.id() == id))
+    }
+
+    /// What a run has written so far; `None` if there is no such run.
+    pub async fn output(&self, id: RunId) -> Result<Option<Vec<u8>>> {
+        self.store.call(self.store.jobs().output(id)).await
+    }
+
+    async fn history(&self, page: Page) -> Result<Vec<Run>> {
+        let rows = self.store.call(self.store.jobs().history(page)).await?;
+        rows.into_iter().map(codec::run).collect()
+    }
+}
+
+/// Which runs [`Client::runs`] gives. Default: the newest 100 of all jobs.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RunFilter {
+    job: Option<Arc<str>>,
+    before: Option<RunId>,
+    limit: usize,
+}
+
+impl RunFilter {
+    /// The default filter.
+    pub fn new() -> Self {
+        Self {
+            job: None,
+            before: None,
+            limit: 100,
+        }
+    }
+
+    /// Only this job's runs.
+    pub fn job(mut self, name: impl AsRef<str>) -> Self {
+        self.job = Some(name.as_ref().into());
+        self
+    }
+
+    /// Only older runs than this one. Pass the last of a page to get the next.
+    pub fn before(mut self, run: RunId) -> Self {
+        self.before = Some(run);
+        self
+    }
+
+    /// At most this many, and never more than 1,000.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = limit;
+        self
+    }
+}
+
+impl Default for RunFilter {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A stored job, as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct JobStatus {
+    record: Record,
+    last: Option<Run>,
+    unattended: bool,
+}
+
+impl JobStatus {
+    /// The job as it is stored.
+    pub fn job(&self) -> &Job {
+        &self.record.spec.job
+    }
+
+    /// Its next due time; `None` if the schedule has ended, or a fixed delay is running.
+    pub fn next(&self) -> Option<Timestamp> {
+        self.record.state.cursor
+    }
+
+    /// How many of its runs are running or stuck.
+    pub fn running(&self) -> usize {
+        self.record.running().count()
+    }
+
+    /// How many of its runs wait to start.
+    pub fn pending(&self) -> usize {
+        self.record.state.live.len() - self.running()
+    }
+
+    /// The run that ended last. It outlives the retention.
+    pub fn last(&self) -> Option<&Run> {
+        self.last.as_ref()
+    }
+
+    /// Whether it has firings to come and no live node declares it.
+    pub fn unattended(&self) -> bool {
+        self.unattended
+    }
+}

@@ -1,0 +1,196 @@
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, mpsc};
+
+use super::output::Output;
+use super::runner::Report;
+use crate::job::{Entry, Spec, Stop};
+use crate::lock::Held;
+use crate::{JobError, RunId, locked};
+
+/// What a handler knows about its run. Clones are cheap.
+#[derive(Clone)]
+pub struct RunContext(Arc<Shared>);
+
+struct Shared {
+    id: RunId,
+    entry: Entry,
+    spec: Arc<Spec>,
+    session: Held,
+    stop: OnceLock<Stop>,
+    stopped: Notify,
+    /// The handler has asked about cancellation, so it will end by itself.
+    listening: AtomicBool,
+    output: Mutex<Output>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+impl RunContext {
+    pub(super) fn new(
+        entry: Entry,
+        spec: Arc<Spec>,
+        session: Held,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            id: RunId::new(spec.job.name(), entry.sequence),
+            entry,
+            spec,
+            session,
+            stop: OnceLock::new(),
+            stopped: Notify::new(),
+            listening: AtomicBool::new(false),
+            output: Mutex::default(),
+            reports,
+        }))
+    }
+
+    /// The job's name.
+    pub fn job(&self) -> &str {
+        self.0.spec.job.name()
+    }
+
+    /// The run's id.
+    pub fn run(&self) -> RunId {
+        self.0.id
+    }
+
+    /// When the firing was due. Use it rather than the clock to decide what to
+    /// work on: a firing that is caught up has its own time.
+    pub fn due(&self) -> Timestamp {
+        self.0.entry.due
+    }
+
+    /// Which attempt at the firing this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        1
+    }
+
+    /// Which shard of the firing this is, from 0.
+    pub fn shard(&self) -> u32 {
+        0
+    }
+
+    /// How many shards the firing has.
+    pub fn shards(&self) -> u32 {
+        1
+    }
+
+    /// The fencing token: higher than that of every earlier run of the job.
+    /// A resource that refuses lower tokens is safe from a run that was paused.
+    pub fn token(&self) -> u64 {
+        self.0.entry.token.unwrap_or_default()
+    }
+
+    /// The name of this node.
+    pub fn node(&self) -> &str {
+        self.0.entry.node.as_deref().unwrap_or_default()
+    }
+
+    /// Short ASCII text that is the same for every attempt at this firing, and
+    /// for no other firing in the namespace.
+    pub fn idempotency_key(&self) -> String {
+        let (job, due) = (self.0.id.job_key, self.due().as_millisecond());
+        format!("{job:016x}-{due}-{}", self.shard())
+    }
+
+    /// The job's payload.
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
+        T::deserialize(&self.0.spec.terms().payload)
+            .map_err(|error| JobError::new(format_args!("the payload does not fit: {error}")))
+    }
+
+    /// Adds to the run's output, which is stored about once a second and cut
+    /// to [`OUTPUT_BYTES`](crate::limits::OUTPUT_BYTES). It never waits.
+    pub fn write(&self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        if locked(&self.0.output).write(bytes) {
+            self.report(Report::Wrote(self.0.id));
+        }
+    }
+
+    /// Resolves when the run must stop: on a timeout, a replacement, a cancel,
+    /// a shutdown or the loss of the lease.
+    ///
+    /// A handler that has called this or [`is_cancelled`](Self::is_cancelled)
+    /// then has its [`grace`](Self::grace) to return. Any other async handler
+    /// is dropped at once.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.0.listening.store(true, Ordering::Relaxed);
+        async {
+            let stopped = self.0.stopped.notified();
+            if self.stop().is_some() {
+                return;
+            }
+            match self.lease() {
+                Some(lease) => tokio::select! { () = stopped => {}, () = lease.lost() => {} },
+                None => stopped.await,
+            }
+        }
+    }
+
+    /// Whether the run must stop. A blocking handler cannot be dropped, so it
+    /// should ask often; one that outlasts its grace is reported as stuck.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.listening.store(true, Ordering::Relaxed);
+        self.stop().is_some()
+    }
+
+    /// How long the handler has once it is cancelled: the job's grace, or what
+    /// is left of the lease if that was lost.
+    pub fn grace(&self) -> Duration {
+        let grace = self.0.spec.terms().grace();
+        let lost = self.lease().filter(|lease| lease.is_lost());
+        lost.map_or(grace, |lease| grace.min(lease.expires_in()))
+    }
+
+    /// The node's lease, on which the run hangs; `None` for a job that
+    /// [carries on](crate::Job::carry_on). For handing deadlines to another process.
+    pub fn lease(&self) -> Option<&Held> {
+        (!self.0.spec.terms().carry_on).then_some(&self.0.session)
+    }
+
+    pub(super) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    pub(super) fn is_listening(&self) -> bool {
+        self.0.listening.load(Ordering::Relaxed)
+    }
+
+    /// Why the run must stop. The lease is read directly: after a freeze the
+    /// handler may well wake before the engine does.
+    pub(super) fn stop(&self) -> Option<Stop> {
+        let lost = || self.lease().filter(|lease| lease.is_lost());
+        (self.0.stop.get().copied()).or_else(|| lost().map(|_| Stop::LeaseLost))
+    }
+
+    pub(super) fn tell_to_stop(&self, stop: Stop) {
+        self.0.stop.get_or_init(|| stop);
+        self.0.stopped.notify_waiters();
+    }
+
+    pub(super) fn take_output(&self) -> Option<Arc<[u8]>> {
+        locked(&self.0.output).take()
+    }
+
+    pub(super) fn report(&self, report: Report) {
+        // Nobody listens once the scheduler has gone.
+        self.0.reports.send(report).ok();
+    }
+}
+
+impl fmt::Debug for RunContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunContext")
+            .field("job", &self.job())
+            .field("run", &self.run())
+            .field("due", &self.due())
+            .finish_non_exhaustive()
+    }
+}

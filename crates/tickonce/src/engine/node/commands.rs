@@ -1,0 +1,161 @@
+//! What a node's handles ask of it.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::shutdown::Phase;
+use super::slot::Waiter;
+use super::{Name, Node};
+use crate::engine::declaration::{Declaration, Origin, name_taken};
+use crate::engine::scheduler::shut_down;
+use crate::job::{Event, Stop};
+use crate::{Error, Result, Run};
+
+pub(in crate::engine) enum Command {
+    Add(Declaration, watch::Sender<Option<Option<Run>>>, Receipt),
+    Redeclare(Vec<Declaration>, Receipt),
+    Withdraw {
+        name: Name,
+        id: u64,
+        interrupt: bool,
+        done: oneshot::Sender<()>,
+    },
+    Shutdown(Duration),
+}
+
+/// A promise of an answer. It is `Ok` when every clone has been signed, and
+/// says that the scheduler is shut down if one is dropped instead.
+#[derive(Clone)]
+pub(in crate::engine) struct Receipt(Option<mpsc::UnboundedSender<Error>>);
+
+impl Receipt {
+    pub(in crate::engine) fn new() -> (Self, impl Future<Output = Result<()>>) {
+        let (sender, mut errors) = mpsc::unbounded_channel();
+        let answer = async move { errors.recv().await.map_or(Ok(()), Err) };
+        (Self(Some(sender)), answer)
+    }
+
+    pub(super) fn sign(mut self) {
+        self.0 = None;
+    }
+
+    pub(super) fn refuse(&mut self, error: Error) {
+        if let Some(sender) = self.0.take() {
+            sender.send(error).ok();
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.refuse(shut_down());
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn on_command(&mut self, command: Option<Command>) {
+        let working = self.phase == Phase::Working;
+        match command {
+            Some(Command::Add(declaration, outcome, receipt)) if working => {
+                self.add(declaration, outcome, receipt);
+            }
+            Some(Command::Redeclare(declarations, receipt)) if working => {
+                self.redeclare(declarations, receipt);
+            }
+            Some(Command::Add(..) | Command::Redeclare(..)) => {}
+            Some(Command::Withdraw {
+                name,
+                id,
+                interrupt,
+                done,
+            }) => {
+                self.withdraw(&name, id, interrupt);
+                done.send(()).ok();
+            }
+            Some(Command::Shutdown(drain)) => self.begin_shutdown(drain),
+            None => {
+                self.inbox = None;
+                self.begin_shutdown(Duration::ZERO);
+            }
+        }
+    }
+
+    pub(super) fn declare(&mut self, declaration: Declaration, receipt: Option<Receipt>) {
+        let name = declaration.name().clone();
+        let route = declaration.spec.route;
+        let old = self.declarations.insert(name.clone(), declaration);
+        if old.is_none_or(|old| old.spec.route != route) {
+            self.upkeep.republish();
+            self.slot(&name).receipts.extend(receipt);
+            self.reload(&name);
+        }
+    }
+
+    pub(super) fn undeclare(&mut self, name: &Name) {
+        self.declarations.remove(name);
+        self.upkeep.republish();
+    }
+
+    fn add(
+        &mut self,
+        declaration: Declaration,
+        outcome: watch::Sender<Option<Option<Run>>>,
+        mut receipt: Receipt,
+    ) {
+        let name = declaration.name();
+        if self.declarations.contains_key(name) {
+            return receipt.refuse(name_taken(name));
+        }
+        self.slot(name).waiters.push(Waiter {
+            id: declaration.origin,
+            outcome,
+            withdrawn: false,
+        });
+        self.declare(declaration, Some(receipt));
+    }
+
+    fn redeclare(&mut self, declarations: Vec<Declaration>, mut receipt: Receipt) {
+        let names: FxHashSet<&Name> = declarations.iter().map(Declaration::name).collect();
+        let mut dropped = Vec::new();
+        for (name, old) in &self.declarations {
+            match (old.origin == Origin::Named, names.contains(name)) {
+                (true, false) => dropped.push(name.clone()),
+                (false, true) => return receipt.refuse(name_taken(name)),
+                _ => {}
+            }
+        }
+        for name in dropped {
+            self.undeclare(&name);
+            self.touch(&name);
+        }
+        for declaration in declarations {
+            self.declare(declaration, None);
+        }
+        receipt.sign();
+    }
+
+    fn withdraw(&mut self, name: &Name, id: u64, interrupt: bool) {
+        let id = Origin::Added(id);
+        let Some(slot) = self.slots.get_mut(name) else {
+            return;
+        };
+        let Some(waiter) = slot.waiters.iter_mut().find(|waiter| waiter.id == id) else {
+            return;
+        };
+        let first = !std::mem::replace(&mut waiter.withdrawn, true);
+        // If the name has been added again, its runs are no longer this handle's.
+        if interrupt && (first || !self.declarations.contains_key(name)) {
+            for (run, _) in &slot.runs {
+                self.runner.stop(*run, Stop::Cancelled);
+            }
+        }
+        if first {
+            self.undeclare(name);
+            self.push(name, Event::Remove);
+        }
+    }
+}

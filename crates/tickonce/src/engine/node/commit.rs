@@ -1,0 +1,155 @@
+//! Sends plans to the store in batches, and takes in what became of them.
+
+use super::request::Reply;
+use super::slot::{Known, Place};
+use super::{Name, Node};
+use crate::job::{Change, Entry, Event};
+use crate::store::{Kind, Version, Write, codec};
+use crate::{RunId, RunState};
+
+const BATCH: usize = 1000;
+const BATCH_BYTES: usize = 4 << 20;
+/// One batch is prepared and sent while the store makes another durable.
+const IN_FLIGHT: usize = 2;
+
+/// A plan on its way, with the events that must be tried again if it fails.
+pub(super) struct Committing {
+    name: Name,
+    change: Change,
+    version: Version,
+    events: Vec<Event>,
+}
+
+impl Node {
+    pub(super) fn send_commits(&mut self) {
+        while self.commits < IN_FLIGHT && self.host.now() >= self.writes.until {
+            let (batch, writes) = self.next_batch();
+            if batch.is_empty() {
+                return;
+            }
+            self.commits += 1;
+            self.polls.own_writes += 1;
+            let store = self.store.clone();
+            self.requests.spawn(async move {
+                let applied = store.call(store.jobs().commit(Kind::Job, &writes)).await;
+                Reply::Committed(batch, applied)
+            });
+        }
+    }
+
+    fn next_batch(&mut self) -> (Vec<Committing>, Vec<Write>) {
+        let now = self.now();
+        let (mut batch, mut writes, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut starved = self.starved.len();
+        while batch.len() < BATCH
+            && bytes < BATCH_BYTES
+            && let Some(name) = self.next_ready(&mut starved)
+        {
+            let Some(change) = self.plan(&name, &self.slots[&name], now) else {
+                self.rest(&name, now);
+                continue;
+            };
+            let version = self.store.new_version();
+            self.runner.reserved += change.claimed;
+            let slot = self.slot(&name);
+            slot.place = Place::Committing;
+            let write = codec::write(slot.base(), &change, version);
+            bytes += size(&write);
+            writes.push(write);
+            batch.push(Committing {
+                events: std::mem::take(&mut slot.events),
+                name,
+                change,
+                version,
+            });
+        }
+        (batch, writes)
+    }
+
+    /// Those that have waited for a worker go first, each at most once a batch.
+    fn next_ready(&mut self, starved: &mut usize) -> Option<Name> {
+        while *starved > 0 && self.runner.free() > 0 {
+            *starved -= 1;
+            let name = self.starved.pop_front()?;
+            if let Some(slot) = self.slots.get_mut(&name) {
+                slot.starved = false;
+                if matches!(slot.place, Place::Resting | Place::Ready) {
+                    return Some(name);
+                }
+            }
+        }
+        let is_ready =
+            |name: &Name| (self.slots.get(name)).is_some_and(|s| s.place == Place::Ready);
+        std::iter::from_fn(|| self.ready.pop_front()).find(is_ready)
+    }
+
+    /// `applied` is empty when the store did not answer.
+    pub(super) fn on_commit(&mut self, batch: Vec<Committing>, applied: &[bool]) {
+        for (place, committing) in batch.into_iter().enumerate() {
+            let (name, change) = (&committing.name, &committing.change);
+            self.runner.reserved -= change.claimed;
+            self.slot(name).place = Place::Resting;
+            if applied.get(place) == Some(&true) {
+                self.on_applied(committing);
+                continue;
+            }
+            // It may have applied all the same. The record will tell, and show any run to start.
+            let slot = self.slot(name);
+            let newer = std::mem::replace(&mut slot.events, committing.events);
+            newer.into_iter().for_each(|event| slot.push(event));
+            (slot.summoned, slot.taken_from) = (false, None);
+            slot.in_doubt = change.claimed > 0;
+            self.reload(name);
+        }
+    }
+
+    fn on_applied(&mut self, committing: Committing) {
+        let Committing { name, change, .. } = committing;
+        for (run, _) in &change.history {
+            log(&name, run);
+        }
+        let route = change.record.spec.route;
+        let stood_in = change.claimed > 0 && !self.owns(&name, route);
+        let owner = self.owner(&name, route);
+        let slot = self.slot(&name);
+        if stood_in {
+            slot.taken_from = owner;
+        }
+        let was_parked = slot.record().is_some_and(|old| old.state.parked.is_some());
+        if change.record.state.parked.is_some() && !was_parked {
+            tracing::warn!(
+                job = &*name,
+                "unattended: it is due, and no live node declares it"
+            );
+        }
+        let known = if change.deletes() {
+            slot.last = change.record.last();
+            Known::Absent
+        } else {
+            Known::Record(committing.version, change.record)
+        };
+        self.learn(&name, known);
+    }
+}
+
+fn size(write: &Write) -> usize {
+    let body = (write.body.iter()).map(|b| b.state.len() + b.spec.as_deref().map_or(0, str::len));
+    let rows = write.history.iter();
+    let rows = rows.map(|row| row.body.len() + row.output.as_deref().map_or(0, <[u8]>::len));
+    body.chain(rows).sum()
+}
+
+fn log(job: &str, run: &Entry) {
+    let (due, state) = (run.due, run.state);
+    let id = || RunId::new(job, run.sequence);
+    let reason = run.reason.as_deref().unwrap_or_default();
+    match state {
+        RunState::Pending | RunState::Running => {}
+        RunState::Succeeded => tracing::info!(job, %due, run = %id(), "{state}"),
+        RunState::Skipped => {
+            let firings = run.span.map_or(1, |span| span.0);
+            tracing::warn!(job, %due, firings, reason, "{state}");
+        }
+        _ => tracing::warn!(job, %due, run = %id(), reason, "{state}"),
+    }
+}

@@ -1,0 +1,142 @@
+//! Reads records, and squares "mine in the store" with "started here".
+
+use rustc_hash::FxHashMap;
+
+use super::request::{Reply, sampled};
+use super::shutdown::Phase;
+use super::slot::{Known, Place};
+use super::{Name, Node};
+use crate::RunState;
+use crate::engine::store_clock::Sample;
+use crate::job::{Entry, Event, Outcome, Record, Stop};
+use crate::store::{Kind, Select, Stored, codec};
+
+const BATCH: usize = 1000;
+
+impl Node {
+    pub(super) fn send_load(&mut self) {
+        let wanted = !self.stale.is_empty() || self.wants_clock_check();
+        if self.loading || !wanted || self.host.now() < self.reads.until {
+            return;
+        }
+        self.loading = true;
+        self.upkeep.on_clock_check(self.host.now());
+        let count = self.stale.len().min(BATCH);
+        let names: Vec<Name> = self.stale.drain(..count).collect();
+        let store = self.store.clone();
+        self.requests.spawn(async move {
+            let load = store.call(store.jobs().load(Kind::Job, Select::Names(&names)));
+            let loaded = sampled(store.host(), load).await;
+            Reply::Loaded(names, loaded)
+        });
+    }
+
+    pub(super) fn on_load(&mut self, names: Vec<Name>, sample: Sample, stored: Vec<Stored>) {
+        self.observe_clock(sample);
+        let stored: FxHashMap<&str, &Stored> = stored.iter().map(|s| (&*s.name, s)).collect();
+        for name in names {
+            let stored = stored.get(&*name).copied();
+            let known = stored.map_or(Known::Absent, |stored| self.read(stored));
+            let slot = self.slot(&name);
+            (slot.place, slot.in_doubt) = (Place::Resting, false);
+            if slot.version() != stored.map(|stored| stored.version) {
+                // Whoever wrote it since has seen the step too, or will.
+                (slot.events).retain(|event| !matches!(event, Event::ClockStep(_)));
+            }
+            self.learn(&name, known);
+        }
+    }
+
+    fn read(&mut self, stored: &Stored) -> Known {
+        let ours = self.declarations.get(&stored.name).map(|ours| &ours.spec);
+        match codec::record(stored, ours) {
+            Ok(record) => Known::Record(stored.version, record),
+            Err(error) => {
+                let slot = self.slot(&stored.name);
+                if !matches!(slot.known, Some(Known::Unreadable(_))) {
+                    tracing::error!("{error}");
+                }
+                for mut receipt in slot.receipts.drain(..) {
+                    receipt.refuse(error.clone());
+                }
+                Known::Unreadable(stored.version)
+            }
+        }
+    }
+
+    /// Takes `known` for what the store holds, acts on it, and has the job planned again.
+    pub(super) fn learn(&mut self, name: &Name, known: Known) {
+        let polls = self.polls.sent;
+        let slot = self.slot(name);
+        slot.learnt = polls;
+        let old_route = slot.record().map(|old| old.spec.route);
+        match &known {
+            Known::Record(_, record) => {
+                if old_route != Some(record.spec.route) {
+                    slot.route_learnt = polls;
+                }
+                let seen = slot.token;
+                slot.token = seen.max(Some(record.state.token));
+                self.stop_disowned(name, Some(record));
+                for run in record.running() {
+                    self.reconcile(name, run, seen);
+                }
+            }
+            Known::Absent => {
+                slot.token = Some(0);
+                self.stop_disowned(name, None);
+            }
+            Known::Unreadable(_) => {}
+        }
+        self.slot(name).known = Some(known);
+        self.touch(name);
+    }
+
+    /// Stops the runs here that the record asks to stop, or no longer has.
+    fn stop_disowned(&mut self, name: &Name, record: Option<&Record>) {
+        for (id, token) in &self.slots[name].runs {
+            let stored = record.and_then(|record| record.claimed(*token));
+            if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop) {
+                self.runner.stop(*id, stop);
+            }
+        }
+    }
+
+    /// The only place where a run starts: when its token first shows in the store.
+    fn reconcile(&mut self, name: &Name, run: &Entry, seen: Option<u64>) {
+        let (Some(session), Some(token)) = (run.session, run.token) else {
+            return;
+        };
+        let current = self.session.as_ref().filter(|ours| ours.id == session);
+        if current.is_none() && !self.old_sessions.contains(&session) {
+            if !self.cluster.peers.contains_key(&session) && !self.reaper.is_dead(session) {
+                self.polls.want();
+            }
+            return;
+        }
+        if self.slots[name].accounts_for(token) {
+            return;
+        }
+        if seen.is_none_or(|seen| token <= seen) {
+            // It may have run: the store has lost its outcome, or delayed the claim for very long.
+            let event = Event::Finish {
+                token,
+                outcome: Outcome::new(RunState::Lost, "its node has no trace of it"),
+                at: self.now(),
+                output: None,
+            };
+            return self.slot(name).push(event);
+        }
+        let held = current.map(|session| session.lease.held());
+        let may_start = self.runner.free() > 0
+            && run.stop.is_none()
+            && !matches!(self.phase, Phase::Stopping(_));
+        match (held, self.declarations.get(name)) {
+            (Some(held), Some(job)) if may_start && !held.is_lost() => {
+                let id = self.runner.start(run.clone(), job, held.clone());
+                self.slot(name).runs.push((id, token));
+            }
+            _ => self.slot(name).push(Event::Unclaim { token }),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! A node's one task. It never waits for the store or for job code: both run
+//! in other tasks, and report back here.
+
+mod commands;
+mod commit;
+mod load;
+mod plan;
+mod poll;
+mod request;
+mod shutdown;
+mod slot;
+mod upkeep;
+
+pub(super) use commands::{Command, Receipt};
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::Name;
+use super::cluster::Cluster;
+use super::declaration::Declaration;
+use super::reaper::Reaper;
+use super::runner::{Report, Runner};
+use super::session::{self, Session};
+use super::settings::Settings;
+use super::store_clock::{Sample, StoreClock};
+use super::timer::Timer;
+use crate::host::{Host, Moment};
+use crate::job::{Event, Route, SessionId};
+use crate::{Result, Store};
+use request::{Backoff, Reply};
+use shutdown::Phase;
+use slot::{Place, Slot};
+
+/// How many messages are taken in before the node turns to its other work.
+const BURST: usize = 1024;
+
+pub(super) struct Node {
+    settings: Settings,
+    store: Store,
+    host: Host,
+    clock: StoreClock,
+    phase: Phase,
+
+    session: Option<Session>,
+    /// The latest of those that were lost: their claims may still turn up.
+    old_sessions: VecDeque<SessionId>,
+    cluster: Cluster,
+    reaper: Reaper,
+
+    declarations: FxHashMap<Name, Declaration>,
+    slots: FxHashMap<Name, Slot>,
+    timer: Timer,
+    /// The jobs that have something to commit, to load, or to start when a worker is free.
+    ready: VecDeque<Name>,
+    stale: VecDeque<Name>,
+    starved: VecDeque<Name>,
+    runner: Runner,
+
+    requests: JoinSet<Reply>,
+    commits: usize,
+    loading: bool,
+    reads: Backoff,
+    writes: Backoff,
+    polls: poll::Polls,
+    upkeep: upkeep::Upkeep,
+
+    /// `None` once every handle is gone.
+    inbox: Option<mpsc::UnboundedReceiver<Command>>,
+    reports: mpsc::UnboundedReceiver<Report>,
+}
+
+impl Node {
+    /// Opens a session and publishes the declarations. `receipt` is signed when they are stored.
+    pub(super) async fn join(
+        store: &Store,
+        settings: Settings,
+        declarations: Vec<Declaration>,
+        receipt: Receipt,
+        inbox: mpsc::UnboundedReceiver<Command>,
+    ) -> Result<Self> {
+        let host = store.host();
+        let (sample, _) = request::sampled(host, session::manifests(store)).await?;
+        let (reporter, reports) = mpsc::unbounded_channel();
+        let mut node = Self {
+            store: store.impatient(settings.call_timeout()),
+            host,
+            clock: StoreClock::new(sample),
+            phase: Phase::Working,
+            session: Some(Session::open(store, &settings).await?),
+            old_sessions: VecDeque::new(),
+            cluster: Cluster::default(),
+            reaper: Reaper::new(settings.longest_silence()),
+            declarations: FxHashMap::default(),
+            slots: FxHashMap::default(),
+            timer: Timer::default(),
+            ready: VecDeque::new(),
+            stale: VecDeque::new(),
+            starved: VecDeque::new(),
+            runner: Runner::new(host, settings.workers, reporter),
+            requests: JoinSet::new(),
+            commits: 0,
+            loading: false,
+            reads: Backoff::new("read", &settings),
+            writes: Backoff::new("write", &settings),
+            polls: poll::Polls::default(),
+            upkeep: upkeep::Upkeep::new(host.now()),
+            inbox: Some(inbox),
+            reports,
+            settings,
+        };
+        for declaration in declarations {
+            node.declare(declaration, Some(receipt.clone()));
+        }
+        receipt.sign();
+        // Before any job is stored, so that no other node takes it for abandoned.
+        if let Some((id, manifest)) = node.take_manifest() {
+            session::publish(store, id, Some(manifest)).await?;
+        }
+        let first = node.poll().await?;
+        node.on_poll(first);
+        Ok(node)
+    }
+
+    pub(super) async fn run(mut self) -> Result<()> {
+        let writes = self.store.backend().writes.as_ref();
+        let mut writes = writes.map(|writes| writes.subscribe());
+        loop {
+            self.work();
+            if self.has_stopped() {
+                return self.leave().await;
+            }
+            let wake = self.next_wake();
+            let session = self.session.as_ref().map(|session| session.lease.held());
+            tokio::select! {
+                biased;
+                Some(reply) = self.requests.join_next() => match reply {
+                    Ok(reply) => self.on_reply(reply),
+                    Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
+                    // The runtime is going down.
+                    Err(_) => return Err(super::scheduler::shut_down()),
+                },
+                Some(report) = self.reports.recv() => self.on_report(report),
+                command = or_never(self.inbox.as_mut().map(|inbox| inbox.recv())) => self.on_command(command),
+                () = or_never(wake.map(|wake| self.host.sleep_until(wake))) => {}
+                () = or_never(session.map(|session| session.lost())) => {}
+                _ = or_never(writes.as_mut().map(|writes| writes.changed())) => {}
+            }
+        }
+    }
+
+    /// Does all that can be done without waiting.
+    fn work(&mut self) {
+        self.check_session();
+        for _ in 0..BURST {
+            let Ok(report) = self.reports.try_recv() else {
+                break;
+            };
+            self.on_report(report);
+        }
+        for _ in 0..BURST {
+            let Some(Ok(command)) = self.inbox.as_mut().map(|inbox| inbox.try_recv()) else {
+                break;
+            };
+            self.on_command(Some(command));
+        }
+        while let Some((name, event)) = self.runner.ring(self.host.now()) {
+            self.push(&name, event);
+        }
+        self.advance_shutdown();
+        let now = self.now();
+        while let Some(name) = self.timer.pop_due(now) {
+            self.touch(&name);
+        }
+        self.send_commits();
+        self.send_load();
+        self.send_upkeep();
+        self.send_poll();
+    }
+
+    fn next_wake(&self) -> Option<Moment> {
+        let now = self.host.now();
+        let backoffs = [self.reads.until, self.writes.until].into_iter();
+        let wakes = [
+            self.timer.next().map(|time| self.clock.moment_of(time)),
+            self.runner.next_alarm(),
+            self.next_poll(),
+            self.next_upkeep(),
+            self.phase.deadline(),
+            backoffs.filter(|until| *until > now).min(),
+        ];
+        wakes.into_iter().flatten().min()
+    }
+
+    fn on_report(&mut self, report: Report) {
+        if let Some((name, event)) = self.runner.on_report(report, &self.clock) {
+            if let (Event::Finish { token, .. }, Some(slot)) = (&event, self.slots.get_mut(&name)) {
+                slot.runs.retain(|run| run.1 != *token);
+                // Whoever ends a run starts the one that waits behind it.
+                slot.summoned = true;
+            }
+            self.push(&name, event);
+        }
+    }
+
+    /// The time on the store's clock.
+    fn now(&self) -> Timestamp {
+        self.clock.time_at(self.host.now())
+    }
+
+    /// This node's session, if it takes work.
+    fn me(&self) -> Option<SessionId> {
+        let session = self.session.as_ref()?;
+        (self.phase == Phase::Working).then_some(session.id)
+    }
+
+    fn owner(&self, name: &str, route: Route) -> Option<SessionId> {
+        let declaration = self.declarations.get(name);
+        let served_here = declaration.is_some_and(|declared| declared.spec.route == route);
+        self.cluster.owner(route, self.me(), served_here)
+    }
+
+    fn owns(&self, name: &str, route: Route) -> bool {
+        self.me().is_some() && self.owner(name, route) == self.me()
+    }
+
+    fn slot(&mut self, name: &Name) -> &mut Slot {
+        self.slots.entry(name.clone()).or_default()
+    }
+
+    fn push(&mut self, name: &Name, event: Event) {
+        self.slot(name).push(event);
+        self.touch(name);
+    }
+
+    /// Has the job planned soon. One that is on its way anywhere will be anyway.
+    fn touch(&mut self, name: &Name) {
+        let slot = self.slot(name);
+        match slot.place {
+            Place::Resting if slot.known.is_none() => self.reload(name),
+            Place::Resting => {
+                slot.place = Place::Ready;
+                self.ready.push_back(name.clone());
+            }
+            Place::Ready | Place::Loading | Place::Committing => {}
+        }
+    }
+
+    /// Has the job read again before it is planned.
+    fn reload(&mut self, name: &Name) {
+        let slot = self.slot(name);
+        if matches!(slot.place, Place::Resting | Place::Ready) {
+            slot.place = Place::Loading;
+            self.stale.push_back(name.clone());
+        }
+    }
+
+    fn observe_clock(&mut self, sample: Sample) {
+        let Some(by) = self.clock.observe(sample) else {
+            return;
+        };
+        let seconds = by.as_secs_f64();
+        tracing::warn!(
+            "the clock of store {} stepped by {seconds:+.1} s",
+            self.store
+        );
+        self.polls
+            .hold_back(sample.received + Duration::from_secs(1));
+        self.upkeep.on_clock_step(by);
+        let known = self
+            .slots
+            .iter()
+            .filter(|(_, slot)| slot.record().is_some());
+        for name in known.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.push(&name, Event::ClockStep(by));
+        }
+    }
+}
+
+async fn or_never<T>(future: Option<impl Future<Output = T>>) -> T {
+    match future {
+        Some(future) => future.await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,244 @@
+//! Finds out what the other nodes have done, and what is due soon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::request::{Reply, sampled};
+use super::slot::{Place, Slot};
+use super::{Name, Node};
+use crate::Result;
+use crate::engine::cluster::Manifest;
+use crate::engine::session;
+use crate::engine::store_clock::Sample;
+use crate::host::Moment;
+use crate::job::{Record, SessionId, later};
+use crate::store::{Head, Kind, Version};
+
+/// How far ahead a poll looks.
+const HORIZON: Duration = Duration::from_secs(2);
+/// The earliest are taken; the rest show up as those are dealt with.
+const MOST_HEADS: usize = 100_000;
+
+#[derive(Default)]
+pub(super) struct Polls {
+    /// Polls are numbered, to tell whether one is newer than what a slot knows.
+    pub(super) sent: u64,
+    pub(super) answered: u64,
+    pub(super) in_flight: bool,
+    next: Moment,
+    /// The sessions' expiries in the last poll.
+    sessions: BTreeMap<SessionId, Timestamp>,
+    /// No job is taken from its owner before this.
+    held_back: Moment,
+
+    /// A local store is polled only on request, or when someone else has written.
+    wanted: bool,
+    pub(super) own_writes: u64,
+    other_writes: u64,
+}
+
+impl Polls {
+    pub(super) fn want(&mut self) {
+        self.wanted = true;
+    }
+
+    pub(super) fn hurry(&mut self) {
+        (self.wanted, self.next) = (true, Moment::ZERO);
+    }
+
+    /// After a step of the clock, owners need a moment to move their cursors.
+    pub(super) fn hold_back(&mut self, until: Moment) {
+        self.held_back = until;
+    }
+}
+
+pub(super) struct Poll {
+    number: u64,
+    /// Runs' sessions that were known before it was sent.
+    referenced: BTreeSet<SessionId>,
+    sessions: BTreeMap<SessionId, Timestamp>,
+    /// From before the sessions were listed to after the manifests were.
+    listing: Sample,
+    versions: BTreeMap<SessionId, Version>,
+    manifests: BTreeMap<SessionId, (Version, Manifest)>,
+    sample: Sample,
+    /// Every record that wakes before this is in `heads`.
+    until: Timestamp,
+    heads: Vec<(Name, Head)>,
+}
+
+impl Node {
+    pub(super) fn horizon(&self, now: Timestamp) -> Timestamp {
+        match self.store.is_local() {
+            true => Timestamp::MAX,
+            false => later(now, HORIZON),
+        }
+    }
+
+    fn other_writes(&self) -> Option<u64> {
+        let writes = *self.store.backend().writes.as_ref()?.borrow();
+        Some(writes.saturating_sub(self.polls.own_writes))
+    }
+
+    pub(super) fn next_poll(&self) -> Option<Moment> {
+        let polls = &self.polls;
+        let news = self.other_writes().is_none_or(|n| n > polls.other_writes);
+        ((news || polls.wanted) && !polls.in_flight).then(|| polls.next.max(self.reads.until))
+    }
+
+    pub(super) fn send_poll(&mut self) {
+        if self.next_poll().is_some_and(|at| at <= self.host.now()) {
+            self.polls.in_flight = true;
+            let poll = self.poll();
+            self.requests.spawn(async { Reply::Polled(poll.await) });
+        }
+    }
+
+    pub(super) fn poll(&mut self) -> impl Future<Output = Result<Poll>> + use<> {
+        self.polls.other_writes = self.other_writes().unwrap_or_default();
+        self.polls.next = self.host.now() + self.settings.poll_interval();
+        self.polls.wanted = false;
+        self.polls.sent += 1;
+
+        let (store, number) = (self.store.clone(), self.polls.sent);
+        let mut until = self.horizon(self.now());
+        let records = self.slots.values().filter_map(Slot::record);
+        let referenced = records
+            .flat_map(Record::running)
+            .filter_map(|run| run.session);
+        let referenced = referenced.collect();
+        let me = self.session.as_ref().map(|session| session.id);
+        let peers = self.cluster.peers.iter();
+        let known: BTreeMap<SessionId, Version> = peers.map(|(id, peer)| (*id, peer.0)).collect();
+
+        async move {
+            let (listing, (sessions, versions)) = sampled(store.host(), async {
+                let sessions = session::list(&store).await?;
+                let (now, versions) = session::manifests(&store).await?;
+                Ok((now, (sessions, versions)))
+            })
+            .await?;
+            let changed = (sessions.keys().copied())
+                .filter(|id| Some(*id) != me && versions.get(id) != known.get(id));
+            let manifests = session::load(&store, changed).await?;
+
+            let limit = if store.is_local() {
+                usize::MAX
+            } else {
+                MOST_HEADS
+            };
+            let heads = store.call(store.jobs().poll(Kind::Job, until, limit));
+            let (sample, heads) = sampled(store.host(), heads).await?;
+            if heads.len() == limit {
+                let wakes = heads.iter().filter_map(|(_, head)| head.wake);
+                until = wakes.max().unwrap_or(until);
+            }
+            Ok(Poll {
+                number,
+                referenced,
+                sessions,
+                listing,
+                versions,
+                manifests,
+                sample,
+                until,
+                heads,
+            })
+        }
+    }
+
+    pub(super) fn on_poll(&mut self, mut poll: Poll) {
+        self.polls.answered = poll.number;
+        self.observe_clock(poll.sample);
+        let peers_changed = self.take_in_sessions(&mut poll);
+        self.take_in_heads(&poll);
+        self.review_slots(&poll, peers_changed);
+        self.polls.sessions = poll.sessions;
+    }
+
+    fn take_in_sessions(&mut self, poll: &mut Poll) -> bool {
+        let mut known = std::mem::take(&mut poll.referenced);
+        known.extend(poll.versions.keys());
+        self.reaper.observe(poll.listing, &poll.sessions, known);
+
+        let peers = &mut self.cluster.peers;
+        let before: Vec<_> = peers.iter().map(|(id, peer)| (*id, peer.0)).collect();
+        peers.append(&mut poll.manifests);
+        let me = self.session.as_ref().map(|session| session.id);
+        peers.retain(|id, _| {
+            let ours = Some(*id) == me || self.old_sessions.contains(id);
+            let listed = poll.sessions.contains_key(id) && poll.versions.contains_key(id);
+            listed && !ours && !self.reaper.is_dead(*id)
+        });
+        let changed = (peers.iter().map(|(id, peer)| (*id, peer.0))).ne(before.iter().copied());
+        if before.iter().any(|(id, _)| !peers.contains_key(id)) {
+            self.upkeep.recheck_soon();
+        }
+
+        let dead = (poll.versions.keys().copied()).filter(|id| self.reaper.is_dead(*id));
+        let unpublished = me.is_some_and(|me| !poll.versions.contains_key(&me));
+        self.upkeep.on_poll(dead.collect(), unpublished);
+        changed
+    }
+
+    fn take_in_heads(&mut self, poll: &Poll) {
+        let now = self.now();
+        // A node that is behind with its own jobs takes nobody else's.
+        let spare = self.starved.is_empty() && self.host.now() >= self.polls.held_back;
+        let mut spare = if spare { self.runner.free() } else { 0 };
+
+        for (name, head) in &poll.heads {
+            let ours = self.declarations.get(name).map(|ours| ours.spec.route);
+            let owned = self.owns(name, head.route);
+            let overdue = |wake| later(wake, self.settings.head_start()) <= now;
+            let helps = ours.is_some() && spare > 0;
+            let watched = !owned && head.wake.is_some_and(overdue) && (head.busy || helps);
+            spare -= usize::from(watched && !head.busy);
+            let contested = ours.is_some_and(|route| route != head.route);
+            if !(owned || watched || contested || self.slots.contains_key(name)) {
+                continue;
+            }
+
+            let slot = self.slot(name);
+            (slot.polled, slot.watched) = (poll.number, watched);
+            let differs = slot.version() != Some(head.version) && slot.learnt < poll.number;
+            let same_route = slot.record().is_some_and(|r| r.spec.route == head.route);
+            let matters = owned || watched || slot.is_involved() || slot.taken_from.is_some();
+            slot.summoned |= watched && helps;
+            if differs && (matters || !same_route) {
+                self.reload(name);
+            } else if slot.summoned {
+                self.touch(name);
+            }
+        }
+    }
+
+    /// Finds the jobs that the poll says something about by leaving them out,
+    /// or by what it shows of the sessions.
+    fn review_slots(&mut self, poll: &Poll, peers_changed: bool) {
+        let (mut stale, mut touched) = (Vec::new(), Vec::new());
+        let stirred = |id: &mut SessionId| poll.sessions.get(id) != self.polls.sessions.get(id);
+        for (name, slot) in &mut self.slots {
+            let returned = slot.taken_from.take_if(|id| peers_changed || stirred(id));
+            let unwatched = slot.polled != poll.number && std::mem::take(&mut slot.watched);
+            if std::mem::take(&mut slot.awaits_poll) || returned.is_some() || unwatched {
+                touched.push(name.clone());
+            }
+        }
+        for (name, slot) in &self.slots {
+            let Some(record) = slot.record().filter(|_| slot.place == Place::Resting) else {
+                continue;
+            };
+            let expected = record.wake().is_some_and(|wake| wake < poll.until);
+            if expected && slot.polled != poll.number && slot.learnt < poll.number {
+                stale.push(name.clone());
+            } else if peers_changed || self.dead_sessions(slot).next().is_some() {
+                touched.push(name.clone());
+            }
+        }
+        stale.iter().for_each(|name| self.reload(name));
+        touched.iter().for_each(|name| self.touch(name));
+    }
+}

@@ -1,0 +1,116 @@
+//! What a node holds of one job.
+
+use tokio::sync::watch;
+
+use super::Receipt;
+use crate::engine::declaration::Origin;
+use crate::engine::timer;
+use crate::job::{Event, Record, SessionId};
+use crate::store::Version;
+use crate::{Run, RunId};
+
+/// At most one request is about a job at any time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Place {
+    #[default]
+    Resting,
+    Ready,
+    Loading,
+    Committing,
+}
+
+/// What the store was last seen to hold.
+pub(super) enum Known {
+    Absent,
+    Record(Version, Record),
+    /// From a newer version, and left alone.
+    Unreadable(Version),
+}
+
+/// Someone who waits for the job to be over.
+pub(super) struct Waiter {
+    pub(super) id: Origin,
+    pub(super) outcome: watch::Sender<Option<Option<Run>>>,
+    /// The job was cancelled here, so only this node's runs matter.
+    pub(super) withdrawn: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    pub(super) place: Place,
+    pub(super) known: Option<Known>,
+    /// The last poll that was sent before `known` was learnt, and before its route was.
+    pub(super) learnt: u64,
+    pub(super) route_learnt: u64,
+    /// The last poll that showed the job.
+    pub(super) polled: u64,
+
+    /// Not yet known to be stored.
+    pub(super) events: Vec<Event>,
+    /// The id and token of each run that is on this node.
+    pub(super) runs: Vec<(RunId, u64)>,
+    /// The highest token seen in the record. A run of this node's with a higher
+    /// one has not been started; no other ever is.
+    pub(super) token: Option<u64>,
+    /// A claim may have applied unheard, and the record has not been read since.
+    pub(super) in_doubt: bool,
+
+    pub(super) timer: Option<timer::Key>,
+    pub(super) starved: bool,
+    /// It is planned again when the next poll has shown who declares it.
+    pub(super) awaits_poll: bool,
+    /// Overdue or long busy in the last poll, though another node's.
+    pub(super) watched: bool,
+    /// The next plan may act for the owner.
+    pub(super) summoned: bool,
+    /// The owner that failed to act. This node stands in until it shows a sign of life.
+    pub(super) taken_from: Option<SessionId>,
+
+    pub(super) receipts: Vec<Receipt>,
+    pub(super) waiters: Vec<Waiter>,
+    /// The last run of a record that has been deleted.
+    pub(super) last: Option<Run>,
+}
+
+impl Slot {
+    pub(super) fn record(&self) -> Option<&Record> {
+        self.base().map(|(_, record)| record)
+    }
+
+    pub(super) fn base(&self) -> Option<(Version, &Record)> {
+        match self.known.as_ref()? {
+            Known::Record(version, record) => Some((*version, record)),
+            Known::Absent | Known::Unreadable(_) => None,
+        }
+    }
+
+    pub(super) fn version(&self) -> Option<Version> {
+        match self.known.as_ref()? {
+            Known::Record(version, _) | Known::Unreadable(version) => Some(*version),
+            Known::Absent => None,
+        }
+    }
+
+    /// Keeps only a run's latest output, so that an outage does not pile it up.
+    pub(super) fn push(&mut self, event: Event) {
+        if let Event::Output { token, .. } = &event {
+            let older = |old: &Event| matches!(old, Event::Output { token: t, .. } if t == token);
+            self.events.retain(|old| !older(old));
+        }
+        self.events.push(event);
+    }
+
+    /// Whether the run with this token is here, or its end is yet to be stored.
+    pub(super) fn accounts_for(&self, token: u64) -> bool {
+        let ends_it = |event: &Event| match event {
+            Event::Finish { token: t, .. } | Event::Unclaim { token: t } => *t == token,
+            _ => false,
+        };
+        self.runs.iter().any(|run| run.1 == token) || self.events.iter().any(ends_it)
+    }
+
+    /// Whether this node has to hold the job, whoever owns it.
+    pub(super) fn is_involved(&self) -> bool {
+        !(self.runs.is_empty() && self.waiters.is_empty() && self.receipts.is_empty())
+    }
+}

@@ -1,0 +1,226 @@
+//! The runs on this node: their workers, timeouts and output.
+
+mod task;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+
+use super::declaration::Declaration;
+use super::store_clock::StoreClock;
+use super::{Name, RunContext};
+use crate::RunId;
+use crate::host::{Host, Moment};
+use crate::job::{Entry, Event, Outcome, Stop};
+use crate::lock::Held;
+
+const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
+const LONG_RUN: Duration = Duration::from_secs(3600);
+/// On top of the grace, for a handler that spends all of it waiting for a child.
+const SLACK: Duration = Duration::from_secs(1);
+/// An aborted task that has not ended by then is blocking its thread.
+const ABORT_TIME: Duration = Duration::from_millis(250);
+
+/// From a run's task to the engine. There are at most two in the channel for each run.
+pub(super) enum Report {
+    Wrote(RunId),
+    Ended(RunId, Outcome, Moment),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Alarm {
+    Timeout,
+    LongRun,
+    Abort,
+    Stuck,
+}
+
+struct Active {
+    cx: RunContext,
+    task: AbortHandle,
+    alarm: Option<(Moment, Alarm)>,
+    stuck: bool,
+}
+
+pub(super) struct Runner {
+    host: Host,
+    workers: usize,
+    /// Workers kept for claims that are on their way to the store.
+    pub(super) reserved: usize,
+    active: FxHashMap<RunId, Active>,
+    alarms: BTreeSet<(Moment, RunId)>,
+    unsaved_output: VecDeque<(Moment, RunId)>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+impl Runner {
+    pub(super) fn new(host: Host, workers: usize, reports: mpsc::UnboundedSender<Report>) -> Self {
+        Self {
+            host,
+            workers,
+            reserved: 0,
+            active: FxHashMap::default(),
+            alarms: BTreeSet::new(),
+            unsaved_output: VecDeque::new(),
+            reports,
+        }
+    }
+
+    pub(super) fn free(&self) -> usize {
+        self.workers
+            .saturating_sub(self.active.len() + self.reserved)
+    }
+
+    pub(super) fn runs(&self) -> impl Iterator<Item = &RunContext> {
+        self.active.values().map(|run| &run.cx)
+    }
+
+    /// Whether every run has ended or been reported as stuck.
+    pub(super) fn is_settled(&self) -> bool {
+        self.active.values().all(|run| run.stuck)
+    }
+
+    /// The longest that stopping every run can take.
+    pub(super) fn longest_stop(&self) -> Duration {
+        let graces = self.runs().map(|cx| cx.grace() + SLACK + ABORT_TIME);
+        graces.max().unwrap_or_default()
+    }
+
+    pub(super) fn start(&mut self, entry: Entry, job: &Declaration, session: Held) -> RunId {
+        let cx = RunContext::new(entry, job.spec.clone(), session, self.reports.clone());
+        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
+        let id = cx.run();
+        let run = Active {
+            task: task::spawn(&job.handler, cx.clone(), self.host),
+            cx,
+            alarm: None,
+            stuck: false,
+        };
+        self.active.insert(id, run);
+        match job.spec.terms().timeout {
+            Some(timeout) => self.set_alarm(id, timeout, Alarm::Timeout),
+            None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
+        }
+        id
+    }
+
+    /// Tells a run to stop, and sees to it that it does or is reported.
+    pub(super) fn stop(&mut self, id: RunId, stop: Stop) {
+        let Some(run) = self.active.get(&id).filter(|run| !run.stuck) else {
+            return;
+        };
+        let wait = match run.cx.lease() {
+            None if stop == Stop::LeaseLost => return,
+            Some(lease) if lease.is_lost() => run.cx.grace(),
+            _ => run.cx.grace() + SLACK,
+        };
+        run.cx.tell_to_stop(stop);
+        if !run.cx.is_listening() {
+            run.task.abort();
+        }
+        // A second reason to stop can only shorten the wait.
+        let sooner = |(at, alarm): (Moment, Alarm)| {
+            matches!(alarm, Alarm::Timeout | Alarm::LongRun) || self.host.now() + wait < at
+        };
+        if run.alarm.is_none_or(sooner) {
+            self.set_alarm(id, wait, Alarm::Abort);
+        }
+    }
+
+    pub(super) fn stop_all(&mut self, stop: Stop) {
+        for id in self.runs().map(RunContext::run).collect::<Vec<_>>() {
+            self.stop(id, stop);
+        }
+    }
+
+    fn set_alarm(&mut self, id: RunId, wait: Duration, alarm: Alarm) {
+        let at = self.host.now() + wait;
+        if let Some(run) = self.active.get_mut(&id) {
+            if let Some((old, _)) = run.alarm.replace((at, alarm)) {
+                self.alarms.remove(&(old, id));
+            }
+            self.alarms.insert((at, id));
+        }
+    }
+
+    pub(super) fn next_alarm(&self) -> Option<Moment> {
+        let firsts = [self.alarms.first(), self.unsaved_output.front()];
+        firsts.into_iter().flatten().map(|first| first.0).min()
+    }
+
+    /// Acts on the alarms that are due, until one has news for a job's record.
+    pub(super) fn ring(&mut self, now: Moment) -> Option<(Name, Event)> {
+        while let Some((_, id)) = self.unsaved_output.pop_front_if(|first| first.0 <= now) {
+            if let Some(Active { cx, .. }) = self.active.get(&id)
+                && let Some(output) = cx.take_output()
+            {
+                let token = cx.token();
+                return Some((name(cx), Event::Output { token, output }));
+            }
+        }
+        while self.alarms.first().is_some_and(|first| first.0 <= now) {
+            let (_, id) = self.alarms.pop_first()?;
+            let run = self.active.get_mut(&id)?;
+            match run.alarm.take()?.1 {
+                Alarm::Timeout => self.stop(id, Stop::Timeout),
+                Alarm::LongRun => {
+                    tracing::warn!(job = run.cx.job(), run = %id, "still running after an hour");
+                }
+                Alarm::Abort => {
+                    run.task.abort();
+                    self.set_alarm(id, ABORT_TIME, Alarm::Stuck);
+                }
+                Alarm::Stuck => {
+                    run.stuck = true;
+                    let (token, stop) = (run.cx.token(), run.cx.stop()?);
+                    return Some((name(&run.cx), Event::Stuck { token, stop }));
+                }
+            }
+        }
+        None
+    }
+
+    pub(super) fn on_report(
+        &mut self,
+        report: Report,
+        clock: &StoreClock,
+    ) -> Option<(Name, Event)> {
+        match report {
+            Report::Wrote(id) => {
+                let at = self.host.now() + OUTPUT_INTERVAL;
+                self.unsaved_output.push_back((at, id));
+                None
+            }
+            Report::Ended(id, outcome, at) => {
+                let Active { cx, alarm, .. } = self.active.remove(&id)?;
+                if let Some((at, _)) = alarm {
+                    self.alarms.remove(&(at, id));
+                }
+                let finish = Event::Finish {
+                    token: cx.token(),
+                    outcome,
+                    at: clock.time_at(at),
+                    output: cx.take_output(),
+                };
+                Some((name(&cx), finish))
+            }
+        }
+    }
+}
+
+fn name(cx: &RunContext) -> Name {
+    cx.spec().terms().name.clone()
+}
+
+impl Drop for Runner {
+    /// No run may outlive the engine unwarned, even if that panicked.
+    fn drop(&mut self) {
+        for run in self.active.values() {
+            run.cx.tell_to_stop(Stop::Shutdown);
+            run.task.abort();
+        }
+    }
+}

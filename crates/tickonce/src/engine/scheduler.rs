@@ -1,0 +1,240 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::Name;
+use super::declaration::{Declaration, Handler, Handlers, Origin, check_distinct};
+use super::node::{Command, Node, Receipt};
+use super::settings::Settings;
+use crate::{Error, ErrorKind, Job, JobError, Result, Run, RunContext, SchedulerBuilder, Store};
+
+/// On a memory store, finished one-off jobs would otherwise pile up for the whole retention.
+const LOCAL_MEMORY: Duration = Duration::from_secs(600);
+
+/// One node: it runs its share of the jobs that it declares.
+///
+/// Clones share the node. Dropping the last one is like
+/// [`shutdown_now`](Self::shutdown_now), without the wait.
+#[derive(Clone)]
+#[must_use = "the scheduler stops when it is dropped"]
+pub struct Scheduler(Arc<Shared>);
+
+struct Shared {
+    store: Store,
+    settings: Settings,
+    handlers: Handlers,
+    commands: mpsc::UnboundedSender<Command>,
+    ended: watch::Receiver<Option<Result<()>>>,
+}
+
+impl Scheduler {
+    /// Begins a scheduler on `store`.
+    pub fn builder(store: Store) -> SchedulerBuilder {
+        SchedulerBuilder::new(store)
+    }
+
+    pub(super) async fn start(
+        store: Store,
+        settings: Settings,
+        handlers: Handlers,
+        declarations: Vec<Declaration>,
+    ) -> Result<Self> {
+        let (commands, inbox) = mpsc::unbounded_channel();
+        let (receipt, stored) = Receipt::new();
+        let node = Node::join(&store, settings.clone(), declarations, receipt, inbox).await?;
+        let (end, ended) = watch::channel(None);
+        tokio::spawn(async move { end.send_replace(Some(node.run().await)) });
+        let scheduler = Self(Arc::new(Shared {
+            store,
+            settings,
+            handlers,
+            commands,
+            ended,
+        }));
+        if let Err(error) = stored.await {
+            scheduler.shutdown_now().await.ok();
+            return Err(error);
+        }
+        Ok(scheduler)
+    }
+
+    /// Declares one more job, and returns once it is stored.
+    ///
+    /// Nodes that add the same job share its firings. A one-shot is remembered
+    /// for the retention after it has run (on a memory store, for at most ten
+    /// minutes); adding an equal one in that time gives the same outcome and
+    /// runs nothing.
+    ///
+    /// Fails with [`Conflict`](ErrorKind::Conflict) if this scheduler has a job
+    /// of that name, and with [`Shutdown`](ErrorKind::Shutdown) after a shutdown.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use tickonce::{Job, RunState, Schedule, Scheduler, Store};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> tickonce::Result<()> {
+    /// let scheduler = Scheduler::builder(Store::memory()).start().await?;
+    /// let tomorrow = Schedule::once_after(Duration::from_secs(86_400));
+    /// let reminder = scheduler.add(Job::new("remind", tomorrow), |_| async { Ok(()) }).await?;
+    /// let run = reminder.outcome().await?;
+    /// assert_eq!(run.map(|run| run.state()), Some(RunState::Succeeded));
+    /// # Ok(()) }
+    /// ```
+    pub async fn add<H, F>(&self, job: Job, handler: H) -> Result<JobHandle>
+    where
+        H: Fn(RunContext) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), JobError>> + Send + 'static,
+    {
+        self.add_handler(job, Handler::new(handler)).await
+    }
+
+    /// Like [`add`](Self::add), for code that blocks its thread.
+    pub async fn add_blocking<H>(&self, job: Job, handler: H) -> Result<JobHandle>
+    where
+        H: Fn(RunContext) -> Result<(), JobError> + Send + Sync + 'static,
+    {
+        let handler = Handler::Blocking(Arc::new(handler));
+        self.add_handler(job, handler).await
+    }
+
+    async fn add_handler(&self, mut job: Job, handler: Handler) -> Result<JobHandle> {
+        let Shared {
+            store, settings, ..
+        } = &*self.0;
+        job.terms.forget_after = Some(match store.is_local() {
+            true => settings.retention.min(LOCAL_MEMORY),
+            false => settings.retention,
+        });
+        let id = store.random();
+        let declaration = Declaration::new(job, handler, Origin::Added(id))?;
+        let name = declaration.name().clone();
+        let (waiter, outcome) = watch::channel(None);
+        let (receipt, stored) = Receipt::new();
+        self.send(Command::Add(declaration, waiter, receipt))?;
+        stored.await?;
+        Ok(JobHandle {
+            name,
+            id,
+            commands: self.0.commands.downgrade(),
+            outcome,
+        })
+    }
+
+    /// Replaces the jobs that were given to [`SchedulerBuilder::declare`], all
+    /// or none. It does not wait for the store.
+    ///
+    /// Unchanged jobs and running runs are not disturbed. A changed job's new
+    /// schedule is stored once no live node declares the old one. A job that is
+    /// left out stays in the store, unattended.
+    pub async fn redeclare(&self, jobs: impl IntoIterator<Item = Job>) -> Result<()> {
+        let named = |job| Declaration::named(job, &self.0.handlers);
+        let declarations = jobs.into_iter().map(named).collect::<Result<Vec<_>>>()?;
+        check_distinct(&declarations)?;
+        let (receipt, taken) = Receipt::new();
+        self.send(Command::Redeclare(declarations, receipt))?;
+        taken.await
+    }
+
+    /// Hands this node's jobs over at once, lets its runs finish for up to the
+    /// [drain](SchedulerBuilder::drain), stops the rest, and leaves the cluster.
+    ///
+    /// Fails if the store could not be told how some run ended; another node
+    /// will record that run as lost.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.stop_after(self.0.settings.drain).await
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but tells the runs to stop now. It
+    /// also cuts short a shutdown that is under way.
+    pub async fn shutdown_now(&self) -> Result<()> {
+        self.stop_after(Duration::ZERO).await
+    }
+
+    async fn stop_after(&self, drain: Duration) -> Result<()> {
+        // An error means that it has already stopped.
+        self.send(Command::Shutdown(drain)).ok();
+        settled(&self.0.ended).await?
+    }
+
+    fn send(&self, command: Command) -> Result<()> {
+        self.0.commands.send(command).map_err(|_| shut_down())
+    }
+}
+
+/// A job that was [added](Scheduler::add) while running. Dropping this leaves the job alone.
+#[derive(Clone)]
+pub struct JobHandle {
+    name: Name,
+    id: u64,
+    commands: mpsc::WeakUnboundedSender<Command>,
+    outcome: watch::Receiver<Option<Option<Run>>>,
+}
+
+impl JobHandle {
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Waits until the job is over, because its schedule has ended or it was
+    /// cancelled, and gives its last run: `None` if it never had one.
+    ///
+    /// Fails with [`Shutdown`](ErrorKind::Shutdown) if the scheduler stops first.
+    pub async fn outcome(&self) -> Result<Option<Run>> {
+        settled(&self.outcome).await
+    }
+
+    /// Ends the job and lets a run that has started finish. Once this returns,
+    /// this node starts no other. Other nodes that have added the job keep it.
+    pub async fn cancel(&self) {
+        self.withdraw(false).await;
+    }
+
+    /// Like [`cancel`](Self::cancel), and tells this node's runs of the job to stop.
+    pub async fn interrupt(&self) {
+        self.withdraw(true).await;
+    }
+
+    async fn withdraw(&self, interrupt: bool) {
+        let (done, withdrawn) = oneshot::channel();
+        let command = Command::Withdraw {
+            name: self.name.clone(),
+            id: self.id,
+            interrupt,
+            done,
+        };
+        // A scheduler that has stopped starts nothing either.
+        if (self.commands.upgrade()).is_some_and(|commands| commands.send(command).is_ok()) {
+            withdrawn.await.ok();
+        }
+    }
+}
+
+async fn settled<T: Clone>(value: &watch::Receiver<Option<T>>) -> Result<T> {
+    let mut value = value.clone();
+    let settled = value.wait_for(Option::is_some).await.ok();
+    settled
+        .and_then(|value| value.clone())
+        .ok_or_else(shut_down)
+}
+
+pub(super) fn shut_down() -> Error {
+    Error::new(ErrorKind::Shutdown, "the scheduler has been shut down")
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler")
+            .field("node", &self.0.settings.node)
+            .field("store", &self.0.store)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for JobHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("JobHandle").field(&self.name).finish()
+    }
+}

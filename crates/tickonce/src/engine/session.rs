@@ -1,0 +1,119 @@
+//! A node's session: a lock that it keeps renewing, and a manifest beside it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::cluster::Manifest;
+use super::settings::Settings;
+use crate::job::SessionId;
+use crate::limits::LONGEST;
+use crate::lock::Lease;
+use crate::store::{Body, Claim, Head, Kind, Select, Timed, Version, Write, codec};
+use crate::{Error, ErrorKind, Result, Store};
+
+/// Keeps sessions apart from other locks.
+const PREFIX: &str = "node/";
+const RENEWALS_PER_LEASE: u32 = 6;
+const MOST_NODES: usize = 10_000;
+
+pub(super) struct Session {
+    pub(super) id: SessionId,
+    pub(super) lease: Lease,
+}
+
+impl Session {
+    pub(super) async fn open(store: &Store, settings: &Settings) -> Result<Self> {
+        let lease = (!store.is_local()).then_some(settings.lease);
+        let id = SessionId::new(store.random(), lease);
+        let ttl = lease.unwrap_or(LONGEST);
+        let claim = Claim {
+            name: format!("{PREFIX}{id}").into(),
+            owner: settings.node.clone(),
+            ttl,
+        };
+        let lease = Lease::acquire(store, claim, ttl / RENEWALS_PER_LEASE).await?;
+        let taken = || Error::new(ErrorKind::Unavailable, "the session's id is taken");
+        Ok(Self {
+            id,
+            lease: lease.ok_or_else(taken)?,
+        })
+    }
+
+    pub(super) async fn close(self, store: &Store) -> Result<()> {
+        self.lease.release().await?;
+        publish(store, self.id, None).await
+    }
+}
+
+/// The unexpired sessions, with their expiry.
+pub(super) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>> {
+    let holders = store.call(store.locks().list(PREFIX)).await?;
+    let sessions = holders.into_iter().filter_map(|holder| {
+        let id = SessionId::parse(holder.name.strip_prefix(PREFIX)?)?;
+        Some((id, holder.expires))
+    });
+    Ok(sessions.collect())
+}
+
+/// The version of every manifest, live or not.
+pub(super) async fn manifests(store: &Store) -> Result<Timed<BTreeMap<SessionId, Version>>> {
+    let poll = store.jobs().poll(Kind::Node, Timestamp::MAX, MOST_NODES);
+    let (now, heads) = store.call(poll).await?;
+    let versions = heads.into_iter();
+    let versions =
+        versions.filter_map(|(name, head)| Some((SessionId::parse(&name)?, head.version)));
+    Ok((now, versions.collect()))
+}
+
+/// These sessions' manifests. One that cannot be read declares nothing that this node could.
+pub(super) async fn load(
+    store: &Store,
+    sessions: impl Iterator<Item = SessionId>,
+) -> Result<BTreeMap<SessionId, (Version, Manifest)>> {
+    let names: Vec<Arc<str>> = sessions.map(|id| id.to_string().into()).collect();
+    if names.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let load = store.jobs().load(Kind::Node, Select::Names(&names));
+    let manifests = store.call(load).await?.1.into_iter().filter_map(|stored| {
+        let manifest = codec::decode(&stored.spec).unwrap_or_default();
+        Some((SessionId::parse(&stored.name)?, (stored.version, manifest)))
+    });
+    Ok(manifests.collect())
+}
+
+/// Writes a session's manifest, or deletes it.
+pub(super) async fn publish(
+    store: &Store,
+    session: SessionId,
+    manifest: Option<Manifest>,
+) -> Result<()> {
+    let spec = manifest.as_ref().map(codec::encode);
+    loop {
+        let expected = manifests(store).await?.1.get(&session).copied();
+        if expected.is_none() && spec.is_none() {
+            return Ok(());
+        }
+        let body = spec.clone().map(|spec| Body {
+            head: Head {
+                version: store.new_version(),
+                wake: Some(Timestamp::UNIX_EPOCH),
+                route: 0,
+                busy: false,
+            },
+            spec: Some(spec),
+            state: Arc::default(),
+        });
+        let write = [Write {
+            name: session.to_string().into(),
+            expected,
+            body,
+            history: Vec::new(),
+        }];
+        if store.call(store.jobs().commit(Kind::Node, &write)).await? == [true] {
+            return Ok(());
+        }
+    }
+}

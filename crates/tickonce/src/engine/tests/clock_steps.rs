@@ -1,0 +1,80 @@
+//! The store's clock jumps. With SQLite, that is the machine's wall clock.
+
+use jiff::SignedDuration;
+
+use super::*;
+
+fn beginnings(rig: &Rig, job: &str) -> Vec<u64> {
+    let seen = rig.seen().into_iter().filter(|run| run.job == job);
+    seen.map(|run| run.began.round() as u64).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn rates_and_delays_keep_their_rhythm_and_their_runs() {
+    for step in [-86_400, -7, 7, 86_400] {
+        let rig = Rig::new();
+        let jobs = [
+            Job::new("rate", Schedule::every(secs(20.0))),
+            Job::new("busy", Schedule::every(secs(20.0))).payload(15.0),
+            Job::new("delay", Schedule::delay(secs(15.0))).payload(5.0),
+            Job::new("once", Schedule::once_after(secs(50.0))),
+        ];
+        let _nodes = rig.nodes::<3>(&jobs).await;
+        rig.until(30.2).await;
+        rig.server.step_clock(SignedDuration::from_secs(step));
+        rig.until(79.0).await;
+        for job in ["rate", "busy", "delay"] {
+            assert_eq!(beginnings(&rig, job), [0, 20, 40, 60], "{job} by {step}");
+            assert_eq!(rig.states(job).await, [RunState::Succeeded; 4]);
+        }
+        assert_eq!(beginnings(&rig, "once"), [50]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn cron_never_repeats_a_due_time_after_a_step_back() {
+    let rig = Rig::new();
+    let _nodes = rig.nodes::<2>(&[each_second("job")]).await;
+    rig.until(20.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-10));
+    rig.until(40.5).await;
+    assert_eq!(rig.dues("job"), (1..=30).collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn cron_goes_on_at_once_when_the_clock_returns_from_the_future() {
+    let rig = Rig::new();
+    let _nodes = rig.nodes::<2>(&[each_second("job")]).await;
+    rig.until(5.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(100));
+    rig.until(10.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-100));
+    rig.until(120.5).await;
+    let expected = (1..=5).chain(105..=110).chain(11..=104).chain(111..=120);
+    assert_eq!(rig.dues("job"), expected.collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_back_that_no_node_saw_strands_nothing() {
+    let rig = Rig::new();
+    let jobs = [
+        each_second("cron"),
+        Job::new("rate", Schedule::every(secs(2.0))),
+    ];
+    rig.server.step_clock(SignedDuration::from_hours(24 * 365));
+    let node = rig.node("0", &jobs).await;
+    rig.until(2.5).await;
+    node.scheduler.shutdown().await.unwrap();
+    rig.server.step_clock(SignedDuration::from_hours(-24 * 365));
+    rig.until(10.0).await;
+    let _node = rig.node("0", &jobs).await;
+    rig.until(14.5).await;
+    assert_eq!(beginnings(&rig, "cron"), [1, 2, 11, 12, 13, 14]);
+    assert_eq!(beginnings(&rig, "rate"), [0, 2, 12, 14]);
+    let tokens = rig
+        .seen()
+        .into_iter()
+        .filter(|run| run.job == "rate")
+        .map(|run| run.token);
+    assert!(tokens.is_sorted_by(|a, b| a < b));
+}

@@ -1,0 +1,181 @@
+//! Several real nodes over a faulty link, on virtual time.
+
+mod clock_steps;
+mod faults;
+mod sharing;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use crate::store::faulty::{Link, Server};
+use crate::{Client, Job, Run, RunFilter, RunState, Schedule, Scheduler, SchedulerBuilder, Store};
+
+const LEASE: Duration = Duration::from_secs(6);
+
+fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+fn each_second(name: &str) -> Job {
+    Job::new(name, Schedule::cron("* * * * * *").unwrap())
+}
+
+/// A run as its own handler saw it. Times are seconds since the test began.
+#[derive(Clone, Debug)]
+struct Seen {
+    job: String,
+    node: String,
+    due: Timestamp,
+    token: u64,
+    began: f64,
+    ended: Option<f64>,
+}
+
+struct Rig {
+    server: Server,
+    start: Timestamp,
+    origin: Instant,
+    seen: Arc<Mutex<Vec<Seen>>>,
+}
+
+struct Node {
+    scheduler: Scheduler,
+    link: Arc<Link>,
+}
+
+struct Ending(Arc<Mutex<Vec<Seen>>>, usize, Instant);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.lock().unwrap()[self.1].ended = Some(self.2.elapsed().as_secs_f64());
+    }
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::seeded(0)
+    }
+
+    fn seeded(seed: u64) -> Self {
+        fastrand::seed(seed);
+        let start = "2030-01-01T00:00:00Z".parse().unwrap();
+        Self {
+            server: Server::at(start),
+            start,
+            origin: Instant::now(),
+            seen: Arc::default(),
+        }
+    }
+
+    fn builder(&self, store: Store, name: &str) -> SchedulerBuilder {
+        let (seen, origin) = (self.seen.clone(), self.origin);
+        let builder = Scheduler::builder(store).node(name).lease(LEASE);
+        builder.handler("work", move |cx| {
+            let mut all = seen.lock().unwrap();
+            let ending = Ending(seen.clone(), all.len(), origin);
+            all.push(Seen {
+                job: cx.job().into(),
+                node: cx.node().into(),
+                due: cx.due(),
+                token: cx.token(),
+                began: origin.elapsed().as_secs_f64(),
+                ended: None,
+            });
+            async move {
+                let _ending = ending;
+                tokio::time::sleep(secs(cx.payload::<Option<f64>>()?.unwrap_or(0.0))).await;
+                Ok(())
+            }
+        })
+    }
+
+    /// Each job works for as many seconds as its payload says.
+    async fn node(&self, name: &str, jobs: &[Job]) -> Node {
+        let (store, link) = self.server.connect();
+        let jobs = jobs.iter().map(|job| job.clone().handler("work"));
+        let builder = jobs.fold(self.builder(store, name), SchedulerBuilder::declare);
+        let scheduler = builder.start().await.unwrap();
+        Node { scheduler, link }
+    }
+
+    async fn nodes<const N: usize>(&self, jobs: &[Job]) -> Vec<Node> {
+        let mut nodes = Vec::new();
+        for name in 0..N {
+            nodes.push(self.node(&name.to_string(), jobs).await);
+        }
+        nodes
+    }
+
+    async fn until(&self, seconds: f64) {
+        tokio::time::sleep_until(self.origin + secs(seconds)).await;
+    }
+
+    fn seen(&self) -> Vec<Seen> {
+        self.seen.lock().unwrap().clone()
+    }
+
+    /// The place among `nodes` of the one that had the latest run.
+    fn last_runner(&self) -> usize {
+        self.seen().last().unwrap().node.parse().unwrap()
+    }
+
+    /// The due times that ran, in seconds since the test began.
+    fn dues(&self, job: &str) -> Vec<i64> {
+        let seen = self.seen().into_iter().filter(|run| run.job == job);
+        seen.map(|run| run.due.duration_since(self.start).as_secs())
+            .collect()
+    }
+
+    fn client(&self) -> Client {
+        Client::new(self.server.connect().0)
+    }
+
+    /// Oldest first.
+    async fn history(&self, job: &str) -> Vec<Run> {
+        let filter = RunFilter::new().job(job).limit(1000);
+        let mut runs = self.client().runs(&filter).await.unwrap();
+        runs.reverse();
+        runs
+    }
+
+    async fn states(&self, job: &str) -> Vec<RunState> {
+        self.history(job).await.iter().map(Run::state).collect()
+    }
+
+    /// For a job that is due each second: none started twice or beside
+    /// another, tokens grew, and each second up to `last` is on record once.
+    async fn assert_promises(&self, job: &str, last: i64) {
+        let seen: Vec<Seen> = self
+            .seen()
+            .into_iter()
+            .filter(|run| run.job == job)
+            .collect();
+        for pair in seen.windows(2) {
+            assert!(
+                pair[0].due < pair[1].due && pair[0].token < pair[1].token,
+                "{pair:?}"
+            );
+            assert!(
+                pair[0].ended.is_some_and(|ended| ended <= pair[1].began),
+                "{pair:?}"
+            );
+        }
+        let mut recorded = Vec::new();
+        for run in self.history(job).await {
+            let first = run.due().duration_since(self.start).as_secs();
+            recorded.extend(first..first + run.firings() as i64);
+            let ran = seen.iter().any(|seen| seen.due == run.due());
+            match run.state() {
+                RunState::Succeeded => assert!(ran, "{run:?}"),
+                RunState::Skipped => assert!(!ran, "{run:?}"),
+                state => assert!(state.is_final() || first > last, "{run:?}"),
+            }
+        }
+        recorded.retain(|second| *second <= last);
+        recorded.sort();
+        assert_eq!(recorded, (1..=last).collect::<Vec<_>>());
+    }
+}

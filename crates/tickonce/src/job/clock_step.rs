@@ -1,0 +1,114 @@
+//! Keeps a schedule right when the store's clock steps.
+//!
+//! Rates and delays measure elapsed time, so their cursors move with the
+//! clock. Cron follows the calendar, and never fires a due time twice.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Record, earlier, is_default, later};
+use crate::Schedule;
+
+/// Nodes' readings of the store's clock differ by far less than this.
+const TOLERANCE: Duration = Duration::from_secs(2);
+/// A shorter skipped span is not worth going back into.
+const SHORTEST_GAP: Duration = Duration::from_secs(60);
+const MOST_SPENT: usize = 4;
+const TICK: Duration = Duration::from_millis(1);
+
+/// The due times after the first of these, up to and including the second.
+type Stretch = (Timestamp, Timestamp);
+
+/// Which due times a job has used up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    /// Every due time up to this one has been accounted for.
+    pub(super) settled: Timestamp,
+    /// The latest long stretch in which a cron job did not fire. A clock that
+    /// jumped ahead and came back lands here, and the job can go on at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    gap: Option<Stretch>,
+    /// Stretches in the future that fired while the clock was ahead, nearest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    spent: Vec<Stretch>,
+}
+
+impl Ledger {
+    pub(super) fn new(schedule: &Schedule, now: Timestamp) -> Self {
+        Self {
+            settled: earlier(now, TICK),
+            gap: schedule.is_cron().then_some((Timestamp::UNIX_EPOCH, now)),
+            spent: Vec::new(),
+        }
+    }
+
+    /// The first due time of a schedule that replaces another: never one that just fired.
+    pub(super) fn restart(&mut self, schedule: &Schedule, now: Timestamp) -> Option<Timestamp> {
+        self.spent.clear();
+        let first = schedule.first(now.max(later(self.settled, TICK)));
+        first.filter(|first| *first != self.settled)
+    }
+
+    /// `until`, or the start of a spent stretch before it.
+    pub(super) fn clear_until(&self, until: Timestamp) -> Timestamp {
+        self.spent.first().map_or(until, |spent| until.min(spent.0))
+    }
+
+    pub(super) fn skipped(&mut self, schedule: &Schedule, first: Timestamp, last: Timestamp) {
+        if schedule.is_cron() && last >= later(first, SHORTEST_GAP) {
+            self.gap = Some((earlier(first, TICK), last));
+        }
+    }
+
+    /// Notes that all up to `due` is accounted for, and returns the next due time.
+    pub(super) fn advance(&mut self, schedule: &Schedule, due: Timestamp) -> Option<Timestamp> {
+        self.settled = due;
+        let mut next = schedule.next_after(due)?;
+        while self.spent.first().is_some_and(|spent| next > spent.0) {
+            let (_, end) = self.spent.remove(0);
+            if next <= end {
+                next = schedule.next_after(end)?;
+            }
+        }
+        Some(next)
+    }
+}
+
+/// Moves a rate's or delay's cursor along with a step that this node saw.
+pub(super) fn shift(record: &mut Record, by: SignedDuration) {
+    if record.terms().schedule.longest_wait().is_none() {
+        return;
+    }
+    let by = SignedDuration::from_millis(by.as_millis() as i64);
+    let shifted = |time: Timestamp| time.checked_add(by).unwrap_or(time);
+    let state = &mut record.state;
+    state.cursor = state.cursor.map(shifted);
+    state.ledger.settled = shifted(state.ledger.settled);
+}
+
+/// Brings back what a backward step left in the future, whether or not any node saw it.
+pub(super) fn recover(record: &mut Record, now: Timestamp) {
+    let Record { spec, state } = record;
+    let schedule = spec.job.schedule();
+    let horizon = later(now, TOLERANCE);
+    let Some(cursor) = state.cursor else { return };
+    if let Some(longest) = schedule.longest_wait() {
+        if cursor > later(horizon, longest) {
+            let wait = schedule.period().unwrap_or(longest);
+            let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+            state.cursor = Some(later(now, wait));
+            state.ledger.settled = now;
+        }
+    } else if state.ledger.settled > horizon
+        && let Some((start, end)) = state.ledger.gap.take_if(|gap| gap.1 > now)
+    {
+        let ledger = &mut state.ledger;
+        if ledger.settled > end {
+            ledger.spent.insert(0, (end, ledger.settled));
+            ledger.spent.truncate(MOST_SPENT);
+        }
+        state.cursor = ledger.advance(schedule, now.max(start));
+    }
+}

@@ -1,0 +1,41 @@
+use std::error::Error;
+use std::fmt;
+
+/// Why a run failed. Its text is recorded as the run's reason.
+///
+/// `?` converts any error into one, with the chain of its sources.
+#[derive(Clone, Debug)]
+pub struct JobError {
+    message: String,
+}
+
+impl JobError {
+    /// A failure with this text.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self {
+            message: message.to_string(),
+        }
+    }
+}
+
+// This bound also admits boxed errors, `anyhow::Error` and plain strings.
+impl<E: Into<Box<dyn Error>>> From<E> for JobError {
+    fn from(error: E) -> Self {
+        let error: Box<dyn Error> = error.into();
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+            let cause = cause.to_string();
+            // Many errors already print their source.
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self { message }
+    }
+}
+
+impl fmt::Display for JobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

@@ -1,0 +1,183 @@
+//! Turns due times into pending runs or skipped spans: the overlap and misfire policies.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::record::SKIP_INTERVAL;
+use super::{Change, Entry, Misfire, Outcome, Overlap, Record, RunState, Stop, later};
+use crate::limits::LIVE_RUNS;
+
+/// More firings than this at once have misfired, however short the period.
+const MOST_ON_TIME: u64 = 10;
+
+const OVERLAP: &str = "overlap: an earlier run had not ended";
+const MISFIRE: &str = "misfire: no node took it in time";
+const REPLACED: &str = "overlap: a later firing replaced it";
+const FULL: &str = "overlap: the job had as many live runs as it may";
+
+/// The due times from the cursor on that have been reached.
+struct Overdue {
+    first: Timestamp,
+    last: Timestamp,
+    count: u64,
+}
+
+/// Which overdue firings run, by their place, and why the others do not.
+struct Verdict {
+    run: Range<u64>,
+    reason: &'static str,
+    catching_up: bool,
+    replaces: bool,
+}
+
+impl Verdict {
+    fn first(keep: u64, overdue: &Overdue, reason: &'static str) -> Self {
+        Self {
+            run: 0..keep.min(overdue.count),
+            reason,
+            catching_up: false,
+            replaces: false,
+        }
+    }
+
+    fn last(keep: u64, overdue: &Overdue, reason: &'static str) -> Self {
+        Self {
+            run: overdue.count.saturating_sub(keep)..overdue.count,
+            ..Self::first(0, overdue, reason)
+        }
+    }
+}
+
+/// Accounts for every due time up to `now`.
+pub(super) fn settle(change: &mut Change, now: Timestamp) {
+    while let Some(overdue) = overdue(&change.record, now) {
+        let record = &change.record;
+        // A run that has been in the record since before a misfire may be a
+        // dead node's, so it is no reason to drop the firing as an overlap.
+        let verdict = if has_misfired(record, &overdue, now) {
+            on_misfire(record, &overdue, now)
+        } else if record.is_blocked() {
+            on_overlap(record, &overdue)
+        } else {
+            Verdict::first(room(record), &overdue, FULL)
+        };
+        apply(change, &overdue, &verdict, now);
+    }
+}
+
+/// Accounts for the due times that a run is known to have overlapped, before it ends.
+pub(super) fn settle_overlapped(change: &mut Change, ended: Timestamp, now: Timestamp) {
+    if !matches!(
+        change.record.terms().overlap,
+        Overlap::Skip | Overlap::Queue
+    ) {
+        return;
+    }
+    // A run that ends at the very moment of a firing has not overlapped it.
+    let until = super::earlier(ended, Duration::from_micros(1));
+    while let Some(overdue) = overdue(&change.record, until) {
+        let verdict = on_overlap(&change.record, &overdue);
+        apply(change, &overdue, &verdict, now);
+    }
+}
+
+fn overdue(record: &Record, until: Timestamp) -> Option<Overdue> {
+    let first = record.state.cursor.filter(|cursor| *cursor <= until)?;
+    let schedule = &record.terms().schedule;
+    let until = record.state.ledger.clear_until(until);
+    let count = schedule.count(first, until).max(1);
+    let last = schedule.nth(first, count - 1)?;
+    Some(Overdue { first, last, count })
+}
+
+fn has_misfired(record: &Record, overdue: &Overdue, now: Timestamp) -> bool {
+    let limit = later(overdue.first, record.terms().misfire_after());
+    if record.is_blocked() {
+        now > later(limit, SKIP_INTERVAL)
+    } else {
+        now > limit || overdue.count > MOST_ON_TIME
+    }
+}
+
+fn on_misfire(record: &Record, overdue: &Overdue, now: Timestamp) -> Verdict {
+    let terms = record.terms();
+    let wanted = match terms.misfire {
+        Misfire::RunOnce => 1,
+        Misfire::CatchUp => terms.catch_up_limit(),
+        Misfire::Skip => {
+            let on_time = now <= later(overdue.last, terms.misfire_after());
+            u64::from(on_time && !record.is_blocked())
+        }
+    };
+    let keep = wanted.saturating_sub(pending(record)).min(room(record));
+    Verdict {
+        catching_up: terms.misfire == Misfire::CatchUp,
+        ..Verdict::last(keep, overdue, MISFIRE)
+    }
+}
+
+fn on_overlap(record: &Record, overdue: &Overdue) -> Verdict {
+    let terms = record.terms();
+    // Catching up must not itself cost firings, so they join the line.
+    let waiting = if record.state.live.iter().any(|run| run.catching_up) {
+        terms.catch_up_limit()
+    } else if terms.overlap == Overlap::Replace {
+        return Verdict {
+            replaces: true,
+            ..Verdict::last(1, overdue, REPLACED)
+        };
+    } else {
+        u64::from(terms.overlap == Overlap::Queue)
+    };
+    let keep = waiting.saturating_sub(pending(record)).min(room(record));
+    Verdict::first(keep, overdue, OVERLAP)
+}
+
+fn pending(record: &Record) -> u64 {
+    (record.state.live.len() - record.running().count()) as u64
+}
+
+fn room(record: &Record) -> u64 {
+    LIVE_RUNS.saturating_sub(record.state.live.len()) as u64
+}
+
+fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timestamp) {
+    let spec = change.record.spec.clone();
+    let schedule = spec.job.schedule();
+    let due = |place| schedule.nth(overdue.first, place).unwrap_or(overdue.last);
+    let skipped = || Outcome::new(RunState::Skipped, verdict.reason);
+    let skip = |change: &mut Change, places: Range<u64>| {
+        if places.is_empty() {
+            return;
+        }
+        let (first, last) = (due(places.start), due(places.end - 1));
+        let sequence = change.enqueue(first, now);
+        if first != last {
+            let span = (places.end - places.start, last);
+            change.update(sequence, None, |run| run.span = Some(span));
+            change.record.state.ledger.skipped(schedule, first, last);
+        }
+        change.end(sequence, &skipped(), now, None);
+    };
+
+    // First, because a skip moves a fixed delay's cursor again.
+    let state = &mut change.record.state;
+    state.cursor = state.ledger.advance(schedule, overdue.last);
+
+    if verdict.replaces {
+        change.end_all(Entry::is_pending, &skipped(), now);
+        for run in &mut change.record.state.live {
+            run.stop.get_or_insert(Stop::Replaced);
+        }
+    }
+    skip(change, 0..verdict.run.start);
+    for place in verdict.run.clone() {
+        let sequence = change.enqueue(due(place), now);
+        if verdict.catching_up {
+            change.update(sequence, None, |run| run.catching_up = true);
+        }
+    }
+    skip(change, verdict.run.end..overdue.count);
+}

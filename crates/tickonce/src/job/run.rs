@@ -1,0 +1,284 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::ser::SerializeStruct;
+use serde::{Deserialize, Serialize, Serializer};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{SessionId, is_default};
+use crate::{Error, limits};
+
+/// Names a run within its namespace. Ids sort by the time the run was recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct RunId {
+    /// Microseconds on the store's clock, made unique within the job.
+    pub(crate) sequence: i64,
+    pub(crate) job_key: i64,
+}
+
+impl RunId {
+    pub(crate) fn new(job: &str, sequence: i64) -> Self {
+        Self {
+            sequence,
+            job_key: Self::job_key(job),
+        }
+    }
+
+    /// A fixed-width stand-in for a job's name. Part of the stored format.
+    pub(crate) fn job_key(job: &str) -> i64 {
+        (xxh3_64(job.as_bytes()) >> 1) as i64
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:014x}-{:016x}", self.sequence, self.job_key)
+    }
+}
+
+impl FromStr for RunId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let number = |hex| i64::from_str_radix(hex, 16).ok();
+        let parse = || {
+            let (sequence, job_key) = text.trim().split_once('-')?;
+            Some(Self {
+                sequence: number(sequence)?,
+                job_key: number(job_key)?,
+            })
+        };
+        parse().ok_or_else(|| {
+            Error::invalid(format_args!(
+                "{text:?} is not a run id; one looks like 065e1f0a9c3b40-1f9c07d2a4e6b358"
+            ))
+        })
+    }
+}
+
+/// Where a run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunState {
+    /// Due, and waiting for an earlier run or a worker.
+    Pending,
+    /// Started on a node.
+    Running,
+    /// Told to stop, and still running after its grace.
+    Stuck,
+    /// The handler returned `Ok`.
+    Succeeded,
+    /// The handler returned an error or panicked.
+    Failed,
+    /// Stopped by its timeout.
+    TimedOut,
+    /// Stopped on purpose: cancelled, replaced, or shut down.
+    Cancelled,
+    /// Its node died or lost the lease, so its effects are unknown.
+    Lost,
+    /// Never started.
+    Skipped,
+}
+
+impl RunState {
+    /// Whether the run is over, so that its state will not change again.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running | Self::Stuck)
+    }
+}
+
+impl fmt::Display for RunState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Why a run is told to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stop {
+    Timeout,
+    Replaced,
+    Cancelled,
+    Shutdown,
+    LeaseLost,
+}
+
+impl Stop {
+    pub(crate) fn outcome(self) -> Outcome {
+        let (state, reason) = match self {
+            Self::Timeout => (RunState::TimedOut, "it ran past its timeout"),
+            Self::Replaced => (RunState::Cancelled, "a later firing replaced it"),
+            Self::Cancelled => (RunState::Cancelled, "it was cancelled"),
+            Self::Shutdown => (RunState::Cancelled, "its node shut down"),
+            Self::LeaseLost => (RunState::Lost, "its node lost the lease"),
+        };
+        Outcome::new(state, reason)
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Outcome {
+    pub(crate) state: RunState,
+    pub(crate) reason: Option<Arc<str>>,
+}
+
+impl Outcome {
+    pub(crate) const SUCCEEDED: Self = Self {
+        state: RunState::Succeeded,
+        reason: None,
+    };
+
+    pub(crate) fn new(state: RunState, reason: &str) -> Self {
+        let kept = &reason[..reason.floor_char_boundary(limits::REASON_BYTES)];
+        Self {
+            state,
+            reason: Some(kept.into()),
+        }
+    }
+}
+
+/// The stored form of a run, in its job's record and in the history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) sequence: i64,
+    pub(crate) due: Timestamp,
+    pub(crate) state: RunState,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reason: Option<Arc<str>>,
+    /// For a skipped span: how many firings it covers, and the last one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) span: Option<(u64, Timestamp)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) node: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) token: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) started: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) finished: Option<Timestamp>,
+    /// Set exactly while the run is running or stuck.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) session: Option<SessionId>,
+    /// A request to the node that has the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) stop: Option<Stop>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) catching_up: bool,
+}
+
+impl Entry {
+    pub(super) fn pending(sequence: i64, due: Timestamp) -> Self {
+        Self {
+            sequence,
+            due,
+            state: RunState::Pending,
+            reason: None,
+            span: None,
+            node: None,
+            token: None,
+            started: None,
+            finished: None,
+            session: None,
+            stop: None,
+            catching_up: false,
+        }
+    }
+
+    pub(crate) fn is_pending(&self) -> bool {
+        self.state == RunState::Pending
+    }
+}
+
+/// One attempt at a firing, or one span of skipped firings. Times are the store's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    pub(crate) job: Arc<str>,
+    pub(crate) entry: Entry,
+}
+
+impl Run {
+    /// The run's id.
+    pub fn id(&self) -> RunId {
+        RunId::new(&self.job, self.entry.sequence)
+    }
+
+    /// The name of its job.
+    pub fn job(&self) -> &str {
+        &self.job
+    }
+
+    /// When the firing was due; for a span, the first one.
+    pub fn due(&self) -> Timestamp {
+        self.entry.due
+    }
+
+    /// The last due time of a span; otherwise the same as [`due`](Self::due).
+    pub fn last_due(&self) -> Timestamp {
+        self.entry.span.map_or(self.entry.due, |(_, last)| last)
+    }
+
+    /// How many firings this stands for: more than one only for a skipped span.
+    pub fn firings(&self) -> u64 {
+        self.entry.span.map_or(1, |(firings, _)| firings)
+    }
+
+    /// Which attempt at the firing this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        1
+    }
+
+    /// Where the run stands.
+    pub fn state(&self) -> RunState {
+        self.entry.state
+    }
+
+    /// Why it failed, was stopped or was skipped.
+    pub fn reason(&self) -> Option<&str> {
+        self.entry.reason.as_deref()
+    }
+
+    /// The node that started it.
+    pub fn node(&self) -> Option<&str> {
+        self.entry.node.as_deref()
+    }
+
+    /// Its fencing token: higher than that of every earlier run of the job.
+    pub fn token(&self) -> Option<u64> {
+        self.entry.token
+    }
+
+    /// When it started.
+    pub fn started(&self) -> Option<Timestamp> {
+        self.entry.started
+    }
+
+    /// When it reached a final state.
+    pub fn finished(&self) -> Option<Timestamp> {
+        self.entry.finished
+    }
+}
+
+impl Serialize for Run {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut run = serializer.serialize_struct("Run", 12)?;
+        run.serialize_field("id", &self.id().to_string())?;
+        run.serialize_field("job", self.job())?;
+        run.serialize_field("due", &self.due())?;
+        run.serialize_field("attempt", &self.attempt())?;
+        run.serialize_field("state", &self.state())?;
+        run.serialize_field("reason", &self.reason())?;
+        run.serialize_field("node", &self.node())?;
+        // Tokens can pass 2^53, which many JSON readers would round.
+        run.serialize_field("token", &self.token().map(|token| token.to_string()))?;
+        run.serialize_field("started", &self.started())?;
+        run.serialize_field("finished", &self.finished())?;
+        run.serialize_field("firings", &self.firings())?;
+        run.serialize_field("last_due", &self.last_due())?;
+        run.end()
+    }
+}

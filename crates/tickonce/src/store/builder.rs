@@ -1,0 +1,82 @@
+use std::fmt;
+
+use jiff::Timestamp;
+
+use super::{Backend, Store, TIMEOUT, memory, url, within};
+use crate::limits::check_name;
+use crate::{Error, Result};
+
+/// The settings of a [`Store`] that is not yet connected.
+#[derive(Clone)]
+#[must_use]
+pub struct StoreBuilder {
+    pub(super) url: String,
+    pub(super) namespace: String,
+    pub(super) create: bool,
+}
+
+impl StoreBuilder {
+    pub(super) fn new(url: String) -> Self {
+        Self {
+            url: url.trim().to_owned(),
+            namespace: "default".into(),
+            create: true,
+        }
+    }
+
+    /// Keeps applications apart: each namespace has its own jobs, runs, nodes
+    /// and locks. Default: `default`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// Whether a missing SQLite file is created, or an error. Default: created.
+    pub fn create(mut self, create: bool) -> Self {
+        self.create = create;
+        self
+    }
+
+    /// Connects, and creates the tables that are missing.
+    ///
+    /// Fails with [`Invalid`](crate::ErrorKind::Invalid) for a bad URL or
+    /// namespace, [`Unavailable`](crate::ErrorKind::Unavailable) if the store
+    /// does not answer in 10 s, and [`Incompatible`](crate::ErrorKind::Incompatible)
+    /// if its tables are from a newer version.
+    pub async fn connect(self) -> Result<Store> {
+        check_name("namespace", &self.namespace)?;
+        let name = url::redact(&self.url);
+        let backend = within(TIMEOUT, &name, self.open()).await?;
+        Ok(Store::new(name, backend))
+    }
+
+    async fn open(&self) -> Result<Backend> {
+        let missing = |feature| {
+            Error::invalid(format_args!(
+                "this build lacks tickonce's `{feature}` feature; enable it"
+            ))
+        };
+        #[allow(unreachable_patterns)]
+        match url::scheme(&self.url).as_deref() {
+            Some("memory") => Ok(memory::open(Timestamp::now())),
+            #[cfg(feature = "sqlite")]
+            Some("sqlite") => super::sqlite::open(self).await,
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => super::postgres::open(self).await,
+            Some("sqlite") => Err(missing("sqlite")),
+            Some("postgres" | "postgresql") => Err(missing("postgres")),
+            _ => Err(Error::invalid(
+                "not a store's URL; use sqlite:PATH, postgres://USER:PASSWORD@HOST/DATABASE or memory:",
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for StoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreBuilder")
+            .field("url", &url::redact(&self.url))
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,94 @@
+//! Records as the text that backends keep.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Body, Head, Row, Stored, Version, Write};
+use crate::job::{Change, Record, Spec};
+use crate::{Error, ErrorKind, Result, Run, RunId};
+
+/// Raised whenever an older node would misread or damage a body.
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: u32,
+    data: T,
+}
+
+pub(crate) fn encode(data: &impl Serialize) -> Arc<str> {
+    let envelope = Envelope {
+        format: FORMAT,
+        data,
+    };
+    let json = serde_json::to_string(&envelope);
+    json.expect("stored types have text keys").into()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {
+    let envelope: Envelope<&RawValue> = serde_json::from_str(json).map_err(unreadable)?;
+    if envelope.format > FORMAT {
+        return Err(unreadable(format_args!(
+            "it has format {}, and this version knows up to {FORMAT}",
+            envelope.format
+        )));
+    }
+    serde_json::from_str(envelope.data.get()).map_err(unreadable)
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Incompatible,
+        format_args!("the stored record cannot be read ({cause}); upgrade this node"),
+    )
+}
+
+/// Reads a job's record. A `known` spec is shared rather than parsed again.
+pub(crate) fn record(stored: &Stored, known: Option<&Arc<Spec>>) -> Result<Record> {
+    let read = || {
+        let state = decode(&stored.state)?;
+        let spec = match known {
+            Some(spec) if spec.json == stored.spec => spec.clone(),
+            _ => Spec::parse(stored.spec.clone()).map_err(unreadable)?,
+        };
+        Ok(Record { spec, state })
+    };
+    read().map_err(|error: Error| error.about(format_args!("job {:?}", stored.name)))
+}
+
+pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
+    let entry = decode(&body).map_err(|error| error.about(format_args!("a run of {job:?}")))?;
+    Ok(Run { job, entry })
+}
+
+/// The write that turns `base` into `change`, as `version`.
+pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: Version) -> Write {
+    let record = &change.record;
+    let name = record.terms().name.clone();
+    let history = change.history.iter().map(|(entry, output)| Row {
+        id: RunId::new(&name, entry.sequence),
+        finished: entry.finished,
+        body: encode(entry),
+        output: output.clone(),
+    });
+    let same_spec = base.is_some_and(|(_, base)| base.spec.route == record.spec.route);
+    let body = (!change.deletes()).then(|| Body {
+        head: Head {
+            version,
+            wake: record.wake(),
+            route: record.spec.route,
+            busy: record.is_busy(),
+        },
+        spec: (!same_spec).then(|| record.spec.json.clone()),
+        state: encode(&record.state),
+    });
+    Write {
+        history: history.collect(),
+        name,
+        expected: base.map(|(version, _)| version),
+        body,
+    }
+}

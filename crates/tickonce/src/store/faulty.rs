@@ -1,0 +1,182 @@
+//! A store across a pretend network, on tokio's clock, for tests of races.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Backend, Claim, Head, Holder, JobStore, Kind, LockStore, Page, Select, Store, Stored, Timed,
+    Write, memory,
+};
+use crate::host::Host;
+use crate::{Error, ErrorKind, Result, RunId, locked};
+
+/// The server's side.
+pub(crate) struct Server {
+    backend: Backend,
+    stepped: Arc<Mutex<SignedDuration>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Fault {
+    #[default]
+    None,
+    /// Calls fail at once.
+    Refuse,
+    /// Calls hang, and never arrive.
+    Stall,
+    /// Calls take effect at once, and their replies take this long.
+    SlowReplies(Duration),
+    /// This many of the next commits of jobs take effect, and fail.
+    LoseCommitReplies(u32),
+    /// The next commit of jobs fails at once, and takes effect after this long.
+    DelayCommit(Duration),
+}
+
+/// One node's way to the server.
+pub(crate) struct Link {
+    jobs: Arc<dyn JobStore>,
+    locks: Arc<dyn LockStore>,
+    fault: Mutex<Fault>,
+    calls: Mutex<Vec<&'static str>>,
+}
+
+impl Server {
+    pub(crate) fn at(start: Timestamp) -> Self {
+        let (host, stepped) = (Host::runtime(), Arc::<Mutex<SignedDuration>>::default());
+        let offset = stepped.clone();
+        let clock = move || start + host.now() + *locked(&offset);
+        let backend = memory::on_clock(host, Arc::new(clock));
+        Self { backend, stepped }
+    }
+
+    pub(crate) fn step_clock(&self, by: SignedDuration) {
+        *locked(&self.stepped) += by;
+    }
+
+    pub(crate) fn connect(&self) -> (Store, Arc<Link>) {
+        let link = Arc::new(Link {
+            jobs: self.backend.jobs.clone(),
+            locks: self.backend.locks.clone(),
+            fault: Mutex::default(),
+            calls: Mutex::default(),
+        });
+        let backend = Backend {
+            jobs: link.clone(),
+            locks: link.clone(),
+            renewals: link.clone(),
+            host: self.backend.host,
+            writes: None,
+        };
+        // From the thread's generator, so that a test's seed decides which node gets which job.
+        let seed = fastrand::u64(..);
+        (Store::seeded("faulty:".into(), backend, seed), link)
+    }
+}
+
+fn broken<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Unavailable, "the link is broken"))
+}
+
+impl Link {
+    pub(crate) fn set(&self, fault: Fault) {
+        *locked(&self.fault) = fault;
+    }
+
+    /// How many calls of this name have been made.
+    pub(crate) fn calls(&self, name: &str) -> usize {
+        locked(&self.calls)
+            .iter()
+            .filter(|call| **call == name)
+            .count()
+    }
+
+    async fn pass<T>(&self, name: &'static str, call: BoxFuture<'_, Result<T>>) -> Result<T> {
+        locked(&self.calls).push(name);
+        let fault = *locked(&self.fault);
+        match fault {
+            Fault::Refuse => broken(),
+            Fault::Stall => std::future::pending().await,
+            Fault::SlowReplies(delay) => {
+                let answer = call.await;
+                tokio::time::sleep(delay).await;
+                answer
+            }
+            _ => call.await,
+        }
+    }
+}
+
+#[async_trait]
+impl JobStore for Link {
+    async fn poll(
+        &self,
+        kind: Kind,
+        until: Timestamp,
+        limit: usize,
+    ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
+        self.pass("poll", self.jobs.poll(kind, until, limit)).await
+    }
+
+    async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
+        self.pass("load", self.jobs.load(kind, select)).await
+    }
+
+    async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
+        let fault = *locked(&self.fault);
+        match (kind, fault) {
+            (Kind::Job, Fault::LoseCommitReplies(count @ 1..)) => {
+                self.set(Fault::LoseCommitReplies(count - 1));
+                self.jobs.commit(kind, writes).await.and(broken())
+            }
+            (Kind::Job, Fault::DelayCommit(delay)) => {
+                self.set(Fault::None);
+                let (jobs, writes) = (self.jobs.clone(), writes.to_vec());
+                tokio::spawn(async move {
+                    tokio::time::sleep(delay).await;
+                    jobs.commit(kind, &writes).await
+                });
+                broken()
+            }
+            _ => self.pass("commit", self.jobs.commit(kind, writes)).await,
+        }
+    }
+
+    async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
+        self.pass("history", self.jobs.history(page)).await
+    }
+
+    async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
+        self.pass("output", self.jobs.output(run)).await
+    }
+
+    async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize> {
+        self.pass("prune", self.jobs.prune(before, limit)).await
+    }
+}
+
+#[async_trait]
+impl LockStore for Link {
+    async fn acquire(&self, claim: &Claim) -> Result<Option<u64>> {
+        self.pass("acquire", self.locks.acquire(claim)).await
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
+        self.pass("renew", self.locks.renew(claims)).await
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Result<()> {
+        self.pass("release", self.locks.release(claims)).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+        self.pass("list", self.locks.list(prefix)).await
+    }
+
+    async fn forget(&self, before: Timestamp, limit: usize) -> Result<usize> {
+        self.pass("forget", self.locks.forget(before, limit)).await
+    }
+}

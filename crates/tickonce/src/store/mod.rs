@@ -1,0 +1,186 @@
+//! Where jobs, runs and locks are kept.
+
+mod backend;
+mod builder;
+pub(crate) mod codec;
+#[cfg(test)]
+mod conformance;
+#[cfg(test)]
+pub(crate) mod faulty;
+mod memory;
+#[cfg(feature = "_sql")]
+mod pool;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "_sql")]
+mod sql;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod url;
+
+pub(crate) use backend::*;
+pub use builder::StoreBuilder;
+
+use std::any::Any;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use crate::host::Host;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a call may take, connecting included.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A connection to the database that nodes share. Clones share it.
+///
+/// `Display` gives its URL without credentials.
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+/// One backend's side of a store.
+pub(crate) struct Backend {
+    pub(crate) jobs: Arc<dyn JobStore>,
+    pub(crate) locks: Arc<dyn LockStore>,
+    /// The same locks through a connection that only the watchdog uses.
+    pub(crate) renewals: Arc<dyn LockStore>,
+    pub(crate) host: Host,
+    /// For a store inside this process: counts its commits and releases.
+    pub(crate) writes: Option<watch::Sender<u64>>,
+}
+
+struct Shared {
+    name: String,
+    backend: Backend,
+    random: Mutex<fastrand::Rng>,
+    watchdog: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Store {
+    /// Connects to `url` in the default namespace, creating the tables if needed.
+    ///
+    /// | URL | Feature |
+    /// |---|---|
+    /// | `memory:` | none |
+    /// | `sqlite:PATH` | `sqlite` (default) |
+    /// | `postgres://USER:PASSWORD@HOST/DATABASE` | `postgres` |
+    pub async fn connect(url: impl Into<String>) -> Result<Self> {
+        Self::builder(url).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), with settings.
+    pub fn builder(url: impl Into<String>) -> StoreBuilder {
+        StoreBuilder::new(url.into())
+    }
+
+    /// A new, empty store inside this process. It keeps time by tokio's clock,
+    /// so a paused runtime runs a month of schedule in an instant.
+    pub fn memory() -> Self {
+        Self::memory_at(Timestamp::now())
+    }
+
+    /// A memory store whose clock starts at `now`, for tests.
+    pub fn memory_at(now: Timestamp) -> Self {
+        Self::new("memory:".into(), memory::open(now))
+    }
+
+    pub(crate) fn new(name: String, backend: Backend) -> Self {
+        let seed = getrandom::u64().expect("the system has no source of randomness");
+        Self::seeded(name, backend, seed)
+    }
+
+    fn seeded(name: String, backend: Backend, seed: u64) -> Self {
+        let shared = Shared {
+            name,
+            backend,
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            watchdog: OnceLock::new(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            timeout: TIMEOUT,
+        }
+    }
+
+    /// The same store, with calls that give up sooner.
+    pub(crate) fn impatient(&self, timeout: Duration) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            timeout: timeout.min(TIMEOUT),
+        }
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        &self.shared.backend
+    }
+
+    pub(crate) fn jobs(&self) -> &dyn JobStore {
+        &*self.backend().jobs
+    }
+
+    pub(crate) fn locks(&self) -> &dyn LockStore {
+        &*self.backend().locks
+    }
+
+    pub(crate) fn host(&self) -> Host {
+        self.backend().host
+    }
+
+    /// Whether the store lives and dies with this process. Then it needs no
+    /// polls and no heartbeats, which would also slow virtual time down.
+    pub(crate) fn is_local(&self) -> bool {
+        self.backend().writes.is_some()
+    }
+
+    pub(crate) fn random(&self) -> u64 {
+        crate::locked(&self.shared.random).u64(..)
+    }
+
+    pub(crate) fn new_version(&self) -> Version {
+        self.random() as Version
+    }
+
+    /// The store's one watchdog, whose type belongs to the layer above.
+    pub(crate) fn watchdog<T: Any + Send + Sync>(&self, new: impl FnOnce() -> T) -> Arc<T> {
+        let watchdog = self.shared.watchdog.get_or_init(|| Arc::new(new()));
+        let watchdog = watchdog.clone().downcast();
+        watchdog.expect("a store has one type of watchdog")
+    }
+
+    /// Awaits a backend call for a bounded time, and names the store in its error.
+    pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        within(self.timeout, self, call).await
+    }
+}
+
+pub(crate) async fn within<T>(
+    timeout: Duration,
+    store: &(impl fmt::Display + Sync),
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let silent = |_| {
+        let message = format!("no answer within {timeout:?}");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    };
+    let answer = tokio::time::timeout(timeout, call).await;
+    let answer = answer.unwrap_or_else(silent);
+    answer.map_err(|error| error.about(format_args!("store {store}")))
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shared.name)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.shared.name).finish()
+    }
+}

@@ -1,0 +1,135 @@
+//! A table parameter is one array for each column.
+//!
+//! Batches find their rows in a lateral subquery. That fixes the plan to one
+//! index lookup for each row, whatever the statistics say of a young table.
+
+use crate::store::sql::Queries;
+
+/// Not `now()`, which stands still while a statement waits for a row.
+macro_rules! now {
+    () => {
+        "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"
+    };
+}
+
+/// A cell that makes its transaction durable: an acknowledged commit that a
+/// crash takes back would repeat a firing or a token.
+macro_rules! durably {
+    () => {
+        "CASE current_setting('synchronous_commit')
+         WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
+    };
+}
+
+pub(super) const QUERIES: Queries = Queries {
+    poll: concat!(
+        "(SELECT name, version, wake, route, busy::bigint FROM tickonce_records
+          WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
+         UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
+    ),
+    load_names: concat!(
+        "SELECT r.* FROM unnest($3::text[]) n (name), LATERAL (
+             SELECT name, version, spec, state FROM tickonce_records
+             WHERE namespace = $1 AND kind = $2 AND name = n.name OFFSET 0) r
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
+    ),
+    load_page: concat!(
+        "(SELECT name, version, spec, state FROM tickonce_records
+          WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4)
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
+    ),
+    // A row that another node is writing is about to change, so it is skipped
+    // as a conflict. Batches then never wait for each other, and cannot deadlock.
+    commit: concat!(
+        "WITH w AS (
+             SELECT * FROM unnest($3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
+                                  $7::bigint[], $8::bigint[], $9::text[], $10::text[])
+             WITH ORDINALITY w (name, expected, version, wake, route, busy, spec, state, place)
+         ), matched AS (
+             SELECT w.*, r.ctid AS at FROM w, LATERAL (
+                 SELECT ctid FROM tickonce_records
+                 WHERE namespace = $1 AND kind = $2 AND name = w.name AND version = w.expected
+                 FOR UPDATE SKIP LOCKED) r
+             WHERE w.expected IS NOT NULL
+         ), updated AS (
+             UPDATE tickonce_records r
+             SET version = m.version, wake = m.wake, route = m.route, busy = m.busy,
+                 spec = coalesce(m.spec, r.spec), state = m.state
+             FROM matched m WHERE r.ctid = m.at AND m.version IS NOT NULL
+             RETURNING m.name, m.place
+         ), deleted AS (
+             DELETE FROM tickonce_records r
+             USING matched m WHERE r.ctid = m.at AND m.version IS NULL
+             RETURNING m.name, m.place
+         ), inserted AS (
+             INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, busy, spec, state)
+             SELECT $1, $2, name, version, wake, route, busy, spec, state FROM w
+             WHERE expected IS NULL AND version IS NOT NULL ORDER BY name
+             ON CONFLICT DO NOTHING
+             RETURNING name
+         ), applied AS (
+             SELECT * FROM updated UNION ALL SELECT * FROM deleted
+             UNION ALL SELECT name, place FROM w
+             WHERE expected IS NULL AND (name IN (SELECT name FROM inserted)) IS TRUE
+         ), history AS (
+             INSERT INTO tickonce_runs AS old (namespace, job, sequence, job_key, finished, body, output)
+             SELECT $1, job, sequence, job_key, finished, body, output
+             FROM unnest($11::text[], $12::bigint[], $13::bigint[], $14::bigint[],
+                         $15::bigint[], $16::text[], $17::bytea[])
+                  h (job, expected, sequence, job_key, finished, body, output)
+             -- IS TRUE keeps the test a hashed lookup rather than a join.
+             WHERE (job IN (SELECT name FROM applied)) IS TRUE
+             ON CONFLICT (namespace, sequence, job_key) DO UPDATE
+             SET finished = excluded.finished, body = excluded.body,
+                 output = coalesce(excluded.output, old.output)
+         )
+         SELECT string_agg(place::text, ','), ", durably!(), " FROM applied"
+    ),
+    prune: "
+        WITH deleted AS (
+            DELETE FROM tickonce_runs WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM tickonce_runs
+                WHERE namespace = $1 AND sequence < $2 AND finished < $2
+                ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
+            RETURNING 1)
+        SELECT count(*) FROM deleted",
+    acquire: concat!(
+        "INSERT INTO tickonce_locks AS l (namespace, name, owner, token, expires)
+         VALUES ($1, $2, $3, ", now!(), ", ", now!(), " + $4)
+         ON CONFLICT (namespace, name) DO UPDATE
+         SET token = CASE l.owner WHEN $3 THEN l.token ELSE greatest(l.token + 1, ", now!(), ") END,
+             owner = $3, expires = ", now!(), " + $4
+         WHERE l.owner = $3 OR l.expires <= ", now!(), "
+         RETURNING token, ", durably!()
+    ),
+    // A locked row is waited for, since skipping it would read as a lost lease.
+    // Rows are taken in the order of their names, so batches cannot deadlock.
+    extend: concat!(
+        "WITH held AS MATERIALIZED (
+             SELECT c.* FROM (
+                 SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::text[])
+                 WITH ORDINALITY c (name, owner, ttl, next_owner, place) ORDER BY name
+             ) c, LATERAL (
+                 SELECT FROM tickonce_locks
+                 WHERE namespace = $1 AND name = c.name AND owner = c.owner FOR NO KEY UPDATE) l
+         ), extended AS (
+             -- The rows exist and are locked: this is an update that always uses the key.
+             INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
+             SELECT $1, name, next_owner, 0, ", now!(), " + ttl FROM held
+             ON CONFLICT (namespace, name) DO UPDATE
+             SET owner = excluded.owner, expires = excluded.expires
+         )
+         SELECT string_agg(place::text, ','), ", durably!(), " FROM held"
+    ),
+    list: concat!(
+        "SELECT name, owner, token, expires FROM tickonce_locks
+         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), " ORDER BY name"
+    ),
+    forget: "
+        WITH deleted AS (
+            DELETE FROM tickonce_locks WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM tickonce_locks WHERE namespace = $1 AND expires < $2
+                LIMIT $3 FOR UPDATE SKIP LOCKED))
+            RETURNING 1)
+        SELECT count(*) FROM deleted",
+};

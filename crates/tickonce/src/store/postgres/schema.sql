@@ -1,0 +1,44 @@
+-- One implicit transaction. The lock lines up nodes that start together, since
+-- IF NOT EXISTS alone still fails when two create the same table at once.
+SET LOCAL client_min_messages = warning;
+SELECT pg_advisory_xact_lock(8388345094036415333); -- "tickonce" in ASCII
+
+CREATE TABLE IF NOT EXISTS tickonce_schema (version bigint PRIMARY KEY);
+
+CREATE TABLE IF NOT EXISTS tickonce_records (
+    version   bigint NOT NULL,
+    wake      bigint,
+    route     bigint NOT NULL,
+    busy      smallint NOT NULL,
+    kind      smallint NOT NULL,
+    namespace text COLLATE "C" NOT NULL,
+    name      text COLLATE "C" NOT NULL,
+    state     text NOT NULL,
+    spec      text NOT NULL,
+    PRIMARY KEY (namespace, kind, name)
+);
+CREATE INDEX IF NOT EXISTS tickonce_records_wake
+    ON tickonce_records (namespace, kind, wake) WHERE wake IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tickonce_runs (
+    sequence  bigint NOT NULL,
+    job_key   bigint NOT NULL,
+    finished  bigint,
+    namespace text COLLATE "C" NOT NULL,
+    job       text COLLATE "C" NOT NULL,
+    body      text NOT NULL,
+    output    bytea,
+    PRIMARY KEY (namespace, sequence, job_key)
+);
+CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace, sequence);
+
+CREATE TABLE IF NOT EXISTS tickonce_locks (
+    token     bigint NOT NULL,
+    expires   bigint NOT NULL,
+    namespace text COLLATE "C" NOT NULL,
+    name      text COLLATE "C" NOT NULL,
+    owner     text NOT NULL,
+    PRIMARY KEY (namespace, name)
+) WITH (fillfactor = 50);
+
+INSERT INTO tickonce_schema VALUES (1) ON CONFLICT DO NOTHING;

@@ -1,0 +1,140 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::Access::{Read, Write as Writing};
+use super::Column::{Blobs, Ints, Texts};
+use super::Param::{self, Int, Table, Text};
+use super::{Cells, Driver, Sql, failure, micros, places};
+use crate::store::{Body, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
+use crate::{Result, RunId};
+
+const HISTORY: &str = "
+    SELECT job, body FROM tickonce_runs
+    WHERE namespace = $1 AND (sequence, job_key) < ($2, $3)
+    ORDER BY sequence DESC, job_key DESC LIMIT $4";
+
+const HISTORY_OF_JOB: &str = "
+    SELECT job, body FROM tickonce_runs
+    WHERE namespace = $1 AND sequence <= $2 AND job_key = $3
+    ORDER BY sequence DESC LIMIT $4";
+
+const OUTPUT: &str =
+    "SELECT output FROM tickonce_runs WHERE namespace = $1 AND sequence = $2 AND job_key = $3";
+
+/// Splits off the clock row: the one with no name, and the time in its second cell.
+fn timed<R: Cells, T>(rows: &[R], read: impl Fn(&R) -> Result<T>) -> Result<Timed<Vec<T>>> {
+    let (mut now, mut found) = (None, Vec::with_capacity(rows.len()));
+    for row in rows {
+        match row.text(0)? {
+            Some(_) => found.push(read(row)?),
+            None => now = Some(row.time(1)?),
+        }
+    }
+    Ok((now.ok_or_else(|| failure(sqlx::Error::RowNotFound))?, found))
+}
+
+fn records(writes: &[Write]) -> Param<'_> {
+    let bodies = || writes.iter().map(|write| write.body.as_ref());
+    let ints = |cell: fn(&Body) -> Option<i64>| Ints(bodies().map(|body| cell(body?)).collect());
+    Table(vec![
+        Texts(writes.iter().map(|write| Some(&*write.name)).collect()),
+        Ints(writes.iter().map(|write| write.expected).collect()),
+        ints(|body| Some(body.head.version)),
+        ints(|body| body.head.wake.map(Timestamp::as_microsecond)),
+        ints(|body| Some(body.head.route)),
+        ints(|body| Some(body.head.busy.into())),
+        Texts(bodies().map(|body| body?.spec.as_deref()).collect()),
+        Texts(bodies().map(|body| Some(&*body?.state)).collect()),
+    ])
+}
+
+fn runs(writes: &[Write]) -> Param<'_> {
+    let pairs = || (writes.iter()).flat_map(|write| write.history.iter().map(move |r| (write, r)));
+    let rows = || pairs().map(|(_, row)| row);
+    let ints = |cell: fn(&Row) -> Option<i64>| Ints(rows().map(cell).collect());
+    Table(vec![
+        Texts(pairs().map(|(write, _)| Some(&*write.name)).collect()),
+        Ints(pairs().map(|(write, _)| write.expected).collect()),
+        ints(|row| Some(row.id.sequence)),
+        ints(|row| Some(row.id.job_key)),
+        ints(|row| row.finished.map(Timestamp::as_microsecond)),
+        Texts(rows().map(|row| Some(&*row.body)).collect()),
+        Blobs(rows().map(|row| row.output.as_deref()).collect()),
+    ])
+}
+
+#[async_trait]
+impl<D: Driver> JobStore for Sql<D> {
+    async fn poll(
+        &self,
+        kind: Kind,
+        until: Timestamp,
+        limit: usize,
+    ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
+        let params = [Int(kind as i64), micros(until), Int(limit as i64)];
+        let rows = self.fetch(Read, D::QUERIES.poll, params).await?;
+        timed(&rows, |row| {
+            let head = Head {
+                version: row.int(1)?,
+                wake: Some(row.time(2)?),
+                route: row.int(3)?,
+                busy: row.int(4)? != 0,
+            };
+            Ok((row.shared(0)?, head))
+        })
+    }
+
+    async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
+        let kind = Int(kind as i64);
+        let rows = match select {
+            Select::Names(names) => {
+                let names = Texts(names.iter().map(|name| Some(&**name)).collect());
+                let params = [kind, Table(vec![names])];
+                self.fetch(Read, D::QUERIES.load_names, params).await?
+            }
+            Select::Page { after, limit } => {
+                let params = [kind, Text(after), Int(limit as i64)];
+                self.fetch(Read, D::QUERIES.load_page, params).await?
+            }
+        };
+        timed(&rows, |row| {
+            Ok(Stored {
+                name: row.shared(0)?,
+                version: row.int(1)?,
+                spec: row.shared(2)?,
+                state: row.shared(3)?,
+            })
+        })
+    }
+
+    async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
+        let params = [Int(kind as i64), records(writes), runs(writes)];
+        let rows = self.fetch(Writing, D::QUERIES.commit, params).await?;
+        places(&rows, writes.len())
+    }
+
+    async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
+        let RunId { sequence, job_key } = page.before;
+        let (query, sequence, job_key) = match page.job_key {
+            None => (HISTORY, sequence, job_key),
+            Some(key) => (HISTORY_OF_JOB, sequence - i64::from(key >= job_key), key),
+        };
+        let params = [Int(sequence), Int(job_key), Int(page.limit as i64)];
+        let rows = self.fetch(Read, query, params).await?;
+        let run = |row: &D::Row| Ok((row.shared(0)?, row.shared(1)?));
+        rows.iter().map(run).collect()
+    }
+
+    async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
+        let params = [Int(run.sequence), Int(run.job_key)];
+        let rows = self.fetch(Read, OUTPUT, params).await?;
+        let output = |row: &D::Row| Ok(row.blob(0)?.unwrap_or_default());
+        rows.first().map(output).transpose()
+    }
+
+    async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize> {
+        self.delete(D::QUERIES.prune, before, limit).await
+    }
+}

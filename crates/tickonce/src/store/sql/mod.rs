@@ -1,0 +1,181 @@
+//! What the SQL backends share: every call is one query, written once per dialect.
+//!
+//! One query is one round trip and its own transaction, so a node that
+//! freezes holds no lock in the database. Times are microseconds since 1970.
+
+mod jobs;
+mod locks;
+pub(super) mod schema;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use sqlx::{ColumnIndex, Decode, Type};
+
+use super::Backend;
+use crate::host::Host;
+use crate::{Error, ErrorKind, Result};
+
+/// A dialect's queries. `$1` is always the namespace. "Places" are one cell
+/// that lists, with commas, the rows of a table parameter that applied, from 1.
+pub(super) struct Queries {
+    /// kind, until, limit → name, version, wake, route, busy; and a clock row.
+    pub(super) poll: &'static str,
+    /// kind, table of (name) → name, version, spec, state; and a clock row.
+    pub(super) load_names: &'static str,
+    /// kind, after, limit → the same.
+    pub(super) load_page: &'static str,
+    /// kind, table of (name, expected, version, wake, route, busy, spec, state),
+    /// table of (job, expected, sequence, job_key, finished, body, output) → places.
+    pub(super) commit: &'static str,
+    /// before, limit → count.
+    pub(super) prune: &'static str,
+    /// name, owner, ttl → token, if granted.
+    pub(super) acquire: &'static str,
+    /// table of (name, owner, ttl, next owner) → places.
+    pub(super) extend: &'static str,
+    /// from, to → name, owner, token, expires.
+    pub(super) list: &'static str,
+    /// before, limit → count.
+    pub(super) forget: &'static str,
+}
+
+pub(super) enum Param<'a> {
+    Int(i64),
+    Text(&'a str),
+    /// Columns of one length.
+    Table(Vec<Column<'a>>),
+}
+
+pub(super) enum Column<'a> {
+    Ints(Vec<Option<i64>>),
+    Texts(Vec<Option<&'a str>>),
+    Blobs(Vec<Option<&'a [u8]>>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
+#[async_trait]
+pub(super) trait Driver: Send + Sync + 'static {
+    type Row: Cells + Send;
+    const QUERIES: Queries;
+
+    async fn fetch(
+        &self,
+        access: Access,
+        query: &'static str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Self::Row>>;
+}
+
+/// A row's cells, by position.
+pub(super) trait Cells {
+    fn int(&self, at: usize) -> Result<i64>;
+    fn text(&self, at: usize) -> Result<Option<&str>>;
+    fn blob(&self, at: usize) -> Result<Option<Vec<u8>>>;
+
+    fn shared(&self, at: usize) -> Result<Arc<str>> {
+        Ok(self.text(at)?.unwrap_or_default().into())
+    }
+
+    fn time(&self, at: usize) -> Result<Timestamp> {
+        let time = Timestamp::from_microsecond(self.int(at)?);
+        time.map_err(|error| Error::new(ErrorKind::Incompatible, error))
+    }
+}
+
+impl<R: sqlx::Row> Cells for R
+where
+    usize: ColumnIndex<R>,
+    for<'r> i64: Decode<'r, R::Database> + Type<R::Database>,
+    for<'r> &'r str: Decode<'r, R::Database> + Type<R::Database>,
+    for<'r> Vec<u8>: Decode<'r, R::Database> + Type<R::Database>,
+{
+    fn int(&self, at: usize) -> Result<i64> {
+        self.try_get(at).map_err(failure)
+    }
+
+    fn text(&self, at: usize) -> Result<Option<&str>> {
+        self.try_get(at).map_err(failure)
+    }
+
+    fn blob(&self, at: usize) -> Result<Option<Vec<u8>>> {
+        self.try_get(at).map_err(failure)
+    }
+}
+
+struct Sql<D> {
+    driver: D,
+    namespace: String,
+}
+
+/// `renewals` must share no connection with `driver`.
+pub(super) fn backend<D: Driver>(namespace: &str, driver: D, renewals: D) -> Backend {
+    let side = |driver| {
+        let namespace = namespace.to_owned();
+        Arc::new(Sql { driver, namespace })
+    };
+    let main = side(driver);
+    Backend {
+        jobs: main.clone(),
+        locks: main,
+        renewals: side(renewals),
+        host: Host::System,
+        writes: None,
+    }
+}
+
+impl<D: Driver> Sql<D> {
+    async fn fetch<const N: usize>(
+        &self,
+        access: Access,
+        query: &'static str,
+        params: [Param<'_>; N],
+    ) -> Result<Vec<D::Row>> {
+        let mut all = vec![Param::Text(&self.namespace)];
+        all.extend(params);
+        self.driver.fetch(access, query, &all).await
+    }
+
+    /// Runs a query that deletes up to `limit` rows older than `before`.
+    async fn delete(&self, query: &'static str, before: Timestamp, limit: usize) -> Result<usize> {
+        let params = [micros(before), Param::Int(limit as i64)];
+        let rows = self.fetch(Access::Write, query, params).await?;
+        Ok(only(&rows)?.int(0)? as usize)
+    }
+}
+
+fn micros(time: Timestamp) -> Param<'static> {
+    Param::Int(time.as_microsecond())
+}
+
+fn only<R>(rows: &[R]) -> Result<&R> {
+    rows.first()
+        .ok_or_else(|| failure(sqlx::Error::RowNotFound))
+}
+
+/// Reads "places" as a yes or no for each of `count` rows.
+fn places(rows: &[impl Cells], count: usize) -> Result<Vec<bool>> {
+    let mut applied = vec![false; count];
+    for place in only(rows)?.text(0)?.unwrap_or_default().split(',') {
+        if let Some(place) = place.parse().ok().filter(|n| (1..=count).contains(n)) {
+            applied[place - 1] = true;
+        }
+    }
+    Ok(applied)
+}
+
+/// Not a `From`, which would put sqlx in the public API.
+pub(super) fn failure(error: sqlx::Error) -> Error {
+    match error {
+        sqlx::Error::Database(error) => Error::new(ErrorKind::Unavailable, error.message()),
+        sqlx::Error::Io(error) => Error::new(ErrorKind::Unavailable, error),
+        sqlx::Error::Configuration(error) => Error::invalid(error),
+        error => Error::new(ErrorKind::Unavailable, error),
+    }
+}

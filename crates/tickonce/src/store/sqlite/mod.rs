@@ -1,0 +1,140 @@
+//! SQLite: one file, shared by the processes of one machine, whose clock is the store's.
+//!
+//! A whole query, transaction included, runs on the connection's own thread,
+//! so a busy runtime never keeps the file locked.
+
+mod queries;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::{Value, json};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqliteConnection};
+
+use super::pool::Pool;
+use super::sql::{self, Access, Column, Driver, Param, Queries, failure};
+use super::{Backend, StoreBuilder};
+use crate::{Error, Result};
+
+/// How long a writer waits for another process's write.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+const READERS: usize = 2;
+
+struct Sqlite {
+    readers: Pool<SqliteConnection>,
+    /// One connection, so that writers queue here and not in SQLite's sleeping retry loop.
+    writer: Pool<SqliteConnection>,
+}
+
+pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
+    let options = SqliteConnectOptions::new()
+        .filename(path(&settings.url)?)
+        .busy_timeout(BUSY_TIMEOUT)
+        // Anything less can lose a commit at power loss, and a firing would repeat.
+        .synchronous(SqliteSynchronous::Full)
+        .disable_statement_logging();
+    // Only here: a file deleted under a running node must not come back empty.
+    let first = options.clone().create_if_missing(settings.create);
+    let mut connection = first.connect().await.map_err(failure)?;
+    use_write_ahead_log(&mut connection).await?;
+
+    let driver = Sqlite::new(&options);
+    let create = async {
+        let created = sqlx::query(queries::CREATE).execute(&mut connection).await;
+        created.map(drop).map_err(failure)
+    };
+    sql::schema::prepare(&driver, create).await?;
+    let renewals = Sqlite::new(&options);
+    Ok(sql::backend(&settings.namespace, driver, renewals))
+}
+
+fn path(url: &str) -> Result<PathBuf> {
+    let path = &url["sqlite:".len()..];
+    let path = path.strip_prefix("//").unwrap_or(path);
+    // Other libraries' URLs often carry this, and it is what happens anyway.
+    let path = path.strip_suffix("?mode=rwc").unwrap_or(path);
+    if path == ":memory:" {
+        return Err(Error::invalid("for a store in memory, use memory:"));
+    }
+    if path.is_empty() || path.contains('?') {
+        return Err(Error::invalid(
+            "give a file's path and no parameters, as in sqlite:tickonce.db",
+        ));
+    }
+    // Absolute, so that a change of directory does not change the store.
+    std::path::absolute(path).map_err(Error::invalid)
+}
+
+/// The switch ignores the busy timeout, so processes that start together retry it.
+async fn use_write_ahead_log(db: &mut SqliteConnection) -> Result<()> {
+    const BUSY: i32 = 5;
+    let is_busy = |code: &str| code.parse::<i32>().is_ok_and(|code| code & 0xff == BUSY);
+    loop {
+        let switch = sqlx::query("PRAGMA journal_mode = WAL");
+        match switch.execute(&mut *db).await {
+            Err(sqlx::Error::Database(error)) if error.code().is_some_and(|c| is_busy(&c)) => {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(5..25))).await;
+            }
+            result => return result.map(drop).map_err(failure),
+        }
+    }
+}
+
+impl Sqlite {
+    fn new(options: &SqliteConnectOptions) -> Self {
+        let pool = |size| {
+            let options = options.clone();
+            Pool::new(size, move || {
+                let options = options.clone();
+                async move { options.connect().await.map_err(failure) }
+            })
+        };
+        Self {
+            readers: pool(READERS),
+            writer: pool(1),
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for Sqlite {
+    type Row = SqliteRow;
+    const QUERIES: Queries = queries::QUERIES;
+
+    async fn fetch(
+        &self,
+        access: Access,
+        query: &'static str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<SqliteRow>> {
+        let pool = match access {
+            Access::Read => &self.readers,
+            Access::Write => &self.writer,
+        };
+        let rows = pool.run(params, |db, params| {
+            let query = params
+                .iter()
+                .fold(sqlx::query(query), |query, param| match param {
+                    Param::Int(int) => query.bind(int),
+                    Param::Text(text) => query.bind(text),
+                    Param::Table(columns) => query.bind(json_rows(columns)),
+                });
+            Box::pin(async { query.fetch_all(db).await.map_err(failure) })
+        });
+        rows.await
+    }
+}
+
+fn json_rows(columns: &[Column<'_>]) -> String {
+    let row = |at: usize| {
+        let cells = columns.iter().map(|column| match column {
+            Column::Ints(ints) => Some(json!(ints.get(at)?)),
+            Column::Texts(texts) => Some(json!(texts.get(at)?)),
+            Column::Blobs(blobs) => Some(json!(blobs.get(at)?.map(hex::encode))),
+        });
+        cells.collect::<Option<Value>>()
+    };
+    (0..).map_while(row).collect::<Value>().to_string()
+}

@@ -1,0 +1,104 @@
+//! A table parameter is a JSON array of rows; `value ->> n` is a row's n-th cell.
+//!
+//! A write of several statements begins with `BEGIN IMMEDIATE`: a plain one
+//! fails at once, whatever the busy timeout, when it turns into a write.
+
+use crate::store::sql::Queries;
+
+macro_rules! now {
+    () => {
+        "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)"
+    };
+}
+
+pub(super) const CREATE: &str = concat!("BEGIN IMMEDIATE;", include_str!("schema.sql"), "COMMIT");
+
+pub(super) const QUERIES: Queries = Queries {
+    poll: concat!(
+        "SELECT * FROM (
+             SELECT name, version, wake, route, busy FROM tickonce_records
+             WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
+         UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
+    ),
+    load_names: concat!(
+        "SELECT name, version, spec, state FROM tickonce_records
+         WHERE namespace = $1 AND kind = $2 AND name IN (SELECT value ->> 0 FROM json_each($3))
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
+    ),
+    load_page: concat!(
+        "SELECT * FROM (
+             SELECT name, version, spec, state FROM tickonce_records
+             WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4)
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
+    ),
+    // Each statement tests the versions afresh, so the records change last.
+    commit: "
+        BEGIN IMMEDIATE;
+
+        SELECT group_concat(w.key + 1) FROM json_each($3) w
+        WHERE w.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0);
+
+        INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
+        SELECT $1, h.value ->> 0, h.value ->> 2, h.value ->> 3, h.value ->> 4, h.value ->> 5,
+               unhex(h.value ->> 6)
+        FROM json_each($4) h
+        WHERE h.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = h.value ->> 0)
+        ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
+                                  output = coalesce(excluded.output, output);
+
+        INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, busy, spec, state)
+        SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
+               coalesce(w.value ->> 6, ''), w.value ->> 7
+        FROM json_each($3) w
+        WHERE w.value ->> 2 IS NOT NULL
+          AND w.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)
+        ON CONFLICT DO UPDATE SET version = excluded.version, wake = excluded.wake,
+                                  route = excluded.route, busy = excluded.busy, state = excluded.state,
+                                  spec = coalesce(nullif(excluded.spec, ''), spec);
+
+        DELETE FROM tickonce_records WHERE rowid IN (
+            SELECT r.rowid FROM json_each($3) w CROSS JOIN tickonce_records r
+            WHERE w.value ->> 2 IS NULL AND r.namespace = $1 AND r.kind = $2
+              AND r.name = w.value ->> 0 AND r.version = w.value ->> 1);
+
+        COMMIT",
+    prune: "
+        DELETE FROM tickonce_runs WHERE rowid IN (
+            SELECT rowid FROM tickonce_runs
+            WHERE namespace = $1 AND sequence < $2 AND finished < $2 ORDER BY sequence LIMIT $3);
+        SELECT changes()",
+    acquire: concat!(
+        "INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
+         VALUES ($1, $2, $3, ", now!(), ", ", now!(), " + $4)
+         ON CONFLICT DO UPDATE
+         SET token = iif(owner = $3, token, max(token + 1, excluded.token)),
+             owner = $3, expires = excluded.expires
+         WHERE owner = $3 OR expires <= excluded.token
+         RETURNING token"
+    ),
+    extend: concat!(
+        "BEGIN IMMEDIATE;
+
+         SELECT group_concat(c.key + 1) FROM json_each($2) c
+         WHERE c.value ->> 1 = (SELECT owner FROM tickonce_locks
+                                WHERE namespace = $1 AND name = c.value ->> 0);
+
+         INSERT OR REPLACE INTO tickonce_locks (namespace, name, owner, token, expires)
+         SELECT $1, l.name, c.value ->> 3, l.token, ", now!(), " + (c.value ->> 2)
+         FROM json_each($2) c CROSS JOIN tickonce_locks l
+         WHERE l.namespace = $1 AND l.name = c.value ->> 0 AND l.owner = c.value ->> 1;
+
+         COMMIT"
+    ),
+    list: concat!(
+        "SELECT name, owner, token, expires FROM tickonce_locks
+         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), " ORDER BY name"
+    ),
+    forget: "
+        DELETE FROM tickonce_locks WHERE namespace = $1 AND name IN (
+            SELECT name FROM tickonce_locks WHERE namespace = $1 AND expires < $2 LIMIT $3);
+        SELECT changes()",
+};

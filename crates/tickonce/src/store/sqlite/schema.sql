@@ -1,0 +1,39 @@
+CREATE TABLE IF NOT EXISTS tickonce_schema (version INTEGER PRIMARY KEY);
+
+CREATE TABLE IF NOT EXISTS tickonce_records (
+    namespace TEXT NOT NULL,
+    kind      INTEGER NOT NULL,
+    name      TEXT NOT NULL,
+    version   INTEGER NOT NULL,
+    wake      INTEGER,
+    route     INTEGER NOT NULL,
+    busy      INTEGER NOT NULL,
+    state     TEXT NOT NULL,
+    spec      TEXT NOT NULL,
+    PRIMARY KEY (namespace, kind, name)
+);
+CREATE INDEX IF NOT EXISTS tickonce_records_wake
+    ON tickonce_records (namespace, kind, wake) WHERE wake IS NOT NULL;
+
+CREATE TABLE IF NOT EXISTS tickonce_runs (
+    namespace TEXT NOT NULL,
+    sequence  INTEGER NOT NULL,
+    job_key   INTEGER NOT NULL,
+    job       TEXT NOT NULL,
+    finished  INTEGER,
+    body      TEXT NOT NULL,
+    output    BLOB,
+    PRIMARY KEY (namespace, sequence, job_key)
+);
+CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace, sequence);
+
+CREATE TABLE IF NOT EXISTS tickonce_locks (
+    namespace TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    owner     TEXT NOT NULL,
+    token     INTEGER NOT NULL,
+    expires   INTEGER NOT NULL,
+    PRIMARY KEY (namespace, name)
+) WITHOUT ROWID;
+
+INSERT OR IGNORE INTO tickonce_schema VALUES (1);
