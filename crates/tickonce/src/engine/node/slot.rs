@@ -20,6 +20,7 @@ pub(super) enum Place {
 }
 
 /// What the store was last seen to hold.
+#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
 pub(super) enum Known {
     Absent,
     Record(Version, Record),

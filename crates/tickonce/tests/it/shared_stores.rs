@@ -1,0 +1,89 @@
+//! Several schedulers on a real database, in real time.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use tickonce::RunState;
+use tickonce_testkit::eventually;
+
+use super::*;
+
+async fn each_firing_runs_once(url: &str) {
+    let keys = Arc::new(Mutex::new(Vec::new()));
+    let node = async || {
+        let store = Store::connect(url).await.unwrap();
+        let nodes = (0..20).fold(Scheduler::builder(store), |node, n| {
+            let keys = keys.clone();
+            node.job(every(&format!("job{n}"), 0.1), move |cx| {
+                keys.lock().unwrap().push(cx.idempotency_key());
+                work(cx)
+            })
+        });
+        nodes.start().await.unwrap()
+    };
+    let nodes = tokio::join!(node(), node(), node());
+    eventually("firings", async || {
+        (keys.lock().unwrap().len() >= 400).then_some(())
+    })
+    .await;
+    for node in <[Scheduler; 3]>::from(nodes) {
+        node.shutdown().await.unwrap();
+    }
+
+    let (store, mut succeeded) = (Store::connect(url).await.unwrap(), 0);
+    for n in 0..20 {
+        let runs = runs(&store, &format!("job{n}")).await;
+        assert!(
+            runs.windows(2)
+                .all(|pair| pair[1].due() == pair[0].last_due() + secs(0.1))
+        );
+        succeeded += runs
+            .iter()
+            .filter(|run| run.state() == RunState::Succeeded)
+            .count();
+    }
+    let keys = keys.lock().unwrap();
+    assert_eq!(
+        (keys.len(), BTreeSet::from_iter(&*keys).len()),
+        (succeeded, succeeded)
+    );
+}
+
+/// The runtime has one thread, and the job keeps it for two leases.
+async fn blocked_job_code_does_not_cost_the_lease(url: &str) {
+    let store = Store::builder(url)
+        .namespace("blocked")
+        .connect()
+        .await
+        .unwrap();
+    let scheduler = Scheduler::builder(store)
+        .lease(secs(3.0))
+        .start()
+        .await
+        .unwrap();
+    let hog = scheduler.add(now("hog"), async |cx: RunContext| {
+        std::thread::sleep(secs(6.0));
+        assert!(!cx.is_cancelled());
+        Ok(())
+    });
+    let run = hog.await.unwrap().outcome().await.unwrap().unwrap();
+    assert_eq!(run.state(), RunState::Succeeded, "{run:?}");
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn on_sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}/jobs.db", folder.path().display());
+    each_firing_runs_once(&url).await;
+    blocked_job_code_does_not_cost_the_lease(&url).await;
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn on_postgres() {
+    let server = tickonce_testkit::Postgres::start();
+    each_firing_runs_once(&server.url()).await;
+    blocked_job_code_does_not_cost_the_lease(&server.url()).await;
+}
