@@ -1,3 +1,53 @@
 //! The `tickonce` binary.
 
-fn main() {}
+#[cfg(not(unix))]
+compile_error!(
+    "the tickonce binary needs Unix process groups and signals; on Windows use WSL, or the tickonce library"
+);
+
+mod args;
+mod check;
+mod command;
+mod failure;
+mod inspect;
+mod jobs_file;
+mod next;
+mod process;
+mod serve;
+mod text;
+mod time;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Args, Command};
+use failure::Failure;
+
+fn main() -> ExitCode {
+    run(Args::parse()).unwrap_or_else(Failure::report)
+}
+
+fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Serve(_) if process::init::is_needed() => {
+            return Ok(block_on(process::init::run())??);
+        }
+        Command::Serve(args) => block_on(serve::run(&common, args))??,
+        Command::Check(args) => check::run(&common, &args)?,
+        Command::Next(args) => next::run(&common, &args)?,
+        Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
+        Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
+        Command::Guard => process::guard::run()?,
+        Command::Discard => process::output::discard()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    // A thread stuck on a dead file system or name server must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    Ok(result)
+}

@@ -1,0 +1,198 @@
+//! The `command` handler: runs a job's program and keeps its output.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+use tickonce::{JobError, RunContext};
+use tokio::io::AsyncWriteExt;
+
+use crate::args::STORE_VARIABLE;
+use crate::process::output::Capture;
+use crate::process::{Ending, Launch, Supervisor};
+use crate::text::printable;
+
+pub(crate) const HANDLER: &str = "command";
+const DEFAULT_SHELL: &str = "/bin/sh";
+
+/// What every command is told about its run.
+pub(crate) const VARIABLES: [&str; 9] = [
+    "TICKONCE_JOB",
+    "TICKONCE_RUN",
+    "TICKONCE_DUE",
+    "TICKONCE_ATTEMPT",
+    "TICKONCE_TOKEN",
+    "TICKONCE_NODE",
+    "TICKONCE_SHARD",
+    "TICKONCE_SHARDS",
+    "TICKONCE_PAYLOAD",
+];
+
+/// A command job's payload, with the jobs file's keys. Equal files must give equal
+/// bytes on every node, so maps are sorted and nothing is resolved in advance.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Spec {
+    pub(crate) command: Program,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) shell: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cwd: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stdin: Option<String>,
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    pub(crate) payload: serde_json::Value,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Program {
+    Shell(String),
+    Arguments(Vec<String>),
+}
+
+pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), JobError> {
+    // Asking is also what earns this handler its grace.
+    if cx.is_cancelled() {
+        return Err(JobError::new("stopped before the command started"));
+    }
+    let spec: Spec = cx.payload()?;
+    let mut last = LastLine::default();
+    let mut sink = |bytes: &[u8]| {
+        cx.write(bytes);
+        last.push(bytes);
+    };
+    let ending = execute(&supervisor, &cx, &spec, &mut sink).await;
+    if let Some(line) = last.text() {
+        tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job()), printable(&line));
+    }
+    match ending? {
+        Ending::Exited(status) if status.success() => Ok(()),
+        ending => Err(JobError::new(ending)),
+    }
+}
+
+async fn execute(
+    supervisor: &Supervisor,
+    cx: &RunContext,
+    spec: &Spec,
+    sink: &mut impl FnMut(&[u8]),
+) -> io::Result<Ending> {
+    let mut command = spec.prepare(cx)?;
+    let program = command.get_program().to_owned();
+    let mut capture = Capture::attach(&mut command)?;
+    let launch = Launch {
+        command,
+        lease: cx.lease().cloned(),
+        grace: cx.grace(),
+        captured: Some(capture.pipe()),
+    };
+    let mut process = match supervisor.spawn(launch).await {
+        Ok(process) => process,
+        Err(error) => return Err(spec.explain(program.as_ref(), error).await),
+    };
+
+    let stdin = process.stdin();
+    let feed = async {
+        if let (Some(mut pipe), Some(text)) = (stdin, &spec.stdin) {
+            // A command need not read its input.
+            let _ = pipe.write_all(text.as_bytes()).await;
+        }
+    };
+    let streams = async {
+        tokio::join!(feed, capture.copy(sink)).1?;
+        std::future::pending().await
+    };
+    let stop = async {
+        cx.cancelled().await;
+        cx.grace()
+    };
+    let ending = tokio::select! {
+        ending = process.wait(stop) => ending?,
+        failure = streams => return failure,
+    };
+    if let Err(error) = capture.finish(sink).await {
+        tracing::warn!(
+            "{}: cannot read the rest of the output: {error}",
+            printable(cx.job())
+        );
+    }
+    Ok(ending)
+}
+
+impl Spec {
+    fn prepare(&self, cx: &RunContext) -> io::Result<Command> {
+        let mut command;
+        match &self.command {
+            Program::Shell(script) => {
+                command = Command::new(self.shell.as_deref().unwrap_or(DEFAULT_SHELL));
+                command.arg("-c").arg(script);
+            }
+            Program::Arguments(words) => {
+                let empty = || io::Error::other("the command is empty");
+                let (program, arguments) = words.split_first().ok_or_else(empty)?;
+                command = Command::new(program);
+                command.args(arguments);
+            }
+        }
+        let values = [
+            cx.job().to_owned(),
+            cx.run().to_string(),
+            cx.due().to_string(),
+            cx.attempt().to_string(),
+            cx.token().to_string(),
+            cx.node().to_owned(),
+            cx.shard().to_string(),
+            cx.shards().to_string(),
+            self.payload.to_string(),
+        ];
+        command
+            // It may hold a password.
+            .env_remove(STORE_VARIABLE)
+            .envs(&self.env)
+            .envs(VARIABLES.into_iter().zip(values))
+            .stdin(
+                self.stdin
+                    .as_ref()
+                    .map_or_else(Stdio::null, |_| Stdio::piped()),
+            );
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(cwd);
+        }
+        Ok(command)
+    }
+
+    /// The system gives the same error for a missing directory as for a missing program.
+    async fn explain(&self, program: &Path, error: io::Error) -> io::Error {
+        if let Some(cwd) = &self.cwd
+            && let Err(error) = tokio::fs::metadata(Path::new(cwd).join(".")).await
+        {
+            return io::Error::other(format!("cannot enter the directory {cwd:?}: {error}"));
+        }
+        io::Error::other(format!("cannot start {program:?}: {error}"))
+    }
+}
+
+/// The end of the output, for the log.
+#[derive(Default)]
+struct LastLine(Vec<u8>);
+
+impl LastLine {
+    const BYTES: usize = 240;
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.0
+            .extend(&bytes[bytes.len().saturating_sub(Self::BYTES)..]);
+        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
+    }
+
+    fn text(&self) -> Option<String> {
+        let text = String::from_utf8_lossy(&self.0);
+        let mut lines = text.rsplit(['\n', '\r']).map(str::trim);
+        lines.find(|line| !line.is_empty()).map(str::to_owned)
+    }
+}

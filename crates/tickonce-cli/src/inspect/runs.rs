@@ -1,0 +1,194 @@
+//! `tickonce runs`.
+
+use std::io::{self, IsTerminal, Write};
+
+use serde_json::json;
+use tickonce::{Client, Run, RunFilter, RunId};
+
+use super::{PAGE, find_job};
+use crate::args::Common;
+use crate::failure::Failure;
+use crate::{text, time};
+
+const DEFAULT_LIMIT: usize = 100;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// List runs, newest first
+    List {
+        /// Only this job's runs
+        #[arg(long, value_name = "NAME")]
+        job: Option<String>,
+        /// The most runs to list [default: 100]
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+    },
+    /// Show one run
+    Show(Which),
+    /// Print what a run's command wrote
+    Logs(Which),
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Which {
+    /// The run's id, as `runs list` gives it
+    id: Option<RunId>,
+    /// This job's newest run that has started
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+}
+
+pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
+    let client = Client::new(common.open_store().await?);
+    match command {
+        Command::List { job, limit } => {
+            let runs = list(&client, job.as_deref(), limit.unwrap_or(DEFAULT_LIMIT)).await?;
+            if common.json {
+                text::print_json(&runs)?;
+            } else {
+                let header =
+                    ["RUN", "JOB", "DUE", "STATE", "TOOK", "NODE", "REASON"].map(String::from);
+                text::print_table([header].into_iter().chain(runs.iter().map(row)))?;
+            }
+            if limit.is_none() && runs.len() == DEFAULT_LIMIT {
+                text::note(&format!(
+                    "These are the newest {DEFAULT_LIMIT}; --limit lists more."
+                ));
+            }
+        }
+        Command::Show(which) => {
+            let run = find(&client, which).await?;
+            if common.json {
+                text::print_json(&run)?;
+            } else {
+                text::print_table(details(&run))?;
+            }
+        }
+        Command::Logs(which) => {
+            let id = find(&client, which).await?.id();
+            let output = client.output(id).await?.unwrap_or_default();
+            if common.json {
+                text::print_json(
+                    &json!({ "id": id.to_string(), "output": String::from_utf8_lossy(&output) }),
+                )?;
+            } else {
+                print_output(&output)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn page(
+    client: &Client,
+    job: Option<&str>,
+    before: Option<&Run>,
+    limit: usize,
+) -> tickonce::Result<Vec<Run>> {
+    let mut filter = RunFilter::new().limit(limit.min(PAGE));
+    if let Some(job) = job {
+        filter = filter.job(job);
+    }
+    if let Some(run) = before {
+        filter = filter.before(run.id());
+    }
+    client.runs(&filter).await
+}
+
+async fn list(client: &Client, job: Option<&str>, limit: usize) -> tickonce::Result<Vec<Run>> {
+    let mut runs = Vec::new();
+    while runs.len() < limit {
+        let page = page(client, job, runs.last(), limit - runs.len()).await?;
+        if page.is_empty() {
+            break;
+        }
+        runs.extend(page);
+    }
+    Ok(runs)
+}
+
+async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
+    if let Some(id) = which.id {
+        let missing = || {
+            Failure::Failed(format!(
+                "there is no run {id}; `tickonce runs list` shows the ids"
+            ))
+        };
+        return client.run(id).await?.ok_or_else(missing);
+    }
+    let job = which.job.unwrap_or_default();
+    let mut runs = Vec::new();
+    loop {
+        runs = page(client, Some(&job), runs.last(), PAGE).await?;
+        if let Some(started) = runs.iter().position(|run| run.started().is_some()) {
+            return Ok(runs.swap_remove(started));
+        }
+        if runs.is_empty() {
+            find_job(client, &job).await?;
+            return Err(Failure::Failed(format!(
+                "no run of the job {job:?} has started"
+            )));
+        }
+    }
+}
+
+fn row(run: &Run) -> [String; 7] {
+    let state = match run.firings() {
+        1 => run.state().to_string(),
+        firings => format!("{} ({firings})", run.state()),
+    };
+    [
+        run.id().to_string(),
+        run.job().into(),
+        time::show(run.due()),
+        state,
+        took(run),
+        run.node().unwrap_or("-").into(),
+        run.reason().unwrap_or_default().into(),
+    ]
+}
+
+fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
+    let span = run.firings() > 1;
+    [
+        ("run", Some(run.id().to_string())),
+        ("job", Some(run.job().into())),
+        ("due", Some(time::show(run.due()))),
+        ("firings", span.then(|| run.firings().to_string())),
+        ("last due", span.then(|| time::show(run.last_due()))),
+        ("attempt", Some(run.attempt().to_string())),
+        ("state", Some(run.state().to_string())),
+        ("reason", run.reason().map(String::from)),
+        ("node", run.node().map(String::from)),
+        ("token", run.token().map(|token| token.to_string())),
+        ("started", run.started().map(time::show)),
+        ("finished", run.finished().map(time::show)),
+    ]
+    .into_iter()
+    .filter_map(|(label, value)| Some([label.into(), value?]))
+}
+
+fn took(run: &Run) -> String {
+    match run.started().zip(run.finished()) {
+        Some((started, finished)) => {
+            let millis = finished.duration_since(started).as_millis() as i64;
+            format!("{:#}", jiff::SignedDuration::from_millis(millis.max(0)))
+        }
+        None => "-".into(),
+    }
+}
+
+/// The very bytes for a file or a pipe, but nothing that a terminal would obey.
+fn print_output(output: &[u8]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if out.is_terminal() {
+        for line in String::from_utf8_lossy(output).lines() {
+            let cells: Vec<_> = line.split('\t').map(text::printable).collect();
+            writeln!(out, "{}", cells.join("\t"))?;
+        }
+    } else {
+        out.write_all(output)?;
+    }
+    out.flush()
+}

@@ -1,0 +1,116 @@
+//! The keys of one table: which are known, and where each is.
+
+use std::fmt::Display;
+
+use toml::de::DeTable;
+
+use super::report::Report;
+use super::value::Value;
+use crate::text::nearest;
+
+pub(super) struct Fields<'a, 'r> {
+    found: Vec<(&'static str, usize, Value<'a>)>,
+    /// Keys that were probably meant; not also reported as missing.
+    misspelt: Vec<&'static str>,
+    pub(super) report: &'r mut Report,
+}
+
+impl<'a, 'r> Fields<'a, 'r> {
+    /// Reports unknown keys, with the nearest known one or else what `advice` says.
+    pub(super) fn new(
+        source: &'a str,
+        table: &'a DeTable<'a>,
+        known: &[&'static str],
+        report: &'r mut Report,
+        advice: impl Fn(&str) -> String,
+    ) -> Self {
+        let mut fields = Self {
+            found: Vec::new(),
+            misspelt: Vec::new(),
+            report,
+        };
+        for (written, value) in table {
+            let (at, written) = (written.span().start, written.get_ref());
+            let plain = fold(written);
+            match known.iter().find(|key| same_word(key, &plain)) {
+                Some(key) if fields.has(key) => {
+                    let first = fields.place(key).unwrap_or(at);
+                    let message = format_args!("`{key}` is given twice; remove one");
+                    fields.report.mistake(at.max(first), message);
+                }
+                Some(key) => fields.found.push((key, at, Value::new(source, value))),
+                None if fields.report.is_full() => break,
+                None => {
+                    let meant = meant(&plain, known);
+                    fields.misspelt.extend(meant);
+                    let fix = meant
+                        .map_or_else(|| advice(&plain), |key| format!("did you mean `{key}`?"));
+                    fields
+                        .report
+                        .mistake(at, format_args!("unknown key `{written}`; {fix}"));
+                }
+            }
+        }
+        fields
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.place(key).is_some()
+    }
+
+    pub(super) fn is_misspelt(&self, key: &str) -> bool {
+        self.misspelt.contains(&key)
+    }
+
+    pub(super) fn place(&self, key: &str) -> Option<usize> {
+        self.found
+            .iter()
+            .find(|(name, ..)| *name == key)
+            .map(|(_, at, _)| *at)
+    }
+
+    /// The value of `key`; none if it is absent or wrong. A wrong one is reported.
+    pub(super) fn get<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(Value<'a>) -> Result<T, String>,
+    ) -> Option<T> {
+        let (.., value) = self.found.iter().find(|(name, ..)| *name == key)?;
+        read(*value).map_err(|cause| self.refuse(key, cause)).ok()
+    }
+
+    /// Reports a mistake at `key`, if it is there.
+    pub(super) fn refuse(&mut self, key: &str, cause: impl Display) {
+        if let Some(at) = self.place(key) {
+            self.report.mistake(at, format_args!("`{key}`: {cause}"));
+        }
+    }
+}
+
+/// Lower case, with `_` between words.
+pub(super) fn fold(word: &str) -> String {
+    word.trim().to_ascii_lowercase().replace(['-', ' '], "_")
+}
+
+/// Whether two words differ only in how their parts are joined.
+pub(super) fn same_word(a: &str, b: &str) -> bool {
+    let letter = |c: &u8| !b"_-".contains(c);
+    a.bytes().filter(letter).eq(b.bytes().filter(letter))
+}
+
+fn meant(word: &str, known: &[&'static str]) -> Option<&'static str> {
+    // What other schedulers call the same thing.
+    let ours = match word {
+        "schedule" | "crontab" | "expression" => "cron",
+        "interval" | "rate" | "period" | "fixed_rate" => "every",
+        "fixed_delay" => "delay",
+        "tz" | "zone" => "timezone",
+        "cmd" | "run" | "script" | "exec" | "args" => "command",
+        "environment" => "env",
+        "dir" | "directory" | "workdir" | "working_dir" | "working_directory" => "cwd",
+        "input" => "stdin",
+        "tasks" => "jobs",
+        other => other,
+    };
+    nearest(ours, known.iter().copied())
+}

@@ -1,0 +1,145 @@
+//! Collecting mistakes and warnings, and giving each its place.
+//!
+//! Lines of the file are never quoted: they may hold secrets, and a failed reload is logged.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use super::Mistakes;
+
+/// Past this many, more mistakes help nobody, and looking for suggestions takes time.
+const SHOWN: usize = 100;
+/// A message may repeat a value, and a value may be megabytes long.
+const MESSAGE_BYTES: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Report {
+    subject: String,
+    mistakes: Vec<(usize, String)>,
+    warnings: Vec<(usize, String)>,
+}
+
+impl Report {
+    /// Sets what goes in front of the messages that follow.
+    pub(super) fn about(&mut self, subject: String) {
+        self.subject = subject;
+    }
+
+    /// `at` is a byte offset in the file.
+    pub(super) fn mistake(&mut self, at: usize, message: impl Display) {
+        if !self.is_full() {
+            self.mistakes
+                .push((at, format!("{}{message}", self.subject)));
+        }
+    }
+
+    pub(super) fn warning(&mut self, at: usize, message: impl Display) {
+        self.warnings
+            .push((at, format!("{}{message}", self.subject)));
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.mistakes.len() >= SHOWN
+    }
+
+    /// Takes the first error of each line; the others follow from it.
+    pub(super) fn syntax(&mut self, text: &str, errors: &[toml::de::Error]) {
+        if let Some(error) = errors.iter().find(|error| error.span().is_none()) {
+            return self.mistake(
+                0,
+                format_args!("cannot be read as TOML: {}", error.message()),
+            );
+        }
+        let placed = errors
+            .iter()
+            .filter_map(|error| Some((error.span()?, error.message())));
+        let mut errors: Vec<_> = placed.collect();
+        errors.sort_by_key(|(span, _)| span.start);
+        let mut next_line = 0;
+        for (span, message) in errors {
+            if span.start < next_line || self.is_full() {
+                continue;
+            }
+            let at = text.floor_char_boundary(span.start);
+            let start = text[..at].rfind('\n').map_or(0, |end| end + 1);
+            let line = text[start..].split('\n').next().unwrap_or_default();
+            next_line = start + line.len() + 1;
+            match text.get(span) {
+                Some(key) if message.starts_with("duplicate key") => {
+                    self.mistake(
+                        at,
+                        format_args!("duplicate key `{key}`; rename or remove one of the two"),
+                    );
+                }
+                _ => self.mistake(at, format_args!("{message}{}", syntax_fix(line, message))),
+            }
+        }
+    }
+
+    /// The warnings, if there is no mistake.
+    pub(super) fn finish(self, path: &Path, text: &str) -> Result<Vec<String>, Mistakes> {
+        if self.mistakes.is_empty() {
+            return Ok(place(path, text, "warning", self.warnings));
+        }
+        let full = self.is_full();
+        let mut lines = place(path, text, "error", self.mistakes);
+        if full {
+            lines.push(format!(
+                "{}: stopped after {SHOWN} mistakes",
+                path.display()
+            ));
+        }
+        Err(Mistakes(lines))
+    }
+}
+
+fn syntax_fix(line: &str, message: &str) -> &'static str {
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        return "; the line has a no-break or wide space, as text copied from a page does; retype its spaces";
+    }
+    let line = line.trim_start();
+    let value = line.split_once('=').map(|(_, value)| value.trim_start());
+    if line.contains(['“', '”', '‘', '’']) && !line.contains(['"', '\'']) {
+        "; replace the curly quotes with straight ones"
+    } else if line.starts_with("```") {
+        "; remove this Markdown fence"
+    } else if message.starts_with("carriage return") {
+        "; save the file with LF or CRLF line ends"
+    } else if line.starts_with('[') && (message.contains("key") || line.contains(']')) {
+        "; a name with spaces or other signs goes in quotes, as in [jobs.\"daily report\"]"
+    } else if message.contains("escape") {
+        "; a backslash stays as it is between single quotes, as in 'grep \\d'"
+    } else if value.is_none() && line.starts_with(|c: char| c.is_ascii_digit() || "*@".contains(c))
+    {
+        "; this looks like a crontab line, but a job is a table, [jobs.NAME], with `cron` and `command`"
+    } else if value.is_some_and(|value| !value.starts_with(['"', '\'', '[', '{'])) {
+        "; text goes in quotes, as in every = \"5m\""
+    } else if message.starts_with("unexpected key or value") {
+        "; text with quotes inside it goes between three single quotes, as in '''echo \"it's\"'''"
+    } else {
+        ""
+    }
+}
+
+/// Puts messages in file order behind `file:line:column`, in one pass over the text.
+fn place(path: &Path, text: &str, level: &str, mut messages: Vec<(usize, String)>) -> Vec<String> {
+    messages.sort_by_key(|(at, _)| *at);
+    let mut characters = text.char_indices().peekable();
+    let (mut line, mut column) = (1, 1);
+    let placed = messages.into_iter().map(|(at, mut message)| {
+        while let Some((_, c)) = characters.next_if(|(offset, _)| *offset < at) {
+            (line, column) = if c == '\n' {
+                (line + 1, 1)
+            } else {
+                (line, column + 1)
+            };
+        }
+        if message.len() > MESSAGE_BYTES {
+            let head = message.floor_char_boundary(MESSAGE_BYTES / 2);
+            let tail = message.floor_char_boundary(message.len() - MESSAGE_BYTES / 2);
+            message.replace_range(head..tail, "…");
+        }
+        format!("{}:{line}:{column}: {level}: {message}", path.display())
+    });
+    placed.collect()
+}

@@ -1,0 +1,180 @@
+//! `tickonce serve`: one node, from its start to its hand-over.
+
+mod reload;
+
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::pin::pin;
+use std::time::Duration;
+
+use tickonce::{Job, Scheduler, SchedulerBuilder, Store, parse_duration};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::args::{Common, FileArg};
+use crate::failure::Failure;
+use crate::process::{Supervisor, helper};
+use crate::{command, text};
+use reload::Watcher;
+
+/// How long a start that has been told to stop may still take. Letting it finish is
+/// the only way to hand its session over at once.
+const START_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    jobs: FileArg,
+    /// This node's name in the history [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// How long a dead or frozen node keeps its runs [default: 60s]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    lease: Option<Duration>,
+    /// The most commands that run at once
+    #[arg(long, value_name = "N", default_value = "128")]
+    workers: NonZeroUsize,
+    /// How long finished runs stay in the history [default: 30d]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    retention: Option<Duration>,
+    /// How long runs may take to finish at shutdown [default: 25s]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    drain: Option<Duration>,
+    /// Whether to listen on the network
+    #[arg(long, value_name = "off", value_parser = ["off"], ignore_case = true)]
+    listen: Option<String>,
+}
+
+impl Args {
+    fn builder(&self, store: Store) -> SchedulerBuilder {
+        let mut builder = Scheduler::builder(store).workers(self.workers.get());
+        if let Some(node) = &self.node {
+            builder = builder.node(node);
+        }
+        if let Some(lease) = self.lease {
+            builder = builder.lease(lease);
+        }
+        if let Some(retention) = self.retention {
+            builder = builder.retention(retention);
+        }
+        if let Some(drain) = self.drain {
+            builder = builder.drain(drain);
+        }
+        builder
+    }
+
+    /// Has the library judge the options before a real store is opened, and perhaps created.
+    async fn validate(&self) -> tickonce::Result<()> {
+        self.builder(Store::memory())
+            .start()
+            .await?
+            .shutdown_now()
+            .await
+    }
+}
+
+pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
+    // First, so that no signal during the start meets its default action.
+    let mut stop = Stop::listen()?;
+    let hangup = signal(SignalKind::hangup())?;
+    helper::name_this_process("tickonce");
+    args.validate().await?;
+    start_logging();
+
+    let prepare = async {
+        let (watcher, jobs) = Watcher::load(args.jobs.file.clone()).await?;
+        Ok::<_, Failure>((watcher, jobs, common.create_store().await?))
+    };
+    let (watcher, jobs, store) = tokio::select! {
+        prepared = prepare => prepared?,
+        () = stop.requested() => return Ok(()),
+    };
+
+    let mut starting = pin!(start(&args, store, jobs));
+    let scheduler = tokio::select! {
+        started = &mut starting => {
+            let scheduler = started?;
+            tokio::select! {
+                never = watcher.follow(&scheduler, hangup) => match never {},
+                () = stop.requested() => scheduler,
+            }
+        }
+        () = stop.requested() => match tokio::time::timeout(START_PATIENCE, starting).await {
+            Ok(started) => started?,
+            Err(_) => return Ok(()),
+        },
+    };
+    shut_down(&scheduler, stop).await
+}
+
+async fn start(args: &Args, store: Store, jobs: Vec<Job>) -> Result<Scheduler, Failure> {
+    let supervisor = Supervisor::start()
+        .map_err(|error| Failure::Failed(format!("cannot start the guard process: {error}")))?;
+    let serving = format!(
+        "serving {} from {} on {store}",
+        text::count(jobs.len(), "job"),
+        args.jobs.file.display()
+    );
+    let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
+        command::run(supervisor.clone(), cx)
+    });
+    for job in jobs {
+        builder = builder.declare(job);
+    }
+    let scheduler = builder.start().await?;
+    tracing::info!("{}", text::printable(&serving));
+    Ok(scheduler)
+}
+
+async fn shut_down(scheduler: &Scheduler, mut stop: Stop) -> Result<(), Failure> {
+    tracing::info!("stopping: runs may finish first; a second signal stops them now");
+    let mut draining = pin!(scheduler.shutdown());
+    tokio::select! {
+        drained = &mut draining => drained?,
+        () = stop.requested() => {
+            tracing::info!("stopping the runs now");
+            tokio::join!(draining, scheduler.shutdown_now()).0?;
+        }
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// SIGTERM and SIGINT, which mean the same.
+struct Stop([Signal; 2]);
+
+impl Stop {
+    fn listen() -> io::Result<Self> {
+        Ok(Self([
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::interrupt())?,
+        ]))
+    }
+
+    async fn requested(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn start_logging() {
+    let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {
+        Some(set) if !set.is_empty() => EnvFilter::builder()
+            .with_default_directive(LevelFilter::INFO.into())
+            .from_env_lossy(),
+        // The library reports store trouble itself; the driver would say it all again.
+        _ => EnvFilter::new("error,tickonce=info"),
+    };
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        // It would report a closed stderr by panicking.
+        .log_internal_errors(false)
+        .init();
+}

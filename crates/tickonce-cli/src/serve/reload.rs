@@ -1,0 +1,123 @@
+//! Following the jobs file while the node runs.
+//!
+//! The path is polled, not watched: that sees an editor's rename, a swapped
+//! symbolic link and a network file system all alike.
+
+use std::convert::Infallible;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tickonce::{Job, Scheduler};
+use tokio::signal::unix::Signal;
+use tokio::task::spawn_blocking;
+
+use crate::failure::Failure;
+use crate::jobs_file::{self, Loaded, Mistakes};
+use crate::text::{count, printable};
+
+/// Also how long a changed file must stay as it is before it counts as written.
+const POLL: Duration = Duration::from_millis(500);
+
+/// Changes whenever the content may have. None while there is no regular file.
+type Stamp = Option<[i128; 7]>;
+
+pub(super) struct Watcher {
+    path: PathBuf,
+    /// The version that was last applied or reported.
+    handled: Stamp,
+}
+
+impl Watcher {
+    pub(super) async fn load(path: PathBuf) -> Result<(Self, Vec<Job>), Failure> {
+        let handled = stamp(&path).await;
+        let file = path.clone();
+        let loading = spawn_blocking(move || jobs_file::load(&file, Timestamp::now()));
+        let loaded = loading.await.map_err(std::io::Error::from)??;
+        log(&loaded.warnings);
+        Ok((Self { path, handled }, loaded.jobs))
+    }
+
+    pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
+        let mut previous = self.handled;
+        loop {
+            let asked = tokio::select! {
+                _ = hangup.recv() => true,
+                () = tokio::time::sleep(POLL) => false,
+            };
+            let current = stamp(&self.path).await;
+            if asked || (current == previous && current != self.handled) {
+                self.reload(scheduler, current).await;
+                self.handled = current;
+            }
+            previous = current;
+        }
+    }
+
+    async fn reload(&self, scheduler: &Scheduler, version: Stamp) {
+        let name = printable(&self.path.to_string_lossy());
+        let keep = |cause: &str| {
+            tracing::error!("{name} was not reloaded, and the old jobs go on: {cause}")
+        };
+        if version.is_none() {
+            keep("it is missing, or not a regular file");
+            return;
+        }
+        let path = self.path.clone();
+        let read = spawn_blocking(move || reread(&path)).await;
+        if stamp(&self.path).await != version {
+            // It changed under us, and is read again once it has settled.
+            return;
+        }
+        match read {
+            Ok(Ok(Some(Loaded { jobs, warnings }))) => {
+                let jobs_read = count(jobs.len(), "job");
+                match scheduler.redeclare(jobs).await {
+                    Ok(()) => {
+                        log(&warnings);
+                        tracing::info!("reloaded {name}: {jobs_read}");
+                    }
+                    Err(error) => keep(&printable(&error.to_string())),
+                }
+            }
+            Ok(Ok(None)) => keep("it is empty; to stop every job, leave a comment in it"),
+            Ok(Err(Mistakes(mistakes))) => {
+                log(&mistakes);
+                keep("see above");
+            }
+            Err(error) => keep(&error.to_string()),
+        }
+    }
+}
+
+/// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
+fn reread(path: &Path) -> Result<Option<Loaded>, Mistakes> {
+    let bytes = jobs_file::read(path)?;
+    if bytes.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    jobs_file::parse(path, &bytes, Timestamp::now()).map(Some)
+}
+
+async fn stamp(path: &Path) -> Stamp {
+    let file = tokio::fs::metadata(path)
+        .await
+        .ok()
+        .filter(|file| file.is_file())?;
+    Some([
+        file.dev().into(),
+        file.ino().into(),
+        file.size().into(),
+        file.mtime().into(),
+        file.mtime_nsec().into(),
+        file.ctime().into(),
+        file.ctime_nsec().into(),
+    ])
+}
+
+fn log(lines: &[String]) {
+    for line in lines {
+        tracing::warn!("{}", printable(line));
+    }
+}

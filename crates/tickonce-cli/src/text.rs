@@ -1,0 +1,80 @@
+//! Writing for people and for programs. Nothing here panics on a closed stream.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+
+/// Spells out the characters that would move a terminal's cursor or reorder its text.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// "1 job", "2 jobs".
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One line on standard error.
+pub(crate) fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+/// Aligned columns, one line a row.
+pub(crate) fn print_table<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for line in table.lines() {
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    out.flush()
+}
+
+/// The choice that `word` most likely stands for.
+pub(crate) fn nearest<'a>(
+    word: &str,
+    choices: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    // Nothing long is a slip of the finger, and comparing it would be slow.
+    let word = Some(word).filter(|word| word.len() <= 64)?;
+    choices
+        .into_iter()
+        .map(|choice| (strsim::damerau_levenshtein(word, choice), choice))
+        .filter(|(distance, choice)| *distance <= choice.len().div_ceil(3))
+        .min()
+        .map(|(_, choice)| choice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out_and_other_text_is_kept() {
+        assert_eq!(
+            printable("日报 \"a\"\x1b[2J\n\u{202e}"),
+            "日报 \"a\"\\u{1b}[2J\\n\\u{202e}"
+        );
+    }
+}

@@ -1,0 +1,83 @@
+//! Points in time, as people write and read them.
+
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use jiff::{Timestamp, civil};
+
+/// A date, perhaps with a time of day and an offset.
+pub(crate) struct Written {
+    date: civil::Date,
+    time: Option<civil::Time>,
+    offset: Option<Offset>,
+}
+
+impl Written {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let upper = text.trim().to_ascii_uppercase();
+        let mut words: Vec<_> = upper.split_whitespace().collect();
+        if let [_, .., last @ ("UTC" | "GMT")] = &mut words[..] {
+            *last = "Z";
+        }
+        // "2030-01-31 09:00 +0800", as `date` and databases print it.
+        if words.len() > 1 && !words[0].contains('T') {
+            words.insert(1, "T");
+        }
+        let joined = words.concat();
+        let pieces = Pieces::parse(&joined).map_err(|_| {
+            format!("{text:?} is not a valid date and time; write the year first, as in \"2030-01-31T09:00:00Z\"")
+        })?;
+        let offset = pieces.to_numeric_offset();
+        if offset.is_none() && pieces.time_zone_annotation().is_some() {
+            return Err(format!(
+                "{text:?} names a zone in brackets; give it as the timezone instead"
+            ));
+        }
+        Ok(Self {
+            date: pieces.date(),
+            time: pieces.time(),
+            offset,
+        })
+    }
+
+    pub(crate) fn has_time_of_day(&self) -> bool {
+        self.time.is_some()
+    }
+
+    /// An offset wins over `zone`. A bare date is its midnight.
+    pub(crate) fn resolve(&self, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
+        let local = self.date.to_datetime(self.time.unwrap_or_default());
+        let offset = match (self.offset, zone) {
+            (Some(offset), _) => offset,
+            (None, Some(zone)) => match zone.to_ambiguous_timestamp(local).offset() {
+                AmbiguousOffset::Unambiguous { offset } => offset,
+                AmbiguousOffset::Gap { .. } => {
+                    return Err(format!(
+                        "{local} does not exist in that zone, because the clocks go forward; choose another time"
+                    ));
+                }
+                AmbiguousOffset::Fold { before, after } => {
+                    return Err(format!(
+                        "{local} happens twice in that zone, because the clocks go back; add the offset, {before} or {after}"
+                    ));
+                }
+            },
+            (None, None) => {
+                return Err(format!(
+                    "{local} has no offset, so nodes could read it differently; add `timezone`, or write \"{local}Z\" for UTC"
+                ));
+            }
+        };
+        offset
+            .to_timestamp(local)
+            .map_err(|error| error.to_string())
+    }
+}
+
+/// RFC 3339 in UTC, to the millisecond at most; a dash for none.
+pub(crate) fn show(time: impl Into<Option<Timestamp>>) -> String {
+    match time.into() {
+        Some(time) if time.subsec_millisecond() == 0 => format!("{time:.0}"),
+        Some(time) => format!("{time:.3}"),
+        None => "-".into(),
+    }
+}
