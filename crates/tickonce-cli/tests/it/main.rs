@@ -1,0 +1,12 @@
+//! The binary, tested as real processes. They are observed through /proc, hence Linux only.
+#![cfg(target_os = "linux")]
+
+mod cluster;
+mod commands;
+mod guard;
+mod input;
+mod inspect;
+mod reload;
+mod restart;
+mod shutdown;
+mod site;
