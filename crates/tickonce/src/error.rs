@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Conflict,
     /// The scheduler has been shut down.
     Shutdown,
+    /// A lock was lost while work ran under it, and the work was stopped.
+    Lost,
 }
 
 impl Error {

@@ -14,7 +14,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Host {
     /// A clock that includes suspend, and a thread that job code cannot block.
-    #[cfg_attr(not(feature = "_sql"), allow(dead_code))]
+    #[cfg_attr(not(feature = "_remote"), allow(dead_code))]
     System,
     /// The caller's runtime for both, so that a paused clock governs everything.
     Runtime {

@@ -27,6 +27,7 @@
 //!   default) or PostgreSQL (feature `postgres`).
 //! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
 //! - [`Client`] reads jobs and their history from anywhere.
+//! - [`Locks`] gives locks that renew themselves, with or without a scheduler.
 
 mod engine;
 mod error;
@@ -42,7 +43,8 @@ pub use engine::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use jiff::Timestamp;
-pub use job::{Job, JobError, Misfire, Overlap, Run, RunId, RunState};
+pub use job::{Job, JobError, JobLock, Misfire, Overlap, Run, RunId, RunState};
+pub use lock::{Lease, Locks};
 pub use schedule::{Dialect, Schedule, parse_duration, time_zone};
 pub use store::{Store, StoreBuilder};
 

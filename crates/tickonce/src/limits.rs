@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// The longest name of a job, handler, node or namespace, in bytes of UTF-8.
+/// The longest name of a job, lock, handler, node or namespace, in bytes of UTF-8.
 pub const NAME_BYTES: usize = 200;
 
 /// The largest payload of a job, in bytes of JSON.
@@ -17,6 +17,9 @@ pub const OUTPUT_BYTES: usize = 64 * 1024;
 /// The most runs of one job that are pending or running at once. Further
 /// firings are recorded as skipped.
 pub const LIVE_RUNS: usize = 100;
+
+/// The most holders that a lock can be given room for.
+pub const LOCK_HOLDERS: u32 = 256;
 
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;

@@ -9,8 +9,8 @@ use super::cluster::Manifest;
 use super::settings::Settings;
 use crate::job::SessionId;
 use crate::limits::LONGEST;
-use crate::lock::Lease;
-use crate::store::{Body, Claim, Head, Kind, Select, Timed, Version, Write, codec};
+use crate::lock::{Lease, Plan};
+use crate::store::{Body, Head, Kind, Select, Timed, Version, Write, codec};
 use crate::{Error, ErrorKind, Result, Store};
 
 /// Keeps sessions apart from other locks.
@@ -28,16 +28,12 @@ impl Session {
         let lease = (!store.is_local()).then_some(settings.lease);
         let id = SessionId::new(store.random(), lease);
         let ttl = lease.unwrap_or(LONGEST);
-        let claim = Claim {
-            name: format!("{PREFIX}{id}").into(),
-            owner: settings.node.clone(),
-            ttl,
-        };
-        let lease = Lease::acquire(store, claim, ttl / RENEWALS_PER_LEASE).await?;
+        let plan = Plan::renewed(ttl, RENEWALS_PER_LEASE);
+        let lease = Lease::try_acquire(store, format!("{PREFIX}{id}").into(), plan, None).await?;
         let taken = || Error::new(ErrorKind::Unavailable, "the session's id is taken");
         Ok(Self {
             id,
-            lease: lease.ok_or_else(taken)?,
+            lease: lease.map_err(|_| taken())?,
         })
     }
 
@@ -49,10 +45,10 @@ impl Session {
 
 /// The unexpired sessions, with their expiry.
 pub(super) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>> {
-    let holders = store.call(store.locks().list(PREFIX)).await?;
+    let (_, holders) = store.call(store.locks().list(PREFIX)).await?;
     let sessions = holders.into_iter().filter_map(|holder| {
         let id = SessionId::parse(holder.name.strip_prefix(PREFIX)?)?;
-        Some((id, holder.expires))
+        Some((id, holder.expires?))
     });
     Ok(sessions.collect())
 }

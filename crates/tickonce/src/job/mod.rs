@@ -4,6 +4,7 @@ mod clock_step;
 mod definition;
 mod failure;
 mod firing;
+mod lock;
 mod policy;
 mod record;
 mod run;
@@ -12,6 +13,7 @@ mod step;
 
 pub use definition::Job;
 pub use failure::JobError;
+pub use lock::{JobLock, Layout};
 pub use policy::{Misfire, Overlap};
 pub(crate) use record::{Record, Route, Spec};
 pub(crate) use run::{Entry, Outcome, Stop};

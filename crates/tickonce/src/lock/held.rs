@@ -2,13 +2,11 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use tokio::sync::Notify;
 
 use crate::host::{Host, Moment};
 use crate::locked;
-
-/// A holder is told to stop a fifth of the ttl early, but no earlier than this.
-const LONGEST_MARGIN: Duration = Duration::from_secs(6);
 
 /// A view of a lease: its fencing token, and how long it can still be trusted.
 ///
@@ -16,55 +14,122 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(6);
 /// clock that includes suspend. It does not keep the lease alive.
 #[derive(Clone)]
 pub struct Held {
-    shared: Arc<Shared>,
-    seen: Term,
+    token: u64,
+    /// The terms that it depends on, each as `changed` last saw it.
+    parts: Vec<(Arc<Term>, Deadlines)>,
 }
 
-struct Shared {
-    token: u64,
+/// The time that one lease has left.
+pub(super) struct Term {
     host: Host,
+    margin: Duration,
     /// The clock is read under this lock, so a lease once seen lost stays lost.
-    term: Mutex<Term>,
+    deadlines: Mutex<Deadlines>,
     changed: Notify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Term {
+struct Deadlines {
     lost: Moment,
     expires: Moment,
 }
 
-impl Term {
+impl Deadlines {
     /// Half the margin is the holder's time to stop. The other half covers
     /// the clocks' drift, and the lag of whatever does the stopping.
-    fn new(sent: Moment, ttl: Duration) -> Self {
-        let margin = (ttl / 5).min(LONGEST_MARGIN);
+    fn before(end: Moment, margin: Duration) -> Self {
         Self {
-            lost: sent + ttl - margin,
-            expires: sent + ttl - margin / 2,
+            lost: end.saturating_sub(margin),
+            expires: end.saturating_sub(margin / 2),
+        }
+    }
+}
+
+impl Term {
+    /// `end` counts from before the request: a slow reply must shorten a lease, never stretch it.
+    pub(super) fn new(host: Host, end: Moment, margin: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            host,
+            margin,
+            deadlines: Mutex::new(Deadlines::before(end, margin)),
+            changed: Notify::new(),
+        })
+    }
+
+    fn time_to(&self, deadline: fn(&Deadlines) -> Moment) -> Duration {
+        let deadlines = locked(&self.deadlines);
+        deadline(&deadlines).saturating_sub(self.host.now())
+    }
+
+    pub(super) fn lost_in(&self) -> Duration {
+        self.time_to(|deadlines| deadlines.lost)
+    }
+
+    async fn lost(&self) {
+        loop {
+            let changed = self.changed.notified();
+            let lost = locked(&self.deadlines).lost;
+            if self.lost_in().is_zero() {
+                return;
+            }
+            tokio::select! {
+                () = changed => {}
+                () = self.host.sleep_until(lost) => {}
+            }
+        }
+    }
+
+    async fn changed_from(&self, seen: &mut Deadlines) {
+        loop {
+            let changed = self.changed.notified();
+            let deadlines = *locked(&self.deadlines);
+            if std::mem::replace(seen, deadlines) != deadlines {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Takes a renewal into account, unless it has come too late.
+    pub(super) fn extend(&self, end: Moment) {
+        self.set(|_| Deadlines::before(end, self.margin));
+    }
+
+    /// Tells the holder to stop now.
+    pub(super) fn cut_short(&self) {
+        self.set(|now| Deadlines::before(now + self.margin, self.margin));
+    }
+
+    fn set(&self, new: impl FnOnce(Moment) -> Deadlines) {
+        let mut deadlines = locked(&self.deadlines);
+        let now = self.host.now();
+        if now < deadlines.lost {
+            *deadlines = new(now);
+            drop(deadlines);
+            self.changed.notify_waiters();
         }
     }
 }
 
 impl Held {
-    /// `sent` is from before the request: a slow reply must shorten the lease, never stretch it.
-    pub(super) fn new(host: Host, token: u64, sent: Moment, ttl: Duration) -> Self {
-        let term = Term::new(sent, ttl);
-        let shared = Shared {
-            token,
-            host,
-            term: Mutex::new(term),
-            changed: Notify::new(),
-        };
+    pub(super) fn new(token: u64, term: Arc<Term>) -> Self {
+        let seen = *locked(&term.deadlines);
         Self {
-            shared: Arc::new(shared),
-            seen: term,
+            token,
+            parts: vec![(term, seen)],
         }
     }
 
-    /// Higher than that of every earlier holder of the lock.
+    /// Lost as soon as either is, with the token of `other`.
+    pub(crate) fn and(mut self, other: &Self) -> Self {
+        self.token = other.token;
+        self.parts.extend_from_slice(&other.parts);
+        self
+    }
+
+    /// The fencing token: higher than that of every earlier holder of the lock.
     pub fn token(&self) -> u64 {
-        self.shared.token
+        self.token
     }
 
     /// Whether the holder must stop. Once true, it stays true.
@@ -74,67 +139,30 @@ impl Held {
 
     /// How long until the holder must begin to stop, unless the lease is renewed.
     pub fn lost_in(&self) -> Duration {
-        let term = locked(&self.shared.term);
-        term.lost.saturating_sub(self.shared.host.now())
+        self.time_to(|deadlines| deadlines.lost)
     }
 
     /// How long until all work must have ended, unless the lease is renewed.
     /// That is a little before another can take the lock.
     pub fn expires_in(&self) -> Duration {
-        let term = locked(&self.shared.term);
-        term.expires.saturating_sub(self.shared.host.now())
+        self.time_to(|deadlines| deadlines.expires)
+    }
+
+    fn time_to(&self, deadline: fn(&Deadlines) -> Moment) -> Duration {
+        let times = self.parts.iter().map(|(term, _)| term.time_to(deadline));
+        times.min().unwrap_or_default()
     }
 
     /// Resolves when the holder must stop, whether or not the store can be reached.
     pub async fn lost(&self) {
-        loop {
-            let changed = self.shared.changed.notified();
-            let lost = locked(&self.shared.term).lost;
-            if self.is_lost() {
-                return;
-            }
-            tokio::select! {
-                () = changed => {}
-                () = self.shared.host.sleep_until(lost) => {}
-            }
-        }
+        select_all(self.parts.iter().map(|(term, _)| Box::pin(term.lost()))).await;
     }
 
     /// Resolves when the deadlines have moved since this last resolved: after
     /// a renewal, or when the lease was cut short.
     pub async fn changed(&mut self) {
-        loop {
-            let changed = self.shared.changed.notified();
-            let term = *locked(&self.shared.term);
-            if term != self.seen {
-                self.seen = term;
-                return;
-            }
-            changed.await;
-        }
-    }
-
-    /// Takes a renewal into account, unless it has come too late.
-    pub(super) fn extend(&self, sent: Moment, ttl: Duration) {
-        self.edit(|_, _| Term::new(sent, ttl));
-    }
-
-    /// Tells the holder to stop now.
-    pub(super) fn cut_short(&self) {
-        self.edit(|term, now| Term {
-            lost: now,
-            expires: now + (term.expires - term.lost),
-        });
-    }
-
-    fn edit(&self, edit: impl FnOnce(Term, Moment) -> Term) {
-        let mut term = locked(&self.shared.term);
-        let now = self.shared.host.now();
-        if now < term.lost {
-            *term = edit(*term, now);
-            drop(term);
-            self.shared.changed.notify_waiters();
-        }
+        let parts = self.parts.iter_mut();
+        select_all(parts.map(|(term, seen)| Box::pin(term.changed_from(seen)))).await;
     }
 }
 

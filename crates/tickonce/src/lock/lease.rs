@@ -1,73 +1,118 @@
-use std::time::Duration;
+use std::fmt;
+use std::sync::Arc;
 
-use futures_util::FutureExt;
-
-use super::Held;
+use super::attempt::Attempt;
+use super::held::Term;
 use super::watchdog::{Ticket, Watchdog};
-use crate::store::Claim;
+use super::{Held, Plan, name};
+use crate::host::Moment;
+use crate::store::{Ask, Claim, Grant};
 use crate::{Result, Store};
 
-/// A lock that is held and renewed until this is released or dropped.
-pub(crate) struct Lease {
+/// A lock that is held, and renewed until this is released or dropped.
+///
+/// Dropping it, in a panic too, releases the lock in the background. Prefer
+/// [`release`](Self::release) before the process exits, or the lock may stay
+/// taken until its ttl is over.
+#[must_use = "the lock is released when the lease is dropped"]
+pub struct Lease {
     store: Store,
-    /// What a release sends; `None` once it has been answered.
-    release: Option<Claim>,
+    /// `None` once a release has been answered.
+    claim: Option<Claim>,
+    plan: Plan,
+    /// When the grant was heard of, which is when `at_least` has surely begun.
+    granted: Moment,
+    term: Arc<Term>,
     held: Held,
-    ticket: Ticket,
+    ticket: Option<Ticket>,
 }
 
 impl Lease {
-    pub(crate) async fn acquire(
+    /// Asks once for the lock that the store knows as `name`.
+    pub(crate) async fn try_acquire(
         store: &Store,
-        claim: Claim,
-        renew_every: Duration,
-    ) -> Result<Option<Self>> {
-        let sent = store.host().now();
-        let Some(token) = store.call(store.locks().acquire(&claim)).await? else {
-            return Ok(None);
-        };
-        let held = Held::new(store.host(), token, sent, claim.ttl);
-        let ticket = Watchdog::of(store).watch(claim.clone(), held.clone(), sent, renew_every);
-        Ok(Some(Self {
-            store: store.clone(),
-            release: Some(Claim {
-                ttl: Duration::ZERO,
-                ..claim
-            }),
-            held,
-            ticket,
-        }))
+        name: Arc<str>,
+        plan: Plan,
+        mark: Option<i64>,
+    ) -> Result<Result<Self, Grant>> {
+        let mut attempt = Attempt::new(store, vec![name], name::new_owner(store), plan);
+        attempt.ask(Ask { wait: None, mark }).await
     }
 
-    pub(crate) fn held(&self) -> &Held {
+    /// For a grant that was asked for at `sent`.
+    pub(super) fn new(store: &Store, claim: Claim, plan: Plan, token: u64, sent: Moment) -> Self {
+        let term = Term::new(store.host(), sent + claim.ttl, plan.margin());
+        Self {
+            ticket: Watchdog::of(store).watch(&claim, plan, &term, sent),
+            store: store.clone(),
+            claim: Some(claim),
+            plan,
+            granted: store.host().now(),
+            held: Held::new(token, term.clone()),
+            term,
+        }
+    }
+
+    /// The fencing token: higher than that of every earlier holder of the lock.
+    /// A resource that refuses lower tokens is safe from a holder that was paused.
+    pub fn token(&self) -> u64 {
+        self.held.token()
+    }
+
+    /// Resolves when the holder must stop: shortly before the lock can pass to
+    /// another, or as soon as a renewal finds that it has.
+    pub async fn lost(&self) {
+        self.held.lost().await;
+    }
+
+    /// Whether the holder must stop. Once true, it stays true.
+    pub fn is_lost(&self) -> bool {
+        self.held.is_lost()
+    }
+
+    /// A view that other tasks can clone and watch. It reads as lost once the lease is released.
+    pub fn held(&self) -> &Held {
         &self.held
     }
 
-    pub(crate) async fn release(mut self) -> Result<()> {
-        self.end();
-        let release = self.store.locks().release(self.release.as_slice());
+    /// Gives the lock up, unless it is another's by now. With
+    /// [`at_least`](super::Lock::at_least) it stays taken for the rest of that.
+    ///
+    /// If this fails, it is tried once more in the background, and the lock
+    /// expires in any case.
+    pub async fn release(mut self) -> Result<()> {
+        let claim = self.end();
+        let release = self.store.locks().release(claim.as_slice());
         self.store.call(release).await?;
-        self.release = None;
+        self.claim = None;
+        Watchdog::of(&self.store).lines.wake(claim.as_slice());
         Ok(())
     }
 
-    fn end(&self) {
-        self.held.cut_short();
-        Watchdog::of(&self.store).forget(self.ticket);
+    /// Stops renewing, and returns what to release.
+    fn end(&mut self) -> Option<Claim> {
+        self.term.cut_short();
+        if let Some(ticket) = self.ticket.take() {
+            Watchdog::of(&self.store).forget(ticket);
+        }
+        let ttl = self.plan.hold_at(self.store.host().now() - self.granted);
+        self.claim.clone().map(|claim| Claim { ttl, ..claim })
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(release) = self.release.take() else {
-            return;
-        };
-        self.end();
-        if self.store.is_local() {
-            // The runtime may be going down, and a local store never waits.
-            self.store.locks().release(&[release]).now_or_never();
-        } else {
-            Watchdog::of(&self.store).release(release);
+        if let Some(claim) = self.end() {
+            Watchdog::of(&self.store).release(claim);
         }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease")
+            .field("name", &self.claim.as_ref().map(|claim| &claim.name))
+            .field("held", &self.held)
+            .finish_non_exhaustive()
     }
 }

@@ -1,8 +1,35 @@
-//! Leases: locks that expire unless they are renewed.
+//! Distributed locks that renew themselves.
+//!
+//! ```
+//! use tickonce::{Locks, Store};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> tickonce::Result<()> {
+//! let locks = Locks::new(Store::memory());
+//! let ran = locks.lock("migrate").try_run(|held| async move { held.token() }).await?;
+//! assert!(ran.is_some());
+//!
+//! let lease = locks.lock("orders/42").acquire().await?;
+//! assert!(locks.lock("orders/42").try_acquire().await?.is_none());
+//! lease.release().await?;
+//! # Ok(()) }
+//! ```
 
+mod attempt;
 mod held;
 mod lease;
+mod line;
+mod locks;
+mod name;
+mod plan;
+mod request;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
+pub use crate::job::Layout;
 pub use held::Held;
-pub(crate) use lease::Lease;
+pub use lease::Lease;
+pub use locks::{LockStatus, Locks};
+pub(crate) use plan::Plan;
+pub use request::Lock;

@@ -4,18 +4,27 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
-use super::Held;
+use super::Plan;
+use super::held::Term;
+use super::line::Lines;
 use crate::host::{Host, Moment};
+use crate::job::earlier;
 use crate::store::{Claim, LockStore, within};
 use crate::{Store, locked};
 
 const BATCH: usize = 1000;
 /// The bounds of a call's timeout, which is half the time its most urgent lease has left.
 const TIMEOUT: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
+const CHORE_TIMEOUT: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
+/// A free lock's row keeps its token growing through a step of the clock this large.
+const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
+const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) type Ticket = u64;
 
@@ -23,6 +32,9 @@ pub(super) struct Watchdog {
     locks: Arc<dyn LockStore>,
     store: String,
     host: Host,
+    is_local: bool,
+    /// Here because they too are one for each store.
+    pub(super) lines: Lines,
     state: Mutex<State>,
     woken: Notify,
 }
@@ -34,55 +46,84 @@ struct State {
     queue: BTreeSet<(Moment, Ticket)>,
     releases: Vec<Claim>,
     tickets: Ticket,
+    /// When free locks are next deleted, if any lock is taken by then.
+    next_tidy: Moment,
+    tidy: bool,
     running: bool,
+    /// Set while it sleeps.
+    wakes_at: Option<Moment>,
     failing: bool,
 }
 
 struct Watched {
     claim: Claim,
-    held: Held,
-    every: Duration,
+    plan: Plan,
+    term: Arc<Term>,
+    /// When the lock was asked for.
+    born: Moment,
     next: Moment,
 }
 
 enum Work {
-    Renew(Vec<Ticket>, Vec<Claim>, Duration),
+    Renew(Renewal),
     Release(Vec<Claim>),
+    Tidy,
     Sleep(Option<Moment>),
+}
+
+struct Renewal {
+    sent: Moment,
+    tickets: Vec<Ticket>,
+    claims: Vec<Claim>,
+    timeout: Duration,
 }
 
 impl Watchdog {
     pub(super) fn of(store: &Store) -> Arc<Self> {
         store.watchdog(|| Self {
-            locks: store.backend().renewals.clone(),
+            locks: store.lock_side().renewals.clone(),
             store: store.to_string(),
             host: store.host(),
-            state: Mutex::default(),
+            is_local: store.is_local(),
+            lines: Lines::default(),
+            state: Mutex::new(State {
+                next_tidy: store.host().now() + TIDY_INTERVAL,
+                ..State::default()
+            }),
             woken: Notify::new(),
         })
     }
 
+    /// Gives no ticket to a lease that will never need renewing.
     pub(super) fn watch(
         self: &Arc<Self>,
-        claim: Claim,
-        held: Held,
-        sent: Moment,
-        every: Duration,
-    ) -> Ticket {
-        let next = sent + every;
+        claim: &Claim,
+        plan: Plan,
+        term: &Arc<Term>,
+        born: Moment,
+    ) -> Option<Ticket> {
+        let next = born + plan.interval();
         let mut state = locked(&self.state);
-        state.tickets += 1;
-        let ticket = state.tickets;
-        let is_first = state.queue.first().is_none_or(|first| next < first.0);
-        let watched = Watched {
-            claim,
-            held,
-            every,
-            next,
-        };
-        state.leases.insert(ticket, watched);
-        state.queue.insert((next, ticket));
-        let rouse = is_first || !state.running;
+        let mut rouse = born >= state.next_tidy;
+        if rouse {
+            (state.tidy, state.next_tidy) = (true, born + TIDY_INTERVAL);
+        }
+        let ticket = (!plan.is_last(Duration::ZERO)).then(|| {
+            state.tickets += 1;
+            let ticket = state.tickets;
+            let watched = Watched {
+                claim: claim.clone(),
+                plan,
+                term: term.clone(),
+                born,
+                next,
+            };
+            state.leases.insert(ticket, watched);
+            state.queue.insert((next, ticket));
+            // Quick locks, taken and released while it sleeps, never wake it.
+            rouse |= !state.running || state.wakes_at.is_some_and(|wake| next < wake);
+            ticket
+        });
         drop(state);
         if rouse {
             self.rouse();
@@ -95,13 +136,16 @@ impl Watchdog {
         if let Some(watched) = state.leases.remove(&ticket) {
             state.queue.remove(&(watched.next, ticket));
         }
-        if state.leases.is_empty() {
-            self.woken.notify_one();
-        }
     }
 
     /// Releases in the background. It is tried once: the lock expires anyway.
     pub(super) fn release(self: &Arc<Self>, claim: Claim) {
+        if self.is_local {
+            // The runtime may be going down, and a local store never waits.
+            let claims = [claim];
+            self.locks.release(&claims).now_or_never();
+            return self.lines.wake(&claims);
+        }
         locked(&self.state).releases.push(claim);
         self.rouse();
     }
@@ -115,8 +159,9 @@ impl Watchdog {
     }
 
     fn next_work(&self) -> Work {
-        let now = self.host.now();
         let state = &mut *locked(&self.state);
+        let now = self.host.now();
+        state.wakes_at = None;
         if state.queue.first().is_some_and(|first| first.0 <= now) {
             return state.take_renewals(now);
         }
@@ -124,14 +169,22 @@ impl Watchdog {
             let rest = state.releases.len().saturating_sub(BATCH);
             return Work::Release(state.releases.split_off(rest));
         }
+        if std::mem::take(&mut state.tidy) {
+            return Work::Tidy;
+        }
         let next = state.queue.first().map(|first| first.0);
-        state.running = next.is_some();
+        (state.running, state.wakes_at) = (next.is_some(), next);
         Work::Sleep(next)
     }
 
-    async fn renew(&self, tickets: &[Ticket], claims: &[Claim], timeout: Duration) {
-        let sent = self.host.now();
-        let answer = within(timeout, &self.store, self.locks.renew(claims)).await;
+    async fn renew(&self, renewal: Renewal) {
+        let Renewal {
+            sent,
+            tickets,
+            claims,
+            timeout,
+        } = renewal;
+        let answer = within(timeout, &self.store, self.locks.renew(&claims)).await;
         let state = &mut *locked(&self.state);
         if !std::mem::replace(&mut state.failing, answer.is_err())
             && let Err(error) = &answer
@@ -142,15 +195,37 @@ impl Watchdog {
             let Some(watched) = state.leases.get_mut(ticket) else {
                 continue;
             };
-            match &answer {
+            let interval = watched.plan.interval();
+            watched.next = match &answer {
                 Ok(renewed) if renewed[place] => {
-                    watched.held.extend(sent, watched.claim.ttl);
-                    watched.next = sent + watched.every;
+                    watched.term.extend(sent + claims[place].ttl);
+                    if watched.plan.is_last(sent - watched.born) {
+                        continue;
+                    }
+                    sent + interval
                 }
-                Ok(_) => watched.held.cut_short(),
-                Err(_) => watched.next = self.host.now() + (watched.every / 4).min(LONGEST_RETRY),
-            }
+                Ok(_) => {
+                    watched.term.cut_short();
+                    continue;
+                }
+                Err(_) => self.host.now() + (interval / 4).min(LONGEST_RETRY),
+            };
             state.queue.insert((watched.next, *ticket));
+        }
+    }
+
+    /// A chore gets little time, since a renewal may fall due meanwhile.
+    async fn chore<T>(&self, call: impl Future<Output = crate::Result<T>>) -> Option<T> {
+        let done = within(CHORE_TIMEOUT, &self.store, call).await;
+        done.inspect_err(|error| tracing::debug!("locks are left to expire: {error}"))
+            .ok()
+    }
+
+    async fn tidy(&self) {
+        // A clock that is wrong by a day costs tokens only their second line of defence.
+        let before = earlier(Timestamp::now(), LOCK_MEMORY);
+        if self.chore(self.locks.forget(before, BATCH)).await == Some(BATCH) {
+            locked(&self.state).tidy = true;
         }
     }
 }
@@ -162,17 +237,26 @@ impl State {
         while tickets.len() < BATCH
             && let Some(&(next, ticket)) = self.queue.first()
             && let watched = &self.leases[&ticket]
-            && next <= now + watched.every / 4
+            && next <= now + watched.plan.interval() / 4
         {
             self.queue.pop_first();
             // A lease that was lost is never revived.
-            if !watched.held.is_lost() {
+            let lost_in = watched.term.lost_in();
+            if !lost_in.is_zero() {
                 tickets.push(ticket);
-                claims.push(watched.claim.clone());
-                left = left.min(watched.held.lost_in());
+                claims.push(Claim {
+                    ttl: watched.plan.ttl_at(now - watched.born),
+                    ..watched.claim.clone()
+                });
+                left = left.min(lost_in);
             }
         }
-        Work::Renew(tickets, claims, (left / 2).clamp(TIMEOUT.0, TIMEOUT.1))
+        Work::Renew(Renewal {
+            sent: now,
+            tickets,
+            claims,
+            timeout: (left / 2).clamp(TIMEOUT.0, TIMEOUT.1),
+        })
     }
 }
 
@@ -183,17 +267,13 @@ impl Running {
     async fn run(mut self) {
         while let Some(dog) = &self.0 {
             match dog.next_work() {
-                Work::Renew(tickets, ..) if tickets.is_empty() => {}
-                Work::Renew(tickets, claims, timeout) => {
-                    dog.renew(&tickets, &claims, timeout).await
-                }
+                Work::Renew(renewal) if renewal.claims.is_empty() => {}
+                Work::Renew(renewal) => dog.renew(renewal).await,
                 Work::Release(claims) => {
-                    // Briefly, since a renewal may fall due meanwhile.
-                    let release = within(TIMEOUT.0 * 4, &dog.store, dog.locks.release(&claims));
-                    if let Err(error) = release.await {
-                        tracing::debug!("locks are left to expire: {error}");
-                    }
+                    dog.chore(dog.locks.release(&claims)).await;
+                    dog.lines.wake(&claims);
                 }
+                Work::Tidy => dog.tidy().await,
                 Work::Sleep(Some(until)) => tokio::select! {
                     () = dog.woken.notified() => {}
                     () = dog.host.sleep_until(until) => {}

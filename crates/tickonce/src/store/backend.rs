@@ -115,42 +115,95 @@ pub(crate) trait JobStore: Send + Sync {
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize>;
 }
 
-/// A claim on a lock for `ttl` from now. The owner is unique to one acquisition.
+/// A claim on a lock for `ttl` from now.
+///
+/// In the native layout a name starts with its family (`lock/`, `node/` or
+/// `job/`), is up to 255 bytes long, and may hold the control character U+001F.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) name: Arc<str>,
+    /// Unique to one acquisition: up to 128 bytes of ASCII. Owners sort, as
+    /// bytes, by when they began to ask.
     pub(crate) owner: Arc<str>,
+    /// A store with coarser time rounds it up.
     pub(crate) ttl: Duration,
 }
 
-/// A lock that is held.
+/// What an acquire asks for besides the lock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ask {
+    /// If the lock is refused, be its waiter for this long. Each lock
+    /// remembers one waiter: the one whose owner sorts first.
+    pub(crate) wait: Option<Duration>,
+    /// It must be above the lock's stored mark, and a grant stores it for good.
+    /// Only a store that holds no jobs is given one.
+    pub(crate) mark: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Grant {
+    Token(u64),
+    Busy,
+    /// The stored mark, which is not below the one asked for.
+    Marked(i64),
+}
+
+/// A lock that is held, perhaps by another program.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Holder {
     pub(crate) name: Arc<str>,
+    /// Empty for a lock that has been released but is still taken, or where
+    /// the layout records none.
     pub(crate) owner: Arc<str>,
-    pub(crate) token: u64,
-    /// The same in every listing until the lock is renewed: the reaper relies on it.
-    pub(crate) expires: Timestamp,
+    pub(crate) token: Option<u64>,
+    /// `None` for a foreign lock that never expires. On a store that holds
+    /// jobs it is the same in every listing until the lock is renewed: the
+    /// reaper relies on it.
+    pub(crate) expires: Option<Timestamp>,
 }
 
 #[async_trait]
 pub(crate) trait LockStore: Send + Sync {
-    /// Takes the lock if it is free, expired or already this owner's, and
-    /// returns its token: above the last one and not below the store's
-    /// microseconds, unless this owner already had one.
-    async fn acquire(&self, claim: &Claim) -> Result<Option<u64>>;
+    /// Refuses a name or a ttl that the store cannot honour, with the reason.
+    fn check(&self, _name: &str, _ttl: Duration) -> Result<()> {
+        Ok(())
+    }
 
-    /// Extends each lock that is still its owner's. One that has expired but
-    /// was not taken may be extended, so that a step of the clock costs no lease.
+    /// In one atomic step, the first of these that applies:
+    ///
+    /// 1. The lock is already this owner's: it gets the new expiry, and the same token.
+    /// 2. The mark is not above the stored one: `Marked`.
+    /// 3. An unexpired waiter sorts before this owner: `Busy`.
+    /// 4. The lock is taken: `Busy`, and this owner becomes the waiter if it asks to.
+    /// 5. The lock is granted, and this owner is no longer its waiter. The
+    ///    token is above every earlier one of the lock, even if it was forgotten.
+    ///
+    /// ShedLock's layout has no waiters and no marks.
+    async fn acquire(&self, claim: &Claim, ask: Ask) -> Result<Grant>;
+
+    /// Forgets the lock's waiter, if it is the claim's owner.
+    async fn leave(&self, claim: &Claim) -> Result<()>;
+
+    /// Sets a new expiry on each lock that is still its owner's. A native one
+    /// that has expired but was not taken may be renewed, so that a step of
+    /// the clock costs no lease. A batch has up to 1,000 different names.
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>>;
 
     /// Gives up each lock that is still its owner's. It stays taken for the
-    /// claim's `ttl`, and can no longer be renewed.
+    /// claim's `ttl`, and can no longer be renewed. A name may come twice, with
+    /// different owners.
     async fn release(&self, claims: &[Claim]) -> Result<()>;
 
-    /// The unexpired locks whose names start with `prefix`, in byte order.
-    async fn list(&self, prefix: &str) -> Result<Vec<Holder>>;
+    /// Frees a lock whoever holds it, keeping its mark. Says whether it was taken.
+    async fn clear(&self, name: &str) -> Result<bool>;
 
-    /// Forgets up to `limit` locks that expired before `before`, and says how many.
-    async fn forget(&self, before: Timestamp, limit: usize) -> Result<usize>;
+    /// The taken locks whose names start with `prefix`, in byte order. Every
+    /// node of a store that holds jobs lists `node/` twice a second.
+    async fn list(&self, prefix: &str) -> Result<Timed<Vec<Holder>>>;
+
+    /// Deletes what is left of up to `limit` native locks that expired before
+    /// `before`, and says how many. A store in which nothing is left does nothing.
+    async fn forget(&self, _before: Timestamp, _limit: usize) -> Result<usize> {
+        Ok(0)
+    }
 }

@@ -8,8 +8,8 @@ use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Backend, Claim, Head, Holder, JobStore, Kind, LockStore, Page, Select, Store, Stored, Timed,
-    Write, memory,
+    Ask, Backend, Claim, Grant, Head, Holder, JobStore, Kind, LockSide, LockStore, Page, Select,
+    Store, Stored, Timed, Write, memory,
 };
 use crate::host::Host;
 use crate::{Error, ErrorKind, Result, RunId, locked};
@@ -30,6 +30,8 @@ pub(crate) enum Fault {
     Stall,
     /// Calls take effect at once, and their replies take this long.
     SlowReplies(Duration),
+    /// Acquires take this long to arrive, even if they are given up meanwhile.
+    SlowAcquires(Duration),
     /// This many of the next commits of jobs take effect, and fail.
     LoseCommitReplies(u32),
     /// The next commit of jobs fails at once, and takes effect after this long.
@@ -58,16 +60,23 @@ impl Server {
     }
 
     pub(crate) fn connect(&self) -> (Store, Arc<Link>) {
+        self.connect_as(true)
+    }
+
+    pub(crate) fn connect_as(&self, holds_jobs: bool) -> (Store, Arc<Link>) {
         let link = Arc::new(Link {
-            jobs: self.backend.jobs.clone(),
-            locks: self.backend.locks.clone(),
+            jobs: self.backend.jobs.clone().unwrap(),
+            locks: self.backend.locks.main.clone(),
             fault: Mutex::default(),
             calls: Mutex::default(),
         });
         let backend = Backend {
-            jobs: link.clone(),
-            locks: link.clone(),
-            renewals: link.clone(),
+            jobs: holds_jobs.then(|| link.clone() as _),
+            locks: LockSide {
+                main: link.clone(),
+                renewals: link.clone(),
+            },
+            shedlock: None,
             host: self.backend.host,
             writes: None,
         };
@@ -160,8 +169,24 @@ impl JobStore for Link {
 
 #[async_trait]
 impl LockStore for Link {
-    async fn acquire(&self, claim: &Claim) -> Result<Option<u64>> {
-        self.pass("acquire", self.locks.acquire(claim)).await
+    async fn acquire(&self, claim: &Claim, ask: Ask) -> Result<Grant> {
+        let Fault::SlowAcquires(delay) = *locked(&self.fault) else {
+            return self.pass("acquire", self.locks.acquire(claim, ask)).await;
+        };
+        let (locks, claim) = (self.locks.clone(), claim.clone());
+        let arrival = tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            locks.acquire(&claim, ask).await
+        });
+        arrival.await.unwrap()
+    }
+
+    async fn leave(&self, claim: &Claim) -> Result<()> {
+        self.pass("leave", self.locks.leave(claim)).await
+    }
+
+    async fn clear(&self, name: &str) -> Result<bool> {
+        self.pass("clear", self.locks.clear(name)).await
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
@@ -172,7 +197,7 @@ impl LockStore for Link {
         self.pass("release", self.locks.release(claims)).await
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
+    async fn list(&self, prefix: &str) -> Result<Timed<Vec<Holder>>> {
         self.pass("list", self.locks.list(prefix)).await
     }
 

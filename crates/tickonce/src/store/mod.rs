@@ -1,5 +1,7 @@
 //! Where jobs, runs and locks are kept.
 
+#[cfg(feature = "_remote")]
+mod address;
 mod backend;
 mod builder;
 pub(crate) mod codec;
@@ -8,7 +10,8 @@ mod conformance;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod memory;
-#[cfg(feature = "_sql")]
+mod no_jobs;
+#[cfg(feature = "_remote")]
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -30,6 +33,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
+use crate::job::Layout;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
@@ -42,24 +46,35 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Store {
     shared: Arc<Shared>,
     timeout: Duration,
+    layout: Layout,
 }
 
 /// One backend's side of a store.
 pub(crate) struct Backend {
-    pub(crate) jobs: Arc<dyn JobStore>,
-    pub(crate) locks: Arc<dyn LockStore>,
-    /// The same locks through a connection that only the watchdog uses.
-    pub(crate) renewals: Arc<dyn LockStore>,
+    /// `None` for a store that holds locks only.
+    pub(crate) jobs: Option<Arc<dyn JobStore>>,
+    pub(crate) locks: LockSide,
+    /// The locks as ShedLock lays them out, if it does so on this store.
+    pub(crate) shedlock: Option<LockSide>,
     pub(crate) host: Host,
     /// For a store inside this process: counts its commits and releases.
     pub(crate) writes: Option<watch::Sender<u64>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct LockSide {
+    pub(crate) main: Arc<dyn LockStore>,
+    /// The same locks through a connection that only the watchdog uses. It is
+    /// called on the watchdog's own runtime, and must connect there.
+    pub(crate) renewals: Arc<dyn LockStore>,
 }
 
 struct Shared {
     name: String,
     backend: Backend,
     random: Mutex<fastrand::Rng>,
-    watchdog: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// One for each layout.
+    watchdogs: [OnceLock<Arc<dyn Any + Send + Sync>>; 2],
 }
 
 impl Store {
@@ -100,20 +115,38 @@ impl Store {
             name,
             backend,
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
-            watchdog: OnceLock::new(),
+            watchdogs: Default::default(),
         };
         Self {
             shared: Arc::new(shared),
             timeout: TIMEOUT,
+            layout: Layout::Native,
         }
     }
 
     /// The same store, with calls that give up sooner.
     pub(crate) fn impatient(&self, timeout: Duration) -> Self {
         Self {
-            shared: self.shared.clone(),
             timeout: timeout.min(TIMEOUT),
+            ..self.clone()
         }
+    }
+
+    /// The same store, with its locks in `layout`.
+    pub(crate) fn in_layout(&self, layout: Layout) -> Result<Self> {
+        if layout == Layout::ShedLock && self.backend().shedlock.is_none() {
+            return Err(Error::invalid(format_args!(
+                "store {self} has no ShedLock layout; use the store that the Java side uses"
+            )));
+        }
+        Ok(Self {
+            layout,
+            ..self.clone()
+        })
+    }
+
+    pub(crate) fn holds_jobs(&self) -> bool {
+        self.backend().jobs.is_some()
     }
 
     pub(crate) fn backend(&self) -> &Backend {
@@ -121,11 +154,18 @@ impl Store {
     }
 
     pub(crate) fn jobs(&self) -> &dyn JobStore {
-        &*self.backend().jobs
+        self.backend().jobs.as_deref().unwrap_or(&no_jobs::NoJobs)
     }
 
     pub(crate) fn locks(&self) -> &dyn LockStore {
-        &*self.backend().locks
+        &*self.lock_side().main
+    }
+
+    pub(crate) fn lock_side(&self) -> &LockSide {
+        match (self.layout, &self.backend().shedlock) {
+            (Layout::ShedLock, Some(side)) => side,
+            _ => &self.backend().locks,
+        }
     }
 
     pub(crate) fn host(&self) -> Host {
@@ -148,7 +188,7 @@ impl Store {
 
     /// The store's one watchdog, whose type belongs to the layer above.
     pub(crate) fn watchdog<T: Any + Send + Sync>(&self, new: impl FnOnce() -> T) -> Arc<T> {
-        let watchdog = self.shared.watchdog.get_or_init(|| Arc::new(new()));
+        let watchdog = self.shared.watchdogs[self.layout as usize].get_or_init(|| Arc::new(new()));
         let watchdog = watchdog.clone().downcast();
         watchdog.expect("a store has one type of watchdog")
     }

@@ -3,29 +3,29 @@
 //! sqlx's pool pings on every return, which doubles the round trips of a lock
 //! and hangs on a connection whose call has just timed out.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 
-use crate::{Result, locked};
+use crate::{Error, ErrorKind, Result, locked};
 
 type Connect<C> = Box<dyn Fn() -> BoxFuture<'static, Result<C>> + Send + Sync>;
 
 pub(super) struct Pool<C> {
     connect: Connect<C>,
-    idle: Mutex<Vec<C>>,
+    idle: Arc<Mutex<Vec<C>>>,
     room: Semaphore,
 }
 
-impl<C: Send> Pool<C> {
+impl<C: Send + 'static> Pool<C> {
     pub(super) fn new<F>(size: usize, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<C>> + Send + 'static,
     {
         Self {
             connect: Box::new(move || Box::pin(connect())),
-            idle: Mutex::new(Vec::new()),
+            idle: Arc::default(),
             room: Semaphore::new(size),
         }
     }
@@ -46,7 +46,25 @@ impl<C: Send> Pool<C> {
         {
             return Ok(answer);
         }
-        self.run_on((self.connect)().await?, input, &call).await
+        self.run_on(self.open().await?, input, &call).await
+    }
+
+    /// Connecting outlives a call that gives up. Otherwise a renewal, whose
+    /// timeouts shrink, would never get through a handshake that is slow.
+    async fn open(&self) -> Result<C> {
+        let (connect, idle) = ((self.connect)(), self.idle.clone());
+        let (caller, opened) = oneshot::channel();
+        tokio::spawn(async move {
+            if let Ok(connection) = tokio::time::timeout(super::TIMEOUT, connect).await
+                && let Err(Ok(spare)) = caller.send(connection)
+                && let mut idle = locked(&idle)
+                && idle.is_empty()
+            {
+                idle.push(spare);
+            }
+        });
+        let silent = || Error::new(ErrorKind::Unavailable, "no answer while connecting");
+        opened.await.map_err(|_| silent())?
     }
 
     async fn run_on<I: ?Sized, T>(
@@ -72,5 +90,28 @@ impl<C> Drop for Suspicion<'_, C> {
         if let Some(idle) = self.0 {
             locked(idle).clear();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::time::{sleep, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_are_shorter_than_a_handshake_get_through_in_the_end() {
+        let pool = Pool::new(1, async || {
+            sleep(Duration::from_millis(900)).await;
+            Ok(())
+        });
+        let mut answers = Vec::new();
+        for _ in 0..5 {
+            let call = pool.run(&(), |(), ()| Box::pin(async { Ok(()) }));
+            answers.push(timeout(Duration::from_millis(250), call).await.is_ok());
+        }
+        assert_eq!(answers, [false, false, false, false, true]);
     }
 }

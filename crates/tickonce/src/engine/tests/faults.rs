@@ -186,7 +186,7 @@ async fn a_session_that_is_deleted_stops_its_runs_and_nothing_overlaps() {
     let _nodes = rig.nodes::<2>(&[each_second("job").payload(9.5)]).await;
     rig.until(2.2).await;
     let (store, _) = rig.server.connect();
-    for holder in store.locks().list("").await.unwrap() {
+    for holder in store.locks().list("").await.unwrap().1 {
         let claim = Claim {
             name: holder.name,
             owner: holder.owner,

@@ -1,17 +1,20 @@
 //! One suite for every store.
 
 mod jobs;
+mod leases;
 mod locks;
 #[cfg(feature = "_sql")]
 mod schema;
 
 use std::any::Any;
 
-use crate::Store;
+use crate::lock::Layout;
+use crate::{Locks, Store};
 
 /// A store that exists for one test.
 struct Site {
     url: String,
+    layout: Layout,
     memory: Option<Store>,
     _keep: Box<dyn Any + Send + Sync>,
 }
@@ -20,6 +23,7 @@ impl Site {
     fn new(url: String, keep: impl Any + Send + Sync) -> Self {
         Self {
             url,
+            layout: Layout::Native,
             memory: None,
             _keep: Box::new(keep),
         }
@@ -48,57 +52,94 @@ impl Site {
     async fn connect(&self) -> Store {
         match &self.memory {
             Some(store) => store.clone(),
-            None => Store::connect(&self.url).await.unwrap(),
+            None => {
+                let store = Store::connect(&self.url).await.unwrap();
+                store.in_layout(self.layout).unwrap()
+            }
         }
+    }
+
+    async fn locks(&self) -> Locks {
+        Locks::new(self.connect().await).layout(self.layout)
     }
 
     async fn elsewhere(&self) -> Store {
         let store = Store::builder(&self.url).namespace("其他 'app'");
-        store.connect().await.unwrap()
+        store
+            .connect()
+            .await
+            .unwrap()
+            .in_layout(self.layout)
+            .unwrap()
     }
 }
 
+/// `suite!(name = site, [groups])`, with `ignore = "why"` at the end if it needs a server.
 macro_rules! suite {
-    ($(#[$store_attribute:meta])* $store:ident $(, ignore = $why:literal)?) => {
-        $(#[$store_attribute])*
-        mod $store {
-            suite!(@tests $store [$(#[ignore = $why])?]
-                jobs::a_write_applies_only_to_the_version_it_expects,
-                jobs::each_write_of_a_batch_stands_alone,
-                jobs::a_poll_shows_what_wakes_in_time_earliest_first,
-                jobs::names_are_exact_and_listed_in_byte_order,
-                jobs::history_is_paged_and_keeps_output,
-                jobs::pruning_takes_only_old_finished_runs,
-                jobs::contending_nodes_lose_no_update,
-                jobs::namespaces_keep_records_apart,
-                locks::a_lock_has_one_holder_until_it_is_released,
-                locks::an_expired_lock_passes_on_and_its_old_owner_is_powerless,
-                locks::a_release_can_hold_the_lock_but_ends_its_renewal,
-                locks::locks_are_listed_by_prefix_and_namespace,
-                locks::tokens_grow_even_after_a_lock_is_forgotten,
-                locks::contenders_never_hold_a_lock_together,
-            );
+    ($name:ident = $site:expr, [$($group:ident),*] $(, ignore = $why:literal)?) => {
+        suite!(@groups $name $site, [$(#[ignore = $why])?] $($group)*);
+    };
+    (@groups $name:ident $site:expr, $attributes:tt $($group:ident)*) => {
+        mod $name {
+            use super::*;
+            $(suite!(@$group $site, $attributes);)*
         }
     };
-    (@tests $store:ident $attributes:tt $($group:ident::$test:ident,)*) => {
-        $(suite!(@test $store $attributes $group $test);)*
+    (@jobs $site:expr, $attributes:tt) => {
+        suite!(@tests $site, $attributes
+            jobs::a_write_applies_only_to_the_version_it_expects,
+            jobs::each_write_of_a_batch_stands_alone,
+            jobs::a_poll_shows_what_wakes_in_time_earliest_first,
+            jobs::names_are_exact_and_listed_in_byte_order,
+            jobs::history_is_paged_and_keeps_output,
+            jobs::pruning_takes_only_old_finished_runs,
+            jobs::contending_nodes_lose_no_update,
+            jobs::namespaces_keep_records_apart,
+            locks::a_sessions_expiry_changes_only_when_it_is_renewed,
+        );
     };
-    (@test $store:ident [$($attribute:tt)*] $group:ident $test:ident) => {
+    // In every layout.
+    (@locks $site:expr, $attributes:tt) => {
+        suite!(@tests $site, $attributes
+            locks::a_lock_has_one_holder_until_it_is_released,
+            locks::an_expired_lock_passes_on_and_its_old_owner_is_powerless,
+            locks::a_release_can_hold_the_lock_but_ends_its_renewal,
+            locks::a_full_batch_is_answered_lock_by_lock,
+            locks::a_lock_can_be_cleared_and_its_tokens_still_grow,
+            leases::contenders_never_hold_a_lock_together,
+            leases::a_lease_is_renewed_past_its_ttl_and_listed,
+        );
+    };
+    (@native $site:expr, $attributes:tt) => {
+        suite!(@tests $site, $attributes
+            locks::locks_are_listed_by_prefix_and_namespace,
+            locks::the_first_waiter_has_the_lock_kept_for_it,
+            leases::names_are_exact,
+            leases::a_limit_admits_that_many,
+            leases::a_greedy_holder_does_not_starve_a_waiter,
+        );
+    };
+    (@marks $site:expr, $attributes:tt) => {
+        suite!(@tests $site, $attributes locks::a_mark_must_grow_and_outlives_the_lock,);
+    };
+    (@tests $site:expr, $attributes:tt $($file:ident::$test:ident,)*) => {
+        $(suite!(@test $site, $attributes $file $test);)*
+    };
+    (@test $site:expr, [$($attribute:tt)*] $file:ident $test:ident) => {
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         $($attribute)*
         async fn $test() {
-            super::$group::$test(&super::Site::$store()).await;
+            $crate::store::conformance::$file::$test(&$site).await;
         }
     };
 }
 
-suite!(memory);
+suite!(memory = Site::memory(), [jobs, locks, native, marks]);
+#[cfg(feature = "sqlite")]
+suite!(sqlite = Site::sqlite(), [jobs, locks, native]);
+#[cfg(feature = "postgres")]
 suite!(
-    #[cfg(feature = "sqlite")]
-    sqlite
-);
-suite!(
-    #[cfg(feature = "postgres")]
-    postgres,
+    postgres = Site::postgres(),
+    [jobs, locks, native],
     ignore = "needs PostgreSQL; run scripts/test"
 );

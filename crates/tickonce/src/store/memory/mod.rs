@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::Backend;
+use super::{Backend, LockSide};
 use crate::host::Host;
 
 pub(super) fn open(now: Timestamp) -> Backend {
@@ -24,9 +24,12 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
     let writes = watch::Sender::new(0);
     let locks = Arc::new(locks::Locks::new(clock.clone(), writes.clone()));
     Backend {
-        jobs: Arc::new(jobs::Jobs::new(clock, writes.clone())),
-        locks: locks.clone(),
-        renewals: locks,
+        jobs: Some(Arc::new(jobs::Jobs::new(clock, writes.clone()))),
+        locks: LockSide {
+            main: locks.clone(),
+            renewals: locks,
+        },
+        shedlock: None,
         host,
         writes: Some(writes),
     }

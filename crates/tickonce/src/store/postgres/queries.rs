@@ -3,7 +3,7 @@
 //! Batches find their rows in a lateral subquery. That fixes the plan to one
 //! index lookup for each row, whatever the statistics say of a young table.
 
-use crate::store::sql::Queries;
+use crate::store::sql::{Queries, acquire};
 
 /// Not `now()`, which stands still while a statement waits for a row.
 macro_rules! now {
@@ -93,15 +93,9 @@ pub(super) const QUERIES: Queries = Queries {
                 ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
             RETURNING 1)
         SELECT count(*) FROM deleted",
-    acquire: concat!(
-        "INSERT INTO tickonce_locks AS l (namespace, name, owner, token, expires)
-         VALUES ($1, $2, $3, ", now!(), ", ", now!(), " + $4)
-         ON CONFLICT (namespace, name) DO UPDATE
-         SET token = CASE l.owner WHEN $3 THEN l.token ELSE greatest(l.token + 1, ", now!(), ") END,
-             owner = $3, expires = ", now!(), " + $4
-         WHERE l.owner = $3 OR l.expires <= ", now!(), "
-         RETURNING token, ", durably!()
-    ),
+    acquire: concat!(acquire!(now!()), ", ", durably!()),
+    leave: "UPDATE tickonce_locks SET waiter_expires = 0
+            WHERE namespace = $1 AND name = $2 AND waiter = $3",
     // A locked row is waited for, since skipping it would read as a lost lease.
     // Rows are taken in the order of their names, so batches cannot deadlock.
     extend: concat!(
@@ -121,9 +115,20 @@ pub(super) const QUERIES: Queries = Queries {
          )
          SELECT string_agg(place::text, ','), ", durably!(), " FROM held"
     ),
+    release_one: concat!(
+        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
+         WHERE namespace = $1 AND name = $2 AND owner = $3"
+    ),
+    clear: concat!(
+        "WITH cleared AS (
+             UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
+             WHERE namespace = $1 AND name = $2 AND expires > ", now!(), " RETURNING 1)
+         SELECT count(*) FROM cleared"
+    ),
     list: concat!(
-        "SELECT name, owner, token, expires FROM tickonce_locks
-         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), " ORDER BY name"
+        "SELECT name, token, owner, expires FROM tickonce_locks
+         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
     ),
     forget: "
         WITH deleted AS (

@@ -35,9 +35,11 @@ CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespac
 CREATE TABLE IF NOT EXISTS tickonce_locks (
     token     bigint NOT NULL,
     expires   bigint NOT NULL,
+    waiter_expires bigint NOT NULL DEFAULT 0,
     namespace text COLLATE "C" NOT NULL,
     name      text COLLATE "C" NOT NULL,
-    owner     text NOT NULL,
+    owner     text COLLATE "C" NOT NULL,
+    waiter    text COLLATE "C" NOT NULL DEFAULT '',
     PRIMARY KEY (namespace, name)
 ) WITH (fillfactor = 50);
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::Access::{Read, Write as Writing};
 use super::Column::{Blobs, Ints, Texts};
 use super::Param::{self, Int, Table, Text};
-use super::{Cells, Driver, Sql, failure, micros, places};
+use super::{Cells, Driver, Sql, micros, places, timed};
 use crate::store::{Body, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
 use crate::{Result, RunId};
 
@@ -22,18 +22,6 @@ const HISTORY_OF_JOB: &str = "
 
 const OUTPUT: &str =
     "SELECT output FROM tickonce_runs WHERE namespace = $1 AND sequence = $2 AND job_key = $3";
-
-/// Splits off the clock row: the one with no name, and the time in its second cell.
-fn timed<R: Cells, T>(rows: &[R], read: impl Fn(&R) -> Result<T>) -> Result<Timed<Vec<T>>> {
-    let (mut now, mut found) = (None, Vec::with_capacity(rows.len()));
-    for row in rows {
-        match row.text(0)? {
-            Some(_) => found.push(read(row)?),
-            None => now = Some(row.time(1)?),
-        }
-    }
-    Ok((now.ok_or_else(|| failure(sqlx::Error::RowNotFound))?, found))
-}
 
 fn records(writes: &[Write]) -> Param<'_> {
     let bodies = || writes.iter().map(|write| write.body.as_ref());

@@ -4,10 +4,9 @@ use jiff::Timestamp;
 use super::Access::{Read, Write};
 use super::Column::{Ints, Texts};
 use super::Param::{Int, Table, Text};
-use super::{Cells, Driver, Sql, places};
+use super::{Cells, Driver, Sql, only, places, timed};
 use crate::Result;
-use crate::limits::NAME_BYTES;
-use crate::store::{Claim, Holder, LockStore};
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
 
 fn ttl(claim: &Claim) -> i64 {
     claim.ttl.as_micros() as i64
@@ -30,10 +29,19 @@ impl<D: Driver> Sql<D> {
 
 #[async_trait]
 impl<D: Driver> LockStore for Sql<D> {
-    async fn acquire(&self, claim: &Claim) -> Result<Option<u64>> {
-        let params = [Text(&claim.name), Text(&claim.owner), Int(ttl(claim))];
+    async fn acquire(&self, claim: &Claim, ask: Ask) -> Result<Grant> {
+        let wait = Int(ask.wait.unwrap_or_default().as_micros() as i64);
+        let params = [Text(&claim.name), Text(&claim.owner), Int(ttl(claim)), wait];
         let rows = self.fetch(Write, D::QUERIES.acquire, params).await?;
-        rows.first().map(|row| Ok(row.int(0)? as u64)).transpose()
+        Ok(match rows.first() {
+            Some(row) if row.text(0)? == Some(&claim.owner) => Grant::Token(row.int(1)? as u64),
+            _ => Grant::Busy,
+        })
+    }
+
+    async fn leave(&self, claim: &Claim) -> Result<()> {
+        let params = [Text(&claim.name), Text(&claim.owner)];
+        self.fetch(Write, D::QUERIES.leave, params).await.map(drop)
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
@@ -42,22 +50,31 @@ impl<D: Driver> LockStore for Sql<D> {
 
     async fn release(&self, claims: &[Claim]) -> Result<()> {
         // The row stays for its token, which must grow even if the clock steps back.
-        self.extend(claims, |_| "").await.map(drop)
+        let [claim] = claims else {
+            return self.extend(claims, |_| "").await.map(drop);
+        };
+        let params = [Text(&claim.name), Text(&claim.owner), Int(ttl(claim))];
+        let released = self.fetch(Write, D::QUERIES.release_one, params).await;
+        released.map(drop)
     }
 
-    async fn list(&self, prefix: &str) -> Result<Vec<Holder>> {
-        let past = format!("{prefix}{}", char::MAX.to_string().repeat(NAME_BYTES / 4));
+    async fn clear(&self, name: &str) -> Result<bool> {
+        let rows = self.fetch(Write, D::QUERIES.clear, [Text(name)]).await?;
+        Ok(only(&rows)?.int(0)? > 0)
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Timed<Vec<Holder>>> {
+        let past = format!("{prefix}{}", char::MAX.to_string().repeat(64));
         let params = [Text(prefix), Text(&past)];
         let rows = self.fetch(Read, D::QUERIES.list, params).await?;
-        let holder = |row: &D::Row| {
+        timed(&rows, |row| {
             Ok(Holder {
                 name: row.shared(0)?,
-                owner: row.shared(1)?,
-                token: row.int(2)? as u64,
-                expires: row.time(3)?,
+                token: Some(row.int(1)? as u64),
+                owner: row.shared(2)?,
+                expires: Some(row.time(3)?),
             })
-        };
-        rows.iter().map(holder).collect()
+        })
     }
 
     async fn forget(&self, before: Timestamp, limit: usize) -> Result<usize> {

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::{ColumnIndex, Decode, Type};
 
-use super::Backend;
+use super::{Backend, LockSide, Timed};
 use crate::host::Host;
 use crate::{Error, ErrorKind, Result};
 
@@ -31,15 +31,53 @@ pub(super) struct Queries {
     pub(super) commit: &'static str,
     /// before, limit → count.
     pub(super) prune: &'static str,
-    /// name, owner, ttl → token, if granted.
+    /// name, owner, ttl, wait or 0 → owner, token; or no row, if nothing changed.
     pub(super) acquire: &'static str,
+    /// name, owner.
+    pub(super) leave: &'static str,
     /// table of (name, owner, ttl, next owner) → places.
     pub(super) extend: &'static str,
-    /// from, to → name, owner, token, expires.
+    /// name, owner, ttl.
+    pub(super) release_one: &'static str,
+    /// name → count.
+    pub(super) clear: &'static str,
+    /// from, to → name, token, owner, expires; and a clock row.
     pub(super) list: &'static str,
     /// before, limit → count.
     pub(super) forget: &'static str,
 }
+
+/// `Queries::acquire` for the dialects that have `ON CONFLICT`.
+///
+/// The row that would have been inserted has the time as its token. That is
+/// from before any wait for the row, which can only make a lock look taken.
+/// A waiter's place is written again only when half of it has run out.
+macro_rules! acquire {
+    ($now:expr) => {
+        concat!(
+            "INSERT INTO tickonce_locks AS l (namespace, name, owner, token, expires)
+             VALUES ($1, $2, $3, ", $now, ", ", $now, " + $4)
+             ON CONFLICT (namespace, name) DO UPDATE SET
+                 token = CASE WHEN l.owner = $3 OR l.expires > excluded.token THEN l.token
+                              WHEN l.token < excluded.token THEN excluded.token
+                              ELSE l.token + 1 END,
+                 owner = CASE WHEN l.expires <= excluded.token THEN $3 ELSE l.owner END,
+                 expires = CASE WHEN l.owner = $3 OR l.expires <= excluded.token
+                                THEN excluded.expires ELSE l.expires END,
+                 waiter = CASE WHEN l.owner <> $3 AND l.expires > excluded.token THEN $3
+                               ELSE l.waiter END,
+                 waiter_expires = CASE WHEN l.owner <> $3 AND l.expires > excluded.token
+                                       THEN excluded.token + $5
+                                       WHEN l.waiter = $3 THEN 0 ELSE l.waiter_expires END
+             WHERE l.owner = $3
+                OR (l.waiter_expires <= excluded.token OR l.waiter >= $3)
+                   AND (l.expires <= excluded.token
+                        OR $5 > 0 AND (l.waiter <> $3 OR l.waiter_expires < excluded.token + $5 / 2))
+             RETURNING owner, token"
+        )
+    };
+}
+pub(super) use acquire;
 
 pub(super) enum Param<'a> {
     Int(i64),
@@ -122,9 +160,12 @@ pub(super) fn backend<D: Driver>(namespace: &str, driver: D, renewals: D) -> Bac
     };
     let main = side(driver);
     Backend {
-        jobs: main.clone(),
-        locks: main,
-        renewals: side(renewals),
+        jobs: Some(main.clone()),
+        locks: LockSide {
+            main,
+            renewals: side(renewals),
+        },
+        shedlock: None,
         host: Host::System,
         writes: None,
     }
@@ -157,6 +198,18 @@ fn micros(time: Timestamp) -> Param<'static> {
 fn only<R>(rows: &[R]) -> Result<&R> {
     rows.first()
         .ok_or_else(|| failure(sqlx::Error::RowNotFound))
+}
+
+/// Splits off the clock row: the one with no name, and the time in its second cell.
+fn timed<R: Cells, T>(rows: &[R], read: impl Fn(&R) -> Result<T>) -> Result<Timed<Vec<T>>> {
+    let (mut now, mut found) = (None, Vec::with_capacity(rows.len()));
+    for row in rows {
+        match row.text(0)? {
+            Some(_) => found.push(read(row)?),
+            None => now = Some(row.time(1)?),
+        }
+    }
+    Ok((now.ok_or_else(|| failure(sqlx::Error::RowNotFound))?, found))
 }
 
 /// Reads "places" as a yes or no for each of `count` rows.

@@ -15,7 +15,7 @@ const PROBE: &str = "
                   FROM tickonce_records WHERE 1 = 0)
        OR EXISTS (SELECT namespace, sequence, job_key, job, finished, body, output
                   FROM tickonce_runs WHERE 1 = 0)
-       OR EXISTS (SELECT namespace, name, owner, token, expires
+       OR EXISTS (SELECT namespace, name, owner, token, expires, waiter, waiter_expires
                   FROM tickonce_locks WHERE 1 = 0)";
 
 /// Awaits `create` only if something is missing, so that a role without the

@@ -3,7 +3,7 @@
 //! A write of several statements begins with `BEGIN IMMEDIATE`: a plain one
 //! fails at once, whatever the busy timeout, when it turns into a write.
 
-use crate::store::sql::Queries;
+use crate::store::sql::{Queries, acquire};
 
 macro_rules! now {
     () => {
@@ -70,15 +70,9 @@ pub(super) const QUERIES: Queries = Queries {
             SELECT rowid FROM tickonce_runs
             WHERE namespace = $1 AND sequence < $2 AND finished < $2 ORDER BY sequence LIMIT $3);
         SELECT changes()",
-    acquire: concat!(
-        "INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
-         VALUES ($1, $2, $3, ", now!(), ", ", now!(), " + $4)
-         ON CONFLICT DO UPDATE
-         SET token = iif(owner = $3, token, max(token + 1, excluded.token)),
-             owner = $3, expires = excluded.expires
-         WHERE owner = $3 OR expires <= excluded.token
-         RETURNING token"
-    ),
+    acquire: acquire!(now!()),
+    leave: "UPDATE tickonce_locks SET waiter_expires = 0
+            WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: concat!(
         "BEGIN IMMEDIATE;
 
@@ -86,16 +80,27 @@ pub(super) const QUERIES: Queries = Queries {
          WHERE c.value ->> 1 = (SELECT owner FROM tickonce_locks
                                 WHERE namespace = $1 AND name = c.value ->> 0);
 
-         INSERT OR REPLACE INTO tickonce_locks (namespace, name, owner, token, expires)
+         INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
          SELECT $1, l.name, c.value ->> 3, l.token, ", now!(), " + (c.value ->> 2)
          FROM json_each($2) c CROSS JOIN tickonce_locks l
-         WHERE l.namespace = $1 AND l.name = c.value ->> 0 AND l.owner = c.value ->> 1;
+         WHERE l.namespace = $1 AND l.name = c.value ->> 0 AND l.owner = c.value ->> 1
+         ON CONFLICT DO UPDATE SET owner = excluded.owner, expires = excluded.expires;
 
          COMMIT"
     ),
+    release_one: concat!(
+        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
+         WHERE namespace = $1 AND name = $2 AND owner = $3"
+    ),
+    clear: concat!(
+        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
+         WHERE namespace = $1 AND name = $2 AND expires > ", now!(), ";
+         SELECT changes()"
+    ),
     list: concat!(
-        "SELECT name, owner, token, expires FROM tickonce_locks
-         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), " ORDER BY name"
+        "SELECT name, token, owner, expires FROM tickonce_locks
+         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
     ),
     forget: "
         DELETE FROM tickonce_locks WHERE namespace = $1 AND name IN (

@@ -33,6 +33,8 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     owner     TEXT NOT NULL,
     token     INTEGER NOT NULL,
     expires   INTEGER NOT NULL,
+    waiter    TEXT NOT NULL DEFAULT '',
+    waiter_expires INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (namespace, name)
 ) WITHOUT ROWID;
 

@@ -1,0 +1,129 @@
+//! One owner's asking for a lock, which leaves nothing behind however it ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::watchdog::Watchdog;
+use super::{Lease, Plan};
+use crate::store::{Ask, Claim, Grant};
+use crate::{Error, ErrorKind, Result, Store};
+
+pub(super) struct Attempt {
+    store: Store,
+    /// Any one of these will do.
+    slots: Vec<Arc<str>>,
+    owner: Arc<str>,
+    plan: Plan,
+    traces: Traces,
+}
+
+/// What the store may hold of an attempt that has no lease to show for it.
+#[derive(Default)]
+struct Traces {
+    /// Dropping it would not call the request back, so it is seen through.
+    call: Option<BoxFuture<'static, Result<Grant>>>,
+    /// The slot that may have been granted unheard.
+    doubt: Option<usize>,
+    /// The slots on which it may be the waiter.
+    waiting: Vec<usize>,
+}
+
+impl Attempt {
+    pub(super) fn new(store: &Store, slots: Vec<Arc<str>>, owner: Arc<str>, plan: Plan) -> Self {
+        Self {
+            store: store.clone(),
+            slots,
+            owner,
+            plan,
+            traces: Traces::default(),
+        }
+    }
+
+    fn claim(&self, slot: usize, ttl: Duration) -> Claim {
+        Claim {
+            name: self.slots[slot].clone(),
+            owner: self.owner.clone(),
+            ttl,
+        }
+    }
+
+    /// Asks for each slot until one is granted; otherwise gives the last refusal.
+    pub(super) async fn ask(&mut self, ask: Ask) -> Result<Result<Lease, Grant>> {
+        // A slot in doubt comes first, so that an owner never ends up with two.
+        let count = self.slots.len();
+        let first = (self.traces.doubt).unwrap_or_else(|| self.store.random() as usize % count);
+        let mut refusal = Grant::Busy;
+        for slot in (first..count).chain(0..first) {
+            let claim = self.claim(slot, self.plan.ttl_at(Duration::ZERO));
+            let (store, asked, sent) = (self.store.clone(), claim.clone(), self.store.host().now());
+            let call = async move { store.call(store.locks().acquire(&asked, ask)).await };
+            if ask.wait.is_some() && !self.traces.waiting.contains(&slot) {
+                self.traces.waiting.push(slot);
+            }
+            self.traces.doubt = Some(slot);
+            let grant = self.traces.call.insert(Box::pin(call)).await;
+            self.traces.call = None;
+            refusal = grant?;
+            let Grant::Token(token) = refusal else {
+                self.traces.doubt = None;
+                continue;
+            };
+            if self.store.host().now() + self.plan.margin() >= sent + claim.ttl {
+                let message = "it took longer to answer than the lock's ttl allows";
+                let error = Error::new(ErrorKind::Unavailable, message);
+                return Err(error.about(format_args!("store {}", self.store)));
+            }
+            self.traces.doubt = None;
+            self.traces.waiting.retain(|waiting| *waiting != slot);
+            return Ok(Ok(Lease::new(&self.store, claim, self.plan, token, sent)));
+        }
+        Ok(Err(refusal))
+    }
+
+    /// Takes back what is left in the store, so that the next caller is not refused for it.
+    pub(super) fn clean_up(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+        let Traces {
+            call,
+            doubt,
+            waiting,
+        } = std::mem::take(&mut self.traces);
+        if doubt.is_none() && waiting.is_empty() {
+            return None;
+        }
+        let claim = |slot| self.claim(slot, Duration::ZERO);
+        let (doubt, waiting): (_, Vec<Claim>) =
+            (doubt.map(claim), waiting.into_iter().map(claim).collect());
+        let store = self.store.clone();
+        // Failures are let go: the lock and the place in line both expire.
+        Some(async move {
+            if let Some(call) = call {
+                call.await.ok();
+            }
+            if let Some(claim) = doubt {
+                Watchdog::of(&store).release(claim);
+            }
+            for claim in waiting {
+                if store.call(store.locks().leave(&claim)).await.is_err() {
+                    break;
+                }
+            }
+        })
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        let Some(clean_up) = self.clean_up() else {
+            return;
+        };
+        // On the caller's runtime, which the call's connection belongs to.
+        match tokio::runtime::Handle::try_current() {
+            Ok(_) if self.store.is_local() => clean_up.now_or_never().unwrap_or_default(),
+            Ok(runtime) => drop(runtime.spawn(clean_up)),
+            Err(_) => {}
+        }
+    }
+}

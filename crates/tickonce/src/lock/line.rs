@@ -1,0 +1,62 @@
+//! A process's waiters for a lock stand in line, and only the first asks the store.
+
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
+
+use super::name;
+use crate::locked;
+use crate::store::Claim;
+
+#[derive(Default)]
+pub(super) struct Lines(Mutex<FxHashMap<Arc<str>, (usize, Arc<Line>)>>);
+
+#[derive(Default)]
+pub(super) struct Line {
+    /// tokio's mutex is first come, first served.
+    pub(super) front: tokio::sync::Mutex<()>,
+    pub(super) released: Notify,
+}
+
+/// Keeps a line in being.
+pub(super) struct Member<'a> {
+    lines: &'a Lines,
+    name: Arc<str>,
+    pub(super) line: Arc<Line>,
+}
+
+impl Lines {
+    /// `name` is that of the lock's first slot.
+    pub(super) fn join(&self, name: Arc<str>) -> Member<'_> {
+        let mut lines = locked(&self.0);
+        let (members, line) = lines.entry(name.clone()).or_default();
+        *members += 1;
+        Member {
+            lines: self,
+            name,
+            line: line.clone(),
+        }
+    }
+
+    pub(super) fn wake(&self, released: &[Claim]) {
+        let lines = locked(&self.0);
+        for claim in released {
+            if let Some((_, line)) = lines.get(name::first_slot(&claim.name)) {
+                line.released.notify_one();
+            }
+        }
+    }
+}
+
+impl Drop for Member<'_> {
+    fn drop(&mut self) {
+        let mut lines = locked(&self.lines.0);
+        if let Some((members, _)) = lines.get_mut(&self.name) {
+            *members -= 1;
+            if *members == 0 {
+                lines.remove(&self.name);
+            }
+        }
+    }
+}

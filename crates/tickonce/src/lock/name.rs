@@ -1,0 +1,59 @@
+//! Users' lock names, and owners, as a store sees them.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use jiff::Timestamp;
+
+use super::Layout;
+use crate::Store;
+
+/// No user's name holds a control character, so no slot is another lock.
+const SLOT: char = '\u{1f}';
+
+pub(super) fn prefix(layout: Layout) -> &'static str {
+    match layout {
+        Layout::Native => "lock/",
+        Layout::ShedLock => "",
+    }
+}
+
+/// A lock with a limit of n is n locks, of which the first has the plain name.
+pub(super) fn slot(layout: Layout, name: &str, slot: u32) -> Arc<str> {
+    match slot {
+        0 => format!("{}{name}", prefix(layout)).into(),
+        _ => format!("{}{name}{SLOT}{slot}", prefix(layout)).into(),
+    }
+}
+
+pub(super) fn first_slot(stored: &str) -> &str {
+    stored.split_once(SLOT).map_or(stored, |(first, _)| first)
+}
+
+/// The user's name in a stored one.
+pub(super) fn plain(layout: Layout, stored: &str) -> &str {
+    let name = first_slot(stored);
+    name.strip_prefix(prefix(layout)).unwrap_or(name)
+}
+
+/// `TIME-RANDOM@HOST:PID`. The time puts waiters in order: a wrong clock
+/// costs some fairness and no safety.
+pub(super) fn new_owner(store: &Store) -> Arc<str> {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    static HOST: LazyLock<String> = LazyLock::new(|| {
+        let host = gethostname::gethostname().to_string_lossy().into_owned();
+        host.chars()
+            .filter(char::is_ascii_graphic)
+            .take(64)
+            .collect()
+    });
+    LAST.fetch_max(Timestamp::now().as_microsecond(), Ordering::Relaxed);
+    let time = LAST.fetch_add(1, Ordering::Relaxed);
+    let (random, process) = (store.random(), std::process::id());
+    format!("{time:014x}-{random:016x}@{}:{process}", *HOST).into()
+}
+
+/// The part of an owner that people care for. Java's are a host's name, or end in `@HOST…` too.
+pub(super) fn holder(owner: &str) -> &str {
+    owner.split_once('@').map_or(owner, |(_, holder)| holder)
+}

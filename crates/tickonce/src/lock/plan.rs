@@ -1,0 +1,62 @@
+//! How long a lease asks for, at each point of its life. Pure.
+
+use std::time::Duration;
+
+/// A holder is told to stop a fifth of the ttl early, but no earlier than this.
+const LONGEST_MARGIN: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    pub(super) ttl: Duration,
+    renewals_per_ttl: u32,
+    at_least: Duration,
+    at_most: Duration,
+}
+
+impl Plan {
+    pub(crate) fn renewed(ttl: Duration, renewals_per_ttl: u32) -> Self {
+        Self {
+            ttl,
+            renewals_per_ttl,
+            at_least: Duration::ZERO,
+            at_most: Duration::MAX,
+        }
+    }
+
+    pub(super) fn between(self, at_least: Duration, at_most: Option<Duration>) -> Self {
+        let at_most = at_most.unwrap_or(Duration::MAX);
+        Self {
+            ttl: self.ttl.min(at_most),
+            at_least,
+            at_most,
+            ..self
+        }
+    }
+
+    /// The ttl to ask for at `age`. It always covers `at_least`, so that a
+    /// holder's crash does not let a duplicate in, and never passes `at_most`.
+    pub(super) fn ttl_at(self, age: Duration) -> Duration {
+        self.ttl
+            .max(self.hold_at(age))
+            .min(self.at_most.saturating_sub(age))
+    }
+
+    /// How long the lock stays taken if it is released at `age`.
+    pub(super) fn hold_at(self, age: Duration) -> Duration {
+        self.at_least.saturating_sub(age)
+    }
+
+    /// Whether a ttl asked for at `age` reaches the end, so that no renewal follows.
+    pub(super) fn is_last(self, age: Duration) -> bool {
+        age + self.ttl_at(age) >= self.at_most
+    }
+
+    pub(super) fn interval(self) -> Duration {
+        self.ttl / self.renewals_per_ttl
+    }
+
+    /// How long before the lock can pass on its holder is told to stop.
+    pub(super) fn margin(self) -> Duration {
+        (self.ttl / 5).min(LONGEST_MARGIN)
+    }
+}

@@ -1,0 +1,43 @@
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::{Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
+use crate::{Error, Result, RunId};
+
+/// What a store that holds locks only says when it is asked about jobs.
+pub(super) struct NoJobs;
+
+fn refusal<T>() -> Result<T> {
+    Err(Error::invalid(
+        "it holds locks only; its jobs and runs are in each node's memory and log",
+    ))
+}
+
+#[async_trait]
+impl JobStore for NoJobs {
+    async fn poll(&self, _: Kind, _: Timestamp, _: usize) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
+        refusal()
+    }
+
+    async fn load(&self, _: Kind, _: Select<'_>) -> Result<Timed<Vec<Stored>>> {
+        refusal()
+    }
+
+    async fn commit(&self, _: Kind, _: &[Write]) -> Result<Vec<bool>> {
+        refusal()
+    }
+
+    async fn history(&self, _: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
+        refusal()
+    }
+
+    async fn output(&self, _: RunId) -> Result<Option<Vec<u8>>> {
+        refusal()
+    }
+
+    async fn prune(&self, _: Timestamp, _: usize) -> Result<usize> {
+        refusal()
+    }
+}
