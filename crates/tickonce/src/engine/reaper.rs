@@ -15,7 +15,7 @@ use crate::job::SessionId;
 
 pub(super) struct Reaper {
     longest_silence: Duration,
-    last_contact: Moment,
+    last_contact: Option<Moment>,
     watches: BTreeMap<SessionId, Watch>,
 }
 
@@ -30,13 +30,18 @@ impl Reaper {
     pub(super) fn new(longest_silence: Duration) -> Self {
         Self {
             longest_silence,
-            last_contact: Moment::ZERO,
+            last_contact: None,
             watches: BTreeMap::new(),
         }
     }
 
     pub(super) fn is_dead(&self, session: SessionId) -> bool {
         self.watches.get(&session).is_some_and(|watch| watch.dead)
+    }
+
+    /// A step ahead expires sessions early, and so hides their latest renewals.
+    pub(super) fn on_step_ahead(&mut self) {
+        self.last_contact = None;
     }
 
     /// Takes in a listing of the unexpired sessions. `known` are all others
@@ -48,8 +53,8 @@ impl Reaper {
         mut known: BTreeSet<SessionId>,
     ) {
         // After an outage, nodes that outlived it get a lease to report their outcomes.
-        let broken = sample.received > self.last_contact + self.longest_silence;
-        self.last_contact = sample.received;
+        let last_contact = self.last_contact.replace(sample.received);
+        let broken = last_contact.is_none_or(|last| sample.received > last + self.longest_silence);
         known.extend(listed.keys());
         self.watches.retain(|session, _| known.contains(session));
 

@@ -77,12 +77,7 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Unattended => change.park(now),
         Event::Declare(spec) => change.declare(spec, now),
         Event::Remove => change.remove(now),
-        Event::Unclaim { token } => change.update_claimed(*token, None, |run| {
-            *run = Entry {
-                catching_up: run.catching_up,
-                ..Entry::pending(run.sequence, run.due)
-            };
-        }),
+        Event::Unclaim { token } => change.unclaim(*token, now),
         Event::Output { token, output } => change.update_claimed(*token, Some(output), |_| {}),
         Event::Stuck { token, stop } => change.update_claimed(*token, None, |run| {
             let cause = stop.outcome().reason.unwrap_or_default();
@@ -146,6 +141,19 @@ impl Change {
                 run.token = Some(token);
                 run.started = Some(now);
             });
+        }
+    }
+
+    fn unclaim(&mut self, token: u64, now: Timestamp) {
+        self.update_claimed(token, None, |run| {
+            *run = Entry {
+                catching_up: run.catching_up,
+                ..Entry::pending(run.sequence, run.due)
+            };
+        });
+        // Nobody would ever start it, and it would keep the record from going.
+        if self.record.state.removed {
+            self.remove(now);
         }
     }
 

@@ -111,9 +111,15 @@ impl Node {
         let route = change.record.spec.route;
         let stood_in = change.claimed > 0 && !self.owns(&name, route);
         let owner = self.owner(&name, route);
+        let settled = !change.record.state.removed
+            && (!self.is_contested(&name, &change.record) || self.cluster.is_served(route));
         let slot = self.slot(&name);
         if stood_in {
             slot.taken_from = owner;
+        }
+        // Not only at rest: a job that is faster than the store never gets there.
+        if settled && !slot.is_removing() {
+            slot.receipts.drain(..).for_each(super::Receipt::sign);
         }
         let was_parked = slot.record().is_some_and(|old| old.state.parked.is_some());
         if change.record.state.parked.is_some() && !was_parked {

@@ -84,6 +84,8 @@ impl Node {
             }
             Known::Absent => {
                 slot.token = Some(0);
+                // They were about the record that has gone, and must not meet its successor.
+                slot.events.clear();
                 self.stop_disowned(name, None);
             }
             Known::Unreadable(_) => {}
@@ -130,6 +132,7 @@ impl Node {
         let held = current.map(|session| session.lease.held());
         let may_start = self.runner.free() > 0
             && run.stop.is_none()
+            && !self.slots[name].is_removing()
             && !matches!(self.phase, Phase::Stopping(_));
         match (held, self.declarations.get(name)) {
             (Some(held), Some(job)) if may_start && !held.is_lost() => {

@@ -272,6 +272,9 @@ impl Node {
         self.polls
             .hold_back(sample.received + Duration::from_secs(1));
         self.upkeep.on_clock_step(by);
+        if by.is_positive() {
+            self.reaper.on_step_ahead();
+        }
         let known = self
             .slots
             .iter()

@@ -110,6 +110,11 @@ impl Slot {
         self.runs.iter().any(|run| run.1 == token) || self.events.iter().any(ends_it)
     }
 
+    /// Whether the job was cancelled here, and the record does not show it yet.
+    pub(super) fn is_removing(&self) -> bool {
+        (self.events.iter()).any(|event| matches!(event, Event::Remove))
+    }
+
     /// Whether this node has to hold the job, whoever owns it.
     pub(super) fn is_involved(&self) -> bool {
         !(self.runs.is_empty() && self.waiters.is_empty() && self.receipts.is_empty())

@@ -78,3 +78,24 @@ async fn a_step_back_that_no_node_saw_strands_nothing() {
         .map(|run| run.token);
     assert!(tokens.is_sorted_by(|a, b| a < b));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_ahead_that_hides_a_renewal_does_not_shorten_the_lease() {
+    let rig = Rig::new();
+    let job = each_second("job").payload(999.0).handler("work");
+    let start = async |name| {
+        let (store, link) = rig.server.connect();
+        let builder = rig.builder(store, name).lease(secs(60.0));
+        (builder.declare(job.clone()).start().await.unwrap(), link)
+    };
+    let holder = start("0").await;
+    rig.until(1.25).await;
+    let _watcher = start("1").await;
+    // Between the renewal at 20 s and the poll that would have shown it.
+    rig.until(20.1).await;
+    holder.1.set(crate::store::faulty::Fault::Stall);
+    rig.server.step_clock(jiff::SignedDuration::from_secs(100));
+    rig.until(90.0).await;
+    let seen = rig.seen();
+    assert!(seen[0].ended.unwrap() < seen[1].began, "{seen:?}");
+}

@@ -2,6 +2,7 @@
 
 mod clock_steps;
 mod faults;
+mod handles;
 mod sharing;
 
 use std::sync::{Arc, Mutex};
