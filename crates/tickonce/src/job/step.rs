@@ -9,6 +9,7 @@ use super::{Entry, Outcome, Record, RunState, SessionId, Spec, Stop, clock_step,
 
 /// An unattended job is looked at ever less often, within these bounds.
 const PARKED: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(3600));
+const PASSED: &str = "rescheduled: the job has already had a later firing";
 
 /// Something that happens to a job.
 ///
@@ -183,6 +184,14 @@ impl Change {
                 .ledger
                 .restart(schedule, now)
                 .filter(|_| !waits_for_run);
+            // Declarations can swap back and forth, and a one-shot may have had its turn.
+            let passed = |due: &mut Timestamp| *due < state.ledger.settled && state.sequence > 0;
+            if let Some(due) = state.cursor.take_if(passed) {
+                self.record.spec = spec.clone();
+                let sequence = self.enqueue(due, now);
+                let skipped = Outcome::new(RunState::Skipped, PASSED);
+                self.end(sequence, &skipped, now, None);
+            }
         }
         self.record.spec = spec.clone();
         self.record.state.removed = false;

@@ -113,7 +113,7 @@ impl Node {
         self.slot(name).waiters.push(Waiter {
             id: declaration.origin,
             outcome,
-            withdrawn: false,
+            withdrawn: None,
         });
         self.declare(declaration, Some(receipt));
     }
@@ -146,7 +146,8 @@ impl Node {
         let Some(waiter) = slot.waiters.iter_mut().find(|waiter| waiter.id == id) else {
             return;
         };
-        let first = !std::mem::replace(&mut waiter.withdrawn, true);
+        let first = waiter.withdrawn.is_none();
+        waiter.withdrawn.get_or_insert(slot.token.unwrap_or(0));
         // If the name has been added again, its runs are no longer this handle's.
         if interrupt && (first || !self.declarations.contains_key(name)) {
             for (run, _) in &slot.runs {

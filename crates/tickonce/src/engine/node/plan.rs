@@ -161,8 +161,10 @@ impl Node {
         }
         let done = !contested && slot.record().is_some_and(Record::is_done);
         let last = slot.record().and_then(Record::last).or(slot.last.clone());
-        let idle = slot.runs.is_empty();
-        for waiter in (slot.waiters).extract_if(.., |waiter| done || (waiter.withdrawn && idle)) {
+        let idle = |token| slot.runs.iter().all(|run| run.1 > token);
+        for waiter in
+            (slot.waiters).extract_if(.., |waiter| done || waiter.withdrawn.is_some_and(idle))
+        {
             waiter.outcome.send_replace(Some(last.clone()));
         }
         let added = |ours: &Declaration| matches!(ours.origin, Origin::Added(_));

@@ -32,8 +32,9 @@ pub(super) enum Known {
 pub(super) struct Waiter {
     pub(super) id: Origin,
     pub(super) outcome: watch::Sender<Option<Option<Run>>>,
-    /// The job was cancelled here, so only this node's runs matter.
-    pub(super) withdrawn: bool,
+    /// The job was cancelled here, so only this node's runs up to this token
+    /// matter. Later ones belong to the next job of that name.
+    pub(super) withdrawn: Option<u64>,
 }
 
 #[derive(Default)]

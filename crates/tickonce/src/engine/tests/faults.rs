@@ -296,3 +296,20 @@ async fn the_promises_hold_under_random_faults() {
         assert!(rig.dues("quick").ends_with(&[126, 127, 128, 129, 130]));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_one_shot_does_not_fire_again_when_its_declaration_comes_back() {
+    let rig = Rig::new();
+    let at = |seconds| Job::new("job", Schedule::at(rig.start + secs(seconds)));
+    let old = rig.node("0", &[at(1.0)]).await;
+    let new = rig.node("1", &[at(2.0)]).await;
+    for (from, cut_off, back) in [(3.0, &old, &new), (20.0, &new, &old), (40.0, &old, &new)] {
+        rig.until(from).await;
+        cut_off.link.set(Fault::Refuse);
+        back.link.set(Fault::None);
+    }
+    rig.until(60.0).await;
+    assert_eq!(rig.dues("job"), [1, 2]);
+    let states = rig.states("job").await;
+    assert_eq!(states, [Succeeded, Succeeded, RunState::Skipped]);
+}

@@ -86,3 +86,16 @@ async fn a_cancel_whose_reply_is_lost_spares_the_next_job_of_that_name() {
     assert_eq!(rig.states("job").await, [RunState::Succeeded]);
     assert_eq!(starts.load(Relaxed), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_handle_does_not_wait_for_the_next_job_of_that_name() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[]).await;
+    let job = Job::new("job", Schedule::every(secs(0.5))).overlap(Overlap::Queue);
+    let (old, _) = add(&node, job.clone()).await;
+    rig.until(0.2).await;
+    old.cancel().await;
+    add(&node, job).await;
+    let run = tokio::time::timeout(secs(30.0), old.outcome()).await;
+    assert_eq!(run.unwrap().unwrap().unwrap().due(), rig.start);
+}
