@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::declaration::{Declaration, Handler, Handlers, Origin, check_distinct};
+use super::locking::Locking;
 use super::settings::Settings;
 use crate::limits::check_name;
 use crate::{Job, JobError, Result, RunContext, Scheduler, Store};
@@ -11,6 +12,7 @@ use crate::{Job, JobError, Result, RunContext, Scheduler, Store};
 #[must_use]
 pub struct SchedulerBuilder {
     store: Store,
+    locks: Option<Store>,
     settings: Settings,
     handlers: Handlers,
     jobs: Vec<(Job, Option<Handler>)>,
@@ -20,6 +22,7 @@ impl SchedulerBuilder {
     pub(super) fn new(store: Store) -> Self {
         Self {
             store,
+            locks: None,
             settings: Settings::new(),
             handlers: Handlers::default(),
             jobs: Vec::new(),
@@ -74,6 +77,12 @@ impl SchedulerBuilder {
         self
     }
 
+    /// Where jobs' [locks](Job::lock) are. Default: the scheduler's store.
+    pub fn locks(mut self, store: Store) -> Self {
+        self.locks = Some(store);
+        self
+    }
+
     /// The name under which this node's runs are recorded. It need not be
     /// unique. Default: the host's name.
     pub fn node(mut self, name: impl AsRef<str>) -> Self {
@@ -115,13 +124,14 @@ impl SchedulerBuilder {
         for name in self.handlers.keys() {
             check_name("handler", name)?;
         }
+        let (locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let declarations = self.jobs.into_iter().map(|(job, handler)| match handler {
-            Some(handler) => Declaration::new(job, handler, Origin::Built),
-            None => Declaration::named(job, &self.handlers),
+            Some(handler) => Declaration::new(job, handler, Origin::Built, &locking),
+            None => Declaration::named(job, &self.handlers, &locking),
         });
         let declarations = declarations.collect::<Result<Vec<_>>>()?;
         check_distinct(&declarations)?;
-        Scheduler::start(self.store, self.settings, self.handlers, declarations).await
+        Scheduler::start(store, self.settings, locking, self.handlers, declarations).await
     }
 }
 

@@ -11,7 +11,7 @@ use super::output::Output;
 use super::runner::Report;
 use crate::job::{Entry, Spec, Stop};
 use crate::lock::Held;
-use crate::{JobError, RunId, locked};
+use crate::{JobError, Lease, RunId, locked};
 
 /// What a handler knows about its run. Clones are cheap.
 #[derive(Clone)]
@@ -22,6 +22,8 @@ struct Shared {
     entry: Entry,
     spec: Arc<Spec>,
     session: Held,
+    /// The session with the run's locks, and the token to show instead of the record's.
+    locks: OnceLock<(Held, Option<u64>)>,
     stop: OnceLock<Stop>,
     stopped: Notify,
     /// The handler has asked about cancellation, so it will end by itself.
@@ -42,6 +44,7 @@ impl RunContext {
             entry,
             spec,
             session,
+            locks: OnceLock::new(),
             stop: OnceLock::new(),
             stopped: Notify::new(),
             listening: AtomicBool::new(false),
@@ -84,7 +87,8 @@ impl RunContext {
     /// The fencing token: higher than that of every earlier run of the job.
     /// A resource that refuses lower tokens is safe from a run that was paused.
     pub fn token(&self) -> u64 {
-        self.0.entry.token.unwrap_or_default()
+        let shared = self.0.locks.get().and_then(|locks| locks.1);
+        shared.unwrap_or_else(|| self.claim())
     }
 
     /// The name of this node.
@@ -149,10 +153,25 @@ impl RunContext {
         lost.map_or(grace, |lease| grace.min(lease.expires_in()))
     }
 
-    /// The node's lease, on which the run hangs; `None` for a job that
-    /// [carries on](crate::Job::carry_on). For handing deadlines to another process.
+    /// What the run hangs on: the node's lease, and the job's
+    /// [lock](crate::Job::lock) if it has one, whose token it then gives. `None`
+    /// for a job that [carries on](crate::Job::carry_on).
     pub fn lease(&self) -> Option<&Held> {
-        (!self.0.spec.terms().carry_on).then_some(&self.0.session)
+        let held = self.0.locks.get().map_or(&self.0.session, |locks| &locks.0);
+        (!self.0.spec.terms().carry_on).then_some(held)
+    }
+
+    pub(super) fn hang_on(&self, leases: &[Lease], token: Option<u64>) {
+        if !leases.is_empty() {
+            let locks = leases.iter().map(Lease::held);
+            let held = locks.fold(self.0.session.clone(), Held::and);
+            self.0.locks.get_or_init(|| (held, token));
+        }
+    }
+
+    /// The token under which the run is in its record.
+    pub(super) fn claim(&self) -> u64 {
+        self.0.entry.token.unwrap_or_default()
     }
 
     pub(super) fn spec(&self) -> &Spec {
@@ -167,7 +186,11 @@ impl RunContext {
     /// handler may well wake before the engine does.
     pub(super) fn stop(&self) -> Option<Stop> {
         let lost = || self.lease().filter(|lease| lease.is_lost());
-        (self.0.stop.get().copied()).or_else(|| lost().map(|_| Stop::LeaseLost))
+        let cause = |_| match self.0.session.is_lost() {
+            true => Stop::LeaseLost,
+            false => Stop::LockLost,
+        };
+        (self.0.stop.get().copied()).or_else(|| lost().map(cause))
     }
 
     pub(super) fn tell_to_stop(&self, stop: Stop) {

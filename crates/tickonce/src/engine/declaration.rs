@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::locking::Locking;
 use super::{Name, RunContext};
 use crate::job::Spec;
 use crate::{Error, ErrorKind, Job, JobError, Result};
@@ -47,8 +48,14 @@ pub(super) struct Declaration {
 }
 
 impl Declaration {
-    pub(super) fn new(job: Job, handler: Handler, origin: Origin) -> Result<Self> {
+    pub(super) fn new(
+        mut job: Job,
+        handler: Handler,
+        origin: Origin,
+        locking: &Locking,
+    ) -> Result<Self> {
         job.validate()?;
+        locking.admit(&mut job)?;
         Ok(Self {
             spec: Spec::new(job),
             handler,
@@ -56,10 +63,10 @@ impl Declaration {
         })
     }
 
-    pub(super) fn named(job: Job, handlers: &Handlers) -> Result<Self> {
+    pub(super) fn named(job: Job, handlers: &Handlers, locking: &Locking) -> Result<Self> {
         let wanted = job.terms.handler.as_deref();
         if let Some(handler) = wanted.and_then(|name| handlers.get(name)) {
-            return Self::new(job, handler.clone(), Origin::Named);
+            return Self::new(job, handler.clone(), Origin::Named, locking);
         }
         let mut known: Vec<&String> = handlers.keys().collect();
         known.sort();

@@ -6,6 +6,7 @@ mod client;
 mod cluster;
 mod context;
 mod declaration;
+mod locking;
 mod node;
 mod output;
 mod reaper;

@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Name;
 use super::declaration::{Declaration, Handler, Handlers, Origin, check_distinct};
+use super::locking::Locking;
 use super::node::{Command, Node, Receipt};
 use super::settings::Settings;
 use crate::{Error, ErrorKind, Job, JobError, Result, Run, RunContext, SchedulerBuilder, Store};
@@ -24,6 +25,7 @@ pub struct Scheduler(Arc<Shared>);
 struct Shared {
     store: Store,
     settings: Settings,
+    locking: Arc<Locking>,
     handlers: Handlers,
     commands: mpsc::UnboundedSender<Command>,
     ended: watch::Receiver<Option<Result<()>>>,
@@ -38,17 +40,27 @@ impl Scheduler {
     pub(super) async fn start(
         store: Store,
         settings: Settings,
+        locking: Arc<Locking>,
         handlers: Handlers,
         declarations: Vec<Declaration>,
     ) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
         let (receipt, stored) = Receipt::new();
-        let node = Node::join(&store, settings.clone(), declarations, receipt, inbox).await?;
+        let node = Node::join(
+            &store,
+            settings.clone(),
+            locking.clone(),
+            declarations,
+            receipt,
+            inbox,
+        )
+        .await?;
         let (end, ended) = watch::channel(None);
         tokio::spawn(async move { end.send_replace(Some(node.run().await)) });
         let scheduler = Self(Arc::new(Shared {
             store,
             settings,
+            locking,
             handlers,
             commands,
             ended,
@@ -65,7 +77,8 @@ impl Scheduler {
     /// Nodes that add the same job share its firings. A one-shot is remembered
     /// for the retention after it has run (on a memory store, for at most ten
     /// minutes); adding an equal one in that time gives the same outcome and
-    /// runs nothing.
+    /// runs nothing. A job that no node has any more is forgotten too, once it
+    /// has been overdue for that long.
     ///
     /// Fails with [`Conflict`](ErrorKind::Conflict) if this scheduler has a job
     /// of that name, and with [`Shutdown`](ErrorKind::Shutdown) after a shutdown.
@@ -108,7 +121,7 @@ impl Scheduler {
             false => settings.retention,
         });
         let id = store.random();
-        let declaration = Declaration::new(job, handler, Origin::Added(id))?;
+        let declaration = Declaration::new(job, handler, Origin::Added(id), &self.0.locking)?;
         let name = declaration.name().clone();
         let (waiter, outcome) = watch::channel(None);
         let (receipt, stored) = Receipt::new();
@@ -129,7 +142,7 @@ impl Scheduler {
     /// schedule is stored once no live node declares the old one. A job that is
     /// left out stays in the store, unattended.
     pub async fn redeclare(&self, jobs: impl IntoIterator<Item = Job>) -> Result<()> {
-        let named = |job| Declaration::named(job, &self.0.handlers);
+        let named = |job| Declaration::named(job, &self.0.handlers, &self.0.locking);
         let declarations = jobs.into_iter().map(named).collect::<Result<Vec<_>>>()?;
         check_distinct(&declarations)?;
         let (receipt, taken) = Receipt::new();

@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Result, Store};
 
 /// Keeps sessions apart from other locks.
 const PREFIX: &str = "node/";
-const RENEWALS_PER_LEASE: u32 = 6;
+pub(super) const RENEWALS_PER_LEASE: u32 = 6;
 const MOST_NODES: usize = 10_000;
 
 pub(super) struct Session {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, earlier, is_default, later};
+use super::{Record, Terms, earlier, is_default, later};
 use crate::Schedule;
 
 /// Nodes' readings of the store's clock differ by far less than this.
@@ -45,9 +45,9 @@ impl Ledger {
     }
 
     /// The first due time of a schedule that replaces another: never one that just fired.
-    pub(super) fn restart(&mut self, schedule: &Schedule, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn restart(&mut self, terms: &Terms, now: Timestamp) -> Option<Timestamp> {
         self.spent.clear();
-        let first = schedule.first(now.max(later(self.settled, TICK)));
+        let first = terms.first(now.max(later(self.settled, TICK)));
         first.filter(|first| *first != self.settled)
     }
 
@@ -78,14 +78,25 @@ impl Ledger {
 
 /// Moves a rate's or delay's cursor along with a step that this node saw.
 pub(super) fn shift(record: &mut Record, by: SignedDuration) {
-    if record.terms().schedule.longest_wait().is_none() {
+    if record.terms().longest_wait().is_none() {
         return;
     }
     let by = SignedDuration::from_millis(by.as_millis() as i64);
     let shifted = |time: Timestamp| time.checked_add(by).unwrap_or(time);
-    let state = &mut record.state;
-    state.cursor = state.cursor.map(shifted);
+    let Record { spec, state } = record;
+    let off_beat = |old| off_beat(spec.job.schedule(), old, shifted(old));
+    state.cursor = state.cursor.map(off_beat);
     state.ledger.settled = shifted(state.ledger.settled);
+}
+
+/// A rate that went back by whole periods would use its due times again, and
+/// with them its idempotency keys. A millisecond keeps them apart.
+fn off_beat(schedule: &Schedule, old: Timestamp, new: Timestamp) -> Timestamp {
+    let back = old.duration_since(new).as_millis();
+    match schedule.period() {
+        Some(period) if back > 0 && back % period.as_millis() as i128 == 0 => later(new, TICK),
+        _ => new,
+    }
 }
 
 /// Brings back what a backward step left in the future, whether or not any node saw it.
@@ -94,11 +105,11 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let schedule = spec.job.schedule();
     let horizon = later(now, TOLERANCE);
     let Some(cursor) = state.cursor else { return };
-    if let Some(longest) = schedule.longest_wait() {
+    if let Some(longest) = spec.terms().longest_wait() {
         if cursor > later(horizon, longest) {
             let wait = schedule.period().unwrap_or(longest);
             let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-            state.cursor = Some(later(now, wait));
+            state.cursor = Some(off_beat(schedule, cursor, later(now, wait)));
             state.ledger.settled = now;
         }
     } else if state.ledger.settled > horizon

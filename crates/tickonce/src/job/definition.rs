@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Misfire, Overlap, is_default};
+use super::{JobLock, Misfire, Overlap, is_default};
 use crate::limits::{self, check_duration, check_name};
 use crate::schedule::millis;
 use crate::{Error, Result, Schedule};
@@ -61,12 +62,34 @@ pub(crate) struct Terms {
     catch_up_limit: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) carry_on: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lock: Option<JobLock>,
+    /// A rate's due times are multiples of its period, so that nodes agree on
+    /// them without a shared record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) anchored: bool,
     /// How long the record outlives the job's last firing; for ever if `None`.
     #[serde(default, skip_serializing_if = "is_default", with = "millis")]
     pub(crate) forget_after: Option<Duration>,
 }
 
 impl Terms {
+    /// The first due time of a job stored at `created`.
+    pub(super) fn first(&self, created: Timestamp) -> Option<Timestamp> {
+        let first = self.schedule.first(created)?;
+        let Some(period) = self.schedule.period().filter(|_| self.anchored) else {
+            return Some(first);
+        };
+        let ahead = (-first.as_millisecond()).rem_euclid(period.as_millis() as i64);
+        Timestamp::from_millisecond(first.as_millisecond() + ahead).ok()
+    }
+
+    /// The longest that the cursor can be ahead, if it measures elapsed time
+    /// rather than following the calendar.
+    pub(super) fn longest_wait(&self) -> Option<Duration> {
+        self.schedule.longest_wait().filter(|_| !self.anchored)
+    }
+
     pub(crate) fn grace(&self) -> Duration {
         self.grace.unwrap_or(GRACE)
     }
@@ -96,6 +119,8 @@ impl Job {
             misfire_after: None,
             catch_up_limit: None,
             carry_on: false,
+            lock: None,
+            anchored: false,
             forget_after: None,
         })
     }
@@ -180,6 +205,16 @@ impl Job {
         self
     }
 
+    /// Has each run take this lock first. A run is skipped if the lock is busy,
+    /// and stopped if it is lost.
+    ///
+    /// A job needs none to fire once. It is for keeping different jobs apart,
+    /// or a job and other programs, such as a Java service with ShedLock.
+    pub fn lock(mut self, lock: JobLock) -> Self {
+        self.terms.lock = Some(lock);
+        self
+    }
+
     /// Checks the name, the schedule and every setting, as a scheduler does
     /// before it stores anything.
     pub fn validate(&self) -> Result<()> {
@@ -194,6 +229,9 @@ impl Job {
         terms.schedule.validate()?;
         if let Some(handler) = &terms.handler {
             check_name("handler", handler)?;
+        }
+        if let Some(lock) = &terms.lock {
+            lock.validate()?;
         }
         if let Some(timeout) = terms.timeout {
             check_duration("timeout", timeout, SHORTEST)?;

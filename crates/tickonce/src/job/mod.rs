@@ -12,6 +12,7 @@ mod session;
 mod step;
 
 pub use definition::Job;
+pub(crate) use definition::Terms;
 pub use failure::JobError;
 pub use lock::{JobLock, Layout};
 pub use policy::{Misfire, Overlap};

@@ -78,7 +78,7 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(spec: Arc<Spec>, now: Timestamp) -> Self {
         let state = State {
-            cursor: spec.job.schedule().first(now),
+            cursor: spec.terms().first(now),
             ledger: Ledger::new(spec.job.schedule(), now),
             live: Vec::new(),
             last: None,
@@ -156,6 +156,13 @@ impl Record {
         let keep = self.terms().forget_after.filter(|_| self.is_done())?;
         let ended = self.state.last.as_ref().and_then(|run| run.finished);
         Some(later(ended.unwrap_or(self.state.ledger.settled), keep))
+    }
+
+    /// Whether a job that was added at run time has been overdue for as long as
+    /// it would be kept once done. Its closure went with the nodes that added it.
+    pub(super) fn is_abandoned(&self, now: Timestamp) -> bool {
+        let due = self.state.cursor.unwrap_or(self.state.ledger.settled);
+        (self.terms().forget_after).is_some_and(|keep| later(due, keep) <= now)
     }
 
     /// The time from which polls show the record. A busy record's is in the

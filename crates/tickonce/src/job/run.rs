@@ -105,6 +105,7 @@ pub(crate) enum Stop {
     Cancelled,
     Shutdown,
     LeaseLost,
+    LockLost,
 }
 
 impl Stop {
@@ -115,6 +116,7 @@ impl Stop {
             Self::Cancelled => (RunState::Cancelled, "it was cancelled"),
             Self::Shutdown => (RunState::Cancelled, "its node shut down"),
             Self::LeaseLost => (RunState::Lost, "its node lost the lease"),
+            Self::LockLost => (RunState::Lost, "its lock was lost, or reached at_most"),
         };
         Outcome::new(state, reason)
     }

@@ -164,6 +164,9 @@ impl Change {
         let record = &mut self.record;
         if record.expiry().is_some_and(|expiry| expiry <= now) {
             record.state.removed = true;
+        } else if record.is_abandoned(now) {
+            firing::settle(self, now);
+            self.remove(now);
         } else if let Some(due) = record.next_action()
             && record.state.parked.unwrap_or(due) <= now
         {
@@ -182,7 +185,7 @@ impl Change {
             let waits_for_run = schedule.is_delay() && !state.live.is_empty();
             state.cursor = state
                 .ledger
-                .restart(schedule, now)
+                .restart(spec.terms(), now)
                 .filter(|_| !waits_for_run);
             // Declarations can swap back and forth, and a one-shot may have had its turn.
             let passed = |due: &mut Timestamp| *due < state.ledger.settled && state.sequence > 0;
@@ -273,6 +276,9 @@ impl Change {
             run.state = outcome.state;
             run.reason.clone_from(&outcome.reason);
             run.finished = Some(at);
+            if outcome.state == RunState::Skipped {
+                (run.started, run.token) = (None, None);
+            }
             (run.session, run.stop, run.catching_up) = (None, None, false);
         });
         let Record { spec, state } = &mut self.record;

@@ -9,8 +9,11 @@ use super::name;
 use crate::locked;
 use crate::store::Claim;
 
+/// How many stand in a line, and the line.
+type Counted = (usize, Arc<Line>);
+
 #[derive(Default)]
-pub(super) struct Lines(Mutex<FxHashMap<Arc<str>, (usize, Arc<Line>)>>);
+pub(super) struct Lines(Mutex<FxHashMap<Arc<str>, Counted>>);
 
 #[derive(Default)]
 pub(super) struct Line {

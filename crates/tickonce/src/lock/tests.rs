@@ -23,7 +23,7 @@ fn pair() -> (Lock, Lock, Arc<Link>) {
     (lock(ours), lock(server.connect().0), link)
 }
 
-/// Seconds from `since` until the lock is free, to a tenth.
+/// Seconds from `since` until the lock is free.
 async fn free_at(lock: &Lock, since: Instant) -> f64 {
     drop(
         timeout(secs(9999.0), lock.acquire())
@@ -31,10 +31,7 @@ async fn free_at(lock: &Lock, since: Instant) -> f64 {
             .unwrap()
             .unwrap(),
     );
-    (since.elapsed().as_secs_f64() * 10.0 - 0.05)
-        .floor()
-        .max(0.0)
-        / 10.0
+    since.elapsed().as_secs_f64()
 }
 
 fn assert_near(seconds: f64, expected: f64) {
@@ -185,25 +182,22 @@ async fn many_leases_are_renewed_in_batches_and_each_ends_alone() {
 #[tokio::test(start_paused = true)]
 async fn cancels_and_panics_leave_nothing_held_or_renewing() {
     let (ours, theirs, link) = pair();
-    let ours = ours.at_least(Duration::ZERO).wait(secs(5.0));
+    let ours = ours.wait(secs(5.0));
     link.set(Fault::SlowAcquires(secs(0.002)));
     for cycle in 0..10_000 {
         let lock = ours.clone();
         match cycle % 100 {
-            0 => drop(timeout(secs(0.001), lock.try_acquire()).await.unwrap_err()),
+            0 => assert!(timeout(secs(0.001), lock.try_acquire()).await.is_err()),
             1 => {
-                let work = async |_| std::panic::resume_unwind(Box::new(()));
-                let task = tokio::spawn(async move { lock.run::<_>(work).await.map(|()| ()) });
+                let work = async |_| -> () { std::panic::resume_unwind(Box::new(())) };
+                let task = tokio::spawn(async move { lock.run(work).await });
                 assert!(task.await.unwrap_err().is_panic());
             }
             _ => assert!(lock.try_run(async |_| ()).await.unwrap().is_some()),
         }
     }
-    drop(
-        timeout(secs(0.001), ours.at_least(secs(999.0)).try_acquire())
-            .await
-            .unwrap_err(),
-    );
+    let long = ours.at_least(secs(999.0));
+    assert!(timeout(secs(0.001), long.try_acquire()).await.is_err());
     sleep(secs(0.01)).await;
     assert!(theirs.try_acquire().await.unwrap().is_some());
     sleep(secs(100.0)).await;
@@ -230,7 +224,10 @@ async fn waiters_are_served_in_order_and_a_greedy_holder_starves_none() {
     let served = Mutex::new(Vec::new());
     let waiter = async |n: usize| {
         sleep(secs(0.1 * (n + 1) as f64)).await;
-        let work = async |_| (served.lock().unwrap().push(n), sleep(secs(1.0)).await);
+        let work = |_| {
+            served.lock().unwrap().push(n);
+            sleep(secs(1.0))
+        };
         locks[n % 3].run(work).await.unwrap();
     };
     timeout(secs(13.0), join_all((0..9).map(waiter)))
@@ -265,7 +262,7 @@ async fn a_waiter_that_gives_up_or_dies_holds_nobody_up() {
         };
         drop(tokio::join!(timeout(secs(1.5), waiter.try_acquire()), dies));
         lease.release().await.unwrap();
-        let bound = if ending == "death" { 2.1 } else { 0.0 };
+        let bound = if ending == "death" { 2.15 } else { 0.01 };
         assert!(free_at(&theirs, Instant::now()).await <= bound, "{ending}");
     }
 }

@@ -3,6 +3,7 @@
 use super::request::Reply;
 use super::slot::{Known, Place};
 use super::{Name, Node};
+use crate::engine::locking::TAKEN_ELSEWHERE;
 use crate::job::{Change, Entry, Event};
 use crate::store::{Kind, Version, Write, codec};
 use crate::{RunId, RunState};
@@ -152,6 +153,7 @@ fn log(job: &str, run: &Entry) {
     match state {
         RunState::Pending | RunState::Running => {}
         RunState::Succeeded => tracing::info!(job, %due, run = %id(), "{state}"),
+        RunState::Skipped if reason == TAKEN_ELSEWHERE => tracing::debug!(job, %due, reason),
         RunState::Skipped => {
             let firings = run.span.map_or(1, |span| span.0);
             tracing::warn!(job, %due, firings, reason, "{state}");

@@ -14,6 +14,7 @@ mod upkeep;
 pub(super) use commands::{Command, Receipt};
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -24,6 +25,7 @@ use tokio::task::JoinSet;
 use super::Name;
 use super::cluster::Cluster;
 use super::declaration::Declaration;
+use super::locking::Locking;
 use super::reaper::Reaper;
 use super::runner::{Report, Runner};
 use super::session::{self, Session};
@@ -80,6 +82,7 @@ impl Node {
     pub(super) async fn join(
         store: &Store,
         settings: Settings,
+        locking: Arc<Locking>,
         declarations: Vec<Declaration>,
         receipt: Receipt,
         inbox: mpsc::UnboundedReceiver<Command>,
@@ -102,7 +105,7 @@ impl Node {
             ready: VecDeque::new(),
             stale: VecDeque::new(),
             starved: VecDeque::new(),
-            runner: Runner::new(host, settings.workers, reporter),
+            runner: Runner::new(host, settings.workers, locking, reporter),
             requests: JoinSet::new(),
             commits: 0,
             loading: false,

@@ -3,6 +3,7 @@
 mod task;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
@@ -10,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 use super::declaration::Declaration;
+use super::locking::Locking;
 use super::store_clock::StoreClock;
 use super::{Name, RunContext};
 use crate::RunId;
@@ -24,9 +26,13 @@ const SLACK: Duration = Duration::from_secs(1);
 /// An aborted task that has not ended by then is blocking its thread.
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
-/// From a run's task to the engine. There are at most two in the channel for each run.
+/// From a run's task to the engine. There are at most four in the channel for each run.
 pub(super) enum Report {
     Wrote(RunId),
+    /// One of its own locks.
+    Lost(RunId),
+    /// The handler is done, and `Ended` follows when its locks are released.
+    Releasing(RunId),
     Ended(RunId, Outcome, Moment),
 }
 
@@ -43,11 +49,13 @@ struct Active {
     task: AbortHandle,
     alarm: Option<(Moment, Alarm)>,
     stuck: bool,
+    releasing: bool,
 }
 
 pub(super) struct Runner {
     host: Host,
     workers: usize,
+    locking: Arc<Locking>,
     /// Workers kept for claims that are on their way to the store.
     pub(super) reserved: usize,
     active: FxHashMap<RunId, Active>,
@@ -57,10 +65,16 @@ pub(super) struct Runner {
 }
 
 impl Runner {
-    pub(super) fn new(host: Host, workers: usize, reports: mpsc::UnboundedSender<Report>) -> Self {
+    pub(super) fn new(
+        host: Host,
+        workers: usize,
+        locking: Arc<Locking>,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Self {
         Self {
             host,
             workers,
+            locking,
             reserved: 0,
             active: FxHashMap::default(),
             alarms: BTreeSet::new(),
@@ -93,11 +107,18 @@ impl Runner {
         let cx = RunContext::new(entry, job.spec.clone(), session, self.reports.clone());
         tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
         let id = cx.run();
+        let task = task::run(
+            job.handler.clone(),
+            cx.clone(),
+            self.host,
+            self.locking.clone(),
+        );
         let run = Active {
-            task: task::spawn(&job.handler, cx.clone(), self.host),
+            task: tokio::spawn(task).abort_handle(),
             cx,
             alarm: None,
             stuck: false,
+            releasing: false,
         };
         self.active.insert(id, run);
         match job.spec.terms().timeout {
@@ -109,7 +130,11 @@ impl Runner {
 
     /// Tells a run to stop, and sees to it that it does or is reported.
     pub(super) fn stop(&mut self, id: RunId, stop: Stop) {
-        let Some(run) = self.active.get(&id).filter(|run| !run.stuck) else {
+        let Some(run) = self
+            .active
+            .get(&id)
+            .filter(|run| !run.stuck && !run.releasing)
+        else {
             return;
         };
         let wait = match run.cx.lease() {
@@ -137,12 +162,17 @@ impl Runner {
     }
 
     fn set_alarm(&mut self, id: RunId, wait: Duration, alarm: Alarm) {
-        let at = self.host.now() + wait;
+        self.clear_alarm(id);
         if let Some(run) = self.active.get_mut(&id) {
-            if let Some((old, _)) = run.alarm.replace((at, alarm)) {
-                self.alarms.remove(&(old, id));
-            }
+            let at = self.host.now() + wait;
+            run.alarm = Some((at, alarm));
             self.alarms.insert((at, id));
+        }
+    }
+
+    fn clear_alarm(&mut self, id: RunId) {
+        if let Some((at, _)) = self.active.get_mut(&id).and_then(|run| run.alarm.take()) {
+            self.alarms.remove(&(at, id));
         }
     }
 
@@ -157,7 +187,7 @@ impl Runner {
             if let Some(Active { cx, .. }) = self.active.get(&id)
                 && let Some(output) = cx.take_output()
             {
-                let token = cx.token();
+                let token = cx.claim();
                 return Some((name(cx), Event::Output { token, output }));
             }
         }
@@ -175,7 +205,7 @@ impl Runner {
                 }
                 Alarm::Stuck => {
                     run.stuck = true;
-                    let (token, stop) = (run.cx.token(), run.cx.stop()?);
+                    let (token, stop) = (run.cx.claim(), run.cx.stop()?);
                     return Some((name(&run.cx), Event::Stuck { token, stop }));
                 }
             }
@@ -194,13 +224,20 @@ impl Runner {
                 self.unsaved_output.push_back((at, id));
                 None
             }
+            Report::Lost(id) => {
+                self.stop(id, self.active.get(&id)?.cx.stop()?);
+                None
+            }
+            Report::Releasing(id) => {
+                self.clear_alarm(id);
+                self.active.get_mut(&id)?.releasing = true;
+                None
+            }
             Report::Ended(id, outcome, at) => {
-                let Active { cx, alarm, .. } = self.active.remove(&id)?;
-                if let Some((at, _)) = alarm {
-                    self.alarms.remove(&(at, id));
-                }
+                self.clear_alarm(id);
+                let Active { cx, .. } = self.active.remove(&id)?;
                 let finish = Event::Finish {
-                    token: cx.token(),
+                    token: cx.claim(),
                     outcome,
                     at: clock.time_at(at),
                     output: cx.take_output(),

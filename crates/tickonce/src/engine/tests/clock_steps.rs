@@ -99,3 +99,16 @@ async fn a_step_ahead_that_hides_a_renewal_does_not_shorten_the_lease() {
     let seen = rig.seen();
     assert!(seen[0].ended.unwrap() < seen[1].began, "{seen:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_uses_no_due_time_again_after_a_step_back_by_whole_periods() {
+    let rig = Rig::new();
+    let _node = rig
+        .node("0", &[Job::new("job", Schedule::every(secs(1.0)))])
+        .await;
+    rig.until(20.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-10));
+    rig.until(40.5).await;
+    let dues = std::collections::BTreeSet::from_iter(rig.seen().iter().map(|run| run.due));
+    assert_eq!((dues.len(), rig.seen().len()), (41, 41));
+}

@@ -99,3 +99,27 @@ async fn a_cancelled_handle_does_not_wait_for_the_next_job_of_that_name() {
     let run = tokio::time::timeout(secs(30.0), old.outcome()).await;
     assert_eq!(run.unwrap().unwrap().unwrap().due(), rig.start);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_two_nodes_cancel_at_once_is_forgotten_in_the_end() {
+    let rig = Rig::new();
+    let mut nodes = Vec::new();
+    for name in ["0", "1"] {
+        let node = rig
+            .builder(rig.server.connect().0, name)
+            .retention(secs(60.0));
+        let node = node.start().await.unwrap();
+        let job = node.add(each_second("job"), |_| async { Ok(()) }).await;
+        nodes.push((node, job.unwrap()));
+    }
+    rig.until(5.2).await;
+    tokio::join!(nodes[0].1.cancel(), nodes[1].1.cancel());
+    rig.until(50.0).await;
+    assert!(rig.client().job("job").await.unwrap().unwrap().unattended());
+    rig.until(130.0).await;
+    assert!(rig.client().job("job").await.unwrap().is_none());
+    assert_eq!(
+        rig.states("job").await,
+        [RunState::Skipped, RunState::Cancelled]
+    );
+}

@@ -3,6 +3,7 @@
 mod clock_steps;
 mod faults;
 mod handles;
+mod locking;
 mod sharing;
 
 use std::sync::{Arc, Mutex};

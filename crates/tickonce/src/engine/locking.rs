@@ -1,0 +1,126 @@
+//! The locks that a run takes before its handler is called.
+//!
+//! On a store that holds locks only, each node keeps its own records in memory
+//! and goes for every firing. The firing's lock, marked with its due time, lets
+//! one through.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::session::RENEWALS_PER_LEASE;
+use crate::job::{Outcome, Terms, later};
+use crate::lock::{Lease, Lock, Plan};
+use crate::store::Grant;
+use crate::{Error, Job, Misfire, Overlap, Result, RunContext, RunState, Store};
+
+/// Not worth a warning: it is how all nodes but one end each firing.
+pub(super) const TAKEN_ELSEWHERE: &str = "another node took it";
+const FIRING_PREFIX: &str = "job/";
+/// A mark this far ahead was not set by a right clock.
+const MARK_AHEAD: Duration = Duration::from_secs(60);
+
+pub(super) struct Locking {
+    /// Where jobs' own locks are.
+    locks: Store,
+    /// The store that holds locks only, and the lease.
+    firings: Option<(Store, Duration)>,
+}
+
+impl Locking {
+    /// Also gives the store for the job records.
+    pub(super) fn new(
+        store: Store,
+        locks: Option<Store>,
+        lease: Duration,
+    ) -> Result<(Arc<Self>, Store)> {
+        let locks = locks.unwrap_or_else(|| store.clone());
+        let (firings, records) = if store.holds_jobs() {
+            (None, store)
+        } else {
+            let honoured = store.locks().check("lease", lease);
+            honoured.map_err(|error| error.about("the lease"))?;
+            (Some((store, lease)), Store::memory())
+        };
+        Ok((Arc::new(Self { locks, firings }), records))
+    }
+
+    /// Refuses a job that the stores cannot honour, and fits the rest to them.
+    pub(super) fn admit(&self, job: &mut Job) -> Result<()> {
+        let terms = &mut job.terms;
+        let about = |error: Error| error.about(format_args!("job {:?}", terms.name));
+        if let Some(lock) = self.lock_of(terms) {
+            lock.prepare().map_err(about)?;
+        }
+        let Some((store, _)) = &self.firings else {
+            return Ok(());
+        };
+        if let Some(policy) = needs_shared_state(terms) {
+            return Err(about(Error::invalid(format_args!(
+                "{policy} needs state that nodes share, and store {store} holds locks only; change the job, or keep jobs in a database"
+            ))));
+        }
+        terms.anchored = terms.schedule.period().is_some();
+        Ok(())
+    }
+
+    fn lock_of(&self, terms: &Terms) -> Option<Lock> {
+        Some(Lock::new(self.locks.clone(), terms.lock.clone()?))
+    }
+
+    /// Takes the run's locks into `leases`, or says how the run ends without them.
+    pub(super) async fn take(
+        &self,
+        cx: &RunContext,
+        leases: &mut Vec<Lease>,
+    ) -> Result<(), Outcome> {
+        let skipped = |reason: &str| Outcome::new(RunState::Skipped, reason);
+        let failed =
+            |error: Error| Outcome::new(RunState::Failed, &format!("not started: {error}"));
+        let mut token = None;
+        if let Some((store, lease)) = &self.firings {
+            let name = format!("{FIRING_PREFIX}{}", cx.job()).into();
+            let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
+            let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
+            let firing = firing.await.map_err(failed)?;
+            let firing = firing.map_err(|refusal| skipped(&refusal_reason(refusal)))?;
+            token = Some(firing.token());
+            leases.push(firing);
+        }
+        let terms = cx.spec().terms();
+        if let (Some(lock), Some(settings)) = (self.lock_of(terms), &terms.lock) {
+            let busy = || skipped(&format!("lock {:?} is busy", settings.name));
+            leases.push(lock.try_acquire().await.map_err(failed)?.ok_or_else(busy)?);
+        }
+        cx.hang_on(leases, token);
+        Ok(())
+    }
+}
+
+fn refusal_reason(refusal: Grant) -> String {
+    let Grant::Marked(mark) = refusal else {
+        return "overlap: an earlier run had not ended on another node".into();
+    };
+    match Timestamp::from_millisecond(mark) {
+        Ok(mark) if mark > later(Timestamp::now(), MARK_AHEAD) => {
+            format!("a node has already run the firing of {mark}; check the nodes' clocks")
+        }
+        _ => TAKEN_ELSEWHERE.into(),
+    }
+}
+
+fn needs_shared_state(terms: &Terms) -> Option<&'static str> {
+    let schedule = &terms.schedule;
+    if schedule.is_delay() {
+        Some("a fixed delay")
+    } else if schedule.longest_wait().is_some() && schedule.period().is_none() {
+        Some("a one-shot after a delay")
+    } else if terms.overlap != Overlap::Skip {
+        Some("an overlap other than skip")
+    } else if terms.misfire == Misfire::CatchUp {
+        Some("catching up")
+    } else {
+        None
+    }
+}
