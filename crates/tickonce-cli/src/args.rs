@@ -4,10 +4,19 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use tickonce::Store;
+use tickonce::lock::Layout;
 
-use crate::{inspect, next, process, serve};
+use crate::{inspect, lock, next, process, serve};
 
-pub(crate) const STORE_VARIABLE: &str = "TICKONCE_STORE";
+const STORE_VARIABLE: &str = "TICKONCE_STORE";
+const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
+
+/// Keeps the stores' URLs from a command, since they may hold passwords.
+pub(crate) fn withhold_urls(command: &mut std::process::Command) -> &mut std::process::Command {
+    command
+        .env_remove(STORE_VARIABLE)
+        .env_remove(LOCKS_VARIABLE)
+}
 
 /// Scheduled jobs that fire once across any number of machines.
 #[derive(Parser)]
@@ -33,6 +42,11 @@ pub(crate) enum Command {
     /// Look at the history of runs
     #[command(subcommand)]
     Runs(inspect::runs::Command),
+    /// Run a command under a lock, like flock across machines
+    Lock(lock::Args),
+    /// Look at the locks in the store, or free one
+    #[command(subcommand)]
+    Locks(inspect::locks::Command),
     #[command(hide = true, name = process::guard::SUBCOMMAND)]
     Guard,
     #[command(hide = true, name = process::output::DISCARD_SUBCOMMAND)]
@@ -47,6 +61,22 @@ pub(crate) struct FileArg {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct LayoutArg {
+    /// Use ShedLock's rows, keys or nodes, as a Java service does
+    #[arg(long)]
+    shedlock: bool,
+}
+
+impl LayoutArg {
+    pub(crate) fn get(&self) -> Layout {
+        match self.shedlock {
+            true => Layout::ShedLock,
+            false => Layout::Native,
+        }
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
     /// Where jobs and history are kept: sqlite:PATH, postgres://… or memory:
@@ -58,6 +88,10 @@ pub(crate) struct Common {
     )]
     #[arg(env = STORE_VARIABLE, hide_env_values = true)]
     store: String,
+    /// Where locks are kept, if not in the store
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(env = LOCKS_VARIABLE, hide_env_values = true)]
+    locks: Option<String>,
     /// Keeps applications on one store apart
     #[arg(long, global = true, value_name = "NAME", default_value = "default")]
     #[arg(env = "TICKONCE_NAMESPACE")]
@@ -70,16 +104,33 @@ pub(crate) struct Common {
 impl Common {
     /// Connects, creating the store if it is new.
     pub(crate) async fn create_store(&self) -> tickonce::Result<Store> {
-        self.connect(true).await
+        self.connect(&self.store, true).await
     }
 
     /// Connects to a store that must exist, so that a wrong directory leaves no empty file behind.
     pub(crate) async fn open_store(&self) -> tickonce::Result<Store> {
-        self.connect(false).await
+        self.connect(&self.store, false).await
     }
 
-    async fn connect(&self, create: bool) -> tickonce::Result<Store> {
-        let store = Store::builder(&self.store).namespace(&self.namespace);
+    /// Like `create_store`, for the store that holds the locks.
+    pub(crate) async fn create_lock_store(&self) -> tickonce::Result<Store> {
+        self.connect(self.locks().unwrap_or(&self.store), true)
+            .await
+    }
+
+    /// Like `open_store`, for the store that holds the locks.
+    pub(crate) async fn open_lock_store(&self) -> tickonce::Result<Store> {
+        self.connect(self.locks().unwrap_or(&self.store), false)
+            .await
+    }
+
+    /// The URL of the locks, if they have a store of their own.
+    pub(crate) fn locks(&self) -> Option<&str> {
+        self.locks.as_deref()
+    }
+
+    async fn connect(&self, url: &str, create: bool) -> tickonce::Result<Store> {
+        let store = Store::builder(url).namespace(&self.namespace);
         store.create(create).connect().await
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tickonce::{JobError, RunContext};
 use tokio::io::AsyncWriteExt;
 
-use crate::args::STORE_VARIABLE;
+use crate::args::withhold_urls;
 use crate::process::output::Capture;
 use crate::process::{Ending, Launch, Supervisor};
 use crate::text::printable;
@@ -150,9 +150,7 @@ impl Spec {
             cx.shards().to_string(),
             self.payload.to_string(),
         ];
-        command
-            // It may hold a password.
-            .env_remove(STORE_VARIABLE)
+        withhold_urls(&mut command)
             .envs(&self.env)
             .envs(VARIABLES.into_iter().zip(values))
             .stdin(

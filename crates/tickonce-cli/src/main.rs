@@ -11,6 +11,8 @@ mod command;
 mod failure;
 mod inspect;
 mod jobs_file;
+mod lock;
+mod log;
 mod next;
 mod process;
 mod serve;
@@ -38,6 +40,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
         Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
+        Command::Lock(args) => return block_on(lock::run(&common, args))?,
+        Command::Locks(command) => block_on(inspect::locks::run(&common, command))??,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }

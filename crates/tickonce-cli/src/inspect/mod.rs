@@ -1,6 +1,7 @@
 //! The commands that look into a store.
 
 pub(crate) mod jobs;
+pub(crate) mod locks;
 pub(crate) mod runs;
 
 use tickonce::{Client, JobStatus};

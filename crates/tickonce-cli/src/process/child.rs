@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, WaitIdStatus, waitid};
 use tickonce::lock::Held;
 use tokio::process::{Child, ChildStdin};
 use tokio::signal::unix::{SignalKind, signal};
@@ -106,24 +106,43 @@ impl Process {
         })
     }
 
+    pub(super) fn id(&self) -> Pid {
+        self.id
+    }
+
     pub(crate) fn stdin(&mut self) -> Option<ChildStdin> {
         self.leader.stdin.take()
     }
 
     /// Waits for the command to exit, leaving alone what it put in the background.
     /// If `stop` first gives a grace, or the lease runs out, ends the whole group.
-    pub(crate) async fn wait(mut self, stop: impl Future<Output = Duration>) -> io::Result<Ending> {
+    pub(crate) async fn wait(self, stop: impl Future<Output = Duration>) -> io::Result<Ending> {
+        self.wait_and(stop, |_| Leftovers::Spared).await
+    }
+
+    /// Like `wait`, but asks what becomes of the rest of the group, saying whether
+    /// a signal killed its leader.
+    pub(super) async fn wait_and(
+        mut self,
+        stop: impl Future<Output = Duration>,
+        leftovers: impl FnOnce(bool) -> Leftovers,
+    ) -> io::Result<Ending> {
         let mut children = signal(SignalKind::child())?;
         let mut stop = pin!(stop);
         loop {
-            let exited = self.has_exited()?;
+            let exited = self.exit()?;
             self.follow_lease()?;
             let left = Moment::now().until(self.entry.stop_at);
             if left.is_zero() {
                 self.end_group().await?;
                 return Ok(Ending::OutOfLease);
             }
-            if exited {
+            if let Some(exit) = exited {
+                let leftovers = leftovers(exit.terminating_signal().is_some());
+                if leftovers != Leftovers::Spared {
+                    self.tell(self.entry.grace, leftovers == Leftovers::Told)?;
+                    self.end_group().await?;
+                }
                 self.slot = None;
                 return Ok(Ending::Exited(self.leader.wait().await?));
             }
@@ -132,7 +151,7 @@ impl Process {
                 () = renewal(&mut self.lease) => {}
                 () = tokio::time::sleep(left.min(Duration::from_secs(1))) => {}
                 grace = &mut stop => {
-                    self.tell(grace)?;
+                    self.tell(grace, false)?;
                     return self.end_group().await.map(Ending::Stopped);
                 }
             }
@@ -140,9 +159,9 @@ impl Process {
     }
 
     /// Looks without reaping, so that the id stays ours.
-    fn has_exited(&self) -> io::Result<bool> {
+    fn exit(&self) -> io::Result<Option<WaitIdStatus>> {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        Ok(waitid(WaitId::Pid(self.id), peek)?.is_some())
+        Ok(waitid(WaitId::Pid(self.id), peek)?)
     }
 
     /// Passes the lease's latest deadlines to the guard.
@@ -177,14 +196,16 @@ impl Process {
         }
     }
 
-    /// Sends TERM, unless that has fallen to the guard.
-    fn tell(&mut self, grace: Duration) -> io::Result<()> {
+    /// Sends TERM, unless the group has had it or that has fallen to the guard.
+    fn tell(&mut self, grace: Duration, has_had_it: bool) -> io::Result<()> {
         let now = Moment::now();
         self.entry.grace = grace;
         if now < self.entry.stop_at {
             self.entry.stop_at = now;
             self.entry.told = true;
-            self.group.terminate();
+            if !has_had_it {
+                self.group.terminate();
+            }
         }
         // The guard finishes the work if this node freezes during the grace.
         self.slot
@@ -262,6 +283,16 @@ async fn renewal(lease: &mut Option<Held>) {
         Some(lease) if !lease.is_lost() => lease.changed().await,
         _ => std::future::pending().await,
     }
+}
+
+/// What becomes of a group whose leader has exited.
+#[derive(PartialEq)]
+pub(super) enum Leftovers {
+    Spared,
+    /// It gets TERM, and KILL after the grace.
+    Ended,
+    /// It has had TERM, and gets KILL after the grace.
+    Told,
 }
 
 /// How a command ended.

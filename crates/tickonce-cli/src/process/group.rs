@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
 
 pub(super) const PROBE: Duration = Duration::from_millis(10);
 
@@ -73,7 +73,13 @@ impl Group {
         self.signal(Signal::KILL);
     }
 
-    fn signal(&mut self, signal: Signal) {
+    pub(super) fn signal_leader(&mut self, signal: Signal) {
+        if self.exists() {
+            let _ = kill_process(self.id, signal);
+        }
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) {
         if self.exists() {
             // Fails if the group has just emptied or has changed user; neither has a remedy.
             let _ = kill_process_group(self.id, signal);

@@ -21,9 +21,8 @@ pub(super) fn this_program() -> io::Result<Command> {
 /// terminal or a service manager sends to everything. It ends when its input does.
 pub(super) fn command(subcommand: &str) -> io::Result<Command> {
     let mut command = this_program()?;
-    command
+    crate::args::withhold_urls(&mut command)
         .arg(subcommand)
-        .env_remove(crate::args::STORE_VARIABLE)
         .stdout(Stdio::null())
         // Writing to a log that nobody reads would block it.
         .stderr(Stdio::null());

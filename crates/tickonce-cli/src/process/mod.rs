@@ -11,13 +11,17 @@
 
 mod child;
 mod clock;
+mod foreground;
 mod group;
 pub(crate) mod guard;
 pub(crate) mod helper;
 pub(crate) mod init;
 pub(crate) mod output;
+mod signals;
 mod supervisor;
 mod table;
+mod terminal;
 
 pub(crate) use child::{Ending, Launch};
+pub(crate) use foreground::Foreground;
 pub(crate) use supervisor::Supervisor;

@@ -42,7 +42,9 @@ impl Supervisor {
     /// Starts the guard, which ends when this process does.
     pub(crate) fn start() -> io::Result<Self> {
         let supervisor = Self::without_guard()?;
-        let guard = supervisor.0.start_guard()?;
+        let guard = supervisor.0.start_guard().map_err(|error| {
+            io::Error::other(format!("cannot start the guard process: {error}"))
+        })?;
         tokio::spawn(supervisor.0.clone().keep_guarded(guard));
         Ok(supervisor)
     }

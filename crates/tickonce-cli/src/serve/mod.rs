@@ -2,20 +2,18 @@
 
 mod reload;
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::time::Duration;
 
 use tickonce::{Job, Scheduler, SchedulerBuilder, Store, parse_duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use crate::args::{Common, FileArg};
 use crate::failure::Failure;
 use crate::process::{Supervisor, helper};
-use crate::{command, text};
+use crate::{command, log, text};
 use reload::Watcher;
 
 /// How long a start that has been told to stop may still take. Letting it finish is
@@ -80,7 +78,8 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     let hangup = signal(SignalKind::hangup())?;
     helper::name_this_process("tickonce");
     args.validate().await?;
-    start_logging();
+    // The library reports store trouble itself; the driver would say it all again.
+    log::start("error,tickonce=info");
 
     let prepare = async {
         let (watcher, jobs) = Watcher::load(args.jobs.file.clone()).await?;
@@ -109,8 +108,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
 }
 
 async fn start(args: &Args, store: Store, jobs: Vec<Job>) -> Result<Scheduler, Failure> {
-    let supervisor = Supervisor::start()
-        .map_err(|error| Failure::Failed(format!("cannot start the guard process: {error}")))?;
+    let supervisor = Supervisor::start()?;
     let serving = format!(
         "serving {} from {} on {store}",
         text::count(jobs.len(), "job"),
@@ -159,22 +157,4 @@ impl Stop {
             _ = interrupt.recv() => {}
         }
     }
-}
-
-fn start_logging() {
-    let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {
-        Some(set) if !set.is_empty() => EnvFilter::builder()
-            .with_default_directive(LevelFilter::INFO.into())
-            .from_env_lossy(),
-        // The library reports store trouble itself; the driver would say it all again.
-        _ => EnvFilter::new("error,tickonce=info"),
-    };
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        // It would report a closed stderr by panicking.
-        .log_internal_errors(false)
-        .init();
 }

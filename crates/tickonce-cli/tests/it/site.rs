@@ -75,7 +75,12 @@ impl Site {
     pub(crate) fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.dir.path()).stdin(Stdio::null());
-        for variable in ["TICKONCE_STORE", "TICKONCE_NAMESPACE", "RUST_LOG"] {
+        for variable in [
+            "TICKONCE_STORE",
+            "TICKONCE_LOCKS",
+            "TICKONCE_NAMESPACE",
+            "RUST_LOG",
+        ] {
             command.env_remove(variable);
         }
         command.envs(self.store.iter().map(|store| ("TICKONCE_STORE", store)));

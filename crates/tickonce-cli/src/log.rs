@@ -1,0 +1,24 @@
+//! The log, on standard error.
+
+use std::io::{self, IsTerminal};
+
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+/// `default` is the filter unless `RUST_LOG` gives one.
+pub(crate) fn start(default: &str) {
+    let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {
+        Some(set) if !set.is_empty() => EnvFilter::builder()
+            .with_default_directive(LevelFilter::INFO.into())
+            .from_env_lossy(),
+        _ => EnvFilter::new(default),
+    };
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
+        .with_target(false)
+        // It would report a closed stderr by panicking.
+        .log_internal_errors(false)
+        .init();
+}
