@@ -114,19 +114,21 @@ impl Common {
 
     /// Like `create_store`, for the store that holds the locks.
     pub(crate) async fn create_lock_store(&self) -> tickonce::Result<Store> {
-        self.connect(self.locks().unwrap_or(&self.store), true)
-            .await
+        self.connect(self.locks_url(), true).await
     }
 
     /// Like `open_store`, for the store that holds the locks.
     pub(crate) async fn open_lock_store(&self) -> tickonce::Result<Store> {
-        self.connect(self.locks().unwrap_or(&self.store), false)
-            .await
+        self.connect(self.locks_url(), false).await
     }
 
-    /// The URL of the locks, if they have a store of their own.
-    pub(crate) fn locks(&self) -> Option<&str> {
-        self.locks.as_deref()
+    /// Whether the locks have a store of their own.
+    pub(crate) fn has_lock_store(&self) -> bool {
+        self.locks.is_some()
+    }
+
+    fn locks_url(&self) -> &str {
+        self.locks.as_deref().unwrap_or(&self.store)
     }
 
     async fn connect(&self, url: &str, create: bool) -> tickonce::Result<Store> {

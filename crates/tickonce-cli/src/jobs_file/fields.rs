@@ -109,6 +109,8 @@ fn meant(word: &str, known: &[&'static str]) -> Option<&'static str> {
         "environment" => "env",
         "dir" | "directory" | "workdir" | "working_dir" | "working_directory" => "cwd",
         "input" => "stdin",
+        "lock_at_least_for" | "lockatleastfor" => "at_least",
+        "lock_at_most_for" | "lockatmostfor" => "at_most",
         "tasks" => "jobs",
         other => other,
     };

@@ -9,15 +9,16 @@ use toml::de::DeString;
 
 use super::fields::Fields;
 use super::report::Report;
-use super::schedule;
 use super::value::Value;
+use super::{lock, schedule};
 use crate::command::{self, Program, Spec};
 
 #[rustfmt::skip]
-pub(super) const KEYS: [&str; 21] = [
+pub(super) const KEYS: [&str; 22] = [
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
     "command", "shell", "env", "cwd", "stdin", "payload",
     "timeout", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after", "carry_on",
+    "lock",
 ];
 const OVERLAPS: [(&str, Overlap); 4] = [
     ("skip", Overlap::Skip),
@@ -69,6 +70,9 @@ pub(super) fn read(
     });
 
     let mut job = policies(&mut fields, job);
+    if let Some(lock) = lock::read(&mut fields, job.name()) {
+        job = job.lock(lock);
+    }
     if let Some(spec) = spec(&mut fields, heading) {
         job = valid(job.payload(spec))
             .map_err(|cause| {

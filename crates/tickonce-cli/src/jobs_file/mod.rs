@@ -2,6 +2,7 @@
 
 mod fields;
 mod job;
+mod lock;
 mod report;
 mod schedule;
 #[cfg(test)]

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tickonce::{Dialect, Misfire, Overlap, Schedule};
+use tickonce::lock::Layout;
+use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
 
 use super::*;
 
@@ -125,6 +126,32 @@ fn each_kind_of_schedule_is_read() {
 }
 
 #[test]
+fn each_way_to_write_a_lock_is_read() {
+    let job = |lock: &str| jobs(&(with("every = '1s'") + lock)).remove(0);
+    let (own, minutes) = (JobLock::new("a"), |n: u64| Duration::from_secs(60 * n));
+    for (lines, expected) in [
+        ("lock = 'x / 日报'", JobLock::new("x / 日报")),
+        ("lock = true", own.clone()),
+        ("lock = {}", own.clone()),
+        ("lock.limit = 3", own.clone().limit(3)),
+        (
+            "[jobs.a.lock]\nLayout = 'ShedLock'",
+            own.layout(Layout::ShedLock),
+        ),
+        (
+            "lock = { name = 'x', ttl = '1m', at-least = '2m', at_most = 'PT3M' }",
+            JobLock::new("x")
+                .ttl(minutes(1))
+                .at_least(minutes(2))
+                .at_most(minutes(3)),
+        ),
+    ] {
+        assert_eq!(job(lines), job("").lock(expected), "{lines}");
+    }
+    assert_eq!(job("lock = false"), job(""));
+}
+
+#[test]
 fn a_mistake_is_reported_once_with_its_line_and_fix() {
     let every = |lines| with(&format!("every = '1s'\n{lines}"));
     let big = format!("stdin = '{}'", "x".repeat(70_000));
@@ -160,6 +187,16 @@ fn a_mistake_is_reported_once_with_its_line_and_fix() {
         (every("catch_up_limit = 5"), 3, "misfire = \"catch-up\""),
         (every("misfire = 'catch-up'\ncatch_up_limit = 101"), 4, "between 1 and 100"),
         (every("carry_on = 'maybe'"), 3, "true or false"),
+        (every("lock = ''"), 3, "name"),
+        (every("lock = ['a', 'b']"), 3, "this is an array"),
+        (every("lock.ttl = '1m'\nlock.name = \"a\\tb\""), 4, "control character"),
+        (every("lock.name = 'x'\nlock.ttl = '1ms'"), 4, "between"),
+        (every("lock.name = 'x'\nlock.lockAtMostFor = '1m'"), 4, "did you mean `at_most`?"),
+        (every("lock.at_most = '1m'\nlock.at_least = '2m'"), 4, "is above at_most"),
+        (every("lock.layout = 'shedlock'\nlock.limit = 2"), 4, "one holder"),
+        (every("lock = { layout = 'shedlok' }"), 3, "did you mean \"shedlock\"?"),
+        (every("lock = { limit = 0 }"), 3, "limit is 0"),
+        (every("lock = { wait = '1m' }"), 3, "a lock's keys are"),
         (every("env = ['A=1']"), 3, "expected a table"),
         (every("env = { TICKONCE_JOB = 'x' }"), 3, "another name"),
         (every("cwd = \"a\\u0000\""), 3, "NUL"),

@@ -73,6 +73,11 @@ impl<'a> Value<'a> {
             .map_err(|_| format!("expected a small whole number, such as 10, but this is {text:?}"))
     }
 
+    /// None unless it is a bare `true` or `false`.
+    pub(super) fn boolean(self) -> Option<bool> {
+        self.value.get_ref().as_bool()
+    }
+
     pub(super) fn flag(self) -> Result<bool> {
         match fold(self.text()?).as_str() {
             "true" | "yes" | "on" | "1" => Ok(true),

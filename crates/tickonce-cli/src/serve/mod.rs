@@ -83,14 +83,18 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
 
     let prepare = async {
         let (watcher, jobs) = Watcher::load(args.jobs.file.clone()).await?;
-        Ok::<_, Failure>((watcher, jobs, common.create_store().await?))
+        let locks = match common.has_lock_store() {
+            true => Some(common.create_lock_store().await?),
+            false => None,
+        };
+        Ok::<_, Failure>((watcher, jobs, common.create_store().await?, locks))
     };
-    let (watcher, jobs, store) = tokio::select! {
+    let (watcher, jobs, store, locks) = tokio::select! {
         prepared = prepare => prepared?,
         () = stop.requested() => return Ok(()),
     };
 
-    let mut starting = pin!(start(&args, store, jobs));
+    let mut starting = pin!(start(&args, store, locks, jobs));
     let scheduler = tokio::select! {
         started = &mut starting => {
             let scheduler = started?;
@@ -107,7 +111,12 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     shut_down(&scheduler, stop).await
 }
 
-async fn start(args: &Args, store: Store, jobs: Vec<Job>) -> Result<Scheduler, Failure> {
+async fn start(
+    args: &Args,
+    store: Store,
+    locks: Option<Store>,
+    jobs: Vec<Job>,
+) -> Result<Scheduler, Failure> {
     let supervisor = Supervisor::start()?;
     let serving = format!(
         "serving {} from {} on {store}",
@@ -117,6 +126,9 @@ async fn start(args: &Args, store: Store, jobs: Vec<Job>) -> Result<Scheduler, F
     let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
         command::run(supervisor.clone(), cx)
     });
+    if let Some(locks) = locks {
+        builder = builder.locks(locks);
+    }
     for job in jobs {
         builder = builder.declare(job);
     }

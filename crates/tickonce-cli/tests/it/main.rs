@@ -6,6 +6,7 @@ mod commands;
 mod guard;
 mod input;
 mod inspect;
+mod job_locks;
 mod lock;
 mod reload;
 mod restart;
