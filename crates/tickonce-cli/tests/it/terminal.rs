@@ -10,7 +10,7 @@ use rustix::process::{Signal, ioctl_tiocsctty, setsid};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use tickonce_testkit::wait_until;
 
-use crate::lock::assert_free;
+use crate::lock::{UNTIL_GO, assert_free};
 use crate::site::{BINARY, Site, send, status, wait_dead};
 
 const CTRL_C: &str = "\x03";
@@ -300,4 +300,48 @@ fn with_no_shell_to_resume_it_ctrl_z_stops_nothing() {
     terminal.press("\n");
     let status = wait_until("its exit", || terminal.leader.try_wait().unwrap());
     assert!(status.success());
+}
+
+#[test]
+fn a_job_that_reads_with_no_shell_left_to_wake_it_is_hung_up() {
+    let terminal = Terminal::with_shell();
+    let late = format!("echo $$ >> pids; {UNTIL_GO}; read -r line < /dev/tty");
+    terminal.site.write("late", &late);
+    let command = terminal.start("($T lock a --ttl 10m -- sh late &)");
+    let holder = parent(command);
+    terminal.expect(PROMPT);
+    terminal.site.write("go", "");
+    wait_dead(&[command, holder]);
+    assert_free(&terminal.site);
+}
+
+#[test]
+fn bg_lets_a_stopped_job_go_on_and_kill_ends_one() {
+    let terminal = Terminal::with_shell();
+    let command = terminal.start("$T lock a --ttl 10m -- sh sleeper");
+    let holder = parent(command);
+    terminal.suspend(command);
+    terminal.press("bg\n");
+    wait_stopped(command, false);
+    terminal.press("kill -TSTP %1\n");
+    wait_stopped(holder, true);
+    terminal.press("kill %1\n");
+    wait_dead(&[command, holder]);
+    assert_free(&terminal.site);
+}
+
+#[test]
+fn the_command_can_be_an_interactive_shell() {
+    let terminal = Terminal::with_shell();
+    let lock = "PS1=inner: $T lock a -- bash --norc --noediting -i";
+    for line in [lock.to_owned(), format!("sh -c '{lock}; exit $?'")] {
+        terminal.press(&format!("{line}\n"));
+        terminal.expect("inner: ");
+        terminal.expect("inner:");
+        terminal.start("sh sleeper");
+        terminal.press(CTRL_C);
+        terminal.expect("inner:");
+        terminal.press("exit 9\n");
+        assert_eq!(terminal.status(), 9);
+    }
 }
