@@ -83,8 +83,19 @@ impl Attempt {
         Ok(Err(refusal))
     }
 
+    /// Gives up its places in line. If this is cancelled, the drop sees to the rest.
+    pub(super) async fn leave(&mut self) {
+        while let Some(&slot) = self.traces.waiting.last() {
+            let (store, claim) = (&self.store, self.claim(slot, Duration::ZERO));
+            if store.call(store.locks().leave(&claim)).await.is_err() {
+                return;
+            }
+            self.traces.waiting.pop();
+        }
+    }
+
     /// Takes back what is left in the store, so that the next caller is not refused for it.
-    pub(super) fn clean_up(&mut self) -> Option<impl Future<Output = ()> + use<>> {
+    fn clean_up(&mut self) -> Option<impl Future<Output = ()> + use<>> {
         let Traces {
             call,
             doubt,

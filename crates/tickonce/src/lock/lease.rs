@@ -20,8 +20,8 @@ pub struct Lease {
     /// `None` once a release has been answered.
     claim: Option<Claim>,
     plan: Plan,
-    /// When the grant was heard of, which is when `at_least` has surely begun.
-    granted: Moment,
+    /// When the lock was asked for.
+    born: Moment,
     term: Arc<Term>,
     held: Held,
     ticket: Option<Ticket>,
@@ -41,13 +41,14 @@ impl Lease {
 
     /// For a grant that was asked for at `sent`.
     pub(super) fn new(store: &Store, claim: Claim, plan: Plan, token: u64, sent: Moment) -> Self {
+        let plan = plan.granted_at(store.host().now() - sent);
         let term = Term::new(store.host(), sent + claim.ttl, plan.margin());
         Self {
             ticket: Watchdog::of(store).watch(&claim, plan, &term, sent),
             store: store.clone(),
             claim: Some(claim),
             plan,
-            granted: store.host().now(),
+            born: sent,
             held: Held::new(token, term.clone()),
             term,
         }
@@ -95,7 +96,9 @@ impl Lease {
         if let Some(ticket) = self.ticket.take() {
             Watchdog::of(&self.store).forget(ticket);
         }
-        let ttl = self.plan.hold_at(self.store.host().now() - self.granted);
+        // Outside its runtime, a paused clock reads as the real one, which is behind.
+        let age = self.store.host().now().saturating_sub(self.born);
+        let ttl = self.plan.hold_at(age);
         self.claim.clone().map(|claim| Claim { ttl, ..claim })
     }
 }

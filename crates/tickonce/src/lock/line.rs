@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
 use super::name;
+use crate::host::Moment;
 use crate::locked;
 use crate::store::Claim;
 
@@ -17,8 +18,8 @@ pub(super) struct Lines(Mutex<FxHashMap<Arc<str>, Counted>>);
 
 #[derive(Default)]
 pub(super) struct Line {
-    /// tokio's mutex is first come, first served.
-    pub(super) front: tokio::sync::Mutex<()>,
+    /// tokio's mutex is first come, first served. It holds when the store last answered.
+    pub(super) front: tokio::sync::Mutex<Option<Moment>>,
     pub(super) released: Notify,
 }
 

@@ -33,6 +33,17 @@ impl Plan {
         }
     }
 
+    /// For a grant that was heard of at `age`, which is when `at_least` has surely begun.
+    pub(super) fn granted_at(self, age: Duration) -> Self {
+        match self.at_least {
+            Duration::ZERO => self,
+            at_least => Self {
+                at_least: at_least + age,
+                ..self
+            },
+        }
+    }
+
     /// The ttl to ask for at `age`. It always covers `at_least`, so that a
     /// holder's crash does not let a duplicate in, and never passes `at_most`.
     pub(super) fn ttl_at(self, age: Duration) -> Duration {
@@ -47,8 +58,8 @@ impl Plan {
     }
 
     /// Whether a ttl asked for at `age` reaches the end, so that no renewal follows.
-    pub(super) fn is_last(self, age: Duration) -> bool {
-        age + self.ttl_at(age) >= self.at_most
+    pub(super) fn is_last(self, age: Duration, ttl: Duration) -> bool {
+        age + ttl >= self.at_most
     }
 
     pub(super) fn interval(self) -> Duration {

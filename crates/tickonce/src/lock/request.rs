@@ -180,10 +180,8 @@ impl Lock {
             }
             // The store has the last word, so that "busy" is never a guess.
             let lease = attempt.ask(Ask::default()).await?.ok();
-            if lease.is_none()
-                && let Some(clean_up) = attempt.clean_up()
-            {
-                clean_up.await;
+            if lease.is_none() {
+                attempt.leave().await;
             }
             Ok(lease)
         };
@@ -199,20 +197,24 @@ async fn wait_in_line(
 ) -> Result<Option<Lease>> {
     let (host, watchdog) = (store.host(), Watchdog::of(store));
     let member = watchdog.lines.join(name);
-    let _front = tokio::select! {
+    let mut answered = tokio::select! {
         biased;
         front = member.line.front.lock() => front,
         () = host.sleep_until(until) => return Ok(None),
     };
-    let (began, mut answered) = (host.now(), None);
+    let began = host.now();
     let ask = Ask {
         wait: Some(PLACE),
         mark: None,
     };
     while host.now() < until {
         match attempt.ask(ask).await {
-            Ok(Ok(lease)) => return Ok(Some(lease)),
-            Ok(Err(_)) => answered = Some(host.now()),
+            Ok(answer) => {
+                *answered = Some(host.now());
+                if let Ok(lease) = answer {
+                    return Ok(Some(lease));
+                }
+            }
             Err(error) if answered.is_none_or(|at| host.now() > at + PATIENCE) => {
                 return Err(error);
             }

@@ -1,12 +1,12 @@
 //! Renews all of a store's leases, in batches, on one connection.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use jiff::Timestamp;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::Notify;
 
 use super::Plan;
@@ -15,12 +15,14 @@ use super::line::Lines;
 use crate::host::{Host, Moment};
 use crate::job::earlier;
 use crate::store::{Claim, LockStore, within};
-use crate::{Store, locked};
+use crate::{Error, ErrorKind, Result, Store, locked};
 
 const BATCH: usize = 1000;
 /// The bounds of a call's timeout, which is half the time its most urgent lease has left.
 const TIMEOUT: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
 const CHORE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often a slow call is weighed against the leases that wait behind it.
+const WEIGH_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 /// A free lock's row keeps its token growing through a step of the clock this large.
 const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
@@ -64,6 +66,33 @@ struct Watched {
     next: Moment,
 }
 
+/// The least is the most urgent. Among leases that are in danger, the one with
+/// the longest interval leads: short ones may be hopeless on a slow link, and
+/// must not take it down with them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Urgency {
+    endangered: Reverse<Option<Duration>>,
+    lost_in: Duration,
+}
+
+impl Urgency {
+    const NONE: Self = Self {
+        endangered: Reverse(None),
+        lost_in: Duration::MAX,
+    };
+}
+
+impl Watched {
+    /// `None` for a lease that was lost, which is never revived.
+    fn urgency(&self) -> Option<Urgency> {
+        let (interval, lost_in) = (self.plan.interval(), self.term.lost_in());
+        (!lost_in.is_zero()).then_some(Urgency {
+            endangered: Reverse((lost_in < interval).then_some(interval)),
+            lost_in,
+        })
+    }
+}
+
 enum Work {
     Renew(Renewal),
     Release(Vec<Claim>),
@@ -75,7 +104,7 @@ struct Renewal {
     sent: Moment,
     tickets: Vec<Ticket>,
     claims: Vec<Claim>,
-    timeout: Duration,
+    urgency: Urgency,
 }
 
 impl Watchdog {
@@ -108,7 +137,7 @@ impl Watchdog {
         if rouse {
             (state.tidy, state.next_tidy) = (true, born + TIDY_INTERVAL);
         }
-        let ticket = (!plan.is_last(Duration::ZERO)).then(|| {
+        let ticket = (!plan.is_last(Duration::ZERO, claim.ttl)).then(|| {
             state.tickets += 1;
             let ticket = state.tickets;
             let watched = Watched {
@@ -182,9 +211,10 @@ impl Watchdog {
             sent,
             tickets,
             claims,
-            timeout,
+            urgency,
         } = renewal;
-        let answer = within(timeout, &self.store, self.locks.renew(&claims)).await;
+        let timeout = (urgency.lost_in / 2).clamp(TIMEOUT.0, TIMEOUT.1);
+        let answer = self.call(timeout, urgency, self.locks.renew(&claims)).await;
         let state = &mut *locked(&self.state);
         if !std::mem::replace(&mut state.failing, answer.is_err())
             && let Err(error) = &answer
@@ -199,7 +229,7 @@ impl Watchdog {
             watched.next = match &answer {
                 Ok(renewed) if renewed[place] => {
                     watched.term.extend(sent + claims[place].ttl);
-                    if watched.plan.is_last(sent - watched.born) {
+                    if watched.plan.is_last(sent - watched.born, claims[place].ttl) {
                         continue;
                     }
                     sent + interval
@@ -214,16 +244,42 @@ impl Watchdog {
         }
     }
 
+    /// Gives a slow call up early for a more urgent lease that might not outlive it.
+    async fn call<T>(
+        &self,
+        timeout: Duration,
+        urgency: Urgency,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let outranks = |other: Urgency| other < urgency && other.lost_in < timeout;
+        let outranked = async {
+            tokio::time::sleep(TIMEOUT.0).await;
+            while !locked(&self.state).due(self.host.now()).any(outranks) {
+                tokio::time::sleep(WEIGH_INTERVAL).await;
+            }
+            let message = "no answer, and a shorter lease cannot wait";
+            Err(Error::new(ErrorKind::Unavailable, message))
+        };
+        let call = async {
+            tokio::select! { biased; answer = call => answer, error = outranked => error }
+        };
+        within(timeout, &self.store, call).await
+    }
+
     /// A chore gets little time, since a renewal may fall due meanwhile.
-    async fn chore<T>(&self, call: impl Future<Output = crate::Result<T>>) -> Option<T> {
-        let done = within(CHORE_TIMEOUT, &self.store, call).await;
+    async fn chore<T>(&self, call: impl Future<Output = Result<T>>) -> Option<T> {
+        let done = self.call(CHORE_TIMEOUT, Urgency::NONE, call).await;
         done.inspect_err(|error| tracing::debug!("locks are left to expire: {error}"))
             .ok()
     }
 
     async fn tidy(&self) {
-        // A clock that is wrong by a day costs tokens only their second line of defence.
-        let before = earlier(Timestamp::now(), LOCK_MEMORY);
+        // By the store's clock: ours, if a day ahead, would delete locks that are held.
+        // This is the one listing that every store makes cheap.
+        let Some((now, _)) = self.chore(self.locks.list("node/")).await else {
+            return;
+        };
+        let before = earlier(now, LOCK_MEMORY);
         if self.chore(self.locks.forget(before, BATCH)).await == Some(BATCH) {
             locked(&self.state).tidy = true;
         }
@@ -231,31 +287,37 @@ impl Watchdog {
 }
 
 impl State {
+    fn due(&self, now: Moment) -> impl Iterator<Item = Urgency> {
+        let due = self.queue.range(..=(now, Ticket::MAX));
+        due.filter_map(|(_, ticket)| self.leases[ticket].urgency())
+    }
+
     /// Takes those that are due, and those nearly due, so that batches stay large.
     fn take_renewals(&mut self, now: Moment) -> Work {
-        let (mut tickets, mut claims, mut left) = (Vec::new(), Vec::new(), Duration::MAX);
+        let (mut tickets, mut claims, mut urgency) = (Vec::new(), Vec::new(), Urgency::NONE);
+        let mut names = FxHashSet::default();
         while tickets.len() < BATCH
             && let Some(&(next, ticket)) = self.queue.first()
             && let watched = &self.leases[&ticket]
             && next <= now + watched.plan.interval() / 4
+            // A former holder that has not heard of it shares its name with the present one.
+            && names.insert(&watched.claim.name)
         {
             self.queue.pop_first();
-            // A lease that was lost is never revived.
-            let lost_in = watched.term.lost_in();
-            if !lost_in.is_zero() {
+            if let Some(own) = watched.urgency() {
                 tickets.push(ticket);
                 claims.push(Claim {
                     ttl: watched.plan.ttl_at(now - watched.born),
                     ..watched.claim.clone()
                 });
-                left = left.min(lost_in);
+                urgency = urgency.min(own);
             }
         }
         Work::Renew(Renewal {
             sent: now,
             tickets,
             claims,
-            timeout: (left / 2).clamp(TIMEOUT.0, TIMEOUT.1),
+            urgency,
         })
     }
 }

@@ -1,5 +1,6 @@
 //! A store across a pretend network, on tokio's clock, for tests of races.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -190,6 +191,9 @@ impl LockStore for Link {
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
+        // The contract lets a backend count on this.
+        let names: BTreeSet<_> = claims.iter().map(|claim| &claim.name).collect();
+        assert_eq!(names.len(), claims.len(), "a batch names a lock twice");
         self.pass("renew", self.locks.renew(claims)).await
     }
 

@@ -1,5 +1,7 @@
 //! The usual faults of a lock, each shown impossible over a faulty link on virtual time.
 
+mod races;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
