@@ -63,6 +63,11 @@ impl StoreBuilder {
             Some("sqlite") => super::sqlite::open(self).await,
             #[cfg(feature = "postgres")]
             Some("postgres" | "postgresql") => super::postgres::open(self).await,
+            #[cfg(feature = "redis")]
+            Some("redis" | "rediss" | "redis+sentinel" | "redis+cluster") => {
+                super::redis::open(self).await
+            }
+            Some("redis" | "rediss" | "redis+sentinel" | "redis+cluster") => Err(missing("redis")),
             Some("sqlite") => Err(missing("sqlite")),
             Some("postgres" | "postgresql") => Err(missing("postgres")),
             _ => Err(Error::invalid(

@@ -15,6 +15,8 @@ mod no_jobs;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg(feature = "_sql")]
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -85,6 +87,7 @@ impl Store {
     /// | `memory:` | none |
     /// | `sqlite:PATH` | `sqlite` (default) |
     /// | `postgres://USER:PASSWORD@HOST/DATABASE` | `postgres` |
+    /// | `redis://HOST`, `rediss://HOST`, `redis+sentinel://HOSTS/MASTER`, `redis+cluster://HOSTS` | `redis` |
     pub async fn connect(url: impl Into<String>) -> Result<Self> {
         Self::builder(url).connect().await
     }

@@ -1,0 +1,229 @@
+//! Records and history, in a fixed set of hashes and sorted sets that share a slot.
+//!
+//! Lua numbers and sorted sets' scores hold 53 bits, so versions, routes and
+//! run ids travel and are kept as text.
+
+use std::sync::{Arc, LazyLock};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use redis::Value;
+
+use super::client::{Ack, Client};
+use super::script::{Call, Script};
+use super::settings::Settings;
+use super::{damaged, read, time};
+use crate::store::{Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
+use crate::{Result, RunId};
+
+const TABLES: &str = include_str!("lua/tables.lua");
+const RECORD_KEYS: [&str; 5] = ["heads", "specs", "states", "names", "wakes"];
+const OTHER_KEYS: [&str; 6] = [
+    "runs:bodies",
+    "runs:outputs",
+    "runs:ids",
+    "runs:by-job",
+    "runs:ends",
+    "barrier",
+];
+
+static COMMIT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[TABLES, include_str!("lua/commit.lua")]));
+static POLL: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/poll.lua")));
+static LOAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/load.lua")));
+static HISTORY: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/history.lua")));
+static OUTPUT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/output.lua")));
+static PRUNE: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/prune.lua")));
+
+fn script(body: &str) -> Script {
+    let clock = include_str!("lua/clock.lua");
+    Script::new(&[TABLES, clock, include_str!("lua/primary.lua"), body])
+}
+
+pub(super) struct Jobs {
+    /// Apart from the commits, which may wait for replicas or be large.
+    reads: Client,
+    writes: Client,
+    slot: u16,
+    job_keys: Vec<String>,
+    node_keys: Vec<String>,
+}
+
+impl Jobs {
+    pub(super) fn new(settings: &Arc<Settings>) -> Self {
+        let base = &settings.base;
+        let keys = |kind| {
+            let records = RECORD_KEYS.map(|key| format!("{base}{kind}:{key}"));
+            let others = OTHER_KEYS.map(|key| format!("{base}{key}"));
+            [&records[..], &others].concat()
+        };
+        Self {
+            reads: Client::new(settings.clone()),
+            writes: Client::new(settings.clone()),
+            slot: settings.slot(base),
+            job_keys: keys("jobs"),
+            node_keys: keys("nodes"),
+        }
+    }
+
+    fn call(&self, script: &'static Script, kind: Kind) -> Call {
+        match kind {
+            Kind::Job => script.call(self.slot, &self.job_keys),
+            Kind::Node => script.call(self.slot, &self.node_keys),
+        }
+    }
+}
+
+/// Sixteen digits that sort as the number does.
+fn sortable(number: i64) -> String {
+    format!("{:016x}", number ^ i64::MIN)
+}
+
+fn run_id(id: RunId) -> String {
+    sortable(id.sequence) + &sortable(id.job_key)
+}
+
+fn or_empty(number: Option<i64>) -> String {
+    number.map(|number| number.to_string()).unwrap_or_default()
+}
+
+/// Keeps an empty value apart from an absent one.
+fn marked(value: Option<&[u8]>) -> Vec<u8> {
+    value.map_or_else(Vec::new, |value| [b"=", value].concat())
+}
+
+fn wake(head: &Head) -> String {
+    or_empty(head.wake.map(Timestamp::as_microsecond))
+}
+
+fn write_head(head: &Head) -> String {
+    let (version, route, busy) = (head.version, head.route, u8::from(head.busy));
+    format!("{version} {route} {busy} {}", wake(head))
+}
+
+/// A name, and on a second line the head of a record that wakes.
+fn read_head(text: &str) -> Option<(Arc<str>, Head)> {
+    let (name, head) = text.split_once('\n')?;
+    let mut numbers = head.split(' ').map(str::parse::<i64>);
+    let mut next = || numbers.next()?.ok();
+    let head = Head {
+        version: next()?,
+        route: next()?,
+        busy: next()? == 1,
+        wake: Some(time(next()?).ok()?),
+    };
+    Some((name.into(), head))
+}
+
+fn add_write(call: &mut Call, write: &Write) {
+    call.arg(&*write.name).arg(or_empty(write.expected));
+    match &write.body {
+        Some(body) => call
+            .arg(write_head(&body.head))
+            .arg(wake(&body.head))
+            .arg(marked(body.spec.as_deref().map(str::as_bytes)))
+            .arg(&*body.state),
+        None => call.arg(&[""; 4]),
+    };
+    call.arg(write.history.len());
+    for row in &write.history {
+        // A run is old once both its id and its end are.
+        let ended = (row.finished).map(|end| end.as_microsecond().max(row.id.sequence));
+        call.arg(run_id(row.id))
+            .arg(or_empty(ended))
+            .arg(&*row.body)
+            .arg(marked(row.output.as_deref()));
+    }
+}
+
+#[async_trait]
+impl JobStore for Jobs {
+    async fn poll(
+        &self,
+        kind: Kind,
+        until: Timestamp,
+        limit: usize,
+    ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
+        let mut call = self.call(&POLL, kind);
+        call.arg(until.as_microsecond()).arg(limit);
+        let (now, heads): (i64, Vec<String>) = self.reads.run(call, Ack::Primary).await?;
+        let heads: Option<_> = heads.iter().map(|text| read_head(text)).collect();
+        Ok((time(now)?, heads.ok_or_else(|| damaged("a record"))?))
+    }
+
+    async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
+        let mut call = self.call(&LOAD, kind);
+        let (client, ack) = match select {
+            Select::Page { after, limit } => {
+                call.arg("page").arg(after).arg(limit);
+                (&self.reads, Ack::Primary)
+            }
+            Select::Names(names) => {
+                // After a failed commit a node loads the record, and starts the runs
+                // that it finds claimed there. So the replicas must have those too.
+                let waits =
+                    self.reads.settings.replicas > 0 && kind == Kind::Job && !names.is_empty();
+                call.arg(if waits { "barrier" } else { "names" });
+                for name in names {
+                    call.arg(&**name);
+                }
+                match waits {
+                    true => (&self.writes, Ack::Replicas),
+                    false => (&self.reads, Ack::Primary),
+                }
+            }
+        };
+        let (now, records): (i64, Vec<Value>) = client.run(call, ack).await?;
+        let stored = |record| {
+            let (name, version, spec, state): (String, i64, String, String) = read(record)?;
+            Ok(Stored {
+                name: name.into(),
+                version,
+                spec: spec.into(),
+                state: state.into(),
+            })
+        };
+        let records = records.into_iter().map(stored).collect::<Result<_>>()?;
+        Ok((time(now)?, records))
+    }
+
+    async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
+        let mut call = self.call(&COMMIT, kind);
+        for write in writes {
+            add_write(&mut call, write);
+        }
+        let applied: String = self.writes.run(call, Ack::Replicas).await?;
+        Ok(applied.bytes().map(|answer| answer == b'1').collect())
+    }
+
+    async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
+        let mut call = self.call(&HISTORY, Kind::Job);
+        match page.job_key {
+            None => call.arg(("all", format!("({}", run_id(page.before)), "-")),
+            Some(key) => {
+                let bound = if key < page.before.job_key { '[' } else { '(' };
+                let (key, sequence) = (sortable(key), sortable(page.before.sequence));
+                call.arg(("job", format!("{bound}{key}{sequence}"), format!("[{key}")))
+            }
+        };
+        call.arg(page.limit);
+        let runs: Vec<String> = self.reads.run(call, Ack::Primary).await?;
+        let split = |run: &String| {
+            let (job, body) = run.split_once('\n').ok_or_else(|| damaged("a run"))?;
+            Ok((job.into(), body.into()))
+        };
+        runs.iter().map(split).collect()
+    }
+
+    async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
+        let mut call = self.call(&OUTPUT, Kind::Job);
+        call.arg(run_id(run));
+        self.reads.run(call, Ack::Primary).await
+    }
+
+    async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize> {
+        let mut call = self.call(&PRUNE, Kind::Job);
+        call.arg(before.as_microsecond()).arg(limit);
+        self.writes.run(call, Ack::Primary).await
+    }
+}

@@ -1,0 +1,277 @@
+//! Locks, in either layout.
+//!
+//! A namespace's native locks share a slot, so that a batch is one script and
+//! depends on one primary. ShedLock's keys fall where they may.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+use redis::{Value, cmd};
+
+use super::client::{Ack, Client};
+use super::layout::Layout;
+use super::script::{Call, Script};
+use super::settings::Server;
+use super::view::View;
+use super::{read, slots, time};
+use crate::job::later;
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
+use crate::{Error, Result};
+
+/// The locks that are listed so often that they have an index.
+const SESSIONS: &str = "node/";
+/// The most keys in one script, which blocks the server while it runs.
+const BATCH: usize = 1000;
+const SCAN_STEP: usize = 5000;
+
+static LEAVE: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&["if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"])
+});
+static CLOCK: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[include_str!("lua/clock.lua"), "return clock()"]));
+static INSPECT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[include_str!("lua/inspect.lua")]));
+static LIST_SESSIONS: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&[
+        include_str!("lua/clock.lua"),
+        include_str!("lua/primary.lua"),
+        include_str!("lua/sessions.lua"),
+    ])
+});
+
+pub(super) struct Locks {
+    client: Arc<Client>,
+    layout: Layout,
+    /// A lock's key is this and its name.
+    prefix: String,
+    /// The slot of the namespace's own keys.
+    home: u16,
+    token: String,
+    sessions: String,
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000) as u64
+}
+
+impl Locks {
+    pub(super) fn new(client: Arc<Client>, layout: Layout) -> Self {
+        let (settings, base) = (&client.settings, &client.settings.base);
+        Self {
+            layout,
+            prefix: match layout {
+                Layout::Native => format!("{base}held:"),
+                Layout::ShedLock => settings.shedlock_base.clone(),
+            },
+            home: settings.slot(base),
+            token: format!("{base}token"),
+            sessions: format!("{base}sessions"),
+            client,
+        }
+    }
+
+    fn key(&self, name: &str) -> String {
+        [&self.prefix, name].concat()
+    }
+
+    fn waiter(&self, name: &str) -> String {
+        [&self.client.settings.base, "waiter:", name].concat()
+    }
+
+    fn slot(&self, key: &str) -> u16 {
+        match self.layout {
+            Layout::Native => self.home,
+            Layout::ShedLock => self.client.settings.slot(key),
+        }
+    }
+
+    /// The key of the index that lists `name`, if one does.
+    fn index(&self, name: &str) -> Option<&str> {
+        (self.layout == Layout::Native && name.starts_with(SESSIONS)).then_some(&self.sessions)
+    }
+
+    /// As few calls as take all the claims, and the places of the claims in each.
+    fn batches(&self, script: &'static Script, claims: &[Claim]) -> (Vec<Call>, Vec<Vec<usize>>) {
+        let keys: Vec<_> = claims.iter().map(|claim| self.key(&claim.name)).collect();
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (place, claim) in claims.iter().enumerate() {
+            let group = (self.slot(&keys[place]), self.index(&claim.name));
+            groups.entry(group).or_default().push(place);
+        }
+        let batch = |((slot, index), places): (_, Vec<usize>)| {
+            let keys = places.iter().map(|place| &*keys[*place]).chain(index);
+            let mut call = script.call(slot, &keys.collect::<Vec<_>>());
+            for claim in places.iter().map(|place| &claims[*place]) {
+                call.arg(&*self.layout.owner(&claim.owner));
+                call.arg(millis(claim.ttl));
+            }
+            (call, places)
+        };
+        groups.into_iter().map(batch).unzip()
+    }
+
+    async fn list_sessions(&self, prefix: &str) -> Result<Timed<Vec<Holder>>> {
+        let call = LIST_SESSIONS.call(self.home, &[&self.sessions]);
+        let (now, entries): (i64, Vec<Value>) = self.client.run(call, Ack::Primary).await?;
+        let (start, mut holders) = (self.key(prefix), Vec::new());
+        for entry in entries {
+            let (key, expires, value): (String, i64, String) = read(entry)?;
+            if key.starts_with(&start) {
+                holders.push(self.holder(&key, &value, Some(time(expires)?)));
+            }
+        }
+        Ok((time(now)?, holders))
+    }
+
+    async fn list_by_scan(&self, prefix: &str) -> Result<Timed<Vec<Holder>>> {
+        // No server redirects a scan, so an old view would miss keys and not know.
+        let view = self.client.look_afresh().await?;
+        let servers = match self.layout {
+            Layout::Native => [view.primary(self.home)?].into(),
+            Layout::ShedLock => view.primaries(),
+        };
+        let start = self.key(prefix);
+        let scans = servers.into_iter().map(|at| scan(&view, at, &start));
+        let mut by_slot = BTreeMap::<_, Vec<_>>::new();
+        for key in try_join_all(scans).await?.into_iter().flatten() {
+            by_slot.entry(self.slot(&key)).or_default().push(key);
+        }
+        let batches: Vec<_> = (by_slot.iter())
+            .flat_map(|(slot, keys)| keys.chunks(BATCH).map(|keys| (*slot, keys)))
+            .collect();
+        let calls = batches.iter().map(|(slot, keys)| INSPECT.call(*slot, keys));
+        let calls: Vec<_> = calls.chain([CLOCK.call(self.home, &[""; 0])]).collect();
+        let mut replies = self.client.run_all(&calls, Ack::Primary).await?;
+        let now = time(read(replies.pop().unwrap_or_default())?)?;
+
+        let mut holders = Vec::new();
+        for ((_, keys), reply) in batches.into_iter().zip(replies) {
+            for (key, found) in keys.iter().zip(read::<Vec<Value>>(reply)?) {
+                let (left, value): (i64, Vec<u8>) = read(found)?;
+                let expires = match u64::try_from(left) {
+                    Ok(left) => Some(later(now, Duration::from_millis(left))),
+                    Err(_) if left == -1 => None,
+                    Err(_) => continue,
+                };
+                holders.push(self.holder(key, &String::from_utf8_lossy(&value), expires));
+            }
+        }
+        Ok((now, holders))
+    }
+
+    fn holder(&self, key: &str, value: &str, expires: Option<jiff::Timestamp>) -> Holder {
+        let ours = self.layout.read(value).filter(|_| expires.is_some());
+        let (owner, token) = ours.unzip();
+        Holder {
+            name: key[self.prefix.len()..].into(),
+            owner: owner.as_deref().unwrap_or(value).into(),
+            token,
+            expires,
+        }
+    }
+}
+
+/// The keys on `server` that begin with `start`. One that is not text is no lock's.
+async fn scan(view: &View, server: &Server, start: &str) -> Result<BTreeSet<String>> {
+    let mut pattern = String::new();
+    for letter in start.chars() {
+        pattern.extend("\\*?[]".contains(letter).then_some('\\'));
+        pattern.push(letter);
+    }
+    pattern.push('*');
+    let (mut link, mut keys, mut cursor) = (view.link(server).await?, BTreeSet::new(), 0);
+    loop {
+        let mut step = cmd("SCAN");
+        step.arg((cursor, "MATCH", &pattern, "COUNT", SCAN_STEP));
+        let found: Vec<Vec<u8>>;
+        (cursor, found) = read::<(u64, _)>(link.send(&step).await?)?;
+        keys.extend(found.into_iter().flat_map(String::from_utf8));
+        if cursor == 0 {
+            return Ok(keys);
+        }
+    }
+}
+
+#[async_trait]
+impl LockStore for Locks {
+    async fn acquire(&self, claim: &Claim, ask: Ask) -> Result<Grant> {
+        if ask.mark.is_some() {
+            return Err(Error::invalid("it holds jobs, and so keeps no marks"));
+        }
+        let (key, script) = (self.key(&claim.name), &self.layout.scripts().acquire);
+        let slot = self.slot(&key);
+        let mut call = match (self.layout, self.index(&claim.name)) {
+            (Layout::Native, None) => {
+                script.call(slot, &[&key, &self.token, &self.waiter(&claim.name)])
+            }
+            (Layout::Native, Some(index)) => {
+                script.call(slot, &[&key, &self.token, &self.waiter(&claim.name), index])
+            }
+            (Layout::ShedLock, _) if self.client.settings.is_cluster() => {
+                let token = format!("tickonce:{{{}}}:token", slots::tag(slot));
+                script.call(slot, &[&key, &token])
+            }
+            (Layout::ShedLock, _) => script.call(slot, &[&key, &self.token]),
+        };
+        let wait = ask.wait.filter(|_| self.layout == Layout::Native);
+        // Redis refuses an expiry of zero.
+        call.arg(&*self.layout.owner(&claim.owner))
+            .arg(millis(claim.ttl).max(1))
+            .arg(self.layout.head())
+            .arg(wait.map(|wait| millis(wait).max(1)));
+        Ok(match self.client.run(call, Ack::Replicas).await? {
+            0 => Grant::Busy,
+            token => Grant::Token(token),
+        })
+    }
+
+    async fn leave(&self, claim: &Claim) -> Result<()> {
+        if self.layout == Layout::ShedLock {
+            return Ok(());
+        }
+        let mut call = LEAVE.call(self.home, &[self.waiter(&claim.name)]);
+        call.arg(&*claim.owner);
+        self.client.run(call, Ack::Primary).await
+    }
+
+    async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
+        let (calls, places) = self.batches(&self.layout.scripts().renew, claims);
+        let replies = self.client.run_all(&calls, Ack::Replicas).await?;
+        let mut renewed = vec![false; claims.len()];
+        for (places, reply) in places.into_iter().zip(replies) {
+            for (place, answer) in places.into_iter().zip(read::<String>(reply)?.bytes()) {
+                renewed[place] = answer == b'1';
+            }
+        }
+        Ok(renewed)
+    }
+
+    async fn release(&self, claims: &[Claim]) -> Result<()> {
+        for claims in claims.chunks(BATCH) {
+            let (calls, _) = self.batches(&self.layout.scripts().release, claims);
+            self.client.run_all(&calls, Ack::Primary).await?;
+        }
+        Ok(())
+    }
+
+    async fn clear(&self, name: &str) -> Result<bool> {
+        let key = self.key(name);
+        let keys: Vec<_> = [&*key].into_iter().chain(self.index(name)).collect();
+        let call = self.layout.scripts().clear.call(self.slot(&key), &keys);
+        self.client.run(call, Ack::Primary).await
+    }
+
+    async fn list(&self, prefix: &str) -> Result<Timed<Vec<Holder>>> {
+        let (now, mut holders) = match self.index(prefix) {
+            Some(_) => self.list_sessions(prefix).await?,
+            None => self.list_by_scan(prefix).await?,
+        };
+        holders.sort_by(|a, b| a.name.cmp(&b.name));
+        // A key that is being moved can be found on two nodes.
+        holders.dedup_by(|a, b| a.name == b.name);
+        Ok((now, holders))
+    }
+}

@@ -1,0 +1,8 @@
+-- The keys of every script for jobs: one kind of record, the history, and the barrier.
+local heads, specs, states, names, wakes, bodies, outputs, runs, job_runs, ends, barrier =
+  unpack(KEYS)
+
+-- A run's id is two numbers of 16 digits: its sequence, then its job's key.
+local function turned(id)
+  return string.sub(id, 17) .. string.sub(id, 1, 16)
+end
