@@ -9,11 +9,8 @@ as_root() {
 # that its trap is its own.
 install_packages() (
     if ! command -v apt-get >/dev/null; then
-        echo "Missing: $*. Install with your package manager, put the programs on PATH, and run this again." >&2
-        echo "  macOS:  brew install ${*/faketime/libfaketime}" >&2
-        fedora=("${@/postgresql/postgresql-server}")
-        fedora=("${fedora[@]/shellcheck/ShellCheck}")
-        echo "  Fedora: dnf install ${fedora[*]/faketime/libfaketime}" >&2
+        echo "Missing (by their Debian names): $*" >&2
+        echo "Install them with your package manager, put the programs on PATH, and run this again." >&2
         exit 1
     fi
     if ((EUID != 0)) && ! command -v sudo >/dev/null; then
@@ -22,16 +19,58 @@ install_packages() (
     fi
     echo "Installing: $*" >&2
 
-    if [[ " $* " == *" postgresql "* ]]; then
-        # Debian would otherwise create a system server, and start it now and at every boot.
-        no_cluster=/etc/postgresql-common/createcluster.d/tickonce-tests.conf
-        trap 'as_root rm -f "$no_cluster"' EXIT
-        as_root mkdir -p "${no_cluster%/*}"
-        echo 'create_main_cluster = false' | as_root tee "$no_cluster" >/dev/null
-    fi
+    lent=()
+    trap 'as_root rm -f "${lent[@]}"' EXIT
+    # Writes a system file for the length of the install, unless the system has its own.
+    lend() {
+        if [[ ! -e $1 ]]; then
+            lent+=("$1")
+            printf '%b\n' "$3" | as_root install -D -m "$2" /dev/stdin "$1"
+        fi
+    }
+    # Debian would otherwise start each server now and at every boot.
+    lend /usr/sbin/policy-rc.d 755 '#!/bin/sh\nexit 101'
+    services=()
+    for package; do
+        # A package that is there already is its owner's to run.
+        if dpkg -s "$package" &>/dev/null; then continue; fi
+        case $package in
+        postgresql)
+            lend /etc/postgresql-common/createcluster.d/tickonce-tests.conf 644 'create_main_cluster = false'
+            ;;
+        pgbouncer | redis-server) services+=("$package") ;;
+        etcd-server) services+=(etcd) ;;
+        esac
+    done
 
     # One unreachable source fails the update, though the packages may come from another.
     as_root apt-get update -qq || true
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "$@"
+    for service in "${services[@]}"; do
+        as_root update-rc.d "$service" disable
+    done
 )
+
+# Debian has only MariaDB, so MySQL comes from conda-forge, into the folder where
+# the testkit looks. Under root the servers run as nobody, who cannot enter root's home.
+install_mysql() {
+    local cache=${XDG_CACHE_HOME:-$HOME/.cache}
+    if ((EUID == 0)); then cache=/var/cache; fi
+    local folder=$cache/tickonce/mysql-8.4
+    if [[ -e $folder/installed ]]; then return; fi
+    if ! command -v micromamba >/dev/null; then
+        echo "Missing: micromamba, which installs MySQL 8.4 from conda-forge." >&2
+        echo "Install it (macOS: brew install micromamba), put it on PATH, and run this again." >&2
+        return 1
+    fi
+    echo "Installing: MySQL 8.4 in $folder" >&2
+    (
+        umask 022
+        # Whatever is there was left by an install that did not finish.
+        rm -rf "$folder"
+        micromamba create --yes --quiet --root-prefix "$cache/tickonce/micromamba" --prefix "$folder" \
+            --override-channels --channel conda-forge mysql-server=8.4 mysql-client=8.4
+        touch "$folder/installed"
+    )
+}
