@@ -2,13 +2,31 @@
 //!
 //! Everything listens on loopback, stops when dropped, and panics on failure.
 //! All but [`eventually`] blocks, and works inside or outside a tokio runtime.
+//!
+//! A server also ends with the test process, however that ends, so it can live
+//! in a `static`. Its URL is the same with TLS as without: the test adds
+//! whatever asks for TLS, and names [`ca_file`].
 
+mod ensemble;
+mod etcd;
+mod mysql;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod proxy;
+mod redis;
 mod server;
+mod tls;
 mod wait;
+mod zookeeper;
 
+pub use ensemble::{Ensemble, Setup};
+pub use etcd::Etcd;
+pub use mysql::{Flavor, MySql};
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use proxy::Proxy;
+pub use redis::{Redis, RedisCluster, RedisSentinel};
+pub use tls::{ca_file, wrong_ca_file};
 pub use wait::{eventually, wait_until};
+pub use zookeeper::ZooKeeper;

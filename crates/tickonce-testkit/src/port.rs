@@ -49,6 +49,15 @@ impl Port {
     }
 }
 
+/// The hosts part of a URL.
+pub(crate) fn hosts(ports: impl IntoIterator<Item = u16>) -> String {
+    let hosts: Vec<_> = ports
+        .into_iter()
+        .map(|port| loopback(port).to_string())
+        .collect();
+    hosts.join(",")
+}
+
 pub(crate) fn loopback(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
 }

@@ -1,28 +1,29 @@
 //! A throw-away PostgreSQL.
 
-use std::{
-    env, fs,
-    hash::{BuildHasher, RandomState},
-    path::PathBuf,
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use rustix::process::Signal;
 
 use crate::{
     Proxy,
-    server::{self, Server},
+    server::{self, Server, USER},
+    tls,
 };
 
-const USER: &str = "tickonce";
+/// Best first. Like most real databases, and unlike C, the first two do not
+/// sort by bytes, which shows up a query that assumes they do.
+const LOCALES: [&[&str]; 3] = [
+    &["--no-locale", "--locale-provider=icu", "--icu-locale=en-US"],
+    &["--locale=en_US.UTF-8", "--lc-messages=C"],
+    &["--no-locale"],
+];
 
 /// A PostgreSQL server with an empty database, a superuser with a password,
-/// the C locale and `fsync` on. It is stopped and its files are removed when it
-/// is dropped, or when the test process ends in any way, so it can live in a
-/// `static`.
+/// `fsync` on, and English collation where ICU or that locale is at hand. It is
+/// stopped and its files are removed when it is dropped, or when the test
+/// process ends in any way, so it can live in a `static`.
 pub struct Postgres {
     server: Server,
-    programs: PathBuf,
     password: String,
     settings: Vec<String>,
 }
@@ -36,41 +37,61 @@ impl Postgres {
 
     /// Like [`Postgres::start`], with settings such as `("max_connections", "20")`.
     pub fn start_with(settings: &[(&str, &str)]) -> Self {
-        let postgres = Self {
-            programs: programs(),
-            // An immediate shutdown: a crash, but one that leaks no shared memory.
-            server: Server::new("postgres", Signal::QUIT),
-            password: format!("pw{:016x}", RandomState::new().hash_one(USER)),
-            settings: settings
-                .iter()
-                .map(|(name, value)| format!("--{name}={value}"))
-                .collect(),
-        };
-        postgres.server.write("password", &postgres.password);
-        server::run(
-            postgres
-                .command("initdb")
-                .args([
-                    "--pgdata=data",
-                    "--username",
-                    USER,
-                    "--pwfile=password",
-                    "--auth=scram-sha-256",
-                ])
-                .args(["--encoding=UTF8", "--no-locale", "--no-sync"]),
+        let postgres = Self::create(settings);
+        postgres.restart();
+        postgres
+    }
+
+    /// Like [`Postgres::start`], but it takes only [TLS](crate::ca_file) connections.
+    pub fn start_tls() -> Self {
+        let postgres = Self::create(&[
+            ("ssl", "on"),
+            ("ssl_cert_file", &tls::file(tls::CERTIFICATE)),
+            ("ssl_key_file", &tls::file(tls::KEY)),
+        ]);
+        postgres.server.write(
+            "data/pg_hba.conf",
+            "hostssl all all 127.0.0.1/32 scram-sha-256\n",
         );
         postgres.restart();
         postgres
     }
 
+    fn create(settings: &[(&str, &str)]) -> Self {
+        // An immediate shutdown: a crash, but one that leaks no shared memory.
+        let server = Server::new("postgres", Signal::QUIT);
+        let password = server::password();
+        server.write("password", &password);
+        let initdb = |locale| {
+            server::try_run(
+                command(&server, "initdb")
+                    .args(["--pgdata=data", "--username", USER, "--pwfile=password"])
+                    .args(["--auth=scram-sha-256", "--encoding=UTF8", "--no-sync"])
+                    .args(locale),
+            )
+        };
+        let [icu, system, c] = LOCALES;
+        if let Err(error) = initdb(icu)
+            .or_else(|_| initdb(system))
+            .or_else(|_| initdb(c))
+        {
+            panic!("{error}");
+        }
+        Self {
+            server,
+            password,
+            settings: server::flags(settings),
+        }
+    }
+
     /// The server's URL, password included.
     pub fn url(&self) -> String {
-        self.url_at(self.port())
+        url(&self.password, self.port())
     }
 
     /// The server's URL through a proxy that was started on its [port](Self::port).
     pub fn url_via(&self, proxy: &Proxy) -> String {
-        self.url_at(proxy.port())
+        url(&self.password, proxy.port())
     }
 
     /// The loopback port, which a restart keeps.
@@ -87,12 +108,7 @@ impl Postgres {
     /// between columns. Panics with the server's message if it fails.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
-        server::run(
-            self.command("psql")
-                .env("PGCLIENTENCODING", "UTF8")
-                .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
-                .args(["--command", sql, "--dbname", &self.url()]),
-        )
+        psql(&self.server, &self.url(), sql)
     }
 
     /// Crashes the server: connections break, and nothing more is written.
@@ -103,7 +119,7 @@ impl Postgres {
     /// Starts the server again on the same port and data, crashing it first if
     /// it is running, and waits until it has recovered.
     pub fn restart(&self) {
-        let mut command = self.command("postgres");
+        let mut command = command(&self.server, "postgres");
         command
             .args([
                 "-D",
@@ -122,25 +138,26 @@ impl Postgres {
             text.starts_with(&format!("{pid}\n")) && text.trim_end().ends_with("\nready")
         });
     }
+}
 
-    fn url_at(&self, port: u16) -> String {
-        format!(
-            "postgres://{USER}:{}@127.0.0.1:{port}/postgres",
-            self.password
-        )
-    }
+pub(crate) fn url(password: &str, port: u16) -> String {
+    format!("postgres://{USER}:{password}@127.0.0.1:{port}/postgres")
+}
 
-    fn command(&self, program: &str) -> Command {
-        let mut command = self.server.command(&self.programs.join(program));
-        // The developer's own settings could point `psql` at another server.
-        for (name, _) in
-            env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"PG"))
-        {
-            command.env_remove(name);
-        }
-        command.env("LC_ALL", "C");
-        command
-    }
+#[track_caller]
+pub(crate) fn psql(server: &Server, url: &str, sql: &str) -> String {
+    server::run(
+        command(server, "psql")
+            .env("PGCLIENTENCODING", "UTF8")
+            .args(["--no-psqlrc", "--quiet", "--no-align", "--tuples-only"])
+            .args(["--command", sql, "--dbname", url]),
+    )
+}
+
+fn command(server: &Server, program: &str) -> Command {
+    let mut command = server.command(&programs().join(program));
+    command.env("LC_ALL", "C");
+    command
 }
 
 /// The folder of Debian's newest PostgreSQL, which is not on `PATH`, or else one that is.

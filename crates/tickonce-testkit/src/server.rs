@@ -3,7 +3,10 @@
 
 use std::{
     env,
+    fmt::Display,
     fs::{self, File},
+    hash::{BuildHasher, RandomState},
+    net::TcpStream,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
@@ -15,12 +18,17 @@ use rustix::process::{Pid, Signal, geteuid, kill_process, kill_process_group};
 use tempfile::TempDir;
 
 use crate::{
-    port::Port,
+    port::{Port, loopback},
     wait::{PATIENCE, poll_for},
 };
 
+/// The account that clients use, on every server that has named accounts.
+pub(crate) const USER: &str = "tickonce";
+
 /// How long a server has to obey its quit signal before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
+
+const LOG: &str = "server.log";
 
 /// Cleans up after a test process that could not, however it died: its end
 /// closes the pipe that `read` waits on. A parent-death signal would instead
@@ -47,8 +55,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// `quit` makes the server end at once, as in a crash. It must be a signal
-    /// that can be caught.
+    /// `quit` makes the server end at once, as in a crash.
     pub(crate) fn new(name: &'static str, quit: Signal) -> Self {
         // Most servers refuse to run as root.
         let user = geteuid().is_root().then(nobody);
@@ -61,12 +68,18 @@ impl Server {
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(parent)
             .expect("cannot make a temporary folder");
+        // The watcher must survive its own signal to remove the folder.
+        let catchable = if quit == Signal::KILL {
+            Signal::TERM
+        } else {
+            quit
+        };
         let watcher = Command::new("/bin/sh")
             .args([
                 "-c",
                 WATCHER,
                 "tickonce-watcher",
-                &quit.as_raw().to_string(),
+                &catchable.as_raw().to_string(),
             ])
             .arg(dir.path())
             .process_group(0)
@@ -106,7 +119,15 @@ impl Server {
     /// A command that runs in the server's folder, as its user, under the watcher.
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
+        // The developer's own settings could point a client at another server.
+        let kept = ["PATH", "LD_LIBRARY_PATH", "JAVA_HOME"];
         command
+            .env_clear()
+            .envs(
+                kept.iter()
+                    .filter_map(|name| Some((name, env::var_os(name)?))),
+            )
+            .envs([("HOME", self.dir()), ("TMPDIR", self.dir())])
             .current_dir(self.dir())
             .process_group(Pid::from_child(&self.watcher).as_raw_pid())
             .stdin(Stdio::null());
@@ -116,22 +137,32 @@ impl Server {
         command
     }
 
-    /// Starts `command`, stopping any earlier process, and waits until `ready`
-    /// holds for its process id. Panics with the server's log if it never does.
-    pub(crate) fn start(&self, command: &mut Command, mut ready: impl FnMut(u32) -> bool) {
+    /// [`Server::spawn`], and then [`Server::wait`].
+    pub(crate) fn start(&self, command: &mut Command, ready: impl FnMut(u32) -> bool) {
+        self.spawn(command);
+        self.wait(ready);
+    }
+
+    /// Starts `command`, stopping any earlier process.
+    pub(crate) fn spawn(&self, command: &mut Command) {
         self.stop();
-        let log_path = self.dir().join("server.log");
         let log = || {
             File::options()
                 .create(true)
                 .append(true)
-                .open(&log_path)
+                .open(self.dir().join(LOG))
                 .expect("cannot open the log")
         };
         let child = command.stdout(log()).stderr(log()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+        *self.process() = Some(child);
+    }
+
+    /// Waits until `ready` holds for the server's process id. Panics with its
+    /// log if it never does.
+    pub(crate) fn wait(&self, mut ready: impl FnMut(u32) -> bool) {
         let mut process = self.process();
-        let child = process.insert(child);
+        let child = process.as_mut().expect("the server is stopped");
         let outcome = poll_for(PATIENCE, || match child.try_wait() {
             Ok(None) => ready(child.id()).then_some(Ok(())),
             Ok(Some(status)) => Some(Err(status.to_string())),
@@ -139,13 +170,23 @@ impl Server {
         });
         if let Err(cause) = outcome.unwrap_or_else(|| Err(format!("not ready after {PATIENCE:?}")))
         {
-            let log = fs::read(&log_path).unwrap_or_default();
+            let log = fs::read(self.dir().join(LOG)).unwrap_or_default();
             panic!(
                 "{} did not start ({cause}):\n{}",
                 self.name,
                 String::from_utf8_lossy(&log)
             );
         }
+    }
+
+    /// Whether it has been started, and not stopped since.
+    pub(crate) fn is_started(&self) -> bool {
+        self.process().is_some()
+    }
+
+    /// Whether the port takes connections: far cheaper to poll than a client.
+    pub(crate) fn is_listening(&self) -> bool {
+        TcpStream::connect(loopback(self.port())).is_ok()
     }
 
     /// Ends the server, if it is running, and waits until it has gone.
@@ -197,22 +238,62 @@ pub(crate) fn find(programs: &[&str], folders: Vec<PathBuf>) -> Option<PathBuf> 
     })
 }
 
+/// Where `name` is, on `PATH` or where Debian keeps servers. Panics with the
+/// Debian package to install if it is in neither.
+pub(crate) fn program(name: &str, package: &str) -> PathBuf {
+    let folder = find(&[name], Vec::new()).or_else(|| find(&[name], vec!["/usr/sbin".into()]));
+    let folder = folder.unwrap_or_else(|| {
+        panic!("{name} is not on PATH: run scripts/test, or install it (Debian: `apt-get install {package}`)")
+    });
+    folder.join(name)
+}
+
 /// Runs a command to its end and gives its output, less the last newline.
 /// Panics with its errors if it fails.
 #[track_caller]
 pub(crate) fn run(command: &mut Command) -> String {
+    match try_run(command) {
+        Ok(output) => output,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// [`run`] for a command that may fail.
+pub(crate) fn try_run(command: &mut Command) -> Result<String, String> {
     let program = command.get_program().display().to_string();
     let output = command
         .output()
-        .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success(),
-        "{program} failed ({}):\n{errors}",
-        output.status
-    );
+        .map_err(|error| format!("cannot run {program}: {error}"))?;
     let text = String::from_utf8_lossy(&output.stdout);
-    text.strip_suffix('\n').unwrap_or(&text).to_owned()
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(format!(
+            "{program} failed ({}):\n{errors}{text}",
+            output.status
+        ));
+    }
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+}
+
+/// A new password that needs no quoting anywhere.
+pub(crate) fn password() -> String {
+    format!("pw{:016x}", RandomState::new().hash_one(USER))
+}
+
+/// Settings as `--name=value` arguments.
+pub(crate) fn flags(settings: &[(impl Display, impl Display)]) -> Vec<String> {
+    settings
+        .iter()
+        .map(|(name, value)| format!("--{name}={value}"))
+        .collect()
+}
+
+/// Settings as the lines of a file.
+pub(crate) fn lines(settings: &[(impl Display, impl Display)], separator: char) -> String {
+    settings
+        .iter()
+        .map(|(name, value)| format!("{name}{separator}{value}\n"))
+        .collect()
 }
 
 /// The user and group ids of `nobody`, which differ between systems.

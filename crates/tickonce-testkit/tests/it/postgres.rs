@@ -8,7 +8,7 @@ use std::{
 };
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use tickonce_testkit::{Postgres, Proxy, wait_until};
+use tickonce_testkit::{PgBouncer, Postgres, Proxy, wait_until};
 
 /// The id of the server's first process, and its data folder.
 const IDENTITY: &str = "select split_part(pg_read_file('postmaster.pid'), E'\\n', 1), current_setting('data_directory')";
@@ -114,4 +114,21 @@ fn a_server_dies_with_a_killed_test_process() {
     wait_until("the server and its files to go", || {
         (!is_running(pid) && !Path::new(data).exists()).then_some(())
     });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL with ICU; run scripts/test"]
+fn the_database_does_not_sort_by_bytes() {
+    let order = Postgres::start().sql(r#"select 'a' < 'B', 'a' < 'B' collate "C""#);
+    assert_eq!(order, "t|f");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer; run scripts/test"]
+fn pgbouncer_changes_connection_at_each_transaction() {
+    let postgres = Postgres::start();
+    let bouncer = PgBouncer::start(&postgres);
+    bouncer.restart();
+    let [first, second, third] = [(); 3].map(|()| bouncer.sql("select pg_backend_pid()"));
+    assert!(first != second && first == third);
 }

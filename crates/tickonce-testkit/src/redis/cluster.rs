@@ -1,0 +1,110 @@
+//! A throw-away Redis Cluster.
+
+use super::{Access, Redis};
+use crate::{
+    port::{Port, hosts},
+    server, wait_until,
+};
+
+const SLOTS: [[&str; 2]; 3] = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
+
+/// Three primaries with one password and a third of the slots each, and no replicas.
+pub struct RedisCluster {
+    nodes: [Redis; 3],
+    _buses: [Port; 3],
+}
+
+impl RedisCluster {
+    /// Starts a cluster and waits until every node serves.
+    pub fn start() -> Self {
+        Self::create(&Access::new(false))
+    }
+
+    /// Like [`RedisCluster::start`], but it takes only [TLS](crate::ca_file) connections.
+    pub fn start_tls() -> Self {
+        Self::create(&Access::new(true))
+    }
+
+    fn create(access: &Access) -> Self {
+        let buses = SLOTS.map(|_| Port::reserve());
+        let bus = |index: usize| buses[index].number.to_string();
+        let nodes = [0, 1, 2].map(|index| {
+            let node = Redis::data_node(
+                access,
+                &[("cluster-enabled", "yes"), ("cluster-port", &bus(index))],
+            );
+            let [first, last] = SLOTS[index];
+            node.cli(&["cluster", "addslotsrange", first, last]);
+            node.cli(&["cluster", "set-config-epoch", &(index + 1).to_string()]);
+            node
+        });
+        // Every pair, since gossip takes seconds.
+        for (from, to) in [(0, 1), (1, 2), (2, 0)] {
+            nodes[from].cli(&[
+                "cluster",
+                "meet",
+                "127.0.0.1",
+                &nodes[to].port().to_string(),
+                &bus(to),
+            ]);
+        }
+        let cluster = Self {
+            nodes,
+            _buses: buses,
+        };
+        cluster.wait_until_whole();
+        cluster
+    }
+
+    /// The URL of all the nodes, password included.
+    pub fn url(&self) -> String {
+        format!(
+            "redis+cluster://:{}@{}",
+            self.password(),
+            hosts(self.nodes.iter().map(Redis::port))
+        )
+    }
+
+    /// The password.
+    pub fn password(&self) -> &str {
+        self.nodes[0].password()
+    }
+
+    /// The nodes in the order of their slots, to stop, restart or ask one.
+    pub fn nodes(&self) -> &[Redis] {
+        &self.nodes
+    }
+
+    /// [`Redis::cli`], redirected to the node that has the key.
+    #[track_caller]
+    pub fn cli(&self, args: &[&str]) -> String {
+        let node = self.nodes.iter().find(|node| node.server.is_started());
+        server::run(
+            node.expect("every node is stopped")
+                .client()
+                .arg("-c")
+                .args(args),
+        )
+    }
+
+    /// Crashes every node.
+    pub fn stop(&self) {
+        self.nodes.iter().for_each(Redis::stop);
+    }
+
+    /// Restarts every node, which keeps its slots and loses its keys, and waits until all serve.
+    pub fn restart(&self) {
+        self.nodes.iter().for_each(Redis::restart);
+        self.wait_until_whole();
+    }
+
+    /// Waits until every node serves, which one refuses to do for 2 s after it starts.
+    pub fn wait_until_whole(&self) {
+        for node in &self.nodes {
+            wait_until("the cluster to serve", || {
+                node.says(&["cluster", "info"], "cluster_state:ok")
+                    .then_some(())
+            });
+        }
+    }
+}

@@ -1,0 +1,26 @@
+use tickonce_testkit::{Flavor, MySql};
+
+fn keeps_commits_through_a_crash(flavor: Flavor) -> String {
+    let mysql = MySql::start_with(flavor, &[("max_connections", "17")]);
+    mysql.sql("create table kept (name text); insert into kept values ('报表')");
+    mysql.restart();
+    assert_eq!(
+        mysql.sql("select name, char_length(name), @@max_connections from kept"),
+        "报表|2|17"
+    );
+    let reachable = "select user, super_priv from mysql.user where host <> 'localhost'";
+    assert_eq!(mysql.sql(reachable), "tickonce|N");
+    mysql.sql("select version()")
+}
+
+#[test]
+#[ignore = "needs MariaDB; run scripts/test"]
+fn mariadb_keeps_commits_through_a_crash() {
+    assert!(keeps_commits_through_a_crash(Flavor::MariaDb).contains("MariaDB"));
+}
+
+#[test]
+#[ignore = "needs MySQL; run scripts/test"]
+fn mysql_keeps_commits_through_a_crash() {
+    assert!(keeps_commits_through_a_crash(Flavor::MySql).starts_with("8.4."));
+}
