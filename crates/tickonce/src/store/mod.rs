@@ -12,6 +12,7 @@ pub(crate) mod faulty;
 mod memory;
 mod no_jobs;
 #[cfg(feature = "_remote")]
+#[cfg_attr(not(feature = "_sql"), allow(dead_code))]
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;

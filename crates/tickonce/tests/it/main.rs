@@ -3,7 +3,7 @@
 mod executor;
 mod policies;
 mod refusals;
-#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
 mod shared_stores;
 
 use std::time::Duration;

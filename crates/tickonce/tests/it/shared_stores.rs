@@ -87,3 +87,14 @@ async fn on_postgres() {
     each_firing_runs_once(&server.url()).await;
     blocked_job_code_does_not_cost_the_lease(&server.url()).await;
 }
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+#[ignore = "needs Redis; run scripts/test"]
+async fn on_redis() {
+    let server = tickonce_testkit::Redis::start();
+    each_firing_runs_once(&server.url()).await;
+    blocked_job_code_does_not_cost_the_lease(&server.url()).await;
+    let cluster = tickonce_testkit::RedisCluster::start();
+    each_firing_runs_once(&cluster.url()).await;
+}

@@ -14,6 +14,7 @@ use crate::{Locks, Store};
 /// A store that exists for one test.
 struct Site {
     url: String,
+    namespace: String,
     layout: Layout,
     memory: Option<Store>,
     _keep: Box<dyn Any + Send + Sync>,
@@ -23,6 +24,7 @@ impl Site {
     fn new(url: String, keep: impl Any + Send + Sync) -> Self {
         Self {
             url,
+            namespace: "default".into(),
             layout: Layout::Native,
             memory: None,
             _keep: Box::new(keep),
@@ -53,7 +55,8 @@ impl Site {
         match &self.memory {
             Some(store) => store.clone(),
             None => {
-                let store = Store::connect(&self.url).await.unwrap();
+                let store = Store::builder(&self.url).namespace(&self.namespace);
+                let store = store.connect().await.unwrap();
                 store.in_layout(self.layout).unwrap()
             }
         }
@@ -64,7 +67,7 @@ impl Site {
     }
 
     async fn elsewhere(&self) -> Store {
-        let store = Store::builder(&self.url).namespace("其他 'app'");
+        let store = Store::builder(&self.url).namespace(format!("其他 '{}'", self.namespace));
         store
             .connect()
             .await
@@ -143,3 +146,5 @@ suite!(
     [jobs, locks, native],
     ignore = "needs PostgreSQL; run scripts/test"
 );
+#[cfg(feature = "redis")]
+mod redis;

@@ -118,7 +118,10 @@ impl Client {
         let view = current.get().await.inspect_err(|_| self.discard(current))?;
         let outcome = trip::make(&view, calls, wanted, &|| self.discard(current)).await;
         // A primary that has lost its replicas may have been replaced by one of them.
-        if !outcome.as_ref().is_ok_and(|(_, replicas)| *replicas >= wanted) {
+        if !outcome
+            .as_ref()
+            .is_ok_and(|(_, replicas)| *replicas >= wanted)
+        {
             self.discard(current);
         }
         outcome

@@ -120,7 +120,10 @@ impl Settings {
             tls: tls.connector(scheme == "rediss")?,
             replicas: replicas
                 .map_err(|_| Error::invalid("replicas must be a whole number, such as 1"))?,
-            base: format!("tickonce:{{{}}}:", utf8_percent_encode(namespace, NOT_IN_TAG)),
+            base: format!(
+                "tickonce:{{{}}}:",
+                utf8_percent_encode(namespace, NOT_IN_TAG)
+            ),
             shedlock_base: format!("{}:{namespace}:", prefix.as_deref().unwrap_or("job-lock")),
         })
     }

@@ -139,7 +139,10 @@ impl Trip<'_> {
         }
         // It covers only the writes of its own connection.
         if self.wanted > 0 {
-            pipeline.cmd("WAIT").arg(self.wanted).arg(REPLICA_TIMEOUT_MS);
+            pipeline
+                .cmd("WAIT")
+                .arg(self.wanted)
+                .arg(REPLICA_TIMEOUT_MS);
         }
         pipeline
     }
@@ -158,7 +161,12 @@ impl Trip<'_> {
     }
 
     /// Keeps an answer. For a detour, gives the next leg and whether to pause first.
-    fn take_in(&mut self, place: usize, from: &Server, reply: Value) -> Result<Option<(Leg, bool)>> {
+    fn take_in(
+        &mut self,
+        place: usize,
+        from: &Server,
+        reply: Value,
+    ) -> Result<Option<(Leg, bool)>> {
         let Value::ServerError(error) = reply else {
             self.replies[place] = reply;
             return Ok(None);
