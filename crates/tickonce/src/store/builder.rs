@@ -68,6 +68,9 @@ impl StoreBuilder {
                 super::redis::open(self).await
             }
             Some("redis" | "rediss" | "redis+sentinel" | "redis+cluster") => Err(missing("redis")),
+            #[cfg(feature = "zookeeper")]
+            Some("zookeeper") => super::zookeeper::open(self).await,
+            Some("zookeeper") => Err(missing("zookeeper")),
             Some("sqlite") => Err(missing("sqlite")),
             Some("postgres" | "postgresql") => Err(missing("postgres")),
             _ => Err(Error::invalid(

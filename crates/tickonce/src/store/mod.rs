@@ -23,6 +23,8 @@ mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod url;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 pub(crate) use backend::*;
 pub use builder::StoreBuilder;
@@ -89,6 +91,7 @@ impl Store {
     /// | `sqlite:PATH` | `sqlite` (default) |
     /// | `postgres://USER:PASSWORD@HOST/DATABASE` | `postgres` |
     /// | `redis://HOST`, `rediss://HOST`, `redis+sentinel://HOSTS/MASTER`, `redis+cluster://HOSTS` | `redis` |
+    /// | `zookeeper://HOST:PORT,HOST:PORT/ROOT` (locks only) | `zookeeper` |
     pub async fn connect(url: impl Into<String>) -> Result<Self> {
         Self::builder(url).connect().await
     }

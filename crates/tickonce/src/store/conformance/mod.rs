@@ -5,6 +5,8 @@ mod leases;
 mod locks;
 #[cfg(feature = "_sql")]
 mod schema;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use std::any::Any;
 
@@ -148,3 +150,15 @@ suite!(
 );
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "zookeeper")]
+suite!(
+    zookeeper_native = Site::zookeeper(),
+    [locks, native, marks],
+    ignore = "needs ZooKeeper; run scripts/test"
+);
+#[cfg(feature = "zookeeper")]
+suite!(
+    zookeeper_shedlock = Site::zookeeper_shedlock(),
+    [locks],
+    ignore = "needs ZooKeeper; run scripts/test"
+);

@@ -1,0 +1,91 @@
+//! The URL's TLS parameters.
+
+use std::fs;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
+use zookeeper_client::TlsOptions;
+
+use super::choice;
+use crate::store::address::Params;
+use crate::{Error, Result};
+
+pub(super) struct Tls {
+    pub(super) options: TlsOptions,
+    /// The trusted authorities, as PEM.
+    roots: String,
+}
+
+impl Tls {
+    pub(super) fn from_params(params: &mut Params) -> Result<Option<Self>> {
+        let [tls, ca, cert, key] = ["tls", "ca", "cert", "key"].map(|key| params.take(key));
+        let has_files = ca.is_some() || cert.is_some() || key.is_some();
+        let refused = tls.is_some() && !choice("tls", tls.clone(), "false", "true")?;
+        match (refused, has_files) {
+            (true, true) => return Err(Error::invalid("tls=false contradicts ca, cert and key")),
+            (_, false) if refused || tls.is_none() => return Ok(None),
+            _ => {}
+        }
+        // The client takes no provider but the process's, and panics if rustls cannot pick one.
+        aws_lc_rs::default_provider().install_default().ok();
+
+        let roots = match ca {
+            Some(path) => read("ca", &path)?,
+            None => system_roots(),
+        };
+        let options = TlsOptions::new().with_pem_ca(&roots).map_err(|error| {
+            Error::invalid(format_args!(
+                "no authority to trust ({error}); give ca=PATH of a PEM certificate"
+            ))
+        })?;
+        let options = match (cert, key) {
+            (None, None) => options,
+            (Some(cert), Some(key)) => options
+                .with_pem_identity(&read("cert", &cert)?, &read("key", &key)?)
+                .map_err(|error| Error::invalid(format_args!("cert and key: {error}")))?,
+            _ => return Err(Error::invalid("give both cert and key, or neither")),
+        };
+        Ok(Some(Self { options, roots }))
+    }
+
+    /// What is wrong with the certificate of the server on `stream`, if anything.
+    pub(super) async fn objection(
+        &self,
+        host: ServerName<'static>,
+        stream: TcpStream,
+    ) -> Option<String> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(self.roots.as_bytes()).flatten(),
+        );
+        let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+        let config = config.with_safe_default_protocol_versions().ok()?;
+        let config = config.with_root_certificates(roots);
+        let connector = TlsConnector::from(Arc::new(config.with_no_client_auth()));
+        let error = connector.connect(host, stream).await.err()?;
+        let error = error.get_ref()?.downcast_ref()?;
+        matches!(error, rustls::Error::InvalidCertificate(_)).then(|| error.to_string())
+    }
+}
+
+fn read(key: &str, path: &str) -> Result<String> {
+    let text = fs::read_to_string(path)
+        .map_err(|error| Error::invalid(format_args!("cannot read {key} {path:?}: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The client takes authorities only as PEM.
+fn system_roots() -> String {
+    let pem = |der: &CertificateDer| {
+        let text = BASE64_STANDARD.encode(der);
+        format!("-----BEGIN CERTIFICATE-----\n{text}\n-----END CERTIFICATE-----\n")
+    };
+    let found = rustls_native_certs::load_native_certs();
+    found.certs.iter().map(pem).collect()
+}
