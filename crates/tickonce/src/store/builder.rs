@@ -71,6 +71,9 @@ impl StoreBuilder {
             #[cfg(feature = "zookeeper")]
             Some("zookeeper") => super::zookeeper::open(self).await,
             Some("zookeeper") => Err(missing("zookeeper")),
+            #[cfg(feature = "etcd")]
+            Some("etcd") => super::etcd::open(self).await,
+            Some("etcd") => Err(missing("etcd")),
             Some("sqlite") => Err(missing("sqlite")),
             Some("postgres" | "postgresql") => Err(missing("postgres")),
             _ => Err(Error::invalid(

@@ -7,6 +7,8 @@ mod builder;
 pub(crate) mod codec;
 #[cfg(test)]
 mod conformance;
+#[cfg(feature = "etcd")]
+mod etcd;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod memory;
@@ -92,6 +94,7 @@ impl Store {
     /// | `postgres://USER:PASSWORD@HOST/DATABASE` | `postgres` |
     /// | `redis://HOST`, `rediss://HOST`, `redis+sentinel://HOSTS/MASTER`, `redis+cluster://HOSTS` | `redis` |
     /// | `zookeeper://HOST:PORT,HOST:PORT/ROOT` (locks only) | `zookeeper` |
+    /// | `etcd://USER:PASSWORD@HOST:PORT,HOST:PORT` (locks only) | `etcd` |
     pub async fn connect(url: impl Into<String>) -> Result<Self> {
         Self::builder(url).connect().await
     }

@@ -1,5 +1,7 @@
 //! One suite for every store.
 
+#[cfg(feature = "etcd")]
+mod etcd;
 mod jobs;
 mod leases;
 mod locks;
@@ -161,4 +163,16 @@ suite!(
     zookeeper_shedlock = Site::zookeeper_shedlock(),
     [locks],
     ignore = "needs ZooKeeper; run scripts/test"
+);
+#[cfg(feature = "etcd")]
+suite!(
+    etcd_native = Site::etcd(Layout::Native),
+    [locks, native, marks],
+    ignore = "needs etcd; run scripts/test"
+);
+#[cfg(feature = "etcd")]
+suite!(
+    etcd_shedlock = Site::etcd(Layout::ShedLock),
+    [locks],
+    ignore = "needs etcd; run scripts/test"
 );

@@ -1,0 +1,293 @@
+//! Reaching a member: TLS, signing in, and one HTTP exchange.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use reqwest::header::{AUTHORIZATION, EXPECT, HeaderMap, HeaderValue};
+use reqwest::{Certificate, Client, Identity, Url, redirect};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::api::encode;
+use crate::store::address::{Address, ESCAPE};
+use crate::{Error, ErrorKind, Result};
+
+/// How long a member has to itself before the next is tried as well.
+const HEAD_START: Duration = Duration::from_millis(200);
+
+// gRPC's status codes.
+const INVALID_ARGUMENT: i64 = 3;
+pub(super) const NOT_FOUND: i64 = 5;
+const PERMISSION_DENIED: i64 = 7;
+const FAILED_PRECONDITION: i64 = 9;
+
+pub(super) struct Gateway {
+    members: Vec<Url>,
+    /// The member that answered last.
+    favourite: AtomicUsize,
+    account: Option<(String, String)>,
+    /// `None` trusts the system's.
+    roots: Option<Vec<Certificate>>,
+    identity: Option<Identity>,
+}
+
+/// One member, signed in to. When its token has expired or the member has
+/// restarted a call fails, and the pool sends that again on a new connection.
+pub(super) struct Connection {
+    client: Client,
+    member: Url,
+    headers: HeaderMap,
+}
+
+/// etcd's own "no".
+#[derive(Deserialize)]
+pub(super) struct Refusal {
+    #[serde(alias = "grpc_code")]
+    pub(super) code: i64,
+    message: String,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        unavailable(refusal.message)
+    }
+}
+
+pub(super) fn unavailable(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+/// reqwest's own message says only that the request failed.
+fn causes(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.last().unwrap_or(error).to_string()
+}
+
+fn read(parameter: &str, path: &str) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| {
+        Error::invalid(format_args!("cannot read the `{parameter}` file: {error}"))
+    })
+}
+
+impl Gateway {
+    pub(super) fn new(mut address: Address) -> Result<Self> {
+        let [tls, ca, cert, key] = ["tls", "ca", "cert", "key"].map(|key| address.params.take(key));
+        address.params.finish()?;
+        let has_files = ca.is_some() || cert.is_some();
+        let tls = match tls.map(|tls| tls.to_ascii_lowercase()).as_deref() {
+            None => has_files,
+            Some("true") => true,
+            Some("false") if !has_files => false,
+            Some("false") => return Err(Error::invalid("`ca` and `cert` need TLS; drop `tls`")),
+            Some(_) => return Err(Error::invalid("`tls` must be true or false")),
+        };
+        let roots = match ca {
+            Some(path) => {
+                let roots = Certificate::from_pem_bundle(&read("ca", &path)?).ok();
+                let roots = roots.filter(|roots| !roots.is_empty());
+                Some(roots.ok_or_else(|| Error::invalid("the `ca` file has no PEM certificate"))?)
+            }
+            None if tls => None,
+            // Otherwise a machine without certificates could not even do without TLS.
+            None => Some(Vec::new()),
+        };
+        let identity = match (cert, key) {
+            (Some(cert), Some(key)) => {
+                let pem = [read("cert", &cert)?, read("key", &key)?].join(&b'\n');
+                Some(Identity::from_pem(&pem).map_err(|_| {
+                    Error::invalid("`cert` and `key` must be a PEM certificate and its plain key")
+                })?)
+            }
+            (None, None) => None,
+            _ => return Err(Error::invalid("give both `cert` and `key`, or neither")),
+        };
+        let account = match (address.user, address.password) {
+            (Some(user), Some(password)) => Some((user, password)),
+            (None, None) => None,
+            _ => {
+                return Err(Error::invalid(
+                    "give both a user and a password, or neither",
+                ));
+            }
+        };
+        let scheme = if tls { "https" } else { "http" };
+        let member = |(host, port): &(String, u16)| {
+            let url = Url::parse(&format!("{scheme}://{host}:{port}/v3/")).ok();
+            url.filter(|url| url.path() == "/v3/")
+                .ok_or_else(|| Error::invalid(format_args!("a host is malformed; {ESCAPE}")))
+        };
+        Ok(Self {
+            members: address.hosts.iter().map(member).collect::<Result<_>>()?,
+            favourite: AtomicUsize::new(0),
+            account,
+            roots,
+            identity,
+        })
+    }
+
+    /// Connects to the first member that is in touch with a majority.
+    pub(super) async fn connect(self: Arc<Self>) -> Result<Connection> {
+        let (client, first, count) = (
+            self.client()?,
+            self.favourite.load(Relaxed),
+            self.members.len(),
+        );
+        let (this, client) = (&self, &client);
+        let mut waiting = (first..count).chain(0..first);
+        let (mut tries, mut failures) = (FuturesUnordered::new(), Vec::new());
+        while failures.len() < count {
+            if let Some(member) = waiting.next() {
+                tries.push(async move { (member, this.greet(client, member).await) });
+            }
+            match tokio::time::timeout(HEAD_START, tries.next()).await {
+                Ok(Some((member, Ok(connection)))) => {
+                    self.favourite.store(member, Relaxed);
+                    return Ok(connection);
+                }
+                // Every member would say the same of the account.
+                Ok(Some((_, Err(error)))) if error.kind() == ErrorKind::Invalid => {
+                    return Err(error);
+                }
+                Ok(Some((_, Err(error)))) => failures.push(error.to_string()),
+                Ok(None) | Err(_) => {}
+            }
+        }
+        failures.dedup();
+        Err(unavailable(failures.join("; ")))
+    }
+
+    /// Each connection has a client of its own, so that its socket closes with it.
+    fn client(&self) -> Result<Client> {
+        let mut client = Client::builder()
+            .tls_backend_rustls()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .http1_only()
+            .pool_max_idle_per_host(1);
+        if let Some(roots) = &self.roots {
+            client = client.tls_certs_only(roots.clone());
+        }
+        if let Some(identity) = &self.identity {
+            client = client.identity(identity.clone());
+        }
+        let unusable = |error| Error::invalid(format_args!("cannot use TLS: {}", causes(&error)));
+        client.build().map_err(unusable)
+    }
+
+    async fn greet(&self, client: &Client, member: usize) -> Result<Connection> {
+        #[derive(Deserialize)]
+        struct SignedIn {
+            token: String,
+        }
+        let mut connection = Connection {
+            client: client.clone(),
+            member: self.members[member].clone(),
+            headers: HeaderMap::new(),
+        };
+        if let Some((name, password)) = &self.account {
+            let account = json!({ "name": name, "password": password });
+            match connection.ask("auth/authenticate", &account).await? {
+                Ok(SignedIn { token }) => {
+                    let mut token = HeaderValue::try_from(token).map_err(unavailable)?;
+                    token.set_sensitive(true);
+                    connection.headers.insert(AUTHORIZATION, token);
+                }
+                Err(refusal) => match refusal.code {
+                    // Passwords are off, as they are while a cluster is being given them.
+                    FAILED_PRECONDITION => {}
+                    INVALID_ARGUMENT => return Err(Error::invalid(refusal.message)),
+                    _ => return Err(refusal.into()),
+                },
+            }
+        }
+        // A read goes through a majority, even one that is then denied.
+        let read = json!({ "key": encode("tickonce/"), "count_only": true });
+        if let Err(refusal) = connection.ask::<Value>("kv/range", &read).await? {
+            match refusal.code {
+                PERMISSION_DENIED => {}
+                INVALID_ARGUMENT if self.account.is_none() => {
+                    return Err(Error::invalid(format_args!(
+                        "{}; put USER:PASSWORD@ in the URL",
+                        refusal.message
+                    )));
+                }
+                _ => return Err(refusal.into()),
+            }
+        }
+        // From now on, a member that is cut off says so at once, and another is tried.
+        let yes = HeaderValue::from_static("true");
+        connection.headers.insert("grpc-metadata-hasleader", yes);
+        Ok(connection)
+    }
+}
+
+impl Connection {
+    pub(super) async fn call<T: DeserializeOwned>(&self, path: &str, request: &Value) -> Result<T> {
+        Ok(self.ask(path, request).await??)
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        request: &Value,
+    ) -> Result<Result<T, Refusal>> {
+        let (status, body) = self.post(path, request.to_string(), false).await?;
+        let answer = match status {
+            200 => serde_json::from_slice(&body).map(Ok),
+            _ => serde_json::from_slice(&body).map(Err),
+        };
+        answer.map_err(|_| strange(status, &body))
+    }
+
+    /// Sends several requests at once. The answers may stop short of the last.
+    pub(super) async fn stream<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        requests: impl Iterator<Item = Value>,
+    ) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        enum Line<T> {
+            Result(T),
+            Error(Refusal),
+        }
+        let requests = requests.map(|request| request.to_string()).collect();
+        let (status, body) = self.post(path, requests, true).await?;
+        let lines = serde_json::Deserializer::from_slice(&body).into_iter();
+        let answers = lines.map(|line| match line {
+            Ok(Line::Result(answer)) => Ok(answer),
+            Ok(Line::Error(refusal)) => Err(refusal.into()),
+            Err(_) => Err(strange(status, &body)),
+        });
+        answers.collect()
+    }
+
+    async fn post(&self, path: &str, body: String, is_stream: bool) -> Result<(u16, Vec<u8>)> {
+        let mut request = self.client.post(format!("{}{path}", self.member));
+        request = request.headers(self.headers.clone()).body(body);
+        if is_stream {
+            // Go's server throws away what it has not read of a request when it
+            // begins to answer. With this it reads on, and closes the socket after.
+            request = request.header(EXPECT, "100-continue");
+        }
+        let exchange = async {
+            let response = request.send().await?;
+            Ok((response.status().as_u16(), response.bytes().await?.into()))
+        };
+        exchange.await.map_err(|error| unavailable(causes(&error)))
+    }
+}
+
+fn strange(status: u16, body: &[u8]) -> Error {
+    let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
+    // A success is not quoted: it may hold a token.
+    let start = if status == 200 { "" } else { start.trim() };
+    unavailable(format_args!(
+        "not an answer of etcd's JSON gateway: HTTP {status} {start:?}"
+    ))
+}
