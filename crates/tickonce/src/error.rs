@@ -22,12 +22,16 @@ pub enum ErrorKind {
     Unavailable,
     /// The store holds tables or records that this version cannot read.
     Incompatible,
-    /// The name is already in use.
+    /// The name is already in use, or a live node declares the job.
     Conflict,
     /// The scheduler has been shut down.
     Shutdown,
     /// A lock was lost while work ran under it, and the work was stopped.
     Lost,
+    /// There is no such job or run.
+    NotFound,
+    /// The job has as many runs waiting as it may. Nothing was stored.
+    Full,
 }
 
 impl Error {

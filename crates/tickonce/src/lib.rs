@@ -26,7 +26,7 @@
 //! - [`Store`] is where nodes meet: memory, SQLite (feature `sqlite`, on by
 //!   default) or PostgreSQL (feature `postgres`).
 //! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
-//! - [`Client`] reads jobs and their history from anywhere.
+//! - [`Client`] reads, adds and controls jobs from anywhere.
 //! - [`Locks`] gives locks that renew themselves, with or without a scheduler.
 
 mod engine;
@@ -39,13 +39,16 @@ mod schedule;
 mod store;
 
 pub use engine::{
-    Client, JobHandle, JobStatus, RunContext, RunFilter, Scheduler, SchedulerBuilder,
+    Client, Emitted, JobHandle, JobStatus, Lane, Next, NodeStatus, RunContext, RunFeed, RunFilter,
+    Scheduler, SchedulerBuilder, WhenFull, run_output,
 };
 pub use error::{Error, ErrorKind, Result};
-pub use jiff::Timestamp;
-pub use job::{Job, JobError, JobLock, Misfire, Overlap, Run, RunId, RunState};
+pub use jiff::{Timestamp, civil};
+pub use job::{
+    Job, JobError, JobLock, Misfire, Overlap, Retry, Run, RunId, RunState, Subscription,
+};
 pub use lock::{Lease, Locks};
-pub use schedule::{Dialect, Schedule, parse_duration, time_zone};
+pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};
 pub use store::{Store, StoreBuilder};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

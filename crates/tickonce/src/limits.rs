@@ -15,11 +15,15 @@ pub const PAYLOAD_BYTES: usize = 64 * 1024;
 pub const OUTPUT_BYTES: usize = 64 * 1024;
 
 /// The most runs of one job that are pending or running at once. Further
-/// firings are recorded as skipped.
+/// firings are recorded as skipped, and further requests are refused. The
+/// shards of one firing may come on top.
 pub const LIVE_RUNS: usize = 100;
 
 /// The most holders that a lock can be given room for.
 pub const LOCK_HOLDERS: u32 = 256;
+
+/// The most that the payloads of one job's pending and running runs may add up to.
+pub const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
 
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;

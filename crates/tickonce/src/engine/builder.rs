@@ -1,12 +1,17 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::declaration::{Declaration, Handler, Handlers, Origin, check_distinct};
+use tokio::sync::broadcast;
+
+use super::catalog::{Catalog, Named};
+use super::declaration::{self, Handler, Origin};
+use super::feed;
 use super::locking::Locking;
+use super::runner::Middleware;
 use super::settings::Settings;
-use crate::limits::check_name;
-use crate::{Job, JobError, Result, RunContext, Scheduler, Store};
+use crate::{Job, JobError, Lane, Next, Result, Run, RunContext, RunFeed, Scheduler, Store};
 
 /// The jobs and settings of a [`Scheduler`] that has not started.
 #[must_use]
@@ -14,7 +19,11 @@ pub struct SchedulerBuilder {
     store: Store,
     locks: Option<Store>,
     settings: Settings,
-    handlers: Handlers,
+    handlers: BTreeMap<String, Handler>,
+    restricted: Vec<String>,
+    lanes: BTreeMap<String, Lane>,
+    middleware: Vec<Middleware>,
+    feed: broadcast::Sender<Run>,
     jobs: Vec<(Job, Option<Handler>)>,
 }
 
@@ -24,7 +33,11 @@ impl SchedulerBuilder {
             store,
             locks: None,
             settings: Settings::new(),
-            handlers: Handlers::default(),
+            handlers: BTreeMap::new(),
+            restricted: Vec::new(),
+            lanes: BTreeMap::new(),
+            middleware: Vec::new(),
+            feed: feed::channel(),
             jobs: Vec::new(),
         }
     }
@@ -50,8 +63,8 @@ impl SchedulerBuilder {
         self
     }
 
-    /// Registers async code for the jobs that [name](Job::handler) it. A later
-    /// handler of the same name takes its place.
+    /// Registers async code for the jobs that [name](Job::handler) it, declared
+    /// here or [put](crate::Client::put) by a client. A later handler of the same name takes its place.
     pub fn handler<H, F>(mut self, name: impl Into<String>, handler: H) -> Self
     where
         H: Fn(RunContext) -> F + Send + Sync + 'static,
@@ -68,6 +81,52 @@ impl SchedulerBuilder {
     {
         let handler = Handler::Blocking(Arc::new(handler));
         self.handlers.insert(name.into(), handler);
+        self
+    }
+
+    /// Has the handler of this name run only the payloads that this node
+    /// declares. Jobs that clients put are left to other nodes, and a run of a
+    /// declared job whose payload a client has changed fails.
+    pub fn restrict(mut self, handler: impl Into<String>) -> Self {
+        self.restricted.push(handler.into());
+        self
+    }
+
+    /// Defines a lane. A later one of the same name takes its place. All nodes
+    /// should define it alike.
+    pub fn lane(mut self, lane: Lane) -> Self {
+        self.lanes.insert(lane.name.clone(), lane);
+        self
+    }
+
+    /// Puts middleware around every run. The first given is the outermost.
+    ///
+    /// ```
+    /// # use tickonce::{Scheduler, Store};
+    /// let builder = Scheduler::builder(Store::memory()).wrap(|cx, next| async move {
+    ///     let began = std::time::Instant::now();
+    ///     let result = next.run(cx.clone()).await;
+    ///     cx.write(format!("took {:?}\n", began.elapsed()));
+    ///     result
+    /// });
+    /// ```
+    pub fn wrap<M, F>(mut self, middleware: M) -> Self
+    where
+        M: Fn(RunContext, Next) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), JobError>> + Send + 'static,
+    {
+        (self.middleware).push(Box::new(move |cx, next| Box::pin(middleware(cx, next))));
+        self
+    }
+
+    /// A feed of the runs that this node will store, from the very first.
+    pub fn feed(&self) -> RunFeed {
+        RunFeed::new(&self.feed)
+    }
+
+    /// Gives the node a label, by which jobs can be [placed](Job::on) as `KEY=VALUE`.
+    pub fn label(mut self, key: impl fmt::Display, value: impl fmt::Display) -> Self {
+        self.settings.labels.push(format!("{key}={value}"));
         self
     }
 
@@ -121,17 +180,41 @@ impl SchedulerBuilder {
     /// jobs are stored. If anything is invalid, nothing is stored.
     pub async fn start(self) -> Result<Scheduler> {
         self.settings.validate()?;
-        for name in self.handlers.keys() {
-            check_name("handler", name)?;
-        }
         let (locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
-        let declarations = self.jobs.into_iter().map(|(job, handler)| match handler {
-            Some(handler) => Declaration::new(job, handler, Origin::Built, &locking),
-            None => Declaration::named(job, &self.handlers, &locking),
-        });
-        let declarations = declarations.collect::<Result<Vec<_>>>()?;
-        check_distinct(&declarations)?;
-        Scheduler::start(store, self.settings, locking, self.handlers, declarations).await
+        let named = |(name, handler)| {
+            let restricted = self.restricted.contains(&name);
+            (
+                name,
+                Named {
+                    handler,
+                    restricted,
+                },
+            )
+        };
+        let catalog = Catalog {
+            handlers: self.handlers.into_iter().map(named).collect(),
+            lanes: self.lanes,
+            middleware: self.middleware,
+            locking,
+        };
+        catalog.validate()?;
+        let declare = |(job, handler): (Job, Option<Handler>)| {
+            catalog.declaration(job, handler.map(|handler| (handler, Origin::Built)))
+        };
+        let declarations = self
+            .jobs
+            .into_iter()
+            .map(declare)
+            .collect::<Result<Vec<_>>>()?;
+        declaration::prepare(&store, &declarations).await?;
+        Scheduler::start(
+            store,
+            self.settings,
+            Arc::new(catalog),
+            self.feed,
+            declarations,
+        )
+        .await
     }
 }
 

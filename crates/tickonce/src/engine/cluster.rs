@@ -1,22 +1,32 @@
 //! The other live nodes, and which of them a job belongs to. Pure.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::job::{Route, SessionId};
+use crate::job::{Route, SessionId, Terms};
 use crate::store::Version;
 
 /// What a node publishes about itself, in a record named after its session.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
     pub(super) node: String,
-    /// The declarations it has.
+    /// Each as `KEY=VALUE`.
+    pub(super) labels: Vec<String>,
+    /// Its declarations and handlers.
     pub(super) routes: FxHashSet<Route>,
     /// It takes no more work.
     pub(super) draining: bool,
+}
+
+impl Manifest {
+    pub(super) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {
+        self.routes.contains(&route)
+            && terms.is_none_or(|terms| terms.may_run_on(&self.node, &self.labels))
+    }
 }
 
 #[derive(Default)]
@@ -24,35 +34,39 @@ pub(super) struct Cluster {
     pub(super) peers: BTreeMap<SessionId, (Version, Manifest)>,
 }
 
+/// Rendezvous hashing: a node that comes or goes moves only its own share.
+/// Nodes may disagree for a moment, which costs a compare-and-set and nothing else.
+fn rank(key: &str, node: SessionId) -> u64 {
+    xxh3_64_with_seed(key.as_bytes(), node.random())
+}
+
+pub(super) fn first(key: &str, nodes: impl Iterator<Item = SessionId>) -> Option<SessionId> {
+    nodes.max_by_key(|node| rank(key, *node))
+}
+
+pub(super) fn ranked(key: &str, nodes: impl Iterator<Item = SessionId>) -> Vec<SessionId> {
+    let mut nodes: Vec<SessionId> = nodes.collect();
+    nodes.sort_by_key(|node| Reverse(rank(key, *node)));
+    nodes
+}
+
 impl Cluster {
-    fn working(&self) -> impl Iterator<Item = (SessionId, &Manifest)> {
+    pub(super) fn working(&self) -> impl Iterator<Item = (SessionId, &Manifest)> {
         let peers = self.peers.iter().map(|(id, (_, manifest))| (*id, manifest));
         peers.filter(|(_, manifest)| !manifest.draining)
     }
 
-    fn serving(&self, route: Route) -> impl Iterator<Item = SessionId> {
-        let peers = self.working();
-        peers.filter_map(move |(id, manifest)| manifest.routes.contains(&route).then_some(id))
+    /// The peers that have the route and, given `terms`, are among the job's places.
+    pub(super) fn able(
+        &self,
+        route: Route,
+        terms: Option<&Terms>,
+    ) -> impl Iterator<Item = SessionId> {
+        (self.working()).filter_map(move |(id, peer)| peer.can_run(route, terms).then_some(id))
     }
 
     /// Whether another node declares the job just so.
     pub(super) fn is_served(&self, route: Route) -> bool {
-        self.serving(route).next().is_some()
-    }
-
-    /// The node that looks after a job: one of those that declare it, or any if none does.
-    ///
-    /// Rendezvous hashing: a node that comes or goes moves only its own share.
-    /// Nodes may disagree for a moment, which costs a compare-and-set and nothing else.
-    pub(super) fn owner(
-        &self,
-        route: Route,
-        me: Option<SessionId>,
-        served_here: bool,
-    ) -> Option<SessionId> {
-        let rank = |id: &SessionId| xxh3_64_with_seed(&route.to_le_bytes(), id.random());
-        let servers = self.serving(route).chain(me.filter(|_| served_here));
-        let anyone = || self.working().map(|(id, _)| id).chain(me).max_by_key(rank);
-        servers.max_by_key(rank).or_else(anyone)
+        self.able(route, None).next().is_some()
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
 use super::output::Output;
@@ -21,6 +22,7 @@ struct Shared {
     id: RunId,
     entry: Entry,
     spec: Arc<Spec>,
+    /// With its place in a cluster-wide lane, if it has one.
     session: Held,
     /// The session with the run's locks, and the token to show instead of the record's.
     locks: OnceLock<(Held, Option<u64>)>,
@@ -71,17 +73,17 @@ impl RunContext {
 
     /// Which attempt at the firing this is, from 1.
     pub fn attempt(&self) -> u32 {
-        1
+        self.0.entry.retries + 1
     }
 
     /// Which shard of the firing this is, from 0.
     pub fn shard(&self) -> u32 {
-        0
+        self.0.entry.shard().0
     }
 
     /// How many shards the firing has.
     pub fn shards(&self) -> u32 {
-        1
+        self.0.entry.shard().1
     }
 
     /// The fencing token: higher than that of every earlier run of the job.
@@ -96,17 +98,31 @@ impl RunContext {
         self.0.entry.node.as_deref().unwrap_or_default()
     }
 
-    /// Short ASCII text that is the same for every attempt at this firing, and
-    /// for no other firing in the namespace.
+    /// Short ASCII text that is the same for every attempt at this shard of this
+    /// firing, and for no other in the namespace.
     pub fn idempotency_key(&self) -> String {
-        let (job, due) = (self.0.id.job_key, self.due().as_millisecond());
-        format!("{job:016x}-{due}-{}", self.shard())
+        let (entry, job) = (&self.0.entry, self.0.id.job_key);
+        let key = format!("{job:016x}-{}-{}", entry.due.as_millisecond(), self.shard());
+        match entry.request {
+            Some(request) => format!("{key}-{request:x}"),
+            None => key,
+        }
     }
 
-    /// The job's payload.
+    /// The payload of the trigger or event that fired this run, or else the job's.
+    /// One that does not fit `T` is a [permanent](JobError::permanent) error.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
-        T::deserialize(&self.0.spec.terms().payload)
-            .map_err(|error| JobError::new(format_args!("the payload does not fit: {error}")))
+        fit(self.run_payload().unwrap_or(&self.0.spec.terms().payload))
+    }
+
+    /// The job's own payload, whatever fired this run.
+    pub fn job_payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
+        fit(&self.0.spec.terms().payload)
+    }
+
+    /// The payload of the trigger or event that fired this run, if it had one.
+    pub fn run_payload(&self) -> Option<&Value> {
+        self.0.entry.payload.as_ref().map(|payload| &payload[0])
     }
 
     /// Adds to the run's output, which is stored about once a second and cut
@@ -206,6 +222,11 @@ impl RunContext {
         // Nobody listens once the scheduler has gone.
         self.0.reports.send(report).ok();
     }
+}
+
+fn fit<T: DeserializeOwned>(payload: &Value) -> Result<T, JobError> {
+    let misfit = |error| JobError::permanent(format_args!("the payload does not fit: {error}"));
+    T::deserialize(payload).map_err(misfit)
 }
 
 impl fmt::Debug for RunContext {

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::locking::Locking;
-use super::{Name, RunContext};
+use super::{Name, RunContext, links};
 use crate::job::Spec;
-use crate::{Error, ErrorKind, Job, JobError, Result};
+use crate::{Error, ErrorKind, JobError, Result, Store};
 
 type Ended = Result<(), JobError>;
 
@@ -26,8 +25,6 @@ impl Handler {
         Self::Async(Arc::new(move |cx| Box::pin(handler(cx))))
     }
 }
-
-pub(super) type Handlers = FxHashMap<String, Handler>;
 
 /// How a declaration came, which decides how it goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,51 +45,22 @@ pub(super) struct Declaration {
 }
 
 impl Declaration {
-    pub(super) fn new(
-        mut job: Job,
-        handler: Handler,
-        origin: Origin,
-        locking: &Locking,
-    ) -> Result<Self> {
-        job.validate()?;
-        locking.admit(&mut job)?;
-        Ok(Self {
-            spec: Spec::new(job),
-            handler,
-            origin,
-        })
-    }
-
-    pub(super) fn named(job: Job, handlers: &Handlers, locking: &Locking) -> Result<Self> {
-        let wanted = job.terms.handler.as_deref();
-        if let Some(handler) = wanted.and_then(|name| handlers.get(name)) {
-            return Self::new(job, handler.clone(), Origin::Named, locking);
-        }
-        let mut known: Vec<&String> = handlers.keys().collect();
-        known.sort();
-        let fault = wanted.map_or("it names no handler".into(), |name| {
-            format!("there is no handler {name:?}")
-        });
-        Err(Error::invalid(format_args!(
-            "job {:?}: {fault}; this node has {known:?}",
-            job.name()
-        )))
-    }
-
     pub(super) fn name(&self) -> &Name {
         &self.spec.terms().name
     }
 }
 
-pub(super) fn check_distinct(declarations: &[Declaration]) -> Result<()> {
+/// Checks what takes more than one job to tell, and readies the store for them.
+pub(super) async fn prepare(store: &Store, declarations: &[Declaration]) -> Result<()> {
     let mut names = FxHashSet::default();
-    match declarations.iter().find(|one| !names.insert(one.name())) {
-        Some(twice) => Err(Error::invalid(format_args!(
-            "job {:?} is declared twice",
-            twice.name()
-        ))),
-        None => Ok(()),
+    if let Some(twice) = declarations.iter().find(|one| !names.insert(one.name())) {
+        let name = twice.name();
+        return Err(Error::invalid(format_args!(
+            "job {name:?} is declared twice"
+        )));
     }
+    let jobs: Vec<_> = declarations.iter().map(|one| one.spec.terms()).collect();
+    links::prepare(store, &jobs).await
 }
 
 pub(super) fn name_taken(name: &str) -> Error {

@@ -4,7 +4,6 @@
 //! and goes for every firing. The firing's lock, marked with its due time, lets
 //! one through.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,7 +12,7 @@ use super::session::RENEWALS_PER_LEASE;
 use crate::job::{Outcome, Terms, later};
 use crate::lock::{Lease, Lock, Plan};
 use crate::store::Grant;
-use crate::{Error, Job, Misfire, Overlap, Result, RunContext, RunState, Store};
+use crate::{Error, Job, Lane, Misfire, Overlap, Result, RunContext, RunState, Store};
 
 /// Not worth a warning: it is how all nodes but one end each firing.
 pub(super) const TAKEN_ELSEWHERE: &str = "another node took it";
@@ -34,7 +33,7 @@ impl Locking {
         store: Store,
         locks: Option<Store>,
         lease: Duration,
-    ) -> Result<(Arc<Self>, Store)> {
+    ) -> Result<(Self, Store)> {
         let locks = locks.unwrap_or_else(|| store.clone());
         let (firings, records) = if store.holds_jobs() {
             (None, store)
@@ -43,7 +42,7 @@ impl Locking {
             honoured.map_err(|error| error.about("the lease"))?;
             (Some((store, lease)), Store::memory())
         };
-        Ok((Arc::new(Self { locks, firings }), records))
+        Ok((Self { locks, firings }, records))
     }
 
     /// Refuses a job that the stores cannot honour, and fits the rest to them.
@@ -53,20 +52,29 @@ impl Locking {
         if let Some(lock) = self.lock_of(terms) {
             lock.prepare().map_err(about)?;
         }
-        let Some((store, _)) = &self.firings else {
-            return Ok(());
-        };
-        if let Some(policy) = needs_shared_state(terms) {
-            return Err(about(Error::invalid(format_args!(
-                "{policy} needs state that nodes share, and store {store} holds locks only; change the job, or keep jobs in a database"
-            ))));
-        }
-        terms.anchored = terms.schedule.period().is_some();
+        self.refuse_unshared(needs_shared_state(terms))
+            .map_err(about)?;
+        terms.anchored = self.firings.is_some() && terms.schedule.period().is_some();
         Ok(())
     }
 
+    pub(super) fn admit_lane(&self, lane: &Lane) -> Result<()> {
+        lane.validate()?;
+        let shared = self.refuse_unshared(lane.cluster.then_some("a cluster-wide lane"));
+        shared.map_err(|error| error.about(format_args!("lane {:?}", lane.name)))
+    }
+
+    fn refuse_unshared(&self, policy: Option<&str>) -> Result<()> {
+        let (Some((store, _)), Some(policy)) = (&self.firings, policy) else {
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!(
+            "{policy} needs state that nodes share, and store {store} holds locks only; do without, or keep jobs in a database"
+        )))
+    }
+
     fn lock_of(&self, terms: &Terms) -> Option<Lock> {
-        Some(Lock::new(self.locks.clone(), terms.lock.clone()?))
+        Some(Lock::new(self.locks.clone(), *terms.lock.clone()?))
     }
 
     /// Takes the run's locks into `leases`, or says how the run ends without them.
@@ -79,7 +87,8 @@ impl Locking {
         let failed =
             |error: Error| Outcome::new(RunState::Failed, &format!("not started: {error}"));
         let mut token = None;
-        if let Some((store, lease)) = &self.firings {
+        let terms = cx.spec().terms();
+        if let Some((store, lease)) = self.firings.as_ref().filter(|_| !terms.every_node) {
             let name = format!("{FIRING_PREFIX}{}", cx.job()).into();
             let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
             let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
@@ -88,7 +97,6 @@ impl Locking {
             token = Some(firing.token());
             leases.push(firing);
         }
-        let terms = cx.spec().terms();
         if let (Some(lock), Some(settings)) = (self.lock_of(terms), &terms.lock) {
             let busy = || skipped(&format!("lock {:?} is busy", settings.name));
             leases.push(lock.try_acquire().await.map_err(failed)?.ok_or_else(busy)?);
@@ -120,6 +128,12 @@ fn needs_shared_state(terms: &Terms) -> Option<&'static str> {
         Some("an overlap other than skip")
     } else if terms.misfire == Misfire::CatchUp {
         Some("catching up")
+    } else if terms.retry.is_some() && !terms.every_node {
+        Some("retrying")
+    } else if terms.shards.is_some() || terms.max_runs.is_some() {
+        Some("a count of shards or runs")
+    } else if terms.is_standing() {
+        Some("firing on demand")
     } else {
         None
     }

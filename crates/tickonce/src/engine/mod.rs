@@ -1,11 +1,15 @@
 //! The scheduler: one task for each node that turns time and reports into
-//! commits, and the client that reads what nodes have stored.
+//! commits, and the client that reads and changes what they have stored.
 
 mod builder;
+mod catalog;
 mod client;
 mod cluster;
 mod context;
 mod declaration;
+mod feed;
+mod lane;
+mod links;
 mod locking;
 mod node;
 mod output;
@@ -20,8 +24,11 @@ mod tests;
 mod timer;
 
 pub use builder::SchedulerBuilder;
-pub use client::{Client, JobStatus, RunFilter};
+pub use client::{Client, Emitted, JobStatus, NodeStatus, RunFilter};
 pub use context::RunContext;
+pub use feed::RunFeed;
+pub use lane::{Lane, WhenFull};
+pub use runner::{Next, run_output};
 pub use scheduler::{JobHandle, Scheduler};
 
 /// A job's name.

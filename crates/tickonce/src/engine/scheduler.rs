@@ -2,11 +2,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::Name;
-use super::declaration::{Declaration, Handler, Handlers, Origin, check_distinct};
-use super::locking::Locking;
+use super::catalog::Catalog;
+use super::declaration::{self, Declaration, Handler, Origin};
 use super::node::{Command, Node, Receipt};
 use super::settings::Settings;
 use crate::{Error, ErrorKind, Job, JobError, Result, Run, RunContext, SchedulerBuilder, Store};
@@ -25,8 +25,7 @@ pub struct Scheduler(Arc<Shared>);
 struct Shared {
     store: Store,
     settings: Settings,
-    locking: Arc<Locking>,
-    handlers: Handlers,
+    catalog: Arc<Catalog>,
     commands: mpsc::UnboundedSender<Command>,
     ended: watch::Receiver<Option<Result<()>>>,
 }
@@ -40,8 +39,8 @@ impl Scheduler {
     pub(super) async fn start(
         store: Store,
         settings: Settings,
-        locking: Arc<Locking>,
-        handlers: Handlers,
+        catalog: Arc<Catalog>,
+        feed: broadcast::Sender<Run>,
         declarations: Vec<Declaration>,
     ) -> Result<Self> {
         let (commands, inbox) = mpsc::unbounded_channel();
@@ -49,7 +48,8 @@ impl Scheduler {
         let node = Node::join(
             &store,
             settings.clone(),
-            locking.clone(),
+            catalog.clone(),
+            feed,
             declarations,
             receipt,
             inbox,
@@ -60,8 +60,7 @@ impl Scheduler {
         let scheduler = Self(Arc::new(Shared {
             store,
             settings,
-            locking,
-            handlers,
+            catalog,
             commands,
             ended,
         }));
@@ -121,7 +120,8 @@ impl Scheduler {
             false => settings.retention,
         });
         let id = store.random();
-        let declaration = Declaration::new(job, handler, Origin::Added(id), &self.0.locking)?;
+        let declaration = (self.0.catalog).declaration(job, Some((handler, Origin::Added(id))))?;
+        declaration::prepare(store, std::slice::from_ref(&declaration)).await?;
         let name = declaration.name().clone();
         let (waiter, outcome) = watch::channel(None);
         let (receipt, stored) = Receipt::new();
@@ -136,15 +136,16 @@ impl Scheduler {
     }
 
     /// Replaces the jobs that were given to [`SchedulerBuilder::declare`], all
-    /// or none. It does not wait for the store.
+    /// or none. It needs the store only for subscribers, and for parents
+    /// that are not among them.
     ///
     /// Unchanged jobs and running runs are not disturbed. A changed job's new
     /// schedule is stored once no live node declares the old one. A job that is
     /// left out stays in the store, unattended.
     pub async fn redeclare(&self, jobs: impl IntoIterator<Item = Job>) -> Result<()> {
-        let named = |job| Declaration::named(job, &self.0.handlers, &self.0.locking);
+        let named = |job| self.0.catalog.declaration(job, None);
         let declarations = jobs.into_iter().map(named).collect::<Result<Vec<_>>>()?;
-        check_distinct(&declarations)?;
+        declaration::prepare(&self.0.store, &declarations).await?;
         let (receipt, taken) = Receipt::new();
         self.send(Command::Redeclare(declarations, receipt))?;
         taken.await

@@ -17,6 +17,8 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub(super) node: Arc<str>,
+    /// Each as `KEY=VALUE`.
+    pub(super) labels: Vec<String>,
     pub(super) lease: Duration,
     pub(super) workers: usize,
     pub(super) retention: Duration,
@@ -27,6 +29,7 @@ impl Settings {
     pub(super) fn new() -> Self {
         Self {
             node: gethostname::gethostname().to_string_lossy().into(),
+            labels: Vec::new(),
             lease: LEASE,
             workers: WORKERS,
             retention: RETENTION,
@@ -36,6 +39,7 @@ impl Settings {
 
     pub(super) fn validate(&self) -> Result<()> {
         check_name("node", &self.node)?;
+        (self.labels.iter()).try_for_each(|label| check_name("label", label))?;
         check_duration("the lease", self.lease, SHORTEST_LEASE)?;
         check_duration("the retention", self.retention, Duration::from_secs(1))?;
         check_duration("the drain", self.drain, Duration::ZERO)?;

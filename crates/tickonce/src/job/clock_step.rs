@@ -63,27 +63,31 @@ impl Ledger {
     }
 
     /// Notes that all up to `due` is accounted for, and returns the next due time.
-    pub(super) fn advance(&mut self, schedule: &Schedule, due: Timestamp) -> Option<Timestamp> {
+    pub(super) fn advance(&mut self, terms: &Terms, due: Timestamp) -> Option<Timestamp> {
         self.settled = due;
-        let mut next = schedule.next_after(due)?;
+        let mut next = terms.next_after(due)?;
         while self.spent.first().is_some_and(|spent| next > spent.0) {
             let (_, end) = self.spent.remove(0);
             if next <= end {
-                next = schedule.next_after(end)?;
+                next = terms.next_after(end)?;
             }
         }
         Some(next)
     }
 }
 
-/// Moves a rate's or delay's cursor along with a step that this node saw.
+/// Moves a rate's or delay's cursor, and the end of a backoff, along with a step that this node saw.
 pub(super) fn shift(record: &mut Record, by: SignedDuration) {
-    if record.terms().longest_wait().is_none() {
-        return;
-    }
     let by = SignedDuration::from_millis(by.as_millis() as i64);
     let shifted = |time: Timestamp| time.checked_add(by).unwrap_or(time);
     let Record { spec, state } = record;
+    for run in &mut state.live {
+        run.not_before = run.not_before.map(shifted);
+        run.pin = run.pin.map(|(session, until)| (session, shifted(until)));
+    }
+    if spec.terms().longest_wait().is_none() {
+        return;
+    }
     let off_beat = |old| off_beat(spec.job.schedule(), old, shifted(old));
     state.cursor = state.cursor.map(off_beat);
     state.ledger.settled = shifted(state.ledger.settled);
@@ -120,6 +124,6 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
             ledger.spent.insert(0, (end, ledger.settled));
             ledger.spent.truncate(MOST_SPENT);
         }
-        state.cursor = ledger.advance(schedule, now.max(start));
+        state.cursor = ledger.advance(spec.terms(), now.max(start));
     }
 }

@@ -1,21 +1,12 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use super::{JobLock, Misfire, Overlap, is_default};
-use crate::limits::{self, check_duration, check_name};
-use crate::schedule::millis;
-use crate::{Error, Result, Schedule};
-
-/// Longer than a take-over from a dead node, shorter than anyone calls on time.
-const MISFIRE_AFTER: Duration = Duration::from_secs(5);
-/// With the drain of 25 s, a shutdown fits in Kubernetes' 30 s.
-const GRACE: Duration = Duration::from_secs(3);
-/// Enough for a night of hourly firings, too few for a stampede.
-const CATCH_UP_LIMIT: u32 = 10;
+use super::{JobLock, Misfire, Overlap, Retry, Subscription, Terms, to_payload};
+use crate::limits::check_name;
+use crate::{Calendar, Error, Result, Schedule};
 
 /// A name, a schedule, and the policies for its runs.
 ///
@@ -37,92 +28,11 @@ pub struct Job {
     fault: Option<String>,
 }
 
-/// The stored form of a job. An unknown key is a policy that this version
-/// would fail to honour, so it makes the job unreadable.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Terms {
-    pub(crate) name: Arc<str>,
-    pub(crate) schedule: Schedule,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) handler: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) payload: Value,
-    #[serde(default, skip_serializing_if = "is_default", with = "millis")]
-    pub(crate) timeout: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default", with = "millis")]
-    grace: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) overlap: Overlap,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) misfire: Misfire,
-    #[serde(default, skip_serializing_if = "is_default", with = "millis")]
-    misfire_after: Option<Duration>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    catch_up_limit: Option<u32>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) carry_on: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) lock: Option<JobLock>,
-    /// A rate's due times are multiples of its period, so that nodes agree on
-    /// them without a shared record.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) anchored: bool,
-    /// How long the record outlives the job's last firing; for ever if `None`.
-    #[serde(default, skip_serializing_if = "is_default", with = "millis")]
-    pub(crate) forget_after: Option<Duration>,
-}
-
-impl Terms {
-    /// The first due time of a job stored at `created`.
-    pub(super) fn first(&self, created: Timestamp) -> Option<Timestamp> {
-        let first = self.schedule.first(created)?;
-        let Some(period) = self.schedule.period().filter(|_| self.anchored) else {
-            return Some(first);
-        };
-        let ahead = (-first.as_millisecond()).rem_euclid(period.as_millis() as i64);
-        Timestamp::from_millisecond(first.as_millisecond() + ahead).ok()
-    }
-
-    /// The longest that the cursor can be ahead, if it measures elapsed time
-    /// rather than following the calendar.
-    pub(super) fn longest_wait(&self) -> Option<Duration> {
-        self.schedule.longest_wait().filter(|_| !self.anchored)
-    }
-
-    pub(crate) fn grace(&self) -> Duration {
-        self.grace.unwrap_or(GRACE)
-    }
-
-    pub(crate) fn misfire_after(&self) -> Duration {
-        self.misfire_after.unwrap_or(MISFIRE_AFTER)
-    }
-
-    pub(crate) fn catch_up_limit(&self) -> u64 {
-        self.catch_up_limit.unwrap_or(CATCH_UP_LIMIT).into()
-    }
-}
-
 impl Job {
     /// A job with the default policies. The name is its identity across nodes
-    /// and restarts: any printable text of up to [`limits::NAME_BYTES`].
+    /// and restarts: any printable text of up to [`NAME_BYTES`](crate::limits::NAME_BYTES).
     pub fn new(name: impl AsRef<str>, schedule: Schedule) -> Self {
-        Self::from_terms(Terms {
-            name: name.as_ref().into(),
-            schedule,
-            handler: None,
-            payload: Value::Null,
-            timeout: None,
-            grace: None,
-            overlap: Overlap::default(),
-            misfire: Misfire::default(),
-            misfire_after: None,
-            catch_up_limit: None,
-            carry_on: false,
-            lock: None,
-            anchored: false,
-            forget_after: None,
-        })
+        Self::from_terms(Terms::new(name.as_ref().into(), schedule))
     }
 
     pub(crate) fn from_terms(terms: Terms) -> Self {
@@ -139,6 +49,28 @@ impl Job {
         &self.terms.schedule
     }
 
+    /// The name of its handler, if it names one.
+    pub fn handler_name(&self) -> Option<&str> {
+        self.terms.handler.as_deref()
+    }
+
+    /// Its payload: `null` if it has none.
+    pub fn payload_json(&self) -> &Value {
+        &self.terms.payload
+    }
+
+    /// When it would fire if it were stored at `now` and its runs took no
+    /// time: its schedule, within its start, end and calendars.
+    pub fn upcoming(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.terms.upcoming(now)
+    }
+
+    /// The same job on another schedule.
+    pub fn reschedule(mut self, schedule: Schedule) -> Self {
+        self.terms.schedule = schedule;
+        self
+    }
+
     /// Names the [handler](crate::SchedulerBuilder::handler) that runs the job.
     pub fn handler(mut self, name: impl Into<String>) -> Self {
         self.terms.handler = Some(name.into());
@@ -146,16 +78,12 @@ impl Job {
     }
 
     /// Data for [`RunContext::payload`](crate::RunContext::payload), stored as
-    /// JSON of up to [`limits::PAYLOAD_BYTES`].
+    /// JSON of up to [`PAYLOAD_BYTES`](crate::limits::PAYLOAD_BYTES).
     pub fn payload(mut self, payload: impl Serialize) -> Self {
         self.fault = None;
-        match serde_json::to_value(payload) {
-            Ok(mut payload) => {
-                // Equal jobs must be equal text on every node, whatever a map's order.
-                payload.sort_all_objects();
-                self.terms.payload = payload;
-            }
-            Err(error) => self.fault = Some(format!("the payload is not JSON: {error}")),
+        match to_payload(payload) {
+            Ok(payload) => self.terms.payload = payload,
+            Err(error) => self.fault = Some(error.to_string()),
         }
         self
     }
@@ -192,7 +120,7 @@ impl Job {
     }
 
     /// How many missed firings [`Misfire::CatchUp`] runs, from 1 to
-    /// [`limits::LIVE_RUNS`]. Default: 10.
+    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS). Default: 10.
     pub fn catch_up_limit(mut self, firings: u32) -> Self {
         self.terms.catch_up_limit = Some(firings);
         self
@@ -211,7 +139,106 @@ impl Job {
     /// A job needs none to fire once. It is for keeping different jobs apart,
     /// or a job and other programs, such as a Java service with ShedLock.
     pub fn lock(mut self, lock: JobLock) -> Self {
-        self.terms.lock = Some(lock);
+        self.terms.lock = Some(Box::new(lock));
+        self
+    }
+
+    /// Gives up on a firing this long after its due time, waiting and retries
+    /// included, and records it as timed out. There is none by default.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.terms.deadline = Some(deadline);
+        self
+    }
+
+    /// Tries a run again if it fails or times out. Default: one attempt.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.terms.retry = Some(Box::new(retry));
+        self
+    }
+
+    /// Has its runs wait their turn in the [`Lane`](crate::Lane) of this name.
+    pub fn lane(mut self, name: impl Into<String>) -> Self {
+        self.terms.lane = Some(name.into());
+        self
+    }
+
+    /// Its rank in its lane: higher goes first, and then the earlier due time. Default: 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// Runs it only on nodes that have one of these names, or one of these
+    /// [labels](crate::SchedulerBuilder::label), written `KEY=VALUE`. Default: any node.
+    pub fn on<S: Into<String>>(mut self, places: impl IntoIterator<Item = S>) -> Self {
+        self.terms.on = places.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Splits each firing into this many runs, up to 100, spread over the
+    /// live nodes. Each is retried alone. Default: 1.
+    pub fn shards(mut self, shards: u32) -> Self {
+        self.terms.shards = Some(shards).filter(|shards| *shards != 1);
+        self
+    }
+
+    /// Runs each firing once on every live node that can run the job, up to 100.
+    pub fn every_node(mut self, every_node: bool) -> Self {
+        self.terms.every_node = every_node;
+        self
+    }
+
+    /// Fires the job whenever each of these jobs has had a firing succeed since
+    /// it last did so. It usually goes with [`Schedule::on_demand`].
+    pub fn after<S: AsRef<str>>(mut self, parents: impl IntoIterator<Item = S>) -> Self {
+        self.terms.after = parents
+            .into_iter()
+            .map(|name| name.as_ref().into())
+            .collect();
+        self
+    }
+
+    /// Fires the job for each matching [event](crate::Client::emit), with the
+    /// event's payload. It usually goes with [`Schedule::on_demand`].
+    pub fn event(mut self, subscription: Subscription) -> Self {
+        self.terms.event = Some(Box::new(subscription));
+        self
+    }
+
+    /// The schedule has no due time before this. A rate or delay begins then.
+    pub fn start(mut self, start: Timestamp) -> Self {
+        self.terms.start = crate::schedule::round_up(start);
+        self
+    }
+
+    /// The schedule has no due time after this.
+    pub fn end(mut self, end: Timestamp) -> Self {
+        self.terms.end = Some(end);
+        self
+    }
+
+    /// Ends the schedule after this many firings that were not skipped.
+    pub fn max_runs(mut self, runs: u64) -> Self {
+        self.terms.max_runs = Some(runs);
+        self
+    }
+
+    /// Leaves the times in `calendar` out of the schedule. It adds to earlier ones.
+    pub fn except(mut self, calendar: Calendar) -> Self {
+        self.terms.except.push(calendar);
+        self
+    }
+
+    /// Starts each scheduled firing up to this much after its due time, by an
+    /// amount that follows from the job's name and that time.
+    pub fn jitter(mut self, jitter: Duration) -> Self {
+        self.terms.jitter = jitter;
+        self
+    }
+
+    /// Declares the job paused, until this changes or it is [resumed](crate::Client::resume).
+    pub fn paused(mut self, paused: bool) -> Self {
+        self.terms.paused = paused;
         self
     }
 
@@ -219,49 +246,9 @@ impl Job {
     /// before it stores anything.
     pub fn validate(&self) -> Result<()> {
         check_name("job", self.name())?;
-        self.check_settings()
+        let fault = self.fault.as_ref().map(Error::invalid);
+        fault
+            .map_or_else(|| self.terms.validate(), Err)
             .map_err(|error| error.about(format_args!("job {:?}", self.name())))
-    }
-
-    fn check_settings(&self) -> Result<()> {
-        const SHORTEST: Duration = Duration::from_millis(1);
-        let terms = &self.terms;
-        terms.schedule.validate()?;
-        if let Some(handler) = &terms.handler {
-            check_name("handler", handler)?;
-        }
-        if let Some(lock) = &terms.lock {
-            lock.validate()?;
-        }
-        if let Some(timeout) = terms.timeout {
-            check_duration("timeout", timeout, SHORTEST)?;
-        }
-        check_duration("grace", terms.grace(), Duration::ZERO)?;
-        check_duration("misfire_after", terms.misfire_after(), SHORTEST)?;
-        let (limit, most) = (terms.catch_up_limit(), limits::LIVE_RUNS as u64);
-        if !(1..=most).contains(&limit) {
-            return Err(Error::invalid(format_args!(
-                "catch_up_limit is {limit}; it must be between 1 and {most}"
-            )));
-        }
-        self.check_payload()
-    }
-
-    fn check_payload(&self) -> Result<()> {
-        if let Some(fault) = &self.fault {
-            return Err(Error::invalid(fault));
-        }
-        let json = self.terms.payload.to_string();
-        if json.len() > limits::PAYLOAD_BYTES {
-            return Err(Error::invalid(format_args!(
-                "the payload is {} bytes of JSON; the limit is {}",
-                json.len(),
-                limits::PAYLOAD_BYTES
-            )));
-        }
-        // JSON can be written deeper than it can be read back.
-        serde_json::from_str::<Value>(&format!("[[{json}]]"))
-            .map(drop)
-            .map_err(|_| Error::invalid("the payload is nested more than 125 levels deep"))
     }
 }

@@ -7,6 +7,7 @@ use std::fmt;
 #[derive(Clone, Debug)]
 pub struct JobError {
     message: String,
+    pub(crate) permanent: bool,
 }
 
 impl JobError {
@@ -14,6 +15,15 @@ impl JobError {
     pub fn new(message: impl fmt::Display) -> Self {
         Self {
             message: message.to_string(),
+            permanent: false,
+        }
+    }
+
+    /// A failure that trying again will not mend, so it is not [retried](crate::Job::retry).
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self {
+            permanent: true,
+            ..Self::new(message)
         }
     }
 }
@@ -30,7 +40,7 @@ impl<E: Into<Box<dyn Error>>> From<E> for JobError {
                 message = format!("{message}: {cause}");
             }
         }
-        Self { message }
+        Self::new(message)
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::record::SKIP_INTERVAL;
 use super::{Change, Entry, Misfire, Outcome, Overlap, Record, RunState, Stop, later};
@@ -15,7 +16,8 @@ const MOST_ON_TIME: u64 = 10;
 const OVERLAP: &str = "overlap: an earlier run had not ended";
 const MISFIRE: &str = "misfire: no node took it in time";
 const REPLACED: &str = "overlap: a later firing replaced it";
-const FULL: &str = "overlap: the job had as many live runs as it may";
+pub(super) const PAUSED: &str = "the job was paused";
+pub(super) const FULL: &str = "overlap: the job had as many live runs as it may";
 
 /// The due times from the cursor on that have been reached.
 struct Overdue {
@@ -67,6 +69,19 @@ pub(super) fn settle(change: &mut Change, now: Timestamp) {
     }
 }
 
+/// Accounts for what is overdue before the job changes. A paused one-shot is
+/// not skipped but waits, and meets the misfire policy when it is resumed.
+pub(super) fn settle_for_edit(change: &mut Change, now: Timestamp) {
+    if !change.record.is_paused() {
+        return settle(change, now);
+    }
+    while change.record.terms().is_recurring()
+        && let Some(overdue) = reached(&change.record, now)
+    {
+        apply(change, &overdue, &Verdict::first(0, &overdue, PAUSED), now);
+    }
+}
+
 /// Accounts for the due times that a run is known to have overlapped, before it ends.
 pub(super) fn settle_overlapped(change: &mut Change, ended: Timestamp, now: Timestamp) {
     if !matches!(
@@ -84,11 +99,14 @@ pub(super) fn settle_overlapped(change: &mut Change, ended: Timestamp, now: Time
 }
 
 fn overdue(record: &Record, until: Timestamp) -> Option<Overdue> {
+    (!record.is_paused()).then(|| reached(record, until))?
+}
+
+fn reached(record: &Record, until: Timestamp) -> Option<Overdue> {
     let first = record.state.cursor.filter(|cursor| *cursor <= until)?;
-    let schedule = &record.terms().schedule;
-    let until = record.state.ledger.clear_until(until);
-    let count = schedule.count(first, until).max(1);
-    let last = schedule.nth(first, count - 1)?;
+    let until = record.state.ledger.clear_until(until).max(first);
+    let count = record.terms().count(first, until);
+    let last = record.terms().nth(first, count - 1, until).unwrap_or(first);
     Some(Overdue { first, last, count })
 }
 
@@ -135,18 +153,24 @@ fn on_overlap(record: &Record, overdue: &Overdue) -> Verdict {
     Verdict::first(keep, overdue, OVERLAP)
 }
 
+/// The scheduled firings that have not begun.
 fn pending(record: &Record) -> u64 {
-    (record.state.live.len() - record.running().count()) as u64
+    let waits = |run: &&Entry| run.is_pending() && run.request.is_none();
+    let waiting = record.state.live.iter().filter(waits);
+    waiting
+        .filter(|run| run.retries == 0 && run.shard.is_none())
+        .count() as u64
 }
 
-fn room(record: &Record) -> u64 {
+pub(super) fn room(record: &Record) -> u64 {
     LIVE_RUNS.saturating_sub(record.state.live.len()) as u64
 }
 
 fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timestamp) {
     let spec = change.record.spec.clone();
     let schedule = spec.job.schedule();
-    let due = |place| schedule.nth(overdue.first, place).unwrap_or(overdue.last);
+    let due =
+        |place| (spec.terms().nth(overdue.first, place, overdue.last)).unwrap_or(overdue.last);
     let skipped = || Outcome::new(RunState::Skipped, verdict.reason);
     let skip = |change: &mut Change, places: Range<u64>| {
         if places.is_empty() {
@@ -164,7 +188,7 @@ fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timesta
 
     // First, because a skip moves a fixed delay's cursor again.
     let state = &mut change.record.state;
-    state.cursor = state.ledger.advance(schedule, overdue.last);
+    state.cursor = state.ledger.advance(spec.terms(), overdue.last);
 
     if verdict.replaces {
         change.end_all(Entry::is_pending, &skipped(), now);
@@ -174,10 +198,28 @@ fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timesta
     }
     skip(change, 0..verdict.run.start);
     for place in verdict.run.clone() {
-        let sequence = change.enqueue(due(place), now);
-        if verdict.catching_up {
-            change.update(sequence, None, |run| run.catching_up = true);
+        if change.record.runs_left() == 0 {
+            break;
         }
+        let due = due(place);
+        let run = Entry {
+            catching_up: verdict.catching_up,
+            not_before: jittered(&change.record, due),
+            ..Entry::pending(0, due)
+        };
+        change.enqueue_behind(run, now);
+        change.record.state.fired += u64::from(spec.terms().max_runs.is_some());
     }
-    skip(change, verdict.run.end..overdue.count);
+    if change.record.runs_left() == 0 {
+        change.record.state.cursor = None;
+    } else {
+        skip(change, verdict.run.end..overdue.count);
+    }
+}
+
+fn jittered(record: &Record, due: Timestamp) -> Option<Timestamp> {
+    let terms = record.terms();
+    let random = || xxh3_64_with_seed(terms.name.as_bytes(), due.as_millisecond() as u64);
+    let most = Some(terms.jitter.as_millis() as u64).filter(|most| *most > 0)?;
+    Some(later(due, Duration::from_millis(random() % most)))
 }

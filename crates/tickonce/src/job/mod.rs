@@ -1,26 +1,43 @@
 //! What a job is and every decision about it. Pure: time is passed in.
 
+mod change;
 mod clock_step;
 mod definition;
+mod edit;
 mod failure;
 mod firing;
 mod lock;
+mod parents;
 mod policy;
 mod record;
+mod request;
+mod retry;
 mod run;
 mod session;
+mod spec;
+mod start;
 mod step;
+mod subscription;
+mod terms;
+mod timetable;
 
+pub(crate) use change::Change;
 pub use definition::Job;
-pub(crate) use definition::Terms;
 pub use failure::JobError;
 pub use lock::{JobLock, Layout};
+pub(crate) use parents::Successes;
 pub use policy::{Misfire, Overlap};
-pub(crate) use record::{Record, Route, Spec};
+pub(crate) use record::Record;
+pub(crate) use request::Request;
+pub use retry::Retry;
 pub(crate) use run::{Entry, Outcome, Stop};
 pub use run::{Run, RunId, RunState};
 pub(crate) use session::SessionId;
-pub(crate) use step::{Change, Claimant, Event, step};
+pub(crate) use spec::{Route, Spec};
+pub(crate) use start::Claimant;
+pub(crate) use step::{Event, step};
+pub use subscription::Subscription;
+pub(crate) use terms::{Terms, check_payload, to_payload};
 
 use std::time::Duration;
 

@@ -1,51 +1,18 @@
 //! The job record: the only unit of consistency.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::clock_step::Ledger;
-use super::definition::Terms;
-use super::{Entry, Job, Overlap, Run, is_default, later};
+use super::{Entry, Overlap, Run, SessionId, Spec, Successes, Terms, is_default, later, parents};
+use crate::schedule::millis;
 
 /// While a fast job is blocked, its skipped firings are written this often, as one span.
 pub(super) const SKIP_INTERVAL: Duration = Duration::from_secs(1);
-
-/// The fingerprint of a declaration. Nodes publish theirs, so that each knows
-/// who can run a job without reading its record.
-pub(crate) type Route = i64;
-
-/// A job with its stored text.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Spec {
-    pub(crate) job: Job,
-    pub(crate) json: Arc<str>,
-    pub(crate) route: Route,
-}
-
-impl Spec {
-    pub(crate) fn new(job: Job) -> Arc<Self> {
-        let json = serde_json::to_string(&job.terms).expect("a job's maps have text keys");
-        Self::assemble(job, json.into())
-    }
-
-    pub(crate) fn parse(json: Arc<str>) -> serde_json::Result<Arc<Self>> {
-        let job = Job::from_terms(serde_json::from_str(&json)?);
-        Ok(Self::assemble(job, json))
-    }
-
-    fn assemble(job: Job, json: Arc<str>) -> Arc<Self> {
-        let route = xxh3_64(json.as_bytes()) as Route;
-        Arc::new(Self { job, json, route })
-    }
-
-    pub(crate) fn terms(&self) -> &Terms {
-        &self.job.terms
-    }
-}
 
 /// The part of a record that changes with every firing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,14 +20,28 @@ pub(crate) struct State {
     /// The next due time. `None` when the schedule has ended, or a fixed delay is running.
     pub(crate) cursor: Option<Timestamp>,
     pub(super) ledger: Ledger,
-    /// Runs that are not final, oldest first.
+    /// Runs that are not final, oldest firing first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) live: Vec<Entry>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) last: Option<Entry>,
+    pub(crate) last: Option<Box<Entry>>,
     /// The last ones issued.
     pub(super) sequence: i64,
     pub(crate) token: u64,
+    /// Scheduled firings that count towards `max_runs`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) fired: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) successes: Option<Successes>,
+    /// Each parent's successes that have been answered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) parents: BTreeMap<Arc<str>, Successes>,
+    /// A client's word, which beats the spec's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) paused: Option<bool>,
+    /// For a job that nobody declares: the retention of the node that last had it.
+    #[serde(default, skip_serializing_if = "is_default", with = "millis")]
+    pub(super) retention: Option<Duration>,
     /// Nobody could run the job when it fell due; it is not looked at before this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) parked: Option<Timestamp>,
@@ -84,10 +65,17 @@ impl Record {
             last: None,
             sequence: 0,
             token: 0,
+            fired: 0,
+            successes: None,
+            parents: BTreeMap::new(),
+            paused: None,
+            retention: None,
             parked: None,
             removed: false,
         };
-        Self { spec, state }
+        let mut record = Self { spec, state };
+        parents::follow(&mut record, now);
+        record
     }
 
     pub(crate) fn terms(&self) -> &Terms {
@@ -97,7 +85,7 @@ impl Record {
     pub(crate) fn last(&self) -> Option<Run> {
         Some(Run {
             job: self.terms().name.clone(),
-            entry: self.state.last.clone()?,
+            entry: *self.state.last.clone()?,
         })
     }
 
@@ -113,9 +101,14 @@ impl Record {
         self.running().next().is_some()
     }
 
+    pub(crate) fn is_paused(&self) -> bool {
+        self.state.paused.unwrap_or(self.terms().paused)
+    }
+
     /// Whether the job will never run again as it stands.
     pub(crate) fn is_done(&self) -> bool {
-        self.state.cursor.is_none() && self.state.live.is_empty()
+        let standing = self.terms().is_standing() && !self.state.removed;
+        self.state.cursor.is_none() && self.state.live.is_empty() && !standing
     }
 
     /// Whether a firing would meet the overlap policy.
@@ -123,20 +116,15 @@ impl Record {
         self.terms().overlap != Overlap::Allow && !self.state.live.is_empty()
     }
 
-    /// The place in `live` of the run that may start now.
-    pub(super) fn startable(&self) -> Option<usize> {
-        let may_start = |run: &Entry| match self.terms().overlap {
-            Overlap::Allow => !run.catching_up || !self.running().any(|other| other.catching_up),
-            _ => !self.is_busy(),
-        };
-        let mut live = self.state.live.iter();
-        live.position(|run| run.is_pending() && may_start(run))
+    /// How many more scheduled firings `max_runs` allows.
+    pub(super) fn runs_left(&self) -> u64 {
+        (self.terms().max_runs).map_or(u64::MAX, |most| most.saturating_sub(self.state.fired))
     }
 
     /// When the next firing is to be started, queued or skipped.
-    pub(crate) fn next_firing(&self) -> Option<Timestamp> {
+    fn next_firing(&self) -> Option<Timestamp> {
         let terms = self.terms();
-        let cursor = self.state.cursor?;
+        let cursor = self.state.cursor.filter(|_| !self.is_paused())?;
         let only_skips = self.is_blocked() && terms.overlap != Overlap::Replace;
         Some(match terms.schedule.period() {
             Some(period) if only_skips => later(cursor, SKIP_INTERVAL.saturating_sub(period)),
@@ -144,32 +132,58 @@ impl Record {
         })
     }
 
-    /// When a node that can run the job next has something to do for it.
-    pub(crate) fn next_action(&self) -> Option<Timestamp> {
-        // Not the run's due time: it is ready even if the store's clock has stepped back.
-        let waiting = self.startable().map(|_| Timestamp::UNIX_EPOCH);
-        waiting.or_else(|| self.next_firing())
+    pub(crate) fn deadline_of(&self, run: &Entry) -> Option<Timestamp> {
+        // A backfill is late by its nature, so it counts from when it was asked for.
+        let asked = || Timestamp::from_microsecond(run.firing()).ok();
+        let from = run.request.and_then(|_| asked()).unwrap_or(run.due);
+        Some(later(from, self.terms().deadline?))
     }
 
-    /// When the record of a finished one-off job is to be deleted.
+    /// When there is next something to do that needs no worker and no place in a lane.
+    pub(crate) fn next_chore(&self) -> Option<Timestamp> {
+        let pending = self.state.live.iter().filter(|run| run.is_pending());
+        let deadlines = pending.filter_map(|run| self.deadline_of(run));
+        deadlines
+            .chain(self.next_firing())
+            .chain(self.next_split())
+            .min()
+    }
+
+    /// When `node`, or any node that can run the job, next has something to do for it.
+    pub(crate) fn next_action(&self, node: Option<SessionId>) -> Option<Timestamp> {
+        let start = self.next_start(node).map(|(time, _)| time);
+        start.into_iter().chain(self.next_chore()).min()
+    }
+
+    /// When the record of a finished job that was added at run time is to be deleted.
     pub(crate) fn expiry(&self) -> Option<Timestamp> {
-        let keep = self.terms().forget_after.filter(|_| self.is_done())?;
+        let terms = self.terms();
+        let keep = terms
+            .forget_after
+            .or(self.state.retention.filter(|_| terms.undeclared));
+        let keep = keep.filter(|_| self.is_done())?;
         let ended = self.state.last.as_ref().and_then(|run| run.finished);
         Some(later(ended.unwrap_or(self.state.ledger.settled), keep))
     }
 
-    /// Whether a job that was added at run time has been overdue for as long as
-    /// it would be kept once done. Its closure went with the nodes that added it.
+    /// Whether a closure that was added at run time has been overdue for as long
+    /// as it would be kept once done. It went with the nodes that added it.
     pub(super) fn is_abandoned(&self, now: Timestamp) -> bool {
         let due = self.state.cursor.unwrap_or(self.state.ledger.settled);
         (self.terms().forget_after).is_some_and(|keep| later(due, keep) <= now)
     }
 
     /// The time from which polls show the record. A busy record's is in the
-    /// past, so that every node can watch over its runs.
+    /// past, so that every node can watch over its runs. So is a dependent's,
+    /// so that its owner can watch its parents.
     pub(crate) fn wake(&self) -> Option<Timestamp> {
-        let action = self.state.parked.or_else(|| self.next_action());
+        let action = self.state.parked.or_else(|| self.next_action(None));
         let started = self.running().filter_map(|run| run.started);
-        started.chain(action).chain(self.expiry()).min()
+        let depends = (!self.state.parents.is_empty()).then_some(Timestamp::UNIX_EPOCH);
+        started
+            .chain(action)
+            .chain(self.expiry())
+            .chain(depends)
+            .min()
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{SessionId, is_default};
@@ -63,7 +64,7 @@ impl FromStr for RunId {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunState {
-    /// Due, and waiting for an earlier run or a worker.
+    /// Due, and waiting for an earlier run, a backoff, its lane or a worker.
     Pending,
     /// Started on a node.
     Running,
@@ -101,6 +102,7 @@ impl fmt::Display for RunState {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Stop {
     Timeout,
+    Deadline,
     Replaced,
     Cancelled,
     Shutdown,
@@ -112,6 +114,7 @@ impl Stop {
     pub(crate) fn outcome(self) -> Outcome {
         let (state, reason) = match self {
             Self::Timeout => (RunState::TimedOut, "it ran past its timeout"),
+            Self::Deadline => (RunState::TimedOut, "it ran past its deadline"),
             Self::Replaced => (RunState::Cancelled, "a later firing replaced it"),
             Self::Cancelled => (RunState::Cancelled, "it was cancelled"),
             Self::Shutdown => (RunState::Cancelled, "its node shut down"),
@@ -127,12 +130,14 @@ impl Stop {
 pub(crate) struct Outcome {
     pub(crate) state: RunState,
     pub(crate) reason: Option<Arc<str>>,
+    pub(crate) permanent: bool,
 }
 
 impl Outcome {
     pub(crate) const SUCCEEDED: Self = Self {
         state: RunState::Succeeded,
         reason: None,
+        permanent: false,
     };
 
     pub(crate) fn new(state: RunState, reason: &str) -> Self {
@@ -140,6 +145,7 @@ impl Outcome {
         Self {
             state,
             reason: Some(kept.into()),
+            permanent: false,
         }
     }
 }
@@ -171,6 +177,30 @@ pub(crate) struct Entry {
     pub(crate) stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) catching_up: bool,
+    /// The sequence of the firing's first run, if that is another one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) firing: Option<i64>,
+    /// How many attempts came before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) retries: u32,
+    /// Which shard of how many, once the firing has been split.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) shard: Option<(u32, u32)>,
+    /// The node that a shard is meant for, and until when others leave it alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) pin: Option<(SessionId, Timestamp)>,
+    /// Another shard of the firing has ended badly.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) spoilt: bool,
+    /// The end of a backoff or of jitter.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) not_before: Option<Timestamp>,
+    /// Set if a client, an event or the parents fired it: an id that is unique to that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) request: Option<u64>,
+    /// In a list of one, so that a payload of `null` is still a payload.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) payload: Option<Arc<[Value; 1]>>,
 }
 
 impl Entry {
@@ -188,7 +218,37 @@ impl Entry {
             session: None,
             stop: None,
             catching_up: false,
+            firing: None,
+            retries: 0,
+            shard: None,
+            pin: None,
+            spoilt: false,
+            not_before: None,
+            request: None,
+            payload: None,
         }
+    }
+
+    /// The same run before it was claimed.
+    pub(super) fn unclaimed(&self) -> Self {
+        Self {
+            state: RunState::Pending,
+            reason: None,
+            node: None,
+            token: None,
+            started: None,
+            session: None,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn firing(&self) -> i64 {
+        self.firing.unwrap_or(self.sequence)
+    }
+
+    /// Which shard of how many.
+    pub(crate) fn shard(&self) -> (u32, u32) {
+        self.shard.unwrap_or((0, 1))
     }
 
     pub(crate) fn is_pending(&self) -> bool {
@@ -231,7 +291,17 @@ impl Run {
 
     /// Which attempt at the firing this is, from 1.
     pub fn attempt(&self) -> u32 {
-        1
+        self.entry.retries + 1
+    }
+
+    /// Which shard of the firing this is, from 0.
+    pub fn shard(&self) -> u32 {
+        self.entry.shard().0
+    }
+
+    /// How many shards the firing has.
+    pub fn shards(&self) -> u32 {
+        self.entry.shard().1
     }
 
     /// Where the run stands.
@@ -267,7 +337,7 @@ impl Run {
 
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut run = serializer.serialize_struct("Run", 12)?;
+        let mut run = serializer.serialize_struct("Run", 14)?;
         run.serialize_field("id", &self.id().to_string())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
@@ -281,6 +351,8 @@ impl Serialize for Run {
         run.serialize_field("finished", &self.finished())?;
         run.serialize_field("firings", &self.firings())?;
         run.serialize_field("last_due", &self.last_due())?;
+        run.serialize_field("shard", &self.shard())?;
+        run.serialize_field("shards", &self.shards())?;
         run.end()
     }
 }

@@ -58,7 +58,7 @@ impl Locks {
     pub async fn force_release(&self, name: &str) -> Result<bool> {
         check_name("lock", name)?;
         let store = self.store.in_layout(self.layout)?;
-        let (first, mut cleared) = (name::slot(self.layout, name, 0), false);
+        let (first, mut cleared) = (name::slot(name::prefix(self.layout), name, 0), false);
         let (_, holders) = self.holders(name).await?;
         let slots = holders.into_iter().map(|holder| holder.name);
         let others = slots.filter(|slot| *slot != first && name::first_slot(slot) == &*first);

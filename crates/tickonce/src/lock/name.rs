@@ -19,10 +19,10 @@ pub(super) fn prefix(layout: Layout) -> &'static str {
 }
 
 /// A lock with a limit of n is n locks, of which the first has the plain name.
-pub(super) fn slot(layout: Layout, name: &str, slot: u32) -> Arc<str> {
+pub(super) fn slot(family: &str, name: &str, slot: u32) -> Arc<str> {
     match slot {
-        0 => format!("{}{name}", prefix(layout)).into(),
-        _ => format!("{}{name}{SLOT}{slot}", prefix(layout)).into(),
+        0 => format!("{family}{name}").into(),
+        _ => format!("{family}{name}{SLOT}{slot}").into(),
     }
 }
 

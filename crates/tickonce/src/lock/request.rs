@@ -31,6 +31,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Lock {
     store: Store,
     settings: JobLock,
+    /// What its stored name starts with.
+    family: &'static str,
     renews: bool,
     wait: Duration,
 }
@@ -38,10 +40,19 @@ pub struct Lock {
 impl Lock {
     pub(crate) fn new(store: Store, settings: JobLock) -> Self {
         Self {
+            family: name::prefix(settings.layout),
             store,
             settings,
             renews: true,
             wait: Duration::ZERO,
+        }
+    }
+
+    /// The places of a cluster-wide lane.
+    pub(crate) fn of_lane(store: Store, lane: &str) -> Self {
+        Self {
+            family: "lane/",
+            ..Self::new(store, JobLock::new(lane))
         }
     }
 
@@ -166,8 +177,7 @@ impl Lock {
 
     async fn take(&self, wait: Duration) -> Result<Option<Lease>> {
         let (store, plan) = self.prepare()?;
-        let JobLock { name, layout, .. } = &self.settings;
-        let slot = |slot| name::slot(*layout, name, slot);
+        let slot = |slot| name::slot(self.family, &self.settings.name, slot);
         let slots = (0..self.settings.holders()).map(slot).collect();
         let mut attempt = Attempt::new(&store, slots, name::new_owner(&store), plan);
 

@@ -19,6 +19,7 @@ impl Schedule {
             Kind::Rate(_) | Kind::Delay(_) => after(self.initial_delay),
             Kind::At(time) => Some(*time),
             Kind::OnceAfter(delay) => after(*delay),
+            Kind::OnDemand => None,
         }
     }
 
@@ -52,7 +53,7 @@ impl Schedule {
                     .checked_div(period.as_nanos())
                     .unwrap_or(0) as u64
             }
-            Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) => 0,
+            Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) | Kind::OnDemand => 0,
         };
         later.saturating_add(1)
     }
@@ -63,7 +64,9 @@ impl Schedule {
             _ if n == 0 => Some(cursor),
             Kind::Cron(cron, zone) => cron.nth_after(&zone.0, cursor, n - 1),
             Kind::Rate(period) if !period.is_zero() => add(round_down(cursor)?, *period, n),
-            Kind::Rate(_) | Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) => None,
+            Kind::Rate(_) | Kind::Delay(_) | Kind::At(_) | Kind::OnceAfter(_) | Kind::OnDemand => {
+                None
+            }
         }
     }
 
@@ -71,7 +74,7 @@ impl Schedule {
     pub(crate) fn period(&self) -> Option<Duration> {
         match self.kind {
             Kind::Rate(period) | Kind::Delay(period) => Some(period),
-            Kind::Cron(..) | Kind::At(_) | Kind::OnceAfter(_) => None,
+            Kind::Cron(..) | Kind::At(_) | Kind::OnceAfter(_) | Kind::OnDemand => None,
         }
     }
 
@@ -81,12 +84,16 @@ impl Schedule {
         match self.kind {
             Kind::Rate(period) | Kind::Delay(period) => Some(period.max(self.initial_delay)),
             Kind::OnceAfter(delay) => Some(delay),
-            Kind::Cron(..) | Kind::At(_) => None,
+            Kind::Cron(..) | Kind::At(_) | Kind::OnDemand => None,
         }
     }
 
     pub(crate) fn is_delay(&self) -> bool {
         matches!(self.kind, Kind::Delay(_))
+    }
+
+    pub(crate) fn is_on_demand(&self) -> bool {
+        matches!(self.kind, Kind::OnDemand)
     }
 
     pub(crate) fn is_cron(&self) -> bool {
@@ -98,7 +105,7 @@ pub(super) fn round_down(time: Timestamp) -> Option<Timestamp> {
     from_millis(time.as_nanosecond().div_euclid(MILLISECOND))
 }
 
-pub(super) fn round_up(time: Timestamp) -> Option<Timestamp> {
+pub(crate) fn round_up(time: Timestamp) -> Option<Timestamp> {
     from_millis((time.as_nanosecond() + MILLISECOND - 1).div_euclid(MILLISECOND))
 }
 

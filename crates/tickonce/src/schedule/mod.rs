@@ -1,5 +1,6 @@
 //! When a job is due. Pure: every time is passed in.
 
+mod calendar;
 mod cron;
 mod due;
 mod duration;
@@ -15,8 +16,10 @@ use jiff::{Timestamp, tz::TimeZone};
 
 use crate::limits::LONGEST;
 use crate::{Error, Result};
+pub use calendar::Calendar;
 use cron::Cron;
 pub use cron::Dialect;
+pub(crate) use due::round_up;
 use duration::InWords;
 pub use duration::parse_duration;
 pub use zone::time_zone;
@@ -50,6 +53,7 @@ enum Kind {
     Delay(Duration),
     At(Timestamp),
     OnceAfter(Duration),
+    OnDemand,
 }
 
 impl Schedule {
@@ -94,6 +98,12 @@ impl Schedule {
         Self::new(Kind::OnceAfter(whole_millis(delay)))
     }
 
+    /// Never fires by the clock: only [after](crate::Job::after) other jobs, on
+    /// an [event](crate::Job::event), or when [triggered](crate::Client::trigger).
+    pub fn on_demand() -> Self {
+        Self::new(Kind::OnDemand)
+    }
+
     /// Reads a cron expression in an IANA zone, such as `Europe/Berlin`.
     ///
     /// # Errors
@@ -130,6 +140,9 @@ impl Schedule {
             Kind::OnceAfter(delay) if delay > LONGEST => "the delay must be at most 100 years",
             Kind::At(_) | Kind::OnceAfter(_) if !self.initial_delay.is_zero() => {
                 "a schedule that fires once has no initial delay; move its time instead"
+            }
+            Kind::OnDemand if !self.initial_delay.is_zero() => {
+                "a job that fires on demand has no initial delay"
             }
             _ if self.initial_delay > LONGEST => "the initial delay must be at most 100 years",
             _ => return Ok(()),
@@ -174,6 +187,7 @@ impl fmt::Display for Schedule {
                 write!(f, "every {}", unit.unwrap_or(&period))?;
             }
             Kind::Delay(period) => write!(f, "{} after each run ends", InWords(*period))?,
+            Kind::OnDemand => f.write_str("on demand")?,
             Kind::At(time) => write!(f, "once, at {time}")?,
             Kind::OnceAfter(Duration::ZERO) => f.write_str("once, straight away")?,
             Kind::OnceAfter(delay) => write!(f, "once, after {}", InWords(*delay))?,

@@ -30,6 +30,8 @@ struct Stored {
     once_after_ms: Option<Duration>,
     #[serde(skip_serializing_if = "Duration::is_zero", with = "millis")]
     initial_delay_ms: Duration,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    on_demand: bool,
 }
 
 impl Stored {
@@ -48,6 +50,7 @@ impl Stored {
             Kind::Delay(period) => stored.delay_ms = Some(*period),
             Kind::At(time) => stored.at = Some(*time),
             Kind::OnceAfter(delay) => stored.once_after_ms = Some(*delay),
+            Kind::OnDemand => stored.on_demand = true,
         }
         stored
     }
@@ -62,11 +65,12 @@ impl Stored {
             self.delay_ms.map(Schedule::delay),
             self.at.map(Schedule::at),
             self.once_after_ms.map(Schedule::once_after),
+            self.on_demand.then(Schedule::on_demand),
         ];
         let mut kinds = kinds.into_iter().flatten();
         let (Some(mut schedule), None) = (kinds.next(), kinds.next()) else {
             return Err(Error::invalid(
-                "a schedule needs exactly one of `cron`, `every_ms`, `delay_ms`, `at` and `once_after_ms`",
+                "a schedule needs exactly one of `cron`, `every_ms`, `delay_ms`, `at`, `once_after_ms` and `on_demand`",
             ));
         };
         if dialect.is_some() && !schedule.is_cron() {

@@ -74,12 +74,12 @@ pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: 
         body: encode(entry),
         output: output.clone(),
     });
-    let same_spec = base.is_some_and(|(_, base)| base.spec.route == record.spec.route);
+    let same_spec = base.is_some_and(|(_, base)| base.spec.is_same(&record.spec));
     let body = (!change.deletes()).then(|| Body {
         head: Head {
             version,
             wake: record.wake(),
-            route: record.spec.route,
+            route: record.spec.head_route(),
             busy: record.is_busy(),
         },
         spec: (!same_spec).then(|| record.spec.json.clone()),

@@ -17,7 +17,7 @@ async fn refusal(mistake: impl FnOnce(SchedulerBuilder) -> SchedulerBuilder) -> 
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_job_is_refused_with_its_cause() {
-    let deep = (0..126).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
+    let deep = (0..121).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
     for (job, cause) in [
         (now(" "), "the job name is empty"),
         (now("a\nb"), "control character"),
@@ -59,7 +59,7 @@ async fn a_bad_setting_or_handler_is_refused_with_its_cause() {
 #[tokio::test(start_paused = true)]
 async fn a_job_at_the_limits_runs_and_reads_back() {
     let (store, name) = (store(), format!("报表 / '{}", "x".repeat(190)));
-    let deep = (0..125).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
+    let deep = (0..120).fold(serde_json::json!(1), |inner, _| serde_json::json!([inner]));
     let job = now(&name).payload(deep);
     let scheduler = Scheduler::builder(store.clone()).job(job.clone(), |_| async { Ok(()) });
     let _scheduler = scheduler.start().await.unwrap();

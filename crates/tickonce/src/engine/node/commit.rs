@@ -6,7 +6,7 @@ use super::{Name, Node};
 use crate::engine::locking::TAKEN_ELSEWHERE;
 use crate::job::{Change, Entry, Event};
 use crate::store::{Kind, Version, Write, codec};
-use crate::{RunId, RunState};
+use crate::{Run, RunId, RunState};
 
 const BATCH: usize = 1000;
 const BATCH_BYTES: usize = 4 << 20;
@@ -106,12 +106,19 @@ impl Node {
 
     fn on_applied(&mut self, committing: Committing) {
         let Committing { name, change, .. } = committing;
-        for (run, _) in &change.history {
-            log(&name, run);
+        for (entry, _) in &change.history {
+            log(&name, entry);
+            let is_news = |old: &Entry| old.sequence != entry.sequence || old.state != entry.state;
+            if self.feed.receiver_count() > 0
+                && (self.slots[&name].record()).is_none_or(|old| old.state.live.iter().all(is_news))
+            {
+                let (job, entry) = (name.clone(), entry.clone());
+                self.feed.send(Run { job, entry }).ok();
+            }
         }
         let route = change.record.spec.route;
-        let stood_in = change.claimed > 0 && !self.owns(&name, route);
-        let owner = self.owner(&name, route);
+        let stood_in = change.claimed > 0 && !self.owns(&change.record);
+        let owner = stood_in.then(|| self.owner(&change.record)).flatten();
         let settled = !change.record.state.removed
             && (!self.is_contested(&name, &change.record) || self.cluster.is_served(route));
         let slot = self.slot(&name);
@@ -126,7 +133,7 @@ impl Node {
         if change.record.state.parked.is_some() && !was_parked {
             tracing::warn!(
                 job = &*name,
-                "unattended: it is due, and no live node declares it"
+                "unattended: it is due, and no live node can run it"
             );
         }
         let known = if change.deletes() {

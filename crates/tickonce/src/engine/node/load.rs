@@ -1,5 +1,6 @@
 //! Reads records, and squares "mine in the store" with "started here".
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::request::{Reply, sampled};
@@ -9,6 +10,7 @@ use super::{Name, Node};
 use crate::RunState;
 use crate::engine::store_clock::Sample;
 use crate::job::{Entry, Event, Outcome, Record, Stop};
+use crate::lock::Held;
 use crate::store::{Kind, Select, Stored, codec};
 
 const BATCH: usize = 1000;
@@ -79,8 +81,9 @@ impl Node {
                 slot.token = seen.max(Some(record.state.token));
                 self.stop_disowned(name, Some(record));
                 for run in record.running() {
-                    self.reconcile(name, run, seen);
+                    self.reconcile(name, (record, run), seen);
                 }
+                self.on_successes(name, record.state.successes);
             }
             Known::Absent => {
                 slot.token = Some(0);
@@ -105,7 +108,7 @@ impl Node {
     }
 
     /// The only place where a run starts: when its token first shows in the store.
-    fn reconcile(&mut self, name: &Name, run: &Entry, seen: Option<u64>) {
+    fn reconcile(&mut self, name: &Name, (record, run): (&Record, &Entry), seen: Option<u64>) {
         let (Some(session), Some(token)) = (run.session, run.token) else {
             return;
         };
@@ -134,9 +137,22 @@ impl Node {
             && run.stop.is_none()
             && !self.slots[name].is_removing()
             && !matches!(self.phase, Phase::Stopping(_));
-        match (held, self.declarations.get(name)) {
-            (Some(held), Some(job)) if may_start && !held.is_lost() => {
-                let id = self.runner.start(run.clone(), job, held.clone());
+        let held = held.filter(|held| may_start && !held.is_lost()).cloned();
+        let has_code = self.declarations.contains_key(name) || record.terms().undeclared;
+        let permit = self.slot(name).permit.take();
+        let permit = permit.filter(|permit| !permit.held().is_some_and(Held::is_lost));
+        match held {
+            Some(held) if has_code && (permit.is_some() || self.lanes.of(record).is_none()) => {
+                let left = |end: Timestamp| {
+                    end.duration_since(self.now())
+                        .try_into()
+                        .unwrap_or_default()
+                };
+                let (ours, left) = (
+                    self.declarations.get(name),
+                    record.deadline_of(run).map(left),
+                );
+                let id = self.runner.start((record, run), ours, (held, permit), left);
                 self.slot(name).runs.push((id, token));
             }
             _ => self.slot(name).push(Event::Unclaim { token }),

@@ -3,7 +3,10 @@
 
 mod commands;
 mod commit;
+mod lanes;
 mod load;
+mod owner;
+mod parents;
 mod plan;
 mod poll;
 mod request;
@@ -12,6 +15,7 @@ mod slot;
 mod upkeep;
 
 pub(super) use commands::{Command, Receipt};
+pub(super) use lanes::Permit;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -19,13 +23,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 use tokio::task::JoinSet;
 
 use super::Name;
+use super::catalog::Catalog;
 use super::cluster::Cluster;
 use super::declaration::Declaration;
-use super::locking::Locking;
 use super::reaper::Reaper;
 use super::runner::{Report, Runner};
 use super::session::{self, Session};
@@ -34,7 +38,7 @@ use super::store_clock::{Sample, StoreClock};
 use super::timer::Timer;
 use crate::host::{Host, Moment};
 use crate::job::{Event, Route, SessionId};
-use crate::{Result, Store};
+use crate::{Result, Run, Store};
 use request::{Backoff, Reply};
 use shutdown::Phase;
 use slot::{Place, Slot};
@@ -56,7 +60,12 @@ pub(super) struct Node {
     reaper: Reaper,
 
     declarations: FxHashMap<Name, Declaration>,
+    /// Of the handlers that run what clients put.
+    open_routes: Vec<Route>,
     slots: FxHashMap<Name, Slot>,
+    lanes: lanes::Lanes,
+    parents: parents::Parents,
+    feed: broadcast::Sender<Run>,
     timer: Timer,
     /// The jobs that have something to commit, to load, or to start when a worker is free.
     ready: VecDeque<Name>,
@@ -82,7 +91,8 @@ impl Node {
     pub(super) async fn join(
         store: &Store,
         settings: Settings,
-        locking: Arc<Locking>,
+        catalog: Arc<Catalog>,
+        feed: broadcast::Sender<Run>,
         declarations: Vec<Declaration>,
         receipt: Receipt,
         inbox: mpsc::UnboundedReceiver<Command>,
@@ -100,12 +110,16 @@ impl Node {
             cluster: Cluster::default(),
             reaper: Reaper::new(settings.longest_silence()),
             declarations: FxHashMap::default(),
+            open_routes: catalog.open_routes().collect(),
             slots: FxHashMap::default(),
+            lanes: lanes::Lanes::new(catalog.lanes.values()),
+            parents: parents::Parents::new(),
+            feed,
             timer: Timer::default(),
             ready: VecDeque::new(),
             stale: VecDeque::new(),
             starved: VecDeque::new(),
-            runner: Runner::new(host, settings.workers, locking, reporter),
+            runner: Runner::new(host, settings.workers, catalog, reporter),
             requests: JoinSet::new(),
             commits: 0,
             loading: false,
@@ -181,6 +195,9 @@ impl Node {
             self.touch(&name);
         }
         self.send_commits();
+        // After those, so that jobs that fell due together are all in their queues.
+        self.dispatch_lanes();
+        self.send_commits();
         self.send_load();
         self.send_upkeep();
         self.send_poll();
@@ -192,6 +209,7 @@ impl Node {
         let wakes = [
             self.timer.next().map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
+            self.lanes.next_ask(now),
             self.next_poll(),
             self.next_upkeep(),
             self.phase.deadline(),
@@ -214,22 +232,6 @@ impl Node {
     /// The time on the store's clock.
     fn now(&self) -> Timestamp {
         self.clock.time_at(self.host.now())
-    }
-
-    /// This node's session, if it takes work.
-    fn me(&self) -> Option<SessionId> {
-        let session = self.session.as_ref()?;
-        (self.phase == Phase::Working).then_some(session.id)
-    }
-
-    fn owner(&self, name: &str, route: Route) -> Option<SessionId> {
-        let declaration = self.declarations.get(name);
-        let served_here = declaration.is_some_and(|declared| declared.spec.route == route);
-        self.cluster.owner(route, self.me(), served_here)
-    }
-
-    fn owns(&self, name: &str, route: Route) -> bool {
-        self.me().is_some() && self.owner(name, route) == self.me()
     }
 
     fn slot(&mut self, name: &Name) -> &mut Slot {

@@ -26,7 +26,8 @@ impl Node {
         let mut removing = false;
         for event in slot.events.iter().filter(|_| slot.record().is_some()) {
             let removes = matches!(event, Event::Remove);
-            if !(removes && self.cluster.is_served(route)) {
+            let is_anothers = || change.record.terms().undeclared || self.cluster.is_served(route);
+            if !(removes && is_anothers()) {
                 removing |= removes;
                 step(&mut change, event, now);
             }
@@ -35,17 +36,16 @@ impl Node {
             step(&mut change, &Event::Reap(session), now);
         }
         // Not in the commit that removes: were its reply lost, both would happen again.
-        if let Some(declaration) = declaration.filter(|_| !removing) {
-            if self.is_contested(name, &change.record)
-                && self.has_heard_all_sides(slot)
-                && !self.cluster.is_served(route)
-            {
-                step(&mut change, &Event::Declare(declaration.spec.clone()), now);
-            }
-            if let Some(claimant) = self.claimant(name, slot, &change.record, now) {
-                step(&mut change, &Event::Due(claimant), now);
-            }
-        } else if (self.caretaking_time(name, &change.record)).is_some_and(|time| time <= now) {
+        if let Some(declaration) = declaration.filter(|_| !removing)
+            && self.is_contested(name, &change.record)
+            && self.may_replace(slot, &change.record)
+        {
+            step(&mut change, &Event::Declare(declaration.spec.clone()), now);
+        }
+        if !removing && let Some(claimant) = self.claimant(name, slot, &change.record, now) {
+            step(&mut change, &Event::Due(claimant), now);
+        }
+        if (self.caretaking_time(name, &change.record)).is_some_and(|time| time <= now) {
             step(&mut change, &Event::Unattended, now);
         }
         let same = slot.record().is_some_and(|old| !change.differs_from(old));
@@ -76,9 +76,14 @@ impl Node {
         self.polls.answered > slot.route_learnt
     }
 
+    fn may_replace(&self, slot: &Slot, record: &Record) -> bool {
+        record.terms().undeclared
+            || (self.has_heard_all_sides(slot) && !self.cluster.is_served(record.spec.route))
+    }
+
     /// Whether this node acts the moment that the job is due.
-    fn is_first_in_line(&self, name: &Name, slot: &Slot, record: &Record) -> bool {
-        slot.taken_from.is_some() || self.owns(name, record.spec.route)
+    fn is_first_in_line(&self, slot: &Slot, record: &Record) -> bool {
+        slot.taken_from.is_some() || self.owns(record)
     }
 
     fn claimant(
@@ -88,27 +93,67 @@ impl Node {
         record: &Record,
         now: Timestamp,
     ) -> Option<Claimant> {
-        let workers = self.runner.free();
+        let session = self.me().filter(|_| self.can_run(record))?;
+        let in_lane = self.lanes.of(record).is_some();
+        let permits = if in_lane {
+            slot.permit.iter().count()
+        } else {
+            usize::MAX
+        };
+        let workers = self.runner.free().min(permits);
         let overdue = |time| later(time, self.settings.head_start()) <= now;
-        let in_turn = self.is_first_in_line(name, slot, record)
-            || (slot.summoned && record.next_action().is_some_and(overdue));
-        // With no worker, an idle job stays due and costs no write. A busy one
-        // still has to skip or replace.
-        let worthwhile = workers > 0 || record.is_busy();
+        let in_turn = self.is_first_in_line(slot, record)
+            || (slot.summoned && record.next_action(Some(session)).is_some_and(overdue));
+        // With no worker, an idle job stays due and costs no write. Others still
+        // have to skip, replace, queue or time out.
+        let terms = record.terms();
+        let worthwhile = workers > 0
+            || record.is_busy()
+            || in_lane
+            || terms.deadline.is_some()
+            || terms.fans_out();
         // A declaration that is about to be replaced gets no more firings.
         let current = !self.is_contested(name, record) || self.cluster.is_served(record.spec.route);
-        (in_turn && worthwhile && current).then_some(Claimant {
+        (in_turn && worthwhile && current).then(|| Claimant {
             node: self.settings.node.clone(),
-            session: self.me()?,
+            session,
             workers,
+            nodes: if terms.fans_out() {
+                self.sharers(record)
+            } else {
+                Vec::new()
+            },
+            retention: self.settings.retention,
         })
     }
 
-    /// When to park or forget a job that nobody declares, if that falls to this node.
+    /// When to forget a job that is over, or park one that nobody can run, if that falls to this node.
     fn caretaking_time(&self, name: &Name, record: &Record) -> Option<Timestamp> {
         let parks = |due| (record.state.parked).unwrap_or(later(due, UNATTENDED_AFTER));
-        let time = record.next_action().map(parks).or(record.expiry());
-        time.filter(|_| !self.declarations.contains_key(name) && self.owns(name, record.spec.route))
+        let due = (!self.can_run(record))
+            .then(|| record.next_action(None))
+            .flatten();
+        let expiry = record
+            .expiry()
+            .filter(|_| !self.declarations.contains_key(name));
+        due.map(parks).or(expiry).filter(|_| self.owns(record))
+    }
+
+    /// When to plan the job again. One that only lacks a place in its lane is put in the queue.
+    fn next_turn(&mut self, slot: &mut Slot, now: Timestamp) -> Option<Timestamp> {
+        let record = slot.record()?;
+        let me = self.me().filter(|_| self.can_run(record))?;
+        let first_in_line = self.is_first_in_line(slot, record);
+        let waits_for_lane =
+            |start: &(Timestamp, _)| start.0 <= now && self.lanes.of(record).is_some();
+        let Some((_, run)) = record.next_start(Some(me)).filter(waits_for_lane) else {
+            return record.next_action(Some(me)).filter(|_| first_in_line);
+        };
+        let time = record.next_chore().filter(|_| first_in_line);
+        if first_in_line || slot.watched {
+            slot.turn = self.lanes.join(record, run, first_in_line);
+        }
+        time
     }
 
     /// Puts away a job that has nothing to store: in the timer, in the line for
@@ -130,16 +175,25 @@ impl Node {
         }
         self.answer_waiters(name, &mut slot, contested);
 
-        let (mut time, mut keep) = (None, contested || slot.watched || slot.is_involved());
+        let held_back = contested && !slot.awaits_poll && self.me().is_some();
+        if !std::mem::replace(&mut slot.held_back, held_back) && held_back {
+            let note = "another live node declares it differently, and its version holds until that has gone";
+            tracing::warn!(job = &**name, "{note}");
+        }
+
+        self.lanes.leave(&mut slot);
+        let mut time = self.next_turn(&mut slot, now);
+        let mut keep = contested || slot.watched || slot.is_involved() || slot.turn.is_some();
         if let Some(record) = slot.record() {
-            let declared = self.working_declaration(name).is_some();
-            if !declared {
-                time = self.caretaking_time(name, record);
-                keep |= time.is_some_and(|time| time <= self.horizon(now));
-            } else if self.is_first_in_line(name, &slot, record) {
-                time = record.next_action();
-                // Even if it is not due soon, so that a step of the clock can move it.
-                keep = true;
+            time = time.or_else(|| self.caretaking_time(name, record));
+            let ours = self.is_first_in_line(&slot, record);
+            let soon = record.wake().is_some_and(|wake| wake <= self.horizon(now));
+            // A placed job is kept so that it is not read again at each poll. A declared
+            // one is even if it is not due soon, so that a step of the clock can move it.
+            keep |= soon && (ours || (record.spec.is_placed() && self.can_run(record)));
+            keep |= ours && self.working_declaration(name).is_some();
+            if self.has_unwatched_parents(record) {
+                self.polls.want();
             }
         }
         keep |= matches!(slot.known, Some(Known::Unreadable(_))) && slot.polled > 0;

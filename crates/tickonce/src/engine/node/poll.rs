@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::parents::{self, Parents};
 use super::request::{Reply, sampled};
 use super::slot::{Place, Slot};
 use super::{Name, Node};
@@ -13,7 +14,7 @@ use crate::engine::cluster::Manifest;
 use crate::engine::session;
 use crate::engine::store_clock::Sample;
 use crate::host::Moment;
-use crate::job::{Record, SessionId, later};
+use crate::job::{Record, SessionId, Spec, later};
 use crate::store::{Head, Kind, Version};
 
 /// How far ahead a poll looks.
@@ -67,6 +68,7 @@ pub(super) struct Poll {
     /// Every record that wakes before this is in `heads`.
     until: Timestamp,
     heads: Vec<(Name, Head)>,
+    parents: Parents,
 }
 
 impl Node {
@@ -113,6 +115,8 @@ impl Node {
         let peers = self.cluster.peers.iter();
         let known: BTreeMap<SessionId, Version> = peers.map(|(id, peer)| (*id, peer.0)).collect();
 
+        let mut parents = self.parents_to_read();
+
         async move {
             let (listing, (sessions, versions)) = sampled(store.host(), async {
                 let sessions = session::list(&store).await?;
@@ -135,6 +139,7 @@ impl Node {
                 let wakes = heads.iter().filter_map(|(_, head)| head.wake);
                 until = wakes.max().unwrap_or(until);
             }
+            parents::read(&store, &mut parents).await?;
             Ok(Poll {
                 number,
                 referenced,
@@ -145,6 +150,7 @@ impl Node {
                 sample,
                 until,
                 heads,
+                parents,
             })
         }
     }
@@ -156,6 +162,7 @@ impl Node {
         self.take_in_heads(&poll);
         self.review_slots(&poll, peers_changed);
         self.polls.sessions = poll.sessions;
+        self.on_parents(poll.parents);
     }
 
     fn take_in_sessions(&mut self, poll: &mut Poll) -> bool {
@@ -190,21 +197,32 @@ impl Node {
         let mut spare = if spare { self.runner.free() } else { 0 };
 
         for (name, head) in &poll.heads {
+            let (route, placed) = Spec::split_route(head.route);
             let ours = self.declarations.get(name).map(|ours| ours.spec.route);
-            let owned = self.owns(name, head.route);
+            let known = self.slots.get(name).and_then(Slot::base);
+            let known = known.filter(|(version, _)| *version == head.version);
+            // Only the record tells who owns a placed job, so all who might read it.
+            let owned = match known {
+                Some((_, record)) => self.owns(record),
+                None if placed && self.serves(name, route) => true,
+                None => self.me().is_some() && self.owner_by_route(name, route) == self.me(),
+            };
             let overdue = |wake| later(wake, self.settings.head_start()) <= now;
-            let helps = ours.is_some() && spare > 0;
+            let helps = (ours.is_some() || self.serves(name, route)) && spare > 0;
             let watched = !owned && head.wake.is_some_and(overdue) && (head.busy || helps);
-            spare -= usize::from(watched && !head.busy);
-            let contested = ours.is_some_and(|route| route != head.route);
+            let idle = known.is_some_and(|(_, record)| record.next_action(None).is_none());
+            spare -= usize::from(watched && !head.busy && !idle);
+            let contested = ours.is_some_and(|ours| ours != route);
             if !(owned || watched || contested || self.slots.contains_key(name)) {
                 continue;
             }
+            // Whether it is this node's is settled once it has been read.
+            let watched = watched || (known.is_none() && placed && head.wake.is_some_and(overdue));
 
             let slot = self.slot(name);
             (slot.polled, slot.watched) = (poll.number, watched);
             let differs = slot.version() != Some(head.version) && slot.learnt < poll.number;
-            let same_route = slot.record().is_some_and(|r| r.spec.route == head.route);
+            let same_route = slot.record().is_some_and(|r| r.spec.route == route);
             let matters = owned || watched || slot.is_involved() || slot.taken_from.is_some();
             slot.summoned |= watched && helps;
             if differs && (matters || !same_route) {

@@ -21,6 +21,7 @@ pub(super) enum Reply {
     Loaded(Vec<Name>, Result<(Sample, Vec<Stored>)>),
     Committed(Vec<Committing>, Result<Vec<bool>>),
     Opened(Result<Session>),
+    Placed(usize, Result<Option<super::Permit>>),
     Published(Result<()>),
     Tidied(Result<()>),
 }
@@ -108,6 +109,7 @@ impl Node {
                 let published = self.after_write(published);
                 self.on_published(published.is_some());
             }
+            Reply::Placed(lane, permit) => self.on_place(lane, permit),
             Reply::Tidied(tidied) => self.on_tidied(tidied),
         }
     }
@@ -120,7 +122,7 @@ impl Node {
         answer.ok()
     }
 
-    fn after_write<T>(&mut self, answer: Result<T>) -> Option<T> {
+    pub(super) fn after_write<T>(&mut self, answer: Result<T>) -> Option<T> {
         match &answer {
             Ok(_) => self.writes.succeed(),
             Err(error) => self

@@ -3,6 +3,7 @@
 use tokio::sync::watch;
 
 use super::Receipt;
+use super::lanes::{Permit, Turn};
 use crate::engine::declaration::Origin;
 use crate::engine::timer;
 use crate::job::{Event, Record, SessionId};
@@ -59,6 +60,11 @@ pub(super) struct Slot {
 
     pub(super) timer: Option<timer::Key>,
     pub(super) starved: bool,
+    /// Its lane and its place in the queue, or its leave to start one run.
+    pub(super) turn: Option<(usize, Turn)>,
+    pub(super) permit: Option<Permit>,
+    /// It has been logged that another declaration holds.
+    pub(super) held_back: bool,
     /// It is planned again when the next poll has shown who declares it.
     pub(super) awaits_poll: bool,
     /// Overdue or long busy in the last poll, though another node's.
@@ -93,12 +99,13 @@ impl Slot {
         }
     }
 
-    /// Keeps only a run's latest output, so that an outage does not pile it up.
+    /// Keeps only the latest of what repeats, so that an outage does not pile it up.
     pub(super) fn push(&mut self, event: Event) {
-        if let Event::Output { token, .. } = &event {
-            let older = |old: &Event| matches!(old, Event::Output { token: t, .. } if t == token);
-            self.events.retain(|old| !older(old));
-        }
+        self.events.retain(|old| match (old, &event) {
+            (Event::Output { token: old, .. }, Event::Output { token, .. }) => old != token,
+            (Event::Parents(_), Event::Parents(_)) => false,
+            _ => true,
+        });
         self.events.push(event);
     }
 

@@ -101,7 +101,8 @@ impl Node {
         let routes = self.declarations.values().map(|ours| ours.spec.route);
         let manifest = Manifest {
             node: self.settings.node.to_string(),
-            routes: routes.collect(),
+            labels: self.settings.labels.clone(),
+            routes: routes.chain(self.open_routes.iter().copied()).collect(),
             draining: self.phase != Phase::Working,
         };
         Some((session, manifest))

@@ -1,6 +1,10 @@
 //! The runs on this node: their workers, timeouts and output.
 
+mod middleware;
 mod task;
+
+pub(super) use middleware::Middleware;
+pub use middleware::{Next, run_output};
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -10,13 +14,14 @@ use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
+use super::catalog::Catalog;
 use super::declaration::Declaration;
-use super::locking::Locking;
+use super::node::Permit;
 use super::store_clock::StoreClock;
 use super::{Name, RunContext};
 use crate::RunId;
 use crate::host::{Host, Moment};
-use crate::job::{Entry, Event, Outcome, Stop};
+use crate::job::{Entry, Event, Outcome, Record, Stop};
 use crate::lock::Held;
 
 const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,7 +43,7 @@ pub(super) enum Report {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Alarm {
-    Timeout,
+    Limit(Stop),
     LongRun,
     Abort,
     Stuck,
@@ -48,6 +53,8 @@ struct Active {
     cx: RunContext,
     task: AbortHandle,
     alarm: Option<(Moment, Alarm)>,
+    /// Its place in its lane.
+    permit: Option<Permit>,
     stuck: bool,
     releasing: bool,
 }
@@ -55,7 +62,7 @@ struct Active {
 pub(super) struct Runner {
     host: Host,
     workers: usize,
-    locking: Arc<Locking>,
+    catalog: Arc<Catalog>,
     /// Workers kept for claims that are on their way to the store.
     pub(super) reserved: usize,
     active: FxHashMap<RunId, Active>,
@@ -68,13 +75,13 @@ impl Runner {
     pub(super) fn new(
         host: Host,
         workers: usize,
-        locking: Arc<Locking>,
+        catalog: Arc<Catalog>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
         Self {
             host,
             workers,
-            locking,
+            catalog,
             reserved: 0,
             active: FxHashMap::default(),
             alarms: BTreeSet::new(),
@@ -103,26 +110,45 @@ impl Runner {
         graces.max().unwrap_or_default()
     }
 
-    pub(super) fn start(&mut self, entry: Entry, job: &Declaration, session: Held) -> RunId {
-        let cx = RunContext::new(entry, job.spec.clone(), session, self.reports.clone());
+    /// `left` is the time to its deadline.
+    pub(super) fn start(
+        &mut self,
+        (record, entry): (&Record, &Entry),
+        ours: Option<&Declaration>,
+        (mut session, permit): (Held, Option<Permit>),
+        left: Option<Duration>,
+    ) -> RunId {
+        let (spec, handler) = self.catalog.assignment(record, ours);
+        let place = permit.as_ref().and_then(Permit::held);
+        if let Some(place) = place {
+            session = place.clone().and(&session);
+        }
+        let timeout = spec.terms().timeout.map(|timeout| (timeout, Stop::Timeout));
+        let limit = timeout
+            .into_iter()
+            .chain(left.map(|left| (left, Stop::Deadline)));
+
+        let cx = RunContext::new(entry.clone(), spec, session, self.reports.clone());
         tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
         let id = cx.run();
         let task = task::run(
-            job.handler.clone(),
+            handler,
             cx.clone(),
             self.host,
-            self.locking.clone(),
+            self.catalog.clone(),
+            place.is_some(),
         );
         let run = Active {
             task: tokio::spawn(task).abort_handle(),
             cx,
             alarm: None,
+            permit,
             stuck: false,
             releasing: false,
         };
         self.active.insert(id, run);
-        match job.spec.terms().timeout {
-            Some(timeout) => self.set_alarm(id, timeout, Alarm::Timeout),
+        match limit.min_by_key(|limit| limit.0) {
+            Some((wait, stop)) => self.set_alarm(id, wait, Alarm::Limit(stop)),
             None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
         }
         id
@@ -148,7 +174,7 @@ impl Runner {
         }
         // A second reason to stop can only shorten the wait.
         let sooner = |(at, alarm): (Moment, Alarm)| {
-            matches!(alarm, Alarm::Timeout | Alarm::LongRun) || self.host.now() + wait < at
+            matches!(alarm, Alarm::Limit(_) | Alarm::LongRun) || self.host.now() + wait < at
         };
         if run.alarm.is_none_or(sooner) {
             self.set_alarm(id, wait, Alarm::Abort);
@@ -195,7 +221,7 @@ impl Runner {
             let (_, id) = self.alarms.pop_first()?;
             let run = self.active.get_mut(&id)?;
             match run.alarm.take()?.1 {
-                Alarm::Timeout => self.stop(id, Stop::Timeout),
+                Alarm::Limit(stop) => self.stop(id, stop),
                 Alarm::LongRun => {
                     tracing::warn!(job = run.cx.job(), run = %id, "still running after an hour");
                 }
@@ -204,7 +230,7 @@ impl Runner {
                     self.set_alarm(id, ABORT_TIME, Alarm::Stuck);
                 }
                 Alarm::Stuck => {
-                    run.stuck = true;
+                    (run.stuck, run.permit) = (true, None);
                     let (token, stop) = (run.cx.claim(), run.cx.stop()?);
                     return Some((name(&run.cx), Event::Stuck { token, stop }));
                 }

@@ -2,42 +2,50 @@
 
 use std::any::Any;
 use std::future::{pending, poll_fn};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
+use tracing::Instrument;
 
-use super::Report;
+use super::middleware::CURRENT;
+use super::{Next, Report};
+use crate::engine::catalog::Catalog;
 use crate::engine::declaration::Handler;
-use crate::engine::locking::Locking;
 use crate::host::Host;
 use crate::job::{Outcome, Stop};
-use crate::{JobError, Lease, RunContext, RunState};
+use crate::{JobError, Lease, RunContext, RunState, locked};
 
 type Returned = Result<Result<(), JobError>, Box<dyn Any + Send>>;
 
+/// `placed` says that the run also hangs on a place in a cluster-wide lane.
 pub(super) fn run(
     handler: Handler,
     cx: RunContext,
     host: Host,
-    locking: Arc<Locking>,
+    catalog: Arc<Catalog>,
+    placed: bool,
 ) -> impl Future<Output = ()> {
     // Made out here, so that a task that is aborted before its first poll reports too.
     let mut end = End {
         cx: cx.clone(),
         host,
         leases: Vec::new(),
-        outcome: None,
+        outcome: Mutex::new(None),
     };
-    async move {
-        if let Err(outcome) = locking.take(&cx, &mut end.leases).await {
+    let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
+    let run = async move {
+        if !end.is_wanted() {
+            return;
+        }
+        if let Err(outcome) = catalog.locking.take(&cx, &mut end.leases).await {
             return end.with(outcome);
         }
         // The engine watches the session. A run's own locks are watched here.
-        let locks = cx.lease().filter(|_| !end.leases.is_empty());
+        let locks = cx.lease().filter(|_| placed || !end.leases.is_empty());
         let watch = async {
             if let Some(locks) = locks {
                 locks.lost().await;
@@ -45,29 +53,19 @@ pub(super) fn run(
             }
             pending().await
         };
-        tokio::select! { biased; () = call(handler, end) => {}, () = watch => {} }
-    }
-}
-
-async fn call(handler: Handler, mut end: End) {
-    let cx = end.cx.clone();
-    match handler {
-        Handler::Async(handler) => {
-            let run = AssertUnwindSafe(async { handler(cx.clone()).await }).catch_unwind();
-            if let Some(returned) = while_leased(&cx, run).await {
+        let end = Arc::new(end);
+        let call = async {
+            let call = CURRENT.scope(
+                cx.clone(),
+                Next::new(catalog, handler, end.clone()).run(cx.clone()),
+            );
+            if let Some(returned) = while_leased(&cx, AssertUnwindSafe(call).catch_unwind()).await {
                 end.keep(&returned);
             }
-        }
-        // The thread cannot be aborted, so it takes the locks and the report with it.
-        Handler::Blocking(handler) => {
-            let thread = tokio::task::spawn_blocking(move || {
-                if cx.stop().is_none() {
-                    end.keep(&catch_unwind(AssertUnwindSafe(|| handler(cx))));
-                }
-            });
-            thread.await.ok();
-        }
-    }
+        };
+        tokio::select! { biased; () = call => {}, () = watch => {} }
+    };
+    run.instrument(span)
 }
 
 /// Never resumes a handler past its lease, not even for the one step that it
@@ -84,26 +82,47 @@ async fn while_leased<T>(cx: &RunContext, run: impl Future<Output = T>) -> Optio
 }
 
 /// Reports when it is dropped, which is after the handler's future is.
-struct End {
+pub(super) struct End {
     cx: RunContext,
     host: Host,
     leases: Vec<Lease>,
-    outcome: Option<Outcome>,
+    outcome: Mutex<Option<Outcome>>,
 }
 
 impl End {
-    fn with(&mut self, outcome: Outcome) {
-        self.outcome = Some(outcome);
+    fn with(&self, outcome: Outcome) {
+        *locked(&self.outcome) = Some(outcome);
     }
 
-    fn keep(&mut self, returned: &Returned) {
+    /// Puts the run's payload to its subscription's filter, and ends the run if that says no.
+    fn is_wanted(&self) -> bool {
+        let subscription = self.cx.spec().terms().event.as_ref();
+        let Some((subscription, payload)) = subscription.zip(self.cx.run_payload()) else {
+            return true;
+        };
+        match std::panic::catch_unwind(AssertUnwindSafe(|| subscription.passes(payload))) {
+            Ok(true) => return true,
+            Ok(false) => self.with(Outcome::new(
+                RunState::Skipped,
+                "the job's filter refused the payload",
+            )),
+            Err(panic) => self.keep(&Err(panic)),
+        }
+        false
+    }
+
+    pub(super) fn keep(&self, returned: &Returned) {
         // A handler that never looked has done its whole work, unless it took too long.
-        let heeded = |stop: &Stop| *stop == Stop::Timeout || self.cx.is_listening();
+        let heeded =
+            |stop: &Stop| matches!(stop, Stop::Timeout | Stop::Deadline) || self.cx.is_listening();
         let failed = |reason: &str| Outcome::new(RunState::Failed, reason);
-        self.outcome = Some(match (self.cx.stop().filter(heeded), returned) {
+        self.with(match (self.cx.stop().filter(heeded), returned) {
             (Some(stop), _) => stop.outcome(),
             (None, Ok(Ok(()))) => Outcome::SUCCEEDED,
-            (None, Ok(Err(error))) => failed(&error.to_string()),
+            (None, Ok(Err(error))) => Outcome {
+                permanent: error.permanent,
+                ..failed(&error.to_string())
+            },
             (None, Err(panic)) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
@@ -116,7 +135,7 @@ impl End {
 impl Drop for End {
     fn drop(&mut self) {
         let stopped = || self.cx.stop().unwrap_or(Stop::Shutdown).outcome();
-        let outcome = self.outcome.take().unwrap_or_else(stopped);
+        let outcome = locked(&self.outcome).take().unwrap_or_else(stopped);
         let ended = Report::Ended(self.cx.run(), outcome, self.host.now());
         if self.leases.is_empty() {
             return self.cx.report(ended);

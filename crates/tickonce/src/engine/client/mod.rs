@@ -1,15 +1,18 @@
+mod control;
+mod status;
+
+pub use control::Emitted;
+pub use status::{JobStatus, NodeStatus};
+
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use rustc_hash::FxHashSet;
-
+use super::cluster::Manifest;
 use super::session;
-use crate::job::{Record, Route};
 use crate::limits::PAGE;
 use crate::store::{Kind, Page, Select, codec};
-use crate::{Job, Result, Run, RunId, Store};
+use crate::{Result, Run, RunId, Store};
 
-/// Reads the jobs and runs of a store. It runs nothing itself.
+/// Reads and changes the jobs and runs of a store. It runs nothing itself.
 #[derive(Clone, Debug)]
 pub struct Client {
     store: Store,
@@ -41,24 +44,27 @@ impl Client {
     async fn load(&self, select: Select<'_>) -> Result<Vec<JobStatus>> {
         let load = self.store.jobs().load(Kind::Job, select);
         let (_, stored) = self.store.call(load).await?;
-        let served = self.served().await?;
-        let status = |stored| {
-            let record = codec::record(stored, None)?;
-            Ok(JobStatus {
-                unattended: !record.is_done() && !served.contains(&record.spec.route),
-                last: record.last(),
-                record,
-            })
-        };
+        let nodes = self.manifests().await?;
+        let status = |stored| Ok(JobStatus::new(codec::record(stored, None)?, &nodes));
         stored.iter().map(status).collect()
     }
 
-    async fn served(&self) -> Result<FxHashSet<Route>> {
+    /// The live nodes, by name.
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
         let live = session::list(&self.store).await?;
         let manifests = session::load(&self.store, live.keys().copied()).await?;
-        let manifests = manifests.into_values();
+        let status = |(id, (_, manifest))| NodeStatus::new(id, manifest, live[&id]);
+        let mut nodes: Vec<NodeStatus> = manifests.into_iter().map(status).collect();
+        nodes.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(nodes)
+    }
+
+    async fn manifests(&self) -> Result<Vec<Manifest>> {
+        let live = session::list(&self.store).await?;
+        let manifests = session::load(&self.store, live.keys().copied()).await?;
         Ok(manifests
-            .flat_map(|(_, manifest)| manifest.routes)
+            .into_values()
+            .map(|(_, manifest)| manifest)
             .collect())
     }
 
@@ -139,45 +145,5 @@ impl RunFilter {
 impl Default for RunFilter {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-/// A stored job, as it stood when it was read.
-#[derive(Clone, Debug)]
-pub struct JobStatus {
-    record: Record,
-    last: Option<Run>,
-    unattended: bool,
-}
-
-impl JobStatus {
-    /// The job as it is stored.
-    pub fn job(&self) -> &Job {
-        &self.record.spec.job
-    }
-
-    /// Its next due time; `None` if the schedule has ended, or a fixed delay is running.
-    pub fn next(&self) -> Option<Timestamp> {
-        self.record.state.cursor
-    }
-
-    /// How many of its runs are running or stuck.
-    pub fn running(&self) -> usize {
-        self.record.running().count()
-    }
-
-    /// How many of its runs wait to start.
-    pub fn pending(&self) -> usize {
-        self.record.state.live.len() - self.running()
-    }
-
-    /// The run that ended last. It outlives the retention.
-    pub fn last(&self) -> Option<&Run> {
-        self.last.as_ref()
-    }
-
-    /// Whether it has firings to come and no live node declares it.
-    pub fn unattended(&self) -> bool {
-        self.unattended
     }
 }

@@ -1,0 +1,116 @@
+//! Watches the parents of the dependents that this node looks after.
+
+use std::collections::BTreeMap;
+
+use super::{Name, Node};
+use crate::job::{Event, Record, Successes};
+use crate::limits::PAGE;
+use crate::store::{Kind, Select, codec};
+use crate::{Result, Store};
+
+#[derive(Default)]
+pub(super) struct Parent {
+    successes: Option<Successes>,
+    dependents: Vec<Name>,
+}
+
+pub(super) type Parents = BTreeMap<Name, Parent>;
+
+pub(super) async fn read(store: &Store, parents: &mut Parents) -> Result<()> {
+    let names: Vec<Name> = parents.keys().cloned().collect();
+    for names in names.chunks(PAGE) {
+        let (_, stored) = store
+            .call(store.jobs().load(Kind::Job, Select::Names(names)))
+            .await?;
+        for stored in &stored {
+            // One that cannot be read is reported by the nodes that would run it.
+            if let (Some(parent), Ok(record)) =
+                (parents.get_mut(&stored.name), codec::record(stored, None))
+            {
+                parent.successes = record.state.successes;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Node {
+    fn follows(&self, record: &Record) -> bool {
+        !record.terms().after.is_empty() && self.owns(record)
+    }
+
+    pub(super) fn parents_to_read(&self) -> Parents {
+        let mut parents = Parents::new();
+        let records = self.slots.values().filter_map(|slot| slot.record());
+        for dependent in records
+            .filter(|record| self.follows(record))
+            .map(Record::terms)
+        {
+            for parent in &dependent.after {
+                parents
+                    .entry(parent.clone())
+                    .or_default()
+                    .dependents
+                    .push(dependent.name.clone());
+            }
+        }
+        parents
+    }
+
+    pub(super) fn has_unwatched_parents(&self, record: &Record) -> bool {
+        let name = &record.terms().name;
+        let watched = |parent| {
+            self.parents
+                .get(parent)
+                .is_some_and(|p| p.dependents.contains(name))
+        };
+        self.follows(record) && !record.terms().after.iter().all(watched)
+    }
+
+    pub(super) fn on_parents(&mut self, parents: Parents) {
+        self.parents = parents;
+        for (name, parent) in &mut self.parents {
+            // This node may have stored a success while the poll was on its way.
+            let known = self
+                .slots
+                .get(name)
+                .and_then(|slot| slot.record()?.state.successes);
+            parent.successes = Successes::latest(parent.successes, known);
+        }
+        let mut dependents: Vec<Name> = self
+            .parents
+            .values()
+            .flat_map(|p| p.dependents.clone())
+            .collect();
+        dependents.sort();
+        dependents.dedup();
+        self.tell(&dependents);
+    }
+
+    /// A success that this node learns of need not wait for a poll.
+    pub(super) fn on_successes(&mut self, name: &Name, successes: Option<Successes>) {
+        if let Some(parent) = self
+            .parents
+            .get_mut(name)
+            .filter(|p| p.successes != successes)
+        {
+            parent.successes = Successes::latest(parent.successes, successes);
+            let dependents = parent.dependents.clone();
+            self.tell(&dependents);
+        }
+    }
+
+    fn tell(&mut self, dependents: &[Name]) {
+        for name in dependents {
+            let Some(record) = self.slots.get(name).and_then(|slot| slot.record()) else {
+                continue;
+            };
+            let latest =
+                |parent: &Name| Some((parent.clone(), self.parents.get(parent)?.successes?));
+            let seen: Vec<_> = record.terms().after.iter().filter_map(latest).collect();
+            if record.firings_owed(&seen) > 0 {
+                self.push(name, Event::Parents(seen));
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Dependents. A parent only counts its successes, and knows nothing of them.
+//! A dependent's owner reads the counts, and the dependent records which it has answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Record, earlier, later, request};
+
+const TICK: Duration = Duration::from_micros(1);
+/// Jobs that are declared together are stored within this of each other.
+const TOGETHER: Duration = Duration::from_secs(1);
+
+/// How many firings of a job have succeeded, and when the latest did.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Successes(Option<u64>, Timestamp);
+
+impl Successes {
+    /// The time only grows, so that it orders readings even if the record is made anew.
+    pub(super) fn one_more(before: Option<Self>, at: Timestamp) -> Self {
+        match before {
+            Some(Self(count, last)) => {
+                Self(Some(count.unwrap_or(0) + 1), at.max(later(last, TICK)))
+            }
+            None => Self(Some(1), at),
+        }
+    }
+
+    pub(crate) fn latest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        one.into_iter()
+            .chain(other)
+            .max_by_key(|successes| successes.1)
+    }
+
+    fn since(self, answered: Self) -> u64 {
+        match (self.0, answered.0) {
+            _ if self.1 <= answered.1 => 0,
+            (Some(count), Some(answered)) if count > answered => count - answered,
+            _ => 1,
+        }
+    }
+}
+
+/// Brings the record's parents in line with its spec. A new one counts from now.
+pub(super) fn follow(record: &mut Record, now: Timestamp) {
+    let Record { spec, state } = record;
+    state
+        .parents
+        .retain(|parent, _| spec.terms().after.contains(parent));
+    for parent in &spec.terms().after {
+        let unseen = Successes(None, earlier(now, TOGETHER));
+        state.parents.entry(parent.clone()).or_insert(unseen);
+    }
+}
+
+type Seen = [(Arc<str>, Successes)];
+
+fn of(parent: &str, seen: &Seen) -> Option<Successes> {
+    Some(seen.iter().find(|seen| *seen.0 == *parent)?.1)
+}
+
+impl Record {
+    /// As many as every parent has succeeded since the last time.
+    pub(crate) fn firings_owed(&self, seen: &Seen) -> u64 {
+        let parents = self.state.parents.iter().filter(|_| !self.state.removed);
+        let news = parents
+            .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
+        news.min().unwrap_or(0)
+    }
+}
+
+pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
+    let firings = change.record.firings_owed(seen);
+    if firings > 0 {
+        for (parent, answered) in &mut change.record.state.parents {
+            *answered = of(parent, seen).unwrap_or(*answered);
+        }
+        request::after_parents(change, firings, now);
+    }
+}

@@ -1,0 +1,120 @@
+//! Firings that come from a client, an event or a job's parents.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::firing::{FULL, PAUSED, room, settle};
+use super::{Change, Entry, Outcome, Record, RunState, earlier, later};
+use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
+
+/// Firings that the schedule did not ask for. They wait their turn, whatever
+/// the overlap policy, since each stands for something that happened.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub(crate) id: u64,
+    pub(crate) payload: Option<Arc<[Value; 1]>>,
+    /// The due times to fill in; `None` for one firing now.
+    pub(crate) backfill: Option<Vec<Timestamp>>,
+    /// An event respects a pause. A person's request does not.
+    pub(crate) is_event: bool,
+}
+
+impl Request {
+    pub(crate) fn fits(&self, record: &Record) -> bool {
+        let bytes = |payload: &Arc<[Value; 1]>| payload[0].to_string().len();
+        // Each shard has a copy.
+        let copies = record.terms().shards.unwrap_or(1) as usize;
+        let live = record
+            .state
+            .live
+            .iter()
+            .filter_map(|run| run.payload.as_ref());
+        let added = self.payload.as_ref().map_or(0, bytes) * copies;
+        self.backfill.as_ref().map_or(1, Vec::len) as u64 <= room(record)
+            && (added == 0 || live.map(bytes).sum::<usize>() + added <= LIVE_PAYLOAD_BYTES)
+    }
+}
+
+impl Record {
+    /// The schedule's due times in `from..=to`; one more than fit, at most.
+    pub(crate) fn due_times(&self, from: Timestamp, to: Timestamp) -> Option<Vec<Timestamp>> {
+        let terms = self.terms();
+        let first = match terms
+            .schedule
+            .period()
+            .filter(|_| !terms.schedule.is_delay())
+        {
+            Some(period) => {
+                let beat = self.state.cursor.unwrap_or(self.state.ledger.settled);
+                let from = crate::schedule::round_up(from)?;
+                let ahead = beat
+                    .duration_since(from)
+                    .as_millis()
+                    .rem_euclid(period.as_millis() as i128);
+                terms.allowed_from(later(from, Duration::from_millis(ahead as u64)))
+            }
+            None if terms.schedule.is_cron() => {
+                terms.next_after(earlier(from, Duration::from_nanos(1)))
+            }
+            None => return None,
+        };
+        let dues = std::iter::successors(first, |due| terms.next_after(*due));
+        Some(
+            dues.take_while(|due| *due <= to)
+                .take(LIVE_RUNS + 1)
+                .collect(),
+        )
+    }
+}
+
+pub(super) fn on_request(change: &mut Change, request: &Request, now: Timestamp) {
+    // So that the schedule's own firing is not taken for an overlap with this one.
+    settle(change, now);
+    for due in request.backfill.as_deref().unwrap_or(&[whole_millis(now)]) {
+        let run = Entry {
+            request: Some(request.id),
+            payload: request.payload.clone(),
+            catching_up: request.backfill.is_some(),
+            ..Entry::pending(0, *due)
+        };
+        let sequence = change.enqueue_behind(run, now);
+        if request.is_event && change.record.is_paused() {
+            change.end(
+                sequence,
+                &Outcome::new(RunState::Skipped, PAUSED),
+                now,
+                None,
+            );
+        }
+    }
+    change.record.state.parked = None;
+}
+
+pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
+    let (kept, reason) = match change.record.is_paused() {
+        true => (0, PAUSED),
+        false => (firings.min(room(&change.record)), FULL),
+    };
+    let due = whole_millis(now);
+    for _ in 0..kept {
+        let sequence = change.enqueue(due, now);
+        change.update(sequence, None, |run| run.request = Some(sequence as u64));
+    }
+    if firings > kept {
+        let sequence = change.enqueue(due, now);
+        change.update(sequence, None, |run| run.span = Some((firings - kept, due)));
+        change.end(
+            sequence,
+            &Outcome::new(RunState::Skipped, reason),
+            now,
+            None,
+        );
+    }
+}
+
+fn whole_millis(time: Timestamp) -> Timestamp {
+    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
+}

@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, RunState};
+use crate::limits::check_duration;
+use crate::schedule::millis;
+use crate::{Error, Result};
+
+/// Long enough for a restarting service to be back.
+const BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(3600);
+
+/// How a run that failed or timed out is [tried again](crate::Job::retry), on any node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Retry {
+    attempts: u32,
+    #[serde(with = "millis")]
+    backoff: Duration,
+    #[serde(with = "millis")]
+    max_backoff: Duration,
+    lost: bool,
+}
+
+impl Retry {
+    /// At most this many attempts, the first included.
+    pub fn attempts(attempts: u32) -> Self {
+        Self {
+            attempts,
+            backoff: BACKOFF,
+            max_backoff: MAX_BACKOFF,
+            lost: false,
+        }
+    }
+
+    /// The wait before the second attempt. It doubles for each further one, and
+    /// up to a quarter is added at random. Default: 10 s.
+    pub fn backoff(mut self, backoff: Duration) -> Self {
+        self.backoff = backoff;
+        self
+    }
+
+    /// Where the doubling stops. Default: an hour, or the backoff if that is longer.
+    pub fn max_backoff(mut self, max_backoff: Duration) -> Self {
+        self.max_backoff = max_backoff;
+        self
+    }
+
+    /// Also tries a lost run again, though it may have had its effects. Default: no.
+    pub fn lost(mut self, lost: bool) -> Self {
+        self.lost = lost;
+        self
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.attempts == 0 {
+            return Err(Error::invalid(
+                "attempts counts the first, so it must be at least 1",
+            ));
+        }
+        check_duration("backoff", self.backoff, Duration::ZERO)?;
+        check_duration("max_backoff", self.max_backoff, Duration::ZERO)
+    }
+
+    /// How long after `attempt` ended so the next one starts, if there is one.
+    pub(super) fn wait(&self, attempt: u32, outcome: &Outcome, random: u64) -> Option<Duration> {
+        let worth_it = match outcome.state {
+            RunState::Failed | RunState::TimedOut => !outcome.permanent,
+            RunState::Lost => self.lost,
+            _ => false,
+        };
+        let doubled = self
+            .backoff
+            .saturating_mul(2u32.saturating_pow(attempt - 1));
+        let wait = doubled.min(self.max_backoff).max(self.backoff);
+        (worth_it && attempt < self.attempts).then(|| wait + wait / 1024 * (random % 256) as u32)
+    }
+}

@@ -1,0 +1,167 @@
+//! Which pending runs may start, when, and on which node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, later};
+use crate::limits::LIVE_RUNS;
+
+/// How long a shard is left to the node that it is meant for: a few polls.
+const PINNED: Duration = Duration::from_millis(1500);
+
+/// A node that offers to start runs.
+#[derive(Clone, Debug)]
+pub(crate) struct Claimant {
+    pub(crate) node: Arc<str>,
+    pub(crate) session: SessionId,
+    /// How many it has room for.
+    pub(crate) workers: usize,
+    /// For a job that fans out: the live nodes that can run it.
+    pub(crate) nodes: Vec<SessionId>,
+    pub(crate) retention: Duration,
+}
+
+impl Record {
+    /// The pending runs that no other run of the job holds back.
+    fn eligible(&self) -> impl Iterator<Item = &Entry> {
+        let side_by_side = self.terms().overlap == Overlap::Allow;
+        let in_line = move |run: &&Entry| !side_by_side || run.catching_up;
+        let mut line = self.running().chain(&self.state.live).filter(in_line);
+        let head = line.next().map(Entry::firing);
+        let pending = self.state.live.iter().filter(|run| run.is_pending());
+        pending.filter(move |run| !in_line(run) || Some(run.firing()) == head)
+    }
+
+    fn is_unsplit(&self, run: &Entry) -> bool {
+        self.terms().fans_out() && run.shard.is_none()
+    }
+
+    /// The run that `node`, or any node, can start first, and from when.
+    ///
+    /// Not from its due time: it is ready even if the store's clock has stepped back.
+    pub(crate) fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
+        let from = |run: &Entry| {
+            let from = run.not_before.unwrap_or(Timestamp::UNIX_EPOCH);
+            match run.pin.filter(|pin| node.is_some_and(|node| node != pin.0)) {
+                Some(_) if self.terms().every_node => None,
+                Some((_, until)) => Some(from.max(until)),
+                None => Some(from),
+            }
+        };
+        let runs = self.eligible().filter(|run| !self.is_unsplit(run));
+        let runs = runs.filter_map(|run| Some((from(run)?, run)));
+        runs.min_by_key(|(from, _)| *from)
+    }
+
+    fn unsplit(&self) -> impl Iterator<Item = (Timestamp, &Entry)> {
+        let has_room = self.state.live.len() <= LIVE_RUNS;
+        let runs = self
+            .eligible()
+            .filter(move |run| has_room && self.is_unsplit(run));
+        runs.map(|run| (run.not_before.unwrap_or(Timestamp::UNIX_EPOCH), run))
+    }
+
+    /// The runs that only one node may start, and when to see whether it is still there.
+    fn bound(&self) -> impl Iterator<Item = (SessionId, Timestamp, &Entry)> {
+        let runs = self.eligible().filter(|_| self.terms().every_node);
+        runs.filter_map(|run| run.pin.map(|(session, until)| (session, until, run)))
+    }
+
+    /// When a firing is next to be split, or a node to be looked for.
+    pub(super) fn next_split(&self) -> Option<Timestamp> {
+        if !self.terms().fans_out() {
+            return None;
+        }
+        let splits = self.unsplit().map(|(from, _)| from);
+        splits.chain(self.bound().map(|(_, until, _)| until)).min()
+    }
+}
+
+pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
+    give_up_late(change, now);
+    if change.record.terms().fans_out() {
+        give_up_absent(change, &claimant.nodes, now);
+        split(change, &claimant.nodes, now);
+    }
+    for _ in 0..claimant.workers {
+        let next = change.record.next_start(Some(claimant.session));
+        let Some((_, run)) = next.filter(|(from, _)| *from <= now) else {
+            break;
+        };
+        let sequence = run.sequence;
+        let state = &mut change.record.state;
+        // The clock's floor keeps tokens growing even if the record was lost.
+        state.token = (state.token + 1).max(now.as_microsecond().max(0) as u64);
+        let token = state.token;
+        change.claimed += 1;
+        change.update(sequence, None, |run| {
+            run.state = RunState::Running;
+            run.node = Some(claimant.node.clone());
+            run.session = Some(claimant.session);
+            run.token = Some(token);
+            run.started = Some(now);
+        });
+    }
+}
+
+fn give_up_late(change: &mut Change, now: Timestamp) {
+    if change.record.terms().deadline.is_none() {
+        return;
+    }
+    let record = &change.record;
+    let is_late = |run: &&Entry| run.is_pending() && record.deadline_of(run) <= Some(now);
+    let late: Vec<i64> = record
+        .state
+        .live
+        .iter()
+        .filter(is_late)
+        .map(|run| run.sequence)
+        .collect();
+    let outcome = Outcome::new(
+        RunState::TimedOut,
+        "its deadline passed before it could start",
+    );
+    change.end_all(|run| late.contains(&run.sequence), &outcome, now);
+}
+
+fn give_up_absent(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
+    let overdue = change.record.bound().filter(|(_, until, _)| *until <= now);
+    let overdue: Vec<_> = overdue
+        .map(|(session, _, run)| (session, run.sequence))
+        .collect();
+    for (session, sequence) in overdue {
+        if !nodes.contains(&session) {
+            let outcome = Outcome::new(RunState::Skipped, "the node that it was for has left");
+            change.end(sequence, &outcome, now, None);
+        } else if let Some(run) = change.live_mut(sequence) {
+            run.pin = Some((session, later(now, PINNED)));
+        }
+    }
+}
+
+/// Turns each firing whose turn has come into one run for each shard or node.
+fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
+    let nodes = &nodes[..nodes.len().min(LIVE_RUNS)];
+    let shards = change
+        .record
+        .terms()
+        .shards
+        .unwrap_or(nodes.len().max(1) as u32);
+    loop {
+        let Some((_, first)) = change.record.unsplit().find(|(from, _)| *from <= now) else {
+            return;
+        };
+        let mut previous = first.clone();
+        let mut pins = nodes.iter().cycle().map(|node| (*node, later(now, PINNED)));
+        change.update(previous.sequence, None, |run| {
+            (run.shard, run.pin) = (Some((0, shards)), pins.next());
+        });
+        for shard in 1..shards {
+            (previous.shard, previous.pin) = (Some((shard, shards)), pins.next());
+            previous.firing = Some(previous.firing());
+            previous.sequence = change.enqueue_behind(previous.clone(), now);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A job's due times: its schedule, within its start and end, less its calendars.
+//!
+//! An excluded time is not due, so it is neither run nor recorded.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Terms, earlier, later};
+
+const TICK: Duration = Duration::from_millis(1);
+/// A job whose due times are excluded this many times running never fires.
+const MOST_EXCLUSIONS: usize = 20_000;
+
+impl Terms {
+    /// The first due time of a job stored at `created`.
+    pub(super) fn first(&self, created: Timestamp) -> Option<Timestamp> {
+        let schedule = &self.schedule;
+        let mut first = schedule.first(created)?;
+        if let Some(start) = self.start.filter(|start| *start > first) {
+            first = match schedule.is_cron() {
+                true => schedule.next_after(earlier(start, TICK))?,
+                false => schedule.period().map(|_| start)?,
+            };
+        }
+        if let Some(period) = schedule.period().filter(|_| self.anchored) {
+            let ahead = (-first.as_millisecond()).rem_euclid(period.as_millis() as i64);
+            first = Timestamp::from_millisecond(first.as_millisecond() + ahead).ok()?;
+        }
+        self.allowed_from(first)
+    }
+
+    /// The firings of a job stored at `created`, as if its runs took no time.
+    pub(super) fn upcoming(&self, created: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let next = |due: &Timestamp| self.next_after(*due).or_else(|| self.after_run(*due));
+        let most = self.max_runs.map_or(usize::MAX, |most| most as usize);
+        std::iter::successors(self.first(created), next).take(most)
+    }
+
+    pub(super) fn next_after(&self, due: Timestamp) -> Option<Timestamp> {
+        self.allowed_from(self.schedule.next_after(due)?)
+    }
+
+    pub(super) fn after_run(&self, ended: Timestamp) -> Option<Timestamp> {
+        self.allowed_from(self.schedule.after_run(ended)?)
+    }
+
+    /// How many due times lie in `cursor..=until`. The cursor is one.
+    pub(super) fn count(&self, cursor: Timestamp, until: Timestamp) -> u64 {
+        let until = self.end.map_or(until, |end| end.min(until));
+        let stretches = self.stretches(cursor, until);
+        stretches.map(|(_, count)| count).sum::<u64>().max(1)
+    }
+
+    /// The due time `n` places after `cursor`, if it is not after `until`.
+    pub(super) fn nth(&self, cursor: Timestamp, mut n: u64, until: Timestamp) -> Option<Timestamp> {
+        if self.except.is_empty() {
+            return self.schedule.nth(cursor, n);
+        }
+        for (first, count) in self.stretches(cursor, until) {
+            match n.checked_sub(count) {
+                Some(rest) => n = rest,
+                None => return self.schedule.nth(first, n),
+            }
+        }
+        None
+    }
+
+    /// The longest that the cursor can be ahead, if it measures elapsed time
+    /// rather than following the calendar.
+    pub(super) fn longest_wait(&self) -> Option<Duration> {
+        let by_calendar = self.anchored || self.start.is_some() || !self.except.is_empty();
+        self.schedule.longest_wait().filter(|_| !by_calendar)
+    }
+
+    pub(super) fn is_recurring(&self) -> bool {
+        self.schedule.is_cron() || self.schedule.period().is_some()
+    }
+
+    /// Whether changing to `other` calls for a new cursor. A one-shot that has fired stays so.
+    pub(super) fn fires_differently(&self, other: &Self) -> bool {
+        let bounds = |terms: &Self| (terms.start, terms.end, terms.max_runs);
+        self.schedule != other.schedule
+            || (self.is_recurring()
+                && (bounds(self) != bounds(other) || self.except != other.except))
+    }
+
+    /// The unbroken runs of due times in `cursor..=until`: each one's first, and how many.
+    fn stretches(
+        &self,
+        cursor: Timestamp,
+        until: Timestamp,
+    ) -> impl Iterator<Item = (Timestamp, u64)> {
+        let mut next = Some(cursor);
+        std::iter::from_fn(move || {
+            let first = next.filter(|first| *first <= until)?;
+            let clear = earlier(self.stretch(first).1, TICK).max(first);
+            let count = self.schedule.count(first, until.min(clear));
+            let more = (clear < until).then(|| self.schedule.nth(first, count));
+            next = more.flatten().and_then(|due| self.allowed_from(due));
+            Some((first, count))
+        })
+    }
+
+    fn stretch(&self, time: Timestamp) -> (bool, Timestamp) {
+        let stretches = self.except.iter().map(|calendar| calendar.stretch(time));
+        stretches.fold((false, Timestamp::MAX), |a, b| (a.0 || b.0, a.1.min(b.1)))
+    }
+
+    /// The first due time from the schedule's time `due` on.
+    pub(super) fn allowed_from(&self, mut due: Timestamp) -> Option<Timestamp> {
+        let schedule = &self.schedule;
+        for _ in 0..MOST_EXCLUSIONS {
+            if self.end.is_some_and(|end| due > end) {
+                return None;
+            }
+            let (true, until) = self.stretch(due) else {
+                return Some(due);
+            };
+            due = match schedule.is_delay() {
+                true => until.max(later(due, TICK)),
+                false => schedule.nth(due, schedule.count(due, earlier(until, TICK).max(due)))?,
+            };
+        }
+        None
+    }
+}
