@@ -13,9 +13,9 @@ use crate::limits::LIVE_RUNS;
 /// More firings than this at once have misfired, however short the period.
 const MOST_ON_TIME: u64 = 10;
 
-const OVERLAP: &str = "overlap: an earlier run had not ended";
+pub(super) const OVERLAP: &str = "overlap: an earlier run had not ended";
 const MISFIRE: &str = "misfire: no node took it in time";
-const REPLACED: &str = "overlap: a later firing replaced it";
+pub(super) const REPLACED: &str = "overlap: a later firing replaced it";
 pub(super) const PAUSED: &str = "the job was paused";
 pub(super) const FULL: &str = "overlap: the job had as many live runs as it may";
 
@@ -84,10 +84,7 @@ pub(super) fn settle_for_edit(change: &mut Change, now: Timestamp) {
 
 /// Accounts for the due times that a run is known to have overlapped, before it ends.
 pub(super) fn settle_overlapped(change: &mut Change, ended: Timestamp, now: Timestamp) {
-    if !matches!(
-        change.record.terms().overlap,
-        Overlap::Skip | Overlap::Queue
-    ) {
+    if !change.record.is_blocked() || change.record.terms().overlap == Overlap::Replace {
         return;
     }
     // A run that ends at the very moment of a firing has not overlapped it.

@@ -13,11 +13,14 @@ const TICK: Duration = Duration::from_micros(1);
 /// Jobs that are declared together are stored within this of each other.
 const TOGETHER: Duration = Duration::from_secs(1);
 
-/// How many firings of a job have succeeded, and when the latest did.
+/// How many firings of a job have succeeded, and when the latest did. A new
+/// dependent knows only the time from which they count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Successes(Option<u64>, Timestamp);
 
 impl Successes {
+    pub(crate) const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH);
+
     /// The time only grows, so that it orders readings even if the record is made anew.
     pub(super) fn one_more(before: Option<Self>, at: Timestamp) -> Self {
         match before {
@@ -29,14 +32,16 @@ impl Successes {
     }
 
     pub(crate) fn latest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        one.into_iter()
-            .chain(other)
-            .max_by_key(|successes| successes.1)
+        (one.into_iter().chain(other)).max_by_key(|successes| (successes.0 != Some(0), successes.1))
+    }
+
+    fn is_old(self, answered: Self) -> bool {
+        self.0 == Some(0) || self.1 <= answered.1
     }
 
     fn since(self, answered: Self) -> u64 {
         match (self.0, answered.0) {
-            _ if self.1 <= answered.1 => 0,
+            _ if self.is_old(answered) => 0,
             (Some(count), Some(answered)) if count > answered => count - answered,
             _ => 1,
         }
@@ -61,9 +66,22 @@ fn of(parent: &str, seen: &Seen) -> Option<Successes> {
     Some(seen.iter().find(|seen| *seen.0 == *parent)?.1)
 }
 
+/// The count from which a new parent's successes are to be answered.
+fn baseline(parent: &str, answered: Successes, seen: &Seen) -> Option<u64> {
+    of(parent, seen)
+        .filter(|latest| answered.0.is_none() && latest.is_old(answered))?
+        .0
+}
+
 impl Record {
+    pub(crate) fn learns_from(&self, seen: &Seen) -> bool {
+        let mut parents = self.state.parents.iter();
+        self.firings_owed(seen) > 0
+            || parents.any(|(parent, answered)| baseline(parent, *answered, seen).is_some())
+    }
+
     /// As many as every parent has succeeded since the last time.
-    pub(crate) fn firings_owed(&self, seen: &Seen) -> u64 {
+    fn firings_owed(&self, seen: &Seen) -> u64 {
         let parents = self.state.parents.iter().filter(|_| !self.state.removed);
         let news = parents
             .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
@@ -72,6 +90,9 @@ impl Record {
 }
 
 pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
+    for (parent, answered) in &mut change.record.state.parents {
+        answered.0 = baseline(parent, *answered, seen).or(answered.0);
+    }
     let firings = change.record.firings_owed(seen);
     if firings > 0 {
         for (parent, answered) in &mut change.record.state.parents {

@@ -111,9 +111,10 @@ impl Record {
         self.state.cursor.is_none() && self.state.live.is_empty() && !standing
     }
 
-    /// Whether a firing would meet the overlap policy.
+    /// Whether a firing would meet the overlap policy. One for every node meets it on each.
     pub(super) fn is_blocked(&self) -> bool {
-        self.terms().overlap != Overlap::Allow && !self.state.live.is_empty()
+        let terms = self.terms();
+        terms.overlap != Overlap::Allow && !terms.every_node && !self.state.live.is_empty()
     }
 
     /// How many more scheduled firings `max_runs` allows.

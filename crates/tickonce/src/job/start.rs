@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, later};
+use super::firing::{OVERLAP, REPLACED};
+use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, Stop, later};
 use crate::limits::LIVE_RUNS;
 
 /// How long a shard is left to the node that it is meant for: a few polls.
@@ -26,12 +27,23 @@ pub(crate) struct Claimant {
 impl Record {
     /// The pending runs that no other run of the job holds back.
     fn eligible(&self) -> impl Iterator<Item = &Entry> {
-        let side_by_side = self.terms().overlap == Overlap::Allow;
-        let in_line = move |run: &&Entry| !side_by_side || run.catching_up;
-        let mut line = self.running().chain(&self.state.live).filter(in_line);
-        let head = line.next().map(Entry::firing);
+        let (side_by_side, every_node) = (
+            self.terms().overlap == Overlap::Allow,
+            self.terms().every_node,
+        );
+        // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
+        let line = move |run: &Entry| match run.pin.filter(|_| every_node) {
+            _ if side_by_side && !run.catching_up => None,
+            None if every_node => None,
+            pin => Some(pin.map(|pin| pin.0)),
+        };
         let pending = self.state.live.iter().filter(|run| run.is_pending());
-        pending.filter(move |run| !in_line(run) || Some(run.firing()) == head)
+        pending.filter(move |run| {
+            let mut all = self.running().chain(&self.state.live);
+            line(run).is_none()
+                || (all.find(|other| line(other) == line(run)))
+                    .is_some_and(|head| head.firing() == run.firing())
+        })
     }
 
     fn is_unsplit(&self, run: &Entry) -> bool {
@@ -163,5 +175,32 @@ fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
             previous.firing = Some(previous.firing());
             previous.sequence = change.enqueue_behind(previous.clone(), now);
         }
+        if change.record.terms().every_node && previous.request.is_none() && !previous.catching_up {
+            (nodes.iter()).for_each(|node| meet_overlap(change, previous.firing(), *node, now));
+        }
+    }
+}
+
+/// Applies the overlap policy to one node's run of a firing, so that a slow or dead node holds up no other.
+fn meet_overlap(change: &mut Change, firing: i64, node: SessionId, now: Timestamp) {
+    let here = |run: &Entry| run.pin.is_some_and(|pin| pin.0 == node);
+    let earlier = |run: &Entry| here(run) && run.firing() != firing;
+    let mut in_the_way = change.record.state.live.iter().filter(|run| earlier(run));
+    let skips = match change.record.terms().overlap {
+        Overlap::Allow => false,
+        Overlap::Skip => in_the_way.next().is_some(),
+        Overlap::Queue => in_the_way.any(Entry::is_pending),
+        Overlap::Replace => {
+            let replaced = Outcome::new(RunState::Skipped, REPLACED);
+            change.end_all(|run| earlier(run) && run.is_pending(), &replaced, now);
+            for run in (change.record.state.live.iter_mut()).filter(|run| earlier(run)) {
+                run.stop.get_or_insert(Stop::Replaced);
+            }
+            false
+        }
+    };
+    if skips {
+        let skipped = Outcome::new(RunState::Skipped, OVERLAP);
+        change.end_all(|run| here(run) && run.firing() == firing, &skipped, now);
     }
 }

@@ -1,6 +1,8 @@
 //! The library as its users see it.
 
+mod control;
 mod executor;
+mod model;
 mod policies;
 mod refusals;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]

@@ -27,7 +27,7 @@ pub(super) async fn read(store: &Store, parents: &mut Parents) -> Result<()> {
             if let (Some(parent), Ok(record)) =
                 (parents.get_mut(&stored.name), codec::record(stored, None))
             {
-                parent.successes = record.state.successes;
+                parent.successes = record.state.successes.or(Some(Successes::NONE));
             }
         }
     }
@@ -92,7 +92,7 @@ impl Node {
         if let Some(parent) = self
             .parents
             .get_mut(name)
-            .filter(|p| p.successes != successes)
+            .filter(|parent| successes.is_some() && parent.successes != successes)
         {
             parent.successes = Successes::latest(parent.successes, successes);
             let dependents = parent.dependents.clone();
@@ -108,7 +108,7 @@ impl Node {
             let latest =
                 |parent: &Name| Some((parent.clone(), self.parents.get(parent)?.successes?));
             let seen: Vec<_> = record.terms().after.iter().filter_map(latest).collect();
-            if record.firings_owed(&seen) > 0 {
+            if record.learns_from(&seen) {
                 self.push(name, Event::Parents(seen));
             }
         }

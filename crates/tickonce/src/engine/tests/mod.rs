@@ -1,10 +1,12 @@
 //! Several real nodes over a faulty link, on virtual time.
 
 mod clock_steps;
+mod control;
 mod faults;
 mod handles;
 mod locking;
 mod sharing;
+mod spreading;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
