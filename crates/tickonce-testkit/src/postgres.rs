@@ -57,6 +57,16 @@ impl Postgres {
         postgres
     }
 
+    /// Like [`Postgres::start_with`], but passwords travel as they are. For
+    /// tests that connect often: SCRAM is slow in an unoptimised client.
+    pub fn start_plain(settings: &[(&str, &str)]) -> Self {
+        let postgres = Self::create(settings);
+        let rule = "host all all 127.0.0.1/32 password\n";
+        postgres.server.write("data/pg_hba.conf", rule);
+        postgres.restart();
+        postgres
+    }
+
     fn create(settings: &[(&str, &str)]) -> Self {
         // An immediate shutdown: a crash, but one that leaks no shared memory.
         let server = Server::new("postgres", Signal::QUIT);
@@ -109,6 +119,16 @@ impl Postgres {
     #[track_caller]
     pub fn sql(&self, sql: &str) -> String {
         psql(&self.server, &self.url(), sql)
+    }
+
+    /// [`Postgres::sql`] in another database.
+    #[track_caller]
+    pub fn sql_in(&self, database: &str, sql: &str) -> String {
+        psql(
+            &self.server,
+            &format!("{}?dbname={database}", self.url()),
+            sql,
+        )
     }
 
     /// Crashes the server: connections break, and nothing more is written.

@@ -63,6 +63,9 @@ impl StoreBuilder {
             Some("sqlite") => super::sqlite::open(self).await,
             #[cfg(feature = "postgres")]
             Some("postgres" | "postgresql") => super::postgres::open(self).await,
+            #[cfg(feature = "mysql")]
+            Some("mysql" | "mariadb") => super::mysql::open(self).await,
+            Some("mysql" | "mariadb") => Err(missing("mysql")),
             #[cfg(feature = "redis")]
             Some("redis" | "rediss" | "redis+sentinel" | "redis+cluster") => {
                 super::redis::open(self).await

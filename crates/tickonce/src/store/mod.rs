@@ -1,6 +1,7 @@
 //! Where jobs, runs and locks are kept.
 
 #[cfg(feature = "_remote")]
+#[allow(dead_code, reason = "each backend uses only a part")]
 mod address;
 mod backend;
 mod builder;
@@ -12,6 +13,8 @@ mod etcd;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod memory;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod no_jobs;
 #[cfg(feature = "_remote")]
 #[cfg_attr(not(feature = "_sql"), allow(dead_code))]
@@ -92,6 +95,7 @@ impl Store {
     /// | `memory:` | none |
     /// | `sqlite:PATH` | `sqlite` (default) |
     /// | `postgres://USER:PASSWORD@HOST/DATABASE` | `postgres` |
+    /// | `mysql://USER:PASSWORD@HOST/DATABASE`, or `mariadb://…` | `mysql` |
     /// | `redis://HOST`, `rediss://HOST`, `redis+sentinel://HOSTS/MASTER`, `redis+cluster://HOSTS` | `redis` |
     /// | `zookeeper://HOST:PORT,HOST:PORT/ROOT` (locks only) | `zookeeper` |
     /// | `etcd://USER:PASSWORD@HOST:PORT,HOST:PORT` (locks only) | `etcd` |

@@ -9,9 +9,9 @@ use super::Site;
 use crate::Store;
 use crate::store::{Ask, Claim, Grant};
 
-const LONG: u64 = 600_000;
+pub(super) const LONG: u64 = 600_000;
 
-fn claim(name: &str, owner: &str, millis: u64) -> Claim {
+pub(super) fn claim(name: &str, owner: &str, millis: u64) -> Claim {
     Claim {
         name: name.into(),
         owner: owner.into(),
@@ -24,19 +24,19 @@ async fn ask(store: &Store, name: &str, owner: &str, millis: u64, ask: Ask) -> G
     store.locks().acquire(&claim, ask).await.unwrap()
 }
 
-async fn acquire(store: &Store, name: &str, owner: &str, millis: u64) -> Option<u64> {
+pub(super) async fn acquire(store: &Store, name: &str, owner: &str, millis: u64) -> Option<u64> {
     match ask(store, name, owner, millis, Ask::default()).await {
         Grant::Token(token) => Some(token),
         _ => None,
     }
 }
 
-async fn release(store: &Store, name: &str, owner: &str, hold: u64) {
+pub(super) async fn release(store: &Store, name: &str, owner: &str, hold: u64) {
     let claims = [claim(name, owner, hold)];
     store.locks().release(&claims).await.unwrap();
 }
 
-async fn renew(store: &Store, claims: &[(&str, &str)]) -> Vec<bool> {
+pub(super) async fn renew(store: &Store, claims: &[(&str, &str)]) -> Vec<bool> {
     let claims = claims
         .iter()
         .map(|(name, owner)| claim(name, owner, 2 * LONG));
@@ -44,7 +44,7 @@ async fn renew(store: &Store, claims: &[(&str, &str)]) -> Vec<bool> {
     renewals.renew(&claims.collect::<Vec<_>>()).await.unwrap()
 }
 
-async fn names(store: &Store, prefix: &str) -> Vec<String> {
+pub(super) async fn names(store: &Store, prefix: &str) -> Vec<String> {
     let (_, holders) = store.locks().list(prefix).await.unwrap();
     holders
         .iter()

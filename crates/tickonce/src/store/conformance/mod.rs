@@ -48,12 +48,6 @@ impl Site {
         Self::new(format!("sqlite:{}/a b.db", folder.path().display()), folder)
     }
 
-    #[cfg(feature = "postgres")]
-    fn postgres() -> Self {
-        let server = tickonce_testkit::Postgres::start();
-        Self::new(server.url(), server)
-    }
-
     /// A connection as another node would have.
     async fn connect(&self) -> Store {
         match &self.memory {
@@ -144,14 +138,10 @@ macro_rules! suite {
 suite!(memory = Site::memory(), [jobs, locks, native, marks]);
 #[cfg(feature = "sqlite")]
 suite!(sqlite = Site::sqlite(), [jobs, locks, native]);
-#[cfg(feature = "postgres")]
-suite!(
-    postgres = Site::postgres(),
-    [jobs, locks, native],
-    ignore = "needs PostgreSQL; run scripts/test"
-);
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "_sql_server")]
+mod sql;
 #[cfg(feature = "zookeeper")]
 suite!(
     zookeeper_native = Site::zookeeper(),

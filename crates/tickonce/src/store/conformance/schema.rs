@@ -5,11 +5,14 @@ use futures_util::future::join_all;
 use super::{Site, jobs};
 use crate::{Error, ErrorKind, Store};
 
-async fn refusal(url: &str) -> Error {
+pub(super) async fn refusal(url: &str) -> Error {
     Store::connect(url).await.unwrap_err()
 }
 
-async fn tables_are_made_mended_or_refused(site: &Site, sql: impl AsyncFn(&'static str)) {
+pub(super) async fn tables_are_made_mended_or_refused(
+    site: &Site,
+    sql: impl AsyncFn(&'static str),
+) {
     let nodes = (0..12).map(|_| tokio::spawn(Store::connect(site.url.clone())));
     for node in join_all(nodes).await {
         node.unwrap().unwrap();

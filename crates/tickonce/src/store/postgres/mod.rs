@@ -1,117 +1,63 @@
-//! PostgreSQL, version 12 and later.
+//! PostgreSQL, version 12 and later, directly or through a pooler.
 
+mod literal;
+mod options;
 mod queries;
+mod shedlock;
 
 use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgRow};
-use sqlx::{ConnectOptions, Executor, PgConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
 
-use super::pool::Pool;
-use super::sql::{self, Access, Cells, Column, Driver, Param, Queries, failure};
+use super::sql::server::{self, Hosts, Pools};
+use super::sql::{Access, Cells, Column, Driver, Param, Queries, failure};
 use super::{Backend, StoreBuilder};
 use crate::{Error, ErrorKind, Result};
 
-/// The most connections of each kind. They are opened as they are needed.
-const READERS: usize = 3;
-const WRITERS: usize = 4;
+/// A pooler passes the application's name on with `SET`, not when it connects.
+const GREETING: &str = "
+    SELECT pg_is_in_recovery()::text, source FROM pg_settings WHERE name = 'application_name'";
 
-const PARAMETERS: [&str; 12] = [
-    "application_name",
-    "dbname",
-    "host",
-    "hostaddr",
-    "options",
-    "password",
-    "port",
-    "sslcert",
-    "sslkey",
-    "sslmode",
-    "sslrootcert",
-    "user",
-];
-
-/// Reads have their own connections, so that a busy dashboard delays no firing.
-struct Postgres {
-    readers: Pool<PgConnection>,
-    writers: Pool<PgConnection>,
+pub(super) struct Connection {
+    db: PgConnection,
+    /// Whether each call may reach another session, which lacks our prepared
+    /// statements or has another client's under the same names.
+    pooled: bool,
 }
 
 pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
-    let options = options(&settings.url)?;
-    let mut connection = connect(options.clone()).await?;
-    let driver = Postgres::new(&options);
-    let create = async {
-        let created = connection.execute(include_str!("schema.sql")).await;
-        created.map(drop).map_err(failure)
-    };
-    sql::schema::prepare(&driver, create).await?;
-    let renewals = Postgres::new(&options);
-    Ok(sql::backend(&settings.namespace, driver, renewals))
+    let (hosts, shedlock) = options::parse(&settings.url)?;
+    let hosts = Hosts::new(hosts, |options| Box::pin(connect(options)));
+    let create = include_str!("schema.sql");
+    server::open(&settings.namespace, hosts, create, shedlock).await
 }
 
-fn options(url: &str) -> Result<PgConnectOptions> {
-    const ESCAPE: &str = "in a password, write / ? # @ as %2F %3F %23 %40";
-    // sqlx would ignore an unknown parameter, after logging its value.
-    let query = url.split_once('?').map_or("", |(_, query)| query);
-    let mut keys = (query.split_terminator('&')).filter_map(|pair| pair.split('=').next());
-    if keys.any(|key| !PARAMETERS.contains(&key)) {
-        return Err(Error::invalid(format_args!(
-            "the URL has a parameter other than {}; {ESCAPE}",
-            PARAMETERS.join(", ")
-        )));
-    }
-    let options: PgConnectOptions = (url.parse())
-        .map_err(|error| Error::invalid(format_args!("{}; {ESCAPE}", failure(error))))?;
-    let name = options
-        .get_application_name()
-        .unwrap_or("tickonce")
-        .to_owned();
-    Ok(options.application_name(&name).disable_statement_logging())
-}
-
-async fn connect(options: PgConnectOptions) -> Result<PgConnection> {
-    let mut connection = options.connect().await.map_err(failure)?;
+async fn connect(options: &PgConnectOptions) -> Result<Connection> {
+    let mut db = options.connect().await.map_err(failure)?;
+    let about = db.fetch_one(GREETING).await.map_err(failure)?;
     // A standby's stale reads would make live nodes look dead.
-    let standby = connection.fetch_one("SELECT pg_is_in_recovery()::text");
-    if standby.await.map_err(failure)?.text(0)? == Some("true") {
+    if about.text(0)? == Some("true") {
         let message = "the server is a standby; connect to the primary";
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    Ok(connection)
-}
-
-impl Postgres {
-    fn new(options: &PgConnectOptions) -> Self {
-        let pool = |size| {
-            let options = options.clone();
-            Pool::new(size, move || connect(options.clone()))
-        };
-        Self {
-            readers: pool(READERS),
-            writers: pool(WRITERS),
-        }
-    }
+    let pooled = about.text(1)? != Some("client");
+    Ok(Connection { db, pooled })
 }
 
 #[async_trait]
-impl Driver for Postgres {
+impl Driver for Pools<Connection> {
     type Row = PgRow;
     const QUERIES: Queries = queries::QUERIES;
 
-    async fn fetch(
-        &self,
-        access: Access,
-        query: &'static str,
-        params: &[Param<'_>],
-    ) -> Result<Vec<PgRow>> {
-        let pool = match access {
-            Access::Read => &self.readers,
-            Access::Write => &self.writers,
-        };
-        let rows = pool.run(params, |db, params| {
-            let query = params
-                .iter()
-                .fold(sqlx::query(query), |query, param| match param {
+    async fn fetch(&self, access: Access, query: &str, params: &[Param<'_>]) -> Result<Vec<PgRow>> {
+        let rows = self.of(access).run(params, |connection, params| {
+            let rows = if connection.pooled || params.is_empty() {
+                // An unnamed statement would take sqlx two round trips.
+                let sql = literal::inline(access, query, params);
+                connection.db.fetch_all(AssertSqlSafe(sql))
+            } else {
+                let query = sqlx::query(AssertSqlSafe(query));
+                let query = params.iter().fold(query, |query, param| match param {
                     Param::Int(int) => query.bind(int),
                     Param::Text(text) => query.bind(text),
                     Param::Table(columns) => {
@@ -122,7 +68,9 @@ impl Driver for Postgres {
                         })
                     }
                 });
-            Box::pin(async { query.fetch_all(db).await.map_err(failure) })
+                connection.db.fetch_all(query)
+            };
+            Box::pin(async { rows.await.map_err(failure) })
         });
         rows.await
     }

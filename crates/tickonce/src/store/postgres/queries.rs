@@ -20,6 +20,7 @@ macro_rules! durably {
          WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"
     };
 }
+pub(super) use durably;
 
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
@@ -75,10 +76,10 @@ pub(super) const QUERIES: Queries = Queries {
              INSERT INTO tickonce_runs AS old (namespace, job, sequence, job_key, finished, body, output)
              SELECT $1, job, sequence, job_key, finished, body, output
              FROM unnest($11::text[], $12::bigint[], $13::bigint[], $14::bigint[],
-                         $15::bigint[], $16::text[], $17::bytea[])
-                  h (job, expected, sequence, job_key, finished, body, output)
+                         $15::bigint[], $16::text[], $17::bytea[], $18::bigint[])
+                  h (job, expected, sequence, job_key, finished, body, output, place)
              -- IS TRUE keeps the test a hashed lookup rather than a join.
-             WHERE (job IN (SELECT name FROM applied)) IS TRUE
+             WHERE (place IN (SELECT place FROM applied)) IS TRUE
              ON CONFLICT (namespace, sequence, job_key) DO UPDATE
              SET finished = excluded.finished, body = excluded.body,
                  output = coalesce(excluded.output, old.output)

@@ -1,3 +1,4 @@
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,9 +11,10 @@ use super::{Cells, Driver, Sql, micros, places, timed};
 use crate::store::{Body, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
 use crate::{Result, RunId};
 
+/// MySQL would not use the key for a comparison of rows.
 const HISTORY: &str = "
     SELECT job, body FROM tickonce_runs
-    WHERE namespace = $1 AND (sequence, job_key) < ($2, $3)
+    WHERE namespace = $1 AND sequence <= $2 AND (sequence < $2 OR job_key < $3)
     ORDER BY sequence DESC, job_key DESC LIMIT $4";
 
 const HISTORY_OF_JOB: &str = "
@@ -40,6 +42,7 @@ fn records(writes: &[Write]) -> Param<'_> {
 
 fn runs(writes: &[Write]) -> Param<'_> {
     let pairs = || (writes.iter()).flat_map(|write| write.history.iter().map(move |r| (write, r)));
+    let places = (writes.iter().zip(1..)).flat_map(|(write, n)| repeat_n(n, write.history.len()));
     let rows = || pairs().map(|(_, row)| row);
     let ints = |cell: fn(&Row) -> Option<i64>| Ints(rows().map(cell).collect());
     Table(vec![
@@ -50,6 +53,7 @@ fn runs(writes: &[Write]) -> Param<'_> {
         ints(|row| row.finished.map(Timestamp::as_microsecond)),
         Texts(rows().map(|row| Some(&*row.body)).collect()),
         Blobs(rows().map(|row| row.output.as_deref()).collect()),
+        Ints(places.map(Some).collect()),
     ])
 }
 

@@ -6,6 +6,10 @@
 mod jobs;
 mod locks;
 pub(super) mod schema;
+#[cfg(feature = "_sql_server")]
+pub(super) mod server;
+#[cfg(feature = "_sql_server")]
+pub(super) mod shedlock;
 
 use std::sync::Arc;
 
@@ -27,7 +31,7 @@ pub(super) struct Queries {
     /// kind, after, limit → the same.
     pub(super) load_page: &'static str,
     /// kind, table of (name, expected, version, wake, route, busy, spec, state),
-    /// table of (job, expected, sequence, job_key, finished, body, output) → places.
+    /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
     pub(super) commit: &'static str,
     /// before, limit → count.
     pub(super) prune: &'static str,
@@ -52,6 +56,8 @@ pub(super) struct Queries {
 /// The row that would have been inserted has the time as its token. That is
 /// from before any wait for the row, which can only make a lock look taken.
 /// A waiter's place is written again only when half of it has run out.
+/// A first sending that is overtaken by the second must not shorten the lease.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 macro_rules! acquire {
     ($now:expr) => {
         concat!(
@@ -62,7 +68,8 @@ macro_rules! acquire {
                               WHEN l.token < excluded.token THEN excluded.token
                               ELSE l.token + 1 END,
                  owner = CASE WHEN l.expires <= excluded.token THEN $3 ELSE l.owner END,
-                 expires = CASE WHEN l.owner = $3 OR l.expires <= excluded.token
+                 expires = CASE WHEN l.owner = $3 AND l.expires < excluded.expires
+                                  OR l.expires <= excluded.token
                                 THEN excluded.expires ELSE l.expires END,
                  waiter = CASE WHEN l.owner <> $3 AND l.expires > excluded.token THEN $3
                                ELSE l.waiter END,
@@ -77,6 +84,7 @@ macro_rules! acquire {
         )
     };
 }
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(super) use acquire;
 
 pub(super) enum Param<'a> {
@@ -103,10 +111,11 @@ pub(super) trait Driver: Send + Sync + 'static {
     type Row: Cells + Send;
     const QUERIES: Queries;
 
+    /// `query` holds nothing from outside but identifiers that have been checked.
     async fn fetch(
         &self,
         access: Access,
-        query: &'static str,
+        query: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<Self::Row>>;
 }
@@ -148,12 +157,12 @@ where
 }
 
 struct Sql<D> {
-    driver: D,
+    driver: Arc<D>,
     namespace: String,
 }
 
 /// `renewals` must share no connection with `driver`.
-pub(super) fn backend<D: Driver>(namespace: &str, driver: D, renewals: D) -> Backend {
+pub(super) fn backend<D: Driver>(namespace: &str, driver: Arc<D>, renewals: D) -> Backend {
     let side = |driver| {
         let namespace = namespace.to_owned();
         Arc::new(Sql { driver, namespace })
@@ -163,7 +172,7 @@ pub(super) fn backend<D: Driver>(namespace: &str, driver: D, renewals: D) -> Bac
         jobs: Some(main.clone()),
         locks: LockSide {
             main,
-            renewals: side(renewals),
+            renewals: side(Arc::new(renewals)),
         },
         shedlock: None,
         host: Host::System,

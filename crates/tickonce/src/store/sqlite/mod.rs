@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
-use sqlx::{ConnectOptions, SqliteConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
 use super::pool::Pool;
 use super::sql::{self, Access, Column, Driver, Param, Queries, failure};
@@ -47,7 +47,7 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     };
     sql::schema::prepare(&driver, create).await?;
     let renewals = Sqlite::new(&options);
-    Ok(sql::backend(&settings.namespace, driver, renewals))
+    Ok(sql::backend(&settings.namespace, driver.into(), renewals))
 }
 
 fn path(url: &str) -> Result<PathBuf> {
@@ -106,7 +106,7 @@ impl Driver for Sqlite {
     async fn fetch(
         &self,
         access: Access,
-        query: &'static str,
+        query: &str,
         params: &[Param<'_>],
     ) -> Result<Vec<SqliteRow>> {
         let pool = match access {
@@ -114,13 +114,15 @@ impl Driver for Sqlite {
             Access::Write => &self.writer,
         };
         let rows = pool.run(params, |db, params| {
-            let query = params
-                .iter()
-                .fold(sqlx::query(query), |query, param| match param {
-                    Param::Int(int) => query.bind(int),
-                    Param::Text(text) => query.bind(text),
-                    Param::Table(columns) => query.bind(json_rows(columns)),
-                });
+            let query =
+                params.iter().fold(
+                    sqlx::query(AssertSqlSafe(query)),
+                    |query, param| match param {
+                        Param::Int(int) => query.bind(int),
+                        Param::Text(text) => query.bind(text),
+                        Param::Table(columns) => query.bind(json_rows(columns)),
+                    },
+                );
             Box::pin(async { query.fetch_all(db).await.map_err(failure) })
         });
         rows.await

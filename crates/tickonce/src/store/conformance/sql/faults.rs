@@ -1,0 +1,162 @@
+//! Connections that fail, and calls that are large or meet each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tickonce_testkit::{Proxy, eventually};
+use tokio::time::timeout;
+
+use super::super::locks::{LONG, acquire, claim, names};
+use super::super::schema::refusal;
+use super::{Db, Site};
+use crate::store::{Ask, Body, Head, Kind, Row, Write};
+use crate::{ErrorKind, RunId, Store};
+
+pub(super) async fn a_wrong_password_or_parameter_is_refused_unquoted(db: &Db) {
+    let dead = Proxy::start(db.port);
+    dead.cut();
+    for (url, kind) in [
+        (
+            db.url.replace(&db.password, "s3cret"),
+            ErrorKind::Unavailable,
+        ),
+        (db.url_at(&[dead.port()]), ErrorKind::Unavailable),
+        (db.url.replace(&db.password, "1?s3cret"), ErrorKind::Invalid),
+        (format!("{}?s3cret=1", db.url), ErrorKind::Invalid),
+        (format!("{}?shedlock_table=a;b", db.url), ErrorKind::Invalid),
+    ] {
+        let error = refusal(&url).await;
+        let text = format!("{error} {error:?}");
+        assert_eq!(error.kind(), kind, "{text}");
+        for absent in [&*db.password, "s3cret", "no answer", "tables"] {
+            assert!(!text.contains(absent), "{text}");
+        }
+    }
+}
+
+pub(super) async fn any_host_that_works_is_enough(db: &Db) {
+    let [dead, silent, live] = [(); 3].map(|()| Proxy::start(db.port));
+    dead.cut();
+    silent.stall();
+    let url = db.url_at(&[dead.port(), silent.port(), live.port()]);
+    let store = Store::connect(url).await.unwrap();
+    let token = acquire(&store, "x", "a", LONG).await.unwrap();
+    live.cut();
+    dead.heal();
+    assert_eq!(acquire(&store, "x", "a", LONG).await, Some(token));
+}
+
+pub(super) async fn a_stalled_connection_does_not_poison_later_calls(db: &Db) {
+    let [first, second] = [(); 2].map(|()| Proxy::start(db.port));
+    let url = db.url_at(&[first.port(), second.port()]);
+    let store = Store::connect(url).await.unwrap();
+    acquire(&store, "x", "a", LONG).await.unwrap();
+    let claims = [claim("x", "a", LONG)];
+    let renew = async || {
+        let call = store.lock_side().renewals.renew(&claims);
+        timeout(Duration::from_millis(250), call).await.ok()
+    };
+    eventually("a renewal", renew).await.unwrap();
+    first.stall();
+    assert!(renew().await.is_none());
+    assert_eq!(eventually("the other host", renew).await.unwrap(), [true]);
+}
+
+pub(super) async fn a_call_whose_reply_is_lost_leaves_no_row_locked(db: &Db) {
+    let proxy = Proxy::start(db.port);
+    for (site, name) in [(db.site(), "x"), (db.shedlock(""), "y")] {
+        let direct = site.connect().await;
+        let url = db.url_at(&[proxy.port()]);
+        let store = Site { url, ..site }.connect().await;
+        acquire(&store, "warm", "a", 1).await;
+        proxy.drop_replies();
+        let claim = claim(name, "a", LONG);
+        let taken = eventually("the grant", async || {
+            (names(&direct, name).await == [name]).then_some(())
+        });
+        let mut call = store.locks().acquire(&claim, Ask::default());
+        tokio::select! {
+            answer = &mut call => panic!("{answer:?}"),
+            () = taken => {}
+        }
+        // The node still waits for its reply, as a frozen one would.
+        assert_eq!(acquire(&direct, name, "b", LONG).await, None);
+        let token = direct.locks().list(name).await.unwrap().1[0].token;
+        drop(call);
+        proxy.heal();
+        assert_eq!(acquire(&store, name, "a", LONG).await, token);
+    }
+}
+
+pub(super) async fn opposite_batches_of_renewals_do_not_deadlock(db: &Db) {
+    for site in [db.site(), db.shedlock("")] {
+        let store = site.connect().await;
+        let claims = Vec::from_iter((0..40).map(|n| claim(&n.to_string(), "a", LONG)));
+        for claim in &claims {
+            acquire(&store, &claim.name, "a", LONG).await.unwrap();
+        }
+        let reversed = Vec::from_iter(claims.iter().rev().cloned());
+        let batches = [&claims, &reversed].repeat(20).into_iter();
+        for renewed in join_all(batches.map(|batch| store.locks().renew(batch))).await {
+            assert_eq!(renewed.unwrap(), [true; 40]);
+        }
+    }
+}
+
+/// A thousand writes and 4 MiB, where a node ends a batch.
+pub(super) async fn the_largest_batch_is_committed(db: &Db) {
+    let store = db.site().connect().await;
+    let output: Arc<[u8]> = (0..=255).cycle().take(4200).collect();
+    let write = |n: i64| Write {
+        name: n.to_string().into(),
+        expected: (n % 9 == 0).then_some(1),
+        body: Some(Body {
+            head: Head {
+                version: i64::MIN,
+                wake: None,
+                route: 0,
+                busy: false,
+            },
+            spec: Some("{}".into()),
+            state: "{}".into(),
+        }),
+        history: vec![Row {
+            id: RunId::new(&n.to_string(), 1),
+            finished: None,
+            body: "{}".into(),
+            output: Some(output.clone()),
+        }],
+    };
+    let writes = Vec::from_iter((0..1000).map(write));
+    let applied = store.jobs().commit(Kind::Job, &writes).await.unwrap();
+    assert_eq!(applied, Vec::from_iter((0..1000).map(|n| n % 9 != 0)));
+    for (job, expected) in [("998", Some(output.to_vec())), ("999", None)] {
+        let stored = store.jobs().output(RunId::new(job, 1)).await;
+        assert_eq!(stored.unwrap(), expected);
+    }
+}
+
+/// `restart` crashes the server and starts it again.
+pub(super) async fn leases_outlive_a_crash(url: String, restart: impl FnOnce()) {
+    let native = Site::new(url.clone(), ());
+    let shedlock = Site {
+        layout: crate::lock::Layout::ShedLock,
+        ..Site::new(url, ())
+    };
+    let mut held = Vec::new();
+    for site in [native, shedlock] {
+        let store = site.connect().await;
+        let token = acquire(&store, "x", "a", LONG).await.unwrap();
+        let claims = [claim("x", "a", LONG)];
+        store.lock_side().renewals.renew(&claims).await.unwrap();
+        held.push((store, claims, token));
+    }
+    restart();
+    for (store, claims, token) in held {
+        let renew = async || store.lock_side().renewals.renew(&claims).await.ok();
+        assert_eq!(eventually("a renewal", renew).await, [true]);
+        assert_eq!(acquire(&store, "x", "b", LONG).await, None);
+        assert_eq!(acquire(&store, "x", "a", LONG).await, Some(token));
+    }
+}

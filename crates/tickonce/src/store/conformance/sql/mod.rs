@@ -1,0 +1,102 @@
+//! PostgreSQL, PgBouncer, MariaDB and MySQL: what they promise beyond the common groups.
+
+/// `on!(databases, "why ignored", tests)`: each test on a fresh `Db`.
+macro_rules! on {
+    ($name:ident = $db:expr, $why:literal, $($file:ident::$test:ident),* $(,)?) => {
+        mod $name {
+            use super::*;
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                #[ignore = $why]
+                async fn $test() {
+                    $crate::store::conformance::sql::$file::$test(&$db).await;
+                }
+            )*
+        }
+    };
+}
+
+/// Everything that holds on each of these servers.
+macro_rules! all {
+    ($name:ident = $db:expr, $why:literal) => {
+        mod $name {
+            use super::*;
+            suite!(native = $db.site(), [jobs, locks, native], ignore = $why);
+            suite!(shedlock = $db.shedlock(""), [locks], ignore = $why);
+            on!(
+                server = $db,
+                $why,
+                faults::a_wrong_password_or_parameter_is_refused_unquoted,
+                faults::any_host_that_works_is_enough,
+                faults::a_stalled_connection_does_not_poison_later_calls,
+                faults::a_call_whose_reply_is_lost_leaves_no_row_locked,
+                faults::opposite_batches_of_renewals_do_not_deadlock,
+                faults::the_largest_batch_is_committed,
+                java::each_side_is_refused_by_the_other,
+                java::a_late_write_ends_our_lease,
+                java::wall_time_of_a_zone_is_read_and_written,
+                java::a_holder_in_another_zone_is_warned_of,
+                java::the_table_is_made_at_first_use_and_never_altered,
+                java::a_table_of_whole_seconds_holds_a_lock_no_shorter_than_asked,
+                java::tokens_grow_across_namespaces_when_the_clock_is_behind,
+            );
+        }
+    };
+}
+
+mod faults;
+mod java;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Site;
+use crate::lock::Layout;
+
+/// An empty database on a server that the tests share.
+struct Db {
+    url: String,
+    port: u16,
+    password: String,
+    /// Runs SQL as Java would, in a session with the server's own settings.
+    sql: Box<dyn Fn(&str) -> String + Send + Sync>,
+    /// ShedLock's time with `usingDbTime`.
+    now: &'static str,
+}
+
+fn fresh_name() -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    format!("tickonce_{}", COUNT.fetch_add(1, Relaxed))
+}
+
+/// `url` with another database.
+fn with_database(url: &str, name: &str) -> String {
+    format!("{}/{name}", url.rsplit_once('/').unwrap().0)
+}
+
+impl Db {
+    fn site(&self) -> Site {
+        Site::new(self.url.clone(), ())
+    }
+
+    fn shedlock(&self, parameters: &str) -> Site {
+        Site {
+            layout: Layout::ShedLock,
+            ..Site::new(format!("{}?{parameters}", self.url), ())
+        }
+    }
+
+    fn sql(&self, sql: &str) -> String {
+        (self.sql)(sql)
+    }
+
+    /// The URL with these ports in place of the server's.
+    fn url_at(&self, ports: &[u16]) -> String {
+        let host = |port: &u16| format!("127.0.0.1:{port}");
+        let hosts = Vec::from_iter(ports.iter().map(host));
+        self.url.replace(&host(&self.port), &hosts.join(","))
+    }
+}

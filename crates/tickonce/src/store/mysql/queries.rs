@@ -1,0 +1,177 @@
+//! A table parameter is JSON, as `literal` writes it.
+//!
+//! A batch is joined first, and to the primary key. That fixes the plan to one
+//! lookup for each row, so it locks no other rows and its own in order. MySQL
+//! needs `OF` to lock beside a `JSON_TABLE`; MariaDB lacks it, and skips the comment.
+
+use crate::store::sql::Queries;
+
+/// The start of the statement, before any wait for a row. That can only make a
+/// lock look taken, and is after the call was sent, when a holder starts to count.
+macro_rules! now {
+    () => {
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))"
+    };
+}
+pub(super) use now;
+
+/// A statement that fails leaves its transaction open until the node hangs up.
+/// The short timeout has the server do that for a node that is frozen.
+macro_rules! begin {
+    () => {
+        "SET SESSION wait_timeout = 2; START TRANSACTION;"
+    };
+}
+pub(super) use begin;
+
+/// Rows are sent only after this, since a node that reads none could stall the server.
+macro_rules! commit {
+    () => {
+        "COMMIT; SET SESSION wait_timeout = DEFAULT;"
+    };
+}
+pub(super) use commit;
+
+macro_rules! claims {
+    () => {
+        "JSON_TABLE(@claims, '$[*]' COLUMNS (
+             place INT PATH '$.n', name VARCHAR(400) PATH '$.a', owner VARCHAR(400) PATH '$.b',
+             ttl BIGINT PATH '$.c', next_owner VARCHAR(400) PATH '$.d')) c"
+    };
+}
+pub(super) use claims;
+
+macro_rules! claimed_locks {
+    () => {
+        concat!(claims!(), " STRAIGHT_JOIN tickonce_locks l FORCE INDEX (PRIMARY)
+         ON l.namespace = $1 AND l.name = FROM_BASE64(c.name) AND l.owner = FROM_BASE64(c.owner)")
+    };
+}
+
+/// The writes of a commit, with any further columns that a statement needs.
+macro_rules! writes {
+    ($($columns:literal)?) => {
+        concat!(
+            "JSON_TABLE(@writes, '$[*]' COLUMNS (
+                 place INT PATH '$.n', name VARCHAR(400) PATH '$.a',
+                 expected BIGINT PATH '$.b', version BIGINT PATH '$.c'", $(", ", $columns,)? ")) w"
+        )
+    };
+}
+
+macro_rules! their_records {
+    () => {
+        " STRAIGHT_JOIN tickonce_records r FORCE INDEX (PRIMARY)
+          ON r.namespace = $1 AND r.kind = $2 AND r.name = FROM_BASE64(w.name) "
+    };
+}
+
+pub(super) const QUERIES: Queries = Queries {
+    poll: concat!(
+        "SELECT name, version, wake, route, busy
+         FROM tickonce_records FORCE INDEX (tickonce_records_wake)
+         WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4;
+         SELECT NULL, ", now!()
+    ),
+    load_names: concat!(
+        "SELECT r.name, r.version, r.spec, r.state
+         FROM JSON_TABLE($3, '$[*]' COLUMNS (name VARCHAR(400) PATH '$.a')) w", their_records!(), ";
+         SELECT NULL, ", now!()
+    ),
+    load_page: concat!(
+        "SELECT name, version, spec, state FROM tickonce_records FORCE INDEX (PRIMARY)
+         WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4;
+         SELECT NULL, ", now!()
+    ),
+    // An insert cannot say which rows it made. So a new record starts as a row
+    // with no version, and is then matched and written like any other. A row
+    // that another node is writing is about to change, so it is skipped as a conflict.
+    commit: concat!(
+        "SET @writes = $3;", begin!(), "
+
+         INSERT INTO tickonce_records (namespace, kind, name, route, busy, state, spec)
+         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
+         WHERE w.expected IS NULL
+         ON DUPLICATE KEY UPDATE kind = kind;
+
+         SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
+         WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
+
+         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', busy INT PATH '$.f',
+                            spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h'"), their_records!(), "
+         SET r.version = w.version, r.wake = w.wake, r.route = w.route, r.busy = w.busy,
+             r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state)
+         WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
+
+         DELETE r FROM ", writes!(), their_records!(), "
+         WHERE w.version IS NULL AND FIND_IN_SET(w.place, @places);
+
+         INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
+         SELECT $1, FROM_BASE64(h.name), h.seq, h.hash, h.ended, FROM_BASE64(h.run), FROM_BASE64(h.log)
+         FROM JSON_TABLE($4, '$[*]' COLUMNS (
+             name VARCHAR(400) PATH '$.a', seq BIGINT PATH '$.c', hash BIGINT PATH '$.d',
+             ended BIGINT PATH '$.e', run LONGTEXT PATH '$.f', log LONGTEXT PATH '$.g',
+             place INT PATH '$.h')) h
+         WHERE FIND_IN_SET(h.place, @places)
+         ON DUPLICATE KEY UPDATE finished = VALUES(finished), body = VALUES(body),
+                                 output = COALESCE(VALUES(output), output);
+
+         ", commit!(), "SET @writes = NULL; SELECT @places"
+    ),
+    prune: "
+        DELETE FROM tickonce_runs WHERE namespace = $1 AND sequence < $2 AND finished < $2
+        ORDER BY sequence LIMIT $3;
+        SELECT ROW_COUNT()",
+    // Each assignment sees those before it, so from `expires` on, `owner = $3`
+    // means that the lock is granted. The count of rows would not say so. A
+    // waiter's place is written again only when half of it has run out. A first
+    // sending that is overtaken by the second must not shorten the lease.
+    acquire: concat!(
+        "INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
+         VALUES ($1, $2, $3, ", now!(), ", ", now!(), " + $4)
+         ON DUPLICATE KEY UPDATE
+             token = IF(owner <> $3 AND expires <= VALUES(token)
+                            AND (waiter_expires <= VALUES(token) OR waiter >= $3),
+                        GREATEST(token + 1, VALUES(token)), token),
+             owner = IF(expires <= VALUES(token) AND (waiter_expires <= VALUES(token) OR waiter >= $3),
+                        $3, owner),
+             expires = IF(owner = $3, GREATEST(expires, VALUES(expires)), expires),
+             waiter = IF(owner <> $3 AND $5 > 0 AND (waiter_expires <= VALUES(token) OR waiter >= $3),
+                         $3, waiter),
+             waiter_expires = CASE
+                 WHEN waiter <> $3 THEN waiter_expires
+                 WHEN owner = $3 THEN 0
+                 WHEN $5 = 0 OR waiter_expires - VALUES(token) BETWEEN $5 DIV 2 AND $5 THEN waiter_expires
+                 ELSE VALUES(token) + $5 END;
+         SELECT owner, token FROM tickonce_locks WHERE namespace = $1 AND name = $2"
+    ),
+    leave: "UPDATE tickonce_locks SET waiter_expires = 0
+            WHERE namespace = $1 AND name = $2 AND waiter = $3",
+    // The rows are locked before the clock is read. A batch that was given up
+    // while it waited would otherwise take back time that a later one has added.
+    extend: concat!(
+        "SET @claims = $2;", begin!(), "
+         SELECT GROUP_CONCAT(c.place) FROM ", claimed_locks!(), "
+         FOR UPDATE /*!80000 OF l */ INTO @places;
+         UPDATE ", claimed_locks!(), "
+         SET l.owner = FROM_BASE64(c.next_owner), l.expires = ", now!(), " + c.ttl;
+         ", commit!(), "SELECT @places"
+    ),
+    release_one: concat!(
+        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
+         WHERE namespace = $1 AND name = $2 AND owner = $3"
+    ),
+    clear: concat!(
+        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
+         WHERE namespace = $1 AND name = $2 AND expires > ", now!(), ";
+         SELECT ROW_COUNT()"
+    ),
+    list: concat!(
+        "SELECT name, token, owner, expires FROM tickonce_locks
+         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
+         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
+    ),
+    forget: "
+        DELETE FROM tickonce_locks WHERE namespace = $1 AND expires < $2 ORDER BY name LIMIT $3;
+        SELECT ROW_COUNT()",
+};

@@ -1,0 +1,43 @@
+-- Text is kept as bytes: no collation that both servers have tells 'a' from 'a '.
+
+CREATE TABLE IF NOT EXISTS tickonce_schema (version BIGINT PRIMARY KEY) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS tickonce_records (
+    namespace VARBINARY(255) NOT NULL,
+    kind      SMALLINT NOT NULL,
+    name      VARBINARY(255) NOT NULL,
+    -- Null only inside the transaction that creates the row.
+    version   BIGINT,
+    wake      BIGINT,
+    route     BIGINT NOT NULL,
+    busy      SMALLINT NOT NULL,
+    state     LONGBLOB NOT NULL,
+    spec      LONGBLOB NOT NULL,
+    PRIMARY KEY (namespace, kind, name),
+    INDEX tickonce_records_wake (namespace, kind, wake)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS tickonce_runs (
+    namespace VARBINARY(255) NOT NULL,
+    sequence  BIGINT NOT NULL,
+    job_key   BIGINT NOT NULL,
+    job       VARBINARY(255) NOT NULL,
+    finished  BIGINT,
+    body      LONGBLOB NOT NULL,
+    output    LONGBLOB,
+    PRIMARY KEY (namespace, sequence, job_key),
+    INDEX tickonce_runs_job (job_key, namespace, sequence)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS tickonce_locks (
+    namespace VARBINARY(255) NOT NULL,
+    name      VARBINARY(255) NOT NULL,
+    owner     VARBINARY(255) NOT NULL,
+    token     BIGINT NOT NULL,
+    expires   BIGINT NOT NULL,
+    waiter    VARBINARY(255) NOT NULL DEFAULT '',
+    waiter_expires BIGINT NOT NULL DEFAULT 0,
+    PRIMARY KEY (namespace, name)
+) ENGINE = InnoDB;
+
+INSERT IGNORE INTO tickonce_schema VALUES (1)
