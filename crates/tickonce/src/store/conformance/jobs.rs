@@ -11,7 +11,7 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-fn put(name: &str, expected: Option<i64>, version: i64) -> Write {
+pub(super) fn put(name: &str, expected: Option<i64>, version: i64) -> Write {
     let head = Head {
         version,
         wake: None,

@@ -7,7 +7,7 @@ use super::super::locks::{LONG, acquire, claim, release, renew};
 use super::super::{jobs, schema};
 use super::java::Java;
 use super::{Db, Site, faults, fresh_name, with_database};
-use crate::store::Ask;
+use crate::store::{Ask, Kind};
 use crate::{ErrorKind, Store};
 
 /// With settings that no query may depend on.
@@ -56,6 +56,7 @@ macro_rules! flavor {
                 mysql::tables_are_made_mended_or_refused,
                 mysql::a_batch_waits_for_no_row_but_its_own,
                 mysql::a_batch_that_has_waited_takes_no_time_back,
+                mysql::a_commit_skips_a_record_that_another_is_writing,
                 mysql::a_transaction_that_fails_is_ended_even_if_its_node_is_frozen,
                 mysql::names_are_compared_as_javas_table_does,
                 mysql::the_session_zone_can_be_javas,
@@ -144,6 +145,19 @@ pub(super) async fn a_batch_waits_for_no_row_but_its_own(db: &Db) {
         assert_eq!(renewed, [true, false, true]);
         acquire(&store, "ba", "a", LONG).await.unwrap();
     }
+}
+
+pub(super) async fn a_commit_skips_a_record_that_another_is_writing(db: &Db) {
+    let store = db.site().connect().await;
+    let commit = async |expected, version| {
+        let writes = ["a", "b", "c"].map(|name| jobs::put(name, expected, version));
+        store.jobs().commit(Kind::Job, &writes).await.unwrap()
+    };
+    commit(None, 1).await;
+    let lock = "SELECT 1 FROM tickonce_records
+                WHERE namespace = 'default' AND kind = 1 AND name = 'b' FOR UPDATE";
+    let _other = blocker(db, lock).await;
+    assert_eq!(commit(Some(1), 2).await, [true, false, true]);
 }
 
 pub(super) async fn a_transaction_that_fails_is_ended_even_if_its_node_is_frozen(db: &Db) {
