@@ -79,7 +79,7 @@ impl LayoutArg {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
-    /// Where jobs and history are kept: sqlite:PATH, postgres://… or memory:
+    /// Where jobs and history are kept: sqlite:PATH, memory:, or a server's URL such as postgres://…
     #[arg(
         long,
         global = true,

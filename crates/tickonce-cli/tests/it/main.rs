@@ -12,4 +12,5 @@ mod reload;
 mod restart;
 mod shutdown;
 mod site;
+mod stores;
 mod terminal;
