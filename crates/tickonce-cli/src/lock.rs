@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tickonce::lock::{Layout, Lock};
 use tickonce::{JobLock, Lease, Locks, parse_duration};
-use tokio::runtime::Handle;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::args::{Common, LayoutArg};
 use crate::failure::Failure;
@@ -22,7 +21,6 @@ const NOT_FOUND: u8 = 127;
 
 /// How long tidying up may hold up an exit. What it would remove expires anyway.
 const TIDY_PATIENCE: Duration = Duration::from_secs(2);
-const TIDY_POLL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -90,7 +88,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
         signal = foreground.signalled() => return Ok(foreground.exit_by(signal)),
     };
     let supervisor = Supervisor::start()?;
-    let (lock, tasks) = (args.lock(&locks), alive_tasks());
+    let lock = args.lock(&locks);
     let taken = tokio::select! {
         biased;
         signal = foreground.signalled() => Err(signal),
@@ -105,7 +103,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
             Ok(BUSY.into())
         }
         Err(signal) => {
-            let _ = timeout(TIDY_PATIENCE, withdrawn(&locks, &args.name, tasks)).await;
+            let _ = timeout(TIDY_PATIENCE, locks.flush()).await;
             Ok(foreground.exit_by(signal))
         }
     }
@@ -155,26 +153,4 @@ async fn hold(
     };
     text::note(&format!("error: {cause}"));
     Ok(status.into())
-}
-
-/// Waits for the library to take back an attempt that was dropped. It does that in the
-/// background, which an exit would cut short: first a task gives up the place in line,
-/// and then a grant that crossed with the signal is released.
-async fn withdrawn(locks: &Locks, name: &str, tasks_before: usize) {
-    let this_process = format!(":{}", std::process::id());
-    loop {
-        sleep(TIDY_POLL).await;
-        if alive_tasks() > tasks_before {
-            continue;
-        }
-        let taken = locks.list(name).await.unwrap_or_default();
-        let mut holders = taken.iter().filter_map(|lock| lock.holder());
-        if !holders.any(|holder| holder.ends_with(&this_process)) {
-            return;
-        }
-    }
-}
-
-fn alive_tasks() -> usize {
-    Handle::current().metrics().num_alive_tasks()
 }

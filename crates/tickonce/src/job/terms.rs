@@ -168,6 +168,8 @@ impl Terms {
             "on, after and except may each have at most 100 entries"
         } else if self.every_node && self.shards.is_some() {
             "it has both shards and every_node; choose one"
+        } else if self.carry_on && self.lock.is_some() {
+            "with carry_on it would run on after its lock had passed to another; choose one"
         } else if self.after.contains(&self.name) {
             "it is its own parent, which is a cycle"
         } else if self

@@ -108,8 +108,10 @@ impl Attempt {
         let (doubt, waiting): (_, Vec<Claim>) =
             (doubt.map(claim), waiting.into_iter().map(claim).collect());
         let store = self.store.clone();
+        let unflushed = Watchdog::of(&store).unflushed.subscribe();
         // Failures are let go: the lock and the place in line both expire.
         Some(async move {
+            let _unflushed = unflushed;
             if let Some(call) = call {
                 call.await.ok();
             }

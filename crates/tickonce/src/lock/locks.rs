@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
+use super::watchdog::Watchdog;
 use super::{Layout, Lock, name};
 use crate::limits::check_name;
 use crate::store::Holder;
@@ -36,6 +37,14 @@ impl Locks {
     /// [`NAME_BYTES`](crate::limits::NAME_BYTES), in which case matters.
     pub fn lock(&self, name: impl Into<String>) -> Lock {
         Lock::new(self.store.clone(), JobLock::new(name).layout(self.layout))
+    }
+
+    /// Waits for what dropped leases and cancelled acquires have left to the
+    /// background. Call it before the process exits, or those stay until they expire.
+    pub async fn flush(&self) {
+        if let Ok(store) = self.store.in_layout(self.layout) {
+            Watchdog::of(&store).unflushed.closed().await;
+        }
     }
 
     /// The taken locks whose names start with `prefix`, by name, once for each holder.

@@ -169,7 +169,9 @@ impl Lock {
         let at_most = fixed.into_iter().chain(settings.at_most).min();
         let plan = Plan::renewed(ttl, RENEWALS_PER_TTL).between(settings.at_least, at_most);
         let store = self.store.in_layout(settings.layout).and_then(|store| {
-            store.locks().check(&settings.name, plan.ttl)?;
+            for ttl in [plan.ttl, plan.ttl_at(Duration::ZERO)] {
+                store.locks().check(&settings.name, ttl)?;
+            }
             Ok(store)
         });
         Ok((store.map_err(|error| settings.name_in(error))?, plan))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::Plan;
 use super::held::Term;
@@ -37,6 +37,8 @@ pub(super) struct Watchdog {
     is_local: bool,
     /// Here because they too are one for each store.
     pub(super) lines: Lines,
+    /// Work that was left to the background holds a receiver until it is done.
+    pub(super) unflushed: watch::Sender<()>,
     state: Mutex<State>,
     woken: Notify,
 }
@@ -46,7 +48,7 @@ struct State {
     leases: FxHashMap<Ticket, Watched>,
     /// When each is renewed next; one that is being renewed is not here.
     queue: BTreeSet<(Moment, Ticket)>,
-    releases: Vec<Claim>,
+    releases: Vec<(Claim, watch::Receiver<()>)>,
     tickets: Ticket,
     /// When free locks are next deleted, if any lock is taken by then.
     next_tidy: Moment,
@@ -95,7 +97,7 @@ impl Watched {
 
 enum Work {
     Renew(Renewal),
-    Release(Vec<Claim>),
+    Release(Vec<(Claim, watch::Receiver<()>)>),
     Tidy,
     Sleep(Option<Moment>),
 }
@@ -115,6 +117,7 @@ impl Watchdog {
             host: store.host(),
             is_local: store.is_local(),
             lines: Lines::default(),
+            unflushed: watch::Sender::new(()),
             state: Mutex::new(State {
                 next_tidy: store.host().now() + TIDY_INTERVAL,
                 ..State::default()
@@ -175,7 +178,8 @@ impl Watchdog {
             self.locks.release(&claims).now_or_never();
             return self.lines.wake(&claims);
         }
-        locked(&self.state).releases.push(claim);
+        let release = (claim, self.unflushed.subscribe());
+        locked(&self.state).releases.push(release);
         self.rouse();
     }
 
@@ -331,7 +335,8 @@ impl Running {
             match dog.next_work() {
                 Work::Renew(renewal) if renewal.claims.is_empty() => {}
                 Work::Renew(renewal) => dog.renew(renewal).await,
-                Work::Release(claims) => {
+                Work::Release(releases) => {
+                    let (claims, _unflushed): (Vec<_>, Vec<_>) = releases.into_iter().unzip();
                     dog.chore(dog.locks.release(&claims)).await;
                     dog.lines.wake(&claims);
                 }

@@ -172,7 +172,7 @@ pub(crate) trait LockStore: Send + Sync {
 
     /// In one atomic step, the first of these that applies:
     ///
-    /// 1. The lock is already this owner's: it gets the new expiry, and the same token.
+    /// 1. The lock is already this owner's: it keeps its token, and lasts at least the ttl from now.
     /// 2. The mark is not above the stored one: `Marked`.
     /// 3. An unexpired waiter sorts before this owner: `Busy`.
     /// 4. The lock is taken: `Busy`, and this owner becomes the waiter if it asks to.

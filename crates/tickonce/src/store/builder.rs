@@ -80,7 +80,7 @@ impl StoreBuilder {
             Some("sqlite") => Err(missing("sqlite")),
             Some("postgres" | "postgresql") => Err(missing("postgres")),
             _ => Err(Error::invalid(
-                "not a store's URL; use sqlite:PATH, postgres://USER:PASSWORD@HOST/DATABASE or memory:",
+                "not a store's URL; use sqlite:PATH, memory:, or one that starts with postgres://, mysql://, redis://, zookeeper:// or etcd://",
             )),
         }
     }

@@ -26,6 +26,16 @@ async fn a_bad_job_is_refused_with_its_cause() {
         (every("j", 0.0), "job \"j\": "),
         (now("j").timeout(Duration::ZERO), "timeout is 0ns"),
         (now("j").grace(Duration::MAX), "100 years"),
+        (
+            now("j").carry_on(true).lock(tickonce::JobLock::new("x")),
+            "choose one",
+        ),
+        (now("j").shards(2).every_node(true), "choose one"),
+        (now("j").retry(tickonce::Retry::attempts(0)), "at least 1"),
+        (
+            now("j").event(tickonce::Subscription::to("t").when("a", [1])),
+            "starts with /",
+        ),
         (now("j").catch_up_limit(101), "between 1 and 100"),
         (
             now("j").payload("x".repeat(limits::PAYLOAD_BYTES)),

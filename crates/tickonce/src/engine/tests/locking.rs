@@ -159,16 +159,3 @@ async fn with_locks_only_what_needs_shared_state_is_refused() {
         ErrorKind::Invalid
     );
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_run_that_carries_on_outlives_its_lock() {
-    let rig = Rig::new();
-    let job = locked(99.0).lock(JobLock::new("x").at_most(secs(5.0)));
-    let _node = rig.node("0", &[job.payload(20.0).carry_on(true)]).await;
-    let lock = Locks::new(rig.server.connect().0).lock("x");
-    rig.until(1.0).await;
-    assert!(lock.try_acquire().await.unwrap().is_none());
-    rig.until(10.0).await;
-    assert!(lock.try_acquire().await.unwrap().is_some());
-    assert_eq!(rig.states("job").await, [Running]);
-}

@@ -312,3 +312,20 @@ async fn bad_settings_are_refused_with_the_reason() {
         assert!(error.to_string().contains(reason), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_flush_waits_until_dropped_leases_and_cancelled_acquires_are_released() {
+    let (store, link) = Server::at(Timestamp::now()).connect();
+    let locks = Locks::new(store);
+    let lease = locks.lock("dropped").acquire().await.unwrap();
+    link.set(Fault::SlowAcquires(secs(1.0)));
+    assert!(
+        timeout(secs(0.1), locks.lock("cancelled").acquire())
+            .await
+            .is_err()
+    );
+    drop(lease);
+    locks.flush().await;
+    assert_eq!(link.calls("release"), 2);
+    assert!(locks.list("").await.unwrap().is_empty());
+}

@@ -151,7 +151,9 @@ pub(super) async fn a_poll_shows_what_wakes_in_time_earliest_first(site: &Site) 
     let writes = writes.map(|(name, wake)| waking(name, wake));
     commit(&store, &writes).await;
     let node = [waking("node", Some(1))];
-    store.jobs().commit(Kind::Node, &node).await.unwrap();
+    for kind in [Kind::Node, Kind::Subscriber] {
+        assert_eq!(store.jobs().commit(kind, &node).await.unwrap(), [true]);
+    }
 
     let head = |at: usize| {
         (

@@ -40,7 +40,8 @@ pub(super) const QUERIES: Queries = Queries {
          UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
     ),
     // A row that another node is writing is about to change, so it is skipped
-    // as a conflict. Batches then never wait for each other, and cannot deadlock.
+    // as a conflict. Only an insert can then wait for another batch, and the rare
+    // deadlock of two such is an error that is retried like any other.
     commit: concat!(
         "WITH w AS (
              SELECT * FROM unnest($3::text[], $4::bigint[], $5::bigint[], $6::bigint[],

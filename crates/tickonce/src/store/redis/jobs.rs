@@ -47,6 +47,7 @@ pub(super) struct Jobs {
     slot: u16,
     job_keys: Vec<String>,
     node_keys: Vec<String>,
+    subscriber_keys: Vec<String>,
 }
 
 impl Jobs {
@@ -63,6 +64,7 @@ impl Jobs {
             slot: settings.slot(base),
             job_keys: keys("jobs"),
             node_keys: keys("nodes"),
+            subscriber_keys: keys("subscribers"),
         }
     }
 
@@ -70,6 +72,7 @@ impl Jobs {
         match kind {
             Kind::Job => script.call(self.slot, &self.job_keys),
             Kind::Node => script.call(self.slot, &self.node_keys),
+            Kind::Subscriber => script.call(self.slot, &self.subscriber_keys),
         }
     }
 }
