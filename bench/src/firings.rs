@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use tickonce::{Job, Result, Schedule, Scheduler, Store, Timestamp};
-use tickonce_testkit::Postgres;
+use tickonce_testkit::{Flavor, MySql, Postgres, Redis};
 
 const WARM_UP: Duration = Duration::from_secs(3);
 const WINDOW: Duration = Duration::from_secs(10);
@@ -25,11 +25,13 @@ struct Work {
     load: Load,
 }
 
-const WORK: [Work; 5] = [
+const WORK: [Work; 7] = [
     Work::new("memory, saturated", 1, 5000, Load::Saturated),
     Work::new("memory, 1,000 on each second", 1, 1000, Load::Burst),
     Work::new("memory, 10,000 on each second", 1, 10_000, Load::Burst),
     Work::new("postgres, saturated", 2, 5000, Load::Saturated),
+    Work::new("mariadb, saturated", 2, 5000, Load::Saturated),
+    Work::new("redis, saturated", 2, 5000, Load::Saturated),
     Work::new("postgres, 1,000 on each second", 2, 1000, Load::Burst),
 ];
 
@@ -39,12 +41,20 @@ struct Firing {
     began: Timestamp,
 }
 
-pub async fn run(filter: &str) -> Result<()> {
+pub async fn run() -> Result<()> {
     println!("| Work | Nodes | Firings/s | Late p50 | Late p99 | Ran twice |");
     println!("|---|---|---|---|---|---|");
-    for work in WORK.iter().filter(|work| work.name.contains(filter)) {
-        let server = work.name.starts_with("postgres").then(Postgres::start);
-        let url = server.as_ref().map_or("memory:".into(), Postgres::url);
+    for work in &WORK {
+        let postgres = work.name.starts_with("postgres").then(Postgres::start);
+        let mariadb = work
+            .name
+            .starts_with("mariadb")
+            .then(|| MySql::start(Flavor::MariaDb));
+        let redis = work.name.starts_with("redis").then(Redis::start);
+        let url = (postgres.as_ref().map(Postgres::url))
+            .or(mariadb.as_ref().map(MySql::url))
+            .or(redis.as_ref().map(Redis::url))
+            .unwrap_or("memory:".into());
         work.report(work.measure(&url).await?);
     }
     Ok(())

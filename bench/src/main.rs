@@ -1,11 +1,27 @@
 //! Benchmarks, through the public API, on servers that they start themselves.
 //!
-//! The argument picks the rows whose name contains it.
+//! The arguments pick among `firings`, `scale` and `locks`; with none, all run.
 
 mod firings;
+mod locks;
+mod raw;
+mod scale;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[tokio::main]
-async fn main() -> tickonce::Result<()> {
-    let filter = std::env::args().nth(1).unwrap_or_default();
-    firings::run(&filter).await
+async fn main() -> Result<()> {
+    let mut picked: Vec<String> = std::env::args().skip(1).collect();
+    if picked.is_empty() {
+        picked = ["firings", "scale", "locks"].map(String::from).into();
+    }
+    for name in picked {
+        match name.as_str() {
+            "firings" => firings::run().await?,
+            "scale" => scale::run().await?,
+            "locks" => locks::run().await?,
+            _ => return Err(format!("no benchmark {name:?}; use firings, scale or locks").into()),
+        }
+    }
+    Ok(())
 }
