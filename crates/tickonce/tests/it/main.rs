@@ -5,7 +5,12 @@ mod executor;
 mod model;
 mod policies;
 mod refusals;
-#[cfg(any(feature = "sqlite", feature = "postgres", feature = "redis"))]
+#[cfg(any(
+    feature = "sqlite",
+    feature = "postgres",
+    feature = "mysql",
+    feature = "redis"
+))]
 mod shared_stores;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use tickonce::RunState;
+use tickonce::{Lane, Retry, RunState, Subscription};
 use tickonce_testkit::eventually;
 
 use super::*;
@@ -70,12 +70,62 @@ async fn blocked_job_code_does_not_cost_the_lease(url: &str) {
     assert_eq!(run.state(), RunState::Succeeded, "{run:?}");
 }
 
+/// An event starts a sharded job in a cluster lane, whose success starts a job that a client put.
+async fn the_model_works_end_to_end(url: &str) {
+    let connect = async || {
+        Store::builder(url)
+            .namespace("model")
+            .connect()
+            .await
+            .unwrap()
+    };
+    let split = Job::new("分片", Schedule::on_demand()).event(Subscription::to("go"));
+    let split = split
+        .shards(4)
+        .lane("one")
+        .retry(Retry::attempts(2).backoff(secs(0.01)));
+    let place = Arc::new(tokio::sync::Mutex::new(()));
+    let node = async || {
+        let place = place.clone();
+        let shard = move |cx: RunContext| {
+            let place = place.clone().try_lock_owned();
+            async move {
+                let _place = place.map_err(JobError::permanent)?;
+                work(cx.clone()).await?;
+                (cx.shard() != 2 || cx.attempt() == 2)
+                    .then_some(())
+                    .ok_or("once more".into())
+            }
+        };
+        let node = Scheduler::builder(connect().await).lane(Lane::cluster("one", 1));
+        node.handler("work", work)
+            .job(split.clone(), shard)
+            .start()
+            .await
+            .unwrap()
+    };
+    let (_nodes, store) = (tokio::join!(node(), node()), connect().await);
+    let client = Client::new(store.clone());
+    let child = Job::new("child", Schedule::on_demand()).after(["分片"]);
+    client.put(child.handler("work")).await.unwrap();
+    assert_eq!(client.emit("go", 0.05).await.unwrap().runs().len(), 1);
+
+    let ended = async || runs(&store, "child").await.pop()?.finished();
+    eventually("the dependent", ended).await;
+    let shards = runs(&store, "分片").await;
+    let succeeded = shards
+        .iter()
+        .filter(|run| run.state() == RunState::Succeeded);
+    assert_eq!((shards.len(), succeeded.count()), (5, 4), "{shards:?}");
+}
+
 #[cfg(feature = "sqlite")]
 #[tokio::test]
 async fn on_sqlite() {
     let folder = tempfile::tempdir().unwrap();
     let url = format!("sqlite:{}/jobs.db", folder.path().display());
     each_firing_runs_once(&url).await;
+    the_model_works_end_to_end(&url).await;
     blocked_job_code_does_not_cost_the_lease(&url).await;
 }
 
@@ -85,6 +135,7 @@ async fn on_sqlite() {
 async fn on_postgres() {
     let server = tickonce_testkit::Postgres::start();
     each_firing_runs_once(&server.url()).await;
+    the_model_works_end_to_end(&server.url()).await;
     blocked_job_code_does_not_cost_the_lease(&server.url()).await;
 }
 
@@ -94,7 +145,21 @@ async fn on_postgres() {
 async fn on_redis() {
     let server = tickonce_testkit::Redis::start();
     each_firing_runs_once(&server.url()).await;
+    the_model_works_end_to_end(&server.url()).await;
     blocked_job_code_does_not_cost_the_lease(&server.url()).await;
     let cluster = tickonce_testkit::RedisCluster::start();
     each_firing_runs_once(&cluster.url()).await;
+    the_model_works_end_to_end(&cluster.url()).await;
+}
+
+#[cfg(feature = "mysql")]
+#[tokio::test]
+#[ignore = "needs MariaDB and MySQL; run scripts/test"]
+async fn on_mysql() {
+    use tickonce_testkit::{Flavor, MySql};
+    for flavor in [Flavor::MariaDb, Flavor::MySql] {
+        let server = MySql::start(flavor);
+        each_firing_runs_once(&server.url()).await;
+        the_model_works_end_to_end(&server.url()).await;
+    }
 }
