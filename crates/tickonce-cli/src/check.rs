@@ -5,23 +5,32 @@ use serde_json::json;
 
 use crate::args::{Common, FileArg};
 use crate::failure::Failure;
-use crate::{jobs_file, text};
+use crate::{jobs_file, text, time};
 
 pub(crate) fn run(common: &Common, FileArg { file }: &FileArg) -> Result<(), Failure> {
-    let loaded = jobs_file::load(file, Timestamp::now())?;
+    let now = Timestamp::now();
+    let loaded = jobs_file::load(file, now)?;
     loaded
         .warnings
         .iter()
         .for_each(|warning| text::note(warning));
-    let jobs = loaded
-        .jobs
-        .iter()
-        .map(|job| (job.name(), job.schedule().to_string()));
+    let jobs = loaded.jobs.iter().map(|job| {
+        (
+            job.name(),
+            job.schedule().to_string(),
+            job.upcoming(now).next(),
+        )
+    });
     if common.json {
-        let jobs = jobs.map(|(name, schedule)| json!({ "name": name, "schedule": schedule }));
+        let jobs = jobs.map(
+            |(name, schedule, next)| json!({ "name": name, "schedule": schedule, "next": next }),
+        );
         return Ok(text::print_json(&jobs.collect::<Vec<_>>())?);
     }
-    text::print_table(jobs.map(|(name, schedule)| [name.to_owned(), schedule]))?;
+    text::print_table(jobs.map(|(name, schedule, next)| {
+        let next = next.map(|next| format!("next {}", time::show(next)));
+        [name.to_owned(), schedule, next.unwrap_or_default()]
+    }))?;
     let jobs = text::count(loaded.jobs.len(), "job");
     Ok(text::print_table([[format!(
         "{}: {jobs}, no mistakes",

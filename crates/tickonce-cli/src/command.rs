@@ -60,7 +60,8 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
     if cx.is_cancelled() {
         return Err(JobError::new("stopped before the command started"));
     }
-    let spec: Spec = cx.payload()?;
+    // Never `payload()`: whoever may trigger the job or emit an event would choose the command.
+    let spec: Spec = cx.job_payload()?;
     let mut last = LastLine::default();
     let mut sink = |bytes: &[u8]| {
         cx.write(bytes);
@@ -148,7 +149,7 @@ impl Spec {
             cx.node().to_owned(),
             cx.shard().to_string(),
             cx.shards().to_string(),
-            self.payload.to_string(),
+            cx.run_payload().unwrap_or(&self.payload).to_string(),
         ];
         withhold_urls(&mut command)
             .envs(&self.env)

@@ -58,8 +58,9 @@ impl<'a, 'r> Fields<'a, 'r> {
         self.place(key).is_some()
     }
 
-    pub(super) fn is_misspelt(&self, key: &str) -> bool {
-        self.misspelt.contains(&key)
+    /// Whether `key` is there, if only misspelt.
+    pub(super) fn is_meant(&self, key: &str) -> bool {
+        self.has(key) || self.misspelt.contains(&key)
     }
 
     pub(super) fn place(&self, key: &str) -> Option<usize> {
@@ -77,6 +78,27 @@ impl<'a, 'r> Fields<'a, 'r> {
     ) -> Option<T> {
         let (.., value) = self.found.iter().find(|(name, ..)| *name == key)?;
         read(*value).map_err(|cause| self.refuse(key, cause)).ok()
+    }
+
+    /// The right items of `key`, which is an array or one item. A wrong one is reported at its own line.
+    pub(super) fn list<T>(
+        &mut self,
+        key: &str,
+        read: impl Fn(Value<'a>) -> Result<T, String>,
+    ) -> Vec<T> {
+        let mut right = Vec::new();
+        for item in self.get(key, Ok).into_iter().flat_map(Value::items) {
+            if self.report.is_full() {
+                break;
+            }
+            match read(item) {
+                Ok(item) => right.push(item),
+                Err(cause) => self
+                    .report
+                    .mistake(item.place(), format_args!("`{key}`: {cause}")),
+            }
+        }
+        right
     }
 
     /// Reports a mistake at `key`, if it is there.
@@ -112,7 +134,17 @@ fn meant(word: &str, known: &[&'static str]) -> Option<&'static str> {
         "lock_at_least_for" | "lockatleastfor" => "at_least",
         "lock_at_most_for" | "lockatmostfor" => "at_most",
         "tasks" => "jobs",
+        "retries" => "retry",
+        "max_attempts" | "tries" => "attempts",
+        "depends_on" | "needs" | "parents" => "after",
+        "topic" => "event",
+        "node" | "nodes" | "labels" => "on",
+        "calendar" | "exclude" => "except",
+        "concurrency" => "limit",
         other => other,
     };
-    nearest(ours, known.iter().copied())
+    // The word itself may be a slip for a key of this table.
+    [ours, word]
+        .into_iter()
+        .find_map(|word| nearest(word, known.iter().copied()))
 }

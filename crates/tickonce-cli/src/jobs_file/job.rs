@@ -3,43 +3,31 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tickonce::{Job, Misfire, Overlap, Schedule};
-use toml::Spanned;
-use toml::de::DeString;
+use tickonce::{Job, Schedule};
 
 use super::fields::Fields;
+use super::links::{self, Defined};
 use super::report::Report;
 use super::value::Value;
-use super::{lock, schedule};
+use super::{Named, lock, policy, schedule};
 use crate::command::{self, Program, Spec};
 
 #[rustfmt::skip]
-pub(super) const KEYS: [&str; 22] = [
+pub(super) const KEYS: &[&str] = &[
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
+    "on_demand", "after", "event", "when", "start", "end", "max_runs", "except", "jitter", "paused",
     "command", "shell", "env", "cwd", "stdin", "payload",
-    "timeout", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after", "carry_on",
-    "lock",
-];
-const OVERLAPS: [(&str, Overlap); 4] = [
-    ("skip", Overlap::Skip),
-    ("queue", Overlap::Queue),
-    ("replace", Overlap::Replace),
-    ("allow", Overlap::Allow),
-];
-const MISFIRES: [(&str, Misfire); 3] = [
-    ("run-once", Misfire::RunOnce),
-    ("skip", Misfire::Skip),
-    ("catch-up", Misfire::CatchUp),
+    "timeout", "deadline", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after",
+    "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "lock",
 ];
 
 /// The result is meaningless once a mistake has been reported.
-pub(super) fn read(
-    name: &Spanned<DeString<'_>>,
-    value: Value<'_>,
+pub(super) fn read<'a>(
+    (name, heading, value): Named<'a>,
+    defined: &mut Defined<'a>,
     now: Timestamp,
     report: &mut Report,
 ) -> Option<Job> {
-    let (heading, name) = (name.span().start, name.get_ref().as_ref());
     report.about(format!("job {name:?}: "));
     let Ok(table) = value.table() else {
         report.mistake(
@@ -58,18 +46,21 @@ pub(super) fn read(
         return None;
     }
     let advice = |_: &str| format!("a job's keys are {}", KEYS.join(", "));
-    let mut fields = Fields::new(value.source, table, &KEYS, report, advice);
+    let mut fields = Fields::new(value.source, table, KEYS, report, advice);
 
     // Stand-ins for what is wrong let the other keys be checked too.
-    let schedule = schedule::read(&mut fields, heading, now);
+    let zone = schedule::zone(&mut fields);
+    let schedule = schedule::read(&mut fields, heading, zone.as_ref(), now);
     let schedule = schedule.unwrap_or_else(|| Schedule::every(Duration::from_secs(1)));
     let named = |name| Job::new(name, schedule.clone()).handler(command::HANDLER);
-    let job = valid(named(name)).unwrap_or_else(|cause| {
+    let mut job = valid(named(name)).unwrap_or_else(|cause| {
         fields.report.mistake(heading, cause);
         named("job")
     });
 
-    let mut job = policies(&mut fields, job);
+    policy::read(&mut fields, &mut job);
+    links::read(&mut fields, &mut job, defined);
+    schedule::bound(&mut fields, &mut job, zone.as_ref(), now);
     if let Some(lock) = lock::read(&mut fields, job.name()) {
         job = job.lock(lock);
     }
@@ -85,7 +76,7 @@ pub(super) fn read(
 }
 
 /// The library's verdict, without the job's name, which the report adds.
-fn valid(job: Job) -> Result<Job, String> {
+pub(super) fn valid(job: Job) -> Result<Job, String> {
     let Err(error) = job.validate() else {
         return Ok(job);
     };
@@ -94,47 +85,20 @@ fn valid(job: Job) -> Result<Job, String> {
     Err(cause.unwrap_or(&message).to_owned())
 }
 
-fn policies(fields: &mut Fields<'_, '_>, mut job: Job) -> Job {
-    // The library checks each key as it is added, so that its complaint gets the right line.
-    let mut set = |key, add: &mut dyn FnMut(Job, Value<'_>) -> Result<Job, String>| {
-        if let Some(changed) = fields.get(key, |value| valid(add(job.clone(), value)?)) {
-            job = changed;
-        }
-    };
-    let mut misfire = None;
-    set("timeout", &mut |job, value| {
-        Ok(job.timeout(value.duration()?))
-    });
-    set("grace", &mut |job, value| Ok(job.grace(value.duration()?)));
-    set("overlap", &mut |job, value| {
-        Ok(job.overlap(value.choice(&OVERLAPS)?))
-    });
-    set("misfire", &mut |job, value| {
-        Ok(job.misfire(*misfire.insert(value.choice(&MISFIRES)?)))
-    });
-    set("misfire_after", &mut |job, value| {
-        Ok(job.misfire_after(value.duration()?))
-    });
-    set("catch_up_limit", &mut |job, value| {
-        Ok(job.catch_up_limit(value.number()?))
-    });
-    set(
-        "carry_on",
-        &mut |job, value| Ok(job.carry_on(value.flag()?)),
-    );
-
-    let unreadable = misfire.is_none() && (fields.has("misfire") || fields.is_misspelt("misfire"));
-    if misfire != Some(Misfire::CatchUp) && !unreadable {
-        fields.refuse(
-            "catch_up_limit",
-            "it has no effect without misfire = \"catch-up\"; add that, or remove it",
-        );
-    }
-    job
+/// Adds `key` to the job, and says whether it did. The library checks each key as it
+/// is added, so that its complaint gets the right line.
+pub(super) fn set<'a>(
+    fields: &mut Fields<'a, '_>,
+    job: &mut Job,
+    key: &str,
+    add: impl FnOnce(Job, Value<'a>) -> Result<Job, String>,
+) -> bool {
+    let changed = fields.get(key, |value| valid(add(job.clone(), value)?));
+    changed.map(|changed| *job = changed).is_some()
 }
 
 fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
-    if !fields.has("command") && !fields.is_misspelt("command") {
+    if !fields.is_meant("command") {
         fields.report.mistake(
             heading,
             "it has no command; add one, such as command = \"./backup.sh\"",

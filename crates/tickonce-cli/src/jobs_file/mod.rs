@@ -1,23 +1,29 @@
 //! Reading a jobs file into jobs, or into every mistake in it.
 
+mod calendar;
 mod fields;
 mod job;
+mod lane;
+mod links;
 mod lock;
+mod policy;
 mod report;
 mod schedule;
 #[cfg(test)]
 mod tests;
 mod value;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use jiff::Timestamp;
-use tickonce::Job;
+use tickonce::{Job, Lane};
 use toml::de::DeTable;
 
 use fields::Fields;
+use links::Defined;
 use report::Report;
 use value::Value;
 
@@ -27,9 +33,12 @@ const FILE_BYTES: u64 = 16 << 20;
 /// one, which for a file that is not TOML at all takes 200 times its size.
 const RECOVER_BYTES: usize = 256 << 10;
 
+#[derive(Default)]
 pub(crate) struct Loaded {
     /// In file order.
     pub(crate) jobs: Vec<Job>,
+    /// In order of name.
+    pub(crate) lanes: Vec<Lane>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -63,28 +72,38 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Mistakes> {
 
 /// `now` serves only to warn of times that have passed.
 pub(crate) fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
+    parse_as(false, path, bytes, now)
+}
+
+/// Like `parse`, for jobs whose lanes and parents may be defined elsewhere.
+#[allow(dead_code, reason = "`jobs add` is its caller")]
+pub(crate) fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
+    parse_as(true, path, bytes, now)
+}
+
+fn parse_as(partial: bool, path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     let mut report = Report::default();
-    let (text, jobs) = match str::from_utf8(bytes) {
+    let (text, loaded) = match str::from_utf8(bytes) {
         Ok(text) => {
             // TOML keeps a carriage return inside a multi-line string, where it breaks a script.
             let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-            let jobs = document(&text, now, &mut report);
-            (text, jobs)
+            let loaded = document(&text, partial, now, &mut report);
+            (text, loaded)
         }
         Err(error) => {
             let at = error.valid_up_to();
             report.mistake(at, "this is not UTF-8 text; save the file as UTF-8");
             (
                 String::from_utf8_lossy(&bytes[..at]).into_owned(),
-                Vec::new(),
+                Loaded::default(),
             )
         }
     };
     let warnings = report.finish(path, &text)?;
-    Ok(Loaded { jobs, warnings })
+    Ok(Loaded { warnings, ..loaded })
 }
 
-fn document(text: &str, now: Timestamp, report: &mut Report) -> Vec<Job> {
+fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> Loaded {
     let root = match DeTable::parse(text) {
         Ok(root) => root,
         // What could be salvaged from broken TOML would only give mistakes that are not there.
@@ -94,32 +113,51 @@ fn document(text: &str, now: Timestamp, report: &mut Report) -> Vec<Job> {
                 _ => vec![first],
             };
             report.syntax(text, &errors);
-            return Vec::new();
+            return Loaded::default();
         }
     };
 
-    let mut sections = Fields::new(text, root.get_ref(), &["jobs"], report, |key| {
-        if job::KEYS.contains(&key) {
-            "it belongs under a job's heading, such as [jobs.backup]"
-        } else {
-            "each job is a table under `jobs`, such as [jobs.backup]"
-        }
-        .into()
-    });
-    let tables = sections.get("jobs", |jobs| {
-        let expected = "each job is a table with its name in the heading, such as [jobs.backup]";
-        jobs.table().map_err(|_| expected.into())
-    });
-    let mut tables: Vec<_> = tables.into_iter().flatten().collect();
-    tables.sort_by_key(|(name, _)| name.span().start);
+    let mut sections = Fields::new(
+        text,
+        root.get_ref(),
+        &["jobs", "lanes", "calendars"],
+        report,
+        |key| {
+            if job::KEYS.contains(&key) {
+                "it belongs under a job's heading, such as [jobs.backup]"
+            } else {
+                "each job is a table under `jobs`, such as [jobs.backup]"
+            }
+            .into()
+        },
+    );
+    let tables = section(&mut sections, "job", "backup");
+    let lanes = section(&mut sections, "lane", "heavy");
+    let calendars = section(&mut sections, "calendar", "holidays");
+    let mut defined = Defined {
+        lanes: define("lane", lanes, &lane::KEYS, lane::read, report),
+        calendars: define(
+            "calendar",
+            calendars,
+            &calendar::KEYS,
+            calendar::read,
+            report,
+        ),
+        jobs: tables
+            .iter()
+            .map(|(name, ..)| (*name, Default::default()))
+            .collect(),
+        partial,
+    };
 
     let mut jobs = Vec::new();
-    for (name, table) in tables {
+    for table in tables {
         if report.is_full() {
             break;
         }
-        jobs.extend(job::read(name, Value::new(text, table), now, report));
+        jobs.extend(job::read(table, &mut defined, now, report));
     }
+    links::refuse_cycles(&defined.jobs, report);
     report.about(String::new());
     if jobs.is_empty() {
         report.warning(
@@ -127,5 +165,58 @@ fn document(text: &str, now: Timestamp, report: &mut Report) -> Vec<Job> {
             "there are no jobs; each is a table, such as [jobs.backup]",
         );
     }
-    jobs
+    Loaded {
+        jobs,
+        lanes: defined.lanes.into_values().collect(),
+        warnings: Vec::new(),
+    }
+}
+
+/// A name, its place, and what stands under it.
+type Named<'a> = (&'a str, usize, Value<'a>);
+
+/// Every job, lane or calendar, in file order.
+fn section<'a>(sections: &mut Fields<'a, '_>, what: &str, example: &str) -> Vec<Named<'a>> {
+    let tables = sections.get(&format!("{what}s"), |section| {
+        let tables = section.table().map_err(|_| {
+            format!(
+                "each {what} is a table with its name in the heading, such as [{what}s.{example}]"
+            )
+        })?;
+        let named = tables.iter().map(|(name, table)| {
+            (
+                name.get_ref().as_ref(),
+                name.span().start,
+                Value::new(section.source, table),
+            )
+        });
+        Ok(named.collect::<Vec<_>>())
+    });
+    let mut tables = tables.unwrap_or_default();
+    tables.sort_by_key(|(_, heading, _)| *heading);
+    tables
+}
+
+fn define<'a, T>(
+    what: &str,
+    tables: Vec<Named<'a>>,
+    keys: &[&'static str],
+    read: fn(&str, usize, &mut Fields<'_, '_>) -> T,
+    report: &mut Report,
+) -> BTreeMap<&'a str, T> {
+    let mut defined = BTreeMap::new();
+    for (name, heading, value) in tables {
+        report.about(format!("{what} {name:?}: "));
+        let Ok(table) = value.table() else {
+            let fix = format_args!(
+                "a {what} is a table with its name in the heading, as in [{what}s.NAME]"
+            );
+            report.mistake(heading, fix);
+            continue;
+        };
+        let advice = |_: &str| format!("a {what}'s keys are {}", keys.join(", "));
+        let mut fields = Fields::new(value.source, table, keys, report, advice);
+        defined.insert(name, read(name, heading, &mut fields));
+    }
+    defined
 }

@@ -25,6 +25,10 @@ impl Report {
         self.subject = subject;
     }
 
+    pub(super) fn subject(&self) -> &str {
+        &self.subject
+    }
+
     /// `at` is a byte offset in the file.
     pub(super) fn mistake(&mut self, at: usize, message: impl Display) {
         if !self.is_full() {

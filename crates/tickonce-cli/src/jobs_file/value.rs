@@ -1,6 +1,7 @@
 //! Reading one TOML value as what its key calls for. An error is the cause and the fix.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::time::Duration;
 
 use toml::Spanned;
@@ -65,7 +66,7 @@ impl<'a> Value<'a> {
         tickonce::parse_duration(self.text()?).map_err(|error| error.to_string())
     }
 
-    pub(super) fn number(self) -> Result<u32> {
+    pub(super) fn number<T: FromStr>(self) -> Result<T> {
         let text = self.text()?.trim();
         let whole = text.strip_suffix(".0").unwrap_or(text).replace('_', "");
         whole
@@ -105,6 +106,17 @@ impl<'a> Value<'a> {
     pub(super) fn array(self) -> Option<impl Iterator<Item = Self>> {
         let items = self.value.get_ref().as_array()?;
         Some(items.iter().map(move |item| Self::new(self.source, item)))
+    }
+
+    /// An array's items, or else the value itself.
+    pub(super) fn items(self) -> impl Iterator<Item = Self> {
+        let array = self.value.get_ref().as_array();
+        let items = array.map_or(std::slice::from_ref(self.value), |items| &items[..]);
+        items.iter().map(move |item| Self::new(self.source, item))
+    }
+
+    pub(super) fn place(self) -> usize {
+        self.value.span().start
     }
 
     pub(super) fn table(self) -> Result<&'a DeTable<'a>> {

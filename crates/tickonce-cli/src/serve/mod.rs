@@ -7,11 +7,12 @@ use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::time::Duration;
 
-use tickonce::{Job, Scheduler, SchedulerBuilder, Store, parse_duration};
+use tickonce::{Scheduler, SchedulerBuilder, Store, parse_duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{Common, FileArg};
 use crate::failure::Failure;
+use crate::jobs_file::Loaded;
 use crate::process::{Supervisor, helper};
 use crate::{command, log, text};
 use reload::Watcher;
@@ -27,6 +28,12 @@ pub(crate) struct Args {
     /// This node's name in the history [default: the host name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
+    /// A label that a job's `on` can ask for; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Also run commands and HTTP requests that were added or edited through the store
+    #[arg(long)]
+    allow_commands: bool,
     /// How long a dead or frozen node keeps its runs [default: 60s]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     lease: Option<Duration>,
@@ -44,11 +51,26 @@ pub(crate) struct Args {
     listen: Option<String>,
 }
 
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    match text
+        .split_once('=')
+        .map(|(key, value)| (key.trim(), value.trim()))
+    {
+        Some((key, value)) if !key.is_empty() && !value.is_empty() => {
+            Ok((key.into(), value.into()))
+        }
+        _ => Err("a label is a key and a value, as in zone=eu"),
+    }
+}
+
 impl Args {
     fn builder(&self, store: Store) -> SchedulerBuilder {
         let mut builder = Scheduler::builder(store).workers(self.workers.get());
         if let Some(node) = &self.node {
             builder = builder.node(node);
+        }
+        for (key, value) in &self.labels {
+            builder = builder.label(key, value);
         }
         if let Some(lease) = self.lease {
             builder = builder.lease(lease);
@@ -115,7 +137,7 @@ async fn start(
     args: &Args,
     store: Store,
     locks: Option<Store>,
-    jobs: Vec<Job>,
+    Loaded { jobs, lanes, .. }: Loaded,
 ) -> Result<Scheduler, Failure> {
     let supervisor = Supervisor::start()?;
     let serving = format!(
@@ -128,6 +150,12 @@ async fn start(
     });
     if let Some(locks) = locks {
         builder = builder.locks(locks);
+    }
+    if !args.allow_commands {
+        builder = builder.restrict(command::HANDLER);
+    }
+    for lane in lanes {
+        builder = builder.lane(lane);
     }
     for job in jobs {
         builder = builder.declare(job);

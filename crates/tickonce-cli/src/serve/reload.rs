@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tickonce::{Job, Scheduler};
+use tickonce::{Lane, Scheduler};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
@@ -27,16 +27,26 @@ pub(super) struct Watcher {
     path: PathBuf,
     /// The version that was last applied or reported.
     handled: Stamp,
+    /// Those that the node started with, and keeps.
+    lanes: Vec<Lane>,
 }
 
 impl Watcher {
-    pub(super) async fn load(path: PathBuf) -> Result<(Self, Vec<Job>), Failure> {
+    pub(super) async fn load(path: PathBuf) -> Result<(Self, Loaded), Failure> {
         let handled = stamp(&path).await;
         let file = path.clone();
         let loading = spawn_blocking(move || jobs_file::load(&file, Timestamp::now()));
         let loaded = loading.await.map_err(std::io::Error::from)??;
         log(&loaded.warnings);
-        Ok((Self { path, handled }, loaded.jobs))
+        let lanes = loaded.lanes.clone();
+        Ok((
+            Self {
+                path,
+                handled,
+                lanes,
+            },
+            loaded,
+        ))
     }
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
@@ -71,7 +81,16 @@ impl Watcher {
             return;
         }
         match read {
-            Ok(Ok(Some(Loaded { jobs, warnings }))) => {
+            Ok(Ok(Some(Loaded {
+                jobs,
+                lanes,
+                warnings,
+            }))) => {
+                if lanes != self.lanes {
+                    tracing::warn!(
+                        "{name}: the lanes have changed, which needs a restart; until then the old ones apply"
+                    );
+                }
                 let jobs_read = count(jobs.len(), "job");
                 match scheduler.redeclare(jobs).await {
                     Ok(()) => {

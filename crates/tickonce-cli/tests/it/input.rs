@@ -124,10 +124,8 @@ fn check_warns_of_a_schedule_that_can_never_fire() {
         stderr.starts_with("tickonce.toml:5:1: warning") && stderr.contains("never"),
         "{stderr}"
     );
-    assert_eq!(
-        site.json(&["check"])[0],
-        json!({ "name": "a", "schedule": "every second" })
-    );
+    assert_eq!(site.json(&["check"])[1]["next"], json!(null));
+    assert_eq!(site.json(&["check"])[0]["schedule"], "every second");
     assert_nothing_was_created(&site);
 }
 

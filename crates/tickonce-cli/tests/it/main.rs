@@ -8,6 +8,7 @@ mod input;
 mod inspect;
 mod job_locks;
 mod lock;
+mod model;
 mod reload;
 mod restart;
 mod shutdown;

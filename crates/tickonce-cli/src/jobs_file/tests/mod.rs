@@ -6,6 +6,8 @@ use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
 
 use super::*;
 
+mod model;
+
 const FULL: &str = r#"
 [jobs."日报 / report"]
 cron = "0 0 2 ? * 2"

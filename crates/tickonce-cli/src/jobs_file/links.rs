@@ -1,0 +1,143 @@
+//! The keys that name something else: a lane, calendars, parents and a topic.
+
+use std::collections::BTreeMap;
+
+use tickonce::{Calendar, Job, Lane, Subscription};
+
+use super::fields::Fields;
+use super::job::set;
+use super::report::Report;
+use super::value::Value;
+use crate::text::nearest;
+
+/// How many names a message lists.
+const LISTED: usize = 10;
+
+/// What the file defines, by name.
+pub(super) struct Defined<'a> {
+    pub(super) lanes: BTreeMap<&'a str, Lane>,
+    pub(super) calendars: BTreeMap<&'a str, Calendar>,
+    pub(super) jobs: BTreeMap<&'a str, Parents<'a>>,
+    /// Lanes and parents may also be defined elsewhere.
+    pub(super) partial: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Parents<'a> {
+    /// The place of the job's `after`.
+    at: usize,
+    names: Vec<&'a str>,
+}
+
+pub(super) fn read<'a>(fields: &mut Fields<'a, '_>, job: &mut Job, defined: &mut Defined<'a>) {
+    set(fields, job, "lane", |job, value| {
+        if !defined.partial {
+            find("lane", value, &defined.lanes)?;
+        }
+        Ok(job.lane(value.text()?))
+    });
+    set(fields, job, "priority", |job, value| {
+        Ok(job.priority(value.number()?))
+    });
+    if !fields.is_meant("lane") {
+        fields.refuse(
+            "priority",
+            "it has no effect without `lane`; add that, or remove it",
+        );
+    }
+
+    let calendars = fields.list("except", |value| {
+        find("calendar", value, &defined.calendars)
+    });
+    set(fields, job, "except", |job, _| {
+        Ok(calendars.into_iter().cloned().fold(job, Job::except))
+    });
+
+    let names = fields.list("after", |value| {
+        if !defined.partial {
+            find("job", value, &defined.jobs)?;
+        }
+        value.text()
+    });
+    if set(fields, job, "after", |job, _| Ok(job.after(&names)))
+        && let Some((parents, at)) = defined.jobs.get_mut(job.name()).zip(fields.place("after"))
+    {
+        *parents = Parents { at, names };
+    }
+    event(fields, job);
+}
+
+fn find<'d, T>(what: &str, name: Value<'_>, known: &'d BTreeMap<&str, T>) -> Result<&'d T, String> {
+    let name = name.text()?;
+    known.get(name).ok_or_else(|| {
+        let names = || known.keys().copied();
+        let other_case = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
+        match other_case.or_else(|| nearest(name, names())) {
+            Some(meant) => format!("there is no {what} {name:?}; did you mean {meant:?}?"),
+            None => format!("there is no {what} {name:?}; define it as [{what}s.{name:?}]"),
+        }
+    })
+}
+
+fn event(fields: &mut Fields<'_, '_>, job: &mut Job) {
+    if !fields.is_meant("event") {
+        fields.refuse(
+            "when",
+            "it has no effect without `event`; add that, or remove it",
+        );
+    }
+    let mut topic = "";
+    if !set(fields, job, "event", |job, value| {
+        topic = value.text()?;
+        Ok(job.event(Subscription::to(topic)))
+    }) {
+        return;
+    }
+    set(fields, job, "when", |job, value| {
+        let allowed = value.entries(|_, allowed| allowed.items().map(Value::json).collect())?;
+        let add =
+            |event: Subscription, (pointer, values): (String, Vec<_>)| event.when(pointer, values);
+        Ok(job.event(allowed.into_iter().fold(Subscription::to(topic), add)))
+    });
+}
+
+/// Reports each cycle once. The search has its own stack, since a chain can be as long as the file.
+pub(super) fn refuse_cycles(jobs: &BTreeMap<&str, Parents<'_>>, report: &mut Report) {
+    // For each job that has been met, its depth while it is on the path.
+    let mut depths: BTreeMap<&str, Option<usize>> = BTreeMap::new();
+    for (&root, parents) in jobs {
+        if parents.names.is_empty() || depths.contains_key(root) {
+            continue;
+        }
+        depths.insert(root, Some(0));
+        let mut path = vec![(root, parents.names.iter())];
+        while let Some((job, rest)) = path.last_mut().filter(|_| !report.is_full()) {
+            let job = *job;
+            let Some(&parent) = rest.next() else {
+                depths.insert(job, None);
+                path.pop();
+                continue;
+            };
+            match (depths.get(parent), jobs.get(parent)) {
+                (Some(&Some(depth)), _) => {
+                    let cycle = path[depth..].iter().take(LISTED);
+                    let mut cycle: Vec<_> = cycle.map(|(name, _)| format!("{name:?}")).collect();
+                    if path.len() - depth > LISTED {
+                        cycle.push("…".into());
+                    }
+                    let cycle = cycle.join(" after ");
+                    report.about(format!("job {job:?}: "));
+                    report.mistake(
+                        jobs[job].at,
+                        format_args!("`after`: these jobs wait for each other in a cycle: {job:?} after {cycle}; remove one link"),
+                    );
+                }
+                (None, Some(parents)) => {
+                    depths.insert(parent, Some(path.len()));
+                    path.push((parent, parents.names.iter()));
+                }
+                _ => {}
+            }
+        }
+    }
+}
