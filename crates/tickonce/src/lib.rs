@@ -51,6 +51,40 @@ pub use lock::{Lease, Locks};
 pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};
 pub use store::{Store, StoreBuilder};
 
+#[cfg(feature = "macros")]
+#[doc(hidden)]
+pub use engine::StateOf;
+/// Makes a job of an async fn, to be [registered](SchedulerBuilder::register) by the fn's name.
+///
+/// ```
+/// use tickonce::{JobError, RunContext, Scheduler, Store};
+///
+/// #[tickonce::job(cron = "0 2 * * *", timeout = "15m", retry(attempts = 3))]
+/// async fn report(cx: RunContext, shop: String) -> Result<(), JobError> {
+///     println!("the report of {shop} for {}", cx.due());
+///     Ok(())
+/// }
+///
+/// let builder = Scheduler::builder(Store::memory()).register::<report>("Books".to_owned());
+/// ```
+///
+/// The keys are those of [`Job`] and [`Schedule`], named as in a jobs file. The
+/// fn may take a [`RunContext`] and one state, and returns nothing or a `Result`
+/// whose error converts into a [`JobError`]. It stays an ordinary fn; a type of
+/// the same name is added, and `report::job()` gives the [`Job`].
+///
+/// State of another type does not compile:
+///
+/// ```compile_fail,E0277
+/// #[tickonce::job(every = "1h")]
+/// async fn report(shop: String) {}
+///
+/// tickonce::Scheduler::builder(tickonce::Store::memory()).register::<report>(7);
+/// ```
+///
+#[cfg(feature = "macros")]
+pub use tickonce_macros::job;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// No code under these locks leaves their data half-changed, so poison is ignored.

@@ -25,6 +25,8 @@ pub struct SchedulerBuilder {
     middleware: Vec<Middleware>,
     feed: broadcast::Sender<Run>,
     jobs: Vec<(Job, Option<Handler>)>,
+    /// The first job that could not be made, kept for `start`.
+    fault: Option<crate::Error>,
 }
 
 impl SchedulerBuilder {
@@ -39,7 +41,14 @@ impl SchedulerBuilder {
             middleware: Vec::new(),
             feed: feed::channel(),
             jobs: Vec::new(),
+            fault: None,
         }
+    }
+
+    #[cfg(feature = "macros")]
+    pub(super) fn refuse(mut self, fault: crate::Error) -> Self {
+        self.fault.get_or_insert(fault);
+        self
     }
 
     /// Declares a job with the async code that runs it. A job runs only on the
@@ -179,6 +188,7 @@ impl SchedulerBuilder {
     /// Checks every job and setting, joins the cluster, and returns once the
     /// jobs are stored. If anything is invalid, nothing is stored.
     pub async fn start(self) -> Result<Scheduler> {
+        self.fault.map_or(Ok(()), Err)?;
         self.settings.validate()?;
         let (locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let named = |(name, handler)| {

@@ -14,6 +14,8 @@ mod locking;
 mod node;
 mod output;
 mod reaper;
+#[cfg(feature = "macros")]
+mod register;
 mod runner;
 mod scheduler;
 mod session;
@@ -28,6 +30,8 @@ pub use client::{Client, Emitted, JobStatus, NodeStatus, RunFilter};
 pub use context::RunContext;
 pub use feed::RunFeed;
 pub use lane::{Lane, WhenFull};
+#[cfg(feature = "macros")]
+pub use register::StateOf;
 pub use runner::{Next, run_output};
 pub use scheduler::{JobHandle, Scheduler};
 

@@ -1,5 +1,7 @@
 //! The library as its users see it.
 
+#[cfg(feature = "macros")]
+mod attribute;
 mod control;
 mod executor;
 mod model;

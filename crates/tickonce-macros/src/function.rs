@@ -1,0 +1,83 @@
+//! The annotated fn: what it takes and how it is called.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, Result, ReturnType, Signature, Type};
+
+/// The `impl` by which the fn's state, and no other type, can run the job.
+pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
+    let ident = &signature.ident;
+    if signature.asyncness.is_none() {
+        let fix =
+            "a job is an `async fn`; for code that blocks, use `SchedulerBuilder::blocking_job`";
+        return Err(Error::new_spanned(signature.fn_token, fix));
+    }
+    if !signature.generics.params.is_empty() {
+        let fix = "a job cannot be generic; name the types";
+        return Err(Error::new_spanned(&signature.generics, fix));
+    }
+
+    // Hygienic, in case the fn itself is called `cx`.
+    let cx = Ident::new("cx", Span::mixed_site());
+    let (mut arguments, mut state) = (Vec::new(), None);
+    for input in &signature.inputs {
+        let FnArg::Typed(parameter) = input else {
+            let fix = "a job is a free fn; take the value as its state, not as `self`";
+            return Err(Error::new_spanned(input, fix));
+        };
+        let fix = match &*parameter.ty {
+            kind if is_context(kind) => {
+                arguments.push(quote!(::core::clone::Clone::clone(&#cx)));
+                continue;
+            }
+            Type::Reference(to) if to.lifetime.is_none() => {
+                "a job owns its arguments; leave out the `&`, and put state that is not `Clone` in an `Arc`"
+            }
+            Type::ImplTrait(_) => "a job cannot be generic; name the type",
+            _ if state.is_some() => {
+                "a job takes a `RunContext` and one state at most; put the rest in the state"
+            }
+            kind => {
+                state = Some(quote!(#kind));
+                arguments.push(quote!(self));
+                continue;
+            }
+        };
+        return Err(Error::new_spanned(&parameter.ty, fix));
+    }
+
+    let state = state.unwrap_or(quote!(()));
+    let call = quote!(#ident(#(#arguments),*).await);
+    let body = match &signature.output {
+        ReturnType::Default => quote!(#call; ::core::result::Result::Ok(())),
+        ReturnType::Type(_, kind) => quote_spanned! {kind.span()=>
+            ::core::result::Result::map_err(#call, ::core::convert::Into::into)
+        },
+    };
+    Ok(quote! {
+        #[automatically_derived]
+        impl ::tickonce::StateOf<#ident> for #state {
+            fn job() -> ::tickonce::Result<::tickonce::Job> {
+                #ident::job()
+            }
+
+            async fn run(
+                self,
+                #cx: ::tickonce::RunContext,
+            ) -> ::core::result::Result<(), ::tickonce::JobError> {
+                #body
+            }
+        }
+    })
+}
+
+fn is_context(kind: &Type) -> bool {
+    match kind {
+        Type::Path(kind) => {
+            (kind.path.segments.last()).is_some_and(|last| last.ident == "RunContext")
+        }
+        Type::Group(group) => is_context(&group.elem),
+        _ => false,
+    }
+}

@@ -1,0 +1,61 @@
+//! The `#[tickonce::job]` attribute. Use it through the `tickonce` crate.
+
+mod function;
+mod keys;
+mod policies;
+mod schedule;
+mod shared;
+#[cfg(test)]
+mod tests;
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::ext::IdentExt;
+
+use keys::Keys;
+// The shared files look for these at the root of their crate.
+use shared::{Error, Result};
+
+/// The keys are checked at compile time, by the parsers that the library itself uses.
+#[proc_macro_attribute]
+pub fn job(
+    keys: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    let item = TokenStream::from(item);
+    // The fn stays even after a mistake, so that its callers add no errors of their own.
+    let added = expand(keys.into(), item.clone()).unwrap_or_else(syn::Error::into_compile_error);
+    quote!(#item #added).into()
+}
+
+/// What goes beside the fn.
+fn expand(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
+    let item: syn::ItemFn = syn::parse2(item)
+        .map_err(|error| syn::Error::new(error.span(), "this attribute goes on an async fn"))?;
+    let (visibility, ident) = (&item.vis, &item.sig.ident);
+    let runs = function::runs(&item.sig)?;
+
+    let keys = Keys::parse(keys, &[&schedule::KEYS[..], &policies::KEYS].concat())?;
+    let name = keys.get("name", |key| key.name())?;
+    let name = name.unwrap_or_else(|| ident.unraw().to_string());
+    let schedule = schedule::schedule(&keys)?;
+    let bounds = schedule::bounds(&keys)?;
+    let policies = policies::policies(&keys, &name)?;
+
+    let doc = format!("Stands for the job `{name}` in `SchedulerBuilder::register`.");
+    // A type and a fn may have one name, so the fn is left as it was written.
+    Ok(quote! {
+        #[doc = #doc]
+        #[allow(non_camel_case_types)]
+        #visibility enum #ident {}
+
+        impl #ident {
+            /// The job as its attribute describes it.
+            #visibility fn job() -> ::tickonce::Result<::tickonce::Job> {
+                ::core::result::Result::Ok(::tickonce::Job::new(#name, #schedule) #bounds #policies)
+            }
+        }
+
+        #runs
+    })
+}

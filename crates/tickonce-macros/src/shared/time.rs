@@ -1,0 +1,1 @@
+../../../tickonce-cli/src/time.rs

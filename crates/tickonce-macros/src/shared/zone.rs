@@ -1,0 +1,1 @@
+../../../tickonce/src/schedule/zone.rs

@@ -1,0 +1,32 @@
+//! What the expansion of `#[tickonce::job]` needs at run time.
+
+use crate::{Job, JobError, Result, RunContext, SchedulerBuilder};
+
+/// Implemented by the attribute, for the state that the fn of the job `J` takes.
+///
+/// It is on the state, not an associated type of `J`, so that a `pub` fn may take a private type.
+#[doc(hidden)]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the state that the job `{J}` takes",
+    note = "pass a value of the type of the fn's state parameter, or `()` if it has none"
+)]
+pub trait StateOf<J>: Clone + Send + Sync + 'static {
+    fn job() -> Result<Job>;
+
+    fn run(self, cx: RunContext) -> impl Future<Output = Result<(), JobError>> + Send + 'static;
+}
+
+impl SchedulerBuilder {
+    /// Declares a fn marked [`#[tickonce::job]`](macro@crate::job), as in
+    /// `.register::<report>(app)`. Each run gets a clone of `state`, which is
+    /// `()` for a fn that takes none.
+    pub fn register<J: 'static>(self, state: impl StateOf<J>) -> Self {
+        fn job_of<J, S: StateOf<J>>(_: &S) -> Result<Job> {
+            S::job()
+        }
+        match job_of(&state) {
+            Ok(job) => self.job(job, move |cx| state.clone().run(cx)),
+            Err(error) => self.refuse(error.about(std::any::type_name::<J>())),
+        }
+    }
+}
