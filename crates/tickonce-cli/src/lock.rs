@@ -14,6 +14,9 @@ use crate::failure::Failure;
 use crate::process::{Ending, Foreground, Supervisor};
 use crate::{log, text};
 
+/// The same under `serve`, where `TICKONCE_TOKEN` is the run's.
+pub(crate) const LOCK_TOKEN: &str = "TICKONCE_LOCK_TOKEN";
+
 const BUSY: u8 = 75;
 const LOST: u8 = 76;
 const CANNOT_START: u8 = 126;
@@ -81,7 +84,11 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
     let mut foreground = Foreground::listen()?;
     args.validate(args.layout.get())?;
     // Cron mails whatever is printed.
-    log::start("off");
+    log::start(if io::stderr().is_terminal() {
+        log::STORE_WARNINGS
+    } else {
+        "off"
+    });
 
     let locks = tokio::select! {
         store = common.create_lock_store() => Locks::new(store?).layout(args.layout.get()),
@@ -92,20 +99,22 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
     let taken = tokio::select! {
         biased;
         signal = foreground.signalled() => Err(signal),
-        taken = lock.try_acquire() => Ok(taken?),
+        taken = lock.try_acquire() => Ok(taken),
     };
+    if !matches!(taken, Ok(Ok(_))) {
+        // An acquire that failed or was dropped may have taken the lock all the same.
+        let _ = timeout(TIDY_PATIENCE, locks.flush()).await;
+    }
     match taken {
-        Ok(Some(lease)) => hold(&args, lease, &supervisor, foreground).await,
-        Ok(None) => {
+        Ok(Ok(Some(lease))) => hold(&args, lease, &supervisor, foreground).await,
+        Ok(Err(error)) => Err(error.into()),
+        Ok(Ok(None)) => {
             if io::stderr().is_terminal() {
                 text::note(&format!("tickonce: lock {:?} is busy", args.name));
             }
             Ok(BUSY.into())
         }
-        Err(signal) => {
-            let _ = timeout(TIDY_PATIENCE, locks.flush()).await;
-            Ok(foreground.exit_by(signal))
-        }
+        Err(signal) => Ok(foreground.exit_by(signal)),
     }
 }
 
@@ -119,7 +128,8 @@ async fn hold(
     let mut command = Command::new(program);
     command
         .args(&args.command[1..])
-        .env("TICKONCE_TOKEN", lease.token().to_string());
+        .env("TICKONCE_TOKEN", lease.token().to_string())
+        .env(LOCK_TOKEN, lease.token().to_string());
     let ending = foreground.run(supervisor, command, lease.held()).await;
 
     let lost = lease.is_lost();

@@ -5,6 +5,9 @@ use std::io::{self, IsTerminal};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+/// Such as a Redis that evicts, or a ShedLock table in another time zone.
+pub(crate) const STORE_WARNINGS: &str = "off,tickonce::store=warn";
+
 /// `default` is the filter unless `RUST_LOG` gives one.
 pub(crate) fn start(default: &str) {
     let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {

@@ -7,7 +7,7 @@ use tickonce::lock::{Layout, LockStatus};
 
 use crate::args::{Common, LayoutArg};
 use crate::failure::Failure;
-use crate::text;
+use crate::{log, text};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -31,6 +31,7 @@ pub(crate) enum Command {
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
     let (Command::List { layout, .. } | Command::Release { layout, .. }) = &command;
+    log::start(log::STORE_WARNINGS);
     let locks = Locks::new(common.open_lock_store().await?).layout(layout.get());
     let option = match layout.get() {
         Layout::ShedLock => " --shedlock",

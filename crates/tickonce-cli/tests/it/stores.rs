@@ -100,3 +100,15 @@ fn a_shedlock_key_with_no_expiry_excludes_is_flagged_and_can_be_cleared() {
     let left: i64 = server.cli(&["TTL", KEY]).trim().parse().unwrap();
     assert!((1..=600).contains(&left), "{left}");
 }
+
+#[test]
+#[ignore = "needs Redis; run scripts/test"]
+fn an_acquire_that_fails_after_taking_the_lock_gives_it_back_before_the_exit() {
+    let server = Redis::start();
+    let site = Site::new("").on(format!("{}?replicas=1", server.url()));
+    assert_eq!(
+        site.run(&["lock", "x", "--at-least", "1h", "--", "true"]).0,
+        1
+    );
+    assert_eq!(site.json(&["locks", "list"]), json!([]));
+}

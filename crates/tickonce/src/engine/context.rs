@@ -93,6 +93,13 @@ impl RunContext {
         shared.unwrap_or_else(|| self.claim())
     }
 
+    /// The fencing token of the job's [lock](crate::Job::lock), if it has one.
+    /// Use this one for a resource that the lock's other holders write to as well.
+    pub fn lock_token(&self) -> Option<u64> {
+        let locks = self.0.spec.terms().lock.as_ref().and(self.0.locks.get());
+        locks.map(|locks| locks.0.token())
+    }
+
     /// The name of this node.
     pub fn node(&self) -> &str {
         self.0.entry.node.as_deref().unwrap_or_default()

@@ -169,6 +169,9 @@ pub(super) async fn the_table_is_made_at_first_use_and_never_altered(db: &Db) {
         "3"
     );
 
+    let missing = db.shedlock("").locks().await.list("").await.unwrap_err();
+    assert!(missing.to_string().contains("missing"), "{missing}");
+    // This fails if the listing has made the table.
     db.sql("CREATE TABLE shedlock (id integer)");
     let error = db.shedlock("").locks().await.list("").await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Incompatible, "{error}");

@@ -141,19 +141,28 @@ impl Queries {
 
 impl<D: Dialect> ShedLock<D> {
     async fn queries(&self) -> Result<&Queries> {
+        self.queries_if(false).await
+    }
+
+    /// Only an acquire creates the table, so that a listing shows a mistyped name.
+    async fn queries_if(&self, may_create: bool) -> Result<&Queries> {
         if let Some(queries) = self.shared.queries.get() {
             return Ok(queries);
         }
         let table = &self.shared.settings.table;
-        let found = self.find_or_create().await;
+        let found = self.find_or_create(may_create).await;
         let found = found.map_err(|error| error.about(format_args!("table {table}")))?;
         Ok(self.shared.queries.get_or_init(|| found))
     }
 
-    async fn find_or_create(&self) -> Result<Queries> {
+    async fn find_or_create(&self, may_create: bool) -> Result<Queries> {
         let settings = &self.shared.settings;
         if let Some(queries) = self.driver.inspect(settings).await? {
             return Ok(queries);
+        }
+        if !may_create {
+            let message = "it is missing or not ShedLock's; check shedlock_table";
+            return Err(Error::new(ErrorKind::Incompatible, message));
         }
         let create = D::create(&settings.table);
         self.driver.fetch(Write, &create, &[]).await?;
@@ -221,7 +230,7 @@ impl<D: Dialect> LockStore for ShedLock<D> {
     }
 
     async fn acquire(&self, claim: &Claim, _: Ask) -> Result<Grant> {
-        let queries = self.queries().await?;
+        let queries = self.queries_if(true).await?;
         let (name, owner) = (&*claim.name, &*claim.owner);
         let params = [Text(name), Text(owner), Int(queries.ttl(claim))];
         let rows = self.fetch(Write, &queries.acquire, params).await?;
