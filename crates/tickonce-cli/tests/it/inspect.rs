@@ -143,3 +143,29 @@ async fn lists_go_past_one_page() {
     assert_eq!(distinct(&["runs", "list", "--limit", "1050"], "id"), 1050);
     assert_eq!(distinct(&["runs", "list", "--limit", "5000"], "id"), JOBS);
 }
+
+#[test]
+fn a_missing_sqlite_file_or_directory_is_named_in_full_with_the_fix() {
+    let site = Site::new("");
+    let here = site.path("").canonicalize().unwrap();
+    let elsewhere = "run this where serve runs, or give --store";
+    for (args, what, name, fix) in [
+        (&["jobs", "list"][..], "file", "tickonce.db", elsewhere),
+        (
+            &["runs", "list", "--store", "sqlite:data/a.db"],
+            "directory",
+            "data",
+            elsewhere,
+        ),
+        (
+            &["serve", "--store", "sqlite:data/a.db"],
+            "directory",
+            "data",
+            "create it, or give --store",
+        ),
+    ] {
+        let (status, _, stderr) = site.run(args);
+        let message = format!("there is no {what} {}; {fix}", here.join(name).display());
+        assert!(status == 1 && stderr.contains(&message), "{stderr}");
+    }
+}

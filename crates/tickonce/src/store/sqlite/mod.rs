@@ -5,7 +5,7 @@
 
 mod queries;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -29,15 +29,17 @@ struct Sqlite {
 }
 
 pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
+    let path = path(&settings.url)?;
     let options = SqliteConnectOptions::new()
-        .filename(path(&settings.url)?)
+        .filename(&path)
         .busy_timeout(BUSY_TIMEOUT)
         // Anything less can lose a commit at power loss, and a firing would repeat.
         .synchronous(SqliteSynchronous::Full)
         .disable_statement_logging();
     // Only here: a file deleted under a running node must not come back empty.
     let first = options.clone().create_if_missing(settings.create);
-    let mut connection = first.connect().await.map_err(failure)?;
+    let explain = |error| missing(&path, settings.create).unwrap_or_else(|| failure(error));
+    let mut connection = first.connect().await.map_err(explain)?;
     use_write_ahead_log(&mut connection).await?;
 
     let driver = Sqlite::new(&options);
@@ -48,6 +50,24 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     sql::schema::prepare(&driver, create).await?;
     let renewals = Sqlite::new(&options);
     Ok(sql::backend(&settings.namespace, driver.into(), renewals))
+}
+
+/// SQLite says only that it is unable to open the file.
+fn missing(path: &Path, create: bool) -> Option<Error> {
+    let is_missing = |path: &&Path| matches!(path.try_exists(), Ok(false));
+    let what = match path.parent().filter(is_missing) {
+        Some(directory) => format!("directory {}", directory.display()),
+        None if !create && is_missing(&path) => format!("file {}", path.display()),
+        None => return None,
+    };
+    let fix = match create {
+        true => "create it",
+        false => "run this where serve runs",
+    };
+    Some(Error::new(
+        crate::ErrorKind::Unavailable,
+        format_args!("there is no {what}; {fix}, or give --store"),
+    ))
 }
 
 fn path(url: &str) -> Result<PathBuf> {
