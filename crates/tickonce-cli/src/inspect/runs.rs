@@ -44,6 +44,13 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
     match command {
         Command::List { job, limit } => {
             let runs = list(&client, job.as_deref(), limit.unwrap_or(DEFAULT_LIMIT)).await?;
+            // A removed job keeps its history, so its name is good while it has runs.
+            if let Some(job) = &job
+                && runs.is_empty()
+                && page(&client, Some(job), None, 1).await?.is_empty()
+            {
+                find_job(&client, job).await?;
+            }
             if common.json {
                 text::print_json(&runs)?;
             } else {

@@ -169,3 +169,13 @@ fn a_missing_sqlite_file_or_directory_is_named_in_full_with_the_fix() {
         assert!(status == 1 && stderr.contains(&message), "{stderr}");
     }
 }
+
+#[test]
+fn listing_the_runs_of_an_unknown_job_fails() {
+    let site = Site::new("[jobs.hello]\nonce_after = '1h'\ncommand = 'true'");
+    site.node("a", &[]).stop();
+    assert_eq!(site.json(&["runs", "list", "--job", "hello"]), json!([]));
+    let (status, stdout, stderr) = site.run(&["runs", "list", "--job", "helo"]);
+    assert_eq!((status, stdout.as_str()), (1, ""));
+    assert!(stderr.contains("there is no job \"helo\""), "{stderr}");
+}
