@@ -33,10 +33,26 @@ pub(crate) enum Command {
 #[group(required = true, multiple = false)]
 pub(crate) struct Which {
     /// The run's id, as `runs list` gives it
-    id: Option<RunId>,
+    #[arg(value_parser = id_and_text)]
+    id: Option<(RunId, String)>,
     /// This job's newest run that has started
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
+}
+
+fn id_and_text(text: &str) -> Result<(RunId, String), String> {
+    match text.parse() {
+        Ok(id) => Ok((id, text.into())),
+        Err(error) => Err(format!("{error}; {}", suggest_job(text))),
+    }
+}
+
+fn suggest_job(name: &str) -> String {
+    let plain = |c: char| c.is_alphanumeric() || "-_./".contains(c);
+    match name.chars().all(plain) {
+        true => format!("for a job's newest run, write --job {name}"),
+        false => format!("for a job's newest run, write --job {name:?}"),
+    }
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
@@ -116,13 +132,16 @@ async fn list(client: &Client, job: Option<&str>, limit: usize) -> tickonce::Res
 }
 
 async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
-    if let Some(id) = which.id {
-        let missing = || {
-            Failure::Failed(format!(
-                "there is no run {id}; `tickonce runs list` shows the ids"
-            ))
+    if let Some((id, text)) = which.id {
+        if let Some(run) = client.run(id).await? {
+            return Ok(run);
+        }
+        // A name such as "add-feed" reads as an id too.
+        let fix = match client.job(&text).await? {
+            Some(_) => suggest_job(&text),
+            None => "`tickonce runs list` shows the ids".into(),
         };
-        return client.run(id).await?.ok_or_else(missing);
+        return Err(Failure::Failed(format!("there is no run {text}; {fix}")));
     }
     let job = which.job.unwrap_or_default();
     let mut runs = Vec::new();

@@ -179,3 +179,16 @@ fn listing_the_runs_of_an_unknown_job_fails() {
     assert_eq!((status, stdout.as_str()), (1, ""));
     assert!(stderr.contains("there is no job \"helo\""), "{stderr}");
 }
+
+#[test]
+fn a_name_in_the_place_of_a_run_id_gets_a_suggestion() {
+    let site = Site::new("[jobs.add-feed]\nonce_after = '1h'\ncommand = 'true'");
+    site.node("a", &[]).stop();
+    for (name, expected) in [("hello", 2), ("add-feed", 1)] {
+        let (status, _, stderr) = site.run(&["runs", "logs", name]);
+        assert!(
+            status == expected && stderr.contains(&format!("--job {name}")),
+            "{stderr}"
+        );
+    }
+}
