@@ -1,7 +1,7 @@
 //! `tickonce jobs`.
 
 use serde::Serialize;
-use tickonce::{Client, JobStatus, Run, Timestamp};
+use tickonce::{Client, JobStatus, Run, Schedule, Timestamp};
 
 use super::{PAGE, find_job};
 use crate::args::Common;
@@ -61,6 +61,7 @@ async fn all(client: &Client) -> tickonce::Result<Vec<JobStatus>> {
 #[derive(Serialize)]
 struct View<'a> {
     name: &'a str,
+    state: &'static str,
     schedule: String,
     next: Option<Timestamp>,
     running: usize,
@@ -73,6 +74,7 @@ impl<'a> View<'a> {
     fn of(status: &'a JobStatus) -> Self {
         Self {
             name: status.job().name(),
+            state: state(status),
             schedule: status.job().schedule().to_string(),
             next: status.next(),
             running: status.running(),
@@ -82,28 +84,11 @@ impl<'a> View<'a> {
         }
     }
 
-    fn state(&self) -> String {
-        match self {
-            Self { running: 1.., .. } => "running",
-            Self {
-                pending: 0,
-                next: None,
-                ..
-            } => "finished",
-            Self {
-                unattended: true, ..
-            } => "unattended",
-            Self { pending: 1.., .. } => "pending",
-            _ => "scheduled",
-        }
-        .into()
-    }
-
     fn row(self) -> [String; 5] {
         let last = self.last.map_or("-".into(), |run| run.state().to_string());
         [
             self.name.into(),
-            self.state(),
+            self.state.into(),
             time::show(self.next),
             last,
             self.schedule,
@@ -126,12 +111,30 @@ impl<'a> View<'a> {
         [
             ("job", self.name.into()),
             ("schedule", self.schedule.clone()),
-            ("state", self.state()),
+            ("state", self.state.into()),
             ("next", time::show(self.next)),
             ("running", self.running.to_string()),
             ("pending", self.pending.to_string()),
             ("last run", last),
         ]
         .map(|(label, value)| [label.into(), value])
+    }
+}
+
+fn state(status: &JobStatus) -> &'static str {
+    if status.running() > 0 {
+        "running"
+    } else if status.paused() {
+        "paused"
+    } else if status.unattended() {
+        "unattended"
+    } else if status.pending() > 0 {
+        "pending"
+    } else if status.next().is_some() {
+        "scheduled"
+    } else if *status.job().schedule() == Schedule::on_demand() {
+        "waiting"
+    } else {
+        "finished"
     }
 }

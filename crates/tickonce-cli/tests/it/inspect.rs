@@ -47,7 +47,7 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
     assert_eq!(site.json(&["runs", "list"]), json!([expected]));
     assert_eq!(site.json(&["runs", "show", "--job", name]), expected);
     let job = json!({
-        "name": name, "schedule": "every hour", "next": run.due + Duration::from_secs(3600),
+        "name": name, "state": "scheduled", "schedule": "every hour", "next": run.due + Duration::from_secs(3600),
         "running": 0, "pending": 0, "unattended": false, "last": expected,
     });
     assert_eq!(site.json(&["jobs", "list"]), json!([job]));
