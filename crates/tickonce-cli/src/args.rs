@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use tickonce::Store;
 use tickonce::lock::Layout;
+use tickonce::{Client, Store};
 
-use crate::{inspect, lock, next, process, serve};
+use crate::{control, inspect, lock, next, process, serve};
 
 const STORE_VARIABLE: &str = "TICKONCE_STORE";
 const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
@@ -36,12 +36,16 @@ pub(crate) enum Command {
     Check(FileArg),
     /// Explain a cron expression and print its next firings
     Next(next::Args),
-    /// Look at the jobs in the store
+    /// Look at the jobs in the store, change them or fire one
     #[command(subcommand)]
     Jobs(inspect::jobs::Command),
-    /// Look at the history of runs
+    /// Look at the history of runs, or cancel one
     #[command(subcommand)]
     Runs(inspect::runs::Command),
+    /// List the live nodes
+    Nodes,
+    /// Fire every job that subscribes to a topic
+    Emit(control::emit::Args),
     /// Run a command under a lock, like flock across machines
     Lock(lock::Args),
     /// Look at the locks in the store, or free one
@@ -110,6 +114,11 @@ impl Common {
     /// Connects to a store that must exist, so that a wrong directory leaves no empty file behind.
     pub(crate) async fn open_store(&self) -> tickonce::Result<Store> {
         self.connect(&self.store, false).await
+    }
+
+    /// A client of a store that must exist.
+    pub(crate) async fn client(&self) -> tickonce::Result<Client> {
+        self.open_store().await.map(Client::new)
     }
 
     /// Like `create_store`, for the store that holds the locks.

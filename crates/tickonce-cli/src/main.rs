@@ -8,6 +8,7 @@ compile_error!(
 mod args;
 mod check;
 mod command;
+mod control;
 mod failure;
 mod inspect;
 mod jobs_file;
@@ -40,6 +41,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
         Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
+        Command::Nodes => block_on(inspect::nodes::run(&common))??,
+        Command::Emit(args) => block_on(control::emit::run(&common, args))??,
         Command::Lock(args) => return block_on(lock::run(&common, args))?,
         Command::Locks(command) => block_on(inspect::locks::run(&common, command))??,
         Command::Guard => process::guard::run()?,

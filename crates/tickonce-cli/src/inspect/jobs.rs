@@ -6,55 +6,115 @@ use tickonce::{Client, JobStatus, Run, Schedule, Timestamp};
 use super::{PAGE, find_job};
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{text, time};
+use crate::{command, control, text, time};
+
+const DEFAULT_LIMIT: usize = 1000;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// List every job, by name
-    List,
+    /// List jobs, by name
+    List {
+        /// Only the names that sort after this
+        #[arg(long, value_name = "NAME")]
+        after: Option<String>,
+        /// The most jobs to list
+        #[arg(long, value_name = "N", default_value_t = DEFAULT_LIMIT)]
+        limit: usize,
+    },
     /// Show one job
     Show {
         /// The job's name
         name: String,
     },
+    #[command(flatten)]
+    Control(control::Command),
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let client = Client::new(common.open_store().await?);
     match command {
-        Command::List => {
-            let jobs = all(&client).await?;
-            let jobs = jobs.iter().map(View::of);
+        Command::List { after, limit } => {
+            // One more tells whether this is the last page.
+            let wanted = limit.saturating_add(1);
+            let mut jobs = list(&common.client().await?, after.as_deref(), wanted).await?;
+            let has_more = jobs.len() > limit;
+            jobs.truncate(limit);
+            let views = jobs.iter().map(View::of);
             if common.json {
-                text::print_json(&jobs.collect::<Vec<_>>())?;
+                text::print_json(&views.collect::<Vec<_>>())?;
             } else {
-                let header = ["JOB", "STATE", "NEXT", "LAST RUN", "SCHEDULE"].map(String::from);
-                text::print_table([header].into_iter().chain(jobs.map(View::row)))?;
+                let header =
+                    ["JOB", "STATE", "NEXT", "LAST RUN", "SOURCE", "SCHEDULE"].map(String::from);
+                text::print_table([header].into_iter().chain(views.map(View::row)))?;
+            }
+            if let Some(last) = jobs.last().filter(|_| has_more) {
+                let last = last.job().name();
+                text::note(&format!("There are more; --after {last:?} lists the next."));
             }
         }
         Command::Show { name } => {
-            let status = find_job(&client, &name).await?;
-            let job = View::of(&status);
+            let status = find_job(&common.client().await?, &name).await?;
+            let job = Details::of(&status);
             if common.json {
                 text::print_json(&job)?;
             } else {
-                text::print_table(job.details())?;
+                text::print_table(job.rows())?;
             }
         }
+        Command::Control(command) => control::run(common, command).await?,
     }
     Ok(())
 }
 
-async fn all(client: &Client) -> tickonce::Result<Vec<JobStatus>> {
+async fn list(
+    client: &Client,
+    after: Option<&str>,
+    limit: usize,
+) -> tickonce::Result<Vec<JobStatus>> {
     let mut jobs: Vec<JobStatus> = Vec::new();
-    loop {
-        let page = client
-            .jobs(jobs.last().map(|last| last.job().name()), PAGE)
-            .await?;
+    while jobs.len() < limit {
+        let after = jobs.last().map(|last| last.job().name()).or(after);
+        let page = client.jobs(after, PAGE.min(limit - jobs.len())).await?;
         if page.is_empty() {
-            return Ok(jobs);
+            break;
         }
         jobs.extend(page);
+    }
+    Ok(jobs)
+}
+
+/// Of the payload only the command is shown, since the rest may hold secrets.
+#[derive(Serialize)]
+struct Details<'a> {
+    #[serde(flatten)]
+    view: View<'a>,
+    handler: Option<&'a str>,
+    command: Option<&'a serde_json::Value>,
+}
+
+impl<'a> Details<'a> {
+    fn of(status: &'a JobStatus) -> Self {
+        let handler = status.job().handler_name();
+        let command = status.job().payload_json().get("command");
+        Self {
+            view: View::of(status),
+            handler,
+            command: command.filter(|_| handler == Some(command::HANDLER)),
+        }
+    }
+
+    fn rows(&self) -> impl Iterator<Item = [String; 2]> {
+        let command = self.command.map(|command| match command.as_str() {
+            Some(script) => script.into(),
+            None => command.to_string(),
+        });
+        let more = [
+            ("handler", self.handler.map(String::from)),
+            ("command", command),
+        ];
+        let more = more
+            .into_iter()
+            .filter_map(|(label, value)| Some([label.into(), value?]));
+        self.view.details().into_iter().chain(more)
     }
 }
 
@@ -67,6 +127,9 @@ struct View<'a> {
     running: usize,
     pending: usize,
     unattended: bool,
+    paused: bool,
+    edited: bool,
+    source: &'static str,
     last: Option<&'a Run>,
 }
 
@@ -80,22 +143,38 @@ impl<'a> View<'a> {
             running: status.running(),
             pending: status.pending(),
             unattended: status.unattended(),
+            paused: status.paused(),
+            edited: status.edited(),
+            source: if status.declared() {
+                "declared"
+            } else {
+                "added"
+            },
             last: status.last(),
         }
     }
 
-    fn row(self) -> [String; 5] {
+    fn origin(&self) -> String {
+        format!(
+            "{}{}",
+            self.source,
+            if self.edited { ", edited" } else { "" }
+        )
+    }
+
+    fn row(self) -> [String; 6] {
         let last = self.last.map_or("-".into(), |run| run.state().to_string());
         [
             self.name.into(),
             self.state.into(),
             time::show(self.next),
             last,
+            self.origin(),
             self.schedule,
         ]
     }
 
-    fn details(&self) -> [[String; 2]; 7] {
+    fn details(&self) -> [[String; 2]; 8] {
         let last = self.last.map_or("-".into(), |run| {
             let reason = run
                 .reason()
@@ -112,6 +191,7 @@ impl<'a> View<'a> {
             ("job", self.name.into()),
             ("schedule", self.schedule.clone()),
             ("state", self.state.into()),
+            ("source", self.origin()),
             ("next", time::show(self.next)),
             ("running", self.running.to_string()),
             ("pending", self.pending.to_string()),

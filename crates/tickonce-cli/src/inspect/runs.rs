@@ -8,7 +8,7 @@ use tickonce::{Client, Run, RunFilter, RunId};
 use super::{PAGE, find_job};
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{text, time};
+use crate::{control, text, time};
 
 const DEFAULT_LIMIT: usize = 100;
 
@@ -27,6 +27,11 @@ pub(crate) enum Command {
     Show(Which),
     /// Print what a run's command wrote
     Logs(Which),
+    /// Cancel a pending run, or stop a running one on whichever node has it
+    Cancel {
+        /// The run's id, as `runs list` gives it
+        id: RunId,
+    },
 }
 
 #[derive(clap::Args)]
@@ -56,7 +61,7 @@ fn suggest_job(name: &str) -> String {
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let client = Client::new(common.open_store().await?);
+    let client = common.client().await?;
     match command {
         Command::List { job, limit } => {
             let runs = list(&client, job.as_deref(), limit.unwrap_or(DEFAULT_LIMIT)).await?;
@@ -70,8 +75,10 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             if common.json {
                 text::print_json(&runs)?;
             } else {
-                let header =
-                    ["RUN", "JOB", "DUE", "STATE", "TOOK", "NODE", "REASON"].map(String::from);
+                let header = [
+                    "RUN", "JOB", "DUE", "ATTEMPT", "SHARD", "STATE", "TOOK", "NODE", "REASON",
+                ]
+                .map(String::from);
                 text::print_table([header].into_iter().chain(runs.iter().map(row)))?;
             }
             if limit.is_none() && runs.len() == DEFAULT_LIMIT {
@@ -80,6 +87,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 ));
             }
         }
+        Command::Cancel { id } => control::cancel(common, &client, id).await?,
         Command::Show(which) => {
             let run = find(&client, which).await?;
             if common.json {
@@ -159,7 +167,7 @@ async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
     }
 }
 
-fn row(run: &Run) -> [String; 7] {
+fn row(run: &Run) -> [String; 9] {
     let state = match run.firings() {
         1 => run.state().to_string(),
         firings => format!("{} ({firings})", run.state()),
@@ -168,6 +176,8 @@ fn row(run: &Run) -> [String; 7] {
         run.id().to_string(),
         run.job().into(),
         time::show(run.due()),
+        run.attempt().to_string(),
+        shard(run).unwrap_or("-".into()),
         state,
         took(run),
         run.node().unwrap_or("-").into(),
@@ -184,6 +194,7 @@ fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
         ("firings", span.then(|| run.firings().to_string())),
         ("last due", span.then(|| time::show(run.last_due()))),
         ("attempt", Some(run.attempt().to_string())),
+        ("shard", shard(run)),
         ("state", Some(run.state().to_string())),
         ("reason", run.reason().map(String::from)),
         ("node", run.node().map(String::from)),
@@ -193,6 +204,11 @@ fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
     ]
     .into_iter()
     .filter_map(|(label, value)| Some([label.into(), value?]))
+}
+
+/// Counted from 0, as in `TICKONCE_SHARD`.
+fn shard(run: &Run) -> Option<String> {
+    (run.shards() > 1).then(|| format!("{} of {}", run.shard(), run.shards()))
 }
 
 fn took(run: &Run) -> String {

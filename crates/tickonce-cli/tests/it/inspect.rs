@@ -41,16 +41,19 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
     let expected = json!({
         "id": run.id, "job": name, "due": run.due, "attempt": 1, "state": "failed", "reason": "exit status 3",
         "node": "a", "token": run.token, "started": run.started, "finished": run.finished,
-        "firings": 1, "last_due": run.due,
+        "firings": 1, "last_due": run.due, "shard": 0, "shards": 1,
     });
     assert_eq!(shown, expected);
     assert_eq!(site.json(&["runs", "list"]), json!([expected]));
     assert_eq!(site.json(&["runs", "show", "--job", name]), expected);
-    let job = json!({
+    let mut job = json!({
         "name": name, "state": "scheduled", "schedule": "every hour", "next": run.due + Duration::from_secs(3600),
         "running": 0, "pending": 0, "unattended": false, "last": expected,
+        "paused": false, "edited": false, "source": "declared",
     });
     assert_eq!(site.json(&["jobs", "list"]), json!([job]));
+    job["handler"] = "command".into();
+    job["command"] = r#"printf "\033[2Jcleared\n"; exit 3"#.into();
     assert_eq!(site.json(&["jobs", "show", name]), job);
     assert_eq!(
         site.stdout(&["runs", "logs", "--job", name]),
@@ -138,7 +141,21 @@ async fn lists_go_past_one_page() {
         );
         list.len()
     };
-    assert_eq!(distinct(&["jobs", "list"], "name"), JOBS);
+    assert_eq!(distinct(&["jobs", "list", "--limit", "5000"], "name"), JOBS);
+    let first = site.json(&["jobs", "list"]);
+    assert_eq!(first.as_array().unwrap().len(), 1000);
+    let last = first[999]["name"].as_str().unwrap();
+    assert!(
+        site.run(&["jobs", "list"])
+            .2
+            .contains(&format!("--after {last:?}"))
+    );
+    assert_eq!(distinct(&["jobs", "list", "--after", last], "name"), 100);
+    assert_eq!(
+        site.run(&["jobs", "list", "--after", last, "--limit", "100"])
+            .2,
+        ""
+    );
     assert_eq!(distinct(&["runs", "list"], "id"), 100);
     assert_eq!(distinct(&["runs", "list", "--limit", "1050"], "id"), 1050);
     assert_eq!(distinct(&["runs", "list", "--limit", "5000"], "id"), JOBS);

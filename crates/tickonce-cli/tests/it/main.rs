@@ -3,6 +3,7 @@
 
 mod cluster;
 mod commands;
+mod control;
 mod guard;
 mod input;
 mod inspect;

@@ -1,0 +1,327 @@
+//! The commands that change jobs and runs, against real nodes.
+
+use std::fs::File;
+
+use serde_json::{Value, json};
+use tickonce::{Client, Job, Schedule, Store, Subscription};
+use tickonce_testkit::wait_until;
+
+use crate::site::{Site, wait_dead};
+
+const IDLE: &str = "[jobs.idle]\ncron = '0 0 1 1 *'\ntimezone = 'Asia/Tokyo'\n\
+    command = 'echo $TICKONCE_DUE >> idle'\nenv = { KEY = 's3cret' }\n";
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+/// With the job `idle` in its store, and no node.
+fn stopped_site() -> Site {
+    let site = Site::new(IDLE);
+    site.node("a", &[]).stop();
+    site
+}
+
+fn show(site: &Site, name: &str) -> Value {
+    site.json(&["jobs", "show", name])
+}
+
+fn wait_state(site: &Site, id: &str, state: &str) -> Value {
+    wait_until(&format!("run {id} to be {state}"), || {
+        Some(site.json(&["runs", "show", id])).filter(|run| run["state"] == state)
+    })
+}
+
+fn assert_refused(site: &Site, line: &str, expected: i32, cause: &str) {
+    let (status, stdout, stderr) = site.run(&words(line));
+    assert!(
+        status == expected && stdout.is_empty() && stderr.contains(cause),
+        "{line}: {status}, {stderr}"
+    );
+    assert!(
+        !stderr.contains("flags:") && !stderr.contains("s3cret"),
+        "{stderr}"
+    );
+}
+
+fn with_client(site: &Site, work: impl AsyncFnOnce(Client)) {
+    let url = format!("sqlite:{}", site.path("tickonce.db").display());
+    let work = async { work(Client::new(Store::connect(url).await.unwrap())).await };
+    tokio::runtime::Runtime::new().unwrap().block_on(work);
+}
+
+#[test]
+fn adding_twice_is_harmless_and_a_different_job_needs_replace() {
+    let site = stopped_site();
+    let add = |rest: &str| {
+        let line = format!("jobs add x --json --cron @yearly --timezone Europe/Berlin {rest}");
+        let (status, stdout, stderr) = site.run(&words(&line));
+        let result = serde_json::from_str::<Value>(&stdout).unwrap_or_default();
+        (status, result["result"].clone(), stderr)
+    };
+    let (status, result, stderr) = add("--set timeout=1m -- true");
+    assert_eq!((status, result), (0, json!("added")));
+    assert!(stderr.contains("--allow-commands"), "{stderr}");
+    assert_eq!(add("--set timeout=60s -- true").1, "unchanged");
+    for different in ["--set timeout=2m -- true", "--set timeout=1m -- false"] {
+        let (status, _, stderr) = add(different);
+        assert!(status == 1 && stderr.contains("--replace"), "{stderr}");
+    }
+    assert_eq!(show(&site, "x")["command"], json!(["true"]));
+    assert_eq!(add("--replace -- false").1, "replaced");
+    let job = show(&site, "x");
+    assert_eq!(
+        (&job["command"], &job["source"]),
+        (&json!(["false"]), &json!("added"))
+    );
+    site.stdout(&words("jobs remove x"));
+    assert_refused(&site, "jobs show x", 1, "no job");
+}
+
+#[test]
+fn a_file_is_added_from_standard_input_and_a_clash_stores_nothing() {
+    let site = stopped_site();
+    let new = "[jobs.new]\nevery = '1h'\ncommand = 'true'\n";
+    site.write(
+        "clash.toml",
+        &format!("{new}{}", IDLE.replace("Tokyo", "Seoul")),
+    );
+    assert_refused(&site, "jobs add --file clash.toml", 1, "\"idle\"");
+    assert_refused(&site, "jobs show new", 1, "no job");
+
+    site.write("more.toml", &format!("{new}{IDLE}"));
+    let mut add = site.command(&words("jobs add --file - --json"));
+    let output = add
+        .stdin(File::open(site.path("more.toml")).unwrap())
+        .output()
+        .unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout).unwrap(),
+        json!([{ "name": "new", "result": "added" }, { "name": "idle", "result": "unchanged" }])
+    );
+    site.stdout(&words("jobs edit idle --file clash.toml"));
+    assert!(
+        show(&site, "idle")["schedule"]
+            .to_string()
+            .contains("Seoul")
+    );
+    assert_refused(&site, "jobs edit other --file clash.toml", 2, "has no job");
+}
+
+#[test]
+fn flags_reach_the_job_as_they_were_typed() {
+    let site = stopped_site();
+    let (name, odd) = ("a.b \"c\"", "it's \"odd\"\n[jobs.other] \\ $HOME");
+    let note = format!("env.NOTE={odd}");
+    let flags = words("--every 1h --set env.VERSION=1.10 --set payload.n=3 --set");
+    site.stdout(
+        &[
+            &["jobs", "add", name],
+            &flags[..],
+            &[&note, "--", "echo", odd],
+        ]
+        .concat(),
+    );
+    let edit = "--timeout 1m --overlap Queue --misfire catch_up --attempts 3 --backoff 1s --priority -1 --on a --on k=v -- printf";
+    site.stdout(&[&["jobs", "edit", name], &words(edit)[..], &[odd]].concat());
+    with_client(&site, async |client| {
+        let job = client.job(name).await.unwrap().unwrap().job().clone();
+        let expected = json!({
+            "command": ["printf", odd], "env": { "NOTE": odd, "VERSION": "1.10" }, "payload": { "n": 3 },
+        });
+        assert_eq!(job.payload_json(), &expected);
+        let second = std::time::Duration::from_secs(1);
+        let again = (job
+            .clone()
+            .timeout(60 * second)
+            .priority(-1)
+            .on(["a", "k=v"]))
+        .overlap(tickonce::Overlap::Queue)
+        .misfire(tickonce::Misfire::CatchUp)
+        .retry(tickonce::Retry::attempts(3).backoff(second));
+        assert_eq!(job, again);
+    });
+}
+
+#[test]
+fn bad_input_exits_2_and_what_the_store_refuses_exits_1() {
+    let site = Site::new(IDLE);
+    let _node = site.node("a", &[]);
+    for (line, status, cause) in [
+        ("jobs add x -- true", 2, "no schedule"),
+        ("jobs add x --every 1h", 2, "no command"),
+        (
+            "jobs add x --every 1h --delay 1h -- true",
+            2,
+            "already given",
+        ),
+        (
+            "jobs add x --every 1h --set timeuot=1m -- true",
+            2,
+            "`timeout`",
+        ),
+        ("jobs add x --every 1h --set s3cret -- true", 2, "KEY=VALUE"),
+        (
+            "jobs add x --every 1h --set payload={\"a\":\"s3cret\"} -- true",
+            2,
+            "TOML",
+        ),
+        (
+            "jobs add --file tickonce.toml --every 1h",
+            2,
+            "cannot be used",
+        ),
+        (
+            "jobs edit idle --file tickonce.toml --timeout 1h",
+            2,
+            "cannot be used",
+        ),
+        ("jobs edit idle", 2, "nothing to change"),
+        ("jobs edit idle --attempts 0", 2, "at least 1"),
+        ("jobs edit idle --overlap never", 2, "queue"),
+        ("jobs edit idle --timezone Mars/Olympus", 2, "Mars/Olympus"),
+        ("jobs run idle --payload {", 2, "not JSON"),
+        (
+            "jobs backfill idle --from soon --to 2020-01-01",
+            2,
+            "--from",
+        ),
+        (
+            "jobs backfill idle --from 2021-01-01 --to 2020-01-01",
+            2,
+            "before it ends",
+        ),
+        ("jobs edit x --every 1h", 1, "no job"),
+        ("jobs pause x", 1, "no job"),
+        ("jobs run x", 1, "no job"),
+        ("jobs remove idle", 1, "declares it"),
+        ("runs cancel 1-1", 1, "no run"),
+    ] {
+        assert_refused(&site, line, status, cause);
+    }
+    assert_eq!(show(&site, "idle")["edited"], false);
+    for line in ["jobs show idle", "jobs show idle --json"] {
+        let shown = site.stdout(&words(line));
+        assert!(
+            shown.contains(">> idle") && !shown.contains("s3cret"),
+            "{shown}"
+        );
+    }
+}
+
+#[test]
+fn an_edit_and_a_pause_survive_a_restart_until_they_are_reset() {
+    let site = Site::new(IDLE);
+    let mut node = site.node("a", &[]);
+    let declared = show(&site, "idle")["schedule"].clone();
+    site.stdout(&["jobs", "edit", "idle", "--cron", "* * * * * *"]);
+    site.wait_lines("idle", 1);
+    site.stdout(&words("jobs pause idle"));
+    node.stop();
+
+    let _node = site.node("a", &[]);
+    let job = show(&site, "idle");
+    assert_eq!(
+        (&job["state"], &job["edited"]),
+        (&json!("paused"), &json!(true))
+    );
+    assert!(job["schedule"].to_string().contains("Tokyo"), "{job}");
+    assert!(
+        site.stdout(&words("jobs list"))
+            .contains("declared, edited")
+    );
+    site.stdout(&words("jobs resume idle"));
+    site.wait_more("idle", 2);
+    site.stdout(&words("jobs reset idle"));
+    let job = show(&site, "idle");
+    assert_eq!(
+        (&job["schedule"], &job["edited"]),
+        (&declared, &json!(false))
+    );
+}
+
+#[test]
+fn a_run_is_cancelled_on_the_node_that_has_it() {
+    let site =
+        Site::new("[jobs.long]\ncron = '0 0 1 1 *'\ncommand = 'echo $$ >> pids; exec sleep 120'");
+    let _nodes = [site.node("a", &[]), site.node("b", &[])];
+    let nodes = site.json(&["nodes"]);
+    assert_eq!(
+        (&nodes[0]["name"], &nodes[1]["name"]),
+        (&json!("a"), &json!("b"))
+    );
+    assert_eq!(site.stdout(&["nodes"]).matches("serving").count(), 2);
+
+    for (turn, node) in ["a", "b"].into_iter().enumerate() {
+        site.stdout(&["jobs", "edit", "long", "--on", node]);
+        let id = site.stdout(&words("jobs run long"));
+        let pids = site.wait_pids("pids", turn + 1);
+        site.stdout(&["runs", "cancel", id.trim()]);
+        wait_dead(&pids);
+        assert_eq!(wait_state(&site, id.trim(), "cancelled")["node"], node);
+        assert_refused(
+            &site,
+            &format!("runs cancel {}", id.trim()),
+            1,
+            "already ended",
+        );
+    }
+}
+
+#[test]
+fn a_backfill_runs_each_due_time_in_order() {
+    let site = Site::new(IDLE);
+    let _node = site.node("a", &[]);
+    let line = "jobs backfill idle --from 2020-01-01 --to 2021-01-01 --timezone Asia/Tokyo";
+    assert_eq!(site.json(&words(line)).as_array().unwrap().len(), 2);
+    assert_eq!(
+        site.wait_lines("idle", 2),
+        ["2019-12-31T15:00:00Z", "2020-12-31T15:00:00Z"]
+    );
+
+    site.stdout(&["jobs", "edit", "idle", "--cron", "0 0 * * *"]);
+    assert_refused(
+        &site,
+        "jobs backfill idle --from 2000-01-01 --to 2020-01-01",
+        1,
+        "no room",
+    );
+}
+
+#[test]
+fn runs_are_shown_with_their_attempt_and_shard() {
+    let site = Site::new(IDLE);
+    let _node = site.node("a", &[]);
+    site.stdout(&words("jobs edit idle --shards 2"));
+    site.stdout(&words("jobs run idle"));
+    site.wait_lines("idle", 2);
+    let table = site.stdout(&words("runs list"));
+    for shown in ["ATTEMPT", "0 of 2", "1 of 2"] {
+        assert!(table.contains(shown), "{table}");
+    }
+}
+
+#[test]
+fn emit_names_the_jobs_that_got_the_event_and_fails_for_a_full_one() {
+    let site = stopped_site();
+    with_client(&site, async |client| {
+        for name in ["full", "free"] {
+            let job = Job::new(name, Schedule::on_demand()).handler("h");
+            client
+                .put(job.event(Subscription::to("orders")))
+                .await
+                .unwrap();
+        }
+        for _ in 0..tickonce::limits::LIVE_RUNS {
+            client.trigger("full").await.unwrap();
+        }
+    });
+    assert_eq!(site.json(&words("emit other")), json!([]));
+    let (status, stdout, stderr) = site.run(&words("emit orders {} --json"));
+    assert!(status == 1 && stderr.contains("\"full\""), "{stderr}");
+    let run = site.runs("free").remove(0);
+    assert_eq!(
+        serde_json::from_str::<Value>(&stdout).unwrap(),
+        json!([{ "id": run.id, "job": "free" }])
+    );
+}
