@@ -128,7 +128,7 @@ pub(super) fn from_file(path: &Path) -> Result<Vec<Job>, Failure> {
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded, Mistakes> {
-    jobs_file::parse(path, bytes, Timestamp::now())
+    jobs_file::parse_partial(path, bytes, Timestamp::now())
 }
 
 fn warned(loaded: Loaded) -> Vec<Job> {

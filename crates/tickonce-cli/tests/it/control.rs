@@ -325,3 +325,80 @@ fn emit_names_the_jobs_that_got_the_event_and_fails_for_a_full_one() {
         json!([{ "id": run.id, "job": "free" }])
     );
 }
+
+#[test]
+fn an_added_command_runs_only_on_a_node_that_allows_commands() {
+    let site = Site::new(IDLE);
+    let _closed = site.node("closed", &[]);
+    let add = words("jobs add x --once-after 0s -- sh -c");
+    let add = [&add[..], &["echo $TICKONCE_NODE >> ran"]].concat();
+    let (status, _, stderr) = site.run(&add);
+    assert!(
+        status == 0 && stderr.contains("--allow-commands"),
+        "{stderr}"
+    );
+    // The node has had its chance once it has run something that fell due later.
+    site.stdout(&words("jobs run idle"));
+    site.wait_ended("idle");
+    assert_eq!(show(&site, "x")["state"], "unattended");
+    assert!(site.lines("ran").is_empty());
+
+    let _open = site.node("open", &["--allow-commands", "--label", "zone=eu"]);
+    assert_eq!(site.wait_ended("x").state, "succeeded");
+    let (status, stdout, stderr) = site.run(&add);
+    assert_eq!(
+        (status, stdout.as_str(), stderr.as_str()),
+        (0, "unchanged job \"x\"\n", "")
+    );
+    assert_eq!(show(&site, "x")["state"], "finished");
+    assert_eq!(site.lines("ran"), ["open"]);
+    assert_eq!(site.json(&["nodes"])[1]["labels"], json!(["zone=eu"]));
+}
+
+#[test]
+fn a_changed_command_fails_on_a_node_that_does_not_allow_commands() {
+    let site = Site::new(IDLE);
+    let _node = site.node("a", &[]);
+    let (status, _, stderr) = site.run(&words("jobs edit idle -- touch changed"));
+    assert!(
+        status == 0 && stderr.contains("--allow-commands"),
+        "{stderr}"
+    );
+    wait_state(&site, site.stdout(&words("jobs run idle")).trim(), "failed");
+    assert!(!site.path("changed").exists());
+}
+
+#[test]
+fn added_jobs_get_events_and_payloads_and_follow_their_parents() {
+    let site = Site::new(IDLE);
+    let _node = site.node("a", &["--allow-commands"]);
+    let add = words("jobs add order --event orders -- sh -c");
+    site.stdout(&[&add[..], &["echo $TICKONCE_PAYLOAD >> got"]].concat());
+    assert_eq!(show(&site, "order")["state"], "waiting");
+    site.write(
+        "more.toml",
+        "[jobs.last]\nafter = ['next']\ncommand = 'echo >> last'\n\
+         [jobs.next]\nafter = ['order']\nretry = { attempts = 2 }\ncommand = 'true'",
+    );
+    site.stdout(&words("jobs add --file more.toml"));
+    assert_eq!(
+        site.stdout(&words("jobs add --file more.toml"))
+            .matches("unchanged")
+            .count(),
+        2
+    );
+    assert_refused(
+        &site,
+        "jobs add x --set after=[\"nobody\"] -- true",
+        2,
+        "nobody",
+    );
+
+    assert!(
+        site.stdout(&words("emit orders {\"id\":1}"))
+            .starts_with("order ")
+    );
+    site.wait_lines("last", 1);
+    site.stdout(&words("jobs run order --payload [2]"));
+    assert_eq!(site.wait_lines("got", 2), ["{\"id\":1}", "[2]"]);
+}
