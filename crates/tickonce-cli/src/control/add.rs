@@ -60,7 +60,7 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     for job in jobs {
         additions.push(plan(&client, job, args.replace).await?);
     }
-    put_all(&client, &additions).await?;
+    put_all(&client, &additions, args.replace).await?;
 
     for addition in &additions {
         warn_if_unattended(&client, addition.job.name()).await;
@@ -80,7 +80,7 @@ async fn plan(client: &Client, job: Job, replace: bool) -> Result<Addition, Fail
     let stored = client.job(job.name()).await?;
     let result = match &stored {
         None => "added",
-        Some(stored) if is_same(stored.job(), &job) => "unchanged",
+        Some(stored) if *stored.job() == job => "unchanged",
         Some(_) if replace => "replaced",
         Some(_) => {
             return Err(Failure::Failed(format!(
@@ -98,28 +98,17 @@ async fn plan(client: &Client, job: Job, replace: bool) -> Result<Addition, Fail
     })
 }
 
-/// A stored job also holds where it came from, which `==` compares and no method clears.
-/// Those fields come last. Text is escaped, so no value can pass for their line.
-fn is_same(stored: &Job, new: &Job) -> bool {
-    let settings = |job: &Job| {
-        let mut fields = format!("{job:#?}");
-        fields.truncate(
-            fields
-                .find("\n        forget_after:")
-                .unwrap_or(fields.len()),
-        );
-        fields
-    };
-    settings(stored) == settings(new)
-}
-
 /// A job is refused until its parents are stored, and a file may list them in any order.
-async fn put_all(client: &Client, additions: &[Addition]) -> Result<(), Failure> {
+async fn put_all(client: &Client, additions: &[Addition], replace: bool) -> Result<(), Failure> {
     let mut left: Vec<&Job> = additions.iter().map(|addition| &addition.job).collect();
     while !left.is_empty() {
         let mut refused = Vec::new();
         for job in &left {
-            match client.put((*job).clone()).await {
+            let stored = match replace {
+                true => client.put((*job).clone()).await,
+                false => client.add((*job).clone()).await,
+            };
+            match stored {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::Invalid => refused.push((*job, error)),
                 Err(error) => return Err(error.into()),

@@ -1,7 +1,7 @@
 //! `tickonce jobs`.
 
 use serde::Serialize;
-use tickonce::{Client, JobStatus, Run, Schedule, Timestamp};
+use tickonce::{Client, JobStatus, Run, Timestamp};
 
 use super::{PAGE, find_job};
 use crate::args::Common;
@@ -212,7 +212,7 @@ fn state(status: &JobStatus) -> &'static str {
         "pending"
     } else if status.next().is_some() {
         "scheduled"
-    } else if *status.job().schedule() == Schedule::on_demand() {
+    } else if !status.finished() {
         "waiting"
     } else {
         "finished"

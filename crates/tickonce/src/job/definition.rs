@@ -20,12 +20,26 @@ use crate::{Calendar, Error, Result, Schedule};
 /// job.validate()?;
 /// # Ok::<(), tickonce::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
     pub(crate) terms: Terms,
     /// Why the payload could not be taken, kept for `validate`.
     fault: Option<String>,
+}
+
+/// Compares the settings, and not how a stored job came to be stored.
+impl PartialEq for Job {
+    fn eq(&self, other: &Self) -> bool {
+        let settings = |job: &Self| Terms {
+            anchored: false,
+            forget_after: None,
+            undeclared: false,
+            overrides: None,
+            ..job.terms.clone()
+        };
+        self.fault == other.fault && settings(self) == settings(other)
+    }
 }
 
 impl Job {

@@ -74,9 +74,26 @@ impl Client {
     /// this overrides their declaration until it is [reset](Self::reset). A
     /// one-shot is deleted once it has run and the retention has passed.
     pub async fn put(&self, job: Job) -> Result<()> {
+        self.store_job(job, true).await
+    }
+
+    /// Like [`put`](Self::put), but fails with [`Conflict`](ErrorKind::Conflict)
+    /// if there is a different job of that name.
+    pub async fn add(&self, job: Job) -> Result<()> {
+        self.store_job(job, false).await
+    }
+
+    async fn store_job(&self, job: Job, replaces: bool) -> Result<()> {
         self.prepare(&job).await?;
         let put = |record: Option<&Record>, now| {
             let kept = record.filter(|record| !record.state.removed);
+            if !replaces && kept.is_some_and(|kept| kept.spec.job != job) {
+                return Err(about(
+                    job.name(),
+                    ErrorKind::Conflict,
+                    "a different one is stored",
+                ));
+            }
             let spec = Spec::edited(
                 job.clone(),
                 kept.and_then(|kept| kept.spec.declaration()).as_ref(),

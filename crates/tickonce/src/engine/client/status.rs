@@ -23,6 +23,11 @@ impl JobStatus {
         }
     }
 
+    /// Whether nothing but a trigger can fire it again.
+    pub fn finished(&self) -> bool {
+        self.record.is_done()
+    }
+
     /// Whether it is paused.
     pub fn paused(&self) -> bool {
         self.record.is_paused()

@@ -200,3 +200,19 @@ async fn a_node_reads_no_job_that_is_not_due_soon() {
     rig.until(700.0).await;
     assert_eq!(node.link.calls("load"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn of_two_different_jobs_added_at_once_under_one_name_one_is_refused() {
+    let (store, link) = Rig::new().server.connect();
+    let (client, job) = (Client::new(store), |n| {
+        on_demand("job").handler("work").payload(n)
+    });
+    link.set(Fault::SlowReplies(secs(0.1)));
+    let (first, second) = tokio::join!(biased; client.add(job(1)), client.add(job(2)));
+    assert_eq!(
+        (first.is_ok(), second.unwrap_err().kind()),
+        (true, ErrorKind::Conflict)
+    );
+    client.add(job(1)).await.unwrap();
+    assert_eq!(*client.job("job").await.unwrap().unwrap().job(), job(1));
+}
