@@ -9,14 +9,15 @@ use super::fields::Fields;
 use super::links::{self, Defined};
 use super::report::Report;
 use super::value::Value;
-use super::{Named, lock, policy, schedule};
+use super::{Named, http, lock, policy, schedule};
 use crate::command::{self, Program, Spec};
+use crate::serve;
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
     "on_demand", "after", "event", "when", "start", "end", "max_runs", "except", "jitter", "paused",
-    "command", "shell", "env", "cwd", "stdin", "payload",
+    "command", "shell", "env", "cwd", "stdin", "payload", "http",
     "timeout", "deadline", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after",
     "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "lock",
 ];
@@ -64,15 +65,24 @@ pub(super) fn read<'a>(
     if let Some(lock) = lock::read(&mut fields, job.name()) {
         job = job.lock(lock);
     }
-    if let Some(spec) = spec(&mut fields, heading) {
-        job = valid(job.payload(spec))
-            .map_err(|cause| {
-                let fix = "the command, `env`, `stdin` and `payload` count together, so move the bulk to a file";
-                fields.report.mistake(heading, format_args!("{cause}; {fix}"));
-            })
-            .ok()?;
-    }
-    Some(job)
+    let (job, keys) = match fields.has("http") {
+        true => (
+            job.handler(serve::http::HANDLER)
+                .payload(http::read(&mut fields)),
+            "`http`",
+        ),
+        false => (
+            job.payload(spec(&mut fields, heading)),
+            "the command, `env`, `stdin`",
+        ),
+    };
+    let too_large = |cause| {
+        let fix = format_args!("{keys} and `payload` count together, so move the bulk to a file");
+        fields
+            .report
+            .mistake(heading, format_args!("{cause}; {fix}"));
+    };
+    valid(job).map_err(too_large).ok()
 }
 
 /// The library's verdict, without the job's name, which the report adds.
@@ -98,10 +108,10 @@ pub(super) fn set<'a>(
 }
 
 fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
-    if !fields.is_meant("command") {
+    if !fields.is_meant("command") && !fields.is_meant("http") {
         fields.report.mistake(
             heading,
-            "it has no command; add one, such as command = \"./backup.sh\"",
+            "it has no command; add one, such as command = \"./backup.sh\", or else `http`",
         );
     }
     let command = fields.get("command", program);

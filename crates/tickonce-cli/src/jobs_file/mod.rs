@@ -2,6 +2,7 @@
 
 mod calendar;
 mod fields;
+mod http;
 mod job;
 mod lane;
 mod links;

@@ -1,10 +1,12 @@
 //! `tickonce serve`: one node, from its start to its hand-over.
 
+pub(crate) mod http;
 mod reload;
 
 use std::io;
 use std::num::NonZeroUsize;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickonce::{Scheduler, SchedulerBuilder, Store, parse_duration};
@@ -148,11 +150,14 @@ async fn start(
     let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
         command::run(supervisor.clone(), cx)
     });
+    let clients = Arc::new(http::Clients::default());
+    builder = builder.handler(http::HANDLER, move |cx| http::run(clients.clone(), cx));
     if let Some(locks) = locks {
         builder = builder.locks(locks);
     }
     if !args.allow_commands {
-        builder = builder.restrict(command::HANDLER);
+        // A client's request could send this node's variables to a server of its choice.
+        builder = builder.restrict(command::HANDLER).restrict(http::HANDLER);
     }
     for lane in lanes {
         builder = builder.lane(lane);

@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod control;
 mod guard;
+mod http;
 mod input;
 mod inspect;
 mod job_locks;

@@ -184,3 +184,48 @@ fn bounds_that_leave_no_firing_are_a_warning() {
         );
     }
 }
+
+#[test]
+fn a_mistake_in_a_request_is_reported_once_and_not_quoted() {
+    for (lines, line, fix) in [
+        ("http = 'http://127.0.0.1/s3cret'", 3, "expected a table"),
+        ("http = {}", 3, "needs a `url`"),
+        ("htp.url = 'http://127.0.0.1'", 3, "did you mean `http`?"),
+        ("http.url = '127.0.0.1/s3cret'", 3, "not a URL"),
+        ("http.url = 'ftp://s3cret@127.0.0.1/${A}'", 3, "not an HTTP"),
+        ("http.url = 'http://127.0.0.1/${s3cret'", 3, "${NAME}"),
+        (
+            "http.url = '${U}'\nhttp.method = 'PSOT'",
+            4,
+            "did you mean \"post\"?",
+        ),
+        (
+            "http.url = '${U}'\nhttp.success = [200, 20]",
+            4,
+            "not a status",
+        ),
+        ("http.url = '${U}'\nhttp.success = []", 4, "empty"),
+        ("http.url = '${U}'\nhttp.timeout = '0s'", 4, "at least"),
+        (
+            "http.url = '${U}'\nhttp.headers.A = \"s3cret\\nb\"",
+            4,
+            "line break",
+        ),
+        (
+            "http.url = '${U}'\nhttp.headers.Tickonce-Token = 1",
+            4,
+            "sets this header",
+        ),
+        ("http.url = '${U}'\nhttp.body = { a = 1 }", 4, "`payload`"),
+        ("http.url = '${U}'\npayload = 1", 4, "only with POST"),
+        ("http.url = '${U}'\ncommand = 'true'", 4, "keep one"),
+        ("http.url = '${U}'\ncwd = 'x'", 4, "no effect"),
+    ] {
+        let found = mistakes(format!("[jobs.a]\nevery = '1s'\n{lines}"));
+        let right = |one: &str| one.starts_with(&format!("jobs.toml:{line}:")) && one.contains(fix);
+        assert!(
+            matches!(&found[..], [one] if right(one) && !one.contains("s3cret")),
+            "{lines}: {found:?}"
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! A job's `http`.
+
+use super::fields::Fields;
+use super::value::Value;
+use crate::serve::http::secrets::expand;
+use crate::serve::http::spec::{self, Http, Spec};
+
+const KEYS: [&str; 6] = ["url", "method", "headers", "body", "timeout", "success"];
+const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
+
+pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
+    job.refuse(
+        "command",
+        "the job already has `http`; keep one, or make two jobs",
+    );
+    for key in ["shell", "env", "cwd", "stdin"] {
+        job.refuse(
+            key,
+            "it has no effect on `http`, only on `command`; remove it",
+        );
+    }
+    let payload = job.get("payload", Value::json).unwrap_or_default();
+    let at = job.place("http")?;
+    let (source, table) = job.get("http", |value| match value.table() {
+        Ok(table) => Ok((value.source, table)),
+        Err(_) => Err("expected a table, such as { url = \"https://example.org/path\" }".into()),
+    })?;
+    let advice = |_: &str| format!("the keys of `http` are {}", KEYS.join(", "));
+    let mut fields = Fields::new(source, table, &KEYS, job.report, advice);
+    if !fields.is_meant("url") {
+        fields.report.mistake(at, "`http`: it needs a `url`");
+    }
+    let url = fields.get("url", url);
+    let method = fields.get("method", |value| {
+        value.choice(&METHODS.map(|name| (name, name)))
+    });
+    let unreadable = method.is_none() && fields.is_meant("method");
+    let headers = fields.get("headers", |headers| headers.entries(header));
+    let body =
+        fields.get("body", |body| {
+            let text = body.text();
+            template(text.map_err(|cause| {
+                format!("{cause}; to send it as JSON, make it the job's `payload`")
+            })?)
+        });
+    let timeout = fields.get("timeout", |value| match value.duration()?.as_millis() {
+        0 => Err("it must be at least 1 ms".into()),
+        milliseconds => Ok(format!("{milliseconds}ms")),
+    });
+    if fields.get("success", |value| Ok(value.items().count())) == Some(0) {
+        fields.refuse(
+            "success",
+            "it is empty; list a status, or remove it for any 2xx",
+        );
+    }
+    let success = fields.list("success", status);
+    let http = Http {
+        url: url?,
+        method: method.map(str::to_ascii_uppercase),
+        headers: headers.unwrap_or_default(),
+        body,
+        timeout,
+        success,
+    };
+    if fields.is_meant("body") {
+        job.refuse(
+            "payload",
+            "it has no effect, since `body` is sent instead; keep one",
+        );
+    } else if !unreadable && !spec::takes_body(&http.method().ok()?) {
+        job.refuse(
+            "payload",
+            "it is sent only with POST, PUT and PATCH; give `http` such a `method`, or remove it",
+        );
+    }
+    Some(Spec { http, payload })
+}
+
+/// The variables themselves are not looked at: they are the running node's.
+fn template(text: &str) -> Result<String, String> {
+    expand(text, |_| Ok(String::new())).map(|_| text.to_owned())
+}
+
+fn url(value: Value<'_>) -> Result<String, String> {
+    let text = template(value.text()?.trim())?;
+    match text.split_once("${") {
+        None => spec::url(&text).map(drop)?,
+        // Only the scheme can be judged before the variables are known.
+        Some((start, _)) if start.contains('/') => {
+            let scheme = start.split_once("://").map_or("", |(scheme, _)| scheme);
+            spec::url(&format!("{scheme}://host")).map(drop)?;
+        }
+        Some(_) => {}
+    }
+    Ok(text)
+}
+
+fn header(name: &str, value: Value<'_>) -> Result<String, String> {
+    spec::header_name(name)?;
+    spec::header_value(value.text()?)?;
+    template(value.text()?)
+}
+
+fn status(value: Value<'_>) -> Result<String, String> {
+    let text = value.text()?.trim().to_ascii_lowercase();
+    match text.as_bytes() {
+        [b'1'..=b'5', b'x', b'x'] | [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] => Ok(text),
+        _ => Err(format!(
+            "{text:?} is not a status; write one such as 200, or a class such as \"2xx\""
+        )),
+    }
+}

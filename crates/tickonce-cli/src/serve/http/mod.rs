@@ -1,0 +1,186 @@
+//! The `http` handler: sends a job's request and keeps the response as its output.
+
+pub(crate) mod secrets;
+pub(crate) mod spec;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Request, StatusCode, redirect};
+use tickonce::{JobError, RunContext, limits, parse_duration};
+use tokio::sync::OnceCell;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use secrets::Secrets;
+use spec::Spec;
+
+pub(crate) const HANDLER: &str = "http";
+/// Without one, a server that never answers would hold up the job's later firings for ever.
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// Leaves room in the run's output for the status and a note.
+const RESPONSE_BYTES: usize = limits::OUTPUT_BYTES - 4096;
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
+
+/// What every request is told about its run.
+pub(crate) const HEADERS: [&str; 7] = [
+    "idempotency-key",
+    "tickonce-token",
+    "tickonce-job",
+    "tickonce-due",
+    "tickonce-attempt",
+    "tickonce-shard",
+    "tickonce-shards",
+];
+
+/// Made at first use, and apart, so that only HTTPS needs the system to have root certificates.
+#[derive(Default)]
+pub(super) struct Clients {
+    plain: OnceCell<Client>,
+    secure: OnceCell<Client>,
+}
+
+pub(super) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), JobError> {
+    // Never `payload()`: whoever may trigger the job or emit an event would choose the request.
+    let spec: Spec = cx.job_payload()?;
+    let mut secrets = Secrets::default();
+    let request = prepare(&spec, &cx, &mut secrets).map_err(JobError::permanent)?;
+    let timeout = spec.http.timeout.as_deref().map(parse_duration).transpose();
+    let timeout = timeout.map_err(JobError::permanent)?.unwrap_or(TIMEOUT);
+
+    // The HTTP crates log where they connect to, which may be a secret.
+    let exchange = exchange(&clients, request, &cx, &mut secrets).with_subscriber(Dispatch::none());
+    let answered = tokio::select! {
+        biased;
+        () = cx.cancelled() => return Err(JobError::new("stopped before the response was complete")),
+        answered = tokio::time::timeout(timeout, exchange) => answered,
+    };
+    match answered {
+        Ok(Ok(status)) if spec.http.accepts(status) => Ok(()),
+        Ok(Ok(status)) if status.is_redirection() => Err(JobError::new(format_args!(
+            "HTTP {status}; redirects are not followed"
+        ))),
+        Ok(Ok(status)) => Err(JobError::new(format_args!("HTTP {status}"))),
+        Ok(Err(error)) => {
+            let error = error.without_url();
+            let causes = std::iter::successors(error.source(), |&cause| cause.source());
+            let cause = causes.last().unwrap_or(&error).to_string();
+            let cause = secrets.hide(cause.as_bytes(), cause.len());
+            let cause = String::from_utf8_lossy(&cause);
+            Err(JobError::new(format_args!("the request failed: {cause}")))
+        }
+        Err(_) => Err(JobError::new(format_args!(
+            "no complete response within {timeout:?}"
+        ))),
+    }
+}
+
+/// No error repeats anything that a variable has gone into.
+fn prepare(spec: &Spec, cx: &RunContext, secrets: &mut Secrets) -> Result<Request, String> {
+    let http = &spec.http;
+    let url = spec::url(&secrets.expand(&http.url)?).map_err(|cause| format!("`url`: {cause}"))?;
+    let method = http.method()?;
+    let mut headers = HeaderMap::new();
+    for (name, value) in &http.headers {
+        let value = spec::header_value(&secrets.expand(value)?);
+        let value = value.map_err(|cause| format!("header {name:?}: {cause}"))?;
+        headers.append(spec::header_name(name)?, value);
+    }
+    let values = [
+        cx.idempotency_key(),
+        cx.token().to_string(),
+        utf8_percent_encode(cx.job(), ESCAPED).to_string(),
+        cx.due().to_string(),
+        cx.attempt().to_string(),
+        cx.shard().to_string(),
+        cx.shards().to_string(),
+    ];
+    for (name, value) in HEADERS.into_iter().zip(values) {
+        headers.insert(name, spec::header_value(&value)?);
+    }
+
+    // A payload is never expanded, since a client may have written it.
+    let payload = cx.run_payload().unwrap_or(&spec.payload);
+    let body = match &http.body {
+        Some(body) => Some(secrets.expand(body)?),
+        None if !spec::takes_body(&method) => None,
+        // Some servers refuse a POST that does not state its length.
+        None if payload.is_null() => {
+            headers.insert(reqwest::header::CONTENT_LENGTH, 0.into());
+            None
+        }
+        None => {
+            let json = HeaderValue::from_static("application/json");
+            headers.entry(CONTENT_TYPE).or_insert(json);
+            Some(payload.to_string())
+        }
+    };
+    let mut request = Request::new(method, url);
+    *request.headers_mut() = headers;
+    *request.body_mut() = body.map(Into::into);
+    Ok(request)
+}
+
+async fn exchange(
+    clients: &Clients,
+    mut request: Request,
+    cx: &RunContext,
+    secrets: &mut Secrets,
+) -> reqwest::Result<StatusCode> {
+    let client = clients.get(request.url().scheme() == "https").await?;
+    // Only the builder turns a URL's user and password into a header.
+    let mut builder = client.request(request.method().clone(), request.url().clone());
+    if let Some(body) = request.body_mut().take() {
+        builder = builder.body(body);
+    }
+    let request = builder.headers(request.headers().clone()).build()?;
+    if let Some(value) = request.headers().get(AUTHORIZATION)
+        && let Some(encoded) = value
+            .to_str()
+            .ok()
+            .and_then(|value| value.strip_prefix("Basic "))
+    {
+        secrets.add(encoded);
+    }
+
+    let mut response = client.execute(request).await?;
+    cx.write(format!("HTTP {}\n", response.status()));
+    // Reading on past the cut shows whether a secret lies across it.
+    let wanted = RESPONSE_BYTES + secrets.reach();
+    let mut body = Vec::new();
+    while body.len() <= wanted
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    cx.write(secrets.hide(&body, RESPONSE_BYTES));
+    if body.len() > RESPONSE_BYTES {
+        cx.write("\n[the rest of the response is left out]\n");
+    }
+    Ok(response.status())
+}
+
+impl Clients {
+    async fn get(&self, secure: bool) -> reqwest::Result<&Client> {
+        let build = || async {
+            let builder = Client::builder()
+                .tls_backend_rustls()
+                .no_proxy()
+                // It would take the headers, secrets and all, to wherever the server says.
+                .redirect(redirect::Policy::none())
+                .http1_only()
+                // A kept connection that the server has just closed would fail a run.
+                .pool_max_idle_per_host(0)
+                .user_agent(concat!("tickonce/", env!("CARGO_PKG_VERSION")));
+            match secure {
+                true => builder.build(),
+                false => builder.tls_certs_only([]).build(),
+            }
+        };
+        let cell = if secure { &self.secure } else { &self.plain };
+        cell.get_or_try_init(build).await
+    }
+}

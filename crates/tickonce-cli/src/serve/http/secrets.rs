@@ -1,0 +1,151 @@
+//! `${NAME}`: putting the node's variables into a request, and keeping them out of what is recorded.
+
+use std::env::{self, VarError};
+
+use reqwest::Url;
+
+/// As from commands, since they may hold the stores' passwords.
+const WITHHELD: [&str; 2] = ["TICKONCE_STORE", "TICKONCE_LOCKS"];
+const HIDDEN: &[u8] = b"[hidden]";
+/// `\u0026` for `&`.
+const LONGEST_ESCAPE: usize = 6;
+
+/// Replaces each `${NAME}` with what `value` gives, and `$${` with `${`. Values are not expanded in turn.
+pub(crate) fn expand(
+    mut text: &str,
+    mut value: impl FnMut(&str) -> Result<String, String>,
+) -> Result<String, String> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+    };
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        expanded.push_str(before);
+        if before.ends_with('$') {
+            expanded.push('{');
+            text = rest;
+            continue;
+        }
+        let (name, rest) = (rest.split_once('}').filter(|(name, _)| is_name(name))).ok_or(
+            "a variable is written ${NAME}, with letters, digits and _; for a plain ${ write $${",
+        )?;
+        if WITHHELD.contains(&name) {
+            return Err(format!(
+                "{name} is kept from jobs, since it may hold a password"
+            ));
+        }
+        expanded.push_str(&value(name)?);
+        text = rest;
+    }
+    Ok(expanded + text)
+}
+
+/// The values that have gone into one request.
+#[derive(Default)]
+pub(super) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub(super) fn expand(&mut self, text: &str) -> Result<String, String> {
+        expand(text, |name| {
+            // The error's own text would quote the value.
+            let value = env::var(name).map_err(|error| match error {
+                VarError::NotPresent => format!("the variable {name} is not set on this node"),
+                VarError::NotUnicode(_) => format!("the variable {name} is not UTF-8 text"),
+            })?;
+            self.add(&value);
+            Ok(value)
+        })
+    }
+
+    pub(super) fn add(&mut self, value: &str) {
+        let mut parts = vec![value.trim()];
+        // A server sees a URL in parts, and may repeat any of them.
+        let url = Url::parse(value).ok().filter(Url::has_host);
+        if let Some(url) = &url {
+            let path = Some(url.path().trim_matches('/'));
+            parts.extend(
+                [url.host_str(), path, url.query(), url.password()]
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        parts.retain(|part| !part.is_empty());
+        self.0.extend(parts.into_iter().map(String::from));
+    }
+
+    /// The most bytes that one secret can take up in a response.
+    pub(super) fn reach(&self) -> usize {
+        self.0.iter().map(String::len).max().unwrap_or(0) * LONGEST_ESCAPE
+    }
+
+    /// The first `limit` bytes of `text`, without any secret that begins in them.
+    pub(super) fn hide(&self, text: &[u8], limit: usize) -> Vec<u8> {
+        let (mut shown, mut hidden_until) = (Vec::new(), 0);
+        for (at, byte) in text.iter().enumerate().take(limit) {
+            // Every place is tried, since secrets may overlap.
+            let lengths = self
+                .0
+                .iter()
+                .filter_map(|secret| spelled(&text[at..], secret.as_bytes()));
+            let length = lengths.max();
+            if at >= hidden_until {
+                shown.extend(length.map_or(std::slice::from_ref(byte), |_| HIDDEN));
+            }
+            hidden_until = hidden_until.max(at + length.unwrap_or(0));
+        }
+        shown
+    }
+}
+
+/// The length of `secret` at the start of `text`, as it is or escaped for a URL or for JSON.
+fn spelled(text: &[u8], secret: &[u8]) -> Option<usize> {
+    let hex = |digits: [u8; 2]| u8::from_str_radix(str::from_utf8(&digits).ok()?, 16).ok();
+    let escaped = secret.iter().try_fold(0, |at, &byte| {
+        let length = match (&text[at..], byte) {
+            (&[b'%', a, b, ..], _) if hex([a, b]) == Some(byte) => 3,
+            (&[b'\\', b'u', b'0', b'0', a, b, ..], _) if hex([a, b]) == Some(byte) => 6,
+            ([b'\\', b'n', ..], b'\n')
+            | ([b'\\', b'r', ..], b'\r')
+            | ([b'\\', b't', ..], b'\t') => 2,
+            ([b'\\', next, ..], b'"' | b'\\' | b'/') if *next == byte => 2,
+            ([b'+', ..], b' ') => 1,
+            ([first, ..], _) if first.eq_ignore_ascii_case(&byte) => 1,
+            _ => return None,
+        };
+        Some(at + length)
+    });
+    escaped.or_else(|| text.starts_with(secret).then_some(secret.len()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hide(values: &[&str], text: &str, limit: usize) -> String {
+        let mut secrets = Secrets::default();
+        values.iter().for_each(|value| secrets.add(value));
+        String::from_utf8(secrets.hide(text.as_bytes(), limit)).unwrap()
+    }
+
+    #[test]
+    fn variables_are_expanded_once_and_can_be_escaped() {
+        let expand = |text| expand(text, |name| Ok(format!("${{{name}2}}")));
+        assert_eq!(expand("$a ${A}/$${B}").unwrap(), "$a ${A2}/${B}");
+        for wrong in ["${", "${}", "${A:-b}", "${TICKONCE_STORE}"] {
+            assert!(expand(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn a_secret_is_hidden_escaped_overlapping_or_across_the_cut() {
+        for text in ["<a/b \"&>", "<a%2fb+%22%26>", r#"<a\/b \"\u0026>"#] {
+            assert_eq!(hide(&["a/b \"&", ""], text, 99), "<[hidden]>", "{text}");
+        }
+        assert_eq!(hide(&["abc", "cde"], "<abcde>", 99), "<[hidden]>");
+        assert_eq!(hide(&["secret"], "a secret.", 5), "a [hidden]");
+        assert_eq!(
+            hide(&["http://127.0.0.1/t0k"], "no /t0k", 99),
+            "no /[hidden]"
+        );
+    }
+}

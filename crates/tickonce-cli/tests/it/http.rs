@@ -1,0 +1,224 @@
+//! HTTP jobs, against a server on loopback.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
+
+use serde_json::json;
+use tickonce::{Job, Schedule};
+use tickonce_testkit::wait_until;
+
+use crate::model::with_client;
+use crate::site::{Node, Site};
+
+const SECRET: &str = "s3cret k3y";
+
+/// Answers `/STATUS…` with that status and the request as the body.
+struct Server {
+    url: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let seen = requests.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().take(50) {
+                let seen = seen.clone();
+                thread::spawn(move || answer(&stream?, &seen));
+            }
+        });
+        Self { url, requests }
+    }
+
+    fn requests(&self, start: &str) -> Vec<String> {
+        let mut requests = self.requests.lock().unwrap().clone();
+        requests.retain(|request| request.starts_with(start));
+        requests
+    }
+
+    fn wait(&self, start: &str, count: usize) -> Vec<String> {
+        wait_until(start, || {
+            Some(self.requests(start)).filter(|all| all.len() >= count)
+        })
+    }
+
+    /// A node for jobs in which `URL` stands for this server.
+    fn serve(&self, jobs: &str, options: &[&str]) -> (Site, Node) {
+        let site = Site::new(&jobs.replace("URL", &self.url));
+        let mut command = site.serve("a", options);
+        command
+            .env("KEY", SECRET)
+            .env("BASE", &self.url)
+            .env_remove("UNSET");
+        let node = site
+            .spawn(command.env("RUST_LOG", "trace,sqlx=off"))
+            .ready();
+        (site, node)
+    }
+}
+
+fn answer(mut stream: &TcpStream, seen: &Mutex<Vec<String>>) -> io::Result<()> {
+    let (mut reader, mut request) = (BufReader::new(stream), String::new());
+    while reader.read_line(&mut request)? > 2 {}
+    let length = header(&request, "content-length").map_or(0, |length| length.parse().unwrap());
+    reader.by_ref().take(length).read_to_string(&mut request)?;
+    seen.lock().unwrap().push(request.clone());
+    match &request.split_once('/').unwrap().1[..3] {
+        "mum" => reader.read_to_end(&mut Vec::new()).map(drop),
+        "cut" => Ok(()),
+        "big" => write!(stream, "HTTP/1.1 200 OK\r\n\r\n{}", "x".repeat(1 << 20)),
+        status => write!(
+            stream,
+            "HTTP/1.1 {status} X\r\nlocation: /200/moved\r\n\r\n{request}"
+        ),
+    }
+}
+
+fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
+    request
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
+
+fn job(name: &str, http: &str) -> String {
+    format!("[jobs.'{name}']\nevery = '1h'\nhttp = {{ {http} }}\n")
+}
+
+#[test]
+fn a_request_names_its_run_and_a_retry_keeps_the_idempotency_key() {
+    let server = Server::start();
+    let jobs = job("日 a", "url = 'URL/503'") + "retry = { attempts = 2, backoff = '10ms' }";
+    let (site, _node) = server.serve(&jobs, &[]);
+    let requests = server.wait("GET /503 ", 2);
+    let both = |name| [0, 1].map(|n| header(&requests[n], name).unwrap());
+    assert_eq!(both("idempotency-key")[0], both("idempotency-key")[1]);
+    assert_eq!(both("tickonce-attempt"), ["1", "2"]);
+    assert_eq!(both("tickonce-job"), ["%E6%97%A5%20a"; 2]);
+    assert_eq!(both("tickonce-shard"), ["0"; 2]);
+    let run = site.wait_ended("日 a");
+    assert!(both("tickonce-token").contains(&run.token.unwrap().as_str()));
+    assert_eq!(both("tickonce-due")[0], run.due.to_string());
+}
+
+#[test]
+fn the_status_decides_and_the_wait_and_the_output_are_bounded() {
+    let cases = [
+        ("url = 'URL/201'", None),
+        ("url = 'URL/404', success = [200, '4XX']", None),
+        ("url = 'URL/big'", None),
+        ("url = 'URL/201', success = 200", Some("HTTP 201")),
+        ("url = 'URL/302'", Some("redirects are not followed")),
+        ("url = 'URL/mum', timeout = '200ms'", Some("within 200ms")),
+        ("url = 'URL/cut'", Some("the request failed")),
+    ];
+    let server = Server::start();
+    let jobs = cases
+        .iter()
+        .enumerate()
+        .map(|(n, (http, _))| job(&n.to_string(), http));
+    let (site, _node) = server.serve(&jobs.collect::<String>(), &[]);
+    for (n, (_, reason)) in cases.into_iter().enumerate() {
+        let run = site.wait_ended(&n.to_string());
+        match reason {
+            Some(reason) => assert!(run.reason.as_ref().unwrap().contains(reason), "{run:?}"),
+            None => assert_eq!(run.state, "succeeded", "{run:?}"),
+        }
+    }
+    let big = site.output(&site.wait_ended("2"));
+    assert!(
+        big.starts_with("HTTP 200 OK\nxx") && big.ends_with("left out]\n") && big.len() < 65_536
+    );
+    assert_eq!(server.requests("GET /200/moved"), [""; 0]);
+}
+
+#[test]
+fn secrets_reach_the_server_and_nothing_else() {
+    let server = Server::start();
+    let jobs = [
+        job(
+            "echo",
+            "url = '${BASE}/500?k=${KEY}', headers.X-Key = '${KEY}', body = 'k=${KEY}'",
+        ),
+        job("basic", "url = 'URL/200'").replace("URL", &server.url.replace("//", "//me:${KEY}@")),
+        job("cut", "url = '${BASE}/cut?k=${KEY}'"),
+        job("bad", "url = '${KEY}'"),
+        job("unset", "url = 'URL/200/${UNSET}'") + "retry = { attempts = 5, backoff = '1ms' }",
+    ];
+    let (site, mut node) = server.serve(&jobs.concat(), &[]);
+    let request = server.wait("POST /500?k=s3cret%20k3y ", 1).remove(0);
+    assert_eq!(header(&request, "x-key"), Some(SECRET));
+    assert!(request.ends_with("\r\n\r\nk=s3cret k3y"), "{request}");
+    let runs = ["echo", "basic", "cut", "bad", "unset"].map(|job| site.wait_ended(job));
+    assert_eq!(site.output(&runs[0]).matches("k=[hidden]").count(), 2);
+    assert!(site.output(&runs[1]).contains("Basic [hidden]"));
+    assert!(
+        runs[4]
+            .reason
+            .as_ref()
+            .unwrap()
+            .contains("UNSET is not set")
+    );
+    node.stop();
+    assert_eq!(site.runs("unset").len(), 1, "it is not tried again");
+    assert!(!node.log().contains("s3cret") && !node.log().contains("127.0.0.1"));
+    for file in fs::read_dir(site.path("")).unwrap() {
+        let bytes = fs::read(file.unwrap().path()).unwrap();
+        assert!(!String::from_utf8_lossy(&bytes).contains("s3cret"));
+    }
+}
+
+#[test]
+fn a_payload_is_sent_as_json_and_is_neither_expanded_nor_the_request() {
+    let server = Server::start();
+    let jobs = job("a", "url = 'URL/200', method = 'put'") + "payload = { own = 1 }";
+    let (site, _node) = server.serve(&jobs, &["--allow-commands"]);
+    site.wait_ended("a");
+    let payload = json!({ "http": { "url": format!("{}/201/${{KEY}}", server.url) } });
+    with_client(&site, async |client| {
+        client.trigger_with("a", &payload).await
+    });
+    let requests = server.wait("PUT /200 ", 2);
+    assert!(
+        requests[0].ends_with("\r\n{\"own\":1}") && requests[1].ends_with(&payload.to_string())
+    );
+    assert_eq!(
+        header(&requests[1], "content-type"),
+        Some("application/json")
+    );
+}
+
+#[test]
+fn a_clients_request_is_sent_only_where_commands_are_allowed() {
+    let server = Server::start();
+    let (site, _strict) = server.serve("[jobs.own]\non_demand = true\nhttp.url = 'URL/200'", &[]);
+    let spec = json!({ "http": { "url": format!("{}/200/${{KEY}}", server.url) } });
+    with_client(&site, async |client| {
+        let put = Job::new("put", Schedule::on_demand()).handler("http");
+        client.put(put.payload(&spec)).await?;
+        client.trigger("put").await?;
+        client.edit("own", |job| Ok(job.payload(&spec))).await?;
+        client.trigger("own").await
+    });
+    assert!(
+        site.wait_ended("own")
+            .reason
+            .unwrap()
+            .contains("only what this node declares")
+    );
+    let _open = site
+        .spawn(site.serve("open", &["--allow-commands"]).env("KEY", "open"))
+        .ready();
+    site.wait_ended("put");
+    assert_eq!(
+        (
+            server.requests("").len(),
+            server.requests("GET /200/open ").len()
+        ),
+        (1, 1)
+    );
+}
