@@ -1,6 +1,7 @@
 //! Reading a jobs file into jobs, or into every mistake in it.
 
 mod calendar;
+mod cron;
 mod fields;
 mod http;
 mod job;

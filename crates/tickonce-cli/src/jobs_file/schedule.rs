@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tickonce::{Dialect, Job, Schedule};
 
+use super::cron;
 use super::fields::Fields;
 use super::job::set;
 use super::value::Value;
@@ -56,15 +57,16 @@ pub(super) fn read(
         // It cannot be read without knowing which dialect was meant.
         "cron" if dialect.is_none() && fields.is_meant("dialect") => None,
         "cron" => fields.get(kind, |value| {
+            let text = value.text()?;
             let schedule = match dialect {
-                Some(dialect) => Schedule::cron_in(dialect, value.text()?),
-                None => Schedule::cron(value.text()?),
+                Some(dialect) => Schedule::cron_in(dialect, text),
+                None => Schedule::cron(text),
             };
             let schedule = match zone {
                 Some((name, _)) => schedule.and_then(|schedule| schedule.in_zone(name)),
                 None => schedule,
             };
-            schedule.map_err(|error| error.to_string())
+            schedule.map_err(|error| cron::explain(text, &error))
         }),
         "at" => {
             let time = time(fields, kind, zone)?;
