@@ -3,6 +3,29 @@
 use tickonce::Schedule;
 
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+/// From the second on: how many values each field has, and what to write for a step past that.
+const FIELDS: [(&str, u32, Option<char>); 6] = [
+    ("second", 60, Some('s')),
+    ("minute", 60, Some('m')),
+    ("hour", 24, Some('h')),
+    ("day of month", 31, Some('d')),
+    ("month", 12, None),
+    ("day of week", 7, Some('d')),
+];
+
+/// A warning if a valid expression has a step that reaches no second value, such as `*/90`.
+pub(super) fn long_step(text: &str) -> Option<String> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    let fields = FIELDS.iter().skip(usize::from(words.len() == 5));
+    fields.zip(words).find_map(|(&(name, size, unit), word)| {
+        let mut steps = word.split(',').filter_map(|item| item.split_once('/')?.1.parse::<u32>().ok());
+        let step = steps.find(|step| *step > size)?;
+        let example = unit.map(|unit| format!(" = \"{step}{unit}\"")).unwrap_or_default();
+        Some(format!(
+            "the step {step} is larger than the {name} field, so only its first value matches; for a fixed rate use every{example}"
+        ))
+    })
+}
 
 /// What to say of `text`, which the library has refused with `error`.
 pub(super) fn explain(text: &str, error: &tickonce::Error) -> String {

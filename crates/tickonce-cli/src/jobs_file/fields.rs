@@ -101,6 +101,17 @@ impl<'a, 'r> Fields<'a, 'r> {
         right
     }
 
+    /// Reports what `doubt` has to say about the value of `key`, if anything.
+    pub(super) fn warn<D: Display>(
+        &mut self,
+        key: &str,
+        doubt: impl FnOnce(Value<'a>) -> Option<D>,
+    ) {
+        if let Some((at, doubt)) = self.place(key).zip(self.get(key, Ok).and_then(doubt)) {
+            self.report.warning(at, format_args!("`{key}`: {doubt}"));
+        }
+    }
+
     /// Reports a mistake at `key`, if it is there.
     pub(super) fn refuse(&mut self, key: &str, cause: impl Display) {
         if let Some(at) = self.place(key) {

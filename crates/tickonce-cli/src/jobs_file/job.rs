@@ -121,6 +121,18 @@ fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
     }
     let env = fields.get("env", |env| env.entries(variable));
     let cwd = fields.get("cwd", Value::word);
+    fields.warn("cwd", |cwd| {
+        let fix = "`~` is not expanded here; write the whole path";
+        cwd.text().ok()?.starts_with('~').then_some(fix)
+    });
+    fields.warn("command", |command| {
+        let words: Vec<_> = command.array()?.collect();
+        let (start, _) = words.first()?.text().ok()?.split_once(' ')?;
+        // With arguments after it, a path with a space in it is likely meant.
+        (words.len() == 1 || !start.contains('/')).then_some(
+            "the whole first item is taken as the program's name; give each argument an item of its own, or drop the brackets to use the shell",
+        )
+    });
     let stdin = fields.get("stdin", |stdin| stdin.text().map(str::to_owned));
     let payload = fields.get("payload", Value::json);
     Some(Spec {

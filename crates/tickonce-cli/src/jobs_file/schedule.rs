@@ -80,6 +80,7 @@ pub(super) fn read(
         }),
     }?;
 
+    fields.warn("cron", |value| cron::long_step(value.text().ok()?));
     if schedule.upcoming(now).next().is_none() {
         let at = fields.place(kind)?;
         match kind {

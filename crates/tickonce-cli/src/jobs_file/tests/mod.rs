@@ -300,6 +300,31 @@ fn what_will_not_fire_is_a_warning() {
 }
 
 #[test]
+fn what_is_valid_but_hardly_meant_is_a_warning() {
+    let warnings = |cron, rest| {
+        load(format!("[jobs.a]\ncron = '{cron}'\n{rest}"))
+            .unwrap()
+            .warnings
+    };
+    for (cron, rest, line, fix) in [
+        ("*/90 * * * *", "command = 'x'", 2, "every = \"90m\""),
+        ("0 0 */36 * * *", "command = 'x'", 2, "every = \"36h\""),
+        ("@daily", "command = ['echo hi']", 3, "an item of its own"),
+        ("@daily", "command = 'x'\ncwd = '~/x'", 4, "not expanded"),
+    ] {
+        let (found, place) = (warnings(cron, rest), format!("jobs.toml:{line}:"));
+        assert!(
+            matches!(&found[..], [one] if one.starts_with(&place) && one.contains(fix)),
+            "{found:?}"
+        );
+    }
+    assert_eq!(
+        warnings("*/60 */24 * * *", "command = ['/my apps/x', 'a b']"),
+        [""; 0]
+    );
+}
+
+#[test]
 fn fifty_thousand_jobs_come_out_in_file_order() {
     let job = |n| format!("[jobs.j{n}]\nevery = '1h'\ncommand = 'true'\n");
     let jobs = jobs(&(0..50_000).map(job).collect::<String>());
