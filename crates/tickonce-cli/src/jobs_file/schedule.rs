@@ -85,7 +85,7 @@ pub(super) fn read(
         let at = fields.place(kind)?;
         match kind {
             "cron" => fields.report.warning(at, "this schedule can never fire; look at its days, months and years"),
-            "at" => fields.report.warning(at, "this time is in the past; unless it has fired, `misfire` decides whether it still does"),
+            "at" => fields.report.warning(at, "this time is in the past; unless it has already fired, by default the job runs at once; misfire = \"skip\" prevents that"),
             _ => {}
         }
     }

@@ -283,7 +283,7 @@ fn what_will_not_fire_is_a_warning() {
         ),
         (
             with("at = 2020-01-01T00:00:00Z"),
-            "jobs.toml:2:1: warning: job \"a\": this time is in the past",
+            "jobs.toml:2:1: warning: job \"a\": this time is in the past; unless it has already fired, by default the job runs at once",
         ),
         (
             "# nothing".into(),
