@@ -59,9 +59,10 @@ impl Report {
             .filter_map(|error| Some((error.span()?, error.message())));
         let mut errors: Vec<_> = placed.collect();
         errors.sort_by_key(|(span, _)| span.start);
-        let mut next_line = 0;
+        let (mut next_line, mut next_table) = (0, 0);
         for (span, message) in errors {
-            if span.start < next_line || self.is_full() {
+            let repeated = message.starts_with("duplicate key");
+            if span.start < next_line || (repeated && span.start < next_table) || self.is_full() {
                 continue;
             }
             let at = text.floor_char_boundary(span.start);
@@ -69,7 +70,15 @@ impl Report {
             let line = text[start..].split('\n').next().unwrap_or_default();
             next_line = start + line.len() + 1;
             match text.get(span) {
-                Some(key) if message.starts_with("duplicate key") => {
+                // The parser merges the two tables, and finds each key that they share.
+                Some(key) if repeated && line.trim_start().starts_with('[') => {
+                    next_table = start + table_length(&text[start..]);
+                    self.mistake(
+                        at,
+                        format_args!("duplicate table `{key}`; rename or remove one of the two"),
+                    );
+                }
+                Some(key) if repeated => {
                     self.mistake(
                         at,
                         format_args!("duplicate key `{key}`; rename or remove one of the two"),
@@ -95,6 +104,19 @@ impl Report {
         }
         Err(Mistakes(lines))
     }
+}
+
+/// The bytes from the heading that `text` starts with to the next that is not of a table within it.
+fn table_length(text: &str) -> usize {
+    let within = format!("{}.", text.split(']').next().unwrap_or_default().trim());
+    let lines = text
+        .split_inclusive('\n')
+        .enumerate()
+        .take_while(|(n, line)| {
+            let line = line.trim_start();
+            *n == 0 || !line.starts_with('[') || line.starts_with(&within)
+        });
+    lines.map(|(_, line)| line.len()).sum()
 }
 
 fn syntax_fix(line: &str, message: &str) -> &'static str {

@@ -169,6 +169,7 @@ fn a_mistake_is_reported_once_with_its_line_and_fix() {
         (every("```"), 3, "Markdown"),
         (with("every = '0s'"), 2, "at least 1 ms"),
         (with("cron = '61 * * * *'"), 2, "61"),
+        (every("[jobs.a.env]").repeat(2), 5, "duplicate table `a`"),
         (with("cron = '0 2 * * * /bin/backup'"), 2, "keep only \"0 2 * * *\" here; the command goes in `command`"),
         (with("cron = '0 2 * * 1 cd x && make all'"), 2, "goes in `command`"),
         (with("cron = '@daily backup'"), 2, "goes in `command`"),
@@ -244,6 +245,15 @@ fn all_mistakes_are_reported_in_file_order() {
             "jobs.toml:6:3",
             "jobs.toml:7:1"
         ]
+    );
+}
+
+#[test]
+fn a_duplicate_table_hides_no_later_mistake() {
+    let found = mistakes(with("every = '1s'").repeat(3) + "[jobs.b]\nx = 1\nx = 2");
+    assert!(
+        found.len() == 3 && found[2].contains("duplicate key `x`"),
+        "{found:?}"
     );
 }
 
