@@ -45,9 +45,9 @@ pub(crate) struct Args {
     /// How long finished runs stay in the history [default: 30d]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     retention: Option<Duration>,
-    /// How long runs may take to finish at shutdown [default: 25s]
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
-    drain: Option<Duration>,
+    /// How long runs may take to finish at shutdown
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "25s")]
+    drain: Duration,
     /// Whether to listen on the network
     #[arg(long, value_name = "off", value_parser = ["off"], ignore_case = true)]
     listen: Option<String>,
@@ -80,10 +80,7 @@ impl Args {
         if let Some(retention) = self.retention {
             builder = builder.retention(retention);
         }
-        if let Some(drain) = self.drain {
-            builder = builder.drain(drain);
-        }
-        builder
+        builder.drain(self.drain)
     }
 
     /// Has the library judge the options before a real store is opened, and perhaps created.
@@ -132,7 +129,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             Err(_) => return Ok(()),
         },
     };
-    shut_down(&scheduler, stop).await
+    shut_down(&scheduler, args.drain, stop).await
 }
 
 async fn start(
@@ -170,8 +167,10 @@ async fn start(
     Ok(scheduler)
 }
 
-async fn shut_down(scheduler: &Scheduler, mut stop: Stop) -> Result<(), Failure> {
-    tracing::info!("stopping: runs may finish first; a second signal stops them now");
+async fn shut_down(scheduler: &Scheduler, drain: Duration, mut stop: Stop) -> Result<(), Failure> {
+    tracing::info!(
+        "stopping: runs have up to {drain:?} to finish (--drain); a second signal stops them now"
+    );
     let mut draining = pin!(scheduler.shutdown());
     tokio::select! {
         drained = &mut draining => drained?,

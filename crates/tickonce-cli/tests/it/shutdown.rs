@@ -24,7 +24,7 @@ fn a_stopping_node_hands_over_at_once_and_lets_its_runs_finish() {
     site.wait_pids("pids", 1);
     // As Ctrl-C does.
     kill_process_group(Pid::from_raw(leaving.pid()).unwrap(), Signal::INT).unwrap();
-    leaving.wait_log("stopping", 1);
+    leaving.wait_log("stopping: runs have up to 600s", 1);
     let _staying = site.node("b", &["--lease", "10m"]);
     assert!(
         site.wait_more("ticks", 5)
