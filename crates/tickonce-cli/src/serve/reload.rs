@@ -86,23 +86,26 @@ impl Watcher {
                 lanes,
                 warnings,
             }))) => {
-                if lanes != self.lanes {
-                    tracing::warn!(
-                        "{name}: the lanes have changed, which needs a restart; until then the old ones apply"
-                    );
-                }
+                let restart = (lanes != self.lanes)
+                    .then_some("the lanes have changed, which needs a restart");
                 let jobs_read = count(jobs.len(), "job");
-                match scheduler.redeclare(jobs).await {
-                    Ok(()) => {
+                match (scheduler.redeclare(jobs).await, restart) {
+                    (Ok(()), _) => {
                         log(&warnings);
+                        if let Some(restart) = restart {
+                            tracing::warn!("{name}: {restart}; until then the old ones apply");
+                        }
                         tracing::info!("reloaded {name}: {jobs_read}");
                     }
-                    Err(error) => keep(&printable(&error.to_string())),
+                    (Err(error), Some(restart)) => keep(&printable(&format!("{restart}; {error}"))),
+                    (Err(error), None) => keep(&printable(&error.to_string())),
                 }
             }
             Ok(Ok(None)) => keep("it is empty; to stop every job, leave a comment in it"),
             Ok(Err(Mistakes(mistakes))) => {
-                log(&mistakes);
+                for mistake in mistakes {
+                    tracing::error!("{}", printable(&mistake));
+                }
                 keep("see above");
             }
             Err(error) => keep(&error.to_string()),

@@ -92,6 +92,11 @@ fn a_lane_keeps_its_runs_apart_and_changes_only_with_a_restart() {
     assert_eq!(site.wait_lines("log", 4), ["in", "out", "in", "out"]);
     site.write("tickonce.toml", &file(2));
     node.wait_log("needs a restart", 1);
+    site.write("tickonce.toml", &file(1).replace("one", "new"));
+    node.wait_log(
+        "the old jobs go on: the lanes have changed, which needs a restart",
+        1,
+    );
 }
 
 #[test]

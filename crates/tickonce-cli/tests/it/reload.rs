@@ -82,7 +82,7 @@ fn a_broken_empty_or_missing_file_is_reported_and_the_old_jobs_go_on() {
         site.wait_more("old", 3);
     };
     site.write("tickonce.toml", &job("a", "new").replace("every", "evry"));
-    goes_on("tickonce.toml:2:1: error");
+    goes_on("ERROR tickonce.toml:2:1: error");
     site.write("tickonce.toml", &job("a", "new")[..40]);
     goes_on("tickonce.toml:3:");
     site.write("tickonce.toml", "");
