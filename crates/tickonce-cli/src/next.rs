@@ -15,6 +15,9 @@ pub(crate) struct Args {
     /// A cron expression, in quotes, such as "30 9 * * MON-FRI"
     #[arg(value_name = "EXPR")]
     expression: String,
+    /// The rest of an expression that was not quoted.
+    #[arg(hide = true)]
+    unquoted: Vec<String>,
     /// unix, spring or quartz; needed only where they would differ
     #[arg(long)]
     dialect: Option<Dialect>,
@@ -31,6 +34,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(common: &Common, args: &Args) -> Result<(), Failure> {
+    if !args.unquoted.is_empty() {
+        // Not repeated, since the shell may have put file names in place of each `*`.
+        return Err(Failure::bad_input(
+            "quote the whole expression, as in: tickonce next '0 2 * * *'",
+        ));
+    }
     let schedule = match args.dialect {
         Some(dialect) => Schedule::cron_in(dialect, &args.expression)?,
         None => Schedule::cron(&args.expression)?,

@@ -62,6 +62,10 @@ fn bad_arguments_exit_2_with_the_cause_before_anything_is_stored() {
         ),
         (&["next", "0 0 2 ? * 2"], "dialect"),
         (
+            &["next", "0", "2", "*", "*", "*"],
+            "quote the whole expression",
+        ),
+        (
             &["next", "@daily", "--timezone", "Mars/Olympus"],
             "Mars/Olympus",
         ),
