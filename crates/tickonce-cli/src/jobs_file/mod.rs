@@ -78,7 +78,6 @@ pub(crate) fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded,
 }
 
 /// Like `parse`, for jobs whose lanes and parents may be defined elsewhere.
-#[allow(dead_code, reason = "`jobs add` is its caller")]
 pub(crate) fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     parse_as(true, path, bytes, now)
 }
