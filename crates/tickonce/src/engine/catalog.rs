@@ -66,6 +66,11 @@ impl Catalog {
         (self.handlers.get(name)).ok_or_else(|| unknown("handler", name, &self.handlers))
     }
 
+    pub(super) fn restricts(&self, job: &Job) -> bool {
+        let named = job.handler_name().and_then(|name| self.handlers.get(name));
+        named.is_some_and(|named| named.restricted)
+    }
+
     fn check_lane(&self, job: &Job) -> Result<(), String> {
         let missing = job
             .terms

@@ -22,6 +22,7 @@ struct Shared {
     id: RunId,
     entry: Entry,
     spec: Arc<Spec>,
+    restricted: bool,
     /// With its place in a cluster-wide lane, if it has one.
     session: Held,
     /// The session with the run's locks, and the token to show instead of the record's.
@@ -38,6 +39,7 @@ impl RunContext {
     pub(super) fn new(
         entry: Entry,
         spec: Arc<Spec>,
+        restricted: bool,
         session: Held,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
@@ -45,6 +47,7 @@ impl RunContext {
             id: RunId::new(spec.job.name(), entry.sequence),
             entry,
             spec,
+            restricted,
             session,
             locks: OnceLock::new(),
             stop: OnceLock::new(),
@@ -117,9 +120,11 @@ impl RunContext {
     }
 
     /// The payload of the trigger or event that fired this run, or else the job's.
+    /// For a [restricted](crate::SchedulerBuilder::restrict) handler it is always the job's.
     /// One that does not fit `T` is a [permanent](JobError::permanent) error.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
-        fit(self.run_payload().unwrap_or(&self.0.spec.terms().payload))
+        let given = self.run_payload().filter(|_| !self.0.restricted);
+        fit(given.unwrap_or(&self.0.spec.terms().payload))
     }
 
     /// The job's own payload, whatever fired this run.

@@ -106,7 +106,9 @@ impl Change {
             return;
         };
         let retry = self.retry_of(&self.record.state.live[position], outcome, at);
-        let retried = retry.map(|retry| self.enqueue_behind(retry, at)).is_some();
+        // An end that is stored late must not take the sequence back, or one would be issued twice.
+        let latest = Timestamp::from_microsecond(self.record.state.sequence).unwrap_or(at);
+        let retried = (retry.map(|retry| self.enqueue_behind(retry, at.max(latest)))).is_some();
         self.update(sequence, output, |run| {
             run.state = outcome.state;
             run.reason.clone_from(&outcome.reason);

@@ -139,6 +139,10 @@ fn on_overlap(record: &Record, overdue: &Overdue) -> Verdict {
     let waiting = if record.state.live.iter().any(|run| run.catching_up) {
         terms.catch_up_limit()
     } else if terms.overlap == Overlap::Replace {
+        let stays = |run: &&Entry| run.is_pending() && !run.is_replaceable();
+        if record.state.live.iter().filter(stays).count() >= LIVE_RUNS {
+            return Verdict::first(0, overdue, FULL);
+        }
         return Verdict {
             replaces: true,
             ..Verdict::last(1, overdue, REPLACED)
@@ -152,8 +156,7 @@ fn on_overlap(record: &Record, overdue: &Overdue) -> Verdict {
 
 /// The scheduled firings that have not begun.
 fn pending(record: &Record) -> u64 {
-    let waits = |run: &&Entry| run.is_pending() && run.request.is_none();
-    let waiting = record.state.live.iter().filter(waits);
+    let waiting = record.state.live.iter().filter(|run| run.is_replaceable());
     waiting
         .filter(|run| run.retries == 0 && run.shard.is_none())
         .count() as u64
@@ -188,8 +191,8 @@ fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timesta
     state.cursor = state.ledger.advance(spec.terms(), overdue.last);
 
     if verdict.replaces {
-        change.end_all(Entry::is_pending, &skipped(), now);
-        for run in &mut change.record.state.live {
+        change.end_all(Entry::is_replaceable, &skipped(), now);
+        for run in (change.record.state.live.iter_mut()).filter(|run| !run.is_pending()) {
             run.stop.get_or_insert(Stop::Replaced);
         }
     }

@@ -23,7 +23,11 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub(crate) fn fits(&self, record: &Record) -> bool {
+    pub(crate) fn fits(&self, record: &Record, now: Timestamp) -> bool {
+        // What is overdue comes first, and takes room too.
+        let mut settled = Change::to(record.clone());
+        settle(&mut settled, now);
+        let record = &settled.record;
         let bytes = |payload: &Arc<[Value; 1]>| payload[0].to_string().len();
         // Each shard has a copy.
         let copies = record.terms().shards.unwrap_or(1) as usize;
@@ -42,6 +46,7 @@ impl Record {
     /// The schedule's due times in `from..=to`; one more than fit, at most.
     pub(crate) fn due_times(&self, from: Timestamp, to: Timestamp) -> Option<Vec<Timestamp>> {
         let terms = self.terms();
+        let from = terms.start.map_or(from, |start| start.max(from));
         let first = match terms
             .schedule
             .period()

@@ -242,6 +242,11 @@ impl Entry {
         }
     }
 
+    /// Whether it is the schedule's, and waits. Others are never skipped for an overlap.
+    pub(super) fn is_replaceable(&self) -> bool {
+        self.is_pending() && self.request.is_none()
+    }
+
     pub(super) fn firing(&self) -> i64 {
         self.firing.unwrap_or(self.sequence)
     }

@@ -192,8 +192,9 @@ fn meet_overlap(change: &mut Change, firing: i64, node: SessionId, now: Timestam
         Overlap::Queue => in_the_way.any(Entry::is_pending),
         Overlap::Replace => {
             let replaced = Outcome::new(RunState::Skipped, REPLACED);
-            change.end_all(|run| earlier(run) && run.is_pending(), &replaced, now);
-            for run in (change.record.state.live.iter_mut()).filter(|run| earlier(run)) {
+            change.end_all(|run| earlier(run) && run.is_replaceable(), &replaced, now);
+            let live = change.record.state.live.iter_mut();
+            for run in live.filter(|run| earlier(run) && !run.is_pending()) {
                 run.stop.get_or_insert(Stop::Replaced);
             }
             false

@@ -42,7 +42,8 @@ impl Terms {
     }
 
     pub(super) fn after_run(&self, ended: Timestamp) -> Option<Timestamp> {
-        self.allowed_from(self.schedule.after_run(ended)?)
+        let due = self.schedule.after_run(ended)?;
+        self.allowed_from(self.start.map_or(due, |start| start.max(due)))
     }
 
     /// How many due times lie in `cursor..=until`. The cursor is one.

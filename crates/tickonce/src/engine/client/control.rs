@@ -85,7 +85,7 @@ impl Client {
 
     async fn store_job(&self, job: Job, replaces: bool) -> Result<()> {
         self.prepare(&job).await?;
-        let put = |record: Option<&Record>, now| {
+        let put = |record: Option<&Record>, now, _| {
             let kept = record.filter(|record| !record.state.removed);
             if !replaces && kept.is_some_and(|kept| kept.spec.job != job) {
                 return Err(about(
@@ -127,8 +127,9 @@ impl Client {
             }
             self.prepare(&job).await?;
             let new = Spec::edited(job, old.declaration().as_ref());
-            let put = |record: Option<&Record>, now| match existing(name, record)? {
-                record if record.spec.is_same(&new) => Ok(None),
+            let put = |record: Option<&Record>, now, unsure| match existing(name, record)? {
+                // Otherwise it is another's edit that looks the same.
+                record if unsure && record.spec.is_same(&new) => Ok(None),
                 record if record.spec.is_same(&old) => {
                     Ok(stepped(record, &Event::Put(new.clone()), now))
                 }
@@ -163,7 +164,7 @@ impl Client {
     pub async fn remove(&self, name: &str) -> Result<()> {
         let nodes = self.manifests().await?;
         let mut was_there = false;
-        let remove = |record: Option<&Record>, now| {
+        let remove = |record: Option<&Record>, now, _| {
             let record = match existing(name, record) {
                 // An earlier sending has applied.
                 Err(_) if was_there => return Ok(None),
@@ -279,7 +280,7 @@ impl Client {
         let missing = || Error::new(ErrorKind::NotFound, format_args!("there is no run {id}"));
         let run = self.run(id).await?.ok_or_else(missing)?;
         let mut was_live = false;
-        let cancel = |record: Option<&Record>, now| {
+        let cancel = |record: Option<&Record>, now, _| {
             let mut live = record.iter().flat_map(|record| &record.state.live);
             was_live |= live.any(|run| run.sequence == id.sequence);
             let sequence = id.sequence;
@@ -296,7 +297,7 @@ impl Client {
 
     async fn apply(&self, name: &str, event: Event) -> Result<()> {
         let apply =
-            |record: Option<&Record>, now| Ok(stepped(existing(name, record)?, &event, now));
+            |record: Option<&Record>, now, _| Ok(stepped(existing(name, record)?, &event, now));
         self.update(name, None, apply).await.map(drop)
     }
 
@@ -317,12 +318,12 @@ impl Client {
         wanted: impl Fn(&Record, &mut Request, Timestamp) -> Result<bool>,
     ) -> Result<Vec<RunId>> {
         let id = request.id;
-        let fire = |record: Option<&Record>, now| {
+        let fire = |record: Option<&Record>, now, _| {
             let record = existing(name, record)?;
             if !wanted(record, &mut request, now)? {
                 return Ok(None);
             }
-            if !request.fits(record) {
+            if !request.fits(record, now) {
                 let fault = "it has no room for that many runs or payloads; try fewer, or later";
                 return Err(about(name, ErrorKind::Full, fault));
             }
@@ -345,6 +346,7 @@ impl Client {
     }
 
     /// Stores what `plan` makes of the record, and gives the runs that `request` added.
+    /// `plan` is told whether what it gave before may have been stored.
     ///
     /// A write that is not acknowledged may have applied. Most changes can simply
     /// be made again. A request cannot, so the history is asked for its runs, after
@@ -353,9 +355,10 @@ impl Client {
         &self,
         name: &str,
         request: Option<u64>,
-        mut plan: impl FnMut(Option<&Record>, Timestamp) -> Result<Option<Change>>,
+        mut plan: impl FnMut(Option<&Record>, Timestamp, bool) -> Result<Option<Change>>,
     ) -> Result<Vec<RunId>> {
         let (mut in_doubt, mut failures) = (Vec::<(Option<i64>, Vec<RunId>)>::new(), 0);
+        let mut sent = None;
         for conflicts in 0..CONFLICTS {
             let (now, stored) = self.read(name).await?;
             let base = stored.as_ref().map(|(version, record)| (*version, record));
@@ -372,7 +375,8 @@ impl Client {
                     return Ok(runs);
                 }
             }
-            let Some(change) = plan(base.map(|base| base.1), now)? else {
+            let unsure = failures > 0 || (sent.is_some() && sent == version);
+            let Some(change) = plan(base.map(|base| base.1), now, unsure)? else {
                 return Ok(Vec::new());
             };
             let added = change
@@ -382,7 +386,8 @@ impl Client {
             let runs: Vec<RunId> = added
                 .map(|(run, _)| RunId::new(name, run.sequence))
                 .collect();
-            let write = [codec::write(base, &change, self.store.new_version())];
+            let next = *sent.insert(self.store.new_version());
+            let write = [codec::write(base, &change, next)];
             match self
                 .store
                 .call(self.store.jobs().commit(Kind::Job, &write))

@@ -24,7 +24,7 @@ pub(super) type Turn = (Reverse<i32>, Timestamp, i64, Name);
 
 /// One of a lane's places. Dropping it frees that.
 pub(in crate::engine) struct Permit {
-    _place: OwnedSemaphorePermit,
+    place: OwnedSemaphorePermit,
     lease: Option<Lease>,
 }
 
@@ -66,6 +66,12 @@ impl Lanes {
         Some(&self.0[self.position(record)?].lane)
     }
 
+    /// An edit may have moved the job since it was given the permit.
+    pub(super) fn admits(&self, permit: &Permit, record: &Record) -> bool {
+        (self.position(record))
+            .is_some_and(|lane| Arc::ptr_eq(&self.0[lane].places, permit.place.semaphore()))
+    }
+
     pub(super) fn join(
         &mut self,
         record: &Record,
@@ -84,7 +90,6 @@ impl Lanes {
     }
 
     pub(super) fn leave(&mut self, slot: &mut Slot) {
-        slot.permit = None;
         if let Some((lane, turn)) = slot.turn.take() {
             self.0[lane].waiting.remove(&turn);
         }
@@ -100,12 +105,9 @@ impl Lanes {
 }
 
 impl Node {
-    pub(super) fn dispatch_lanes(&mut self) {
-        let mut workers = if self.me().is_some() {
-            self.runner.free()
-        } else {
-            0
-        };
+    /// Gives out a place for each of `workers`, at most.
+    pub(super) fn dispatch_lanes(&mut self, workers: usize) {
+        let mut workers = self.me().map_or(0, |_| workers);
         for lane in 0..self.lanes.0.len() {
             while workers > 0
                 && let queue = &self.lanes.0[lane]
@@ -117,13 +119,7 @@ impl Node {
                 workers -= 1;
                 match queue.lane.cluster {
                     true => self.ask_for_place(lane, place, first_in_line),
-                    false => self.grant(
-                        lane,
-                        Permit {
-                            _place: place,
-                            lease: None,
-                        },
-                    ),
+                    false => self.grant(lane, Permit { place, lease: None }),
                 }
             }
             self.shed(lane);
@@ -140,7 +136,7 @@ impl Node {
             .wait(if waits { WAIT } else { Duration::ZERO });
         self.requests.spawn(async move {
             let permit = |lease| Permit {
-                _place: place,
+                place,
                 lease: Some(lease),
             };
             Reply::Placed(

@@ -79,6 +79,8 @@ impl Node {
                 }
                 let seen = slot.token;
                 slot.token = seen.max(Some(record.state.token));
+                let permit = slot.permit.take();
+                self.slot(name).permit = permit.filter(|permit| self.lanes.admits(permit, record));
                 self.stop_disowned(name, Some(record));
                 for run in record.running() {
                     self.reconcile(name, (record, run), seen);

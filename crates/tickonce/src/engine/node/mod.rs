@@ -194,9 +194,11 @@ impl Node {
         while let Some(name) = self.timer.pop_due(now) {
             self.touch(&name);
         }
+        // Counted before other jobs take them, or a busy node would never get to its lanes.
+        let workers = self.runner.free();
         self.send_commits();
         // After those, so that jobs that fell due together are all in their queues.
-        self.dispatch_lanes();
+        self.dispatch_lanes(workers);
         self.send_commits();
         self.send_load();
         self.send_upkeep();

@@ -141,6 +141,7 @@ impl Node {
 
     /// When to plan the job again. One that only lacks a place in its lane is put in the queue.
     fn next_turn(&mut self, slot: &mut Slot, now: Timestamp) -> Option<Timestamp> {
+        let permit = slot.permit.take();
         let record = slot.record()?;
         let me = self.me().filter(|_| self.can_run(record))?;
         let first_in_line = self.is_first_in_line(slot, record);
@@ -149,6 +150,11 @@ impl Node {
         let Some((_, run)) = record.next_start(Some(me)).filter(waits_for_lane) else {
             return record.next_action(Some(me)).filter(|_| first_in_line);
         };
+        // It has its place, and takes its turn for a worker with the other jobs.
+        if permit.is_some() && first_in_line && self.runner.free() == 0 {
+            slot.permit = permit;
+            return Some(now);
+        }
         let time = record.next_chore().filter(|_| first_in_line);
         if first_in_line || slot.watched {
             slot.turn = self.lanes.join(record, run, first_in_line);
@@ -199,9 +205,12 @@ impl Node {
         keep |= matches!(slot.known, Some(Known::Unreadable(_))) && slot.polled > 0;
 
         // Due, and yet there was nothing to do: it lacks a worker.
-        if time.take_if(|time| *time <= now).is_some() && !slot.starved {
-            slot.starved = true;
-            self.starved.push_back(name.clone());
+        if time.is_some_and(|time| time <= now) {
+            if !std::mem::replace(&mut slot.starved, true) {
+                self.starved.push_back(name.clone());
+            }
+            // A deadline, for one, does not wait for that.
+            time = (slot.record().and_then(Record::next_chore)).filter(|time| *time > now);
         }
         self.timer.set(&mut slot.timer, name, time.filter(|_| keep));
         if keep {

@@ -128,7 +128,14 @@ impl Runner {
             .into_iter()
             .chain(left.map(|left| (left, Stop::Deadline)));
 
-        let cx = RunContext::new(entry.clone(), spec, session, self.reports.clone());
+        let restricted = self.catalog.restricts(&spec.job);
+        let cx = RunContext::new(
+            entry.clone(),
+            spec,
+            restricted,
+            session,
+            self.reports.clone(),
+        );
         tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
         let id = cx.run();
         let task = task::run(

@@ -5,6 +5,7 @@ mod control;
 mod faults;
 mod handles;
 mod locking;
+mod meetings;
 mod sharing;
 mod spreading;
 
