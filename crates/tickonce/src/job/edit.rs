@@ -32,6 +32,8 @@ pub(super) fn reset(change: &mut Change, now: Timestamp) {
 pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     let old = change.record.spec.clone();
     let (old, new) = (old.terms(), spec.terms());
+    let same_rhythm =
+        (&old.schedule, old.start, &old.except) == (&new.schedule, new.start, &new.except);
     let restarts = change.record.state.removed || old.fires_differently(new);
     // What the old schedule owes is settled under the old policies.
     if restarts || old.paused != new.paused {
@@ -53,7 +55,11 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     let waits_for_run = new.schedule.is_delay() && !state.live.is_empty();
     let goes_on = !waits_for_run && change.record.runs_left() > 0;
     let state = &mut change.record.state;
-    state.cursor = state.ledger.restart(new, now).filter(|_| goes_on);
+    let next = match state.cursor.filter(|_| same_rhythm) {
+        Some(cursor) => new.allowed_from(cursor),
+        None => state.ledger.restart(new, now),
+    };
+    state.cursor = next.filter(|_| goes_on);
     // Declarations can swap back and forth, and a one-shot may have had its turn.
     let passed = |due: &mut Timestamp| *due < state.ledger.settled && state.sequence > 0;
     if let Some(due) = state.cursor.take_if(passed) {
@@ -77,6 +83,7 @@ pub(super) fn pause(change: &mut Change, paused: Option<bool>, now: Timestamp) {
 }
 
 pub(super) fn remove(change: &mut Change, now: Timestamp) {
+    firing::settle_for_edit(change, now);
     change.record.state.removed = true;
     change.record.state.cursor = None;
     change.end_all(Entry::is_pending, &Stop::Cancelled.outcome(), now);
@@ -89,7 +96,6 @@ pub(super) fn park(change: &mut Change, now: Timestamp) {
     if record.expiry().is_some_and(|expiry| expiry <= now) {
         record.state.removed = true;
     } else if record.is_abandoned(now) {
-        firing::settle(change, now);
         remove(change, now);
     } else if let Some(due) = record.next_action(None)
         && record.state.parked.unwrap_or(due) <= now

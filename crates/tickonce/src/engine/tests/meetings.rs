@@ -160,3 +160,29 @@ async fn nothing_is_due_before_the_start() {
     rig.until(11.0).await;
     assert_eq!((filled, rig.dues("delay")), (3, vec![0, 10]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn removing_a_job_records_what_it_owed() {
+    let rig = Rig::new();
+    let client = rig.client();
+    client
+        .put(each_second("job").handler("work"))
+        .await
+        .unwrap();
+    rig.until(20.5).await;
+    client.remove("job").await.unwrap();
+    rig.assert_promises("job", 20).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_end_keeps_the_rhythm() {
+    for schedule in [Schedule::every(secs(10.0)), Schedule::delay(secs(10.0))] {
+        let rig = Rig::new();
+        let _node = rig.node("0", &[Job::new("job", schedule)]).await;
+        rig.until(3.0).await;
+        let bound = |job: Job| Ok(job.end(rig.start + secs(25.0)).max_runs(9));
+        rig.client().edit("job", bound).await.unwrap();
+        rig.until(40.0).await;
+        assert_eq!(rig.dues("job"), [0, 10, 20]);
+    }
+}
