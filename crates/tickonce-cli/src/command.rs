@@ -10,6 +10,7 @@ use tickonce::{JobError, RunContext};
 use tokio::io::AsyncWriteExt;
 
 use crate::args::withhold_urls;
+use crate::lock::LOCK_TOKEN;
 use crate::process::output::Capture;
 use crate::process::{Ending, Launch, Supervisor};
 use crate::text::printable;
@@ -159,6 +160,10 @@ impl Spec {
                     .as_ref()
                     .map_or_else(Stdio::null, |_| Stdio::piped()),
             );
+        match cx.lock_token() {
+            Some(token) => command.env(LOCK_TOKEN, token.to_string()),
+            None => command.env_remove(LOCK_TOKEN),
+        };
         if let Some(cwd) = &self.cwd {
             command.current_dir(cwd);
         }

@@ -39,6 +39,21 @@ fn a_job_is_skipped_while_its_lock_is_taken_on_the_locks_store() {
 }
 
 #[test]
+fn a_command_is_given_its_locks_token() {
+    let site = Site::new(
+        r#"
+        [jobs.a]
+        every = "1h"
+        lock = { at_least = "10m" }
+        command = 'echo "$TICKONCE_LOCK_TOKEN" >> token'
+        "#,
+    );
+    let _node = site.node("a", &[]);
+    let token = site.wait_lines("token", 1).remove(0);
+    assert_eq!(site.json(&["locks", "list"])[0]["token"], json!(token));
+}
+
+#[test]
 fn a_run_that_loses_its_lock_is_ended() {
     let site = Site::new(SLEEPER);
     let _node = site.node("a", &["--lease", "10m"]);
