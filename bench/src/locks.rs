@@ -72,12 +72,12 @@ async fn rate(mut cycle: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
 }
 
 async fn hold(locks: &Locks, count: usize, ttl: Duration) -> Result<Vec<Lease>> {
-    let share = async |first| {
+    let share = async |first: usize| {
         let mut leases = Vec::new();
         for n in (first..count).step_by(8) {
             leases.push(locks.lock(format!("held {n}")).ttl(ttl).acquire().await?);
         }
-        tickonce::Result::Ok(leases)
+        Ok::<_, tickonce::Error>(leases)
     };
     Ok(try_join_all((0..8).map(share))
         .await?
