@@ -13,7 +13,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 async fn main() -> Result<()> {
     let mut picked: Vec<String> = std::env::args().skip(1).collect();
     if picked.is_empty() {
-        picked = ["firings", "scale", "locks"].map(String::from).into();
+        // First, so that the memory it reports is its own.
+        picked = ["scale", "firings", "locks"].map(String::from).into();
     }
     for name in picked {
         match name.as_str() {
