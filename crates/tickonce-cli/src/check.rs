@@ -14,13 +14,10 @@ pub(crate) fn run(common: &Common, FileArg { file }: &FileArg) -> Result<(), Fai
         .warnings
         .iter()
         .for_each(|warning| text::note(warning));
-    let jobs = loaded.jobs.iter().map(|job| {
-        (
-            job.name(),
-            job.schedule().to_string(),
-            job.upcoming(now).next(),
-        )
-    });
+    let jobs = loaded
+        .jobs
+        .iter()
+        .map(|job| (job.name(), job.describe(), job.upcoming(now).next()));
     if common.json {
         let jobs = jobs.map(
             |(name, schedule, next)| json!({ "name": name, "schedule": schedule, "next": next }),

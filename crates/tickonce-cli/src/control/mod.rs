@@ -94,7 +94,7 @@ async fn warn_if_unattended(client: &Client, name: &str) {
             false => "start one with `tickonce serve --allow-commands`",
         };
         text::note(&format!(
-            "warning: no live node can run job {name:?}; {fix}, and that fits the job's `on` if it has one"
+            "warning: no live node can run job {name:?}; {fix}. If the job has `on`, the node must match it"
         ));
     }
 }

@@ -138,7 +138,7 @@ impl<'a> View<'a> {
         Self {
             name: status.job().name(),
             state: state(status),
-            schedule: status.job().schedule().to_string(),
+            schedule: status.job().describe(),
             next: status.next(),
             running: status.running(),
             pending: status.pending(),

@@ -131,7 +131,7 @@ impl Catalog {
         let named = self.named(name)?;
         match named.restricted {
             true => Err(format!(
-                "handler {name:?} runs only what this node declares, and the job was changed at run time"
+                "handler {name:?} runs only what this node declares, and the job was changed at run time; reset the job, or lift the restriction (serve --allow-commands)"
             )),
             false => Ok(named.handler.clone()),
         }

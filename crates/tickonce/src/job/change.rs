@@ -132,7 +132,9 @@ impl Change {
         if is_last && succeeded && !run.spoilt {
             state.successes = Some(Successes::one_more(state.successes, at));
         }
-        if run.started.is_some() || state.live.is_empty() {
+        // A shard that ended badly speaks for its firing, whichever ends last.
+        let outspoken = succeeded && run.spoilt;
+        if !outspoken && (run.started.is_some() || run.shard.is_some() || state.live.is_empty()) {
             state.last = Some(Box::new(Entry {
                 payload: None,
                 ..run

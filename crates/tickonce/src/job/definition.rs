@@ -63,6 +63,17 @@ impl Job {
         &self.terms.schedule
     }
 
+    /// What fires it, in plain words: its schedule, its parents and its topic.
+    pub fn describe(&self) -> String {
+        let terms = &self.terms;
+        let parents =
+            (!terms.after.is_empty()).then(|| format!("after {}", terms.after.join(", ")));
+        let topic = (terms.event.as_ref()).map(|event| format!("on event {:?}", event.topic));
+        let implied = terms.schedule.is_on_demand() && (parents.is_some() || topic.is_some());
+        let schedule = (!implied).then(|| terms.schedule.to_string());
+        Vec::from_iter([schedule, parents, topic].into_iter().flatten()).join("; ")
+    }
+
     /// The name of its handler, if it names one.
     pub fn handler_name(&self) -> Option<&str> {
         self.terms.handler.as_deref()

@@ -335,3 +335,28 @@ async fn jitter_delays_the_start_alike_on_every_node() {
         "{late:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shard_that_failed_is_the_jobs_last_run_even_if_others_end_later() {
+    let store = store();
+    let job = now("job").shards(3).payload(5);
+    let node =
+        Scheduler::builder(store.clone()).job(job, async |cx: RunContext| match cx.shard() {
+            1 => Err(JobError::new("no")),
+            _ => work(cx).await,
+        });
+    let _node = node.start().await.unwrap();
+    sleep(secs(10.0)).await;
+    let status = Client::new(store).job("job").await.unwrap().unwrap();
+    let last = status.last().unwrap();
+    assert_eq!((last.shard(), last.state()), (1, RunState::Failed));
+}
+
+#[test]
+fn a_job_is_described_by_all_that_fires_it() {
+    let idle = Job::new("job", Schedule::on_demand());
+    assert_eq!(idle.describe(), "on demand");
+    assert_eq!(idle.after(["a", "b"]).describe(), "after a, b");
+    let both = every("job", 60.0).event(tickonce::Subscription::to("t"));
+    assert_eq!(both.describe(), "every minute; on event \"t\"");
+}

@@ -324,7 +324,7 @@ impl Client {
                 return Ok(None);
             }
             if !request.fits(record, now) {
-                let fault = "it has no room for that many runs or payloads; try fewer, or later";
+                let fault = "it may have 100 runs waiting, with 256 KiB of payloads, and this would pass that; try fewer, or later";
                 return Err(about(name, ErrorKind::Full, fault));
             }
             Ok(stepped(record, &Event::Request(request.clone()), now))

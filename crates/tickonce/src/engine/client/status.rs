@@ -63,7 +63,8 @@ impl JobStatus {
         self.record.state.live.len() - self.running()
     }
 
-    /// The run that ended last. It outlives the retention.
+    /// The run that ended last, or a shard of its firing that did not succeed.
+    /// It outlives the retention.
     pub fn last(&self) -> Option<&Run> {
         self.last.as_ref()
     }
