@@ -284,7 +284,7 @@ fn a_backfill_runs_each_due_time_in_order() {
         &site,
         "jobs backfill idle --from 2000-01-01 --to 2020-01-01",
         1,
-        "no room",
+        "100 runs waiting",
     );
 }
 
