@@ -5,11 +5,12 @@ use serde_json::json;
 
 use crate::args::{Common, FileArg};
 use crate::failure::Failure;
-use crate::{jobs_file, text, time};
+use crate::text;
+use tickonce_file::time;
 
 pub(crate) fn run(common: &Common, FileArg { file }: &FileArg) -> Result<(), Failure> {
     let now = Timestamp::now();
-    let loaded = jobs_file::load(file, now)?;
+    let loaded = tickonce_file::load(file, now)?;
     loaded
         .warnings
         .iter()

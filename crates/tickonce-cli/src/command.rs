@@ -1,12 +1,12 @@
 //! The `command` handler: runs a job's program and keeps its output.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use serde::{Deserialize, Serialize};
 use tickonce::{JobError, RunContext};
+pub(crate) use tickonce_file::work::command::HANDLER;
+use tickonce_file::work::command::{Program, Spec, VARIABLES};
 use tokio::io::AsyncWriteExt;
 
 use crate::args::withhold_urls;
@@ -15,46 +15,7 @@ use crate::process::output::Capture;
 use crate::process::{Ending, Launch, Supervisor};
 use crate::text::printable;
 
-pub(crate) const HANDLER: &str = "command";
 const DEFAULT_SHELL: &str = "/bin/sh";
-
-/// What every command is told about its run.
-pub(crate) const VARIABLES: [&str; 9] = [
-    "TICKONCE_JOB",
-    "TICKONCE_RUN",
-    "TICKONCE_DUE",
-    "TICKONCE_ATTEMPT",
-    "TICKONCE_TOKEN",
-    "TICKONCE_NODE",
-    "TICKONCE_SHARD",
-    "TICKONCE_SHARDS",
-    "TICKONCE_PAYLOAD",
-];
-
-/// A command job's payload, with the jobs file's keys. Equal files must give equal
-/// bytes on every node, so maps are sorted and nothing is resolved in advance.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Spec {
-    pub(crate) command: Program,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) shell: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) env: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) cwd: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) stdin: Option<String>,
-    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    pub(crate) payload: serde_json::Value,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Program {
-    Shell(String),
-    Arguments(Vec<String>),
-}
 
 pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), JobError> {
     // Asking is also what earns this handler its grace.
@@ -84,7 +45,7 @@ async fn execute(
     spec: &Spec,
     sink: &mut impl FnMut(&[u8]),
 ) -> io::Result<Ending> {
-    let mut command = spec.prepare(cx)?;
+    let mut command = prepare(spec, cx)?;
     let program = command.get_program().to_owned();
     let mut capture = Capture::attach(&mut command)?;
     let launch = Launch {
@@ -95,7 +56,7 @@ async fn execute(
     };
     let mut process = match supervisor.spawn(launch).await {
         Ok(process) => process,
-        Err(error) => return Err(spec.explain(program.as_ref(), error).await),
+        Err(error) => return Err(explain(spec, program.as_ref(), error).await),
     };
 
     let stdin = process.stdin();
@@ -126,59 +87,57 @@ async fn execute(
     Ok(ending)
 }
 
-impl Spec {
-    fn prepare(&self, cx: &RunContext) -> io::Result<Command> {
-        let mut command;
-        match &self.command {
-            Program::Shell(script) => {
-                command = Command::new(self.shell.as_deref().unwrap_or(DEFAULT_SHELL));
-                command.arg("-c").arg(script);
-            }
-            Program::Arguments(words) => {
-                let empty = || io::Error::other("the command is empty");
-                let (program, arguments) = words.split_first().ok_or_else(empty)?;
-                command = Command::new(program);
-                command.args(arguments);
-            }
+fn prepare(spec: &Spec, cx: &RunContext) -> io::Result<Command> {
+    let mut command;
+    match &spec.command {
+        Program::Shell(script) => {
+            command = Command::new(spec.shell.as_deref().unwrap_or(DEFAULT_SHELL));
+            command.arg("-c").arg(script);
         }
-        let values = [
-            cx.job().to_owned(),
-            cx.run().to_string(),
-            cx.due().to_string(),
-            cx.attempt().to_string(),
-            cx.token().to_string(),
-            cx.node().to_owned(),
-            cx.shard().to_string(),
-            cx.shards().to_string(),
-            cx.run_payload().unwrap_or(&self.payload).to_string(),
-        ];
-        withhold_urls(&mut command)
-            .envs(&self.env)
-            .envs(VARIABLES.into_iter().zip(values))
-            .stdin(
-                self.stdin
-                    .as_ref()
-                    .map_or_else(Stdio::null, |_| Stdio::piped()),
-            );
-        match cx.lock_token() {
-            Some(token) => command.env(LOCK_TOKEN, token.to_string()),
-            None => command.env_remove(LOCK_TOKEN),
-        };
-        if let Some(cwd) = &self.cwd {
-            command.current_dir(cwd);
+        Program::Arguments(words) => {
+            let empty = || io::Error::other("the command is empty");
+            let (program, arguments) = words.split_first().ok_or_else(empty)?;
+            command = Command::new(program);
+            command.args(arguments);
         }
-        Ok(command)
     }
+    let values = [
+        cx.job().to_owned(),
+        cx.run().to_string(),
+        cx.due().to_string(),
+        cx.attempt().to_string(),
+        cx.token().to_string(),
+        cx.node().to_owned(),
+        cx.shard().to_string(),
+        cx.shards().to_string(),
+        cx.run_payload().unwrap_or(&spec.payload).to_string(),
+    ];
+    withhold_urls(&mut command)
+        .envs(&spec.env)
+        .envs(VARIABLES.into_iter().zip(values))
+        .stdin(
+            spec.stdin
+                .as_ref()
+                .map_or_else(Stdio::null, |_| Stdio::piped()),
+        );
+    match cx.lock_token() {
+        Some(token) => command.env(LOCK_TOKEN, token.to_string()),
+        None => command.env_remove(LOCK_TOKEN),
+    };
+    if let Some(cwd) = &spec.cwd {
+        command.current_dir(cwd);
+    }
+    Ok(command)
+}
 
-    /// The system gives the same error for a missing directory as for a missing program.
-    async fn explain(&self, program: &Path, error: io::Error) -> io::Error {
-        if let Some(cwd) = &self.cwd
-            && let Err(error) = tokio::fs::metadata(Path::new(cwd).join(".")).await
-        {
-            return io::Error::other(format!("cannot enter the directory {cwd:?}: {error}"));
-        }
-        io::Error::other(format!("cannot start {program:?}: {error}"))
+/// The system gives the same error for a missing directory as for a missing program.
+async fn explain(spec: &Spec, program: &Path, error: io::Error) -> io::Error {
+    if let Some(cwd) = &spec.cwd
+        && let Err(error) = tokio::fs::metadata(Path::new(cwd).join(".")).await
+    {
+        return io::Error::other(format!("cannot enter the directory {cwd:?}: {error}"));
     }
+    io::Error::other(format!("cannot start {program:?}: {error}"))
 }
 
 /// The end of the output, for the log.

@@ -2,12 +2,12 @@
 
 use std::{fmt, io, process::ExitCode};
 
-use crate::{jobs_file, text};
+use crate::text;
 
 pub(crate) enum Failure {
     Failed(String),
     BadInput(String),
-    Mistakes(jobs_file::Mistakes),
+    Mistakes(tickonce_file::Mistakes),
     /// Whoever read our output has seen enough, as `head` does.
     OutputClosed,
 }
@@ -47,8 +47,8 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl From<jobs_file::Mistakes> for Failure {
-    fn from(mistakes: jobs_file::Mistakes) -> Self {
+impl From<tickonce_file::Mistakes> for Failure {
+    fn from(mistakes: tickonce_file::Mistakes) -> Self {
         Self::Mistakes(mistakes)
     }
 }

@@ -11,14 +11,12 @@ mod command;
 mod control;
 mod failure;
 mod inspect;
-mod jobs_file;
 mod lock;
 mod log;
 mod next;
 mod process;
 mod serve;
 mod text;
-mod time;
 
 use std::process::ExitCode;
 

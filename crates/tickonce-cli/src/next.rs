@@ -8,7 +8,7 @@ use tickonce::{Dialect, Schedule};
 use crate::args::Common;
 use crate::failure::Failure;
 use crate::text;
-use crate::time::Written;
+use tickonce_file::time::Written;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

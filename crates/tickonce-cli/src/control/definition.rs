@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use tickonce::Job;
 
 use crate::failure::Failure;
-use crate::jobs_file::{self, Loaded, Mistakes};
 use crate::text;
+use tickonce_file::{Loaded, Mistakes};
 
 /// Stands for the path in the parser's messages.
 const FLAGS: &str = "flags";
@@ -124,11 +124,11 @@ pub(super) fn from_file(path: &Path) -> Result<Vec<Job>, Failure> {
         true => Path::new("/dev/stdin"),
         false => path,
     };
-    Ok(warned(parse(path, &jobs_file::read(path)?)?))
+    Ok(warned(parse(path, &tickonce_file::read(path)?)?))
 }
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded, Mistakes> {
-    jobs_file::parse_partial(path, bytes, Timestamp::now())
+    tickonce_file::parse_partial(path, bytes, Timestamp::now())
 }
 
 fn warned(loaded: Loaded) -> Vec<Job> {

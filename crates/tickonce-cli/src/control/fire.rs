@@ -8,7 +8,7 @@ use super::{parse_json, warn_if_unattended};
 use crate::args::Common;
 use crate::failure::Failure;
 use crate::text;
-use crate::time::Written;
+use tickonce_file::time::Written;
 
 #[derive(clap::Args)]
 pub(crate) struct Run {

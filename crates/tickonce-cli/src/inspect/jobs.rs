@@ -6,7 +6,8 @@ use tickonce::{Client, JobStatus, Run, Timestamp};
 use super::{PAGE, find_job};
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{command, control, text, time};
+use crate::{command, control, text};
+use tickonce_file::time;
 
 const DEFAULT_LIMIT: usize = 1000;
 

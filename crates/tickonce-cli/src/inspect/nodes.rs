@@ -4,7 +4,8 @@ use tickonce::NodeStatus;
 
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{text, time};
+use crate::text;
+use tickonce_file::time;
 
 pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
     let nodes = common.client().await?.nodes().await?;

@@ -8,7 +8,8 @@ use tickonce::{Client, Run, RunFilter, RunId};
 use super::{PAGE, find_job};
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{control, text, time};
+use crate::{control, text};
+use tickonce_file::time;
 
 const DEFAULT_LIMIT: usize = 100;
 

@@ -14,10 +14,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{Common, FileArg};
 use crate::failure::Failure;
-use crate::jobs_file::Loaded;
 use crate::process::{Supervisor, helper};
 use crate::{command, log, text};
 use reload::Watcher;
+use tickonce_file::Loaded;
 
 /// How long a start that has been told to stop may still take. Letting it finish is
 /// the only way to hand its session over at once.

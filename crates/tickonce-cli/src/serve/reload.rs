@@ -14,8 +14,8 @@ use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
 use crate::failure::Failure;
-use crate::jobs_file::{self, Loaded, Mistakes};
 use crate::text::{count, printable};
+use tickonce_file::{Loaded, Mistakes};
 
 /// Also how long a changed file must stay as it is before it counts as written.
 const POLL: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ impl Watcher {
     pub(super) async fn load(path: PathBuf) -> Result<(Self, Loaded), Failure> {
         let handled = stamp(&path).await;
         let file = path.clone();
-        let loading = spawn_blocking(move || jobs_file::load(&file, Timestamp::now()));
+        let loading = spawn_blocking(move || tickonce_file::load(&file, Timestamp::now()));
         let loaded = loading.await.map_err(std::io::Error::from)??;
         log(&loaded.warnings);
         let lanes = loaded.lanes.clone();
@@ -115,11 +115,11 @@ impl Watcher {
 
 /// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
 fn reread(path: &Path) -> Result<Option<Loaded>, Mistakes> {
-    let bytes = jobs_file::read(path)?;
+    let bytes = tickonce_file::read(path)?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
-    jobs_file::parse(path, &bytes, Timestamp::now()).map(Some)
+    tickonce_file::parse(path, &bytes, Timestamp::now()).map(Some)
 }
 
 async fn stamp(path: &Path) -> Stamp {

@@ -1,1 +1,1 @@
-../../../tickonce-cli/src/time.rs
+../../../tickonce-file/src/time.rs

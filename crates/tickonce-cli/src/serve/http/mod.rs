@@ -1,7 +1,6 @@
 //! The `http` handler: sends a job's request and keeps the response as its output.
 
-pub(crate) mod secrets;
-pub(crate) mod spec;
+mod secrets;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -16,25 +15,14 @@ use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
 use secrets::Secrets;
-use spec::Spec;
+pub(crate) use spec::HANDLER;
+use tickonce_file::work::http::{self as spec, HEADERS, Spec};
 
-pub(crate) const HANDLER: &str = "http";
 /// Without one, a server that never answers would hold up the job's later firings for ever.
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Leaves room in the run's output for the status and a note.
 const RESPONSE_BYTES: usize = limits::OUTPUT_BYTES - 4096;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
-
-/// What every request is told about its run.
-pub(crate) const HEADERS: [&str; 7] = [
-    "idempotency-key",
-    "tickonce-token",
-    "tickonce-job",
-    "tickonce-due",
-    "tickonce-attempt",
-    "tickonce-shard",
-    "tickonce-shards",
-];
 
 /// Made at first use, and apart, so that only HTTPS needs the system to have root certificates.
 #[derive(Default)]

@@ -3,42 +3,11 @@
 use std::env::{self, VarError};
 
 use reqwest::Url;
+use tickonce_file::work::variables::expand;
 
-/// As from commands, since they may hold the stores' passwords.
-const WITHHELD: [&str; 2] = ["TICKONCE_STORE", "TICKONCE_LOCKS"];
 const HIDDEN: &[u8] = b"[hidden]";
 /// `\u0026` for `&`.
 const LONGEST_ESCAPE: usize = 6;
-
-/// Replaces each `${NAME}` with what `value` gives, and `$${` with `${`. Values are not expanded in turn.
-pub(crate) fn expand(
-    mut text: &str,
-    mut value: impl FnMut(&str) -> Result<String, String>,
-) -> Result<String, String> {
-    let is_name = |name: &str| {
-        !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
-    };
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        expanded.push_str(before);
-        if before.ends_with('$') {
-            expanded.push('{');
-            text = rest;
-            continue;
-        }
-        let (name, rest) = (rest.split_once('}').filter(|(name, _)| is_name(name))).ok_or(
-            "a variable is written ${NAME}, with letters, digits and _; for a plain ${ write $${",
-        )?;
-        if WITHHELD.contains(&name) {
-            return Err(format!(
-                "{name} is kept from jobs, since it may hold a password"
-            ));
-        }
-        expanded.push_str(&value(name)?);
-        text = rest;
-    }
-    Ok(expanded + text)
-}
 
 /// The values that have gone into one request.
 #[derive(Default)]
@@ -125,15 +94,6 @@ mod tests {
         let mut secrets = Secrets::default();
         values.iter().for_each(|value| secrets.add(value));
         String::from_utf8(secrets.hide(text.as_bytes(), limit)).unwrap()
-    }
-
-    #[test]
-    fn variables_are_expanded_once_and_can_be_escaped() {
-        let expand = |text| expand(text, |name| Ok(format!("${{{name}2}}")));
-        assert_eq!(expand("$a ${A}/$${B}").unwrap(), "$a ${A2}/${B}");
-        for wrong in ["${", "${}", "${A:-b}", "${TICKONCE_STORE}"] {
-            assert!(expand(wrong).is_err(), "{wrong}");
-        }
     }
 
     #[test]

@@ -1,4 +1,9 @@
-//! Reading a jobs file into jobs, or into every mistake in it.
+//! tickonce's jobs file: reading it into jobs, or into every mistake in it.
+//!
+//! The binary and the dashboard share this crate. Its Rust API is theirs alone
+//! and may change in any release; the file's keys are what stays.
+#![doc(hidden)]
+#![allow(missing_docs, reason = "not for use outside tickonce")]
 
 mod calendar;
 mod cron;
@@ -8,12 +13,17 @@ mod job;
 mod lane;
 mod links;
 mod lock;
+mod nearest;
 mod policy;
 mod report;
 mod schedule;
 #[cfg(test)]
 mod tests;
+pub mod time;
 mod value;
+pub mod work;
+
+pub use nearest::nearest;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -36,23 +46,23 @@ const FILE_BYTES: u64 = 16 << 20;
 const RECOVER_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
-pub(crate) struct Loaded {
+pub struct Loaded {
     /// In file order.
-    pub(crate) jobs: Vec<Job>,
+    pub jobs: Vec<Job>,
     /// In order of name.
-    pub(crate) lanes: Vec<Lane>,
-    pub(crate) warnings: Vec<String>,
+    pub lanes: Vec<Lane>,
+    pub warnings: Vec<String>,
 }
 
 /// What is wrong with a file, one line for each mistake.
 #[derive(Debug)]
-pub(crate) struct Mistakes(pub(crate) Vec<String>);
+pub struct Mistakes(pub Vec<String>);
 
-pub(crate) fn load(path: &Path, now: Timestamp) -> Result<Loaded, Mistakes> {
+pub fn load(path: &Path, now: Timestamp) -> Result<Loaded, Mistakes> {
     parse(path, &read(path)?, now)
 }
 
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Mistakes> {
+pub fn read(path: &Path) -> Result<Vec<u8>, Mistakes> {
     let refuse = |cause: &str| Mistakes(vec![format!("{}: error: {cause}", path.display())]);
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(FILE_BYTES + 1).read_to_end(&mut bytes)) {
@@ -73,12 +83,12 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Mistakes> {
 }
 
 /// `now` serves only to warn of times that have passed.
-pub(crate) fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
+pub fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     parse_as(false, path, bytes, now)
 }
 
 /// Like `parse`, for jobs whose lanes and parents may be defined elsewhere.
-pub(crate) fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
+pub fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     parse_as(true, path, bytes, now)
 }
 

@@ -2,8 +2,8 @@
 
 use super::fields::Fields;
 use super::value::Value;
-use crate::serve::http::secrets::expand;
-use crate::serve::http::spec::{self, Http, Spec};
+use crate::work::http::{self as spec, Http, Spec};
+use crate::work::variables::expand;
 
 const KEYS: [&str; 6] = ["url", "method", "headers", "body", "timeout", "success"];
 const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];

@@ -5,14 +5,14 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use jiff::{Timestamp, civil};
 
 /// A date, perhaps with a time of day and an offset.
-pub(crate) struct Written {
+pub struct Written {
     date: civil::Date,
     time: Option<civil::Time>,
     offset: Option<Offset>,
 }
 
 impl Written {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let upper = text.trim().to_ascii_uppercase();
         let mut words: Vec<_> = upper.split_whitespace().collect();
         if let [_, .., last @ ("UTC" | "GMT")] = &mut words[..] {
@@ -39,12 +39,12 @@ impl Written {
         })
     }
 
-    pub(crate) fn has_time_of_day(&self) -> bool {
+    pub fn has_time_of_day(&self) -> bool {
         self.time.is_some()
     }
 
     /// An offset wins over `zone`. A bare date is its midnight.
-    pub(crate) fn resolve(&self, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
+    pub fn resolve(&self, zone: Option<&TimeZone>) -> Result<Timestamp, String> {
         let local = self.date.to_datetime(self.time.unwrap_or_default());
         let offset = match (self.offset, zone) {
             (Some(offset), _) => offset,
@@ -74,7 +74,7 @@ impl Written {
 }
 
 /// RFC 3339 in UTC, to the millisecond at most; a dash for none.
-pub(crate) fn show(time: impl Into<Option<Timestamp>>) -> String {
+pub fn show(time: impl Into<Option<Timestamp>>) -> String {
     match time.into() {
         Some(time) if time.subsec_millisecond() == 0 => format!("{time:.0}"),
         Some(time) => format!("{time:.3}"),

@@ -8,7 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::fields::{fold, same_word};
-use crate::text::nearest;
+use crate::nearest::nearest;
 
 type Result<T> = std::result::Result<T, String>;
 

@@ -10,8 +10,8 @@ use super::links::{self, Defined};
 use super::report::Report;
 use super::value::Value;
 use super::{Named, http, lock, policy, schedule};
-use crate::command::{self, Program, Spec};
-use crate::serve;
+use crate::work;
+use crate::work::command::{self, Program, Spec};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
@@ -67,7 +67,7 @@ pub(super) fn read<'a>(
     }
     let (job, keys) = match fields.has("http") {
         true => (
-            job.handler(serve::http::HANDLER)
+            job.handler(work::http::HANDLER)
                 .payload(http::read(&mut fields)),
             "`http`",
         ),

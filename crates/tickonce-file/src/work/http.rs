@@ -2,38 +2,51 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::header::{HeaderName, HeaderValue};
-use reqwest::{Method, StatusCode, Url};
+use http::{HeaderName, HeaderValue, Method, StatusCode};
 use serde::{Deserialize, Serialize};
+use url::Url;
+
+pub const HANDLER: &str = "http";
+
+/// What every request is told about its run.
+pub const HEADERS: [&str; 7] = [
+    "idempotency-key",
+    "tickonce-token",
+    "tickonce-job",
+    "tickonce-due",
+    "tickonce-attempt",
+    "tickonce-shard",
+    "tickonce-shards",
+];
 
 /// With the jobs file's keys. Variables stay as they were written.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Spec {
-    pub(crate) http: Http,
+pub struct Spec {
+    pub http: Http,
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
-    pub(crate) payload: serde_json::Value,
+    pub payload: serde_json::Value,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Http {
-    pub(crate) url: String,
+pub struct Http {
+    pub url: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) method: Option<String>,
+    pub method: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) headers: BTreeMap<String, String>,
+    pub headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) body: Option<String>,
+    pub body: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) timeout: Option<String>,
+    pub timeout: Option<String>,
     /// Each like "200" or "2xx".
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) success: Vec<String>,
+    pub success: Vec<String>,
 }
 
 impl Http {
-    pub(crate) fn method(&self) -> Result<Method, String> {
+    pub fn method(&self) -> Result<Method, String> {
         match (&self.method, &self.body) {
             (Some(method), _) => method
                 .parse()
@@ -43,7 +56,7 @@ impl Http {
         }
     }
 
-    pub(super) fn accepts(&self, status: StatusCode) -> bool {
+    pub fn accepts(&self, status: StatusCode) -> bool {
         let class = format!("{}xx", status.as_u16() / 100);
         match &self.success[..] {
             [] => status.is_success(),
@@ -54,11 +67,11 @@ impl Http {
     }
 }
 
-pub(crate) fn takes_body(method: &Method) -> bool {
+pub fn takes_body(method: &Method) -> bool {
     [Method::POST, Method::PUT, Method::PATCH].contains(method)
 }
 
-pub(crate) fn url(text: &str) -> Result<Url, String> {
+pub fn url(text: &str) -> Result<Url, String> {
     const FIX: &str = "write it as in \"https://example.org/path\"";
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
@@ -67,9 +80,9 @@ pub(crate) fn url(text: &str) -> Result<Url, String> {
     }
 }
 
-pub(crate) fn header_name(name: &str) -> Result<HeaderName, String> {
+pub fn header_name(name: &str) -> Result<HeaderName, String> {
     match name.parse::<HeaderName>() {
-        Ok(name) if super::HEADERS.contains(&name.as_str()) || name == "content-length" => {
+        Ok(name) if HEADERS.contains(&name.as_str()) || name == "content-length" => {
             Err("tickonce sets this header for each run; remove it".into())
         }
         Ok(name) => Ok(name),
@@ -77,7 +90,7 @@ pub(crate) fn header_name(name: &str) -> Result<HeaderName, String> {
     }
 }
 
-pub(crate) fn header_value(text: &str) -> Result<HeaderValue, String> {
+pub fn header_value(text: &str) -> Result<HeaderValue, String> {
     (text.trim().parse())
         .map_err(|_| "a header cannot hold a line break or control character".into())
 }

@@ -6,7 +6,7 @@ use toml::de::DeTable;
 
 use super::report::Report;
 use super::value::Value;
-use crate::text::nearest;
+use crate::nearest::nearest;
 
 pub(super) struct Fields<'a, 'r> {
     found: Vec<(&'static str, usize, Value<'a>)>,

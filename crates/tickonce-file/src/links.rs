@@ -8,7 +8,7 @@ use super::fields::Fields;
 use super::job::set;
 use super::report::Report;
 use super::value::Value;
-use crate::text::nearest;
+use crate::nearest::nearest;
 
 /// How many names a message lists.
 const LISTED: usize = 10;

@@ -1,0 +1,1 @@
+//! tickonce's dashboard and HTTP API.
