@@ -9,6 +9,7 @@
 
 mod ensemble;
 mod etcd;
+pub mod history;
 mod mysql;
 mod pgbouncer;
 mod port;
