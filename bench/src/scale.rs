@@ -27,8 +27,8 @@ pub async fn run() -> Result<()> {
     for idle in [1000, 1_000_000] {
         // Copied in the database: a million calls would take longer than the rest together.
         server.sql(&format!(
-            "INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, busy, state, spec)
-             SELECT namespace, kind, name || n, version, wake + n, route, busy, state,
+            "INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, state, spec)
+             SELECT namespace, kind, name || n, version, wake + n, route, flags, state,
                     replace(spec, '\"name\":\"idle\"', '\"name\":\"idle' || n || '\"')
              FROM tickonce_records, generate_series({stored}, {idle} - 1) n WHERE name = 'idle'"
         ));

@@ -35,7 +35,10 @@ struct App {
 
 #[tickonce::job(every = "2s", timeout = "1s")]
 async fn count_jobs(app: App) -> tickonce::Result<()> {
-    let jobs = app.jobs.jobs(None, 1000).await?;
+    let jobs = app
+        .jobs
+        .jobs(&tickonce::JobFilter::new().limit(1000))
+        .await?;
     println!("{}: jobs in the store: {}", app.name, jobs.len());
     Ok(())
 }

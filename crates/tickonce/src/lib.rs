@@ -39,17 +39,18 @@ mod schedule;
 mod store;
 
 pub use engine::{
-    Client, Emitted, JobHandle, JobStatus, Lane, Next, NodeStatus, RunContext, RunFeed, RunFilter,
-    Scheduler, SchedulerBuilder, WhenFull, run_output,
+    Census, Client, Condition, Emitted, JobFilter, JobHandle, JobStatus, Lane, LaneStatus, Next,
+    NodeStatus, RunContext, RunFeed, RunFilter, Scheduler, SchedulerBuilder, WhenFull, run_output,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use jiff::{Timestamp, civil};
 pub use job::{
-    Job, JobError, JobLock, Misfire, Overlap, Retry, Run, RunId, RunState, Subscription,
+    Job, JobError, JobLock, Misfire, Overlap, Retry, Run, RunId, RunState, Subscription, Trouble,
+    TroubleKind,
 };
 pub use lock::{Lease, Locks};
 pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};
-pub use store::{Store, StoreBuilder};
+pub use store::{Document, Documents, Store, StoreBuilder};
 
 #[cfg(feature = "macros")]
 #[doc(hidden)]

@@ -25,6 +25,9 @@ pub const LOCK_HOLDERS: u32 = 256;
 /// The most that the payloads of one job's pending and running runs may add up to.
 pub const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
 
+/// The largest value in [`Documents`](crate::Documents), in bytes of JSON.
+pub const DOCUMENT_BYTES: usize = 128 * 1024;
+
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;
 

@@ -74,7 +74,10 @@ async fn list(
     let mut jobs: Vec<JobStatus> = Vec::new();
     while jobs.len() < limit {
         let after = jobs.last().map(|last| last.job().name()).or(after);
-        let page = client.jobs(after, PAGE.min(limit - jobs.len())).await?;
+        let filter = tickonce::JobFilter::new().after(after.unwrap_or_default());
+        let page = client
+            .jobs(&filter.limit(PAGE.min(limit - jobs.len())))
+            .await?;
         if page.is_empty() {
             break;
         }

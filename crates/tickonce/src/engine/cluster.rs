@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::Lane;
 use crate::job::{Route, SessionId, Terms};
 use crate::store::Version;
 
@@ -18,6 +19,7 @@ pub(super) struct Manifest {
     pub(super) labels: Vec<String>,
     /// Its declarations and handlers.
     pub(super) routes: FxHashSet<Route>,
+    pub(super) lanes: Vec<Lane>,
     /// It takes no more work.
     pub(super) draining: bool,
 }

@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 use crate::limits::{LOCK_HOLDERS, check_name};
 use crate::{Error, Result};
 
@@ -5,7 +7,7 @@ const QUEUE: usize = 1000;
 
 /// A cap on how many runs of the jobs [in it](crate::Job::lane) go on at once.
 /// The others wait, in order of priority and then of due time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Lane {
     pub(super) name: String,
@@ -16,7 +18,8 @@ pub struct Lane {
 }
 
 /// What happens when more jobs wait for a [`Lane`] than its queue holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WhenFull {
     /// They stay pending until there is room.

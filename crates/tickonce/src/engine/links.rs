@@ -24,7 +24,7 @@ pub(super) async fn prepare(store: &Store, jobs: &[&Terms]) -> Result<()> {
             version: 0,
             wake: None,
             route: 0,
-            busy: false,
+            flags: Default::default(),
         };
         let (spec, state) = (Some("{}".into()), Arc::default());
         Write {

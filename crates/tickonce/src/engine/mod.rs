@@ -26,7 +26,9 @@ mod tests;
 mod timer;
 
 pub use builder::SchedulerBuilder;
-pub use client::{Client, Emitted, JobStatus, NodeStatus, RunFilter};
+pub use client::{
+    Census, Client, Condition, Emitted, JobFilter, JobStatus, LaneStatus, NodeStatus, RunFilter,
+};
 pub use context::RunContext;
 pub use feed::RunFeed;
 pub use lane::{Lane, WhenFull};

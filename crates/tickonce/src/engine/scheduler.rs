@@ -71,6 +71,12 @@ impl Scheduler {
         Ok(scheduler)
     }
 
+    /// Where this node's jobs and runs are: the store that it was given or,
+    /// if that holds locks only, one in its own memory.
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
     /// Declares one more job, and returns once it is stored.
     ///
     /// Nodes that add the same job share its firings. A one-shot is remembered

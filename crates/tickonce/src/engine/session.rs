@@ -97,7 +97,7 @@ pub(super) async fn publish(
                 version: store.new_version(),
                 wake: Some(Timestamp::UNIX_EPOCH),
                 route: 0,
-                busy: false,
+                flags: Default::default(),
             },
             spec: Some(spec),
             state: Arc::default(),

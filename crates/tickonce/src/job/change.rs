@@ -129,7 +129,9 @@ impl Change {
             sibling.spoilt |= !succeeded && !retried;
             is_last = false;
         }
+        state.health.on_end(&run, retried, at);
         if is_last && succeeded && !run.spoilt {
+            state.health.on_success(at);
             state.successes = Some(Successes::one_more(state.successes, at));
         }
         // A shard that ended badly speaks for its firing, whichever ends last.

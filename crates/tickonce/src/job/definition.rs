@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{JobLock, Misfire, Overlap, Retry, Subscription, Terms, to_payload};
@@ -31,14 +31,25 @@ pub struct Job {
 /// Compares the settings, and not how a stored job came to be stored.
 impl PartialEq for Job {
     fn eq(&self, other: &Self) -> bool {
-        let settings = |job: &Self| Terms {
-            anchored: false,
-            forget_after: None,
-            undeclared: false,
-            overrides: None,
-            ..job.terms.clone()
-        };
-        self.fault == other.fault && settings(self) == settings(other)
+        self.fault == other.fault && self.terms.settings() == other.terms.settings()
+    }
+}
+
+/// Its settings in the form that stores keep, with defaults left out and durations in milliseconds.
+impl Serialize for Job {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match &self.fault {
+            Some(fault) => Err(serde::ser::Error::custom(fault)),
+            None => self.terms.settings().serialize(to),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Job {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut terms = Terms::deserialize(from)?.settings();
+        terms.payload.sort_all_objects();
+        Ok(Self::from_terms(terms))
     }
 }
 

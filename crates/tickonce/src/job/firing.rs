@@ -14,7 +14,7 @@ use crate::limits::LIVE_RUNS;
 const MOST_ON_TIME: u64 = 10;
 
 pub(super) const OVERLAP: &str = "overlap: an earlier run had not ended";
-const MISFIRE: &str = "misfire: no node took it in time";
+pub(super) const MISFIRE: &str = "misfire: no node took it in time";
 pub(super) const REPLACED: &str = "overlap: a later firing replaced it";
 pub(super) const PAUSED: &str = "the job was paused";
 pub(super) const FULL: &str = "overlap: the job had as many live runs as it may";

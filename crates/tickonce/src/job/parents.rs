@@ -31,6 +31,10 @@ impl Successes {
         }
     }
 
+    pub(crate) fn time(self) -> Timestamp {
+        self.1
+    }
+
     pub(crate) fn latest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
         (one.into_iter().chain(other)).max_by_key(|successes| (successes.0 != Some(0), successes.1))
     }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::clock_step::Ledger;
+use super::health::Health;
 use super::{Entry, Overlap, Run, SessionId, Spec, Successes, Terms, is_default, later, parents};
 use crate::schedule::millis;
 
@@ -20,6 +21,9 @@ pub(crate) struct State {
     /// The next due time. `None` when the schedule has ended, or a fixed delay is running.
     pub(crate) cursor: Option<Timestamp>,
     pub(super) ledger: Ledger,
+    pub(crate) created: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) health: Health,
     /// Runs that are not final, oldest firing first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) live: Vec<Entry>,
@@ -61,6 +65,8 @@ impl Record {
         let state = State {
             cursor: spec.terms().first(now),
             ledger: Ledger::new(spec.job.schedule(), now),
+            created: now,
+            health: Health::default(),
             live: Vec::new(),
             last: None,
             sequence: 0,
@@ -82,11 +88,19 @@ impl Record {
         self.spec.terms()
     }
 
-    pub(crate) fn last(&self) -> Option<Run> {
-        Some(Run {
+    pub(crate) fn run(&self, entry: &Entry) -> Run {
+        Run {
             job: self.terms().name.clone(),
-            entry: *self.state.last.clone()?,
-        })
+            entry: entry.clone(),
+        }
+    }
+
+    pub(crate) fn last(&self) -> Option<Run> {
+        Some(self.run(self.state.last.as_ref()?))
+    }
+
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
+        self.terms().due_from(self.state.cursor, self.runs_left())
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &Entry> {

@@ -92,6 +92,17 @@ terms! {
 }
 
 impl Terms {
+    /// Without what says how the job came to be stored.
+    pub(super) fn settings(&self) -> Self {
+        Self {
+            anchored: false,
+            forget_after: None,
+            undeclared: false,
+            overrides: None,
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn grace(&self) -> Duration {
         self.grace.unwrap_or(GRACE)
     }

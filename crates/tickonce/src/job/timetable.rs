@@ -32,9 +32,16 @@ impl Terms {
 
     /// The firings of a job stored at `created`, as if its runs took no time.
     pub(super) fn upcoming(&self, created: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.due_from(self.first(created), self.max_runs.unwrap_or(u64::MAX))
+    }
+
+    pub(super) fn due_from(
+        &self,
+        first: Option<Timestamp>,
+        most: u64,
+    ) -> impl Iterator<Item = Timestamp> {
         let next = |due: &Timestamp| self.next_after(*due).or_else(|| self.after_run(*due));
-        let most = self.max_runs.map_or(usize::MAX, |most| most as usize);
-        std::iter::successors(self.first(created), next).take(most)
+        std::iter::successors(first, next).take(most.try_into().unwrap_or(usize::MAX))
     }
 
     pub(super) fn next_after(&self, due: Timestamp) -> Option<Timestamp> {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::Flags;
 use crate::job::Route;
 use crate::{Result, RunId};
 
@@ -20,6 +21,7 @@ pub(crate) enum Kind {
     Job = 1,
     Node = 2,
     Subscriber = 3,
+    Document = 4,
 }
 
 /// What a poll shows of a record.
@@ -29,7 +31,7 @@ pub(crate) struct Head {
     /// Polls show the record from this time on; never if `None`.
     pub(crate) wake: Option<Timestamp>,
     pub(crate) route: Route,
-    pub(crate) busy: bool,
+    pub(crate) flags: Flags,
 }
 
 /// A record's body, in two parts so that the large one is rarely rewritten.
@@ -99,6 +101,9 @@ pub(crate) trait JobStore: Send + Sync {
         until: Timestamp,
         limit: usize,
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>>;
+
+    /// The records whose names come after `after`, in byte order.
+    async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>>;
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>>;
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Body, Head, Row, Stored, Version, Write};
+use super::{Body, Flags, Head, Row, Stored, Version, Write};
 use crate::job::{Change, Record, Spec};
 use crate::{Error, ErrorKind, Result, Run, RunId};
 
@@ -80,7 +80,7 @@ pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: 
             version,
             wake: record.wake(),
             route: record.spec.head_route(),
-            busy: record.is_busy(),
+            flags: Flags::of(record),
         },
         spec: (!same_spec).then(|| record.spec.json.clone()),
         state: encode(&record.state),

@@ -131,6 +131,11 @@ impl JobStore for Link {
         self.pass("poll", self.jobs.poll(kind, until, limit)).await
     }
 
+    async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
+        self.pass("heads", self.jobs.heads(kind, after, limit))
+            .await
+    }
+
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
         self.pass("load", self.jobs.load(kind, select)).await
     }

@@ -8,10 +8,12 @@ mod builder;
 pub(crate) mod codec;
 #[cfg(test)]
 mod conformance;
+pub(crate) mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
 #[cfg(test)]
 pub(crate) mod faulty;
+mod flags;
 mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -33,6 +35,8 @@ mod zookeeper;
 
 pub(crate) use backend::*;
 pub use builder::StoreBuilder;
+pub use documents::{Document, Documents};
+pub(crate) use flags::{Flag, Flags};
 
 use std::any::Any;
 use std::fmt;
@@ -48,6 +52,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a change is tried on a record that keeps changing, and what is said then.
+pub(crate) const CONFLICTS: u64 = 500;
+pub(crate) const TOO_FAST: &str = "it keeps changing too fast; try again";
 
 /// A connection to the database that nodes share. Clones share it.
 ///
@@ -198,6 +205,12 @@ impl Store {
 
     pub(crate) fn new_version(&self) -> Version {
         self.random() as Version
+    }
+
+    /// Waits a random moment after a conflict, and longer after many.
+    pub(crate) async fn give_way(&self, conflicts: u64) {
+        let pause = self.random() % (conflicts.min(20) * 1000 + 1);
+        tokio::time::sleep(Duration::from_micros(pause)).await;
     }
 
     /// The store's one watchdog, whose type belongs to the layer above.

@@ -21,6 +21,10 @@ impl JobStore for NoJobs {
         refusal()
     }
 
+    async fn heads(&self, _: Kind, _: &str, _: usize) -> Result<Vec<(Arc<str>, Head)>> {
+        refusal()
+    }
+
     async fn load(&self, _: Kind, _: Select<'_>) -> Result<Timed<Vec<Stored>>> {
         refusal()
     }

@@ -179,5 +179,11 @@ async fn an_expression_that_fails_is_refused_at_start_and_nothing_is_stored() {
         error.to_string().contains("broken: unknown time zone"),
         "{error}"
     );
-    assert!(Client::new(store).jobs(None, 10).await.unwrap().is_empty());
+    assert!(
+        Client::new(store)
+            .jobs(&Default::default())
+            .await
+            .unwrap()
+            .is_empty()
+    );
 }

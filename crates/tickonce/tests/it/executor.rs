@@ -197,7 +197,14 @@ async fn cancelling_one_job_leaves_the_others_alone() {
     for (job, count) in [("gentle", 2), ("abrupt", 2), ("unborn", 0), ("kept", 5)] {
         assert_eq!(runs(&store, job).await.len(), count, "{job}");
     }
-    assert_eq!(Client::new(store).jobs(None, 9).await.unwrap().len(), 1);
+    assert_eq!(
+        Client::new(store)
+            .jobs(&Default::default())
+            .await
+            .unwrap()
+            .len(),
+        1
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,6 +14,7 @@ mod refusals;
     feature = "redis"
 ))]
 mod shared_stores;
+mod troubles;
 
 use std::time::Duration;
 

@@ -11,7 +11,13 @@ async fn refusal(mistake: impl FnOnce(SchedulerBuilder) -> SchedulerBuilder) -> 
     let builder = Scheduler::builder(store.clone()).job(now("good"), work);
     let error = mistake(builder).start().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Invalid);
-    assert!(Client::new(store).jobs(None, 9).await.unwrap().is_empty());
+    assert!(
+        Client::new(store)
+            .jobs(&Default::default())
+            .await
+            .unwrap()
+            .is_empty()
+    );
     error.to_string()
 }
 

@@ -1,7 +1,6 @@
 //! Changing jobs from outside the nodes: the same `step`, one record at a time.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::StreamExt;
 use jiff::Timestamp;
@@ -11,11 +10,10 @@ use super::Client;
 use crate::engine::{Name, links};
 use crate::job::{Change, Event, Record, Request, Spec, check_payload, step, to_payload};
 use crate::limits::check_name;
-use crate::store::{Kind, Select, codec};
+use crate::store::{CONFLICTS, Kind, Select, TOO_FAST, codec};
 use crate::{Error, ErrorKind, Job, Result, RunId};
 
-/// How often a change is tried on a record that keeps changing, and on a store that fails.
-const CONFLICTS: u64 = 500;
+/// How often a change is tried on a store that fails.
 const FAILURES: u32 = 3;
 const EMITTING_AT_ONCE: usize = 8;
 
@@ -140,6 +138,17 @@ impl Client {
                 done => return done.map(drop),
             }
         }
+    }
+
+    /// Puts `new` if the stored job is still `old`, and else fails with
+    /// [`Conflict`](ErrorKind::Conflict), so that no edit is overwritten unseen.
+    pub async fn replace(&self, old: &Job, new: Job) -> Result<()> {
+        let name = old.name();
+        let replace = |stored: Job| match stored == *old {
+            true => Ok(new.clone()),
+            false => Err(about(name, ErrorKind::Conflict, "another has changed it")),
+        };
+        self.edit(name, replace).await
     }
 
     /// Undoes edits and pauses, so that the job is as it is declared.
@@ -398,13 +407,8 @@ impl Client {
                 answer => failures += u32::from(answer.is_err()),
             }
             in_doubt.extend((!runs.is_empty()).then_some((version, runs)));
-            let pause = self.store.random() % (conflicts.min(20) * 1000 + 1);
-            tokio::time::sleep(Duration::from_micros(pause)).await;
+            self.store.give_way(conflicts).await;
         }
-        Err(about(
-            name,
-            ErrorKind::Unavailable,
-            "it keeps changing too fast; try again",
-        ))
+        Err(about(name, ErrorKind::Unavailable, TOO_FAST))
     }
 }

@@ -1,13 +1,18 @@
 mod control;
+mod listing;
 mod status;
 
 pub use control::Emitted;
-pub use status::{JobStatus, NodeStatus};
+pub use listing::{Census, Condition, JobFilter};
+pub use status::{JobStatus, LaneStatus, NodeStatus};
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::cluster::Manifest;
 use super::session;
+use crate::job::SessionId;
 use crate::limits::PAGE;
 use crate::store::{Kind, Page, Select, codec};
 use crate::{Result, Run, RunId, Store};
@@ -24,13 +29,10 @@ impl Client {
         Self { store }
     }
 
-    /// The jobs whose names come after `after`, in byte order: at most `limit`,
-    /// and never more than 1,000.
-    pub async fn jobs(&self, after: Option<&str>, limit: usize) -> Result<Vec<JobStatus>> {
-        let (after, limit) = (after.unwrap_or_default(), limit.min(PAGE));
-        // No name holds a NUL, and not every store can be asked about one.
-        let after = after.split('\0').next().unwrap_or_default();
-        self.load(Select::Page { after, limit }).await
+    /// The time on the store's clock, which decides what is due.
+    pub async fn now(&self) -> Result<Timestamp> {
+        let load = self.store.jobs().load(Kind::Job, Select::Names(&[]));
+        Ok(self.store.call(load).await?.0)
     }
 
     /// The job of that name.
@@ -38,34 +40,41 @@ impl Client {
         if name.contains('\0') {
             return Ok(None);
         }
-        Ok(self.load(Select::Names(&[name.into()])).await?.pop())
+        let nodes = self.manifests().await?;
+        Ok(self
+            .load(Select::Names(&[name.into()]), &nodes)
+            .await?
+            .pop())
     }
 
-    async fn load(&self, select: Select<'_>) -> Result<Vec<JobStatus>> {
+    async fn load(&self, select: Select<'_>, nodes: &[Manifest]) -> Result<Vec<JobStatus>> {
         let load = self.store.jobs().load(Kind::Job, select);
-        let (_, stored) = self.store.call(load).await?;
-        let nodes = self.manifests().await?;
-        let status = |stored| Ok(JobStatus::new(codec::record(stored, None)?, &nodes));
+        let (now, stored) = self.store.call(load).await?;
+        let status = |stored| Ok(JobStatus::new(codec::record(stored, None)?, nodes, now));
         stored.iter().map(status).collect()
     }
 
     /// The live nodes, by name.
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
-        let live = session::list(&self.store).await?;
-        let manifests = session::load(&self.store, live.keys().copied()).await?;
-        let status = |(id, (_, manifest))| NodeStatus::new(id, manifest, live[&id]);
-        let mut nodes: Vec<NodeStatus> = manifests.into_iter().map(status).collect();
+        let nodes = self.sessions().await?;
+        let mut nodes: Vec<NodeStatus> = nodes.map(NodeStatus::new).collect();
         nodes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(nodes)
     }
 
     async fn manifests(&self) -> Result<Vec<Manifest>> {
+        Ok(self
+            .sessions()
+            .await?
+            .map(|(.., manifest)| manifest)
+            .collect())
+    }
+
+    /// The live ones, each with its expiry.
+    async fn sessions(&self) -> Result<impl Iterator<Item = (SessionId, Timestamp, Manifest)>> {
         let live = session::list(&self.store).await?;
         let manifests = session::load(&self.store, live.keys().copied()).await?;
-        Ok(manifests
-            .into_values()
-            .map(|(_, manifest)| manifest)
-            .collect())
+        Ok((manifests.into_iter()).map(move |(id, (_, manifest))| (id, live[&id], manifest)))
     }
 
     /// A page of the history, newest first. Runs that have not ended are in it too.

@@ -1,9 +1,11 @@
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::engine::cluster::Manifest;
 use crate::job::{Record, SessionId};
-use crate::{Job, Run};
+use crate::{Job, Lane, Run, RunState, Trouble};
 
 /// A stored job, as it stood when it was read.
 #[derive(Clone, Debug)]
@@ -11,15 +13,17 @@ pub struct JobStatus {
     record: Record,
     last: Option<Run>,
     unattended: bool,
+    read: Timestamp,
 }
 
 impl JobStatus {
-    pub(super) fn new(record: Record, nodes: &[Manifest]) -> Self {
+    pub(super) fn new(record: Record, nodes: &[Manifest], read: Timestamp) -> Self {
         let able = |node: &Manifest| node.can_run(record.spec.route, Some(record.terms()));
         Self {
             unattended: !record.is_done() && !nodes.iter().any(able),
             last: record.last(),
             record,
+            read,
         }
     }
 
@@ -53,6 +57,42 @@ impl JobStatus {
         self.record.state.cursor.filter(|_| !self.paused())
     }
 
+    /// Its due times from the [next](Self::next) on, as if its runs took no time.
+    pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
+        self.record.upcoming().filter(|_| !self.paused())
+    }
+
+    /// The job as nodes declare it, whether or not it is [edited](Self::edited).
+    pub fn declaration(&self) -> Option<Job> {
+        Some(self.record.spec.declaration()?.job.clone())
+    }
+
+    /// When it was first stored.
+    pub fn created(&self) -> Timestamp {
+        self.record.state.created
+    }
+
+    /// Its runs that have not ended, the oldest firing first.
+    pub fn live(&self) -> Vec<Run> {
+        let live = self.record.state.live.iter();
+        live.map(|run| self.record.run(run)).collect()
+    }
+
+    /// How its latest runs ended, up to twelve, the oldest first.
+    pub fn recent(&self) -> Vec<RunState> {
+        self.record.recent()
+    }
+
+    /// When a firing last succeeded, in all its shards.
+    pub fn last_success(&self) -> Option<Timestamp> {
+        Some(self.record.state.successes?.time())
+    }
+
+    /// What is wrong with it, the worst first, and then what lately was.
+    pub fn troubles(&self) -> Vec<Trouble> {
+        self.record.troubles(self.unattended, self.read)
+    }
+
     /// How many of its runs are running or stuck.
     pub fn running(&self) -> usize {
         self.record.running().count()
@@ -75,6 +115,63 @@ impl JobStatus {
     }
 }
 
+/// A lane that a live node defines, as it stood when it was read.
+#[derive(Clone, Debug)]
+pub struct LaneStatus {
+    lane: Lane,
+    running: Vec<Run>,
+    waiting: Vec<Run>,
+}
+
+impl LaneStatus {
+    pub(super) fn new(lane: &Lane, jobs: &[JobStatus]) -> Self {
+        let is_in = |job: &&JobStatus| job.job().terms.lane.as_ref() == Some(&lane.name);
+        let ranked = |job: &JobStatus| {
+            let priority = Reverse(job.job().terms.priority);
+            job.live().into_iter().map(move |run| (priority, run))
+        };
+        let mut runs: Vec<_> = jobs.iter().filter(is_in).flat_map(ranked).collect();
+        runs.sort_by_key(|(priority, run)| (*priority, run.due(), run.id()));
+        let runs = runs.into_iter().map(|(_, run)| run);
+        let (waiting, running) = runs.partition(|run| run.state() == RunState::Pending);
+        Self {
+            lane: lane.clone(),
+            running,
+            waiting,
+        }
+    }
+
+    /// Its definition.
+    pub fn lane(&self) -> &Lane {
+        &self.lane
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.lane.name
+    }
+
+    /// How many runs it takes at once.
+    pub fn limit(&self) -> u32 {
+        self.lane.limit
+    }
+
+    /// Whether the limit is for the whole cluster, rather than for each node.
+    pub fn is_cluster(&self) -> bool {
+        self.lane.cluster
+    }
+
+    /// The runs that have a place.
+    pub fn running(&self) -> &[Run] {
+        &self.running
+    }
+
+    /// The pending runs of its jobs, the next in turn first.
+    pub fn waiting(&self) -> &[Run] {
+        &self.waiting
+    }
+}
+
 /// A live node, as it stood when it was read.
 #[derive(Clone, Debug, Serialize)]
 pub struct NodeStatus {
@@ -86,7 +183,7 @@ pub struct NodeStatus {
 }
 
 impl NodeStatus {
-    pub(super) fn new(session: SessionId, manifest: Manifest, expires: Timestamp) -> Self {
+    pub(super) fn new((session, expires, manifest): (SessionId, Timestamp, Manifest)) -> Self {
         Self {
             name: manifest.node,
             session: session.to_string(),

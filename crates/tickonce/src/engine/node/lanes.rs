@@ -12,7 +12,7 @@ use super::request::Reply;
 use super::slot::Slot;
 use super::{Name, Node};
 use crate::host::Moment;
-use crate::job::{Entry, Event, Record};
+use crate::job::{CROWDED, Entry, Event, Record};
 use crate::lock::{Held, Lock};
 use crate::{Lane, Lease, Result, WhenFull};
 
@@ -55,6 +55,10 @@ impl Lanes {
             ask_again: Moment::ZERO,
         };
         Self(lanes.map(queue).collect())
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Lane> {
+        self.0.iter().map(|queue| &queue.lane)
     }
 
     fn position(&self, record: &Record) -> Option<usize> {
@@ -189,7 +193,7 @@ impl Node {
                 return;
             };
             queue.waiting.remove(&victim);
-            let reason = format!("the queue of lane {:?} was full", queue.lane.name).into();
+            let reason = format!("{CROWDED} {:?} was full", queue.lane.name).into();
             let (_, _, sequence, name) = victim;
             self.push(&name, Event::Crowded { sequence, reason });
         }

@@ -15,7 +15,7 @@ use crate::engine::session;
 use crate::engine::store_clock::Sample;
 use crate::host::Moment;
 use crate::job::{Record, SessionId, Spec, later};
-use crate::store::{Head, Kind, Version};
+use crate::store::{Flag, Head, Kind, Version};
 
 /// How far ahead a poll looks.
 const HORIZON: Duration = Duration::from_secs(2);
@@ -207,11 +207,12 @@ impl Node {
                 None if placed && self.serves(name, route) => true,
                 None => self.me().is_some() && self.owner_by_route(name, route) == self.me(),
             };
+            let busy = head.flags.has(Flag::Busy);
             let overdue = |wake| later(wake, self.settings.head_start()) <= now;
             let helps = (ours.is_some() || self.serves(name, route)) && spare > 0;
-            let watched = !owned && head.wake.is_some_and(overdue) && (head.busy || helps);
+            let watched = !owned && head.wake.is_some_and(overdue) && (busy || helps);
             let idle = known.is_some_and(|(_, record)| record.next_action(None).is_none());
-            spare -= usize::from(watched && !head.busy && !idle);
+            spare -= usize::from(watched && !busy && !idle);
             let contested = ours.is_some_and(|ours| ours != route);
             if !(owned || watched || contested || self.slots.contains_key(name)) {
                 continue;

@@ -11,6 +11,7 @@ use crate::engine::cluster::Manifest;
 use crate::engine::session::{self, Session};
 use crate::host::Moment;
 use crate::job::{SessionId, Stop, earlier};
+use crate::store::documents;
 use crate::{Result, Store};
 
 const OLD_SESSIONS: usize = 16;
@@ -103,6 +104,7 @@ impl Node {
             node: self.settings.node.to_string(),
             labels: self.settings.labels.clone(),
             routes: routes.chain(self.open_routes.iter().copied()).collect(),
+            lanes: self.lanes.all().cloned().collect(),
             draining: self.phase != Phase::Working,
         };
         Some((session, manifest))
@@ -233,7 +235,9 @@ async fn tidy(
         let runs = store.jobs().prune(earlier(now, retention), PRUNE_BATCH);
         let runs = store.call(runs).await?;
         let locks = store.locks().forget(earlier(now, LOCK_MEMORY), PRUNE_BATCH);
-        if runs.max(store.call(locks).await?) < PRUNE_BATCH {
+        let locks = store.call(locks).await?;
+        let documents = documents::prune(store, now, PRUNE_BATCH).await?;
+        if runs.max(locks).max(documents) < PRUNE_BATCH {
             return Ok(());
         }
         // Resting as long as a batch took leaves the store to the firings.

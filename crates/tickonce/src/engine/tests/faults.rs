@@ -222,7 +222,7 @@ async fn a_store_that_forgets_an_outcome_does_not_get_the_run_again() {
         version: running.version,
         wake: Some(rig.start),
         route: 0,
-        busy: true,
+        flags: crate::store::Flags(1),
     };
     let body = Some(Body {
         head,

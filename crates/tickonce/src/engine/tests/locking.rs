@@ -155,7 +155,7 @@ async fn with_locks_only_what_needs_shared_state_is_refused() {
     }
     let client = Client::new(rig.server.connect_as(false).0);
     assert_eq!(
-        client.jobs(None, 1).await.unwrap_err().kind(),
+        client.jobs(&Default::default()).await.unwrap_err().kind(),
         ErrorKind::Invalid
     );
 }

@@ -16,7 +16,7 @@ pub(super) fn put(name: &str, expected: Option<i64>, version: i64) -> Write {
         version,
         wake: None,
         route: i64::MIN + 1,
-        busy: false,
+        flags: Default::default(),
     };
     Write {
         name: name.into(),
@@ -139,7 +139,7 @@ pub(super) async fn a_poll_shows_what_wakes_in_time_earliest_first(site: &Site) 
     let waking = |name, wake: Option<i64>| {
         let mut write = put(name, None, 7);
         let head = &mut write.body.as_mut().unwrap().head;
-        (head.wake, head.busy) = (wake.map(at), name == "c");
+        (head.wake, head.flags.0) = (wake.map(at), if name == "c" { 63 } else { 0 });
         write
     };
     let writes = [
@@ -161,6 +161,9 @@ pub(super) async fn a_poll_shows_what_wakes_in_time_earliest_first(site: &Site) 
             writes[at].body.as_ref().unwrap().head,
         )
     };
+    let heads = async |after, limit| store.jobs().heads(Kind::Job, after, limit).await.unwrap();
+    assert_eq!(heads("", 9).await, [0, 1, 2, 3].map(head));
+    assert_eq!(heads("a", 2).await, [1, 2].map(head));
     let poll = async |until, limit| store.jobs().poll(Kind::Job, until, limit).await.unwrap();
     assert_eq!(poll(at(20), 10).await.1, [head(2), head(3)]);
     assert_eq!(poll(Timestamp::MAX, 1).await.1, [head(2)]);

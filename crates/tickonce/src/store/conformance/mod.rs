@@ -1,5 +1,6 @@
 //! One suite for every store.
 
+mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod jobs;
@@ -96,6 +97,8 @@ macro_rules! suite {
             jobs::pruning_takes_only_old_finished_runs,
             jobs::contending_nodes_lose_no_update,
             jobs::namespaces_keep_records_apart,
+            documents::documents_are_listed_by_prefix_and_expire,
+            documents::contenders_for_a_document_lose_no_update_and_one_wins_a_swap,
             locks::a_sessions_expiry_changes_only_when_it_is_renewed,
         );
     };

@@ -100,6 +100,16 @@ impl JobStore for Jobs {
         Ok(((self.clock)(), heads))
     }
 
+    async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
+        let mut tables = locked(&self.tables);
+        let records = tables.records.entry(kind).or_default();
+        let page = records.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
+        Ok(page
+            .take(limit)
+            .map(|(name, (head, _))| (name.clone(), *head))
+            .collect())
+    }
+
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
         let mut tables = locked(&self.tables);
         let records = &*tables.records.entry(kind).or_default();

@@ -101,6 +101,10 @@ fn is_deadlock(error: &sqlx::Error) -> bool {
 pub(super) struct Row(MySqlRow);
 
 impl Cells for Row {
+    fn is_null(&self, at: usize) -> Result<bool> {
+        Ok(self.text(at)?.is_none())
+    }
+
     fn int(&self, at: usize) -> Result<i64> {
         self.0.try_get_unchecked(at).map_err(failure)
     }

@@ -68,7 +68,7 @@ macro_rules! their_records {
 
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
-        "SELECT name, version, wake, route, busy
+        "SELECT name, version, wake, route, flags
          FROM tickonce_records FORCE INDEX (tickonce_records_wake)
          WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4;
          SELECT NULL, ", now!()
@@ -89,7 +89,7 @@ pub(super) const QUERIES: Queries = Queries {
     commit: concat!(
         "SET @writes = $3;", begin!(), "
 
-         INSERT INTO tickonce_records (namespace, kind, name, route, busy, state, spec)
+         INSERT INTO tickonce_records (namespace, kind, name, route, flags, state, spec)
          SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
          WHERE w.expected IS NULL
          ON DUPLICATE KEY UPDATE kind = kind;
@@ -97,9 +97,9 @@ pub(super) const QUERIES: Queries = Queries {
          SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
          WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
 
-         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', busy INT PATH '$.f',
+         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
                             spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h'"), their_records!(), "
-         SET r.version = w.version, r.wake = w.wake, r.route = w.route, r.busy = w.busy,
+         SET r.version = w.version, r.wake = w.wake, r.route = w.route, r.flags = w.flags,
              r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state)
          WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
 

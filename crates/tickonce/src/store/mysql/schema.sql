@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     version   BIGINT,
     wake      BIGINT,
     route     BIGINT NOT NULL,
-    busy      SMALLINT NOT NULL,
+    flags     BIGINT NOT NULL,
     state     LONGBLOB NOT NULL,
     spec      LONGBLOB NOT NULL,
     PRIMARY KEY (namespace, kind, name),

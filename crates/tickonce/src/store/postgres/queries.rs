@@ -24,7 +24,7 @@ pub(super) use durably;
 
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
-        "(SELECT name, version, wake, route, busy::bigint FROM tickonce_records
+        "(SELECT name, version, wake, route, flags FROM tickonce_records
           WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
@@ -46,7 +46,7 @@ pub(super) const QUERIES: Queries = Queries {
         "WITH w AS (
              SELECT * FROM unnest($3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
                                   $7::bigint[], $8::bigint[], $9::text[], $10::text[])
-             WITH ORDINALITY w (name, expected, version, wake, route, busy, spec, state, place)
+             WITH ORDINALITY w (name, expected, version, wake, route, flags, spec, state, place)
          ), matched AS (
              SELECT w.*, r.ctid AS at FROM w, LATERAL (
                  SELECT ctid FROM tickonce_records
@@ -55,7 +55,7 @@ pub(super) const QUERIES: Queries = Queries {
              WHERE w.expected IS NOT NULL
          ), updated AS (
              UPDATE tickonce_records r
-             SET version = m.version, wake = m.wake, route = m.route, busy = m.busy,
+             SET version = m.version, wake = m.wake, route = m.route, flags = m.flags,
                  spec = coalesce(m.spec, r.spec), state = m.state
              FROM matched m WHERE r.ctid = m.at AND m.version IS NOT NULL
              RETURNING m.name, m.place
@@ -64,8 +64,8 @@ pub(super) const QUERIES: Queries = Queries {
              USING matched m WHERE r.ctid = m.at AND m.version IS NULL
              RETURNING m.name, m.place
          ), inserted AS (
-             INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, busy, spec, state)
-             SELECT $1, $2, name, version, wake, route, busy, spec, state FROM w
+             INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, spec, state)
+             SELECT $1, $2, name, version, wake, route, flags, spec, state FROM w
              WHERE expected IS NULL AND version IS NOT NULL ORDER BY name
              ON CONFLICT DO NOTHING
              RETURNING name

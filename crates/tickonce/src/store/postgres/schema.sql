@@ -9,7 +9,7 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     version   bigint NOT NULL,
     wake      bigint,
     route     bigint NOT NULL,
-    busy      smallint NOT NULL,
+    flags     bigint NOT NULL,
     kind      smallint NOT NULL,
     namespace text COLLATE "C" NOT NULL,
     name      text COLLATE "C" NOT NULL,

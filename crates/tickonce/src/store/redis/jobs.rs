@@ -13,7 +13,7 @@ use super::client::{Ack, Client};
 use super::script::{Call, Script};
 use super::settings::Settings;
 use super::{damaged, read, time};
-use crate::store::{Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
+use crate::store::{Flags, Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
 use crate::{Result, RunId};
 
 const TABLES: &str = include_str!("lua/tables.lua");
@@ -30,6 +30,7 @@ const OTHER_KEYS: [&str; 6] = [
 static COMMIT: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[TABLES, include_str!("lua/commit.lua")]));
 static POLL: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/poll.lua")));
+static HEADS: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/heads.lua")));
 static LOAD: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/load.lua")));
 static HISTORY: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/history.lua")));
 static OUTPUT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/output.lua")));
@@ -48,6 +49,7 @@ pub(super) struct Jobs {
     job_keys: Vec<String>,
     node_keys: Vec<String>,
     subscriber_keys: Vec<String>,
+    document_keys: Vec<String>,
 }
 
 impl Jobs {
@@ -65,6 +67,7 @@ impl Jobs {
             job_keys: keys("jobs"),
             node_keys: keys("nodes"),
             subscriber_keys: keys("subscribers"),
+            document_keys: keys("documents"),
         }
     }
 
@@ -73,6 +76,7 @@ impl Jobs {
             Kind::Job => script.call(self.slot, &self.job_keys),
             Kind::Node => script.call(self.slot, &self.node_keys),
             Kind::Subscriber => script.call(self.slot, &self.subscriber_keys),
+            Kind::Document => script.call(self.slot, &self.document_keys),
         }
     }
 }
@@ -100,11 +104,11 @@ fn wake(head: &Head) -> String {
 }
 
 fn write_head(head: &Head) -> String {
-    let (version, route, busy) = (head.version, head.route, u8::from(head.busy));
-    format!("{version} {route} {busy} {}", wake(head))
+    let (version, route, flags) = (head.version, head.route, head.flags.0);
+    format!("{version} {route} {flags} {}", wake(head))
 }
 
-/// A name, and on a second line the head of a record that wakes.
+/// A name, and on a second line its head.
 fn read_head(text: &str) -> Option<(Arc<str>, Head)> {
     let (name, head) = text.split_once('\n')?;
     let mut numbers = head.split(' ').map(str::parse::<i64>);
@@ -112,10 +116,15 @@ fn read_head(text: &str) -> Option<(Arc<str>, Head)> {
     let head = Head {
         version: next()?,
         route: next()?,
-        busy: next()? == 1,
-        wake: Some(time(next()?).ok()?),
+        flags: Flags(next()?),
+        wake: next().map(time).transpose().ok()?,
     };
     Some((name.into(), head))
+}
+
+fn read_heads(texts: &[String]) -> Result<Vec<(Arc<str>, Head)>> {
+    let heads: Option<_> = texts.iter().map(|text| read_head(text)).collect();
+    heads.ok_or_else(|| damaged("a record"))
 }
 
 fn add_write(call: &mut Call, write: &Write) {
@@ -150,8 +159,14 @@ impl JobStore for Jobs {
         let mut call = self.call(&POLL, kind);
         call.arg(until.as_microsecond()).arg(limit);
         let (now, heads): (i64, Vec<String>) = self.reads.run(call, Ack::Primary).await?;
-        let heads: Option<_> = heads.iter().map(|text| read_head(text)).collect();
-        Ok((time(now)?, heads.ok_or_else(|| damaged("a record"))?))
+        Ok((time(now)?, read_heads(&heads)?))
+    }
+
+    async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
+        let mut call = self.call(&HEADS, kind);
+        call.arg(after).arg(limit);
+        let heads: Vec<String> = self.reads.run(call, Ack::Primary).await?;
+        read_heads(&heads)
     }
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {

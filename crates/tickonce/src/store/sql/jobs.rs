@@ -8,8 +8,12 @@ use super::Access::{Read, Write as Writing};
 use super::Column::{Blobs, Ints, Texts};
 use super::Param::{self, Int, Table, Text};
 use super::{Cells, Driver, Sql, micros, places, timed};
-use crate::store::{Body, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
+use crate::store::{Body, Flags, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
 use crate::{Result, RunId};
+
+const HEADS: &str = "
+    SELECT name, version, wake, route, flags FROM tickonce_records
+    WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4";
 
 /// MySQL would not use the key for a comparison of rows.
 const HISTORY: &str = "
@@ -25,6 +29,16 @@ const HISTORY_OF_JOB: &str = "
 const OUTPUT: &str =
     "SELECT output FROM tickonce_runs WHERE namespace = $1 AND sequence = $2 AND job_key = $3";
 
+fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
+    let head = Head {
+        version: row.int(1)?,
+        wake: row.optional_time(2)?,
+        route: row.int(3)?,
+        flags: Flags(row.int(4)?),
+    };
+    Ok((row.shared(0)?, head))
+}
+
 fn records(writes: &[Write]) -> Param<'_> {
     let bodies = || writes.iter().map(|write| write.body.as_ref());
     let ints = |cell: fn(&Body) -> Option<i64>| Ints(bodies().map(|body| cell(body?)).collect());
@@ -34,7 +48,7 @@ fn records(writes: &[Write]) -> Param<'_> {
         ints(|body| Some(body.head.version)),
         ints(|body| body.head.wake.map(Timestamp::as_microsecond)),
         ints(|body| Some(body.head.route)),
-        ints(|body| Some(body.head.busy.into())),
+        ints(|body| Some(body.head.flags.0)),
         Texts(bodies().map(|body| body?.spec.as_deref()).collect()),
         Texts(bodies().map(|body| Some(&*body?.state)).collect()),
     ])
@@ -67,15 +81,16 @@ impl<D: Driver> JobStore for Sql<D> {
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
         let params = [Int(kind as i64), micros(until), Int(limit as i64)];
         let rows = self.fetch(Read, D::QUERIES.poll, params).await?;
-        timed(&rows, |row| {
-            let head = Head {
-                version: row.int(1)?,
-                wake: Some(row.time(2)?),
-                route: row.int(3)?,
-                busy: row.int(4)? != 0,
-            };
-            Ok((row.shared(0)?, head))
-        })
+        timed(&rows, head)
+    }
+
+    async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
+        let params = [Int(kind as i64), Text(after), Int(limit as i64)];
+        self.fetch(Read, HEADS, params)
+            .await?
+            .iter()
+            .map(head)
+            .collect()
     }
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {

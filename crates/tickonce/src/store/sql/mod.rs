@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::{ColumnIndex, Decode, Type};
+use sqlx::{ColumnIndex, Decode, Type, ValueRef};
 
 use super::{Backend, LockSide, Timed};
 use crate::host::Host;
@@ -24,13 +24,13 @@ use crate::{Error, ErrorKind, Result};
 /// A dialect's queries. `$1` is always the namespace. "Places" are one cell
 /// that lists, with commas, the rows of a table parameter that applied, from 1.
 pub(super) struct Queries {
-    /// kind, until, limit → name, version, wake, route, busy; and a clock row.
+    /// kind, until, limit → name, version, wake, route, flags; and a clock row.
     pub(super) poll: &'static str,
     /// kind, table of (name) → name, version, spec, state; and a clock row.
     pub(super) load_names: &'static str,
     /// kind, after, limit → the same.
     pub(super) load_page: &'static str,
-    /// kind, table of (name, expected, version, wake, route, busy, spec, state),
+    /// kind, table of (name, expected, version, wake, route, flags, spec, state),
     /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
     pub(super) commit: &'static str,
     /// before, limit → count.
@@ -123,11 +123,16 @@ pub(super) trait Driver: Send + Sync + 'static {
 /// A row's cells, by position.
 pub(super) trait Cells {
     fn int(&self, at: usize) -> Result<i64>;
+    fn is_null(&self, at: usize) -> Result<bool>;
     fn text(&self, at: usize) -> Result<Option<&str>>;
     fn blob(&self, at: usize) -> Result<Option<Vec<u8>>>;
 
     fn shared(&self, at: usize) -> Result<Arc<str>> {
         Ok(self.text(at)?.unwrap_or_default().into())
+    }
+
+    fn optional_time(&self, at: usize) -> Result<Option<Timestamp>> {
+        (!self.is_null(at)?).then(|| self.time(at)).transpose()
     }
 
     fn time(&self, at: usize) -> Result<Timestamp> {
@@ -145,6 +150,10 @@ where
 {
     fn int(&self, at: usize) -> Result<i64> {
         self.try_get(at).map_err(failure)
+    }
+
+    fn is_null(&self, at: usize) -> Result<bool> {
+        Ok(self.try_get_raw(at).map_err(failure)?.is_null())
     }
 
     fn text(&self, at: usize) -> Result<Option<&str>> {

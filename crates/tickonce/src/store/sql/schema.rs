@@ -11,7 +11,7 @@ const VERSION: &str = "SELECT coalesce(max(version), 0) FROM tickonce_schema";
 /// Fails unless every table and column is there.
 const PROBE: &str = "
     SELECT 1 FROM tickonce_schema
-    WHERE EXISTS (SELECT namespace, kind, name, version, wake, route, busy, spec, state
+    WHERE EXISTS (SELECT namespace, kind, name, version, wake, route, flags, spec, state
                   FROM tickonce_records WHERE 1 = 0)
        OR EXISTS (SELECT namespace, sequence, job_key, job, finished, body, output
                   FROM tickonce_runs WHERE 1 = 0)

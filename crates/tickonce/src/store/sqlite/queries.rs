@@ -16,7 +16,7 @@ pub(super) const CREATE: &str = concat!("BEGIN IMMEDIATE;", include_str!("schema
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
         "SELECT * FROM (
-             SELECT name, version, wake, route, busy FROM tickonce_records
+             SELECT name, version, wake, route, flags FROM tickonce_records
              WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
@@ -48,7 +48,7 @@ pub(super) const QUERIES: Queries = Queries {
         ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
                                   output = coalesce(excluded.output, output);
 
-        INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, busy, spec, state)
+        INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, spec, state)
         SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
                coalesce(w.value ->> 6, ''), w.value ->> 7
         FROM json_each($3) w
@@ -56,7 +56,7 @@ pub(super) const QUERIES: Queries = Queries {
           AND w.value ->> 1 IS (SELECT version FROM tickonce_records
                                 WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)
         ON CONFLICT DO UPDATE SET version = excluded.version, wake = excluded.wake,
-                                  route = excluded.route, busy = excluded.busy, state = excluded.state,
+                                  route = excluded.route, flags = excluded.flags, state = excluded.state,
                                   spec = coalesce(nullif(excluded.spec, ''), spec);
 
         DELETE FROM tickonce_records WHERE rowid IN (

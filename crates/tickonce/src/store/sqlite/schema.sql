@@ -7,7 +7,7 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     version   INTEGER NOT NULL,
     wake      INTEGER,
     route     INTEGER NOT NULL,
-    busy      INTEGER NOT NULL,
+    flags     INTEGER NOT NULL,
     state     TEXT NOT NULL,
     spec      TEXT NOT NULL,
     PRIMARY KEY (namespace, kind, name)

@@ -79,7 +79,7 @@ async fn create_job(store: &Store, name: &str) -> Result<bool> {
         version: 1,
         wake: Some(jiff::Timestamp::UNIX_EPOCH),
         route: 0,
-        busy: false,
+        flags: Default::default(),
     };
     let (spec, state) = (Some("spec".into()), "state".into());
     let writes = [Write {

@@ -116,7 +116,7 @@ pub(super) async fn the_largest_batch_is_committed(db: &Db) {
                 version: i64::MIN,
                 wake: None,
                 route: 0,
-                busy: false,
+                flags: Default::default(),
             },
             spec: Some("{}".into()),
             state: "{}".into(),

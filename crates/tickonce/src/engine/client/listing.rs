@@ -1,0 +1,270 @@
+//! Finding and counting jobs by their heads, which are a small part of their records.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Client, JobStatus, LaneStatus};
+use crate::engine::Name;
+use crate::engine::cluster::Manifest;
+use crate::job::Spec;
+use crate::limits::PAGE;
+use crate::store::{Flag, Head, Kind, Select};
+use crate::{Lane, Result};
+
+/// Few enough not to hold up Redis, which does one thing at a time.
+const HEADS: usize = 2000;
+/// How many of a lane's jobs are read to show its queue.
+const LANE_JOBS: usize = 5 * PAGE;
+
+/// Which jobs [`Client::jobs`] gives. Default: the first 100, in the byte order of their names.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct JobFilter {
+    after: Arc<str>,
+    search: String,
+    only: Option<Condition>,
+    limit: usize,
+}
+
+/// Something that can be true of a job, to [filter](JobFilter::only) by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Condition {
+    /// It has [troubles](JobStatus::troubles), ended or not.
+    Troubled,
+    /// It is paused.
+    Paused,
+    /// A run is running or stuck.
+    Running,
+    /// A run is pending.
+    Waiting,
+    /// It is [unattended](JobStatus::unattended).
+    Unattended,
+}
+
+impl JobFilter {
+    /// The default filter.
+    pub fn new() -> Self {
+        Self {
+            after: Arc::default(),
+            search: String::new(),
+            only: None,
+            limit: 100,
+        }
+    }
+
+    /// Only names that come after this one. Pass the last of a page to get the next.
+    pub fn after(mut self, name: impl AsRef<str>) -> Self {
+        // No name holds a NUL, and not every store can be asked about one.
+        self.after = name.as_ref().split('\0').next().unwrap_or_default().into();
+        self
+    }
+
+    /// Only names that hold this text, in either letter case.
+    pub fn search(mut self, text: impl AsRef<str>) -> Self {
+        self.search = text.as_ref().to_lowercase();
+        self
+    }
+
+    /// Only jobs in this condition.
+    pub fn only(mut self, condition: Condition) -> Self {
+        self.only = Some(condition);
+        self
+    }
+
+    /// At most this many, and never more than 1,000.
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = limit.min(PAGE);
+        self
+    }
+}
+
+impl Default for JobFilter {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Whether no node can run the job; `None` if only its record can tell.
+fn is_unattended(head: &Head, nodes: &[Manifest]) -> Option<bool> {
+    let (route, _) = Spec::split_route(head.route);
+    match nodes.iter().any(|node| node.can_run(route, None)) {
+        _ if head.flags.has(Flag::Done) => Some(false),
+        true if head.flags.has(Flag::Narrowed) => None,
+        served => Some(!served),
+    }
+}
+
+impl Condition {
+    fn may_hold(self, head: &Head, nodes: &[Manifest]) -> bool {
+        let unattended = || is_unattended(head, nodes) != Some(false);
+        let paused = head.flags.has(Flag::Paused);
+        match self {
+            Self::Troubled => head.flags.has(Flag::Troubled) || (!paused && unattended()),
+            Self::Paused => paused,
+            Self::Running => head.flags.has(Flag::Busy),
+            Self::Waiting => head.flags.has(Flag::Waiting),
+            Self::Unattended => unattended(),
+        }
+    }
+
+    fn holds(self, job: &JobStatus) -> bool {
+        match self {
+            Self::Troubled => !job.troubles().is_empty(),
+            Self::Paused => job.paused(),
+            Self::Running => job.running() > 0,
+            Self::Waiting => job.pending() > 0,
+            Self::Unattended => job.unattended(),
+        }
+    }
+}
+
+/// How many jobs there are, and how many are in each [`Condition`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Census {
+    jobs: usize,
+    running: usize,
+    waiting: usize,
+    paused: usize,
+    unattended: usize,
+}
+
+impl Census {
+    /// All of them.
+    pub fn jobs(&self) -> usize {
+        self.jobs
+    }
+
+    /// Those with a run that is running or stuck.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    /// Those with a pending run.
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    /// Those that are paused.
+    pub fn paused(&self) -> usize {
+        self.paused
+    }
+
+    /// Those that no live node can run.
+    pub fn unattended(&self) -> usize {
+        self.unattended
+    }
+}
+
+impl Client {
+    /// A page of the jobs. A search or a condition may take a look at every job's name.
+    pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobStatus>> {
+        let (nodes, limit) = (self.manifests().await?, filter.limit);
+        if filter.search.is_empty() && filter.only.is_none() {
+            let after = &filter.after;
+            return self.load(Select::Page { after, limit }, &nodes).await;
+        }
+        let may_match = |(name, head): &(Name, Head)| {
+            filter.only.is_none_or(|only| only.may_hold(head, &nodes))
+                && (filter.search.is_empty() || name.to_lowercase().contains(&filter.search))
+        };
+        let (mut after, mut found) = (Some(filter.after.clone()), Vec::new());
+        while found.len() < limit && after.is_some() {
+            let heads = self.heads(&mut after).await?.into_iter();
+            let names: Vec<Name> = heads.filter(may_match).map(|(name, _)| name).collect();
+            for names in names.chunks(limit.max(100)) {
+                let mut jobs = self.load(Select::Names(names), &nodes).await?;
+                jobs.retain(|job| filter.only.is_none_or(|only| only.holds(job)));
+                jobs.sort_by(|a, b| a.job().name().cmp(b.job().name()));
+                found.append(&mut jobs);
+                if found.len() >= limit {
+                    break;
+                }
+            }
+        }
+        found.truncate(limit);
+        Ok(found)
+    }
+
+    /// The jobs that have live runs or are next due by `until`, the earliest
+    /// first: at most `limit`, and never more than 1,000.
+    pub async fn soonest(&self, until: Timestamp, limit: usize) -> Result<Vec<JobStatus>> {
+        // Dependents wake at all times, so there are more heads than jobs to show.
+        let limit = limit.min(PAGE);
+        let poll = self.store.jobs().poll(Kind::Job, until, limit + PAGE);
+        let (_, mut heads) = self.store.call(poll).await?;
+        let (nodes, mut jobs) = (self.manifests().await?, Vec::new());
+        heads.sort_by_key(|(_, head)| head.wake);
+        let names: Vec<Name> = heads.into_iter().map(|(name, _)| name).collect();
+        let is_live = |job: &JobStatus| job.running() + job.pending() > 0;
+        for names in names.chunks(limit.max(100)) {
+            jobs.append(&mut self.load(Select::Names(names), &nodes).await?);
+            jobs.retain(|job| is_live(job) || job.next().is_some_and(|next| next <= until));
+            if jobs.len() >= limit {
+                break;
+            }
+        }
+        jobs.sort_by_key(|job| (!is_live(job), job.next()));
+        jobs.truncate(limit);
+        Ok(jobs)
+    }
+
+    /// Counts the jobs, by a look at every one's name.
+    pub async fn census(&self) -> Result<Census> {
+        let nodes = self.manifests().await?;
+        let (mut after, mut census) = (Some(Name::default()), Census::default());
+        while after.is_some() {
+            let mut unsure = Vec::new();
+            for (name, head) in self.heads(&mut after).await? {
+                census.jobs += 1;
+                census.running += usize::from(head.flags.has(Flag::Busy));
+                census.waiting += usize::from(head.flags.has(Flag::Waiting));
+                census.paused += usize::from(head.flags.has(Flag::Paused));
+                match is_unattended(&head, &nodes) {
+                    Some(unattended) => census.unattended += usize::from(unattended),
+                    None => unsure.push(name),
+                }
+            }
+            for names in unsure.chunks(PAGE) {
+                let jobs = self.load(Select::Names(names), &nodes).await?;
+                census.unattended += jobs.iter().filter(|job| job.unattended()).count();
+            }
+        }
+        Ok(census)
+    }
+
+    /// The lanes that live nodes define, by name, with the runs of up to 5,000 jobs.
+    pub async fn lanes(&self) -> Result<Vec<LaneStatus>> {
+        let nodes = self.manifests().await?;
+        let mut lanes: Vec<&Lane> = nodes.iter().flat_map(|node| &node.lanes).collect();
+        lanes.sort_by_key(|lane| &lane.name);
+        lanes.dedup_by_key(|lane| &lane.name);
+        let is_live = |head: &Head| head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
+        let (mut after, mut names) = ((!lanes.is_empty()).then(Name::default), Vec::new());
+        while after.is_some() && names.len() < LANE_JOBS {
+            let heads = self.heads(&mut after).await?.into_iter();
+            let live = heads.filter(|(_, head)| Spec::split_route(head.route).1 && is_live(head));
+            names.extend(live.map(|(name, _)| name));
+        }
+        names.truncate(LANE_JOBS);
+        let mut jobs = Vec::new();
+        for names in names.chunks(PAGE) {
+            jobs.append(&mut self.load(Select::Names(names), &nodes).await?);
+        }
+        Ok(lanes
+            .into_iter()
+            .map(|lane| LaneStatus::new(lane, &jobs))
+            .collect())
+    }
+
+    /// The page of heads that follows `after`, which moves on, and is `None` after the last.
+    async fn heads(&self, after: &mut Option<Name>) -> Result<Vec<(Name, Head)>> {
+        let from = after.take().unwrap_or_default();
+        let heads = self.store.jobs().heads(Kind::Job, &from, HEADS);
+        let heads = self.store.call(heads).await?;
+        *after = heads.get(HEADS - 1).map(|(name, _)| name.clone());
+        Ok(heads)
+    }
+}

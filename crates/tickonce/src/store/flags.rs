@@ -1,0 +1,39 @@
+use crate::job::Record;
+
+/// What a head tells of its job, so that listings need not read the bodies. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Flag {
+    /// A run is running.
+    Busy = 1,
+    /// A run is pending.
+    Waiting = 2,
+    Paused = 4,
+    Troubled = 8,
+    /// It will never run again as it stands.
+    Done = 16,
+    /// Only some of the nodes that have its route may run it.
+    Narrowed = 32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Flags(pub(crate) i64);
+
+impl Flags {
+    pub(crate) fn of(record: &Record) -> Self {
+        let waiting = record.state.live.iter().any(|run| run.is_pending());
+        let flags = [
+            (Flag::Busy, record.is_busy()),
+            (Flag::Waiting, waiting),
+            (Flag::Paused, record.is_paused()),
+            (Flag::Troubled, record.is_troubled()),
+            (Flag::Done, record.is_done()),
+            (Flag::Narrowed, !record.terms().on.is_empty()),
+        ];
+        let set = flags.into_iter().filter(|(_, set)| *set);
+        Self(set.map(|(flag, _)| flag as i64).sum())
+    }
+
+    pub(crate) fn has(self, flag: Flag) -> bool {
+        self.0 & flag as i64 != 0
+    }
+}
