@@ -59,7 +59,7 @@ pub(crate) fn run(common: &Common, args: &Args) -> Result<(), Failure> {
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     writeln!(out, "{schedule}")?;
-    if schedule.upcoming(after).next().is_none() {
+    if schedule.upcoming(after).next().is_none() && !schedule.is_at_start() {
         writeln!(out, "It never fires after {after:.0}.")?;
     }
     for firing in firings {

@@ -81,7 +81,7 @@ pub(super) fn read(
     }?;
 
     fields.warn("cron", |value| cron::long_step(value.text().ok()?));
-    if schedule.upcoming(now).next().is_none() {
+    if schedule.upcoming(now).next().is_none() && !schedule.is_at_start() {
         let at = fields.place(kind)?;
         match kind {
             "cron" => fields.report.warning(at, "this schedule can never fire; look at its days, months and years"),

@@ -88,7 +88,7 @@ impl Locking {
             |error: Error| Outcome::new(RunState::Failed, &format!("not started: {error}"));
         let mut token = None;
         let terms = cx.spec().terms();
-        if let Some((store, lease)) = self.firings.as_ref().filter(|_| !terms.every_node) {
+        if let Some((store, lease)) = self.firings.as_ref().filter(|_| !terms.is_per_node()) {
             let name = format!("{FIRING_PREFIX}{}", cx.job()).into();
             let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
             let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
@@ -128,7 +128,7 @@ fn needs_shared_state(terms: &Terms) -> Option<&'static str> {
         Some("an overlap other than skip")
     } else if terms.misfire == Misfire::CatchUp {
         Some("catching up")
-    } else if terms.retry.is_some() && !terms.every_node {
+    } else if terms.retry.is_some() && !terms.is_per_node() {
         Some("retrying")
     } else if terms.shards.is_some() || terms.max_runs.is_some() {
         Some("a count of shards or runs")

@@ -171,7 +171,7 @@ impl Change {
             firing: Some(run.firing()),
             retries: run.retries + 1,
             not_before: Some(not_before),
-            pin: (run.pin.filter(|_| record.terms().every_node)).map(|pin| (pin.0, not_before)),
+            pin: (run.pin.filter(|_| record.terms().is_per_node())).map(|pin| (pin.0, not_before)),
             ..run.unclaimed()
         })
     }

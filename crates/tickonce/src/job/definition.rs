@@ -103,7 +103,7 @@ impl Job {
 
     /// The same job on another schedule.
     pub fn reschedule(mut self, schedule: Schedule) -> Self {
-        self.terms.schedule = schedule;
+        self.terms.schedule = schedule.for_job(self.name());
         self
     }
 

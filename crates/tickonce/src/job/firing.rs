@@ -217,7 +217,7 @@ fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timesta
     }
 }
 
-fn jittered(record: &Record, due: Timestamp) -> Option<Timestamp> {
+pub(super) fn jittered(record: &Record, due: Timestamp) -> Option<Timestamp> {
     let terms = record.terms();
     let random = || xxh3_64_with_seed(terms.name.as_bytes(), due.as_millisecond() as u64);
     let most = Some(terms.jitter.as_millis() as u64).filter(|most| *most > 0)?;

@@ -8,6 +8,7 @@ mod failure;
 mod firing;
 mod health;
 mod lock;
+mod node_start;
 mod parents;
 mod policy;
 mod record;

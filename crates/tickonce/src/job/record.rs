@@ -121,14 +121,15 @@ impl Record {
 
     /// Whether the job will never run again as it stands.
     pub(crate) fn is_done(&self) -> bool {
-        let standing = self.terms().is_standing() && !self.state.removed;
+        let terms = self.terms();
+        let standing = (terms.is_standing() || terms.schedule.is_at_start()) && !self.state.removed;
         self.state.cursor.is_none() && self.state.live.is_empty() && !standing
     }
 
     /// Whether a firing would meet the overlap policy. One for every node meets it on each.
     pub(super) fn is_blocked(&self) -> bool {
         let terms = self.terms();
-        terms.overlap != Overlap::Allow && !terms.every_node && !self.state.live.is_empty()
+        terms.overlap != Overlap::Allow && !terms.is_per_node() && !self.state.live.is_empty()
     }
 
     /// How many more scheduled firings `max_runs` allows.

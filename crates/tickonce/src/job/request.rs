@@ -120,6 +120,6 @@ pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
     }
 }
 
-fn whole_millis(time: Timestamp) -> Timestamp {
+pub(super) fn whole_millis(time: Timestamp) -> Timestamp {
     Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
 }

@@ -10,7 +10,7 @@ use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, Stop, 
 use crate::limits::LIVE_RUNS;
 
 /// How long a shard is left to the node that it is meant for: a few polls.
-const PINNED: Duration = Duration::from_millis(1500);
+pub(super) const PINNED: Duration = Duration::from_millis(1500);
 
 /// A node that offers to start runs.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ impl Record {
     fn eligible(&self) -> impl Iterator<Item = &Entry> {
         let (side_by_side, every_node) = (
             self.terms().overlap == Overlap::Allow,
-            self.terms().every_node,
+            self.terms().is_per_node(),
         );
         // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
         let line = move |run: &Entry| match run.pin.filter(|_| every_node) {
@@ -57,7 +57,7 @@ impl Record {
         let from = |run: &Entry| {
             let from = run.not_before.unwrap_or(Timestamp::UNIX_EPOCH);
             match run.pin.filter(|pin| node.is_some_and(|node| node != pin.0)) {
-                Some(_) if self.terms().every_node => None,
+                Some(_) if self.terms().is_per_node() => None,
                 Some((_, until)) => Some(from.max(until)),
                 None => Some(from),
             }
@@ -77,7 +77,7 @@ impl Record {
 
     /// The runs that only one node may start, and when to see whether it is still there.
     fn bound(&self) -> impl Iterator<Item = (SessionId, Timestamp, &Entry)> {
-        let runs = self.eligible().filter(|_| self.terms().every_node);
+        let runs = self.eligible().filter(|_| self.terms().is_per_node());
         runs.filter_map(|run| run.pin.map(|(session, until)| (session, until, run)))
     }
 
@@ -175,7 +175,10 @@ fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
             previous.firing = Some(previous.firing());
             previous.sequence = change.enqueue_behind(previous.clone(), now);
         }
-        if change.record.terms().every_node && previous.request.is_none() && !previous.catching_up {
+        if change.record.terms().is_per_node()
+            && previous.request.is_none()
+            && !previous.catching_up
+        {
             (nodes.iter()).for_each(|node| meet_overlap(change, previous.firing(), *node, now));
         }
     }

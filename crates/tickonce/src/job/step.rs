@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{
     Change, Claimant, Entry, Outcome, Request, RunState, SessionId, Spec, Stop, Successes,
-    clock_step, edit, firing, parents, request, start,
+    clock_step, edit, firing, node_start, parents, request, start,
 };
 
 /// Something that happens to a job.
@@ -25,6 +25,8 @@ pub(crate) enum Event {
     Parents(Vec<(Arc<str>, Successes)>),
     /// A client or an event fires it.
     Request(Request),
+    /// A node that declares it has started.
+    NodeStart(SessionId),
 
     /// A declaration takes the place of the stored one.
     Declare(Arc<Spec>),
@@ -79,6 +81,7 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Unattended => edit::park(change, now),
         Event::Parents(seen) => parents::answer(change, seen, now),
         Event::Request(request) => request::on_request(change, request, now),
+        Event::NodeStart(session) => node_start::on_node_start(change, *session, now),
 
         Event::Declare(spec) => edit::declare(change, spec, now),
         Event::Put(spec) => edit::replace(change, spec.clone(), now),

@@ -42,6 +42,7 @@ macro_rules! terms {
 
         impl Terms {
             pub(super) fn new(name: Arc<str>, schedule: Schedule) -> Self {
+                let schedule = schedule.for_job(&name);
                 Self { name, schedule, $($field: Default::default(),)* }
             }
         }
@@ -117,7 +118,12 @@ impl Terms {
 
     /// Whether a firing is split into runs for several nodes.
     pub(crate) fn fans_out(&self) -> bool {
-        self.every_node || self.shards > Some(1)
+        self.is_per_node() || self.shards > Some(1)
+    }
+
+    /// Whether each run is for one node, and no other may take it.
+    pub(crate) fn is_per_node(&self) -> bool {
+        self.every_node || self.schedule.is_at_start()
     }
 
     /// Whether something other than the clock can fire the job for as long as it exists.
@@ -179,6 +185,13 @@ impl Terms {
             "on, after and except may each have at most 100 entries"
         } else if self.every_node && self.shards.is_some() {
             "it has both shards and every_node; choose one"
+        } else if self.schedule.is_at_start()
+            && (self.shards.is_some()
+                || self.max_runs.is_some()
+                || self.start.or(self.end).is_some()
+                || !self.except.is_empty())
+        {
+            "a job that runs at each node's start takes no shards, start, end, max_runs or except"
         } else if self.carry_on && self.lock.is_some() {
             "with carry_on it would run on after its lock had passed to another; choose one"
         } else if self.after.contains(&self.name) {

@@ -13,6 +13,7 @@ mod zone;
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, tz::TimeZone};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::limits::LONGEST;
 use crate::{Error, Result};
@@ -61,6 +62,10 @@ impl Schedule {
     ///
     /// Five fields or a macro are [`Dialect::Unix`], seven are
     /// [`Dialect::Quartz`], and six are Spring or Quartz.
+    ///
+    /// Five fields may hold cronie's `~`, as in `0~30 4 * * *`: one value of
+    /// the range, which follows from the name of the [`Job`](crate::Job) that
+    /// is given the schedule. For `@reboot`, see [`is_at_start`](Self::is_at_start).
     ///
     /// # Errors
     ///
@@ -127,6 +132,13 @@ impl Schedule {
         self
     }
 
+    /// Whether this is `Schedule::cron("@reboot")`, which has no times. Such a
+    /// job runs once on each node that [starts](crate::SchedulerBuilder::start)
+    /// with it declared, and not on a node that is given it later.
+    pub fn is_at_start(&self) -> bool {
+        matches!(&self.kind, Kind::Cron(cron, _) if cron.is_at_start())
+    }
+
     /// Checks the schedule as storing a job does: a period is from 1 ms to
     /// 100 years, and any other delay at most 100 years.
     pub fn validate(&self) -> Result<()> {
@@ -144,6 +156,9 @@ impl Schedule {
             Kind::OnDemand if !self.initial_delay.is_zero() => {
                 "a job that fires on demand has no initial delay"
             }
+            _ if self.is_at_start() && !self.initial_delay.is_zero() => {
+                "a job that runs at each node's start has no initial delay"
+            }
             _ if self.initial_delay > LONGEST => "the initial delay must be at most 100 years",
             _ => return Ok(()),
         };
@@ -159,6 +174,20 @@ impl Schedule {
             next.filter(|&next| next > due)
         };
         std::iter::successors(self.first(after), next).filter(move |&due| due > after)
+    }
+
+    /// With each `~` drawn for the job of this name, alike on every node.
+    pub(crate) fn for_job(self, name: &str) -> Self {
+        self.seeded(xxh3_64(name.as_bytes()) as u32)
+    }
+
+    fn seeded(mut self, seed: u32) -> Self {
+        if let Kind::Cron(cron, _) = &mut self.kind
+            && let Some(redrawn) = cron.redrawn(seed)
+        {
+            *cron = Arc::new(redrawn);
+        }
+        self
     }
 
     fn new(kind: Kind) -> Self {
@@ -180,6 +209,7 @@ impl Schedule {
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.kind {
+            Kind::Cron(cron, _) if cron.is_at_start() => cron.fmt(f)?,
             Kind::Cron(cron, zone) => write!(f, "{cron} ({})", zone.name())?,
             Kind::Rate(period) => {
                 let period = InWords(*period).to_string();

@@ -20,6 +20,9 @@ struct Stored {
     dialect: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     zone: Option<String>,
+    /// What each `~` in `cron` is drawn from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seed: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none", with = "millis")]
     every_ms: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none", with = "millis")]
@@ -45,6 +48,7 @@ impl Stored {
                 stored.cron = Some(cron.expression.clone());
                 stored.dialect = Some(cron.dialect.name().to_owned());
                 stored.zone = Some(zone.name().to_owned());
+                stored.seed = Some(cron.seed).filter(|seed| *seed != 0);
             }
             Kind::Rate(period) => stored.every_ms = Some(*period),
             Kind::Delay(period) => stored.delay_ms = Some(*period),
@@ -81,6 +85,7 @@ impl Stored {
         if let Some(zone) = self.zone {
             schedule = schedule.in_zone(&zone)?;
         }
+        schedule = schedule.seeded(self.seed.unwrap_or(0));
         schedule = schedule.initial_delay(self.initial_delay_ms);
         schedule.validate()?;
         Ok(schedule)

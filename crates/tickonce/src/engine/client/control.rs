@@ -51,6 +51,16 @@ fn existing<'a>(name: &str, record: Option<&'a Record>) -> Result<&'a Record> {
     })
 }
 
+/// A node that starts looks only at the jobs that it declares.
+fn refuse_unstarted(spec: &Spec) -> Result<()> {
+    if spec.terms().undeclared && spec.job.schedule().is_at_start() {
+        let fault =
+            "@reboot is only for jobs that nodes declare; put it in their jobs file or code";
+        return Err(about(spec.job.name(), ErrorKind::Invalid, fault));
+    }
+    Ok(())
+}
+
 fn stepped(record: &Record, event: &Event, now: Timestamp) -> Option<Change> {
     let mut change = Change::to(record.clone());
     step(&mut change, event, now);
@@ -99,6 +109,7 @@ impl Client {
             if spec.terms().undeclared && job.handler_name().is_none() {
                 return Err(about(job.name(), ErrorKind::Invalid, "it names no handler"));
             }
+            refuse_unstarted(&spec)?;
             Ok(match record {
                 Some(record) => stepped(record, &Event::Put(spec), now),
                 None => Some(Change::to(Record::new(spec, now))),
@@ -125,6 +136,7 @@ impl Client {
             }
             self.prepare(&job).await?;
             let new = Spec::edited(job, old.declaration().as_ref());
+            refuse_unstarted(&new)?;
             let put = |record: Option<&Record>, now, unsure| match existing(name, record)? {
                 // Otherwise it is another's edit that looks the same.
                 record if unsure && record.spec.is_same(&new) => Ok(None),

@@ -116,6 +116,7 @@ impl Node {
                 self.feed.send(Run { job, entry }).ok();
             }
         }
+        self.settle_start(&name, change.history.iter().map(|(run, _)| run));
         let route = change.record.spec.route;
         let stood_in = change.claimed > 0 && !self.owns(&change.record);
         let owner = stood_in.then(|| self.owner(&change.record)).flatten();

@@ -82,6 +82,7 @@ impl Node {
                 let permit = slot.permit.take();
                 self.slot(name).permit = permit.filter(|permit| self.lanes.admits(permit, record));
                 self.stop_disowned(name, Some(record));
+                self.settle_start(name, record.state.live.iter());
                 for run in record.running() {
                     self.reconcile(name, (record, run), seen);
                 }

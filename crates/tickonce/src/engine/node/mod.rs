@@ -132,6 +132,7 @@ impl Node {
             settings,
         };
         for declaration in declarations {
+            node.slot(declaration.name()).owes_start = true;
             node.declare(declaration, Some(receipt.clone()));
         }
         receipt.sign();

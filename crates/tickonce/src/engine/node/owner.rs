@@ -31,14 +31,22 @@ impl Node {
         has_code && self.me().is_some() && self.is_among_places(terms)
     }
 
+    /// A node's start cannot wait for an older declaration to go.
+    fn shares(&self, terms: &Terms, route: Route) -> bool {
+        let starts = || terms.schedule.is_at_start() && self.declarations.contains_key(&terms.name);
+        (self.serves(&terms.name, route) || starts()) && self.is_among_places(terms)
+    }
+
     fn able(
         &self,
         name: &str,
         route: Route,
         terms: Option<&Terms>,
     ) -> impl Iterator<Item = SessionId> {
-        let able =
-            self.serves(name, route) && terms.is_none_or(|terms| self.is_among_places(terms));
+        let able = terms.map_or_else(
+            || self.serves(name, route),
+            |terms| self.shares(terms, route),
+        );
         (self.cluster.able(route, terms)).chain(self.me().filter(|_| able))
     }
 
@@ -68,7 +76,7 @@ impl Node {
     /// Every node that shares a firing that fans out counts as its owner.
     pub(super) fn owns(&self, record: &Record) -> bool {
         let terms = record.terms();
-        let shares = || self.serves(&terms.name, record.spec.route) && self.is_among_places(terms);
+        let shares = || self.shares(terms, record.spec.route);
         self.me().is_some() && ((terms.fans_out() && shares()) || self.owner(record) == self.me())
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::slot::{Known, Place, Slot};
 use super::{Name, Node};
 use crate::engine::declaration::{Declaration, Origin};
-use crate::job::{Change, Claimant, Event, Record, SessionId, later, step};
+use crate::job::{Change, Claimant, Entry, Event, Record, SessionId, later, step};
 
 /// How long a due job waits for a node that is only just declaring it.
 const UNATTENDED_AFTER: Duration = Duration::from_secs(5);
@@ -42,6 +42,12 @@ impl Node {
         {
             step(&mut change, &Event::Declare(declaration.spec.clone()), now);
         }
+        if let Some(me) = self
+            .me()
+            .filter(|_| slot.owes_start && self.can_run(&change.record))
+        {
+            step(&mut change, &Event::NodeStart(me), now);
+        }
         if !removing && let Some(claimant) = self.claimant(name, slot, &change.record, now) {
             step(&mut change, &Event::Due(claimant), now);
         }
@@ -50,6 +56,17 @@ impl Node {
         }
         let same = slot.record().is_some_and(|old| !change.differs_from(old));
         (!same).then_some(change)
+    }
+
+    /// Notes that the node's start is on record, if it is among these stored runs.
+    pub(super) fn settle_start<'a>(
+        &mut self,
+        name: &Name,
+        mut runs: impl Iterator<Item = &'a Entry>,
+    ) {
+        if let Some(me) = self.me().filter(|_| self.slots[name].owes_start) {
+            self.slot(name).owes_start = !runs.any(|run| run.greets(me));
+        }
     }
 
     fn working_declaration(&self, name: &Name) -> Option<&Declaration> {
@@ -180,6 +197,10 @@ impl Node {
             slot.receipts.drain(..).for_each(super::Receipt::sign);
         }
         self.answer_waiters(name, &mut slot, contested);
+        // The plan had no use for the start. Only a session, or our own declaration, can change that.
+        let at_start = |ours: &Declaration| ours.spec.job.schedule().is_at_start();
+        slot.owes_start &=
+            (contested || self.me().is_none()) && self.declarations.get(name).is_some_and(at_start);
 
         let held_back = contested && !slot.awaits_poll && self.me().is_some();
         if !std::mem::replace(&mut slot.held_back, held_back) && held_back {

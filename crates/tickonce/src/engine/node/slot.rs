@@ -57,6 +57,8 @@ pub(super) struct Slot {
     pub(super) token: Option<u64>,
     /// A claim may have applied unheard, and the record has not been read since.
     pub(super) in_doubt: bool,
+    /// The node started with this job, and the record is yet to hear of that.
+    pub(super) owes_start: bool,
 
     pub(super) timer: Option<timer::Key>,
     pub(super) starved: bool,
@@ -125,6 +127,7 @@ impl Slot {
 
     /// Whether this node has to hold the job, whoever owns it.
     pub(super) fn is_involved(&self) -> bool {
-        !(self.runs.is_empty() && self.waiters.is_empty() && self.receipts.is_empty())
+        self.owes_start
+            || !(self.runs.is_empty() && self.waiters.is_empty() && self.receipts.is_empty())
     }
 }

@@ -6,6 +6,7 @@ mod faults;
 mod handles;
 mod locking;
 mod meetings;
+mod node_start;
 mod sharing;
 mod spreading;
 

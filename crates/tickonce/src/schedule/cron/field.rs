@@ -43,6 +43,8 @@ pub(super) struct Field<'a> {
     pub(super) unit: Unit,
     pub(super) dialect: Dialect,
     pub(super) text: &'a str,
+    /// What a `~` is drawn from.
+    pub(super) seed: u32,
 }
 
 impl<'a> Field<'a> {
@@ -93,6 +95,7 @@ impl<'a> Field<'a> {
             step = None;
         }
         let (first, last) = match range.split_once('-') {
+            _ if self.dialect == Dialect::Unix && range.contains('~') => self.draw(range, step)?,
             Some(ends) => self.range(ends)?,
             None if range.is_empty() && !quartz => {
                 return Err(self.error(format!("a step needs a start; write `*{item}`")));
@@ -110,6 +113,38 @@ impl<'a> Field<'a> {
         let last = if last < first { last + size } else { last };
         let steps = (first..=last).step_by(step.unwrap_or(1) as usize);
         Ok(steps.map(move |value| (value - min) % size + min))
+    }
+
+    /// One value of `A~B`; with a step, the range from one of its first `step` values on.
+    ///
+    /// Stored schedules hold only the seed, so this arithmetic must never change.
+    fn draw(self, range: &str, step: Option<u32>) -> Result<(u32, u32), String> {
+        let (min, max) = self.bounds();
+        let (from, to) = range.split_once('~').unwrap_or_default();
+        let end = |text: &str, open| match text {
+            "" => Ok(open),
+            _ => self.value(text),
+        };
+        let first = end(from, min)?;
+        let open = match self.unit {
+            // A draw is for good, so it should be a day that every month has.
+            Unit::Date if step.is_none() && first <= 28 => 28,
+            // Sunday gets one chance, not two.
+            Unit::Weekday if first == 0 => 6,
+            _ => max,
+        };
+        let last = end(to, open)?;
+        if last < first {
+            return Err(self.error(format!("the range runs backwards; write `{to}~{from}`")));
+        }
+        let place = (self.unit as u32) << 16 | first << 8 | last;
+        let mut random = u64::from(self.seed) << 32 | u64::from(place);
+        for _ in 0..3 {
+            random = (random ^ random >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        }
+        let choices = (last - first + 1).min(step.unwrap_or(u32::MAX));
+        let drawn = first + (random >> 32) as u32 % choices;
+        Ok((drawn, if step.is_some() { last } else { drawn }))
     }
 
     fn step(self, range: &str, text: &str) -> Result<u32, String> {
@@ -204,8 +239,8 @@ impl<'a> Field<'a> {
                 "`?` can only stand alone, as the day of the month or of the week; write `*`"
                     .to_owned()
             }
-            _ if text.contains('~') => {
-                format!("random values (`~`) are not supported; pick one of {allowed}")
+            _ if text.contains('~') && self.dialect != Dialect::Unix => {
+                format!("only five-field cron has random values (`~`); pick one of {allowed}")
             }
             _ => format!("`{text}` is not a value of this field; use {allowed}"),
         }

@@ -31,4 +31,15 @@ pub(super) struct Cron {
     /// Neither the minute nor the hour starts with `*`. Debian's cron moves
     /// such a job out of a skipped hour and does not repeat it in a repeated one.
     fixed_time: bool,
+    /// What each `~` was drawn from. Zero if there is none.
+    pub(super) seed: u32,
+}
+
+/// The macro that fires when a node starts, and never by the clock.
+pub(super) const AT_START: &str = "@reboot";
+
+impl Cron {
+    pub(super) fn is_at_start(&self) -> bool {
+        self.expression == AT_START
+    }
 }

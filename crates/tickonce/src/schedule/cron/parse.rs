@@ -1,7 +1,7 @@
 //! Reading a whole expression: its dialect, its macros and its two day fields.
 
 use super::{
-    Cron, Dialect, Set,
+    AT_START, Cron, Dialect, Set,
     days::{DateRule, Days, EVERY_DATE, EVERY_WEEKDAY, SATURDAY, WeekdayRule},
     field::{Field, Unit, is_name, number},
 };
@@ -9,7 +9,7 @@ use super::{
 /// Room to list every value of every field but the year.
 const EXPRESSION_BYTES: usize = 1000;
 
-const MACROS: [(&str, &str); 7] = [
+const MACROS: [(&str, &str); 8] = [
     ("@hourly", "0 0 * * * *"),
     ("@daily", "0 0 0 * * *"),
     ("@midnight", "0 0 0 * * *"),
@@ -17,6 +17,8 @@ const MACROS: [(&str, &str); 7] = [
     ("@monthly", "0 0 0 1 * *"),
     ("@yearly", "0 0 0 1 1 *"),
     ("@annually", "0 0 0 1 1 *"),
+    // A day that never comes.
+    (AT_START, "0 0 0 31 2 *"),
 ];
 
 impl Cron {
@@ -33,19 +35,25 @@ impl Cron {
             return Err("the cron expression is empty; `0 2 * * *` is every day at 02:00".into());
         }
         match dialect {
-            Some(dialect) => read(dialect, &text),
+            Some(dialect) => read(dialect, &text, 0),
             None => read_by_shape(&text),
         }
         .map_err(|problem| format!("cron `{text}`: {problem}"))
+    }
+
+    /// The same expression with each `~` drawn from `seed`, if that changes anything.
+    pub(crate) fn redrawn(&self, seed: u32) -> Option<Self> {
+        let differs = seed != self.seed && self.expression.contains('~');
+        differs.then(|| read(self.dialect, &self.expression, seed).ok())?
     }
 }
 
 fn read_by_shape(text: &str) -> Result<Cron, String> {
     match text.split(' ').count() {
-        _ if text.starts_with('@') => read(Dialect::Unix, text),
-        5 => read(Dialect::Unix, text),
+        _ if text.starts_with('@') => read(Dialect::Unix, text, 0),
+        5 => read(Dialect::Unix, text, 0),
         6 => read_six_fields(text),
-        7 => read(Dialect::Quartz, text),
+        7 => read(Dialect::Quartz, text, 0),
         count => Err(format!(
             "expected 5 fields (minute, hour, day of month, month, day of week), 6 (with the second in front) \
              or 7 (with the year behind too), but found {count}{}",
@@ -55,7 +63,10 @@ fn read_by_shape(text: &str) -> Result<Cron, String> {
 }
 
 fn read_six_fields(text: &str) -> Result<Cron, String> {
-    match (read(Dialect::Spring, text), read(Dialect::Quartz, text)) {
+    match (
+        read(Dialect::Spring, text, 0),
+        read(Dialect::Quartz, text, 0),
+    ) {
         // The time fields of an expression that both accept always agree.
         (Ok(spring), Ok(quartz)) if !spring.days.same_as(&quartz.days) => Err(format!(
             "Spring and Quartz read this differently. In Spring it fires {spring}; in Quartz it fires {quartz}. \
@@ -70,7 +81,7 @@ fn read_six_fields(text: &str) -> Result<Cron, String> {
     }
 }
 
-fn read(dialect: Dialect, text: &str) -> Result<Cron, String> {
+fn read(dialect: Dialect, text: &str, seed: u32) -> Result<Cron, String> {
     let is_macro = text.starts_with('@');
     let expression = if is_macro {
         text.to_ascii_lowercase()
@@ -86,6 +97,7 @@ fn read(dialect: Dialect, text: &str) -> Result<Cron, String> {
         unit,
         dialect,
         text: texts.get(index).unwrap_or(&"*"),
+        seed,
     };
     let (minute, hour) = (field(1, Unit::Minute), field(2, Unit::Hour));
     Ok(Cron {
@@ -101,6 +113,7 @@ fn read(dialect: Dialect, text: &str) -> Result<Cron, String> {
         fixed_time: !minute.starts_with_star() && !hour.starts_with_star(),
         dialect,
         expression,
+        seed,
     })
 }
 
@@ -109,10 +122,10 @@ fn expand(dialect: Dialect, name: &str) -> Result<&'static str, String> {
         Some(_) if dialect == Dialect::Quartz => {
             Err("the quartz dialect has no macros; leave the dialect out".into())
         }
+        Some((AT_START, _)) if dialect != Dialect::Unix => {
+            Err("only the unix dialect has this macro; leave the dialect out".into())
+        }
         Some((_, fields)) => Ok(fields),
-        None if name == "@reboot" => Err(
-            "a job belongs to no one machine, so it has no boot to follow; give it a time".into(),
-        ),
         None if name.starts_with("@every") => {
             Err("for a period, use a fixed rate (`every`)".into())
         }

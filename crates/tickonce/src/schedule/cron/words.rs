@@ -15,6 +15,9 @@ const ZERO: Set = Set::span(0, 0);
 
 impl fmt::Display for Cron {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_at_start() {
+            return f.write_str("at each node's start");
+        }
         let clock_times = self.clock_times();
         let month_name = |month: u32| MONTHS[month as usize - 1].to_owned();
         let mut months = (self.days.months != EVERY_MONTH)

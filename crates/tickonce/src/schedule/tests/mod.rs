@@ -1,5 +1,7 @@
 mod cron;
 mod due;
+mod properties;
+mod random;
 mod reference;
 mod scan;
 mod text;
