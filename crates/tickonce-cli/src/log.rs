@@ -8,20 +8,39 @@ use tracing_subscriber::filter::LevelFilter;
 /// Such as a Redis that evicts, or a ShedLock table in another time zone.
 pub(crate) const STORE_WARNINGS: &str = "off,tickonce::store=warn";
 
-/// `default` is the filter unless `RUST_LOG` gives one.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    /// One object on each line
+    Json,
+}
+
 pub(crate) fn start(default: &str) {
+    start_in(Format::Text, default);
+}
+
+/// `default` is the filter unless `RUST_LOG` gives one.
+pub(crate) fn start_in(format: Format, default: &str) {
     let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {
         Some(set) if !set.is_empty() => EnvFilter::builder()
             .with_default_directive(LevelFilter::INFO.into())
             .from_env_lossy(),
         _ => EnvFilter::new(default),
     };
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .with_target(false)
         // It would report a closed stderr by panicking.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match format {
+        Format::Text => log.init(),
+        Format::Json => (log
+            .with_ansi(false)
+            .json()
+            .flatten_event(true)
+            .with_span_list(false))
+        .init(),
+    }
 }

@@ -35,6 +35,8 @@ mod host;
 mod job;
 pub mod limits;
 pub mod lock;
+#[cfg(feature = "metrics")]
+mod meter;
 mod schedule;
 mod store;
 

@@ -31,6 +31,9 @@ pub const DOCUMENT_BYTES: usize = 128 * 1024;
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;
 
+/// The most jobs that have a label of their own in the metrics.
+pub const LABELLED_JOBS: usize = 500;
+
 /// The most jobs or runs in one page of a listing.
 pub(crate) const PAGE: usize = 1000;
 

@@ -27,6 +27,15 @@ const START_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Args {
     #[command(flatten)]
     jobs: FileArg,
+    /// How the log on standard error is written
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
+    #[arg(env = "TICKONCE_LOG_FORMAT")]
+    log_format: log::Format,
     /// This node's name in the history [default: the host name]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -100,7 +109,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     helper::name_this_process("tickonce");
     args.validate().await?;
     // The library reports store trouble itself; the driver would say it all again.
-    log::start("error,tickonce=info");
+    log::start_in(args.log_format, "error,tickonce=info");
 
     let prepare = async {
         let (watcher, jobs) = Watcher::load(args.jobs.file.clone()).await?;

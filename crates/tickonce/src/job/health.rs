@@ -108,7 +108,7 @@ pub(super) struct Health {
     overlapped: Option<Arc<Spell>>,
 }
 
-fn kind_of(run: &Entry) -> Option<TroubleKind> {
+pub(crate) fn trouble_of(run: &Entry) -> Option<TroubleKind> {
     Some(
         match (run.state, run.reason.as_deref().unwrap_or_default()) {
             (RunState::Failed, _) => TroubleKind::Failed,
@@ -129,7 +129,7 @@ impl Health {
         let recent = self.recent << BITS | code.map_or(0, |code| code as u64 + 1);
         self.recent = recent & ((1 << (RECENT * BITS)) - 1);
 
-        let spell = match kind_of(run).filter(|_| !retried) {
+        let spell = match trouble_of(run).filter(|_| !retried) {
             None => return,
             Some(TroubleKind::Missed) => &mut self.missed,
             Some(TroubleKind::Overlapped) => &mut self.overlapped,
@@ -185,7 +185,7 @@ impl Record {
     pub(crate) fn troubles(&self, unattended: bool, now: Timestamp) -> Vec<Trouble> {
         let spells = self.state.health.spells().filter_map(|spell| {
             Some(Trouble {
-                kind: kind_of(&spell.run)?,
+                kind: trouble_of(&spell.run)?,
                 since: spell.since,
                 count: spell.count,
                 ended: spell.ended,

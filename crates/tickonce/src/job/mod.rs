@@ -27,6 +27,8 @@ pub(crate) use change::Change;
 pub use definition::Job;
 pub use failure::JobError;
 pub(crate) use health::CROWDED;
+#[cfg(feature = "metrics")]
+pub(crate) use health::trouble_of;
 pub use health::{Trouble, TroubleKind};
 pub use lock::{JobLock, Layout};
 pub(crate) use parents::Successes;

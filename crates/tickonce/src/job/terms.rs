@@ -131,6 +131,12 @@ impl Terms {
         self.schedule.is_on_demand() || self.event.is_some() || !self.after.is_empty()
     }
 
+    /// Whether it is more than a one-off.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.is_recurring() || self.is_standing()
+    }
+
     pub(crate) fn may_run_on(&self, node: &str, labels: &[String]) -> bool {
         self.on.is_empty() || (self.on.iter()).any(|place| place == node || labels.contains(place))
     }

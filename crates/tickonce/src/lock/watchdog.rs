@@ -219,6 +219,8 @@ impl Watchdog {
         } = renewal;
         let timeout = (urgency.lost_in / 2).clamp(TIMEOUT.0, TIMEOUT.1);
         let answer = self.call(timeout, urgency, self.locks.renew(&claims)).await;
+        #[cfg(feature = "metrics")]
+        crate::meter::METER.renewals(claims.len(), answer.as_deref().ok());
         let state = &mut *locked(&self.state);
         if !std::mem::replace(&mut state.failing, answer.is_err())
             && let Err(error) = &answer

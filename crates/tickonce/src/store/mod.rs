@@ -235,8 +235,12 @@ pub(crate) async fn within<T>(
         let message = format!("no answer within {timeout:?}");
         Err(Error::new(ErrorKind::Unavailable, message))
     };
+    #[cfg(feature = "metrics")]
+    let began = std::time::Instant::now();
     let answer = tokio::time::timeout(timeout, call).await;
     let answer = answer.unwrap_or_else(silent);
+    #[cfg(feature = "metrics")]
+    crate::meter::METER.store_call(began.elapsed(), answer.is_err());
     answer.map_err(|error| error.about(format_args!("store {store}")))
 }
 

@@ -4,6 +4,8 @@
 mod attribute;
 mod control;
 mod executor;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod model;
 mod policies;
 mod refusals;

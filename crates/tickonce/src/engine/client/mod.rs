@@ -1,5 +1,7 @@
 mod control;
 mod listing;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod status;
 
 pub use control::Emitted;

@@ -109,9 +109,12 @@ impl Node {
         for (entry, _) in &change.history {
             log(&name, entry);
             let is_news = |old: &Entry| old.sequence != entry.sequence || old.state != entry.state;
-            if self.feed.receiver_count() > 0
-                && (self.slots[&name].record()).is_none_or(|old| old.state.live.iter().all(is_news))
-            {
+            if !(self.slots[&name].record()).is_none_or(|old| old.state.live.iter().all(is_news)) {
+                continue;
+            }
+            #[cfg(feature = "metrics")]
+            crate::meter::METER.run(change.record.terms(), entry);
+            if self.feed.receiver_count() > 0 {
                 let (job, entry) = (name.clone(), entry.clone());
                 self.feed.send(Run { job, entry }).ok();
             }

@@ -1,0 +1,97 @@
+//! The process's metrics, and gauges of the whole namespace.
+
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::{Client, JobFilter, JobStatus};
+use crate::Result;
+use crate::limits::{LABELLED_JOBS, PAGE};
+use crate::meter::{JOB, METER};
+
+/// How far to look for jobs that are not one-offs.
+const PAGES: usize = 5;
+
+fn gauges<'a>(
+    registry: &mut Registry,
+    (name, help, label): (&str, &str, &'static str),
+    values: impl IntoIterator<Item = (&'a str, i64)>,
+) {
+    let family = Family::<[(&'static str, String); 1], Gauge>::default();
+    for (key, value) in values {
+        family.get_or_create(&[(label, key.into())]).set(value);
+    }
+    registry.register(name, help, family);
+}
+
+impl Client {
+    /// Metrics for Prometheus, as OpenMetrics text: this process's counters,
+    /// and gauges that are read from the store. If that does not answer, the
+    /// gauges are left out and `tickonce_store_up` is 0.
+    pub async fn metrics(&self) -> String {
+        let mut read = Registry::with_prefix("tickonce");
+        let up = self.read_gauges(&mut read).await.is_ok();
+        if self.store.holds_jobs() {
+            let up = ConstGauge::new(i64::from(up));
+            read.register("store_up", "Whether the store answered", up);
+        }
+        let mut text = String::new();
+        (encode_registry(&mut text, &METER.registry))
+            .and(encode_registry(&mut text, &read))
+            .and(encode_eof(&mut text))
+            .expect("a string takes any text");
+        text
+    }
+
+    async fn read_gauges(&self, all: &mut Registry) -> Result<()> {
+        let (census, lanes) = (self.census().await?, self.lanes().await?);
+        let (jobs, nodes) = (self.lasting_jobs().await?, self.nodes().await?);
+
+        all.register("nodes", "Live nodes", ConstGauge::new(nodes.len() as i64));
+        let counts = [
+            ("any", census.jobs()),
+            ("running", census.running()),
+            ("waiting", census.waiting()),
+            ("paused", census.paused()),
+            ("unattended", census.unattended()),
+        ];
+        let counts = counts.map(|(condition, count)| (condition, count as i64));
+        gauges(all, ("jobs", "Stored jobs", "condition"), counts);
+
+        let lanes = &lanes[..lanes.len().min(LABELLED_JOBS)];
+        let running = (lanes.iter()).map(|lane| (lane.name(), lane.running().len() as i64));
+        gauges(all, ("lane_running", "Runs with a place", "lane"), running);
+        let waiting = (lanes.iter()).map(|lane| (lane.name(), lane.waiting().len() as i64));
+        gauges(all, ("lane_waiting", "Runs in the queue", "lane"), waiting);
+
+        let each = |value: fn(&JobStatus) -> i64| {
+            (jobs.iter()).map(move |job| (job.job().name(), value(job)))
+        };
+        let success = each(|job| job.last_success().map_or(0, |time| time.as_second()));
+        let name = "job_last_success_timestamp_seconds";
+        gauges(all, (name, "0 if there was none", JOB), success);
+        let pending = each(|job| job.pending() as i64);
+        gauges(
+            all,
+            ("job_pending", "Runs that wait to start", JOB),
+            pending,
+        );
+        Ok(())
+    }
+
+    async fn lasting_jobs(&self) -> Result<Vec<JobStatus>> {
+        let (mut filter, mut jobs) = (JobFilter::new().limit(PAGE), Vec::new());
+        for _ in 0..PAGES {
+            let page = self.jobs(&filter).await?;
+            let next = (page.get(PAGE - 1)).map(|last| filter.after(last.job().name()));
+            jobs.extend(page.into_iter().filter(|job| job.job().terms.is_lasting()));
+            match next.filter(|_| jobs.len() < LABELLED_JOBS) {
+                Some(next) => filter = next,
+                None => break,
+            }
+        }
+        jobs.truncate(LABELLED_JOBS);
+        Ok(jobs)
+    }
+}
