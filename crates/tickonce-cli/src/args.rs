@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use tickonce::lock::Layout;
 use tickonce::{Client, Store};
 
-use crate::{control, inspect, lock, next, process, serve};
+use crate::{control, import, inspect, lock, next, process, serve};
 
 const STORE_VARIABLE: &str = "TICKONCE_STORE";
 const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
@@ -51,6 +51,9 @@ pub(crate) enum Command {
     /// Look at the locks in the store, or free one
     #[command(subcommand)]
     Locks(inspect::locks::Command),
+    /// Print another scheduler's jobs as a jobs file
+    #[command(subcommand)]
+    Import(import::Command),
     #[command(hide = true, name = process::guard::SUBCOMMAND)]
     Guard,
     #[command(hide = true, name = process::output::DISCARD_SUBCOMMAND)]

@@ -10,6 +10,7 @@ mod check;
 mod command;
 mod control;
 mod failure;
+mod import;
 mod inspect;
 mod lock;
 mod log;
@@ -43,6 +44,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Emit(args) => block_on(control::emit::run(&common, args))??,
         Command::Lock(args) => return block_on(lock::run(&common, args))?,
         Command::Locks(command) => block_on(inspect::locks::run(&common, command))??,
+        Command::Import(command) => block_on(import::run(command))??,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }

@@ -1,13 +1,15 @@
-//! One `[calendars.NAME]` table.
+//! One calendar: a `[calendars.NAME]` table, or a table in a job's `except`.
 
 use jiff::civil::{Date, Time, Weekday};
 use tickonce::Calendar;
 
 use super::fields::{Fields, fold};
+use super::report::Report;
 use super::value::Value;
 
 pub(super) const KEYS: [&str; 4] = ["timezone", "dates", "weekdays", "windows"];
-const WEEKDAYS: [(&str, Weekday); 7] = [
+pub(super) const INLINE_KEYS: [&str; 5] = ["name", "timezone", "dates", "weekdays", "windows"];
+pub(super) const WEEKDAYS: [(&str, Weekday); 7] = [
     ("monday", Weekday::Monday),
     ("tuesday", Weekday::Tuesday),
     ("wednesday", Weekday::Wednesday),
@@ -16,6 +18,19 @@ const WEEKDAYS: [(&str, Weekday); 7] = [
     ("saturday", Weekday::Saturday),
     ("sunday", Weekday::Sunday),
 ];
+
+pub(super) fn inline(value: Value<'_>, report: &mut Report) -> Option<Calendar> {
+    let advice = |_: &str| format!("a calendar's keys are {}", INLINE_KEYS.join(", "));
+    let mut fields = Fields::new(
+        value.source,
+        value.table().ok()?,
+        &INLINE_KEYS,
+        report,
+        advice,
+    );
+    let name = fields.get("name", Value::text).unwrap_or("calendar");
+    Some(read(name, value.place(), &mut fields))
+}
 
 /// After a mistake the result is a stand-in, so that the calendar's jobs are not blamed too.
 pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> Calendar {
@@ -39,7 +54,9 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> C
         match changed.validate() {
             Ok(()) => calendar = changed,
             Err(error) => {
-                let cause = error.to_string().replacen(fields.report.subject(), "", 1);
+                let cause = error
+                    .to_string()
+                    .replacen(&format!("calendar {name:?}: "), "", 1);
                 fields.refuse(key, cause);
             }
         }
@@ -76,7 +93,7 @@ fn window(value: Value<'_>) -> Result<(Time, Time), String> {
     let text = value.text()?;
     let time = |text: &str| match text.trim() {
         "24:00" | "24:00:00" => Some(Time::midnight()),
-        text => ["%H:%M", "%H:%M:%S"]
+        text => ["%H:%M", "%H:%M:%S%.f"]
             .iter()
             .find_map(|form| Time::strptime(form, text).ok()),
     };

@@ -8,10 +8,15 @@ use super::report::Report;
 use super::value::Value;
 use crate::nearest::nearest;
 
+/// The keys that take any JSON, each with its twin for what TOML cannot hold.
+pub(super) const AS_JSON: [(&str, &str); 2] = [("payload", "payload_json"), ("when", "when_json")];
+
 pub(super) struct Fields<'a, 'r> {
     found: Vec<(&'static str, usize, Value<'a>)>,
     /// Keys that were probably meant; not also reported as missing.
     misspelt: Vec<&'static str>,
+    /// Whether a key that has no effect is let through, with a warning.
+    pub(super) lenient: bool,
     pub(super) report: &'r mut Report,
 }
 
@@ -27,6 +32,7 @@ impl<'a, 'r> Fields<'a, 'r> {
         let mut fields = Self {
             found: Vec::new(),
             misspelt: Vec::new(),
+            lenient: false,
             report,
         };
         for (written, value) in table {
@@ -99,6 +105,30 @@ impl<'a, 'r> Fields<'a, 'r> {
             }
         }
         right
+    }
+
+    /// Any value, as `key` or as JSON text under `key_json`, with the key that gave it.
+    pub(super) fn json(&mut self, key: &'static str) -> Option<(&'static str, serde_json::Value)> {
+        let (_, as_text) = AS_JSON.into_iter().find(|(plain, _)| *plain == key)?;
+        if self.has(key) {
+            self.refuse(
+                as_text,
+                format_args!("the job already has `{key}`; keep one"),
+            );
+            return Some((key, self.get(key, Value::json)?));
+        }
+        let value = self.get(as_text, |value| {
+            serde_json::from_str(value.text()?).map_err(|error| format!("it is not JSON: {error}"))
+        });
+        Some((as_text, value?))
+    }
+
+    /// Reports a key that has no effect, but that the library would take.
+    pub(super) fn idle(&mut self, key: &str, cause: &str) {
+        match self.lenient {
+            true => self.warn(key, |_| Some(cause)),
+            false => self.refuse(key, cause),
+        }
     }
 
     /// Reports what `doubt` has to say about the value of `key`, if anything.

@@ -5,21 +5,11 @@ use super::value::Value;
 use crate::work::http::{self as spec, Http, Spec};
 use crate::work::variables::expand;
 
-const KEYS: [&str; 6] = ["url", "method", "headers", "body", "timeout", "success"];
+pub(super) const KEYS: [&str; 6] = ["url", "method", "headers", "body", "timeout", "success"];
 const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
 
 pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
-    job.refuse(
-        "command",
-        "the job already has `http`; keep one, or make two jobs",
-    );
-    for key in ["shell", "env", "cwd", "stdin"] {
-        job.refuse(
-            key,
-            "it has no effect on `http`, only on `command`; remove it",
-        );
-    }
-    let payload = job.get("payload", Value::json).unwrap_or_default();
+    let (payload_key, payload) = job.json("payload").unwrap_or_default();
     let at = job.place("http")?;
     let (source, table) = job.get("http", |value| match value.table() {
         Ok(table) => Ok((value.source, table)),
@@ -45,7 +35,7 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         });
     let timeout = fields.get("timeout", |value| match value.duration()?.as_millis() {
         0 => Err("it must be at least 1 ms".into()),
-        milliseconds => Ok(format!("{milliseconds}ms")),
+        milliseconds => Ok(crate::time::duration(milliseconds)),
     });
     if fields.get("success", |value| Ok(value.items().count())) == Some(0) {
         fields.refuse(
@@ -64,12 +54,12 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     };
     if fields.is_meant("body") {
         job.refuse(
-            "payload",
+            payload_key,
             "it has no effect, since `body` is sent instead; keep one",
         );
     } else if !unreadable && !spec::takes_body(&http.method().ok()?) {
         job.refuse(
-            "payload",
+            payload_key,
             "it is sent only with POST, PUT and PATCH; give `http` such a `method`, or remove it",
         );
     }

@@ -4,20 +4,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tickonce::{Job, Schedule};
+use toml::Spanned;
+use toml::de::DeString;
 
 use super::fields::Fields;
 use super::links::{self, Defined};
 use super::report::Report;
 use super::value::Value;
-use super::{Named, http, lock, policy, schedule};
+use super::{Named, Needs, http, lock, policy, schedule};
 use crate::work;
 use crate::work::command::{self, Program, Spec};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
-    "on_demand", "after", "event", "when", "start", "end", "max_runs", "except", "jitter", "paused",
-    "command", "shell", "env", "cwd", "stdin", "payload", "http",
+    "on_demand", "after", "event", "when", "when_json",
+    "start", "end", "max_runs", "except", "jitter", "paused",
+    "command", "shell", "env", "cwd", "stdin",
+    "http", "handler", "payload", "payload_json",
     "timeout", "deadline", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after",
     "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "lock",
 ];
@@ -38,7 +42,8 @@ pub(super) fn read<'a>(
         return None;
     };
     let is_table = |(_, entry)| Value::new(value.source, entry).table().is_ok();
-    if !table.is_empty() && table.iter().all(is_table) {
+    let is_key = |key: &Spanned<DeString<'_>>| KEYS.contains(&key.get_ref().as_ref());
+    if !table.is_empty() && table.iter().all(is_table) && !table.keys().any(is_key) {
         let fix = "if its name has a dot, put the name in quotes, as in [jobs.\"db.backup\"]";
         report.mistake(
             heading,
@@ -48,12 +53,15 @@ pub(super) fn read<'a>(
     }
     let advice = |_: &str| format!("a job's keys are {}", KEYS.join(", "));
     let mut fields = Fields::new(value.source, table, KEYS, report, advice);
+    let kind = work_kind(&mut fields, defined.needs);
+    // Code may give its job a setting that has no effect, and such a job must still be read back.
+    fields.lenient = matches!(kind, None | Some("handler"));
 
     // Stand-ins for what is wrong let the other keys be checked too.
     let zone = schedule::zone(&mut fields);
     let schedule = schedule::read(&mut fields, heading, zone.as_ref(), now);
     let schedule = schedule.unwrap_or_else(|| Schedule::every(Duration::from_secs(1)));
-    let named = |name| Job::new(name, schedule.clone()).handler(command::HANDLER);
+    let named = |name| Job::new(name, schedule.clone());
     let mut job = valid(named(name)).unwrap_or_else(|cause| {
         fields.report.mistake(heading, cause);
         named("job")
@@ -65,24 +73,66 @@ pub(super) fn read<'a>(
     if let Some(lock) = lock::read(&mut fields, job.name()) {
         job = job.lock(lock);
     }
-    let (job, keys) = match fields.has("http") {
-        true => (
-            job.handler(work::http::HANDLER)
-                .payload(http::read(&mut fields)),
-            "`http`",
-        ),
-        false => (
-            job.payload(spec(&mut fields, heading)),
-            "the command, `env`, `stdin`",
-        ),
-    };
+    let (job, keys) = work(&mut fields, job, kind, heading, defined.partial);
     let too_large = |cause| {
-        let fix = format_args!("{keys} and `payload` count together, so move the bulk to a file");
-        fields
-            .report
-            .mistake(heading, format_args!("{cause}; {fix}"));
+        let together = keys.map(|keys| format!("{keys} and `payload` count together, so "));
+        let together = together.unwrap_or_default();
+        let message = format_args!("{cause}; {together}move the bulk to a file");
+        fields.report.mistake(heading, message);
     };
     valid(job).map_err(too_large).ok()
+}
+
+/// The key that says what the job does. Reports the keys that do not go with it.
+fn work_kind(fields: &mut Fields<'_, '_>, needs: Needs) -> Option<&'static str> {
+    let given: Vec<_> = work::keys().filter(|key| fields.has(key)).collect();
+    let Some((&kind, others)) = given.split_last() else {
+        let needed = needs == Needs::Work || work::COMMAND_ONLY.iter().any(|key| fields.has(key));
+        return needed.then_some("command");
+    };
+    for other in others {
+        let cause = format_args!("the job already has `{kind}`; keep one, or make two jobs");
+        fields.refuse(other, cause);
+    }
+    for key in work::COMMAND_ONLY.iter().filter(|_| kind != "command") {
+        let cause = format_args!("it has no effect on `{kind}`, only on `command`; remove it");
+        fields.refuse(key, cause);
+    }
+    Some(kind)
+}
+
+/// Adds the handler and its payload, and says which other keys the payload holds.
+fn work(
+    fields: &mut Fields<'_, '_>,
+    mut job: Job,
+    kind: Option<&str>,
+    heading: usize,
+    any_handler: bool,
+) -> (Job, Option<&'static str>) {
+    match kind {
+        Some("command") => (
+            job.handler(command::HANDLER).payload(spec(fields, heading)),
+            Some("the command, `env`, `stdin`"),
+        ),
+        Some("http") => (
+            job.handler(work::http::HANDLER).payload(http::read(fields)),
+            Some("`http`"),
+        ),
+        _ => {
+            set(fields, &mut job, "handler", |job, value| {
+                let name = value.text()?;
+                match work::key_of(name) {
+                    _ if any_handler => Ok(job.handler(name)),
+                    Some(key) => Err(format!("this one is built in; use the key `{key}` instead")),
+                    None => Err(format!(
+                        "the tickonce binary has no handler {name:?}; give the job a `command`, or store it with `tickonce jobs add --file` for the Rust program that has the handler"
+                    )),
+                }
+            });
+            let (_, payload) = fields.json("payload").unwrap_or_default();
+            (job.payload(payload), None)
+        }
+    }
 }
 
 /// The library's verdict, without the job's name, which the report adds.
@@ -108,7 +158,7 @@ pub(super) fn set<'a>(
 }
 
 fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
-    if !fields.is_meant("command") && !fields.is_meant("http") {
+    if !work::keys().any(|key| fields.is_meant(key)) {
         fields.report.mistake(
             heading,
             "it has no command; add one, such as command = \"./backup.sh\", or else `http`",
@@ -134,14 +184,14 @@ fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
         )
     });
     let stdin = fields.get("stdin", |stdin| stdin.text().map(str::to_owned));
-    let payload = fields.get("payload", Value::json);
+    let (_, payload) = fields.json("payload").unwrap_or_default();
     Some(Spec {
         command: command?,
         shell,
         env: env.unwrap_or_default(),
         cwd,
         stdin,
-        payload: payload.unwrap_or_default(),
+        payload,
     })
 }
 

@@ -10,20 +10,29 @@ mod cron;
 mod fields;
 mod http;
 mod job;
+mod json;
+mod keys;
 mod lane;
 mod links;
 mod lock;
 mod nearest;
+mod patch;
 mod policy;
 mod report;
 mod schedule;
+mod secrets;
 #[cfg(test)]
 mod tests;
 pub mod time;
 mod value;
 pub mod work;
+mod writer;
 
-pub use nearest::nearest;
+pub use json::{Finding, Needs, from_keys};
+pub use keys::keys;
+pub use patch::patch;
+pub use secrets::{hide, unhide};
+pub use writer::Writer;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -39,8 +48,11 @@ use links::Defined;
 use report::Report;
 use value::Value;
 
+/// One job in the jobs file's keys, as JSON.
+pub type Keys = serde_json::Map<String, serde_json::Value>;
+
 /// Room for 50,000 jobs of 300 bytes.
-const FILE_BYTES: u64 = 16 << 20;
+pub const FILE_BYTES: u64 = 16 << 20;
 /// In a larger file only the first syntax error is reported: the parser keeps every
 /// one, which for a file that is not TOML at all takes 200 times its size.
 const RECOVER_BYTES: usize = 256 << 10;
@@ -87,7 +99,7 @@ pub fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistak
     parse_as(false, path, bytes, now)
 }
 
-/// Like `parse`, for jobs whose lanes and parents may be defined elsewhere.
+/// Like `parse`, for jobs whose lanes, parents and handlers may be defined elsewhere.
 pub fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     parse_as(true, path, bytes, now)
 }
@@ -159,6 +171,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
             .map(|(name, ..)| (*name, Default::default()))
             .collect(),
         partial,
+        needs: Needs::Work,
     };
 
     let mut jobs = Vec::new();

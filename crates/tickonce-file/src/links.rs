@@ -8,6 +8,7 @@ use super::fields::Fields;
 use super::job::set;
 use super::report::Report;
 use super::value::Value;
+use super::{Needs, calendar};
 use crate::nearest::nearest;
 
 /// How many names a message lists.
@@ -18,8 +19,9 @@ pub(super) struct Defined<'a> {
     pub(super) lanes: BTreeMap<&'a str, Lane>,
     pub(super) calendars: BTreeMap<&'a str, Calendar>,
     pub(super) jobs: BTreeMap<&'a str, Parents<'a>>,
-    /// Lanes and parents may also be defined elsewhere.
+    /// Lanes, parents and handlers may also be defined elsewhere.
     pub(super) partial: bool,
+    pub(super) needs: Needs,
 }
 
 #[derive(Default)]
@@ -40,17 +42,27 @@ pub(super) fn read<'a>(fields: &mut Fields<'a, '_>, job: &mut Job, defined: &mut
         Ok(job.priority(value.number()?))
     });
     if !fields.is_meant("lane") {
-        fields.refuse(
+        fields.idle(
             "priority",
             "it has no effect without `lane`; add that, or remove it",
         );
     }
 
-    let calendars = fields.list("except", |value| {
-        find("calendar", value, &defined.calendars)
-    });
+    let mut calendars = Vec::new();
+    for item in fields.list("except", Ok) {
+        if item.table().is_ok() {
+            calendars.extend(calendar::inline(item, fields.report));
+        } else if !fields.report.is_full() {
+            match find("calendar", item, &defined.calendars) {
+                Ok(calendar) => calendars.push(calendar.clone()),
+                Err(cause) => {
+                    (fields.report).mistake(item.place(), format_args!("`except`: {cause}"))
+                }
+            }
+        }
+    }
     set(fields, job, "except", |job, _| {
-        Ok(calendars.into_iter().cloned().fold(job, Job::except))
+        Ok(calendars.into_iter().fold(job, Job::except))
     });
 
     let names = fields.list("after", |value| {
@@ -81,10 +93,12 @@ fn find<'d, T>(what: &str, name: Value<'_>, known: &'d BTreeMap<&str, T>) -> Res
 
 fn event(fields: &mut Fields<'_, '_>, job: &mut Job) {
     if !fields.is_meant("event") {
-        fields.refuse(
-            "when",
-            "it has no effect without `event`; add that, or remove it",
-        );
+        for key in ["when", "when_json"] {
+            fields.refuse(
+                key,
+                "it has no effect without `event`; add that, or remove it",
+            );
+        }
     }
     let mut topic = "";
     if !set(fields, job, "event", |job, value| {
@@ -93,11 +107,18 @@ fn event(fields: &mut Fields<'_, '_>, job: &mut Job) {
     }) {
         return;
     }
-    set(fields, job, "when", |job, value| {
-        let allowed = value.entries(|_, allowed| allowed.items().map(Value::json).collect())?;
-        let add =
-            |event: Subscription, (pointer, values): (String, Vec<_>)| event.when(pointer, values);
-        Ok(job.event(allowed.into_iter().fold(Subscription::to(topic), add)))
+    let Some((key, when)) = fields.json("when") else {
+        return;
+    };
+    set(fields, job, key, |job, _| {
+        let serde_json::Value::Object(when) = when else {
+            return Err("expected a table, such as { \"/country\" = \"DE\" }".into());
+        };
+        let add = |event: Subscription, (pointer, allowed)| match allowed {
+            serde_json::Value::Array(values) => event.when(pointer, values),
+            value => event.when(pointer, [value]),
+        };
+        Ok(job.event(when.into_iter().fold(Subscription::to(topic), add)))
     });
 }
 

@@ -6,7 +6,7 @@ use tickonce::lock::Layout;
 use super::fields::Fields;
 use super::value::Value;
 
-const KEYS: [&str; 6] = ["name", "ttl", "at_least", "at_most", "limit", "layout"];
+pub(super) const KEYS: [&str; 6] = ["name", "ttl", "at_least", "at_most", "limit", "layout"];
 const LAYOUTS: [(&str, Layout); 2] = [("native", Layout::Native), ("shedlock", Layout::ShedLock)];
 
 /// The lock in a job's `fields`, which is named after `job` unless it says otherwise.

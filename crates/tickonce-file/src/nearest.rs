@@ -1,5 +1,8 @@
 /// The choice that `word` most likely stands for.
-pub fn nearest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(
+    word: &str,
+    choices: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
     // Nothing long is a slip of the finger, and comparing it would be slow.
     let word = Some(word).filter(|word| word.len() <= 64)?;
     choices

@@ -6,7 +6,7 @@ use super::fields::Fields;
 use super::job::{set, valid};
 use super::value::Value;
 
-const RETRY_KEYS: [&str; 4] = ["attempts", "backoff", "max_backoff", "lost"];
+pub(super) const RETRY_KEYS: [&str; 4] = ["attempts", "backoff", "max_backoff", "lost"];
 const OVERLAPS: [(&str, Overlap); 4] = [
     ("skip", Overlap::Skip),
     ("queue", Overlap::Queue),
@@ -53,7 +53,7 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, job: &mut Job) {
     });
     let unreadable = misfire.is_none() && fields.is_meant("misfire");
     if misfire != Some(Misfire::CatchUp) && !unreadable {
-        fields.refuse(
+        fields.idle(
             "catch_up_limit",
             "it has no effect without misfire = \"catch-up\"; add that, or remove it",
         );

@@ -89,6 +89,14 @@ impl Report {
         }
     }
 
+    /// Like `finish`, with each message at its offset.
+    pub(super) fn unplaced(self) -> Result<Vec<(usize, String)>, Vec<(usize, String)>> {
+        match self.mistakes.is_empty() {
+            true => Ok(self.warnings),
+            false => Err(self.mistakes),
+        }
+    }
+
     /// The warnings, if there is no mistake.
     pub(super) fn finish(self, path: &Path, text: &str) -> Result<Vec<String>, Mistakes> {
         if self.mistakes.is_empty() {
@@ -152,7 +160,7 @@ fn place(path: &Path, text: &str, level: &str, mut messages: Vec<(usize, String)
     messages.sort_by_key(|(at, _)| *at);
     let mut characters = text.char_indices().peekable();
     let (mut line, mut column) = (1, 1);
-    let placed = messages.into_iter().map(|(at, mut message)| {
+    let placed = messages.into_iter().map(|(at, message)| {
         while let Some((_, c)) = characters.next_if(|(offset, _)| *offset < at) {
             (line, column) = if c == '\n' {
                 (line + 1, 1)
@@ -160,12 +168,17 @@ fn place(path: &Path, text: &str, level: &str, mut messages: Vec<(usize, String)
                 (line, column + 1)
             };
         }
-        if message.len() > MESSAGE_BYTES {
-            let head = message.floor_char_boundary(MESSAGE_BYTES / 2);
-            let tail = message.floor_char_boundary(message.len() - MESSAGE_BYTES / 2);
-            message.replace_range(head..tail, "…");
-        }
+        let message = shorten(message);
         format!("{}:{line}:{column}: {level}: {message}", path.display())
     });
     placed.collect()
+}
+
+pub(super) fn shorten(mut message: String) -> String {
+    if message.len() > MESSAGE_BYTES {
+        let head = message.floor_char_boundary(MESSAGE_BYTES / 2);
+        let tail = message.floor_char_boundary(message.len() - MESSAGE_BYTES / 2);
+        message.replace_range(head..tail, "…");
+    }
+    message
 }

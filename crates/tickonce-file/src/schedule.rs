@@ -10,23 +10,21 @@ use super::job::set;
 use super::value::Value;
 use crate::time::Written;
 
-const KINDS: [&str; 5] = ["cron", "every", "delay", "at", "once_after"];
+pub(super) const KINDS: [&str; 5] = ["cron", "every", "delay", "at", "once_after"];
 const DIALECTS: [(&str, Dialect); 3] = [
     ("unix", Dialect::Unix),
     ("spring", Dialect::Spring),
     ("quartz", Dialect::Quartz),
 ];
 /// Keys that qualify only some kinds of schedule.
-const QUALIFIERS: [(&str, &[&str]); 3] = [
+pub(super) const QUALIFIERS: [(&str, &[&str]); 3] = [
     ("dialect", &["cron"]),
     ("timezone", &["cron", "at", "start", "end"]),
     ("initial_delay", &["cron", "every", "delay"]),
 ];
 
-#[rustfmt::skip]
-const SCHEDULED_ONLY: [&str; 8] = [
-    "dialect", "timezone", "initial_delay", "start", "end", "max_runs", "except", "jitter",
-];
+/// Keys that qualify any kind.
+pub(super) const SCHEDULED_ONLY: [&str; 5] = ["start", "end", "max_runs", "except", "jitter"];
 /// Keys that leave some of a schedule's times out.
 const BOUNDS: [&str; 3] = ["end", "except", "start"];
 
@@ -149,8 +147,12 @@ fn kind(fields: &mut Fields<'_, '_>, heading: usize) -> Option<&'static str> {
         let unreadable = on_demand.is_none() && fields.is_meant("on_demand");
         let follows = parents != Some(0) && fields.is_meant("after");
         if on_demand == Some(true) || unreadable || follows || fields.is_meant("event") {
+            let cause = "it has no effect on a job with no schedule; remove it";
+            for (key, _) in QUALIFIERS {
+                fields.refuse(key, cause);
+            }
             for key in SCHEDULED_ONLY {
-                fields.refuse(key, "it has no effect on a job with no schedule; remove it");
+                fields.idle(key, cause);
             }
             return Some("on_demand");
         }

@@ -81,3 +81,22 @@ pub fn show(time: impl Into<Option<Timestamp>>) -> String {
         None => "-".into(),
     }
 }
+
+/// As people write it: "1h30m".
+pub fn duration(milliseconds: impl Into<u128>) -> String {
+    const UNITS: [(u128, &str); 5] = [
+        (86_400_000, "d"),
+        (3_600_000, "h"),
+        (60_000, "m"),
+        (1000, "s"),
+        (1, "ms"),
+    ];
+    let (mut left, mut text) = (milliseconds.into(), String::new());
+    for (size, unit) in UNITS {
+        if left >= size {
+            text += &format!("{}{unit}", left / size);
+            left %= size;
+        }
+    }
+    if text.is_empty() { "0s".into() } else { text }
+}

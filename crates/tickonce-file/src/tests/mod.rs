@@ -6,7 +6,9 @@ use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
 
 use super::*;
 
+mod json;
 mod model;
+mod round_trip;
 
 const FULL: &str = r#"
 [jobs."日报 / report"]

@@ -1,0 +1,86 @@
+//! Changing some of a job's keys.
+
+use serde_json::Value;
+use tickonce::Schedule;
+
+use super::fields::{AS_JSON, fold, same_word};
+use super::{Keys, job, schedule, work};
+
+/// A JSON merge patch: tables are merged and null removes. A new kind of schedule or
+/// of work displaces the old, and a key goes with the one that it qualified.
+pub fn patch(keys: &Keys, changes: &Keys) -> Keys {
+    let changes: Keys = (changes.iter())
+        .map(|(key, value)| (known(key), value.clone()))
+        .collect();
+    let mut new = keys.clone();
+    let gives = |key: &&str| (changes.get(*key)).is_some_and(|v| !v.is_null() && *v != false);
+
+    let schedules = schedule::KINDS.into_iter().chain(["on_demand"]).collect();
+    let twins = AS_JSON.map(|(plain, twin)| vec![plain, twin]);
+    for rivals in [schedules, work::keys().collect()].into_iter().chain(twins) {
+        if rivals.iter().any(gives) {
+            new.retain(|key, _| !rivals.contains(&key.as_str()) || gives(&key.as_str()));
+        }
+    }
+    if work::keys().any(|key| keys.contains_key(key) && !new.contains_key(key)) {
+        new.remove("payload");
+    }
+    merge(&mut new, &changes);
+
+    // `timezone` may hang on `start`, so it is looked at after that.
+    let qualifiers = (schedule::SCHEDULED_ONLY.into_iter())
+        .chain(schedule::QUALIFIERS.map(|(key, _)| key))
+        .chain(work::COMMAND_ONLY.iter().copied())
+        .chain(["priority", "when", "catch_up_limit"]);
+    for key in qualifiers.filter(|key| !changes.contains_key(*key)) {
+        if applies(key, keys) && !applies(key, &new) {
+            new.remove(key);
+        }
+    }
+    new
+}
+
+/// The key's own spelling.
+fn known(written: &str) -> String {
+    let plain = fold(written);
+    let key = job::KEYS.iter().find(|key| same_word(key, &plain));
+    key.map_or(written, |key| key).into()
+}
+
+fn merge(table: &mut Keys, changes: &Keys) {
+    for (key, change) in changes {
+        match change {
+            Value::Null => drop(table.remove(key)),
+            Value::Object(changes) => {
+                let mut inner = match table.remove(key) {
+                    Some(Value::Object(inner)) => inner,
+                    _ => Keys::new(),
+                };
+                merge(&mut inner, changes);
+                table.insert(key.clone(), inner.into());
+            }
+            _ => drop(table.insert(key.clone(), change.clone())),
+        }
+    }
+}
+
+/// Whether `key` has something to qualify.
+fn applies(key: &str, keys: &Keys) -> bool {
+    let any = |owners: &[&str]| owners.iter().any(|owner| keys.contains_key(*owner));
+    let text = |key: &str| keys.get(key).and_then(Value::as_str);
+    match key {
+        "dialect" => (text("dialect")
+            .and_then(|name| name.parse().ok())
+            .zip(text("cron")))
+        .is_some_and(|(dialect, cron)| Schedule::cron_in(dialect, cron).is_ok()),
+        "shell" => text("command").is_some(),
+        "priority" => any(&["lane"]),
+        "when" => any(&["event"]),
+        "catch_up_limit" => text("misfire").is_some_and(|rule| same_word(&fold(rule), "catch-up")),
+        _ if work::COMMAND_ONLY.contains(&key) => any(&["command"]),
+        _ => match schedule::QUALIFIERS.iter().find(|(name, _)| *name == key) {
+            Some((_, kinds)) => any(kinds) && any(&schedule::KINDS),
+            None => any(&schedule::KINDS),
+        },
+    }
+}

@@ -1,0 +1,155 @@
+//! Keeping the values that may be secret out of what is shown, and putting them back.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use super::fields::fold;
+use super::{Finding, Keys};
+
+const HIDDEN: &str = "[hidden]";
+/// Tables whose every value is hidden, at any depth.
+const TABLES: [&str; 2] = ["env", "headers"];
+/// A URL's parameter is hidden if its name holds one of these.
+const PARAMETERS: [&str; 8] = [
+    "auth", "code", "cred", "key", "pass", "secret", "sig", "token",
+];
+
+/// The keys, with "[hidden]" for the values of variables and headers, and for the credentials in URLs.
+pub fn hide(keys: &Keys) -> Keys {
+    let entry = |(key, value): (&String, &Value)| match value.as_object() {
+        Some(table) if TABLES.contains(&fold(key).as_str()) => {
+            let names = table.keys().map(|name| (name.clone(), HIDDEN.into()));
+            (key.clone(), Value::Object(names.collect()))
+        }
+        _ => (key.clone(), hide_value(value)),
+    };
+    keys.iter().map(entry).collect()
+}
+
+fn hide_value(value: &Value) -> Value {
+    match value {
+        Value::String(text) => {
+            let mut shown = text.clone();
+            for (_, range) in credentials(text).into_iter().rev() {
+                shown.replace_range(range, HIDDEN);
+            }
+            shown.into()
+        }
+        Value::Array(items) => items.iter().map(hide_value).collect(),
+        Value::Object(table) => hide(table).into(),
+        _ => value.clone(),
+    }
+}
+
+/// The keys that were sent, with the stored value for each "[hidden]".
+/// A URL's credentials are kept only while its host stays the same.
+pub fn unhide(sent: &Keys, stored: &Keys) -> Result<Keys, Vec<Finding>> {
+    let (mut keys, mut findings) = (sent.clone(), Vec::new());
+    restore_table(&mut keys, Some(stored), "", &mut findings);
+    match findings.is_empty() {
+        true => Ok(keys),
+        false => Err(findings),
+    }
+}
+
+fn restore_table(sent: &mut Keys, stored: Option<&Keys>, path: &str, findings: &mut Vec<Finding>) {
+    for (key, value) in sent {
+        let stored = stored.and_then(|stored| stored.get(key));
+        let path = format!("{path}{key}");
+        restore(value, stored.unwrap_or(&Value::Null), &path, findings);
+    }
+}
+
+fn restore(sent: &mut Value, stored: &Value, path: &str, findings: &mut Vec<Finding>) {
+    let mut missing = || {
+        let cause = "there is no stored value for \"[hidden]\" to stand for here; give the value";
+        findings.push(Finding::at(path, cause));
+    };
+    if sent == stored || *sent == hide_value(stored) {
+        return sent.clone_from(stored);
+    }
+    match sent {
+        Value::String(text) if text == HIDDEN && stored.is_null() => missing(),
+        Value::String(text) if text == HIDDEN => sent.clone_from(stored),
+        Value::String(text) => {
+            let known = stored
+                .as_array()
+                .map_or(std::slice::from_ref(stored), |items| items);
+            let (sent, known) = (text.clone(), known.iter().filter_map(Value::as_str));
+            let known: Vec<_> = known
+                .flat_map(|text| {
+                    credentials(text)
+                        .into_iter()
+                        .map(|(owner, at)| (owner, &text[at]))
+                })
+                .collect();
+            let hidden = credentials(&sent).into_iter().rev();
+            for (owner, range) in hidden.filter(|(_, range)| sent[range.clone()] == *HIDDEN) {
+                let mut values = known
+                    .iter()
+                    .filter(|known| known.0 == owner)
+                    .map(|known| known.1);
+                match values
+                    .next()
+                    .filter(|first| values.all(|other| other == *first))
+                {
+                    Some(value) => text.replace_range(range, value),
+                    None => return missing(),
+                }
+            }
+        }
+        Value::Array(items) => {
+            for (index, item) in items.iter_mut().enumerate() {
+                // A word of a command may have moved, so it is looked for in the whole list.
+                let moves = item.as_str().is_some_and(|text| text != HIDDEN);
+                restore(
+                    item,
+                    if moves { stored } else { &stored[index] },
+                    path,
+                    findings,
+                );
+            }
+        }
+        Value::Object(table) => {
+            restore_table(table, stored.as_object(), &format!("{path}."), findings)
+        }
+        _ => {}
+    }
+}
+
+/// A host, and the name of a parameter or else nothing for the account.
+type Owner<'a> = (&'a str, &'a str);
+
+/// Where the URLs in `text` have credentials, in order.
+fn credentials(text: &str) -> Vec<(Owner<'_>, Range<usize>)> {
+    let (mut found, mut from) = (Vec::new(), 0);
+    while let Some(start) = text[from..].find("://").map(|at| from + at + 3) {
+        let ends = |c: char| c.is_whitespace() || "\"'".contains(c);
+        let url = text[start..].split(ends).next().unwrap_or_default();
+        let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
+        let (account, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+        if !account.is_empty() {
+            found.push(((host, ""), start..start + account.len()));
+        }
+        // Another URL may follow with no space between.
+        let next = url
+            .find("://")
+            .map_or(url.len(), |at| at.max(authority.len()));
+        from = start + next;
+        let Some(query) = url[..next].find('?') else {
+            continue;
+        };
+        let mut at = start + query + 1;
+        for parameter in url[query + 1..next].split('&') {
+            if let Some((name, value)) = parameter.split_once('=')
+                && !value.is_empty()
+                && PARAMETERS.iter().any(|word| fold(name).contains(word))
+            {
+                found.push(((host, name), at + name.len() + 1..at + parameter.len()));
+            }
+            at += parameter.len() + 1;
+        }
+    }
+    found
+}
