@@ -5,6 +5,7 @@
 #![doc(hidden)]
 #![allow(missing_docs, reason = "not for use outside tickonce")]
 
+pub mod alert;
 mod calendar;
 mod cron;
 mod fields;
@@ -63,6 +64,8 @@ pub struct Loaded {
     pub jobs: Vec<Job>,
     /// In order of name.
     pub lanes: Vec<Lane>,
+    /// In order of name.
+    pub alerts: Vec<alert::Spec>,
     pub warnings: Vec<String>,
 }
 
@@ -143,7 +146,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     let mut sections = Fields::new(
         text,
         root.get_ref(),
-        &["jobs", "lanes", "calendars"],
+        &["jobs", "lanes", "calendars", "alerts"],
         report,
         |key| {
             if job::KEYS.contains(&key) {
@@ -157,6 +160,8 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     let tables = section(&mut sections, "job", "backup");
     let lanes = section(&mut sections, "lane", "heavy");
     let calendars = section(&mut sections, "calendar", "holidays");
+    let alerts = section(&mut sections, "alert", "ops");
+    let alerts = define("alert", alerts, &alert::KEYS, alert::read, report);
     let mut defined = Defined {
         lanes: define("lane", lanes, &lane::KEYS, lane::read, report),
         calendars: define(
@@ -192,6 +197,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     Loaded {
         jobs,
         lanes: defined.lanes.into_values().collect(),
+        alerts: alerts.into_values().collect(),
         warnings: Vec::new(),
     }
 }
@@ -228,17 +234,18 @@ fn define<'a, T>(
     read: fn(&str, usize, &mut Fields<'_, '_>) -> T,
     report: &mut Report,
 ) -> BTreeMap<&'a str, T> {
+    let a = if what == "alert" { "an" } else { "a" };
     let mut defined = BTreeMap::new();
     for (name, heading, value) in tables {
         report.about(format!("{what} {name:?}: "));
         let Ok(table) = value.table() else {
             let fix = format_args!(
-                "a {what} is a table with its name in the heading, as in [{what}s.NAME]"
+                "{a} {what} is a table with its name in the heading, as in [{what}s.NAME]"
             );
             report.mistake(heading, fix);
             continue;
         };
-        let advice = |_: &str| format!("a {what}'s keys are {}", keys.join(", "));
+        let advice = |_: &str| format!("{a} {what}'s keys are {}", keys.join(", "));
         let mut fields = Fields::new(value.source, table, keys, report, advice);
         defined.insert(name, read(name, heading, &mut fields));
     }

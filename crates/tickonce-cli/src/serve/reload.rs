@@ -85,6 +85,7 @@ impl Watcher {
                 jobs,
                 lanes,
                 warnings,
+                ..
             }))) => {
                 let restart = (lanes != self.lanes)
                     .then_some("the lanes have changed, which needs a restart");

@@ -6,6 +6,7 @@ use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
 
 use super::*;
 
+mod alerts;
 mod json;
 mod model;
 mod round_trip;

@@ -1,0 +1,214 @@
+//! One `[alerts.NAME]` table.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::fields::{Fields, fold};
+use super::value::Value;
+use crate::work::variables::expand;
+
+pub(super) const KEYS: [&str; 8] = [
+    "mail",
+    "webhook",
+    "jobs",
+    "on",
+    "remind",
+    "no_success",
+    "link",
+    "timeout",
+];
+const MAIL_KEYS: [&str; 7] = ["smtp", "sendmail", "from", "to", "user", "password", "ca"];
+const WEBHOOK_KEYS: [&str; 5] = ["url", "format", "secret", "headers", "ca"];
+const KINDS: [&str; 10] = [
+    "failed",
+    "timed_out",
+    "lost",
+    "stuck",
+    "missed",
+    "overlapped",
+    "unattended",
+    "no_success",
+    "store",
+    "output",
+];
+const FORMATS: [&str; 5] = ["json", "slack", "dingtalk", "feishu", "wecom"];
+
+/// An alert as it is written, with its `${NAME}`s still in it. It has no
+/// `Debug`, since a secret may also be written out.
+#[derive(Clone, Default, PartialEq)]
+pub struct Spec {
+    pub name: String,
+    mail: Option<Mail>,
+    webhook: Option<Webhook>,
+    jobs: Vec<String>,
+    on: Vec<&'static str>,
+    /// The inner `None` is "never".
+    remind: Option<Option<Duration>>,
+    no_success: Option<Duration>,
+    link: Option<String>,
+    timeout: Option<Duration>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Mail {
+    /// Without it, mail goes to `sendmail`.
+    smtp: Option<String>,
+    /// The program, if it is not the usual one.
+    sendmail: Option<String>,
+    from: Option<String>,
+    to: Vec<String>,
+    sign_in: Option<(String, String)>,
+    ca: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Webhook {
+    url: String,
+    format: Option<&'static str>,
+    secret: Option<String>,
+    headers: BTreeMap<String, String>,
+    ca: Option<String>,
+}
+
+pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> Spec {
+    if fields.has("mail") {
+        let cause = "the alert already has `mail`; keep one, or make two alerts";
+        fields.refuse("webhook", cause);
+    } else if !fields.is_meant("mail") && !fields.is_meant("webhook") {
+        let message =
+            "it has nowhere to go; add `mail`, or `webhook` as in webhook = { url = \"…\" }";
+        fields.report.mistake(heading, message);
+    }
+    for (key, without) in [("jobs", "every job"), ("on", "the usual kinds")] {
+        refuse_empty(fields, key, &format!("remove it for {without}"));
+    }
+    let spec = Spec {
+        name: name.to_owned(),
+        mail: inner(fields, "mail", &MAIL_KEYS, mail),
+        webhook: inner(fields, "webhook", &WEBHOOK_KEYS, webhook),
+        jobs: fields.list("jobs", Value::word),
+        on: fields.list("on", kind),
+        remind: fields.get("remind", |value| match fold(value.text()?).as_str() {
+            "never" | "off" | "false" | "no" => Ok(None),
+            _ => value.duration().map(Some),
+        }),
+        no_success: fields.get("no_success", Value::duration),
+        link: fields.get("link", word),
+        timeout: fields.get("timeout", Value::duration),
+    };
+    if spec.on.contains(&"no_success") && !fields.is_meant("no_success") {
+        let cause = "\"no_success\" needs a time; add one, such as no_success = \"26h\"";
+        fields.refuse("on", cause);
+    }
+    spec
+}
+
+/// Reads the table under `key`. `read` is also given the key's place.
+fn inner<T>(
+    alert: &mut Fields<'_, '_>,
+    key: &str,
+    keys: &[&'static str],
+    read: fn(usize, &mut Fields<'_, '_>) -> Option<T>,
+) -> Option<T> {
+    let (at, all) = (alert.place(key)?, keys.join(", "));
+    let (source, table) = alert.get(key, |value| match value.table() {
+        Ok(table) => Ok((value.source, table)),
+        Err(_) => Err(format!(
+            "expected a table, such as {{ {} = \"…\" }}; its keys are {all}",
+            keys[0]
+        )),
+    })?;
+    let advice = |_: &str| format!("the keys of `{key}` are {all}");
+    read(
+        at,
+        &mut Fields::new(source, table, keys, alert.report, advice),
+    )
+}
+
+fn mail(at: usize, fields: &mut Fields<'_, '_>) -> Option<Mail> {
+    let sendmail = fields.get("sendmail", |value| match value.flag() {
+        Ok(true) => Ok(None),
+        Ok(false) => Err("write true or the program's path, or remove it".into()),
+        Err(_) => word(value).map(Some),
+    });
+    let mut needed = vec![("to", "`to`, such as to = [\"ops@example.org\"]")];
+    if fields.has("sendmail") {
+        for key in ["smtp", "user", "password", "ca"] {
+            fields.refuse(key, "it has no effect with `sendmail`; keep one");
+        }
+    } else if !fields.is_meant("sendmail") {
+        needed.extend([
+            (
+                "smtp",
+                "`smtp`, such as \"smtps://mail.example.org\", or sendmail = true",
+            ),
+            ("from", "`from`, the address that the mail comes from"),
+        ]);
+        if fields.has("user") || fields.has("password") {
+            needed.extend([
+                ("user", "a `user` to go with the `password`"),
+                ("password", "a `password` to go with the `user`"),
+            ]);
+        }
+    }
+    needed.retain(|(key, _)| !fields.is_meant(key));
+    for (_, what) in &needed {
+        (fields.report).mistake(at, format_args!("`mail`: it needs {what}"));
+    }
+    refuse_empty(fields, "to", "list an address");
+    let mail = Mail {
+        smtp: fields.get("smtp", word),
+        sendmail: sendmail.clone().flatten(),
+        from: fields.get("from", word),
+        to: fields.list("to", word),
+        sign_in: (fields.get("user", word)).zip(fields.get("password", template)),
+        ca: fields.get("ca", word),
+    };
+    let has_way = sendmail.is_some() != (mail.smtp.is_some() && mail.from.is_some());
+    (has_way && !mail.to.is_empty()).then_some(mail)
+}
+
+fn webhook(at: usize, fields: &mut Fields<'_, '_>) -> Option<Webhook> {
+    if !fields.is_meant("url") {
+        fields.report.mistake(at, "`webhook`: it needs a `url`");
+    }
+    let url = fields.get("url", word);
+    let format = fields.get("format", |value| match fold(value.text()?).as_str() {
+        "lark" => Ok("feishu"),
+        _ => value.choice(&FORMATS.map(|name| (name, name))),
+    });
+    let headers = fields.get("headers", |table| table.entries(|_, value| template(value)));
+    Some(Webhook {
+        format,
+        secret: fields.get("secret", word),
+        headers: headers.unwrap_or_default(),
+        ca: fields.get("ca", word),
+        url: url?,
+    })
+}
+
+fn refuse_empty(fields: &mut Fields<'_, '_>, key: &str, fix: &str) {
+    if fields.get(key, |value| Ok(value.items().count())) == Some(0) {
+        fields.refuse(key, format_args!("it is empty; {fix}"));
+    }
+}
+
+fn kind(value: Value<'_>) -> Result<&'static str, String> {
+    match fold(value.text()?).as_str() {
+        "failure" => Ok("failed"),
+        "timeout" | "deadline" => Ok("timed_out"),
+        "overlap" => Ok("overlapped"),
+        _ => value.choice(&KINDS.map(|name| (name, name))),
+    }
+}
+
+/// The variables themselves are not looked at: they are the running node's.
+fn template(value: Value<'_>) -> Result<String, String> {
+    let text = value.word()?;
+    expand(&text, |_| Ok(String::new()))?;
+    Ok(text)
+}
+
+fn word(value: Value<'_>) -> Result<String, String> {
+    Ok(template(value)?.trim().to_owned())
+}
