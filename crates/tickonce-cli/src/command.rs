@@ -1,21 +1,25 @@
 //! The `command` handler: runs a job's program and keeps its output.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use tickonce::{JobError, RunContext};
 pub(crate) use tickonce_file::work::command::HANDLER;
 use tickonce_file::work::command::{Program, Spec, VARIABLES};
 use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
 
 use crate::args::withhold_urls;
 use crate::lock::LOCK_TOKEN;
+use crate::process::account::{self, Account};
 use crate::process::output::Capture;
 use crate::process::{Ending, Launch, Supervisor};
 use crate::text::printable;
 
 const DEFAULT_SHELL: &str = "/bin/sh";
+/// What cron gives its commands.
+const CLEAN_PATH: &str = "/usr/bin:/bin";
 
 pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), JobError> {
     // Asking is also what earns this handler its grace.
@@ -45,7 +49,9 @@ async fn execute(
     spec: &Spec,
     sink: &mut impl FnMut(&[u8]),
 ) -> io::Result<Ending> {
-    let mut command = prepare(spec, cx)?;
+    let account = account_of(spec).await?;
+    let mut command = prepare(spec, account.as_ref(), cx)?;
+    let cwd = enter(&mut command, spec, account.as_ref())?;
     let program = command.get_program().to_owned();
     let mut capture = Capture::attach(&mut command)?;
     let launch = Launch {
@@ -56,7 +62,7 @@ async fn execute(
     };
     let mut process = match supervisor.spawn(launch).await {
         Ok(process) => process,
-        Err(error) => return Err(explain(spec, program.as_ref(), error).await),
+        Err(error) => return Err(explain(spec, cwd, program.as_ref(), error).await),
     };
 
     let stdin = process.stdin();
@@ -87,11 +93,21 @@ async fn execute(
     Ok(ending)
 }
 
-fn prepare(spec: &Spec, cx: &RunContext) -> io::Result<Command> {
+/// The account that the command's variables come from, unless they are all the node's.
+async fn account_of(spec: &Spec) -> io::Result<Option<Account>> {
+    Ok(match spec.user.clone() {
+        Some(user) => Some(spawn_blocking(move || Account::named(&user)).await??),
+        None if spec.clean_env => Some(spawn_blocking(Account::own).await?),
+        None => None,
+    })
+}
+
+fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Result<Command> {
+    let shell = spec.shell.as_deref().unwrap_or(DEFAULT_SHELL);
     let mut command;
     match &spec.command {
         Program::Shell(script) => {
-            command = Command::new(spec.shell.as_deref().unwrap_or(DEFAULT_SHELL));
+            command = Command::new(shell);
             command.arg("-c").arg(script);
         }
         Program::Arguments(words) => {
@@ -100,6 +116,16 @@ fn prepare(spec: &Spec, cx: &RunContext) -> io::Result<Command> {
             command = Command::new(program);
             command.args(arguments);
         }
+    }
+    if spec.clean_env {
+        command
+            .env_clear()
+            .envs([("PATH", CLEAN_PATH), ("SHELL", shell)]);
+    }
+    if let Some(account) = account {
+        command.env("HOME", &account.home);
+        command.envs([("LOGNAME", &account.name), ("USER", &account.name)]);
+        account.assume(&mut command);
     }
     let values = [
         cx.job().to_owned(),
@@ -124,20 +150,45 @@ fn prepare(spec: &Spec, cx: &RunContext) -> io::Result<Command> {
         Some(token) => command.env(LOCK_TOKEN, token.to_string()),
         None => command.env_remove(LOCK_TOKEN),
     };
-    if let Some(cwd) = &spec.cwd {
-        command.current_dir(cwd);
-    }
     Ok(command)
 }
 
+/// Sets the working directory, and gives it if the start depends on it.
+fn enter(
+    command: &mut Command,
+    spec: &Spec,
+    account: Option<&Account>,
+) -> io::Result<Option<PathBuf>> {
+    let Some(mut cwd) = spec.cwd.as_ref().map(PathBuf::from) else {
+        return Ok(None);
+    };
+    if let Ok(within) = cwd.strip_prefix("~") {
+        let home = spec.env.get("HOME").map(PathBuf::from);
+        let home = home.or_else(|| Some(account?.home.clone()));
+        let home = home.or_else(std::env::home_dir).unwrap_or("/".into());
+        if within.as_os_str().is_empty() {
+            // Debian's cron runs the jobs of `nobody` too, whose home does not exist.
+            return account::enter(command, &[&home, Path::new("/")]).map(|()| None);
+        }
+        cwd = home.join(within);
+    }
+    account::enter(command, &[&cwd]).map(|()| Some(cwd))
+}
+
 /// The system gives the same error for a missing directory as for a missing program.
-async fn explain(spec: &Spec, program: &Path, error: io::Error) -> io::Error {
-    if let Some(cwd) = &spec.cwd
-        && let Err(error) = tokio::fs::metadata(Path::new(cwd).join(".")).await
+async fn explain(spec: &Spec, cwd: Option<PathBuf>, program: &Path, error: io::Error) -> io::Error {
+    if let Some(cwd) = &cwd
+        && let Err(error) = tokio::fs::metadata(cwd.join(".")).await
     {
         return io::Error::other(format!("cannot enter the directory {cwd:?}: {error}"));
     }
-    io::Error::other(format!("cannot start {program:?}: {error}"))
+    // The node may well see a directory that the user cannot.
+    let how = match (&spec.user, cwd) {
+        (Some(user), Some(cwd)) => format!(" as {user:?} in {cwd:?}"),
+        (Some(user), None) => format!(" as {user:?}"),
+        (None, _) => String::new(),
+    };
+    io::Error::other(format!("cannot start {program:?}{how}: {error}"))
 }
 
 /// The end of the output, for the log.

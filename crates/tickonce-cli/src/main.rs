@@ -9,6 +9,7 @@ mod args;
 mod check;
 mod command;
 mod control;
+mod crontab;
 mod failure;
 mod import;
 mod inspect;

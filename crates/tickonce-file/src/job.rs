@@ -20,7 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
     "on_demand", "after", "event", "when", "when_json",
     "start", "end", "max_runs", "except", "jitter", "paused",
-    "command", "shell", "env", "cwd", "stdin",
+    "command", "stdin", "user", "shell", "env", "clean_env", "cwd",
     "http", "handler", "payload", "payload_json",
     "timeout", "deadline", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after",
     "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "lock",
@@ -172,8 +172,9 @@ fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
     let env = fields.get("env", |env| env.entries(variable));
     let cwd = fields.get("cwd", Value::word);
     fields.warn("cwd", |cwd| {
-        let fix = "`~` is not expanded here; write the whole path";
-        cwd.text().ok()?.starts_with('~').then_some(fix)
+        let fix = "`~NAME` is not expanded here, only `~` and `~/`; write the whole path";
+        let rest = cwd.text().ok()?.strip_prefix('~')?;
+        (!rest.is_empty() && !rest.starts_with('/')).then_some(fix)
     });
     fields.warn("command", |command| {
         let words: Vec<_> = command.array()?.collect();
@@ -189,6 +190,8 @@ fn spec(fields: &mut Fields<'_, '_>, heading: usize) -> Option<Spec> {
         command: command?,
         shell,
         env: env.unwrap_or_default(),
+        clean_env: fields.get("clean_env", Value::flag).unwrap_or_default(),
+        user: fields.get("user", |user| Ok(user.word()?.trim().to_owned())),
         cwd,
         stdin,
         payload,

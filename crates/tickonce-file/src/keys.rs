@@ -71,6 +71,8 @@ fn schedule(stored: Keys) -> Keys {
         match (key.as_str(), key.strip_suffix("_ms").zip(value.as_u64())) {
             (_, Some((key, length))) => Some((key.into(), time::duration(length).into())),
             ("zone", _) => (value != "UTC").then(|| ("timezone".into(), value)),
+            // It follows from the name.
+            ("seed", _) => None,
             ("dialect", _) if guessed.as_ref() == Some(&value) => None,
             _ => Some((key, value)),
         }

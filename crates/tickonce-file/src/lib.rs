@@ -8,6 +8,7 @@
 pub mod alert;
 mod calendar;
 mod cron;
+pub mod crontab;
 mod fields;
 mod http;
 mod job;
@@ -16,6 +17,7 @@ mod keys;
 mod lane;
 mod links;
 mod lock;
+mod names;
 mod nearest;
 mod patch;
 mod policy;
@@ -31,6 +33,7 @@ mod writer;
 
 pub use json::{Finding, Needs, from_keys};
 pub use keys::keys;
+pub use names::Names;
 pub use patch::patch;
 pub use secrets::{hide, unhide};
 pub use writer::Writer;
@@ -42,7 +45,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 use tickonce::{Job, Lane};
-use toml::de::DeTable;
+use toml::de::{DeTable, DeValue};
 
 use fields::Fields;
 use links::Defined;
@@ -105,6 +108,25 @@ pub fn parse(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistak
 /// Like `parse`, for jobs whose lanes, parents and handlers may be defined elsewhere.
 pub fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {
     parse_as(true, path, bytes, now)
+}
+
+/// The line of a job's key in a file that `parse` has accepted, or else that of its heading.
+pub fn line_of(bytes: &[u8], job: &str, key: &str) -> Option<usize> {
+    fn entry<'t, 'i>(table: &'t DeTable<'i>, key: &str) -> Option<(usize, &'t DeValue<'i>)> {
+        let (key, value) = table
+            .iter()
+            .find(|(name, _)| fields::fold(name.get_ref()) == key)?;
+        Some((key.span().start, value.get_ref()))
+    }
+    let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
+    let root = DeTable::parse(text).ok()?;
+    let (name, keys) = entry(root.get_ref(), "jobs")?
+        .1
+        .as_table()?
+        .get_key_value(job)?;
+    let key = entry(keys.get_ref().as_table()?, key);
+    let at = key.map_or(name.span().start, |(at, _)| at);
+    Some(text[..at].matches('\n').count() + 1)
 }
 
 fn parse_as(partial: bool, path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded, Mistakes> {

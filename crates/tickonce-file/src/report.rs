@@ -8,7 +8,7 @@ use std::path::Path;
 use super::Mistakes;
 
 /// Past this many, more mistakes help nobody, and looking for suggestions takes time.
-const SHOWN: usize = 100;
+pub(super) const SHOWN: usize = 100;
 /// A message may repeat a value, and a value may be megabytes long.
 const MESSAGE_BYTES: usize = 1000;
 

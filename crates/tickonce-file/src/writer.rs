@@ -38,6 +38,10 @@ impl Writer {
         }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn finish(self) -> String {
         self.0
     }

@@ -1,36 +1,37 @@
 //! `tickonce import`: another scheduler's jobs, as a jobs file.
 #![allow(dead_code, reason = "until the importers are in")]
 
+mod crontab;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod sql;
 
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish};
 use jiff::Timestamp;
-use tickonce_file::{FILE_BYTES, Keys, Needs, Writer};
+use tickonce_file::{FILE_BYTES, Keys, Names, Needs, Writer};
 
 use crate::failure::Failure;
 use crate::text;
 
-/// Leaves room for a number, and fits a terminal's line.
-const NAME_BYTES: usize = 80;
-
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Read a crontab of Debian's cron or cronie
+    Crontab(crontab::Args),
+}
 
 pub(crate) async fn run(command: Command) -> Result<(), Failure> {
-    match command {}
+    match command {
+        Command::Crontab(args) => crontab::run(&args),
+    }
 }
 
 /// A jobs file in the making, and the report of what could not be carried over.
 pub(crate) struct Import {
     writer: Writer,
-    /// Each name that is taken, and the last number that was tried after it.
-    names: HashMap<String, usize>,
+    names: Names,
     warnings: Vec<String>,
     jobs: usize,
     left_out: usize,
@@ -45,7 +46,7 @@ impl Import {
         writer.comment(heading);
         Self {
             writer,
-            names: HashMap::new(),
+            names: Names::default(),
             warnings: Vec::new(),
             jobs: 0,
             left_out: 0,
@@ -61,21 +62,7 @@ impl Import {
 
     /// A name like `wanted` that is easy to type, and that no other job has.
     pub(crate) fn name(&mut self, wanted: &str) -> String {
-        let words = wanted.split(|c: char| !c.is_alphanumeric() && c != '_');
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        let joined = words.join("-");
-        let stem = match joined[..joined.floor_char_boundary(NAME_BYTES)].trim_end_matches('-') {
-            "" => "job",
-            stem => stem,
-        };
-        let mut name = stem.to_owned();
-        while self.names.contains_key(&name) {
-            let number = self.names.entry(stem.into()).or_default();
-            *number += 1;
-            name = format!("{stem}-{number}");
-        }
-        self.names.insert(name.clone(), 1);
-        name
+        self.names.take(wanted)
     }
 
     /// Adds a job, and says whether it could. One that the parser refuses is

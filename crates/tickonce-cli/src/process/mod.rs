@@ -9,6 +9,7 @@
 //! nothing is lost when its socket is full, and a new guard knows all that the
 //! last one did.
 
+pub(crate) mod account;
 mod child;
 mod clock;
 mod foreground;

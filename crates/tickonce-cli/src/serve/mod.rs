@@ -2,9 +2,11 @@
 
 pub(crate) mod http;
 mod reload;
+mod source;
 
 use std::io;
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use crate::failure::Failure;
 use crate::process::{Supervisor, helper};
 use crate::{command, log, text};
 use reload::Watcher;
+use source::Source;
 use tickonce_file::Loaded;
 
 /// How long a start that has been told to stop may still take. Letting it finish is
@@ -27,6 +30,11 @@ const START_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Args {
     #[command(flatten)]
     jobs: FileArg,
+    /// Run the jobs of a crontab, in place of a jobs file
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    crontab: Option<PathBuf>,
+    #[command(flatten)]
+    crontab_flags: crate::crontab::Flags,
     /// How the log on standard error is written
     #[arg(
         long,
@@ -75,6 +83,10 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Args {
+    fn path(&self) -> &Path {
+        self.crontab.as_ref().unwrap_or(&self.jobs.file)
+    }
+
     fn builder(&self, store: Store) -> SchedulerBuilder {
         let mut builder = Scheduler::builder(store).workers(self.workers.get());
         if let Some(node) = &self.node {
@@ -112,12 +124,14 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     log::start_in(args.log_format, "error,tickonce=info");
 
     let prepare = async {
-        let (watcher, jobs) = Watcher::load(args.jobs.file.clone()).await?;
+        let (mut watcher, mut jobs) = Watcher::load(Source::new(&args)?).await?;
         let locks = match common.has_lock_store() {
             true => Some(common.create_lock_store().await?),
             false => None,
         };
-        Ok::<_, Failure>((watcher, jobs, common.create_store().await?, locks))
+        let store = common.create_store().await?;
+        watcher.fit_to(&store, &mut jobs);
+        Ok::<_, Failure>((watcher, jobs, store, locks))
     };
     let (watcher, jobs, store, locks) = tokio::select! {
         prepared = prepare => prepared?,
@@ -151,7 +165,7 @@ async fn start(
     let serving = format!(
         "serving {} from {} on {store}",
         text::count(jobs.len(), "job"),
-        args.jobs.file.display()
+        args.path().display()
     );
     let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
         command::run(supervisor.clone(), cx)

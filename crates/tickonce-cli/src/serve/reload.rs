@@ -5,14 +5,14 @@
 
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use tickonce::{Lane, Scheduler};
+use tickonce::{Lane, Scheduler, Store};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
+use super::source::Source;
 use crate::failure::Failure;
 use crate::text::{count, printable};
 use tickonce_file::{Loaded, Mistakes};
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(500);
 type Stamp = Option<[i128; 7]>;
 
 pub(super) struct Watcher {
-    path: PathBuf,
+    source: Source,
     /// The version that was last applied or reported.
     handled: Stamp,
     /// Those that the node started with, and keeps.
@@ -32,21 +32,25 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) async fn load(path: PathBuf) -> Result<(Self, Loaded), Failure> {
-        let handled = stamp(&path).await;
-        let file = path.clone();
-        let loading = spawn_blocking(move || tickonce_file::load(&file, Timestamp::now()));
+    pub(super) async fn load(source: Source) -> Result<(Self, Loaded), Failure> {
+        let handled = stamp(&source.path).await;
+        let file = source.clone();
+        let loading = spawn_blocking(move || file.parse(&file.read()?));
         let loaded = loading.await.map_err(std::io::Error::from)??;
         log(&loaded.warnings);
         let lanes = loaded.lanes.clone();
         Ok((
             Self {
-                path,
+                source,
                 handled,
                 lanes,
             },
             loaded,
         ))
+    }
+
+    pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
+        self.source.fit_to(store, loaded);
     }
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
@@ -56,7 +60,7 @@ impl Watcher {
                 _ = hangup.recv() => true,
                 () = tokio::time::sleep(POLL) => false,
             };
-            let current = stamp(&self.path).await;
+            let current = stamp(&self.source.path).await;
             if asked || (current == previous && current != self.handled) {
                 self.reload(scheduler, current).await;
                 self.handled = current;
@@ -66,7 +70,7 @@ impl Watcher {
     }
 
     async fn reload(&self, scheduler: &Scheduler, version: Stamp) {
-        let name = printable(&self.path.to_string_lossy());
+        let name = printable(&self.source.path.to_string_lossy());
         let keep = |cause: &str| {
             tracing::error!("{name} was not reloaded, and the old jobs go on: {cause}")
         };
@@ -74,9 +78,9 @@ impl Watcher {
             keep("it is missing, or not a regular file");
             return;
         }
-        let path = self.path.clone();
-        let read = spawn_blocking(move || reread(&path)).await;
-        if stamp(&self.path).await != version {
+        let source = self.source.clone();
+        let read = spawn_blocking(move || reread(&source)).await;
+        if stamp(&self.source.path).await != version {
             // It changed under us, and is read again once it has settled.
             return;
         }
@@ -115,12 +119,12 @@ impl Watcher {
 }
 
 /// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
-fn reread(path: &Path) -> Result<Option<Loaded>, Mistakes> {
-    let bytes = tickonce_file::read(path)?;
+fn reread(source: &Source) -> Result<Option<Loaded>, Mistakes> {
+    let bytes = source.read()?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
-    tickonce_file::parse(path, &bytes, Timestamp::now()).map(Some)
+    source.parse(&bytes).map(Some)
 }
 
 async fn stamp(path: &Path) -> Stamp {

@@ -4,6 +4,7 @@
 mod cluster;
 mod commands;
 mod control;
+mod crontab;
 mod guard;
 mod http;
 mod input;

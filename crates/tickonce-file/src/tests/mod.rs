@@ -323,7 +323,7 @@ fn what_is_valid_but_hardly_meant_is_a_warning() {
         ("*/90 * * * *", "command = 'x'", 2, "every = \"90m\""),
         ("0 0 */36 * * *", "command = 'x'", 2, "every = \"36h\""),
         ("@daily", "command = ['echo hi']", 3, "an item of its own"),
-        ("@daily", "command = 'x'\ncwd = '~/x'", 4, "not expanded"),
+        ("@daily", "command = 'x'\ncwd = '~ann/x'", 4, "not expanded"),
     ] {
         let (found, place) = (warnings(cron, rest), format!("jobs.toml:{line}:"));
         assert!(

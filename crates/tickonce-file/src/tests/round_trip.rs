@@ -169,7 +169,9 @@ impl Dice {
                 let job = job.handler(self.pick(&["mail", "command"]));
                 return self.policies(job.payload(payload));
             }
-            2 => json!({ "command": ["ls", self.text()], "cwd": self.name() }),
+            2 => {
+                json!({ "command": ["ls", self.text()], "cwd": self.name(), "user": "ann", "clean_env": true })
+            }
             3 => {
                 json!({ "command": self.text(), "shell": "bash", "stdin": self.text(), "env": { self.name(): self.text() } })
             }
@@ -239,7 +241,7 @@ fn any_job_comes_back_from_its_keys_and_from_its_file() {
     }
     assert!(tried > 1500, "only {tried} jobs were valid");
     // Those of other kinds of work are carried over whole, and have tests of their own.
-    let covered = |key: &&&str| seen.contains(**key) || ["user", "xxl_job"].contains(*key);
+    let covered = |key: &&&str| seen.contains(**key) || **key == "xxl_job";
     let missed: Vec<_> = job::KEYS.iter().filter(|key| !covered(key)).collect();
     assert!(missed.is_empty(), "no job had {missed:?}");
 }

@@ -9,7 +9,7 @@ pub mod variables;
 const KINDS: &[(&str, &str)] = &[("command", command::HANDLER), ("http", http::HANDLER)];
 
 /// Keys that qualify only `command`.
-pub(crate) const COMMAND_ONLY: &[&str] = &["shell", "env", "cwd", "stdin"];
+pub(crate) const COMMAND_ONLY: &[&str] = &["shell", "env", "clean_env", "cwd", "stdin", "user"];
 
 /// The keys of which a job has one, unless it is declared with a closure.
 pub fn keys() -> impl Iterator<Item = &'static str> {

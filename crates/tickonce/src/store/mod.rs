@@ -166,7 +166,8 @@ impl Store {
         })
     }
 
-    pub(crate) fn holds_jobs(&self) -> bool {
+    /// Whether nodes share jobs and history through it. ZooKeeper and etcd hold locks only.
+    pub fn holds_jobs(&self) -> bool {
         self.backend().jobs.is_some()
     }
 

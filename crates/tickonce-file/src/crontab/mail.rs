@@ -1,0 +1,80 @@
+//! Where cron mailed each job's output, as alerts.
+
+use std::collections::HashMap;
+
+use serde_json::json;
+
+use super::table;
+use crate::{Names, Writer};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Route {
+    pub(super) to: Vec<String>,
+    pub(super) from: Option<String>,
+    /// cronie's `-n`.
+    pub(super) only_failures: bool,
+}
+
+/// Each route and its jobs, in the order of their first use.
+#[derive(Default)]
+pub(super) struct Mail {
+    routes: Vec<(Route, Vec<String>)>,
+    places: HashMap<Route, usize>,
+}
+
+impl Mail {
+    /// Gives about how many bytes that adds to the file.
+    pub(super) fn add(&mut self, route: Route, job: &str) -> usize {
+        let mut bytes = job.len();
+        let place = *self.places.entry(route).or_insert_with_key(|route| {
+            bytes += route.to.iter().map(String::len).sum::<usize>();
+            self.routes.push((route.clone(), Vec::new()));
+            self.routes.len() - 1
+        });
+        self.routes[place].1.push(job.into());
+        bytes
+    }
+
+    pub(super) fn write(self, writer: &mut Writer) {
+        let mut names = Names::default();
+        for (route, jobs) in self.routes {
+            let (on, comment) = match route.only_failures {
+                true => ("failed", "cron mailed only these jobs' failures (-n)."),
+                false => (
+                    "output",
+                    "As cron did, this mails whatever these jobs print.",
+                ),
+            };
+            let mailbox = route.to[0].split('@').next().unwrap_or_default();
+            let name = names.take(&format!("mail {mailbox}"));
+            let mail = json!({ "sendmail": true, "from": route.from, "to": route.to });
+            let keys = table(json!({ "mail": mail, "jobs": jobs, "on": [on] }));
+            writer.table("alerts", &name, &keys, &[comment.into()]);
+        }
+    }
+}
+
+/// The addresses in `MAILTO` or `MAILFROM`, unless cron would have found them unsafe.
+pub(super) fn addresses(value: &str) -> Option<Vec<String>> {
+    let addresses = value
+        .split([',', ' ', '\t'])
+        .filter(|part| !part.is_empty());
+    addresses
+        .map(|address| is_address(address).then(|| address.to_owned()))
+        .collect()
+}
+
+/// A local user's name is one too.
+pub(super) fn is_address(text: &str) -> bool {
+    let is_atom = |atom: &str, signs: &str| {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || signs.contains(c);
+        !atom.is_empty() && !atom.starts_with('-') && atom.chars().all(allowed)
+    };
+    let is_label = |label: &str| is_atom(label, "-") && label.len() < 64 && !label.ends_with('-');
+    let (mailbox, signs) = match text.split_once('@') {
+        Some((mailbox, domain)) if domain.split('.').all(is_label) => (mailbox, "_-+=%!"),
+        Some(_) => return false,
+        None => (text, "_-+"),
+    };
+    text.len() < 255 && mailbox.len() <= 64 && mailbox.split('.').all(|atom| is_atom(atom, signs))
+}

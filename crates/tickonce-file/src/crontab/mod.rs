@@ -1,0 +1,83 @@
+//! A crontab as a jobs file. Pure: what depends on the host is passed in.
+//!
+//! Where Debian's cron and cronie differ, this reads a line as cronie does.
+
+mod column;
+mod line;
+mod mail;
+mod name;
+mod percent;
+mod reader;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{FILE_BYTES, Keys, Mistakes};
+use reader::Reader;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The file has a user column.
+    pub system: bool,
+    pub every_node: bool,
+    /// The zone of lines with no `CRON_TZ`.
+    pub timezone: String,
+    /// Who gets the mail of a user's crontab with no `MAILTO`.
+    pub owner: String,
+}
+
+/// What is asked of the host, only in order to warn.
+pub trait Host {
+    fn has_user(&self, name: &str) -> bool;
+    fn has_program(&self, name: &str) -> bool;
+    /// This many lines have been read.
+    fn progress(&self, _lines: usize) {}
+}
+
+pub struct Translated {
+    /// The jobs file.
+    pub file: String,
+    /// Each job's line in the crontab, by its name.
+    pub lines: HashMap<String, usize>,
+    pub warnings: Vec<String>,
+}
+
+/// `now` serves only to warn of a schedule that never fires.
+pub fn translate(
+    path: &Path,
+    bytes: &[u8],
+    options: &Options,
+    host: &dyn Host,
+    now: Timestamp,
+) -> Result<Translated, Mistakes> {
+    let mut reader = Reader::new(path, options, host, now);
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    for line in bytes.split(|byte| *byte == b'\n') {
+        if reader.read(line).is_break() {
+            break;
+        }
+    }
+    reader.finish()
+}
+
+fn too_large() -> String {
+    format!(
+        "the jobs would take more than {} MiB, the most that a jobs file holds, since each repeats the variables above it; split the crontab",
+        FILE_BYTES >> 20
+    )
+}
+
+/// The keys of an object that have a value.
+fn table(object: Value) -> Keys {
+    let Value::Object(mut keys) = object else {
+        return Keys::new();
+    };
+    keys.retain(|_, value| !value.is_null());
+    keys
+}

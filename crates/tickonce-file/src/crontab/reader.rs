@@ -1,0 +1,333 @@
+//! Going through a crontab from top to bottom, and writing each job as it comes.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde_json::json;
+use tickonce::{Dialect, Schedule};
+
+use super::line::{self, Entry, Line, word};
+use super::mail::{self, Mail, Route};
+use super::name;
+use super::percent::Cut;
+use super::settings::Settings;
+use super::{Host, Options, Translated, column, table, too_large};
+use crate::report::{SHOWN, shorten};
+use crate::{FILE_BYTES, Keys, Mistakes, Names, Needs, Writer, from_keys};
+
+const HEADING: &str = "\
+Imported from a crontab. These keys keep a job as it was under cron:
+  cwd = \"~\"          it starts in the user's home directory
+  clean_env = true   it gets PATH, HOME, LOGNAME, USER and SHELL, not the node's variables
+  overlap = \"allow\"  it starts even if its last run has not ended (ZooKeeper and etcd cannot do this)
+  misfire = \"skip\"   a firing is not made up for if no node was there within misfire_after
+Without the last two, an overlapping firing is skipped and a missed one runs late.";
+
+pub(super) struct Reader<'a> {
+    path: &'a Path,
+    options: &'a Options,
+    host: &'a dyn Host,
+    now: Timestamp,
+    /// The line being read, from 1.
+    number: usize,
+    settings: Settings,
+    /// Those since the last blank line or job.
+    comments: Vec<String>,
+
+    writer: Writer,
+    names: Names,
+    lines: HashMap<String, usize>,
+    mail: Mail,
+    mail_bytes: usize,
+    mistakes: Vec<String>,
+    warnings: Vec<String>,
+
+    /// The words that the host has been asked about, since that can be slow.
+    asked: HashSet<String>,
+    /// The first line of a user's crontab to start with a well-known account, and its name.
+    account: Option<(usize, String)>,
+    /// Some line could not be in a system crontab.
+    surely_a_users: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(
+        path: &'a Path,
+        options: &'a Options,
+        host: &'a dyn Host,
+        now: Timestamp,
+    ) -> Self {
+        let mut writer = Writer::new();
+        writer.comment(HEADING);
+        Self {
+            path,
+            options,
+            host,
+            now,
+            number: 0,
+            settings: Settings::default(),
+            comments: Vec::new(),
+            writer,
+            names: Names::default(),
+            lines: HashMap::new(),
+            mail: Mail::default(),
+            mail_bytes: 0,
+            mistakes: Vec::new(),
+            warnings: Vec::new(),
+            asked: HashSet::new(),
+            account: None,
+            surely_a_users: false,
+        }
+    }
+
+    /// Breaks when there is no use in going on.
+    pub(super) fn read(&mut self, mut line: &[u8]) -> ControlFlow<()> {
+        self.number += 1;
+        self.host.progress(self.number);
+        while let Some(shorter) = line.strip_suffix(b"\r") {
+            line = shorter;
+        }
+        let hopeless = if line.contains(&0) {
+            Some("this is not UTF-8 text; save the file as UTF-8".into())
+        } else if line.contains(&b'\r') {
+            Some("there is a carriage return inside the line; save the file with LF or CRLF line ends".into())
+        } else {
+            if let Err(mistake) = self.line(line) {
+                self.mistake(mistake);
+            }
+            ((self.writer.bytes() + self.mail_bytes) as u64 > FILE_BYTES).then(too_large)
+        };
+        if let Some(mistake) = hopeless {
+            self.mistake(mistake);
+        } else if self.mistakes.len() >= SHOWN {
+            let path = self.path.display();
+            (self.mistakes).push(format!("{path}: stopped after {SHOWN} mistakes"));
+        } else {
+            return ControlFlow::Continue(());
+        }
+        ControlFlow::Break(())
+    }
+
+    pub(super) fn finish(mut self) -> Result<Translated, Mistakes> {
+        if let Some((number, user)) = self.account.take().filter(|_| !self.surely_a_users) {
+            let mistake = self.placed(number, "error", column::taken_for_command(&user));
+            self.mistakes.insert(0, mistake);
+        }
+        if !self.mistakes.is_empty() {
+            return Err(Mistakes(self.mistakes));
+        }
+        self.write_comments();
+        let path = self.path.display();
+        if self.lines.is_empty() {
+            (self.warnings).push(format!(
+                "{path}: warning: there are no jobs in this crontab"
+            ));
+        }
+        self.mail.write(&mut self.writer);
+        if self.writer.bytes() as u64 > FILE_BYTES {
+            return Err(Mistakes(vec![format!("{path}: error: {}", too_large())]));
+        }
+        Ok(Translated {
+            file: self.writer.finish(),
+            lines: self.lines,
+            warnings: self.warnings,
+        })
+    }
+
+    fn line(&mut self, bytes: &[u8]) -> Result<(), String> {
+        let text = String::from_utf8_lossy(bytes);
+        match line::read(&text)? {
+            Line::Blank => self.write_comments(),
+            Line::Comment(comment) => self.comments.push(comment.into()),
+            // A remark in an old encoding harms nothing, but a command would change.
+            _ if text.as_bytes() != bytes => {
+                return Err("this is not UTF-8 text; save the file as UTF-8".into());
+            }
+            Line::Setting(name, value) => {
+                self.write_comments();
+                if let Some(warning) = self.settings.set(name, value)? {
+                    self.warn(warning);
+                }
+            }
+            Line::Entry(entry) => self.entry(entry)?,
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, entry: Entry<'_>) -> Result<(), String> {
+        let (cron, schedule) = self.schedule(&entry)?;
+        let (user, rest) = self.user(entry.rest)?;
+        let (only_failures, rest) = match word(rest) {
+            ("-n", rest) => (true, rest),
+            _ => (false, rest),
+        };
+        let cut = self.command(rest)?;
+        if entry.unlogged {
+            self.warn(
+                "the leading `-` is not carried over: every run is in the history and the log",
+            );
+        }
+
+        let name = self.names.take(&name::subject(&cut.command));
+        let keys = self.keys(&cron, &schedule, user, cut);
+        let (_, warnings) = from_keys(&name, &keys, Needs::Work, self.now).map_err(|findings| {
+            Vec::from_iter(findings.iter().map(ToString::to_string)).join("; ")
+        })?;
+        warnings
+            .iter()
+            .for_each(|warning| self.warn(&warning.message));
+        let comments = self.comments.join("\n");
+        self.comments.clear();
+        self.writer.table("jobs", &name, &keys, &[comments]);
+        self.add_mail(&name, user, only_failures);
+        self.lines.insert(name, self.number);
+        Ok(())
+    }
+
+    /// The expression as it is written, and what it means.
+    fn schedule(&mut self, entry: &Entry<'_>) -> Result<(String, Schedule), String> {
+        let mut fields: Vec<String> = entry.fields.iter().map(|&field| field.into()).collect();
+        if let Some(weekdays) = fields.get_mut(4) {
+            let mended = Vec::from_iter(weekdays.split(',').map(until_sunday)).join(",");
+            if mended != *weekdays {
+                *weekdays = mended;
+                self.warn("a range of weekdays that ends on Sunday is written to end on 7; cronie runs it so, but Debian's cron never did");
+            }
+            if weekdays.contains('#') {
+                self.warn("`#` now picks one week of the month; Debian's cron ignores it, and runs the job every week");
+            }
+        }
+        let cron = fields.join(" ");
+        let schedule =
+            Schedule::cron_in(Dialect::Unix, &cron).map_err(|error| error.to_string())?;
+        let (next, _) = word(entry.rest);
+        let is_field = |c: char| c.is_ascii_digit() || "*?/,-".contains(c);
+        if next.starts_with(['*', '?']) && next.chars().all(is_field) {
+            return Err(
+                "there are more than five time fields; a crontab has no seconds or years".into(),
+            );
+        }
+        Ok((cron, schedule))
+    }
+
+    fn user<'t>(&mut self, rest: &'t str) -> Result<(Option<&'t str>, &'t str), String> {
+        if self.options.system {
+            let (user, rest) = column::split(rest)?;
+            if self.asked.insert(user.into())
+                && let Some(doubt) = column::doubt_user(user, self.host)
+            {
+                self.warn(doubt);
+            }
+            return Ok((Some(user), rest));
+        }
+        let Some(user) = column::possible_user(rest) else {
+            self.surely_a_users = true;
+            return Ok((None, rest));
+        };
+        if self.asked.insert(user.into()) && column::looks_like_user(rest, self.host) {
+            self.warn(column::taken_for_command(user));
+            if column::is_account(user) {
+                self.account.get_or_insert((self.number, user.into()));
+            }
+        }
+        Ok((None, rest))
+    }
+
+    fn command(&mut self, text: &str) -> Result<Cut, &'static str> {
+        let cut = Cut::new(text);
+        if cut.command.trim().is_empty() {
+            return Err("the command is missing");
+        }
+        if cut.command.starts_with('-') {
+            return Err("the command starts with an option, and cron has only one `-n`; remove it");
+        }
+        if cut.is_suspect() {
+            self.warn("a bare % ends the command here, as it did under cron, and the rest becomes standard input; if that is not meant, write \\% in the crontab");
+        }
+        if cut.command.contains("\\\\") {
+            self.warn("two backslashes stay two, as under cronie; Debian's cron made one of them, so remove one if the line ran there");
+        }
+        Ok(cut)
+    }
+
+    fn keys(&self, cron: &str, schedule: &Schedule, user: Option<&str>, cut: Cut) -> Keys {
+        let settings = &self.settings;
+        let mut keys = table(json!({
+            "cron": cron,
+            "timezone": settings.zone.as_ref().unwrap_or(&self.options.timezone),
+            "command": cut.command,
+            "stdin": cut.input.filter(|input| !input.is_empty()),
+            "user": user,
+            "shell": settings.shell(),
+            "env": (!settings.env.is_empty()).then_some(&settings.env),
+            "clean_env": true,
+            "cwd": "~",
+        }));
+        if !schedule.is_at_start() {
+            let delay = settings.delay_minutes;
+            keys.extend(table(json!({
+                "jitter": (delay > 0).then(|| format!("{delay}m")),
+                "overlap": "allow",
+                "misfire": "skip",
+                // cron runs a job at any moment of its minute.
+                "misfire_after": "1m",
+                "every_node": self.options.every_node.then_some(true),
+            })));
+        }
+        keys
+    }
+
+    fn add_mail(&mut self, job: &str, user: Option<&str>, only_failures: bool) {
+        let owner = user.unwrap_or(&self.options.owner);
+        let to = match &self.settings.mail_to {
+            Some(addresses) if addresses.is_empty() => return,
+            Some(addresses) => addresses.clone(),
+            None if mail::is_address(owner) => vec![owner.into()],
+            None => {
+                return self
+                    .warn("the job's user has no mail address, so it sends no mail; set MAILTO");
+            }
+        };
+        if only_failures {
+            self.warn("with -n, cron mailed each failure; now the first of a series is mailed, then reminders and the recovery");
+        }
+        let route = Route {
+            to,
+            from: self.settings.mail_from.clone(),
+            only_failures,
+        };
+        self.mail_bytes += self.mail.add(route, job);
+    }
+
+    fn write_comments(&mut self) {
+        if !self.comments.is_empty() {
+            self.writer.comment(&self.comments.join("\n"));
+            self.comments.clear();
+        }
+    }
+
+    fn mistake(&mut self, message: impl Display) {
+        (self.mistakes).push(self.placed(self.number, "error", message));
+    }
+
+    fn warn(&mut self, message: impl Display) {
+        (self.warnings).push(self.placed(self.number, "warning", message));
+    }
+
+    fn placed(&self, number: usize, level: &str, message: impl Display) -> String {
+        let message = shorten(message.to_string());
+        format!("{}:{number}: {level}: {message}", self.path.display())
+    }
+}
+
+/// `sat-7` for `sat-sun`, which would run backwards.
+fn until_sunday(item: &str) -> String {
+    let is_sunday = |day: &str| day.eq_ignore_ascii_case("sun") || day.parse() == Ok(0u8);
+    match item.split_once('-') {
+        Some((from, to)) if is_sunday(to) && !is_sunday(from) => format!("{from}-7"),
+        _ => item.into(),
+    }
+}
