@@ -4,18 +4,20 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use tickonce::lock::Layout;
-use tickonce::{Client, Store};
+use tickonce::{Client, Store, StoreBuilder};
 
-use crate::{control, import, inspect, lock, next, process, serve};
+use crate::{access, control, import, inspect, lock, next, process, serve};
 
 const STORE_VARIABLE: &str = "TICKONCE_STORE";
 const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
+pub(crate) const ADMIN_TOKEN_VARIABLE: &str = "TICKONCE_ADMIN_TOKEN";
 
-/// Keeps the stores' URLs from a command, since they may hold passwords.
+/// Keeps the stores' URLs from a command, since they may hold passwords, and the admin token.
 pub(crate) fn withhold_urls(command: &mut std::process::Command) -> &mut std::process::Command {
     command
         .env_remove(STORE_VARIABLE)
         .env_remove(LOCKS_VARIABLE)
+        .env_remove(ADMIN_TOKEN_VARIABLE)
 }
 
 /// Scheduled jobs that fire once across any number of machines.
@@ -51,6 +53,12 @@ pub(crate) enum Command {
     /// Look at the locks in the store, or free one
     #[command(subcommand)]
     Locks(inspect::locks::Command),
+    /// Manage who may sign in to the dashboard
+    #[command(subcommand)]
+    Users(access::users::Command),
+    /// Manage the tokens of the HTTP API
+    #[command(subcommand)]
+    Tokens(access::tokens::Command),
     /// Print another scheduler's jobs as a jobs file
     #[command(subcommand)]
     Import(import::Command),
@@ -137,6 +145,16 @@ impl Common {
     /// Whether the locks have a store of their own.
     pub(crate) fn has_lock_store(&self) -> bool {
         self.locks.is_some()
+    }
+
+    /// For one more connection to the store.
+    pub(crate) fn store_builder(&self) -> StoreBuilder {
+        Store::builder(&self.store).namespace(&self.namespace)
+    }
+
+    /// For one more connection to the store that holds the locks.
+    pub(crate) fn lock_store_builder(&self) -> StoreBuilder {
+        Store::builder(self.locks_url()).namespace(&self.namespace)
     }
 
     fn locks_url(&self) -> &str {

@@ -5,6 +5,7 @@ compile_error!(
     "the tickonce binary needs Unix process groups and signals; on Windows use WSL, or the tickonce library"
 );
 
+mod access;
 mod args;
 mod check;
 mod command;
@@ -46,6 +47,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Lock(args) => return block_on(lock::run(&common, args))?,
         Command::Locks(command) => block_on(inspect::locks::run(&common, command))??,
         Command::Import(command) => block_on(import::run(command))??,
+        Command::Users(command) => block_on(access::users::run(&common, command))??,
+        Command::Tokens(command) => block_on(access::tokens::run(&common, command))??,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }

@@ -1,6 +1,8 @@
 //! `tickonce serve`: one node, from its start to its hand-over.
 
+mod connections;
 pub(crate) mod http;
+mod listen;
 mod reload;
 mod source;
 
@@ -18,6 +20,7 @@ use crate::args::{Common, FileArg};
 use crate::failure::Failure;
 use crate::process::{Supervisor, helper};
 use crate::{command, log, text};
+use listen::Listener;
 use reload::Watcher;
 use source::Source;
 use tickonce_file::Loaded;
@@ -50,7 +53,7 @@ pub(crate) struct Args {
     /// A label that a job's `on` can ask for; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
-    /// Also run commands and HTTP requests that were added or edited through the store
+    /// Also run commands and HTTP requests that were added or edited through the store or the API
     #[arg(long)]
     allow_commands: bool,
     /// How long a dead or frozen node keeps its runs [default: 60s]
@@ -65,9 +68,10 @@ pub(crate) struct Args {
     /// How long runs may take to finish at shutdown
     #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "25s")]
     drain: Duration,
-    /// Whether to listen on the network
-    #[arg(long, value_name = "off", value_parser = ["off"], ignore_case = true)]
-    listen: Option<String>,
+    /// Where to serve the dashboard and the API: HOST:PORT, or off
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8421")]
+    #[arg(env = "TICKONCE_LISTEN", value_parser = listen::address)]
+    listen: listen::Address,
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -125,20 +129,24 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
 
     let prepare = async {
         let (mut watcher, mut jobs) = Watcher::load(Source::new(&args)?).await?;
+        let mut listener = Listener::bind(&args.listen)?;
         let locks = match common.has_lock_store() {
             true => Some(common.create_lock_store().await?),
             false => None,
         };
         let store = common.create_store().await?;
         watcher.fit_to(&store, &mut jobs);
-        Ok::<_, Failure>((watcher, jobs, store, locks))
+        if let Some(listener) = &mut listener {
+            listener.connect(common, &store, locks.as_ref()).await?;
+        }
+        Ok::<_, Failure>((watcher, jobs, store, locks, listener))
     };
-    let (watcher, jobs, store, locks) = tokio::select! {
+    let (watcher, jobs, store, locks, listener) = tokio::select! {
         prepared = prepare => prepared?,
         () = stop.requested() => return Ok(()),
     };
 
-    let mut starting = pin!(start(&args, store, locks, jobs));
+    let mut starting = pin!(start(&args, store, locks, listener, jobs));
     let scheduler = tokio::select! {
         started = &mut starting => {
             let scheduler = started?;
@@ -159,6 +167,7 @@ async fn start(
     args: &Args,
     store: Store,
     locks: Option<Store>,
+    listener: Option<Listener>,
     Loaded { jobs, lanes, .. }: Loaded,
 ) -> Result<Scheduler, Failure> {
     let supervisor = Supervisor::start()?;
@@ -186,6 +195,9 @@ async fn start(
         builder = builder.declare(job);
     }
     let scheduler = builder.start().await?;
+    if let Some(listener) = listener {
+        listener.serve(&scheduler, args.allow_commands, axum::Router::new())?;
+    }
     tracing::info!("{}", text::printable(&serving));
     Ok(scheduler)
 }

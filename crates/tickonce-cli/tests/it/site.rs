@@ -79,10 +79,13 @@ impl Site {
             "TICKONCE_STORE",
             "TICKONCE_LOCKS",
             "TICKONCE_NAMESPACE",
+            "TICKONCE_ADMIN_TOKEN",
             "RUST_LOG",
         ] {
             command.env_remove(variable);
         }
+        // A test that wants the dashboard says `--listen`, which counts for more.
+        command.env("TICKONCE_LISTEN", "off");
         command.envs(self.store.iter().map(|store| ("TICKONCE_STORE", store)));
         command
     }

@@ -1,7 +1,7 @@
 //! `${NAME}`: a node's variable, in a value of the file.
 
-/// As from commands, since they may hold the stores' passwords.
-const WITHHELD: [&str; 2] = ["TICKONCE_STORE", "TICKONCE_LOCKS"];
+/// As from commands, since they may hold passwords.
+const WITHHELD: [&str; 3] = ["TICKONCE_STORE", "TICKONCE_LOCKS", "TICKONCE_ADMIN_TOKEN"];
 
 /// Replaces each `${NAME}` with what `value` gives, and `$${` with `${`. Values are not expanded in turn.
 pub fn expand(
@@ -41,7 +41,13 @@ mod tests {
     fn variables_are_expanded_once_and_can_be_escaped() {
         let expand = |text| expand(text, |name| Ok(format!("${{{name}2}}")));
         assert_eq!(expand("$a ${A}/$${B}").unwrap(), "$a ${A2}/${B}");
-        for wrong in ["${", "${}", "${A:-b}", "${TICKONCE_STORE}"] {
+        for wrong in [
+            "${",
+            "${}",
+            "${A:-b}",
+            "${TICKONCE_STORE}",
+            "${TICKONCE_ADMIN_TOKEN}",
+        ] {
             assert!(expand(wrong).is_err(), "{wrong}");
         }
     }

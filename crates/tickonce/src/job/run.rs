@@ -274,6 +274,11 @@ impl Run {
         RunId::new(&self.job, self.entry.sequence)
     }
 
+    /// The id of its firing's first run, which all of the firing's attempts and shards share.
+    pub fn firing(&self) -> RunId {
+        RunId::new(&self.job, self.entry.firing())
+    }
+
     /// The name of its job.
     pub fn job(&self) -> &str {
         &self.job

@@ -146,6 +146,14 @@ impl RunFilter {
         self
     }
 
+    /// Only runs that were recorded before `time`. It takes the place of [`before`](Self::before).
+    pub fn until(self, time: crate::Timestamp) -> Self {
+        self.before(RunId {
+            sequence: time.as_microsecond().max(0),
+            job_key: 0,
+        })
+    }
+
     /// At most this many, and never more than 1,000.
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = limit;

@@ -1,0 +1,37 @@
+//! `tickonce users` and `tickonce tokens`. They work on the store, so they need no node and no role.
+
+mod password;
+pub(crate) mod tokens;
+pub(crate) mod users;
+
+use tickonce::{ErrorKind, Store};
+use tickonce_web::Access;
+
+use crate::args::Common;
+use crate::failure::Failure;
+use crate::text;
+
+fn access(store: Store) -> Result<Access, Failure> {
+    if store.to_string() == "memory:" {
+        return Err(Failure::bad_input(
+            "a memory store is its node's alone; start that node with TICKONCE_ADMIN_TOKEN",
+        ));
+    }
+    Ok(Access::new(store).acting_as("(command line)"))
+}
+
+fn report(common: &Common, json: &impl serde::Serialize, line: String) -> Result<(), Failure> {
+    match common.json {
+        true => Ok(text::print_json(json)?),
+        false => Ok(text::print_table([[line]])?),
+    }
+}
+
+impl From<tickonce_web::Error> for Failure {
+    fn from(error: tickonce_web::Error) -> Self {
+        match error.kind() {
+            ErrorKind::Invalid => Self::bad_input(error),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}

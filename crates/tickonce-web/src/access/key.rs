@@ -1,0 +1,92 @@
+//! The cluster's key, and the credentials that it seals. Pure but for chance.
+//!
+//! The seal only shows that a credential was once given out here, so that made-up
+//! ones cost the store nothing. What lets its holder in is its hash in the store.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+/// Lets scanners for leaked secrets know one.
+const PREFIX: &str = "tko_";
+pub(super) const ID_BYTES: usize = 8;
+const SECRET_BYTES: usize = 24;
+const SEAL_BYTES: usize = 8;
+
+pub(super) fn random<const BYTES: usize>() -> String {
+    let mut bytes = [0; BYTES];
+    getrandom::fill(&mut bytes).expect("the system has no source of randomness");
+    hex::encode(bytes)
+}
+
+/// Enough for a secret that was drawn at random; a password needs more.
+pub(crate) fn hash(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+pub(super) fn same(a: &str, b: &str) -> bool {
+    a.as_bytes().ct_eq(b.as_bytes()).into()
+}
+
+/// What may be stored of a token, a session or a setup code.
+#[derive(Clone)]
+pub(crate) struct Credential {
+    /// Of the token, or of the session's owner. No secret.
+    pub(super) id: String,
+    pub(super) hash: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Key {
+    key: String,
+}
+
+impl Key {
+    pub(super) fn new() -> Self {
+        Self {
+            key: random::<32>(),
+        }
+    }
+
+    /// A keyed hash in hex. It is cut to half at most, which rules out extending the text.
+    pub(crate) fn digest<const BYTES: usize>(&self, purpose: &str, text: &str) -> String {
+        const { assert!(BYTES <= 16) };
+        let digest = Sha256::digest(format!("{}\0{purpose}\0{text}", self.key));
+        hex::encode(&digest[..BYTES])
+    }
+
+    /// The text for its holder, and what is kept of it.
+    pub(super) fn issue(&self, id: &str) -> (String, Credential) {
+        let body = format!("{id}{}", random::<SECRET_BYTES>());
+        let text = format!("{PREFIX}{body}{}", self.digest::<SEAL_BYTES>("seal", &body));
+        let (id, hash) = (id.to_owned(), hash(&text));
+        (text, Credential { id, hash })
+    }
+
+    pub(crate) fn open(&self, text: &str) -> Option<Credential> {
+        let sealed = text.strip_prefix(PREFIX)?;
+        let (body, seal) = sealed.split_at_checked(2 * (ID_BYTES + SECRET_BYTES))?;
+        let id = body.get(..2 * ID_BYTES)?.to_owned();
+        let hash = hash(text);
+        same(seal, &self.digest::<SEAL_BYTES>("seal", body)).then_some(Credential { id, hash })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_very_text_opens_and_only_with_its_own_key() {
+        let (key, id) = (Key::new(), random::<ID_BYTES>());
+        let (text, kept) = key.issue(&id);
+        let opened = key.open(&text).unwrap();
+        assert_eq!((opened.id, opened.hash), (id, kept.hash));
+        assert!(Key::new().open(&text).is_none());
+        for at in 0..text.len() {
+            assert!(key.open(&text[..at]).is_none());
+            let changed = format!("{}é{}", &text[..at], &text[at + 1..]);
+            assert!(key.open(&changed).is_none());
+        }
+    }
+}

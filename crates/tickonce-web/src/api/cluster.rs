@@ -1,0 +1,127 @@
+//! Nodes and locks.
+
+use axum::Json;
+use axum::extract::State;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tickonce::Locks;
+use tickonce::lock::Layout;
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Paging, Path, Query, bad_parameter, given};
+use super::view::{Page, Time};
+use crate::app::App;
+use crate::error::{Code, Problem, Result};
+use crate::guard::{Operator, Viewer};
+
+/// A live node.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Node {
+    name: String,
+    /// Tells apart nodes of one name.
+    session: String,
+    labels: Vec<String>,
+    /// It is shutting down.
+    draining: bool,
+    /// When its lease runs out unless it is renewed.
+    expires: Time,
+}
+
+/// List the live nodes
+#[utoipa::path(get, path = "/api/v1/nodes", tag = "cluster", params(Paging),
+    responses((status = 200, description = "By name", body = Page<Node>)))]
+pub(super) async fn list_nodes(
+    _: Viewer,
+    State(app): State<App>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Node>>> {
+    let nodes = app.client.nodes().await?.into_iter().map(|node| Node {
+        name: node.name().into(),
+        session: node.session().into(),
+        labels: node.labels().into(),
+        draining: node.draining(),
+        expires: Time(node.expires()),
+    });
+    let cursor = |node: &Node| format!("{}\t{}", node.name, node.session);
+    Page::of_all(nodes.collect(), &paging, cursor).map(Json)
+}
+
+/// One holder of a lock.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Lock {
+    name: String,
+    /// Null if it has been released and is kept by `at_least`, or the layout records no holder.
+    owner: Option<String>,
+    /// The fencing token; null for a foreign holder.
+    token: Option<String>,
+    /// Null for a foreign lock that never does.
+    expires: Option<Time>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct InLayout {
+    /// `native`, the default, or `shedlock`.
+    layout: Option<String>,
+}
+
+impl InLayout {
+    fn locks(&self, app: &App) -> Result<Locks> {
+        let layout = match given(&self.layout) {
+            None | Some("native") => Layout::Native,
+            Some("shedlock") => Layout::ShedLock,
+            Some(_) => return Err(bad_parameter("layout", "`layout` is native or shedlock")),
+        };
+        Ok(app.locks.clone().layout(layout))
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct WithPrefix {
+    /// Only names that start with this.
+    prefix: Option<String>,
+}
+
+/// List the taken locks
+#[utoipa::path(get, path = "/api/v1/locks", tag = "cluster", params(WithPrefix, InLayout, Paging),
+    responses((status = 200, description = "By name, once for each holder", body = Page<Lock>)))]
+pub(super) async fn list_locks(
+    _: Viewer,
+    State(app): State<App>,
+    Query(with): Query<WithPrefix>,
+    Query(layout): Query<InLayout>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Lock>>> {
+    let prefix = with.prefix.unwrap_or_default();
+    let taken = layout.locks(&app)?.list(&prefix).await?;
+    let taken = taken.iter().map(|lock| Lock {
+        name: lock.name().into(),
+        owner: lock.holder().map(Into::into),
+        token: lock.token().map(|token| token.to_string()),
+        expires: lock.expires().map(Time),
+    });
+    // No name holds a tab, and it sorts before all that they do hold.
+    let cursor = |lock: &Lock| format!("{}\t{}", lock.name, lock.token.as_deref().unwrap_or(""));
+    Page::of_all(taken.collect(), &paging, cursor).map(Json)
+}
+
+/// Free a lock, whoever holds it (operator)
+///
+/// A live holder learns of it only at its next renewal, and until then may overlap with the next.
+#[utoipa::path(delete, path = "/api/v1/locks/{name}", tag = "cluster",
+    params(("name" = String, Path), InLayout),
+    responses((status = 204, description = "Freed")))]
+pub(super) async fn release_lock(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Query(layout): Query<InLayout>,
+) -> Result<StatusCode> {
+    if !layout.locks(&app)?.force_release(&name).await? {
+        let message = format_args!("lock {name:?} is not taken");
+        return Err(Problem::new(Code::NotFound, message));
+    }
+    app.record(&caller, "lock.release", &name, Vec::new()).await;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,149 @@
+//! Pausing and firing jobs.
+
+use axum::Json;
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::input::{Body, Document, Path, time};
+use super::jobs::Job;
+use crate::app::App;
+use crate::audit::Change;
+use crate::error::{Problem, Result};
+use crate::guard::Operator;
+
+/// Pause a job (operator)
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", tag = "jobs", params(("name" = String, Path)),
+    responses((status = 200, description = "Runs that are under way go on", body = Job)))]
+pub(super) async fn pause_job(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+) -> Result<Job> {
+    app.client.pause(&name).await?;
+    app.record(&caller, "job.pause", &name, Vec::new()).await;
+    Job::read(&app, &name).await
+}
+
+/// Resume a job (operator)
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/resume", tag = "jobs", params(("name" = String, Path)),
+    responses((status = 200, description = "It fires again", body = Job)))]
+pub(super) async fn resume_job(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+) -> Result<Job> {
+    app.client.resume(&name).await?;
+    app.record(&caller, "job.resume", &name, Vec::new()).await;
+    Job::read(&app, &name).await
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Trigger {
+    /// Data for this run, in the place of the job's. It never changes what is executed.
+    payload: Option<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Triggered {
+    /// The new run's id.
+    run: String,
+}
+
+/// Run a job now (operator)
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/run", tag = "jobs", params(("name" = String, Path)),
+    request_body = Option<Trigger>,
+    responses((status = 200, description = "It is queued, behind any run under way", body = Triggered)))]
+pub(super) async fn run_job(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(trigger): Body<Trigger>,
+) -> Result<Json<Triggered>> {
+    let run = match &trigger.payload {
+        Some(payload) => {
+            (app.client.trigger_with(&name, payload).await).map_err(Problem::about("payload"))?
+        }
+        None => app.client.trigger(&name).await?,
+    };
+    let run = run.to_string();
+    // Nothing else shows a run's payload, so it may hold anything.
+    let payload = (trigger.payload).map(|_| Change::new("payload", (), "[hidden]"));
+    let changes = [Change::new("run", (), &run)].into_iter().chain(payload);
+    app.record(&caller, "job.run", &name, changes.collect())
+        .await;
+    Ok(Json(Triggered { run }))
+}
+
+/// Both ends are included.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Backfill {
+    #[schema(format = DateTime)]
+    from: String,
+    #[schema(format = DateTime)]
+    to: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Backfilled {
+    /// The new runs' ids.
+    runs: Vec<String>,
+}
+
+/// Run a job for each of its due times in a past span (operator)
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/backfill", tag = "jobs",
+    params(("name" = String, Path)), request_body = Backfill,
+    responses((status = 200, description = "They are queued, oldest first", body = Backfilled)))]
+pub(super) async fn backfill_job(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(span): Body<Backfill>,
+) -> Result<Json<Backfilled>> {
+    let (from, to) = (time("from", &span.from)?, time("to", &span.to)?);
+    let runs = app.client.backfill(&name, from, to).await;
+    let runs = runs.map_err(Problem::about("from"))?;
+    let changes = vec![Change::new("from", (), from), Change::new("to", (), to)];
+    app.record(&caller, "job.backfill", &name, changes).await;
+    let runs = runs.iter().map(ToString::to_string).collect();
+    Ok(Json(Backfilled { runs }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Delivery {
+    job: String,
+    run: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Emitted {
+    runs: Vec<Delivery>,
+    /// Why each other job that should have got the event did not.
+    errors: Vec<String>,
+}
+
+/// Fire the jobs that subscribe to a topic (operator)
+#[utoipa::path(post, path = "/api/v1/events/{topic}", tag = "jobs", params(("topic" = String, Path)),
+    request_body(content = Option<Value>, description = "The event's payload: any JSON"),
+    responses((status = 200, description = "What became of it", body = Emitted)))]
+pub(super) async fn emit(
+    caller: Operator,
+    State(app): State<App>,
+    Path(topic): Path,
+    Document(payload): Document,
+) -> Result<Json<Emitted>> {
+    let emitted = app.client.emit(&topic, payload).await?;
+    // Not stored: a program's events would soon push people's changes out of the audit log.
+    tracing::info!(target: "tickonce::audit", user = caller.name, subject = topic, "event.emit");
+    let delivery = |(job, run): &(String, tickonce::RunId)| Delivery {
+        job: job.clone(),
+        run: run.to_string(),
+    };
+    Ok(Json(Emitted {
+        runs: emitted.runs().iter().map(delivery).collect(),
+        errors: emitted.errors().iter().map(ToString::to_string).collect(),
+    }))
+}

@@ -1,0 +1,86 @@
+//! For probes and scrapers.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use tokio::time::{Instant, timeout};
+
+use crate::access::Claim;
+use crate::app::App;
+use crate::error::{Code, Problem, Result};
+use crate::guard;
+
+/// Less than probes and scrapers wait.
+const STORE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a scraper's token is taken on trust while the store cannot be asked.
+const TRUSTED_FOR: Duration = Duration::from_secs(3600);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+async fn promptly(call: impl Future<Output = Result<()>>) -> Result<()> {
+    let late = |_| Err(Problem::new(Code::Unavailable, "the store does not answer"));
+    let answer = timeout(STORE_PATIENCE, call).await.unwrap_or_else(late);
+    answer.map_err(Problem::discreet)
+}
+
+/// Whether the process answers
+#[utoipa::path(get, path = "/healthz", tag = "node", security(()),
+    responses((status = 200, description = "It does", body = String)))]
+pub(super) async fn healthz() -> &'static str {
+    "ok\n"
+}
+
+/// Whether the store answers
+#[utoipa::path(get, path = "/readyz", tag = "node", security(()),
+    responses((status = 200, description = "It does; if not, 503", body = String)))]
+pub(super) async fn readyz(State(app): State<App>) -> Result<&'static str> {
+    let probe = promptly(async { Ok(app.client.now().await.map(drop)?) });
+    app.ready.get(probe).await?;
+    Ok("ok\n")
+}
+
+/// The tokens that have lately read the metrics, by hash. Metrics matter most while the
+/// store is down, which is when no token can be looked up.
+#[derive(Default)]
+pub(crate) struct Scrapers(Mutex<HashMap<String, Instant>>);
+
+impl Scrapers {
+    /// `verdict` is what the store said of the token just now.
+    fn admit(&self, hash: String, verdict: Result<()>) -> Result<()> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        known.retain(|_, confirmed| confirmed.elapsed() < TRUSTED_FOR);
+        match verdict.as_ref().map_err(|problem| problem.code) {
+            Ok(()) => known.insert(hash, Instant::now()),
+            Err(Code::Unavailable) if known.contains_key(&hash) => return Ok(()),
+            Err(_) => known.remove(&hash),
+        };
+        verdict
+    }
+}
+
+/// This node's metrics, for Prometheus
+#[utoipa::path(get, path = "/metrics", tag = "node",
+    responses((status = 200, description = "OpenMetrics text", body = String,
+        content_type = "application/openmetrics-text")))]
+pub(super) async fn metrics(State(app): State<App>, request: Parts) -> Result<impl IntoResponse> {
+    let verdict = promptly(async {
+        let claim = guard::claim(&app, &request).await?;
+        if matches!(claim, Claim::Known(_)) {
+            return Ok(());
+        }
+        let _turn = app.work.enter().await?;
+        let caller = app.access.confirm(claim).await?;
+        caller.map(drop).ok_or_else(guard::unauthenticated)
+    });
+    let verdict = verdict.await;
+    match guard::bearer_hash(&request.headers).filter(|_| app.identify.is_none()) {
+        Some(hash) => app.scrapers.admit(hash, verdict)?,
+        None => verdict?,
+    }
+    let text = app.metrics.get(async { Ok(app.client.metrics().await) });
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], text.await?))
+}

@@ -1,0 +1,133 @@
+//! Looking at jobs.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use http::header::ETAG;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tickonce::{Condition, JobFilter, JobStatus};
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Paging, Path, Query, bad_parameter, given};
+use super::view::{self, JobSummary, Page, Run, Time};
+use crate::app::App;
+use crate::error::{Finding, Problem, Result};
+use crate::guard::Viewer;
+
+pub(super) const UPCOMING: usize = 5;
+
+/// A job's settings, under the keys of the jobs file. A value that may be secret reads
+/// `[hidden]`; sent back so, it keeps the stored value.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Object, examples(json!({"cron": "0 2 * * *", "timeout": "15m"})))]
+pub(super) struct Keys(pub(super) tickonce_file::Keys);
+
+impl Keys {
+    fn shown(job: &tickonce::Job) -> Self {
+        Self(tickonce_file::hide(&tickonce_file::keys(job)))
+    }
+}
+
+/// A job, with its settings.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Job {
+    #[serde(flatten)]
+    summary: JobSummary,
+    /// Changes with its settings, and only then. It is the ETag too.
+    revision: String,
+    keys: Keys,
+    /// As its nodes declare it, if they do.
+    declared_keys: Option<Keys>,
+    /// Its next five due times.
+    upcoming: Vec<Time>,
+    /// Its runs that have not ended.
+    live: Vec<Run>,
+    /// About the edit that this answers.
+    pub(super) warnings: Vec<Finding>,
+}
+
+impl Job {
+    pub(super) async fn read(app: &App, name: &str) -> Result<Self> {
+        let status = find(app, name).await?;
+        let revision = revision(app, status.job()).await?;
+        Ok(Self {
+            summary: JobSummary::from(&status),
+            revision,
+            keys: Keys::shown(status.job()),
+            declared_keys: status.declaration().as_ref().map(Keys::shown),
+            upcoming: status.upcoming().take(UPCOMING).map(Time).collect(),
+            live: view::runs(&status.live()),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+impl IntoResponse for Job {
+    fn into_response(self) -> Response {
+        ([(ETAG, format!("\"{}\"", self.revision))], Json(self)).into_response()
+    }
+}
+
+pub(super) async fn find(app: &App, name: &str) -> Result<JobStatus> {
+    let status = app.client.job(name).await?;
+    status.ok_or_else(|| Problem::missing(format_args!("job {name:?}")))
+}
+
+/// Keyed, or a viewer could test guesses at the hidden values against it.
+pub(super) async fn revision(app: &App, job: &tickonce::Job) -> Result<String> {
+    let settings = json!(job).to_string();
+    Ok(app.access.key().await?.digest::<12>("revision", &settings))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Search {
+    /// Only names that hold this text, in either letter case.
+    search: Option<String>,
+    /// `troubled`, `paused`, `running`, `waiting` or `unattended`.
+    only: Option<String>,
+}
+
+fn condition(word: &str) -> Result<Condition> {
+    Ok(match word {
+        "troubled" => Condition::Troubled,
+        "paused" => Condition::Paused,
+        "running" => Condition::Running,
+        "waiting" => Condition::Waiting,
+        "unattended" => Condition::Unattended,
+        _ => {
+            let message = "`only` is troubled, paused, running, waiting or unattended";
+            return Err(bad_parameter("only", message));
+        }
+    })
+}
+
+/// List the jobs
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", params(Search, Paging),
+    responses((status = 200, description = "By name", body = Page<JobSummary>)))]
+pub(super) async fn list_jobs(
+    _: Viewer,
+    State(app): State<App>,
+    Query(search): Query<Search>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<JobSummary>>> {
+    let limit = paging.limit()?;
+    let mut filter = JobFilter::new()
+        .after(paging.after::<String>()?.unwrap_or_default())
+        .search(search.search.unwrap_or_default())
+        .limit(limit + 1);
+    if let Some(word) = given(&search.only) {
+        filter = filter.only(condition(word)?);
+    }
+    let jobs = app.client.jobs(&filter).await?;
+    let jobs = jobs.iter().map(JobSummary::from).collect();
+    Ok(Json(Page::new(jobs, limit, |job| job.name.clone())))
+}
+
+/// Show a job
+#[utoipa::path(get, path = "/api/v1/jobs/{name}", tag = "jobs", params(("name" = String, Path)),
+    responses((status = 200, description = "The job", body = Job)))]
+pub(super) async fn get_job(_: Viewer, State(app): State<App>, Path(name): Path) -> Result<Job> {
+    Job::read(&app, &name).await
+}

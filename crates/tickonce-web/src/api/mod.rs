@@ -1,0 +1,143 @@
+//! The routes. Each is added together with its description, so the OpenAPI document cannot miss one.
+
+mod access;
+mod cluster;
+mod control;
+mod edit;
+pub(crate) mod health;
+mod input;
+mod jobs;
+pub(crate) mod overview;
+mod runs;
+mod session;
+pub(crate) mod view;
+
+use std::sync::LazyLock;
+
+use axum::middleware::from_fn_with_state;
+use axum::{Json, Router};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::app::App;
+use crate::error::Refusal;
+use crate::guard::{self, Viewer};
+
+type Routes = OpenApiRouter<App>;
+
+/// They are open, or guard themselves.
+fn probes() -> Routes {
+    Routes::new()
+        .routes(routes!(health::healthz))
+        .routes(routes!(health::readyz))
+        .routes(routes!(health::metrics))
+}
+
+fn signing_in() -> Routes {
+    Routes::new()
+        .routes(routes!(session::sign_in))
+        .routes(routes!(session::set_up))
+}
+
+fn signed_in() -> Routes {
+    Routes::new()
+        .routes(routes!(session::get_session))
+        .routes(routes!(overview::get_overview))
+        .routes(routes!(overview::get_timeline))
+        .routes(routes!(jobs::list_jobs, edit::add_job))
+        .routes(routes!(
+            jobs::get_job,
+            edit::patch_job,
+            edit::put_job,
+            edit::remove_job
+        ))
+        .routes(routes!(edit::reset_job))
+        .routes(routes!(edit::preview))
+        .routes(routes!(control::pause_job))
+        .routes(routes!(control::resume_job))
+        .routes(routes!(control::run_job))
+        .routes(routes!(control::backfill_job))
+        .routes(routes!(control::emit))
+        .routes(routes!(runs::list_runs))
+        .routes(routes!(runs::get_run))
+        .routes(routes!(runs::get_output))
+        .routes(routes!(runs::cancel_run))
+        .routes(routes!(cluster::list_nodes))
+        .routes(routes!(cluster::list_locks))
+        .routes(routes!(cluster::release_lock))
+        .routes(routes!(access::list_audit))
+        .routes(routes!(get_openapi))
+}
+
+/// Of no use behind a host's own sign-in.
+fn accounts() -> Routes {
+    Routes::new()
+        .routes(routes!(session::sign_out))
+        .routes(routes!(access::list_users, access::add_user))
+        .routes(routes!(access::edit_user, access::remove_user))
+        .routes(routes!(access::list_tokens, access::add_token))
+        .routes(routes!(access::remove_token))
+}
+
+pub(crate) fn router(app: App) -> Router {
+    let (mut open, mut closed) = (probes(), signed_in());
+    if app.identify.is_none() {
+        let guard = from_fn_with_state(app.clone(), guard::signing_in);
+        open = open.merge(signing_in().route_layer(guard));
+        closed = closed.merge(accounts());
+    }
+    let guard = from_fn_with_state(app.clone(), guard::signed_in);
+    let (router, _) = open.merge(closed.route_layer(guard)).split_for_parts();
+    router.with_state(app)
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(
+        title = "tickonce",
+        description = "Jobs, runs, nodes and locks. Any node answers for the whole cluster."
+    ),
+    servers((url = "../..")),
+    security(("token" = [])),
+    components(schemas(Refusal))
+)]
+struct Heading;
+
+fn describe() -> openapi::OpenApi {
+    let parts = [probes(), signing_in(), signed_in(), accounts()].into_iter();
+    let all = parts.fold(Routes::with_openapi(Heading::openapi()), Routes::merge);
+    let mut document = all.into_openapi();
+    let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build();
+    let components = document.components.get_or_insert_default();
+    components.add_security_scheme("token", SecurityScheme::Http(bearer));
+
+    let refusal = Content::new(Some(Ref::from_schema_name("Refusal")));
+    let refusal = ResponseBuilder::new()
+        .description("Refused")
+        .content("application/json", refusal);
+    let refusal = refusal.build();
+    for path in document.paths.paths.values_mut() {
+        let methods = [
+            &mut path.get,
+            &mut path.post,
+            &mut path.put,
+            &mut path.patch,
+            &mut path.delete,
+        ];
+        for operation in methods.into_iter().flatten() {
+            (operation.responses.responses).insert("default".into(), refusal.clone().into());
+        }
+    }
+    document
+}
+
+/// This document
+#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node",
+    responses((status = 200, description = "OpenAPI", body = Object)))]
+async fn get_openapi(_: Viewer) -> Json<&'static openapi::OpenApi> {
+    static DOCUMENT: LazyLock<openapi::OpenApi> = LazyLock::new(describe);
+    Json(&DOCUMENT)
+}

@@ -1,0 +1,245 @@
+//! The whole cluster at a glance.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashSet};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tickonce::{Client, Condition, JobFilter, JobStatus, RunFilter, Trouble, TroubleKind};
+use utoipa::{IntoParams, ToSchema};
+
+use super::input::{Query, bad_parameter, given, time};
+use super::view::{self, JobSummary, Run, Time};
+use crate::app::App;
+use crate::error::Result;
+use crate::guard::Viewer;
+
+const ATTENTION: usize = 50;
+/// How many troubled jobs are read to find the worst.
+const TROUBLED: usize = 500;
+const NEXT: usize = 10;
+const TIMELINE_JOBS: usize = 1000;
+const TIMELINE_RUNS: usize = 1000;
+const TIMELINE_COMING: usize = 2000;
+/// How far a timeline reaches each way by default.
+const REACH: SignedDuration = SignedDuration::from_hours(1);
+/// Far enough for a yearly job.
+const HORIZON: SignedDuration = SignedDuration::from_hours(400 * 24);
+
+/// Of jobs, but for `nodes`.
+#[derive(Serialize, ToSchema)]
+struct Counts {
+    jobs: usize,
+    running: usize,
+    waiting: usize,
+    paused: usize,
+    unattended: usize,
+    nodes: usize,
+}
+
+/// A firing to come.
+#[derive(Serialize, ToSchema)]
+struct Coming {
+    job: String,
+    due: Time,
+}
+
+/// A lane and its queue.
+#[derive(Serialize, ToSchema)]
+struct Lane {
+    name: String,
+    limit: u32,
+    /// `cluster` or `node`.
+    scope: &'static str,
+    running: Vec<Run>,
+    waiting: Vec<Run>,
+}
+
+/// The cluster, at most about a second ago.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Overview {
+    /// By the store's clock.
+    now: Time,
+    counts: Counts,
+    /// Up to 50 jobs with a trouble that has not ended, or that missed firings lately. Worst first.
+    attention: Vec<JobSummary>,
+    /// There may be more of them.
+    attention_more: bool,
+    /// The ten jobs that are due next.
+    next: Vec<Coming>,
+    lanes: Vec<Lane>,
+}
+
+/// What needs attention, what runs next, and the lanes
+#[utoipa::path(get, path = "/api/v1/overview", tag = "cluster",
+    responses((status = 200, description = "The cluster", body = Overview)))]
+pub(super) async fn get_overview(_: Viewer, State(app): State<App>) -> Result<Json<Arc<Overview>>> {
+    app.overview.get(survey(&app.client)).await.map(Json)
+}
+
+async fn survey(client: &Client) -> Result<Arc<Overview>> {
+    let (now, census) = (client.now().await?, client.census().await?);
+    let (attention, attention_more) = attention(client).await?;
+    // These are among the soonest whenever they are due, and whether or not they will run.
+    let wanted = NEXT + census.running() + census.waiting() + census.unattended();
+    let soonest = client.soonest(shifted(now, HORIZON), wanted).await?;
+    let (nodes, lanes) = (client.nodes().await?, client.lanes().await?);
+    let lanes = lanes.into_iter().map(|lane| Lane {
+        name: lane.name().into(),
+        limit: lane.limit(),
+        scope: if lane.is_cluster() { "cluster" } else { "node" },
+        running: view::runs(lane.running()),
+        waiting: view::runs(lane.waiting()),
+    });
+    Ok(Arc::new(Overview {
+        now: Time(now),
+        counts: Counts {
+            jobs: census.jobs(),
+            running: census.running(),
+            waiting: census.waiting(),
+            paused: census.paused(),
+            unattended: census.unattended(),
+            nodes: nodes.len(),
+        },
+        attention,
+        attention_more,
+        next: earliest(&soonest, |job| job.next().into_iter(), NEXT),
+        lanes: lanes.collect(),
+    }))
+}
+
+async fn attention(client: &Client) -> Result<(Vec<JobSummary>, bool)> {
+    let filter = JobFilter::new().only(Condition::Troubled).limit(TROUBLED);
+    let troubled = client.jobs(&filter).await?;
+    // A miss is over as soon as it is known, and would otherwise never be seen.
+    let counts = |one: &Trouble| one.ended().is_none() || one.kind() == TroubleKind::Missed;
+    let rank = |one: Trouble| (one.kind(), Reverse(one.since()));
+    let worst = |job: &JobStatus| job.troubles().into_iter().filter(counts).map(rank).min();
+    let mut ranked = Vec::from_iter(troubled.iter().filter_map(|job| Some((worst(job)?, job))));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let more = ranked.len() > ATTENTION || troubled.len() == TROUBLED;
+    let shown = ranked.into_iter().take(ATTENTION);
+    Ok((shown.map(|(_, job)| job.into()).collect(), more))
+}
+
+fn shifted(time: Timestamp, by: SignedDuration) -> Timestamp {
+    time.checked_add(by).unwrap_or(time)
+}
+
+/// The first `limit` of the due times of all the jobs that some node will run.
+fn earliest<'a, I: Iterator<Item = Timestamp>>(
+    jobs: &'a [JobStatus],
+    dues: impl Fn(&'a JobStatus) -> I,
+    limit: usize,
+) -> Vec<Coming> {
+    let attended = jobs.iter().filter(|job| !job.unattended());
+    let mut jobs = Vec::from_iter(attended.map(|job| (job.job().name(), dues(job))));
+    let firsts =
+        (jobs.iter_mut().enumerate()).filter_map(|(at, job)| Some(Reverse((job.1.next()?, at))));
+    let (mut heads, mut coming) = (BinaryHeap::from_iter(firsts), Vec::new());
+    while coming.len() < limit
+        && let Some(Reverse((due, at))) = heads.pop()
+    {
+        let (name, dues) = &mut jobs[at];
+        heads.extend(dues.next().map(|due| Reverse((due, at))));
+        coming.push(Coming {
+            job: (*name).into(),
+            due: Time(due),
+        });
+    }
+    coming
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Span {
+    /// Default: an hour ago.
+    #[param(format = DateTime)]
+    from: Option<String>,
+    /// Default: in an hour.
+    #[param(format = DateTime)]
+    to: Option<String>,
+}
+
+/// Past and coming runs.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Timeline {
+    from: Time,
+    to: Time,
+    /// Of the newest 1,000 that were recorded by `to`, and of the running, those that reach into the span.
+    runs: Vec<Run>,
+    /// Up to 2,000, earliest first. They are counted from now, so a span far ahead may get none.
+    coming: Vec<Coming>,
+    /// Later than `from` if there were more runs than fit.
+    runs_from: Time,
+    /// Earlier than `to` if there were more firings than fit.
+    coming_until: Time,
+}
+
+/// The runs and the coming firings in a span of time
+#[utoipa::path(get, path = "/api/v1/timeline", tag = "cluster", params(Span),
+    responses((status = 200, description = "The span", body = Timeline)))]
+pub(super) async fn get_timeline(
+    _: Viewer,
+    State(app): State<App>,
+    Query(span): Query<Span>,
+) -> Result<Json<Timeline>> {
+    let now = app.client.now().await?;
+    let end = |name, text, default| match given(text) {
+        Some(text) => time(name, text).map_err(|wrong| bad_parameter(name, wrong.message)),
+        None => Ok(shifted(now, default)),
+    };
+    let (from, to) = (
+        end("from", &span.from, -REACH)?,
+        end("to", &span.to, REACH)?,
+    );
+    if to < from {
+        return Err(bad_parameter("to", "`to` comes before `from`"));
+    }
+
+    let filter = RunFilter::new().until(to).limit(TIMELINE_RUNS);
+    let mut runs = app.client.runs(&filter).await?;
+    let oldest = runs.get(TIMELINE_RUNS - 1);
+    let cut = oldest.map(|run| run.started().or(run.finished()).unwrap_or(now));
+    runs.retain(|run| run.finished().is_none_or(|finished| finished >= from));
+
+    let jobs = match to > now {
+        true => app.client.soonest(to, TIMELINE_JOBS).await?,
+        false => Vec::new(),
+    };
+    // A run that hangs is older than the newest runs, and is what one looks for.
+    let listed: HashSet<_> = runs.iter().map(tickonce::Run::id).collect();
+    let running = jobs
+        .iter()
+        .flat_map(JobStatus::live)
+        .filter(|run| run.started().is_some());
+    runs.extend(
+        running
+            .filter(|run| !listed.contains(&run.id()))
+            .take(TIMELINE_RUNS),
+    );
+
+    let mut coming = earliest(
+        &jobs,
+        |job| job.upcoming().take_while(|due| *due <= to),
+        TIMELINE_COMING,
+    );
+    let cuts = [
+        coming.get(TIMELINE_COMING - 1).map(|last| last.due.0),
+        jobs.get(TIMELINE_JOBS - 1)
+            .map(|last| last.next().unwrap_or(now)),
+    ];
+    let until = cuts.into_iter().flatten().fold(to, Timestamp::min);
+    coming.retain(|one| (from..=until).contains(&one.due.0));
+    Ok(Json(Timeline {
+        from: Time(from),
+        to: Time(to),
+        runs: view::runs(&runs),
+        coming,
+        runs_from: Time(cut.map_or(from, |cut| cut.clamp(from, to))),
+        coming_until: Time(until.max(from)),
+    }))
+}

@@ -1,0 +1,154 @@
+//! The history.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use http::header::CONTENT_TYPE;
+use serde::Serialize;
+use tickonce::{Client, RunFilter, RunId};
+use utoipa::ToSchema;
+
+use super::input::{OfJob, Paging, Path, Query, given};
+use super::view::{self, Page, Run};
+use crate::app::App;
+use crate::audit::Change;
+use crate::error::{Problem, Result};
+use crate::guard::{Operator, Viewer};
+
+/// How much of a job's history is searched for the runs of one firing.
+const SEARCHED_PAGES: usize = 20;
+const PAGE: usize = 200;
+/// A retry is recorded in the commit that ends the attempt before it.
+const SAME_COMMIT: Duration = Duration::from_secs(1);
+
+/// List the runs
+#[utoipa::path(get, path = "/api/v1/runs", tag = "runs", params(OfJob, Paging),
+    responses((status = 200, description = "Newest first", body = Page<Run>)))]
+pub(super) async fn list_runs(
+    _: Viewer,
+    State(app): State<App>,
+    Query(of): Query<OfJob>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Run>>> {
+    let limit = paging.limit()?;
+    let mut filter = RunFilter::new().limit(limit + 1);
+    if let Some(job) = given(&of.job) {
+        filter = filter.job(job);
+    }
+    if let Some(last) = paging.after()? {
+        filter = filter.before(last);
+    }
+    let runs = view::runs(&app.client.runs(&filter).await?);
+    Ok(Json(Page::new(runs, limit, |run| run.id.clone())))
+}
+
+fn parse(id: &str) -> Result<RunId> {
+    id.parse().map_err(|_| missing(id))
+}
+
+fn missing(id: &str) -> Problem {
+    Problem::missing(format_args!("run {id:?}"))
+}
+
+async fn find(app: &App, id: &str) -> Result<tickonce::Run> {
+    (app.client.run(parse(id)?).await?).ok_or_else(|| missing(id))
+}
+
+/// A run, among its firing's.
+#[derive(Serialize, ToSchema)]
+pub(super) struct RunDetail {
+    #[serde(flatten)]
+    run: Run,
+    /// Each attempt and shard of the firing, this one included, oldest first.
+    attempts: Vec<Run>,
+}
+
+/// Show a run
+#[utoipa::path(get, path = "/api/v1/runs/{id}", tag = "runs", params(("id" = String, Path)),
+    responses((status = 200, description = "The run", body = RunDetail)))]
+pub(super) async fn get_run(
+    _: Viewer,
+    State(app): State<App>,
+    Path(id): Path,
+) -> Result<Json<RunDetail>> {
+    let run = find(&app, &id).await?;
+    Ok(Json(RunDetail {
+        attempts: view::runs(&firing(&app.client, &run).await?),
+        run: Run::from(&run),
+    }))
+}
+
+/// The history is read only backwards, so this looks back from the end of the last
+/// attempt that it knows, again and again until that finds no later one.
+async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Run>> {
+    let all = RunFilter::new().job(run.job()).limit(PAGE);
+    let end = |runs: &[tickonce::Run]| {
+        let ends: Option<Vec<_>> = runs.iter().map(tickonce::Run::finished).collect();
+        ends?.into_iter().max()?.checked_add(SAME_COMMIT).ok()
+    };
+    let back_from = |end: Option<_>| end.map_or(all.clone(), |end| all.clone().until(end));
+    let mut found = vec![run.clone()];
+    let (mut until, mut searched) = (end(&found), run.firing());
+    let (mut filter, mut newest) = (back_from(until), searched);
+    for _ in 0..SEARCHED_PAGES {
+        let page = client.runs(&filter).await?;
+        newest = page.first().map_or(newest, |first| newest.max(first.id()));
+        let oldest = page.get(PAGE - 1).map(tickonce::Run::id);
+        found.extend(
+            page.into_iter()
+                .filter(|other| other.firing() == run.firing()),
+        );
+        match oldest.filter(|oldest| *oldest > searched) {
+            Some(oldest) => filter = all.clone().before(oldest),
+            None if until.is_none() || until == end(&found) => break,
+            None => {
+                (until, searched) = (end(&found), newest);
+                filter = back_from(until);
+            }
+        }
+    }
+    found.sort_by_key(tickonce::Run::id);
+    found.dedup_by_key(|run| run.id());
+    Ok(found)
+}
+
+/// What a run has written so far
+///
+/// From whichever node has it. Ask again until the run has ended.
+#[utoipa::path(get, path = "/api/v1/runs/{id}/output", tag = "runs", params(("id" = String, Path)),
+    responses((status = 200, description = "Up to 64 KiB", body = String)))]
+pub(super) async fn get_output(
+    _: Viewer,
+    State(app): State<App>,
+    Path(id): Path,
+) -> Result<impl IntoResponse> {
+    let output = app.client.output(parse(&id)?).await?;
+    let output = output.ok_or_else(|| missing(&id))?;
+    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8")], output))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Cancelled {
+    /// False if it had ended already.
+    cancelled: bool,
+}
+
+/// Stop a run, on whichever node has it (operator)
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", tag = "runs", params(("id" = String, Path)),
+    responses((status = 200, description = "It has been told", body = Cancelled)))]
+pub(super) async fn cancel_run(
+    caller: Operator,
+    State(app): State<App>,
+    Path(id): Path,
+) -> Result<Json<Cancelled>> {
+    let run = find(&app, &id).await?;
+    let cancelled = app.client.cancel(run.id()).await?;
+    if cancelled {
+        let which = Change::new("run", (), run.id().to_string());
+        app.record(&caller, "run.cancel", run.job(), vec![which])
+            .await;
+    }
+    Ok(Json(Cancelled { cancelled }))
+}

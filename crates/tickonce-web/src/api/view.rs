@@ -1,0 +1,175 @@
+//! What several routes answer with.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tickonce::{JobStatus, RunState, TroubleKind};
+use utoipa::ToSchema;
+
+use super::input::{LONGEST_PAGE, Paging};
+use crate::error::Result;
+
+/// RFC 3339, in UTC.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = String, format = DateTime)]
+pub(crate) struct Time(pub(crate) Timestamp);
+
+/// `viewer`, `operator` or `admin`.
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = String, examples("viewer"))]
+pub(super) struct Role(pub(super) crate::Role);
+
+/// `pending`, `running`, `stuck`, `succeeded`, `failed`, `timed_out`, `cancelled`, `lost` or `skipped`.
+#[derive(Serialize, ToSchema)]
+#[schema(value_type = String, examples("succeeded"))]
+pub(super) struct State(RunState);
+
+/// A part of a list.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Page<T> {
+    items: Vec<T>,
+    /// Pass it as `after` for the next page. Null on the last.
+    next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// `items` is the answer to a request for one more than `limit`.
+    pub(super) fn new(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Self {
+        // The library gives no more than the longest page, so there it is a guess.
+        let more = items.len() > limit || items.len() == LONGEST_PAGE;
+        items.truncate(limit);
+        let next = items.last().filter(|_| more).map(cursor);
+        Self { items, next }
+    }
+
+    /// For a list that is read whole. `cursor` must differ for each item.
+    pub(super) fn of_all(
+        mut items: Vec<T>,
+        paging: &Paging,
+        cursor: impl Fn(&T) -> String,
+    ) -> Result<Self> {
+        let after: String = paging.after()?.unwrap_or_default();
+        items.retain(|item| cursor(item) > after);
+        items.sort_by_cached_key(&cursor);
+        Ok(Self::new(items, paging.limit()?, cursor))
+    }
+}
+
+/// One attempt at a firing, or one span of skipped firings.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Run {
+    pub(super) id: String,
+    job: String,
+    due: Time,
+    /// From 1.
+    attempt: u32,
+    state: State,
+    /// Why it failed, was stopped or was skipped.
+    reason: Option<String>,
+    node: Option<String>,
+    /// The fencing token: a decimal integer that may pass 2^53.
+    token: Option<String>,
+    started: Option<Time>,
+    finished: Option<Time>,
+    /// More than one only for a skipped span, which ends at `last_due`.
+    firings: u64,
+    last_due: Time,
+    /// From 0.
+    shard: u32,
+    shards: u32,
+}
+
+impl From<&tickonce::Run> for Run {
+    fn from(run: &tickonce::Run) -> Self {
+        Self {
+            id: run.id().to_string(),
+            job: run.job().into(),
+            due: Time(run.due()),
+            attempt: run.attempt(),
+            state: State(run.state()),
+            reason: run.reason().map(Into::into),
+            node: run.node().map(Into::into),
+            token: run.token().map(|token| token.to_string()),
+            started: run.started().map(Time),
+            finished: run.finished().map(Time),
+            firings: run.firings(),
+            last_due: Time(run.last_due()),
+            shard: run.shard(),
+            shards: run.shards(),
+        }
+    }
+}
+
+pub(super) fn runs(runs: &[tickonce::Run]) -> Vec<Run> {
+    runs.iter().map(Run::from).collect()
+}
+
+/// Something that is wrong with a job, or lately was.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Trouble {
+    /// `stuck`, `failed`, `timed_out`, `lost`, `unattended`, `missed` or `overlapped`.
+    #[schema(value_type = String)]
+    kind: TroubleKind,
+    since: Time,
+    count: u64,
+    ended: Option<Time>,
+    /// The latest that it concerns.
+    run: Option<Run>,
+}
+
+/// Where a job stands.
+#[derive(Serialize, ToSchema)]
+pub(super) struct JobSummary {
+    pub(super) name: String,
+    /// In plain words.
+    schedule: String,
+    /// `command`, `http`, `xxl_job`, `handler`, or `code` for a Rust closure.
+    work: &'static str,
+    next: Option<Time>,
+    paused: bool,
+    /// Only a request can fire it again.
+    finished: bool,
+    /// Nodes declare it, in a jobs file or in code.
+    declared: bool,
+    /// An edit overrides its declaration.
+    edited: bool,
+    /// No live node can run it.
+    unattended: bool,
+    running: usize,
+    pending: usize,
+    /// How its latest runs ended, oldest first.
+    recent: Vec<State>,
+    last: Option<Run>,
+    last_success: Option<Time>,
+    troubles: Vec<Trouble>,
+}
+
+impl From<&JobStatus> for JobSummary {
+    fn from(status: &JobStatus) -> Self {
+        let job = status.job();
+        let work = |handler| tickonce_file::work::key_of(handler).unwrap_or("handler");
+        let trouble = |trouble: &tickonce::Trouble| Trouble {
+            kind: trouble.kind(),
+            since: Time(trouble.since()),
+            count: trouble.count(),
+            ended: trouble.ended().map(Time),
+            run: trouble.run().map(Run::from),
+        };
+        Self {
+            name: job.name().into(),
+            schedule: job.describe(),
+            work: job.handler_name().map_or("code", work),
+            next: status.next().map(Time),
+            paused: status.paused(),
+            finished: status.finished(),
+            declared: status.declared(),
+            edited: status.edited(),
+            unattended: status.unattended(),
+            running: status.running(),
+            pending: status.pending(),
+            recent: status.recent().into_iter().map(State).collect(),
+            last: status.last().map(Run::from),
+            last_success: status.last_success().map(Time),
+            troubles: status.troubles().iter().map(trouble).collect(),
+        }
+    }
+}

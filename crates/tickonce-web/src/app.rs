@@ -1,0 +1,101 @@
+//! What the handlers share, and the routes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{OriginalUri, Request};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Redirect, Response};
+use http::StatusCode;
+use http::request::Parts;
+use tickonce::{Client, Locks, Store};
+use tower_http::csrf::CsrfLayer;
+
+use crate::access::Caller;
+use crate::api::{self, health::Scrapers, overview::Overview};
+use crate::audit::Change;
+use crate::cache::Cache;
+use crate::error::{Code, Problem};
+use crate::guard::{self, Gate};
+use crate::{Access, Dashboard, Identity, assets};
+
+/// How many requests use the store at once, and how many more may wait. Few, since the
+/// node's own calls may queue behind them.
+const WORK: (usize, usize) = (4, 128);
+const SIGN_INS: (usize, usize) = (2, 32);
+/// However many people watch, the store is scanned no more often than this.
+const FRESH: Duration = Duration::from_secs(1);
+
+pub(crate) type Identify = Arc<dyn Fn(&Parts) -> Option<Identity> + Send + Sync>;
+pub(crate) type App = Arc<Shared>;
+
+pub(crate) struct Shared {
+    pub(crate) store: Store,
+    pub(crate) client: Client,
+    pub(crate) locks: Locks,
+    pub(crate) access: Access,
+    pub(crate) identify: Option<Identify>,
+    pub(crate) allow_commands: bool,
+    pub(crate) work: Gate,
+    pub(crate) sign_ins: Gate,
+    pub(crate) overview: Cache<Arc<Overview>>,
+    pub(crate) metrics: Cache<String>,
+    pub(crate) ready: Cache<()>,
+    pub(crate) scrapers: Scrapers,
+}
+
+impl Shared {
+    /// Follows each change to a job, a run or a lock.
+    pub(crate) async fn record(
+        &self,
+        caller: &Caller,
+        action: &str,
+        subject: &str,
+        changes: Vec<Change>,
+    ) {
+        self.overview.forget();
+        (self
+            .access
+            .audit
+            .record(&caller.name, action, subject, changes))
+        .await;
+    }
+}
+
+pub(crate) fn router(settings: Dashboard) -> Router {
+    let store = settings.store;
+    let app = Arc::new(Shared {
+        client: Client::new(store.clone()),
+        locks: Locks::new(settings.locks.unwrap_or_else(|| store.clone())),
+        access: Access::new(store.clone()).with_admin_token(settings.admin_token),
+        store,
+        identify: settings.identify,
+        allow_commands: settings.allow_commands,
+        work: Gate::new(WORK.0, WORK.1),
+        sign_ins: Gate::new(SIGN_INS.0, SIGN_INS.1),
+        overview: Cache::new(FRESH),
+        metrics: Cache::new(FRESH),
+        ready: Cache::new(FRESH),
+        scrapers: Scrapers::default(),
+    });
+    let wrong_method = async || {
+        let message = "this route does not take that method; see the Allow header";
+        Problem::new(Code::Invalid, message).status(StatusCode::METHOD_NOT_ALLOWED)
+    };
+    api::router(app)
+        .merge(assets::router().layer(middleware::from_fn(add_slash)))
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(async || Problem::missing("such route"))
+        .layer(CsrfLayer::new())
+        .layer(middleware::map_response(guard::finish))
+}
+
+/// The page's links are relative, so its address must end in a slash.
+async fn add_slash(OriginalUri(asked): OriginalUri, request: Request, next: Next) -> Response {
+    let last = asked.path().rsplit('/').next().unwrap_or_default();
+    match request.uri().path() == "/" && !last.is_empty() {
+        true => Redirect::temporary(&format!("./{last}/")).into_response(),
+        false => next.run(request).await,
+    }
+}

@@ -1,0 +1,197 @@
+//! Who changed what.
+//!
+//! Entries are numbered by a counter in the store and keyed by the number's complement,
+//! so that byte order is newest first. A job's entries are kept a second time under the job.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tickonce::{Client, Documents, Store};
+use utoipa::ToSchema;
+
+use crate::api::view::Time;
+use crate::error::Result;
+
+const MOST_ENTRIES: u64 = 10_000;
+const KEPT: Duration = Duration::from_secs(90 * 86_400);
+/// Of a value's JSON. With all of a job's keys changed, an entry still fits in a document.
+const VALUE_BYTES: usize = 500;
+/// More than one, in case a node died before it had done its share.
+const TRIMMED_AT_ONCE: usize = 4;
+const ALL: &str = "all/";
+
+/// One key's old and new value. Secrets are hidden, and a long value is cut.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub(crate) struct Change {
+    key: String,
+    from: Value,
+    to: Value,
+}
+
+impl Change {
+    pub(crate) fn new(key: &str, from: impl Serialize, to: impl Serialize) -> Self {
+        Self {
+            key: key.into(),
+            from: brief(from),
+            to: brief(to),
+        }
+    }
+}
+
+fn brief(value: impl Serialize) -> Value {
+    let value = serde_json::to_value(value).unwrap_or_default();
+    let json = value.to_string();
+    let depth = json.matches(['[', '{']).count();
+    // Text also spares the reader a value nested too deep to be read back.
+    match json.len() > VALUE_BYTES || depth > 64 {
+        true => format!("{}…", &json[..json.floor_char_boundary(VALUE_BYTES)]).into(),
+        false => value,
+    }
+}
+
+/// One change that someone made.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = AuditEntry)]
+pub(crate) struct Entry {
+    pub(crate) id: String,
+    time: Time,
+    user: String,
+    /// Such as `job.edit`, `run.cancel` or `user.add`.
+    action: String,
+    /// The name of the job, lock, user or token.
+    subject: String,
+    changes: Vec<Change>,
+}
+
+impl Entry {
+    fn job(&self) -> Option<&str> {
+        let of_job = self.action.starts_with("job.") || self.action.starts_with("run.");
+        of_job.then_some(&self.subject)
+    }
+}
+
+fn key(prefix: &str, number: u64) -> String {
+    format!("{prefix}{:016x}", !number)
+}
+
+/// A name alone may fill a key.
+fn job_prefix(name: &str) -> String {
+    format!("job/{}/", hex::encode(&Sha256::digest(name)[..16]))
+}
+
+#[derive(Clone)]
+pub(crate) struct Audit {
+    client: Client,
+    documents: Documents,
+    most: u64,
+}
+
+impl Audit {
+    pub(crate) fn new(store: Store) -> Self {
+        Self {
+            client: Client::new(store.clone()),
+            documents: Documents::new(store, "tickonce.audit"),
+            most: MOST_ENTRIES,
+        }
+    }
+
+    /// The change has been made, so a failure here is logged and not returned.
+    pub(crate) async fn record(
+        &self,
+        user: &str,
+        action: &str,
+        subject: &str,
+        changes: Vec<Change>,
+    ) {
+        tracing::info!(target: "tickonce::audit", user, subject, "{action}");
+        let write = async {
+            let next = |last: Option<u64>| Some(last.unwrap_or_default() + 1);
+            let number = self.documents.update("last", None, next).await?;
+            let number = number.unwrap_or_default();
+            let entry = Entry {
+                id: number.to_string(),
+                time: Time(self.client.now().await?),
+                user: user[..user.floor_char_boundary(VALUE_BYTES)].into(),
+                action: action.into(),
+                subject: subject.into(),
+                changes,
+            };
+            for prefix in [Some(ALL.into()), entry.job().map(job_prefix)]
+                .iter()
+                .flatten()
+            {
+                let key = key(prefix, number);
+                self.documents.put(&key, &entry, Some(KEPT)).await?;
+            }
+            self.trim(number).await
+        };
+        if let Err(error) = write.await {
+            tracing::error!(
+                user,
+                subject,
+                "the audit log may lack this {action}: {error}"
+            );
+        }
+    }
+
+    async fn trim(&self, newest: u64) -> tickonce::Result<()> {
+        if newest <= self.most {
+            return Ok(());
+        }
+        let oldest_kept = key(ALL, newest - self.most + 1);
+        let old = (self.documents).list::<Entry>(ALL, Some(&oldest_kept), TRIMMED_AT_ONCE);
+        for old in old.await? {
+            if let Some(job) = old.value().job() {
+                let copy = old.key().replacen(ALL, &job_prefix(job), 1);
+                self.documents.remove(&copy).await?;
+            }
+            self.documents.remove(old.key()).await?;
+        }
+        Ok(())
+    }
+
+    /// Newest first.
+    pub(crate) async fn list(
+        &self,
+        job: Option<&str>,
+        after: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<Entry>> {
+        let prefix = job.map_or(ALL.into(), job_prefix);
+        let after = after.map(|number| key(&prefix, number));
+        let found = self
+            .documents
+            .list(&prefix, after.as_deref(), limit)
+            .await?;
+        Ok(found.into_iter().map(|one| one.into_value()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn ids(audit: &Audit, job: Option<&str>, after: Option<u64>) -> Vec<String> {
+        let entries = audit.list(job, after, 100).await.unwrap();
+        entries.into_iter().map(|entry| entry.id).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_log_keeps_only_the_newest_and_those_not_for_ever() {
+        let audit = Audit {
+            most: 3,
+            ..Audit::new(Store::memory())
+        };
+        for job in ["a", "b", "a", "b", "a"] {
+            audit.record("ops", "job.pause", job, Vec::new()).await;
+        }
+        assert_eq!(ids(&audit, None, None).await, ["5", "4", "3"]);
+        assert_eq!(ids(&audit, None, Some(5)).await, ["4", "3"]);
+        assert_eq!(ids(&audit, Some("a"), None).await, ["5", "3"]);
+        tokio::time::sleep(KEPT + Duration::from_secs(1)).await;
+        assert!(ids(&audit, None, None).await.is_empty());
+        assert!(ids(&audit, Some("a"), None).await.is_empty());
+    }
+}

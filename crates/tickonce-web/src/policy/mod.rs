@@ -1,0 +1,193 @@
+//! Who may change what a job executes, and where its secrets may go. Pure.
+//!
+//! It judges jobs and not keys, since many spellings give one job. A run's or an
+//! event's payload needs no judging: the built-in handlers pass it on as data.
+
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Value, json};
+use tickonce::Job;
+use tickonce_file::work::{self, variables};
+
+use crate::Role;
+use crate::error::{Code, Problem, Result};
+
+/// With the URL, these decide which server behind a proxy gets a request.
+const ROUTING_HEADERS: [&str; 3] = ["host", "forwarded", "x-forwarded-host"];
+
+/// A job that someone wants stored.
+pub(crate) struct Edit<'a> {
+    /// `None` if it is new.
+    pub(crate) stored: Option<&'a Job>,
+    /// As its nodes declare it, if they do.
+    pub(crate) declared: Option<&'a Job>,
+    pub(crate) new: &'a Job,
+    /// It has values from the stored job that the caller was shown only as "[hidden]".
+    pub(crate) keeps_hidden: bool,
+}
+
+impl Edit<'_> {
+    pub(crate) fn judge(&self, role: Role, allow_commands: bool) -> Result<()> {
+        self.judge_work(role, allow_commands)?;
+        self.judge_hidden_values()?;
+        self.judge_variables()
+    }
+
+    fn judge_work(&self, role: Role, allow_commands: bool) -> Result<()> {
+        let Some(kind) = kind(self.new).or_else(|| kind(self.stored?)) else {
+            return Ok(());
+        };
+        let changed = match self.stored {
+            Some(stored) if same_work(stored, self.new) => {
+                if self.known().any(|job| self.is_covered_by(job)) {
+                    return Ok(());
+                }
+                "on".into()
+            }
+            stored => first_difference(stored, self.new).unwrap_or_else(|| kind.into()),
+        };
+        // Going back to the nodes' own file is how a node without the option recovers.
+        let is_declared = self.declared.is_some_and(|job| self.is_covered_by(job));
+        let need = match (role >= Role::Admin, allow_commands || is_declared) {
+            (true, true) => return Ok(()),
+            (false, true) => "the role admin",
+            (true, false) => "a node that was started with --allow-commands",
+            (false, false) => "the role admin, and a node that was started with --allow-commands",
+        };
+        let message = format!("`{changed}` decides what nodes execute, so setting it needs {need}");
+        Err(forbidden(&changed, &message))
+    }
+
+    fn judge_hidden_values(&self) -> Result<()> {
+        let Some(stored) = self.stored.filter(|_| self.keeps_hidden) else {
+            return Ok(());
+        };
+        let same_handler = stored.handler_name() == self.new.handler_name();
+        // Whoever may set a command has a shell on the node, and its files with it.
+        if same_handler && is_command(self.new) {
+            return Ok(());
+        }
+        if same_handler && destination(stored) == destination(self.new) {
+            return Ok(());
+        }
+        Err(forbidden(
+            destination_key(self.new),
+            "this would send the hidden values somewhere new; give them again, or remove them",
+        ))
+    }
+
+    /// A variable stays only in the very text that had it, on its way to the same place.
+    fn judge_variables(&self) -> Result<()> {
+        let used = texts_with_variables(self.new);
+        let Some((first, _)) = used.first() else {
+            return Ok(());
+        };
+        let mut refusal = forbidden(first, NEW_VARIABLE);
+        for job in self.known() {
+            let had = texts_with_variables(job);
+            refusal = if let Some((key, _)) = used.iter().find(|text| !had.contains(text)) {
+                forbidden(key, NEW_VARIABLE)
+            } else if destination(job) != destination(self.new) {
+                let message = "this would send the node's variables somewhere new; change it in the jobs file";
+                forbidden(destination_key(self.new), message)
+            } else if !stays_within(self.new, job) {
+                let message =
+                    "this would read the variables of more nodes; change it in the jobs file";
+                forbidden("on", message)
+            } else {
+                return Ok(());
+            };
+        }
+        Err(refusal)
+    }
+
+    fn is_covered_by(&self, job: &Job) -> bool {
+        same_work(job, self.new) && stays_within(self.new, job)
+    }
+
+    /// What the nodes already agree to run.
+    fn known(&self) -> impl Iterator<Item = &Job> {
+        self.declared.into_iter().chain(self.stored)
+    }
+}
+
+const NEW_VARIABLE: &str = "a value set through the API cannot read a node's variables; put it in the jobs file, or write $${ for a plain ${";
+
+fn forbidden(key: &str, message: &str) -> Problem {
+    Problem::new(Code::Forbidden, message).at(key)
+}
+
+/// Its key, if it is one of the binary's kinds of work.
+fn kind(job: &Job) -> Option<&'static str> {
+    work::key_of(job.handler_name()?)
+}
+
+fn is_command(job: &Job) -> bool {
+    job.handler_name() == Some(work::command::HANDLER)
+}
+
+fn same_work(a: &Job, b: &Job) -> bool {
+    (a.handler_name(), a.payload_json()) == (b.handler_name(), b.payload_json())
+}
+
+fn first_difference(stored: Option<&Job>, new: &Job) -> Option<String> {
+    let stored = stored.filter(|stored| stored.handler_name() == new.handler_name())?;
+    let (old, new) = (stored.payload_json(), new.payload_json());
+    let mut keys = (new.as_object()?.keys()).chain(old.as_object()?.keys());
+    keys.find(|key| old.get(key) != new.get(key)).cloned()
+}
+
+/// Whether it may run on no node that `other` may not.
+fn stays_within(new: &Job, other: &Job) -> bool {
+    let places = |job: &Job| json!(job)["on"].as_array().cloned().unwrap_or_default();
+    let (wanted, allowed) = (places(new), places(other));
+    let is_within = !wanted.is_empty() && wanted.iter().all(|place| allowed.contains(place));
+    allowed.is_empty() || is_within
+}
+
+/// All that decides who gets the job's values. For a handler that is not known here, that may be anything.
+fn destination(job: &Job) -> Value {
+    let payload = job.payload_json();
+    // A struct can be read from an array too, which has no keys to look under.
+    if job.handler_name() != Some(work::http::HANDLER) || !payload["http"].is_object() {
+        return payload.clone();
+    }
+    let headers = payload["http"]["headers"].as_object().into_iter().flatten();
+    let routing = headers.filter(|(name, _)| ROUTING_HEADERS.contains(&&*name.to_lowercase()));
+    json!([payload["http"]["url"], Vec::from_iter(routing)])
+}
+
+fn destination_key(job: &Job) -> &'static str {
+    match job.handler_name() {
+        Some(work::http::HANDLER) => "http.url",
+        _ => kind(job).unwrap_or("payload"),
+    }
+}
+
+/// Each text in which a node would expand a variable, with its key. Only requests have any.
+fn texts_with_variables(job: &Job) -> Vec<(String, &str)> {
+    let mut found = Vec::new();
+    if job.handler_name() == Some(work::http::HANDLER) {
+        let payload = job.payload_json();
+        collect(
+            "http".into(),
+            payload.get("http").unwrap_or(payload),
+            &mut found,
+        );
+    }
+    found
+}
+
+fn collect<'a>(key: String, value: &'a Value, found: &mut Vec<(String, &'a str)>) {
+    match value {
+        Value::String(text) if variables::expand(text, |_| Err(String::new())).is_err() => {
+            found.push((key, text));
+        }
+        Value::Array(items) => (items.iter()).for_each(|item| collect(key.clone(), item, found)),
+        Value::Object(table) => {
+            (table.iter()).for_each(|(name, value)| collect(format!("{key}.{name}"), value, found));
+        }
+        _ => {}
+    }
+}
