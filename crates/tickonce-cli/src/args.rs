@@ -62,6 +62,8 @@ pub(crate) enum Command {
     /// Print another scheduler's jobs as a jobs file
     #[command(subcommand)]
     Import(import::Command),
+    /// Print the store's jobs as a jobs file
+    Export,
     #[command(hide = true, name = process::guard::SUBCOMMAND)]
     Guard,
     #[command(hide = true, name = process::output::DISCARD_SUBCOMMAND)]

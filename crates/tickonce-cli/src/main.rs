@@ -11,6 +11,7 @@ mod check;
 mod command;
 mod control;
 mod crontab;
+mod export;
 mod failure;
 mod import;
 mod inspect;
@@ -49,6 +50,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Import(command) => block_on(import::run(command))??,
         Command::Users(command) => block_on(access::users::run(&common, command))??,
         Command::Tokens(command) => block_on(access::tokens::run(&common, command))??,
+        Command::Export => block_on(export::run(&common))??,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }

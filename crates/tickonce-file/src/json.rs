@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use tickonce::{Job, Schedule};
 use toml::de::DeValue;
 
-use super::fields::AS_JSON;
+use super::fields::{AS_JSON, fold};
 use super::links::Defined;
 use super::report::{Report, shorten};
 use super::value::Value;
@@ -110,6 +110,36 @@ pub fn from_keys(
     match (report.unplaced(), job) {
         (Ok(warnings), Some(job)) => Ok((job, warnings.into_iter().map(finding).collect())),
         (Err(mistakes) | Ok(mistakes), _) => Err(mistakes.into_iter().map(finding).collect()),
+    }
+}
+
+/// What someone means who types `text` for the key at `path`: TOML if it reads as TOML, and otherwise text.
+pub fn typed(path: &str, text: &str) -> Result<Json, String> {
+    let key = fold(path.split('.').next().unwrap_or_default());
+    if AS_JSON.iter().any(|(_, twin)| *twin == key) {
+        return Ok(text.into());
+    }
+    match DeValue::parse(text.trim()) {
+        Ok(value) if AS_JSON.iter().any(|(plain, _)| *plain == key) => Value::new(text.trim(), &value).json(),
+        Ok(value) => as_typed(Value::new(text.trim(), &value)),
+        Err(_) if text.trim_start().starts_with(['{', '[']) => Err(
+            "this is not a TOML table or array; write { name = \"value\" } or [\"a\", \"b\"], or put text in quotes".into(),
+        ),
+        Err(_) => Ok(text.into()),
+    }
+}
+
+/// Numbers stay text, so that `VERSION = 1.10` keeps its zero.
+fn as_typed(value: Value<'_>) -> Result<Json, String> {
+    if let Some(items) = value.array() {
+        items.map(as_typed).collect()
+    } else if value.table().is_ok() {
+        Ok(value
+            .entries(|_, value| as_typed(value))?
+            .into_iter()
+            .collect())
+    } else {
+        Ok(value.boolean().map_or(value.text()?.into(), Json::from))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tickonce::{Job, Retry, Schedule};
+use tickonce::{Job, Lane, Retry, Schedule};
 
 use super::calendar::WEEKDAYS;
 use super::{Keys, Needs, from_keys, time, work};
@@ -40,6 +40,17 @@ pub fn keys(job: &Job) -> Keys {
         keys.remove("on_demand");
     }
     keys
+}
+
+/// A lane's name, and its keys.
+pub fn lane_keys(lane: &Lane) -> (String, Keys) {
+    let (mut keys, defaults) = (table(json!(lane)), json!(Lane::node("", 0)));
+    let name = keys.remove("name").unwrap_or_default();
+    keys.retain(|key, value| *value != defaults[key]);
+    if keys.remove("cluster").is_some() {
+        keys.insert("scope".into(), "cluster".into());
+    }
+    (name.as_str().unwrap_or_default().into(), keys)
 }
 
 fn work_keys(job: &Job) -> Keys {

@@ -31,12 +31,12 @@ mod value;
 pub mod work;
 mod writer;
 
-pub use json::{Finding, Needs, from_keys};
-pub use keys::keys;
+pub use json::{Finding, Needs, from_keys, typed};
+pub use keys::{keys, lane_keys};
 pub use names::Names;
 pub use patch::patch;
 pub use secrets::{hide, unhide};
-pub use writer::Writer;
+pub use writer::{Writer, lines};
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -52,12 +52,15 @@ fn merge(table: &mut Keys, changes: &Keys) {
         match change {
             Value::Null => drop(table.remove(key)),
             Value::Object(changes) => {
-                let mut inner = match table.remove(key) {
-                    Some(Value::Object(inner)) => inner,
-                    _ => Keys::new(),
+                let (mut inner, was_there) = match table.get(key) {
+                    Some(Value::Object(inner)) => (inner.clone(), true),
+                    _ => (Keys::new(), false),
                 };
                 merge(&mut inner, changes);
-                table.insert(key.clone(), inner.into());
+                // Taking `ttl` from a job with no `lock` must not give it one.
+                if was_there || changes.is_empty() || !inner.is_empty() {
+                    table.insert(key.clone(), inner.into());
+                }
             }
             _ => drop(table.insert(key.clone(), change.clone())),
         }

@@ -12,11 +12,14 @@ pub(super) const SHOWN: usize = 100;
 /// A message may repeat a value, and a value may be megabytes long.
 const MESSAGE_BYTES: usize = 1000;
 
+/// Each with its offset in the file.
+type Messages = Vec<(usize, String)>;
+
 #[derive(Default)]
 pub(super) struct Report {
     subject: String,
-    mistakes: Vec<(usize, String)>,
-    warnings: Vec<(usize, String)>,
+    mistakes: Messages,
+    warnings: Messages,
 }
 
 impl Report {
@@ -90,7 +93,7 @@ impl Report {
     }
 
     /// Like `finish`, with each message at its offset.
-    pub(super) fn unplaced(self) -> Result<Vec<(usize, String)>, Vec<(usize, String)>> {
+    pub(super) fn unplaced(self) -> Result<Messages, Messages> {
         match self.mistakes.is_empty() {
             true => Ok(self.warnings),
             false => Err(self.mistakes),
@@ -156,7 +159,7 @@ fn syntax_fix(line: &str, message: &str) -> &'static str {
 }
 
 /// Puts messages in file order behind `file:line:column`, in one pass over the text.
-fn place(path: &Path, text: &str, level: &str, mut messages: Vec<(usize, String)>) -> Vec<String> {
+fn place(path: &Path, text: &str, level: &str, mut messages: Messages) -> Vec<String> {
     messages.sort_by_key(|(at, _)| *at);
     let mut characters = text.char_indices().peekable();
     let (mut line, mut column) = (1, 1);

@@ -66,6 +66,9 @@ fn restore(sent: &mut Value, stored: &Value, path: &str, findings: &mut Vec<Find
         let cause = "there is no stored value for \"[hidden]\" to stand for here; give the value";
         findings.push(Finding::at(path, cause));
     };
+    if sent.as_str().is_some_and(|text| !text.contains(HIDDEN)) {
+        return;
+    }
     if sent == stored || *sent == hide_value(stored) {
         return sent.clone_from(stored);
     }
@@ -126,22 +129,20 @@ fn credentials(text: &str) -> Vec<(Owner<'_>, Range<usize>)> {
     let (mut found, mut from) = (Vec::new(), 0);
     while let Some(start) = text[from..].find("://").map(|at| from + at + 3) {
         let ends = |c: char| c.is_whitespace() || "\"'".contains(c);
-        let url = text[start..].split(ends).next().unwrap_or_default();
+        // Another URL may follow with no space between.
+        let rest = text[start..].split("://").next().unwrap_or_default();
+        let url = rest.split(ends).next().unwrap_or_default();
+        from = start + rest.len();
         let authority = url.split(['/', '?', '#']).next().unwrap_or_default();
         let (account, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         if !account.is_empty() {
             found.push(((host, ""), start..start + account.len()));
         }
-        // Another URL may follow with no space between.
-        let next = url
-            .find("://")
-            .map_or(url.len(), |at| at.max(authority.len()));
-        from = start + next;
-        let Some(query) = url[..next].find('?') else {
+        let Some(query) = url.find('?') else {
             continue;
         };
         let mut at = start + query + 1;
-        for parameter in url[query + 1..next].split('&') {
+        for parameter in url[query + 1..].split('&') {
             if let Some((name, value)) = parameter.split_once('=')
                 && !value.is_empty()
                 && PARAMETERS.iter().any(|word| fold(name).contains(word))

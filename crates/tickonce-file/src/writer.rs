@@ -89,6 +89,19 @@ impl Writer {
     }
 }
 
+/// A job's keys in the file's order, each with its value on one line, to be read and not parsed.
+pub fn lines(keys: &Keys) -> Vec<(&str, String)> {
+    let line = |key: &str, value: &Value| match value {
+        Value::String(text) => text.clone(),
+        _ if fits(value, DEPTH) => inline(value, Some(key)),
+        _ => value.to_string(),
+    };
+    let entries = ordered(keys, Some("jobs")).into_iter();
+    entries
+        .map(|(key, value)| (key.as_str(), line(key, value)))
+        .collect()
+}
+
 /// Moves a payload or condition that TOML cannot hold to its twin, as JSON text.
 pub(super) fn for_toml(keys: &Keys) -> Keys {
     let entry = |(key, value): (&String, &Value)| {

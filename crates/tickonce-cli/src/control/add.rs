@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 use tickonce::{Client, ErrorKind, Job};
+use tickonce_file::Needs;
 
-use super::definition::{self, Draft, ScheduleFlags};
+use super::definition::{self, KeyFlags};
 use super::{confirm, warn_if_unattended, warn_of_new_command};
 use crate::args::Common;
 use crate::failure::Failure;
@@ -16,20 +17,14 @@ pub(crate) struct Args {
     /// The job's name
     #[arg(required_unless_present = "file")]
     name: Option<String>,
-    /// The program and its arguments, run with no shell
-    #[arg(last = true)]
-    command: Vec<String>,
-    /// Any key of the jobs file, such as timeout=15m or env.MODE=full
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
     /// Add every job in this jobs file; - is standard input
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["name", "command", "set"])]
+    #[arg(long, value_name = "FILE", conflicts_with = "name")]
     file: Option<PathBuf>,
     /// Replace a different job of the same name
     #[arg(long)]
     replace: bool,
     #[command(flatten)]
-    schedule: ScheduleFlags,
+    keys: KeyFlags,
 }
 
 impl Args {
@@ -37,12 +32,12 @@ impl Args {
         if let Some(file) = &self.file {
             return definition::from_file(file);
         }
-        let mut draft = Draft::new(self.name.as_deref().unwrap_or_default());
-        self.schedule.write_times(&mut draft);
-        draft.text("event", self.schedule.event.as_deref());
-        draft.command(&self.command);
-        self.set.iter().try_for_each(|setting| draft.set(setting))?;
-        Ok(vec![draft.parse()?])
+        let name = self.name.as_deref().unwrap_or_default();
+        Ok(vec![definition::from_keys(
+            name,
+            &self.keys.keys()?,
+            Needs::Work,
+        )?])
     }
 }
 

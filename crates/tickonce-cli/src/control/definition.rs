@@ -1,121 +1,114 @@
-//! Jobs from flags or from a file. Flags are written out as a jobs file, so that one parser checks both.
+//! Jobs from flags or from a file. Flags become the jobs file's keys, so that one parser checks both.
 
 use std::path::Path;
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 use tickonce::Job;
+use tickonce_file::{Finding, Keys, Mistakes, Needs};
 
 use crate::failure::Failure;
 use crate::text;
-use tickonce_file::{Loaded, Mistakes};
-
-/// Stands for the path in the parser's messages.
-const FLAGS: &str = "flags";
 
 #[derive(clap::Args)]
-#[group(id = "schedule", conflicts_with = "file")]
-#[command(next_help_heading = "Schedule")]
-pub(super) struct ScheduleFlags {
+#[group(id = "keys", conflicts_with = "file")]
+pub(super) struct KeyFlags {
+    /// The program and its arguments, run with no shell
+    #[arg(last = true)]
+    command: Vec<String>,
+    /// Any key of the jobs file, such as timeout=15m or env.MODE=full; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
     /// Fire by a cron expression
-    #[arg(long, value_name = "EXPR")]
-    pub(super) cron: Option<String>,
+    #[arg(long, value_name = "EXPR", help_heading = "Schedule")]
+    cron: Option<String>,
     /// Fire at a fixed rate
-    #[arg(long, value_name = "DUR")]
+    #[arg(long, value_name = "DUR", help_heading = "Schedule")]
     every: Option<String>,
     /// Fire this long after each run ends
-    #[arg(long, value_name = "DUR")]
+    #[arg(long, value_name = "DUR", help_heading = "Schedule")]
     delay: Option<String>,
     /// Fire once, at this time
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", help_heading = "Schedule")]
     at: Option<String>,
     /// Fire once, this long from now
-    #[arg(long, value_name = "DUR")]
+    #[arg(long, value_name = "DUR", help_heading = "Schedule")]
     once_after: Option<String>,
     /// Fire for each event of this topic
-    #[arg(long, value_name = "TOPIC")]
-    pub(super) event: Option<String>,
+    #[arg(long, value_name = "TOPIC", help_heading = "Schedule")]
+    event: Option<String>,
     /// The zone of --cron or --at
-    #[arg(long, value_name = "ZONE")]
-    pub(super) timezone: Option<String>,
+    #[arg(long, value_name = "ZONE", help_heading = "Schedule")]
+    timezone: Option<String>,
     /// How to read --cron: unix, spring or quartz
-    #[arg(long, value_name = "NAME", requires = "cron")]
+    #[arg(long, value_name = "NAME", help_heading = "Schedule")]
     dialect: Option<String>,
 }
 
-impl ScheduleFlags {
-    /// Whether they say when the clock fires the job.
-    pub(super) fn has_times(&self) -> bool {
-        [
-            &self.cron,
-            &self.every,
-            &self.delay,
-            &self.at,
-            &self.once_after,
-        ]
-        .iter()
-        .any(|flag| flag.is_some())
-    }
-
-    /// All but the event.
-    pub(super) fn write_times(&self, draft: &mut Draft) {
-        draft.text("cron", self.cron.as_deref());
-        draft.text("every", self.every.as_deref());
-        draft.text("delay", self.delay.as_deref());
-        draft.text("at", self.at.as_deref());
-        draft.text("once_after", self.once_after.as_deref());
-        draft.text("timezone", self.timezone.as_deref());
-        draft.text("dialect", self.dialect.as_deref());
+impl KeyFlags {
+    /// No message repeats a value: it may be a secret.
+    pub(super) fn keys(&self) -> Result<Keys, Failure> {
+        let texts = [
+            ("cron", &self.cron),
+            ("every", &self.every),
+            ("delay", &self.delay),
+            ("at", &self.at),
+            ("once_after", &self.once_after),
+            ("event", &self.event),
+            ("timezone", &self.timezone),
+            ("dialect", &self.dialect),
+        ];
+        let given =
+            |(key, text): (&str, &Option<String>)| Some((key.into(), json!(text.as_ref()?)));
+        let mut keys: Keys = texts.into_iter().filter_map(given).collect();
+        if !self.command.is_empty() {
+            keys.insert("command".into(), json!(self.command));
+        }
+        for setting in &self.set {
+            let (path, text) = setting.split_once('=').ok_or_else(|| {
+                Failure::bad_input("--set takes KEY=VALUE, as in --set timeout=15m")
+            })?;
+            let value = tickonce_file::typed(path, text);
+            let value =
+                value.map_err(|cause| Failure::bad_input(format_args!("--set {path}: {cause}")))?;
+            insert(&mut keys, path, value)?;
+        }
+        Ok(keys)
     }
 }
 
-/// The text of a jobs file with one job.
-pub(super) struct Draft(String);
-
-impl Draft {
-    pub(super) fn new(name: &str) -> Self {
-        Self(format!("[jobs.{}]\n", key(name)))
+/// `path` is keys with dots between them.
+pub(super) fn insert(mut keys: &mut Keys, path: &str, value: Value) -> Result<(), Failure> {
+    let twice = || Failure::bad_input(format_args!("`{path}` is given twice; remove one"));
+    let mut parts = path.split('.').map(str::trim);
+    let last = parts.next_back().unwrap_or_default();
+    // Deeper than anyone types, and far from the end of the stack.
+    if parts.clone().count() > 32 {
+        return Err(Failure::bad_input("a key may have at most 32 dots"));
     }
-
-    pub(super) fn text(&mut self, key: &str, text: Option<&str>) {
-        if let Some(text) = text {
-            self.0 += &format!("{key} = {}\n", toml::Value::from(text));
-        }
+    for part in parts {
+        let table = keys.entry(part).or_insert_with(|| json!({}));
+        keys = table.as_object_mut().ok_or_else(twice)?;
     }
+    keys.insert(last.into(), value)
+        .map_or(Ok(()), |_| Err(twice()))
+}
 
-    pub(super) fn command(&mut self, words: &[String]) {
-        if !words.is_empty() {
-            self.0 += &format!("command = {}\n", toml::Value::from(words.to_vec()));
-        }
-    }
-
-    /// `KEY=VALUE`, where a value that is not TOML is text. No message repeats it: it may be a secret.
-    pub(super) fn set(&mut self, setting: &str) -> Result<(), Failure> {
-        let (path, value) = setting
-            .split_once('=')
-            .ok_or_else(|| Failure::bad_input("--set takes KEY=VALUE, as in --set timeout=15m"))?;
-        let keys: Vec<_> = path.split('.').map(|part| key(part.trim())).collect();
-        let keys = keys.join(".");
-        if value.trim().parse::<toml::Value>().is_ok() {
-            // As typed, so that env.VERSION=1.10 keeps its zero.
-            self.0 += &format!("{keys} = {}\n", value.trim());
-        } else if value.trim_start().starts_with(['{', '[']) {
-            return Err(Failure::bad_input(format_args!(
-                "--set {path}: this is not a TOML table or array; write {{ name = \"value\" }} or [\"a\", \"b\"], or put text in quotes"
-            )));
-        } else {
-            self.text(&keys, Some(value));
-        }
-        Ok(())
-    }
-
-    pub(super) fn parse(&self) -> Result<Job, Failure> {
-        let unplace = |lines: Vec<String>| lines.into_iter().map(without_place).collect();
-        let mut loaded = parse(FLAGS.as_ref(), self.0.as_bytes())
-            .map_err(|mistakes| Mistakes(unplace(mistakes.0)))?;
-        loaded.warnings = unplace(loaded.warnings);
-        let job = warned(loaded).pop();
-        job.ok_or_else(|| Failure::bad_input("the flags describe no job"))
-    }
+/// Prints the warnings.
+pub(super) fn from_keys(name: &str, keys: &Keys, needs: Needs) -> Result<Job, Failure> {
+    let lines = |level: &str, findings: Vec<Finding>| {
+        Vec::from_iter(
+            findings
+                .iter()
+                .map(|finding| format!("{level}: job {name:?}: {finding}")),
+        )
+    };
+    let (job, warnings) = tickonce_file::from_keys(name, keys, needs, Timestamp::now())
+        .map_err(|mistakes| Mistakes(lines("error", mistakes)))?;
+    lines("warning", warnings)
+        .iter()
+        .for_each(|line| text::note(line));
+    Ok(job)
 }
 
 /// The jobs in a file, or on standard input for `-`.
@@ -124,27 +117,7 @@ pub(super) fn from_file(path: &Path) -> Result<Vec<Job>, Failure> {
         true => Path::new("/dev/stdin"),
         false => path,
     };
-    Ok(warned(parse(path, &tickonce_file::read(path)?)?))
-}
-
-fn parse(path: &Path, bytes: &[u8]) -> Result<Loaded, Mistakes> {
-    tickonce_file::parse_partial(path, bytes, Timestamp::now())
-}
-
-fn warned(loaded: Loaded) -> Vec<Job> {
+    let loaded = tickonce_file::parse_partial(path, &tickonce_file::read(path)?, Timestamp::now())?;
     loaded.warnings.iter().for_each(|line| text::note(line));
-    loaded.jobs
-}
-
-/// A quoted key. A value's own spelling will not do, since it may span lines.
-fn key(name: &str) -> String {
-    serde_json::Value::from(name).to_string()
-}
-
-/// Nobody sees the draft, so its lines and columns would mislead.
-fn without_place(line: String) -> String {
-    match line.split_once(": ") {
-        Some((place, message)) if place.starts_with(FLAGS) => message.into(),
-        _ => line,
-    }
+    Ok(loaded.jobs)
 }

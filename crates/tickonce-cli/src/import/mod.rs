@@ -1,7 +1,8 @@
 //! `tickonce import`: another scheduler's jobs, as a jobs file.
-#![allow(dead_code, reason = "until the importers are in")]
 
 mod crontab;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod quartz;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod sql;
 
@@ -20,11 +21,16 @@ use crate::text;
 pub(crate) enum Command {
     /// Read a crontab of Debian's cron or cronie
     Crontab(crontab::Args),
+    /// Read the triggers in Quartz's tables
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    Quartz(quartz::Args),
 }
 
 pub(crate) async fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Crontab(args) => crontab::run(&args),
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        Command::Quartz(args) => quartz::run(args).await,
     }
 }
 

@@ -1,13 +1,14 @@
 //! `tickonce jobs`.
 
 use serde::Serialize;
+use serde_json::Value;
 use tickonce::{Client, JobStatus, Run, Timestamp};
 
 use super::{PAGE, find_job};
 use crate::args::Common;
 use crate::failure::Failure;
-use crate::{command, control, text};
-use tickonce_file::time;
+use crate::{control, text};
+use tickonce_file::{Keys, hide, time};
 
 const DEFAULT_LIMIT: usize = 1000;
 
@@ -66,7 +67,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
     Ok(())
 }
 
-async fn list(
+pub(crate) async fn list(
     client: &Client,
     after: Option<&str>,
     limit: usize,
@@ -86,40 +87,64 @@ async fn list(
     Ok(jobs)
 }
 
-/// Of the payload only the command is shown, since the rest may hold secrets.
+/// Secrets are hidden.
 #[derive(Serialize)]
 struct Details<'a> {
     #[serde(flatten)]
     view: View<'a>,
     handler: Option<&'a str>,
-    command: Option<&'a serde_json::Value>,
+    command: Option<Value>,
+    keys: Keys,
+    declared_keys: Option<Keys>,
+    /// The keys that an edit has made differ from the declaration, if only in a secret.
+    edited_keys: Vec<String>,
 }
 
 impl<'a> Details<'a> {
     fn of(status: &'a JobStatus) -> Self {
-        let handler = status.job().handler_name();
-        let command = status.job().payload_json().get("command");
+        let keys = tickonce_file::keys(status.job());
+        let declared = status.declaration().as_ref().map(tickonce_file::keys);
+        let before = declared.as_ref().unwrap_or(&keys);
+        let edited = either(&keys, before).filter(|key| keys.get(*key) != before.get(*key));
+        let shown = hide(&keys);
         Self {
             view: View::of(status),
-            handler,
-            command: command.filter(|_| handler == Some(command::HANDLER)),
+            handler: status.job().handler_name(),
+            command: shown.get("command").cloned(),
+            edited_keys: edited.cloned().collect(),
+            declared_keys: declared.as_ref().map(hide),
+            keys: shown,
         }
     }
 
-    fn rows(&self) -> impl Iterator<Item = [String; 2]> {
-        let command = self.command.map(|command| match command.as_str() {
-            Some(script) => script.into(),
-            None => command.to_string(),
-        });
-        let more = [
-            ("handler", self.handler.map(String::from)),
-            ("command", command),
-        ];
-        let more = more
-            .into_iter()
-            .filter_map(|(label, value)| Some([label.into(), value?]));
-        self.view.details().into_iter().chain(more)
+    fn rows(&self) -> Vec<[String; 2]> {
+        let declared = self.declared_keys.clone().unwrap_or_default();
+        let before = tickonce_file::lines(&declared);
+        let mut all = declared.clone();
+        all.extend(self.keys.clone());
+        let row = |(key, value): (&str, String)| {
+            let now = if self.keys.contains_key(key) {
+                &value
+            } else {
+                "-"
+            };
+            let before = before.iter().find(|(name, _)| *name == key);
+            let value = match before.map_or("-", |(_, value)| value) {
+                _ if !self.edited_keys.iter().any(|edited| edited == key) => now.into(),
+                before if before == now => format!("{now}  (edited in a hidden value)"),
+                before => format!("{now}  (declared: {before})"),
+            };
+            [key.into(), value]
+        };
+        let above = self.view.details().into_iter().chain([Default::default()]);
+        above
+            .chain(tickonce_file::lines(&all).into_iter().map(row))
+            .collect()
     }
+}
+
+fn either<'a>(a: &'a Keys, b: &'a Keys) -> impl Iterator<Item = &'a String> {
+    a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)))
 }
 
 #[derive(Serialize)]

@@ -122,7 +122,7 @@ fn flags_reach_the_job_as_they_were_typed() {
         ]
         .concat(),
     );
-    let edit = "--timeout 1m --overlap Queue --misfire catch_up --attempts 3 --backoff 1s --priority -1 --on a --on k=v -- printf";
+    let edit = "--set timeout=1m --set overlap=Queue --set misfire=catch_up --set retry.attempts=3 --set retry.backoff=1s --set lane=l --set priority=-1 --set on=['a','k=v'] -- printf";
     site.stdout(&[&["jobs", "edit", name], &words(edit)[..], &[odd]].concat());
     with_client(&site, async |client| {
         let job = client.job(name).await.unwrap().unwrap().job().clone();
@@ -134,6 +134,7 @@ fn flags_reach_the_job_as_they_were_typed() {
         let again = (job
             .clone()
             .timeout(60 * second)
+            .lane("l")
             .priority(-1)
             .on(["a", "k=v"]))
         .overlap(tickonce::Overlap::Queue)
@@ -172,13 +173,16 @@ fn bad_input_exits_2_and_what_the_store_refuses_exits_1() {
             "cannot be used",
         ),
         (
-            "jobs edit idle --file tickonce.toml --timeout 1h",
+            "jobs edit idle --file tickonce.toml --set timeout=1h",
             2,
             "cannot be used",
         ),
+        ("jobs edit idle --unset cron", 2, "no schedule"),
+        ("jobs edit idle --unset env.KEY=s3cret", 2, "only a key"),
+        ("jobs edit idle --every 1h --set every=2h", 2, "twice"),
         ("jobs edit idle", 2, "nothing to change"),
-        ("jobs edit idle --attempts 0", 2, "at least 1"),
-        ("jobs edit idle --overlap never", 2, "queue"),
+        ("jobs edit idle --set retry.attempts=0", 2, "at least 1"),
+        ("jobs edit idle --set overlap=never", 2, "queue"),
         ("jobs edit idle --timezone Mars/Olympus", 2, "Mars/Olympus"),
         ("jobs run idle --payload {", 2, "not JSON"),
         (
@@ -207,6 +211,41 @@ fn bad_input_exits_2_and_what_the_store_refuses_exits_1() {
             "{shown}"
         );
     }
+}
+
+#[test]
+fn show_tells_what_an_edit_has_set_and_unset_without_its_secrets() {
+    let site = stopped_site();
+    site.stdout(&words(
+        "jobs edit idle --every 2h --set env.KEY=s3cret2 --set lock.ttl=1m",
+    ));
+    let job = show(&site, "idle");
+    assert_eq!(
+        job["edited_keys"],
+        json!(["env", "every", "lock", "cron", "timezone"])
+    );
+    assert_eq!(job["keys"]["env"], json!({ "KEY": "[hidden]" }));
+    let text = site.stdout(&words("jobs show idle"));
+    for shown in [
+        "2h  (declared: -)",
+        "-  (declared: Asia/Tokyo)",
+        "(edited in a hidden value)",
+        "ttl = \"1m\"",
+    ] {
+        assert!(text.contains(shown) && !text.contains("s3cret"), "{text}");
+    }
+
+    let (_, _, stderr) = site.run(&words(
+        "jobs edit idle --unset lock --unset env.KEY --unset timeot",
+    ));
+    assert!(
+        stderr.contains("no `timeot` to unset") && !stderr.contains("`lock`"),
+        "{stderr}"
+    );
+    assert_eq!(
+        show(&site, "idle")["keys"],
+        json!({ "every": "2h", "command": "echo $TICKONCE_DUE >> idle" })
+    );
 }
 
 #[test]
@@ -253,7 +292,7 @@ fn a_run_is_cancelled_on_the_node_that_has_it() {
     assert_eq!(site.stdout(&["nodes"]).matches("serving").count(), 2);
 
     for (turn, node) in ["a", "b"].into_iter().enumerate() {
-        site.stdout(&["jobs", "edit", "long", "--on", node]);
+        site.stdout(&["jobs", "edit", "long", "--set", &format!("on={node}")]);
         let id = site.stdout(&words("jobs run long"));
         let pids = site.wait_pids("pids", turn + 1);
         site.stdout(&["runs", "cancel", id.trim()]);
@@ -292,7 +331,7 @@ fn a_backfill_runs_each_due_time_in_order() {
 fn runs_are_shown_with_their_attempt_and_shard() {
     let site = Site::new(IDLE);
     let _node = site.node("a", &[]);
-    site.stdout(&words("jobs edit idle --shards 2"));
+    site.stdout(&words("jobs edit idle --set shards=2"));
     site.stdout(&words("jobs run idle"));
     site.wait_lines("idle", 2);
     let table = site.stdout(&words("runs list"));

@@ -97,6 +97,7 @@ fn a_patch_displaces_what_no_longer_applies() {
         assert_eq!(Vec::from_iter(lost.cloned()).join(" "), gone, "{changes}");
         assert_eq!(read(new.into(), Needs::Work).err(), None, "{changes}");
     }
+    assert_eq!(patch(&old, &table(json!({ "lock": { "ttl": null } }))), old);
     let new = patch(&old, &table(json!({ "env": { "A": null, "C": "3" } })));
     assert_eq!(new["env"], json!({ "B": "2", "C": "3" }));
 }

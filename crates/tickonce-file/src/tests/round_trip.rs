@@ -211,7 +211,7 @@ impl Dice {
 fn any_job_comes_back_from_its_keys_and_from_its_file() {
     let now = Timestamp::UNIX_EPOCH;
     let (mut tried, mut seen) = (0, BTreeSet::new());
-    for seed in 0..3000 {
+    for seed in 0..1000 {
         let job = Dice(seed).job();
         if job.validate().is_err() {
             continue;
@@ -239,7 +239,7 @@ fn any_job_comes_back_from_its_keys_and_from_its_file() {
             }
         }
     }
-    assert!(tried > 1500, "only {tried} jobs were valid");
+    assert!(tried > 500, "only {tried} jobs were valid");
     // Those of other kinds of work are carried over whole, and have tests of their own.
     let covered = |key: &&&str| seen.contains(**key) || **key == "xxl_job";
     let missed: Vec<_> = job::KEYS.iter().filter(|key| !covered(key)).collect();

@@ -1,0 +1,187 @@
+//! `tickonce export`: the store's jobs, as a jobs file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use tickonce::{JobStatus, Lane, Timestamp};
+use tickonce_file::{Keys, Needs, Writer, time};
+
+use crate::args::Common;
+use crate::failure::Failure;
+use crate::{import, inspect, text};
+
+const HEADING: &str = "Exported from a tickonce store, with edits and pauses.\n\
+    Only jobs, lanes and calendars are here: copy any other tables from the nodes' own files.";
+
+struct Table {
+    name: String,
+    keys: Keys,
+    /// Said both on standard error and above the table.
+    warnings: Vec<String>,
+    /// A file cannot hold it, so it is written as a comment.
+    left_out: bool,
+}
+
+pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
+    let client = common.client().await?;
+    let statuses = inspect::jobs::list(&client, None, usize::MAX).await?;
+    let (now, is_served) = (client.now().await?, !client.nodes().await?.is_empty());
+    let mut jobs: Vec<_> = statuses
+        .iter()
+        .map(|status| job(status, is_served, now))
+        .collect();
+    warn_of_missing_parents(&mut jobs);
+    let defined = client.lanes().await?;
+    let lanes = lanes(defined.iter().map(|status| status.lane()), &jobs);
+
+    for (what, tables) in [("lane", &lanes), ("job", &jobs)] {
+        for Table { name, warnings, .. } in tables {
+            for warning in warnings {
+                text::note(&format!("warning: {what} {name:?}: {warning}"));
+            }
+        }
+    }
+    if common.json {
+        let by_name = |tables: Vec<Table>| {
+            Value::from_iter(tables.into_iter().map(|table| (table.name, table.keys)))
+        };
+        return Ok(text::print_json(
+            &json!({ "jobs": by_name(jobs), "lanes": by_name(lanes) }),
+        )?);
+    }
+    let mut writer = Writer::new();
+    writer.comment(HEADING);
+    let calendars = share_calendars(&mut jobs);
+    lanes
+        .iter()
+        .for_each(|lane| lane.write("lanes", &mut writer));
+    for (name, keys) in &calendars {
+        writer.table("calendars", name, keys, &[]);
+    }
+    jobs.iter().for_each(|job| job.write("jobs", &mut writer));
+    Ok(import::print_file(&writer.finish())?)
+}
+
+impl Table {
+    fn write(&self, section: &str, writer: &mut Writer) {
+        let comments: Vec<_> = self
+            .warnings
+            .iter()
+            .map(|text| format!("Warning: {text}"))
+            .collect();
+        if !self.left_out {
+            return writer.table(section, &self.name, &self.keys, &comments);
+        }
+        let mut table = Writer::new();
+        table.table(section, &self.name, &self.keys, &comments);
+        writer.comment(&table.finish());
+    }
+}
+
+/// Another store knows nothing of what the job has done, and that is what most warnings are about.
+fn job(status: &JobStatus, is_served: bool, now: Timestamp) -> Table {
+    let job = status.job();
+    let repeats = status.finished() && !status.paused() && job.upcoming(now).next().is_some();
+    let keys = tickonce_file::keys(&job.clone().paused(status.paused() || repeats));
+    let has = |key: &str| keys.contains_key(key);
+    let mut warnings = Vec::new();
+    if repeats {
+        warnings.push(
+            "it has finished, and is written as paused so that it does not fire again".into(),
+        );
+    } else if let Some(next) = status.next().filter(|_| has("once_after")) {
+        let next = time::show(next);
+        warnings.push(format!(
+            "its wait begins again in another store; to keep its time, write at = \"{next}\""
+        ));
+    } else if status.last().is_some() && ["max_runs", "at", "once_after"].into_iter().any(has) {
+        warnings.push("it has run before, and its schedule begins again in another store".into());
+    }
+    if is_served && status.declared() && status.unattended() {
+        warnings.push(
+            "no live node can run it; if it was taken out of its file, take it out here too".into(),
+        );
+    }
+
+    let refusal = match job.handler_name() {
+        None => Some(
+            "it is declared in a Rust program, which must declare it on the other store too".into(),
+        ),
+        Some(_) => tickonce_file::from_keys(job.name(), &keys, Needs::Work, now)
+            .err()
+            .map(|mistakes| Vec::from_iter(mistakes.iter().map(ToString::to_string)).join("; ")),
+    };
+    match (&refusal, keys.get("handler")) {
+        (Some(cause), _) => warnings.push(format!("it is written as a comment: {cause}")),
+        (None, Some(handler)) => warnings.push(format!(
+            "its handler {handler} is in a Rust program, so `serve` refuses it; load the file with `tickonce jobs add --file`"
+        )),
+        (None, None) => {}
+    }
+    Table {
+        name: job.name().into(),
+        keys,
+        warnings,
+        left_out: refusal.is_some(),
+    }
+}
+
+fn warn_of_missing_parents(jobs: &mut [Table]) {
+    let written = jobs.iter().filter(|job| !job.left_out);
+    let written: BTreeSet<String> = written.map(|job| job.name.clone()).collect();
+    for job in jobs.iter_mut().filter(|job| !job.left_out) {
+        let parents = items(&job.keys, "after").filter_map(Value::as_str);
+        job.warnings.extend(parents.filter(|parent| !written.contains(*parent)).map(|parent| {
+            format!("its parent {parent:?} is not in this file, so `serve` refuses it; store the parent, then use `tickonce jobs add --file`")
+        }));
+    }
+}
+
+/// The store knows a lane only while a node that defines it is alive.
+fn lanes<'a>(defined: impl Iterator<Item = &'a Lane>, jobs: &[Table]) -> Vec<Table> {
+    let table = |lane: &Lane, warning: Option<&str>| {
+        let (name, keys) = tickonce_file::lane_keys(lane);
+        let warnings = Vec::from_iter(warning.map(String::from));
+        (
+            name.clone(),
+            Table {
+                name,
+                keys,
+                warnings,
+                left_out: false,
+            },
+        )
+    };
+    let mut lanes: BTreeMap<_, _> = defined.map(|lane| table(lane, None)).collect();
+    for name in jobs.iter().filter_map(|job| job.keys.get("lane")?.as_str()) {
+        if !lanes.contains_key(name) {
+            let guess = "no live node defines it, so it is written with the strictest limit; copy the real one from a node's file";
+            lanes.extend([table(&Lane::cluster(name, 1), Some(guess))]);
+        }
+    }
+    lanes.into_values().collect()
+}
+
+/// Has the jobs name their calendars. One that differs from the first of its name stays in its job.
+fn share_calendars(jobs: &mut [Table]) -> BTreeMap<String, Keys> {
+    let mut shared = BTreeMap::new();
+    let lists = jobs
+        .iter_mut()
+        .filter_map(|job| job.keys.get_mut("except")?.as_array_mut());
+    for calendar in lists.flatten() {
+        let mut keys = calendar.as_object().cloned().unwrap_or_default();
+        if let Some(Value::String(name)) = keys.remove("name")
+            && *shared.entry(name.clone()).or_insert_with(|| keys.clone()) == keys
+        {
+            *calendar = name.into();
+        }
+    }
+    shared
+}
+
+fn items<'a>(keys: &'a Keys, key: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    keys.get(key)
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten()
+}
