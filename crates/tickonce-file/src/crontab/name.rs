@@ -15,9 +15,33 @@ const WORDS: usize = 4;
 
 /// The program that does the work, and a few of the plain words after it.
 pub(super) fn subject(command: &str) -> String {
+    let command = without_values(command);
     let mut steps = command.split(['&', '|', ';']);
-    let real = steps.find_map(step);
-    real.unwrap_or_else(|| stem(command.split_whitespace().next().unwrap_or_default()).into())
+    let first = || {
+        command
+            .split([' ', '\t', '='])
+            .next()
+            .map(stem)
+            .map(String::from)
+    };
+    steps.find_map(step).or_else(first).unwrap_or_default()
+}
+
+/// Leaves out what is quoted or escaped in a value, where a piece of a password could pass for a program.
+fn without_values(command: &str) -> String {
+    let (mut kept, mut in_value) = (String::new(), false);
+    let mut characters = command.chars();
+    while let Some(c) = characters.next() {
+        match c {
+            '\\' if in_value => drop(characters.next()),
+            '\'' | '"' if in_value => drop(characters.find(|end| *end == c)),
+            _ => {
+                in_value = (in_value || c == '=') && !c.is_whitespace();
+                kept.push(c);
+            }
+        }
+    }
+    kept
 }
 
 fn step(text: &str) -> Option<String> {

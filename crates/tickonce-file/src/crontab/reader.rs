@@ -91,7 +91,7 @@ impl<'a> Reader<'a> {
             line = shorter;
         }
         let hopeless = if line.contains(&0) {
-            Some("this is not UTF-8 text; save the file as UTF-8".into())
+            Some("there is a NUL byte, as in UTF-16; save the file as UTF-8 text".into())
         } else if line.contains(&b'\r') {
             Some("there is a carriage return inside the line; save the file with LF or CRLF line ends".into())
         } else {

@@ -167,6 +167,8 @@ fn a_name_says_what_the_command_does_and_holds_no_password() {
             "report-weekly",
         ),
         ("PGPASSWORD=secret pg_dump shop | gzip > x", "pg_dump-shop"),
+        ("A='se&cret word' B=se\\;cret restic prune", "restic-prune"),
+        ("TOKEN=secret", "TOKEN"),
         ("mysqldump -p secret shop", "mysqldump"),
         ("curl https://ann:secret@example.org/ping", "curl"),
         ("[ -d /x ]", "job"),
