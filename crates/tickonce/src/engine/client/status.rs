@@ -59,7 +59,7 @@ impl JobStatus {
 
     /// Its due times from the [next](Self::next) on, as if its runs took no time.
     pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
-        self.record.upcoming().filter(|_| !self.paused())
+        self.record.upcoming().take_while(|_| !self.paused())
     }
 
     /// The job as nodes declare it, whether or not it is [edited](Self::edited).
