@@ -5,6 +5,7 @@ mod cluster;
 mod commands;
 mod control;
 mod crontab;
+mod dashboard;
 mod export;
 mod guard;
 mod http;

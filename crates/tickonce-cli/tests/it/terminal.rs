@@ -1,4 +1,4 @@
-//! `lock` at a terminal, typed into an interactive shell.
+//! `lock` and `users` at a terminal, typed into an interactive shell.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -344,4 +344,21 @@ fn the_command_can_be_an_interactive_shell() {
         terminal.press("exit 9\n");
         assert_eq!(terminal.status(), 9);
     }
+}
+
+#[test]
+fn a_password_is_asked_for_unseen_and_ctrl_c_leaves_the_terminal_as_it_was() {
+    let terminal = Terminal::with_shell();
+    terminal.press("$T users add ops --role admin\n");
+    terminal.expect("Password: ");
+    terminal.press(CTRL_C);
+    terminal.expect("no password was given");
+    terminal.expect(PROMPT);
+
+    terminal.press("$T users add ops --role admin\n");
+    assert!(terminal.expect("Password: ").contains("users add ops"));
+    terminal.press("correct horse\n");
+    assert!(!terminal.expect("Again: ").contains("horse"));
+    terminal.press("correct horse\n");
+    assert!(!terminal.expect("added admin").contains("horse"));
 }

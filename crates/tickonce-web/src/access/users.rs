@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::key::{ID_BYTES, random, same};
-use super::{Access, Caller, Role, check_name, folded, password};
+use super::{Access, Caller, Role, check_name, folded};
 use crate::audit::Change;
 use crate::error::{Code, Error, Problem, Result};
 
@@ -154,7 +154,7 @@ impl Access {
         let mut accounts = self.accounts().await?;
         let account = position(&accounts, name).ok().map(|at| accounts.remove(at));
         let hash = account.as_ref().map(|account| &*account.password);
-        if !password::verify(password, hash).await? {
+        if !self.hasher.verify(password, hash).await? {
             // What was typed as an unknown name may well be a password.
             let user = account.as_ref().map(|account| &account.user.name);
             tracing::warn!(user, "a sign-in was refused");
@@ -185,7 +185,7 @@ impl Access {
         role: Option<Role>,
     ) -> Result<Account> {
         let hash = match password {
-            Some(password) => Some(password::hash(password).await?),
+            Some(password) => Some(self.hasher.hash(password).await?),
             None => None,
         };
         let edit = |accounts: &mut Vec<Account>| {
@@ -237,7 +237,7 @@ impl Access {
         Ok(Account {
             id: random::<ID_BYTES>(),
             stamp: random::<ID_BYTES>(),
-            password: password::hash(password).await?,
+            password: self.hasher.hash(password).await?,
             user: User {
                 name,
                 role,

@@ -1,0 +1,292 @@
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tickonce::{Job, Schedule, Scheduler, Store};
+use tickonce_web::Role;
+
+use crate::site::{Site, each};
+
+/// A node that declares these jobs, with handlers that do nothing.
+async fn node(store: &Store, jobs: Value) -> Scheduler {
+    let mut node = Scheduler::builder(store.clone());
+    for handler in ["command", "http", "mail"] {
+        node = node.handler(handler, async |_| Ok(()));
+    }
+    for (name, keys) in jobs.as_object().unwrap() {
+        let (needs, now) = (tickonce_file::Needs::Work, tickonce::Timestamp::now());
+        let job = tickonce_file::from_keys(name, keys.as_object().unwrap(), needs, now);
+        node = node.declare(job.unwrap().0);
+    }
+    node.start().await.unwrap()
+}
+
+async fn payload(site: &Site, name: &str) -> Value {
+    let status = site.client.job(name).await.unwrap().unwrap();
+    status.job().payload_json().clone()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_is_added_edited_and_removed_and_each_step_is_on_record() {
+    let site = Site::new();
+    let operator = site.caller(Role::Operator).await;
+    let new = json!({ "name": "digest/<b>日报", "every": "1h", "handler": "mail" });
+    let path = "jobs/digest%2F%3Cb%3E%E6%97%A5%E6%8A%A5";
+    assert_eq!(operator.post("jobs", new.clone()).await.status, 201);
+    assert_eq!(operator.post("jobs", new).await.refusal(), (409, "name"));
+
+    let job = operator
+        .patch(path, json!({ "cron": "0 2 * * *", "timeout": "15m" }))
+        .await
+        .ok();
+    assert_eq!(
+        job["keys"],
+        json!({ "cron": "0 2 * * *", "timeout": "15m", "handler": "mail" })
+    );
+    assert_eq!(job["upcoming"].as_array().unwrap().len(), 5);
+    assert!(job["next"].as_str().unwrap().ends_with("T02:00:00Z"));
+    let keys = json!({ "cron": "0 2 * * *", "handler": "mail" });
+    assert_eq!(operator.put(path, keys.clone()).await.ok()["keys"], keys);
+    operator.put(path, keys).await.ok();
+    assert_eq!(
+        operator
+            .post(&format!("{path}/pause"), json!({}))
+            .await
+            .ok()["paused"],
+        true
+    );
+    assert_eq!(
+        operator
+            .post(&format!("{path}/resume"), json!({}))
+            .await
+            .ok()["paused"],
+        false
+    );
+    operator.delete(path).await.ok();
+    assert_eq!(operator.get(path).await.refusal(), (404, ""));
+
+    let audit = format!("audit?job={}", &path[5..]);
+    let actions = [
+        "job.remove",
+        "job.resume",
+        "job.pause",
+        "job.edit",
+        "job.edit",
+        "job.add",
+    ];
+    assert_eq!(operator.walk(&audit, "action").await, actions);
+    let edit = &operator.get(&audit).await.ok()["items"][3];
+    assert_eq!(edit["user"], "token:test");
+    assert_eq!(
+        edit["changes"],
+        json!([{ "key": "timeout", "from": "15m", "to": null }])
+    );
+}
+
+#[tokio::test]
+async fn editors_never_overwrite_each_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}", folder.path().join("jobs.db").display());
+    let store = Store::connect(url).await.unwrap();
+    let sites = [Site::on(&store, false), Site::on(&store, false)];
+    let new = json!({ "name": "j", "every": "1h", "handler": "mail" });
+    let added = sites[0].admin.post("jobs", new).await;
+    let edit = async |n: usize, tag: &str| {
+        let editor = sites[n % 2].admin.with("if-match", tag);
+        let editor = if tag.is_empty() {
+            editor.without("if-match")
+        } else {
+            editor
+        };
+        editor
+            .patch("jobs/j", json!({ "payload": { n.to_string(): n } }))
+            .await
+            .status
+    };
+
+    let mut statuses = join_all((0..6).map(|n| edit(n, added.header("etag")))).await;
+    statuses.sort();
+    assert_eq!(statuses, [200, 412, 412, 412, 412, 412]);
+    assert_eq!(join_all((6..12).map(|n| edit(n, ""))).await, [200; 6]);
+    assert_eq!(payload(&sites[0], "j").await.as_object().unwrap().len(), 7);
+
+    let stale = sites[0].admin.with("if-match", added.header("etag"));
+    assert_eq!(stale.delete("jobs/j").await.status, 412);
+    let revision = sites[1].admin.post("jobs/j/pause", json!({})).await.ok()["revision"].take();
+    assert_eq!(edit(12, &format!("\"other\", W/{revision}")).await, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_route_sets_a_command_without_an_admin_and_the_option() {
+    let (closed, file) = (Site::new(), json!({ "every": "1h", "command": "backup" }));
+    let open = Site::on(&closed.store, true);
+    let _node = node(
+        &open.store,
+        json!({ "backup": file, "mail": { "every": "1h", "handler": "mail" } }),
+    )
+    .await;
+    let operator = open.caller(Role::Operator).await;
+    let raw = json!({ "command": "id" });
+    let attempts = [
+        (
+            "POST",
+            "jobs",
+            json!({ "name": "a", "every": "1h", "command": "id" }),
+        ),
+        (
+            "POST",
+            "jobs",
+            json!({ "name": "b", "every": "1h", "handler": "command", "payload": raw }),
+        ),
+        (
+            "POST",
+            "jobs",
+            json!({ "name": "c", "every": "1h", "http": { "url": "http://a.example/" } }),
+        ),
+        ("PATCH", "jobs/mail", json!({ "command": ["id"] })),
+        (
+            "PATCH",
+            "jobs/backup",
+            json!({ "env": { "BASH_ENV": "x" } }),
+        ),
+        ("PATCH", "jobs/backup", json!({ "Stdin": "x" })),
+        ("PATCH", "jobs/backup", json!({ "cwd": "/" })),
+        ("PATCH", "jobs/backup", json!({ "shell": "/bin/bash" })),
+        (
+            "PUT",
+            "jobs/backup",
+            json!({ "every": "1h", "command": "id" }),
+        ),
+    ];
+    for caller in [&operator, &closed.admin] {
+        for (method, path, body) in &attempts {
+            assert_eq!(
+                caller.send(method, path, body.to_string()).await.status,
+                403,
+                "{body}"
+            );
+        }
+        let tuned = caller
+            .patch("jobs/backup", json!({ "timeout": "1m" }))
+            .await
+            .ok();
+        assert_eq!(
+            (&tuned["edited"], &tuned["declared_keys"]),
+            (&json!(true), &file)
+        );
+        assert_eq!(
+            caller.post("jobs/backup/reset", json!({})).await.ok()["keys"],
+            file
+        );
+    }
+    assert_eq!(operator.walk("jobs?", "work").await, ["command", "handler"]);
+    for (method, path, body) in &attempts {
+        open.admin.send(method, path, body.to_string()).await.ok();
+    }
+    assert_eq!(
+        operator.post("jobs/backup/reset", json!({})).await.status,
+        403
+    );
+    assert_eq!(
+        closed.admin.post("jobs/backup/reset", json!({})).await.ok()["keys"],
+        file
+    );
+    assert_eq!(closed.admin.delete("jobs/backup").await.status, 409);
+}
+
+#[tokio::test(start_paused = true)]
+async fn secrets_are_kept_unseen_and_go_nowhere_new() {
+    let site = Site::on(&Store::memory(), true);
+    let (url, elsewhere) = (
+        "https://a.example/",
+        json!({ "http": { "url": "https://b.example/" } }),
+    );
+    let request =
+        |key: &str| json!({ "every": "1h", "http": { "url": url, "headers": { "key": key } } });
+    let jobs = json!({
+        "literal": request("s3cret"),
+        "variable": request("${KEY}"),
+        "command": { "every": "1h", "command": "backup", "env": { "KEY": "s3cret" } },
+    });
+    let _node = node(&site.store, jobs).await;
+    let operator = site.caller(Role::Operator).await;
+    let mut shown = String::new();
+    for name in ["literal", "variable", "command"] {
+        let (path, before) = (format!("jobs/{name}"), payload(&site, name).await);
+        let mut keys = operator.get(&path).await.ok()["keys"].take();
+        keys["timeout"] = "1m".into();
+        shown += &operator.put(&path, keys).await.ok().to_string();
+        assert_eq!(payload(&site, name).await, before);
+    }
+    for path in ["jobs/literal", "jobs/variable"] {
+        assert_eq!(
+            site.admin.patch(path, elsewhere.clone()).await.refusal(),
+            (403, "http.url")
+        );
+    }
+    let reading = json!({ "http": { "body": "${HOME}" } });
+    assert_eq!(
+        site.admin.patch("jobs/literal", reading).await.refusal(),
+        (403, "http.body")
+    );
+    let unknown = json!({ "env": { "OTHER": "[hidden]" } });
+    assert_eq!(
+        site.admin.patch("jobs/command", unknown).await.refusal(),
+        (422, "env.OTHER")
+    );
+
+    let moved =
+        json!({ "http": { "url": "https://b.example/", "headers": { "key": "s3cret too" } } });
+    shown += &site
+        .admin
+        .patch("jobs/literal", moved)
+        .await
+        .ok()
+        .to_string();
+    site.admin
+        .patch("jobs/command", json!({ "env": { "KEY": "s3cret anew" } }))
+        .await
+        .ok();
+    let audit = site.admin.get("audit").await.ok();
+    assert_eq!(each(&audit["items"][0]["changes"], "key"), ["env"]);
+    assert!(!format!("{shown}{audit}").contains("s3cret"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_declared_in_code_is_edited_without_naming_any_work() {
+    let site = Site::new();
+    let job = Job::new("code", Schedule::every(Duration::from_secs(3600)));
+    let node = Scheduler::builder(site.store.clone()).job(job, async |_| Ok(()));
+    let _node = node.start().await.unwrap();
+    let job = site
+        .admin
+        .patch("jobs/code", json!({ "every": "1s" }))
+        .await
+        .ok();
+    assert_eq!(
+        (&job["work"], &job["unattended"]),
+        (&json!("code"), &json!(false))
+    );
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert!(site.admin.walk("runs?job=code", "state").await.len() >= 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preview_explains_a_schedule_or_names_its_mistakes() {
+    let site = Site::on(
+        &Store::memory_at("2030-01-01T00:00:00Z".parse().unwrap()),
+        false,
+    );
+    let keys = json!({ "cron": "0 9 * * *", "timezone": "Asia/Shanghai" });
+    let preview = site.admin.post("preview", keys).await.ok();
+    assert_eq!(preview["upcoming"][4], "2030-01-05T01:00:00Z");
+    assert!(preview["schedule"].as_str().unwrap().contains("09:00"));
+    let wrong = json!({ "cron": "0 25 * * *", "retry": { "attempts": "many" } });
+    let wrong = site.admin.post("preview", wrong).await;
+    let mut fields = each(&wrong.json["error"]["findings"], "field");
+    fields.sort_by_key(Value::to_string);
+    assert_eq!(
+        (wrong.status, fields),
+        (422, vec![json!("cron"), json!("retry.attempts")])
+    );
+}

@@ -1,0 +1,10 @@
+//! The service, called as a browser or a program would.
+
+mod access;
+mod editing;
+mod input;
+mod mounted;
+mod openapi;
+mod outage;
+mod reading;
+mod site;

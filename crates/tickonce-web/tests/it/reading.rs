@@ -1,0 +1,211 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tickonce::{
+    Job, JobError, Lane, Locks, Retry, RunFilter, Schedule, Scheduler, Store, Subscription,
+};
+use tokio::time::sleep;
+
+use crate::site::{Site, each};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn site() -> Site {
+    Site::on(
+        &Store::memory_at("2030-01-01T00:00:30Z".parse().unwrap()),
+        false,
+    )
+}
+
+fn cron(name: &str, expression: &str) -> Job {
+    Job::new(name, Schedule::cron(expression).unwrap())
+}
+
+async fn cluster(site: &Site) -> Scheduler {
+    let hang = async |cx: tickonce::RunContext| {
+        cx.write("<b>working</b>");
+        cx.cancelled().await;
+        Err(JobError::new("stopped"))
+    };
+    let orphan = cron("an orphan", "* * * * *").handler("nobody's");
+    site.client.put(orphan).await.unwrap();
+    let node = Scheduler::builder(site.store.clone())
+        .node("a")
+        .lane(Lane::cluster("heavy", 1))
+        .job(cron("fine", "* * * * *"), async |_| Ok(()))
+        .job(cron("failing", "*/2 * * * *"), async |_| {
+            Err(JobError::new("disk full"))
+        })
+        .job(cron("first", "1 0 * * *").lane("heavy"), hang)
+        .job(cron("second", "2 0 * * *").lane("heavy"), hang);
+    let node = node.start().await.unwrap();
+    sleep(2 * MINUTE).await;
+    node
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_overview_says_what_failed_why_where_and_what_comes_next() {
+    let site = site();
+    let _node = cluster(&site).await;
+    let overview = site.admin.get("overview").await.ok();
+    assert_eq!(
+        each(&overview["attention"], "name"),
+        ["failing", "an orphan"]
+    );
+    let run = &overview["attention"][0]["troubles"][0]["run"];
+    assert_eq!(
+        (&run["reason"], &run["node"]),
+        (&json!("disk full"), &json!("a"))
+    );
+    let counts =
+        json!({ "jobs": 5, "running": 1, "waiting": 1, "paused": 0, "unattended": 1, "nodes": 1 });
+    assert_eq!(overview["counts"], counts);
+    assert_eq!(
+        each(&overview["next"], "job"),
+        ["fine", "failing", "first", "second"]
+    );
+    assert_eq!(each(&overview["lanes"][0]["waiting"], "job"), ["second"]);
+
+    let paused = site.admin.post("jobs/fine/pause", json!({})).await.ok();
+    assert_eq!(paused["upcoming"], json!([]));
+    assert_eq!(site.admin.get("overview").await.ok()["counts"]["paused"], 1);
+    assert_eq!(site.admin.walk("jobs?only=paused", "name").await, ["fine"]);
+    assert_eq!(
+        site.admin.walk("jobs?search=FI", "name").await,
+        ["fine", "first"]
+    );
+    assert_eq!(site.admin.walk("jobs?", "name").await.len(), 5);
+    assert_eq!(site.admin.walk("nodes?", "name").await, ["a"]);
+    assert!(
+        site.admin
+            .get("/metrics")
+            .await
+            .text
+            .contains("tickonce_nodes 1\n")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_timeline_keeps_to_its_span_and_says_where_it_is_cut() {
+    let site = site();
+    let _node = cluster(&site).await;
+    let span = async |from: &str, to: &str| {
+        let query = format!("timeline?from=2030-01-{from}Z&to=2030-01-{to}Z");
+        site.admin.get(&query).await.ok()
+    };
+    let sorted = |items: &Value| {
+        let mut jobs = each(items, "job");
+        jobs.sort_by_key(Value::to_string);
+        jobs
+    };
+    let near = span("01T00:01:30", "01T00:04:00").await;
+    assert_eq!(
+        sorted(&near["runs"]),
+        ["failing", "fine", "first", "second"]
+    );
+    assert_eq!(sorted(&near["coming"]), ["failing", "fine", "fine"]);
+    assert_eq!(
+        (&near["runs_from"], &near["coming_until"]),
+        (&near["from"], &near["to"])
+    );
+    let past = span("01T00:00:00", "01T00:01:30").await;
+    assert_eq!(sorted(&past["runs"]), ["fine", "first"]);
+    let far = span("01T00:00:00", "31T00:00:00").await;
+    assert_eq!(far["coming_until"], far["coming"][1999]["due"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_run_shows_its_output_as_text_and_can_be_stopped() {
+    let site = site();
+    let _node = cluster(&site).await;
+    let id = site.admin.get("jobs/first").await.ok()["live"][0]["id"].take();
+    let path = format!("runs/{}", id.as_str().unwrap());
+    let output = site.admin.get(&format!("{path}/output")).await;
+    assert_eq!(output.text, "<b>working</b>");
+    assert_eq!(output.header("content-type"), "text/plain; charset=utf-8");
+    assert_eq!(output.header("x-content-type-options"), "nosniff");
+    for cancelled in [true, false] {
+        let answer = site.admin.post(&format!("{path}/cancel"), json!({})).await;
+        assert_eq!(answer.ok()["cancelled"], cancelled);
+        sleep(Duration::from_secs(5)).await;
+    }
+    assert_eq!(site.admin.get(&path).await.ok()["state"], "cancelled");
+    assert_eq!(
+        site.admin.walk("audit?job=first", "action").await,
+        ["run.cancel"]
+    );
+
+    let runs = site.client.runs(&RunFilter::new()).await.unwrap();
+    assert_eq!(site.admin.get("runs").await.ok()["items"], json!(runs));
+    assert_eq!(
+        site.admin.walk("runs?", "id").await,
+        each(&json!(runs), "id")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_attempt_knows_the_others_however_many_runs_lie_between() {
+    let site = site();
+    let job = Job::new("busy", Schedule::every(Duration::from_secs(1)))
+        .overlap(tickonce::Overlap::Allow)
+        .retry(Retry::attempts(4).backoff(4 * MINUTE));
+    let node = Scheduler::builder(site.store.clone()).job(job, async |cx| match cx.run_payload() {
+        Some(_) => Err(JobError::new("no")),
+        None => Ok(()),
+    });
+    let _node = node.start().await.unwrap();
+    let first = site
+        .admin
+        .post("jobs/busy/run", json!({ "payload": 1 }))
+        .await
+        .ok();
+    sleep(45 * MINUTE).await;
+    let attempts = async |id: &Value| {
+        let run = site
+            .admin
+            .get(&format!("runs/{}", id.as_str().unwrap()))
+            .await;
+        run.ok()["attempts"].take()
+    };
+    let all = attempts(&first["run"]).await;
+    assert_eq!(each(&all, "attempt"), [1, 2, 3, 4]);
+    for id in each(&all, "id") {
+        assert_eq!(attempts(&id).await, all);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_and_backfills_give_their_runs() {
+    let site = site();
+    let job = cron("ship", "0 * * * *").event(Subscription::to("paid").when("/big", [true]));
+    site.client.put(job.handler("ship")).await.unwrap();
+    for (big, jobs) in [(false, 0), (true, 1)] {
+        let emitted = site
+            .admin
+            .post("events/paid", json!({ "big": big }))
+            .await
+            .ok();
+        assert_eq!(each(&emitted["runs"], "job"), vec!["ship"; jobs]);
+    }
+    let span = json!({ "from": "2029-12-31T21:00:00Z", "to": "2029-12-31T23:00:00Z" });
+    let filled = site.admin.post("jobs/ship/backfill", span).await.ok();
+    assert_eq!(filled["runs"].as_array().unwrap().len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn locks_are_listed_and_released() {
+    let site = site();
+    let (locks, mut leases) = (Locks::new(site.store.clone()), Vec::new());
+    let names = ["orders/1", "orders/1 b", "orders/2", "stock"];
+    for name in names {
+        leases.push(locks.lock(name).try_acquire().await.unwrap().unwrap());
+    }
+    assert_eq!(site.admin.walk("locks?", "name").await, names);
+    site.admin.delete("locks/orders%2F1").await.ok();
+    assert_eq!(site.admin.delete("locks/orders%2F1").await.status, 404);
+    assert_eq!(
+        site.admin.walk("locks?prefix=orders", "name").await,
+        names[1..3]
+    );
+    assert_eq!(site.admin.walk("audit?", "subject").await, ["orders/1"]);
+}
