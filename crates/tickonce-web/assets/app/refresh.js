@@ -1,0 +1,58 @@
+// Keeps the open page's data fresh: one load at a time, and none while the tab is hidden.
+
+import { now } from "../text/time.js";
+import { get, Refusal } from "./api.js";
+import { redraw } from "./dom.js";
+import { here } from "./links.js";
+import { app } from "./state.js";
+
+const PERIOD = 3000;
+/** A role can be changed by someone else, and the controls follow it. */
+const SESSION_PERIOD = 60_000;
+
+let loading = new AbortController();
+let timer = 0;
+let sessionRead = 0;
+
+/** Lets a page be shown while its load goes on with the details. @param {AbortSignal} signal The load's. */
+export function arrived(signal) {
+  if (signal.aborted) return;
+  app.loaded = now();
+  redraw();
+}
+
+/** Loads the page's data now, in place of any load under way. */
+export async function refresh() {
+  clearTimeout(timer);
+  loading.abort();
+  if (app.session === null || here().section === "setup") return;
+  const { signal } = (loading = new AbortController());
+  const began = performance.now();
+  try {
+    if (!app.session || Date.now() - sessionRead > SESSION_PERIOD) {
+      app.session = await get("session", signal);
+      sessionRead = Date.now();
+    }
+    await app.page?.load(signal);
+    if (signal.aborted) return;
+    arrived(signal);
+    app.fault = undefined;
+  } catch (error) {
+    if (signal.aborted) return;
+    const refusal = Refusal.from(error);
+    // The page stays as it is behind the sign-in form, with whatever was typed into it.
+    if (refusal.status === 401 && app.session?.sign_in !== false) app.session = null;
+    else app.fault = refusal;
+  }
+  redraw();
+  // A store that is slow to answer is asked less often.
+  const wait = Math.max(app.page?.period?.() ?? PERIOD, Math.min(performance.now() - began, PERIOD * 2));
+  timer = setTimeout(() => document.hidden || refresh(), wait);
+}
+
+export function startRefreshing() {
+  document.addEventListener("visibilitychange", () => document.hidden || refresh());
+  // For "3 min ago" and the like.
+  setInterval(() => document.hidden || redraw(), 1000);
+  refresh();
+}

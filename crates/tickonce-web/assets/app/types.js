@@ -1,0 +1,84 @@
+// The shapes of /api/v1, and of a page. Only the type checker reads this file.
+
+/**
+ * @typedef {"pending" | "running" | "stuck" | "succeeded" | "failed" | "timed_out" | "cancelled" | "lost" | "skipped"} RunState
+ * @typedef {"failed" | "timed_out" | "lost" | "stuck" | "missed" | "overlapped" | "unattended"} TroubleKind
+ * @typedef {"viewer" | "operator" | "admin"} Role
+ * @typedef {"command" | "http" | "xxl_job" | "handler" | "code"} Work
+ * @typedef {Record<string, unknown>} Keys One job, in the jobs file's keys.
+ * @typedef {{ field: string | null, message: string }} Finding
+ * @typedef {{ job: string, due: string }} Firing
+ * @typedef {{ key: string, from: unknown, to: unknown }} Change
+ */
+
+/**
+ * @typedef {object} Run
+ * @property {string} id
+ * @property {string} job
+ * @property {string} due
+ * @property {number} attempt
+ * @property {RunState} state
+ * @property {string | null} reason
+ * @property {string | null} node
+ * @property {string | null} token
+ * @property {string | null} started
+ * @property {string | null} finished
+ * @property {number} firings
+ * @property {string | null} last_due
+ * @property {number} shard
+ * @property {number} shards
+ */
+
+/**
+ * @typedef {{ kind: TroubleKind, since: string, count: number, ended: string | null, run: Run | null }} Trouble
+ *
+ * @typedef {object} JobSummary
+ * @property {string} name
+ * @property {string} schedule
+ * @property {Work} work
+ * @property {string | null} next
+ * @property {boolean} paused
+ * @property {boolean} finished
+ * @property {boolean} declared
+ * @property {boolean} edited
+ * @property {boolean} unattended
+ * @property {number} running
+ * @property {number} pending
+ * @property {RunState[]} recent
+ * @property {Run | null} last
+ * @property {string | null} last_success
+ * @property {Trouble[]} troubles
+ */
+
+/**
+ * @typedef {JobSummary & { revision: string, keys: Keys, declared_keys: Keys | null, upcoming: string[], live: Run[],
+ *   warnings?: Finding[] }} Job
+ * @typedef {{ name: string, role: Role, sign_in: boolean, allow_commands: boolean, version: string, store: string }} Session
+ * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], waiting: Run[] }} Lane
+ * @typedef {Record<"jobs" | "running" | "waiting" | "paused" | "unattended" | "nodes", number>} Counts
+ * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, next: Firing[], lanes: Lane[] }} Overview
+ * @typedef {{ from: string, to: string, runs: Run[], coming: Firing[], runs_from: string, coming_until: string }} Timeline
+ * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
+ * @typedef {{ name: string, session: string, labels: Record<string, string> | string[], draining: boolean,
+ *   expires: string }} ClusterNode
+ * @typedef {{ name: string, owner: string, token: string | null, expires: string | null }} Lock
+ * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry
+ * @typedef {{ name: string, role: Role, created: string }} User
+ * @typedef {{ id: string, name: string, role: Role, created: string, created_by: string, expires: string | null }} Token
+ */
+
+/**
+ * @template T
+ * @typedef {{ items: T[], next: string | null }} List
+ */
+
+/**
+ * @typedef {object} Page
+ * @property {() => string} title
+ * @property {(signal: AbortSignal) => Promise<void>} load Fetches what `view` shows. It is called again and again.
+ * @property {() => import("./dom.js").Child} view Called only once `load` has succeeded.
+ * @property {() => number} [period] Milliseconds between loads, if not the usual.
+ * @property {() => boolean} [isUnsaved] Whether leaving would lose something typed.
+ */
+
+export {};

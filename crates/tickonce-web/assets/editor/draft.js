@@ -1,0 +1,128 @@
+// What has been typed, laid over the keys that it started from. A key that is not touched is sent back as it came,
+// and someone else's save can be slipped in underneath.
+
+import { isTable, parse } from "../app/json.js";
+import { t } from "../text/language.js";
+import { read, SCHEDULES, SPECS, WORKS, write } from "./keys.js";
+
+/** @import { Finding, Keys } from "../app/types.js" */
+/** @import { Key } from "./keys.js" */
+/** @typedef {keyof typeof SCHEDULES} ScheduleKind */
+/** @typedef {keyof typeof WORKS} WorkKind */
+
+/** Those that the form knows, or that its buttons set. */
+const KNOWN = new Set([...Object.keys(SPECS).map((key) => key.split(".")[0]), "on_demand", "paused"]);
+
+/** @param {Keys} keys @param {string} path */
+function lookUp(keys, path) {
+  const [outer, inner] = path.split(".");
+  const value = keys[outer];
+  if (!inner) return value;
+  return isTable(value) ? value[inner] : undefined;
+}
+
+/** Undefined removes the key, and its table if that is left empty. @param {Keys} keys @param {string} path @param {unknown} value */
+function assign(keys, path, value) {
+  const [outer, inner] = path.split(".");
+  if (inner) {
+    const table = { ...(isTable(keys[outer]) ? keys[outer] : {}) };
+    assign(table, inner, value);
+    assign(keys, outer, Object.keys(table).length > 0 ? table : undefined);
+  } else if (value === undefined) delete keys[outer];
+  else keys[outer] = value;
+}
+
+/** @template {string} K @param {Record<K, unknown>} kinds @param {Keys} keys */
+const kindIn = (kinds, keys) => /** @type {K[]} */ (Object.keys(kinds)).find((kind) => kind in keys);
+
+export class Draft {
+  /** @type {Map<Key, string>} */
+  typed = new Map();
+  /** @type {ScheduleKind | undefined} */
+  #schedule;
+  /** @type {WorkKind | undefined} */
+  #work;
+  /** The keys that have no field, as JSON. @type {string | undefined} */
+  #others;
+
+  /** @param {Keys} base */
+  constructor(base) {
+    this.base = base;
+  }
+
+  get schedule() {
+    return this.#schedule ?? kindIn(SCHEDULES, this.base) ?? "on_demand";
+  }
+
+  set schedule(kind) {
+    this.#schedule = kind;
+  }
+
+  get work() {
+    return this.#work ?? kindIn(WORKS, this.base) ?? "code";
+  }
+
+  set work(kind) {
+    this.#work = kind;
+  }
+
+  get others() {
+    const entries = Object.entries(this.base).filter(([key]) => !KNOWN.has(key));
+    return this.#others ?? (entries.length > 0 ? JSON.stringify(Object.fromEntries(entries), null, 2) : "");
+  }
+
+  set others(text) {
+    this.#others = text;
+  }
+
+  /** @param {Key} key */
+  text(key) {
+    return this.typed.get(key) ?? write(key, lookUp(this.base, key));
+  }
+
+  /** The keys to send, and what could not be read. */
+  result() {
+    const keys = { ...this.base };
+    /** @type {Finding[]} */
+    const findings = [];
+    const dropped = new Set([...this.#unused(SCHEDULES, this.schedule), ...this.#unused(WORKS, this.work)]);
+    for (const [key, text] of this.typed) {
+      try {
+        if (!dropped.has(key)) assign(keys, key, read(key, text));
+      } catch (error) {
+        findings.push({ field: key, message: /** @type {SyntaxError} */ (error).message });
+      }
+    }
+    for (const key of dropped) assign(keys, key, undefined);
+    // One attempt is no retry, and the rest of the table means nothing without a count.
+    if (this.typed.get("retry.attempts")?.trim() === "" && !this.typed.get("retry.backoff")) delete keys.retry;
+    const isOnDemand = this.schedule === "on_demand" && (keys.on_demand || (!keys.after && !keys.event));
+    assign(keys, "on_demand", isOnDemand || undefined);
+    if (this.#others !== undefined) findings.push(...this.#addOthers(keys, this.#others));
+    return { keys, findings };
+  }
+
+  /** The fields that must be filled in for the chosen schedule and work. @returns {Key[]} */
+  blanks() {
+    return [SCHEDULES[this.schedule][0], WORKS[this.work][0]].filter((key) => key && !this.text(key).trim());
+  }
+
+  /** @template {string} K @param {Record<K, Key[]>} kinds @param {K} chosen */
+  #unused(kinds, chosen) {
+    const all = /** @type {Key[][]} */ (Object.values(kinds)).flat();
+    return all.filter((key) => !kinds[chosen].includes(key));
+  }
+
+  /** @param {Keys} keys @param {string} text @returns {Finding[]} */
+  #addOthers(keys, text) {
+    for (const key of Object.keys(keys)) if (!KNOWN.has(key)) delete keys[key];
+    try {
+      const others = parse(text.trim() || "{}");
+      if (!isTable(others)) throw new SyntaxError();
+      Object.assign(keys, others);
+      return [];
+    } catch {
+      return [{ field: "others", message: t.editor.notJson }];
+    }
+  }
+}

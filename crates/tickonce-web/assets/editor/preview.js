@@ -1,0 +1,71 @@
+// The schedule in plain words and its next firings, as it is typed.
+
+import { Refusal, send } from "../app/api.js";
+import { h, redraw } from "../app/dom.js";
+import { scheduleText, t } from "../text/language.js";
+import { zone } from "../text/time.js";
+import { debounced } from "../ui/controls.js";
+import { firingList } from "../ui/firings.js";
+import { notice } from "../ui/parts.js";
+import { SCHEDULES } from "./keys.js";
+
+/** @import { Finding, Preview } from "../app/types.js" */
+
+/** Only these are sent, so that a slip in another field does not blank the preview. */
+const KEYS = [...Object.values(SCHEDULES).flat(), "on_demand", "start", "end", "max_runs", "except", "after", "event"];
+
+export class LivePreview {
+  /** @type {Finding[]} */
+  findings = [];
+  /** @type {Preview | undefined} */
+  #preview;
+  #problem = "";
+  #asking = new AbortController();
+  #draft;
+
+  /** @param {import("./draft.js").Draft} draft */
+  constructor(draft) {
+    this.#draft = draft;
+  }
+
+  soon = debounced(() => this.update(), 150);
+
+  async update() {
+    this.#asking.abort();
+    const { signal } = (this.#asking = new AbortController());
+    const { keys } = this.#draft.result();
+    const body = Object.fromEntries(KEYS.map((key) => [key, keys[key]]));
+    try {
+      this.#preview =
+        this.#draft.schedule in keys || this.#draft.schedule === "on_demand"
+          ? await send("POST", "preview", body, { signal })
+          : undefined;
+      [this.findings, this.#problem] = [[], ""];
+    } catch (error) {
+      if (signal.aborted) return;
+      const refusal = Refusal.from(error);
+      this.#preview = undefined;
+      this.findings = refusal.code === "invalid" ? refusal.findings : [];
+      this.#problem = refusal.code === "invalid" ? t.editor.previewWrong : refusal.message;
+    }
+    redraw();
+  }
+
+  view() {
+    const preview = this.#preview;
+    return h(
+      "div.preview",
+      null,
+      h(
+        "div.stack.close",
+        { "aria-live": "polite" },
+        preview
+          ? h("p.preview-words", null, scheduleText(preview.schedule))
+          : h("p.muted", null, this.#problem || t.editor.previewEmpty),
+        preview && h("p.hint", null, preview.upcoming.length > 0 ? t.time.zone(zone()) : t.job.noFirings),
+        preview?.warnings.map(({ message }) => notice("warn", message)),
+      ),
+      preview && firingList(preview.upcoming),
+    );
+  }
+}

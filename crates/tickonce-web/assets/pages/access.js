@@ -1,0 +1,187 @@
+// Users, tokens and one's own password.
+
+import { path, send } from "../app/api.js";
+import { h } from "../app/dom.js";
+import { app } from "../app/state.js";
+import { t } from "../text/language.js";
+import { DAY, duration } from "../text/time.js";
+import { button, copyButton } from "../ui/controls.js";
+import { ask, tell } from "../ui/dialog.js";
+import { Pager } from "../ui/pager.js";
+import { ago, empty, heading, notice, panel, table, tag } from "../ui/parts.js";
+import { toast } from "../ui/toast.js";
+import { newPassword, newPasswordFields } from "./sign-in.js";
+
+/** @import { Page, Role, Token, User } from "../app/types.js" */
+/** @import { Form } from "../ui/form.js" */
+
+/** @type {Role[]} */
+const ROLES = ["viewer", "operator", "admin"];
+
+/** @param {Form} form @param {Role} [chosen] */
+function roleField(form, chosen = "viewer") {
+  const drawn = (/** @type {HTMLSelectElement} */ select, /** @type {boolean} */ isNew) =>
+    isNew && (select.value = chosen);
+  return form.field(
+    t.access.role,
+    { name: "role", drawn },
+    { choices: ROLES.map((role) => [role, t.role[role]]), hint: t.access.roles },
+  );
+}
+
+/** @param {string} name */
+function askForPassword(name) {
+  const isOwn = name === app.session?.name;
+  ask({
+    title: isOwn ? t.account.password : t.access.passwordOf(name),
+    confirm: t.action.save,
+    body: (form) => [
+      isOwn &&
+        form.field(t.access.currentPassword, {
+          name: "current_password",
+          type: "password",
+          autocomplete: "current-password",
+        }),
+      newPasswordFields(form),
+    ],
+    async submit(values) {
+      await send("PATCH", path`users/${name}`, {
+        password: newPassword(values),
+        current_password: values.current_password,
+      });
+      toast(t.access.passwordChanged);
+    },
+  });
+}
+
+export const askForOwnPassword = () => askForPassword(app.session?.name ?? "");
+
+const addUser = () =>
+  ask({
+    title: t.access.addUser,
+    confirm: t.access.addUser,
+    body: (form) => [form.field(t.signIn.name, { name: "name" }), roleField(form), newPasswordFields(form)],
+    submit: async (values) =>
+      send("POST", "users", { name: values.name, role: values.role, password: newPassword(values) }),
+  });
+
+/** @param {User} user */
+const changeRole = ({ name, role }) =>
+  ask({
+    title: t.access.roleOf(name),
+    confirm: t.action.save,
+    body: (form) => roleField(form, role),
+    submit: (values) => send("PATCH", path`users/${name}`, values),
+  });
+
+/** @param {User} user */
+const removeUser = ({ name }) =>
+  ask({
+    title: t.ask.remove(name),
+    confirm: t.action.remove,
+    isDangerous: true,
+    body: () => h("p", null, t.access.removeWhy),
+    submit: () => send("DELETE", path`users/${name}`),
+  });
+
+/** @returns {[string, string][]} */
+const lifetimes = () => [
+  ...[30, 90, 365].map((days) => /** @type {[string, string]} */ ([`${days}d`, duration(days * DAY)])),
+  ["", t.job.never],
+];
+
+const addToken = () =>
+  ask({
+    title: t.access.addToken,
+    confirm: t.access.addToken,
+    body: (form) => [
+      form.field(t.signIn.name, { name: "name", placeholder: "deploy" }),
+      roleField(form),
+      form.field(t.column.expires, { name: "expires_in", required: false }, { choices: lifetimes() }),
+    ],
+    async submit({ name, role, expires_in }) {
+      /** @type {{ token: string }} */
+      const { token } = await send("POST", "tokens", { name, role, expires_in: expires_in || undefined });
+      tell(name, () => [
+        notice("warn", t.access.shownOnce),
+        h("div.secret", null, h("code", null, token), copyButton(token)),
+      ]);
+    },
+  });
+
+/** @param {Token} token */
+const revoke = ({ id, name }) =>
+  ask({
+    title: t.access.askRevoke(name),
+    confirm: t.access.revoke,
+    isDangerous: true,
+    body: () => h("p", null, t.access.revokeWhy),
+    submit: () => send("DELETE", path`tokens/${id}`),
+  });
+
+/** @param {User[]} users */
+const usersTable = (users) =>
+  table("users", users, (user) => user.name, [
+    [
+      t.signIn.name,
+      (user) => [h("span.name", null, user.name), " ", user.name === app.session?.name && tag(t.access.you)],
+      "third",
+    ],
+    [t.access.role, (user) => t.role[user.role], "sixth"],
+    [t.access.created, (user) => ago(user.created), "wide muted"],
+    [
+      t.column.actions,
+      (user) => [
+        button(t.access.role, () => changeRole(user), { kind: "small quiet" }),
+        button(t.signIn.password, () => askForPassword(user.name), { kind: "small quiet" }),
+        button(t.action.remove, () => removeUser(user), { kind: "small quiet destructive" }),
+      ],
+      "tight controls",
+    ],
+  ]);
+
+/** @param {Token[]} tokens */
+const tokensTable = (tokens) =>
+  table("tokens", tokens, (token) => token.id, [
+    [t.signIn.name, (token) => h("span.name", null, token.name), "third"],
+    [t.access.role, (token) => t.role[token.role], "sixth"],
+    [t.access.created, (token) => [ago(token.created), " · ", token.created_by], "wide muted"],
+    [t.column.expires, (token) => (token.expires ? ago(token.expires) : t.job.never)],
+    [
+      t.column.actions,
+      (token) => button(t.access.revoke, () => revoke(token), { kind: "small quiet destructive" }),
+      "tight controls",
+    ],
+  ]);
+
+/** @returns {Page} */
+export function accessPage() {
+  /** @type {Pager<User>} */
+  const users = new Pager("users");
+  /** @type {Pager<Token>} */
+  const tokens = new Pager("tokens");
+  const options = /** @type {const} */ ({ icon: "plus", kind: "small" });
+  return {
+    title: () => t.nav.access,
+    async load(signal) {
+      await Promise.all([app.session?.sign_in && users.load(signal), tokens.load(signal)]);
+    },
+    view: () => [
+      heading(t.nav.access, t.access.about),
+      app.session?.sign_in
+        ? panel(
+            t.access.users,
+            button(t.access.addUser, addUser, options),
+            users.items.length > 0 ? usersTable(users.items) : empty(t.access.noUsers),
+            users.view(),
+          )
+        : notice("info", t.access.hosted),
+      panel(
+        t.access.tokens,
+        button(t.access.addToken, addToken, options),
+        tokens.items.length > 0 ? tokensTable(tokens.items) : empty(t.access.noTokens, t.access.noTokensAdvice),
+        tokens.view(),
+      ),
+    ],
+  };
+}

@@ -1,0 +1,153 @@
+// One job: its state, settings, history and changes.
+
+import { get, path } from "../app/api.js";
+import { h } from "../app/dom.js";
+import { differences, leaves, show } from "../app/json.js";
+import { editLink, listLink } from "../app/links.js";
+import { arrived } from "../app/refresh.js";
+import { whyNotOperate } from "../app/rights.js";
+import { scheduleText, t } from "../text/language.js";
+import { backfillButton, pauseButton, payloadButton, removeButton, resetButton, runButton } from "../ui/actions.js";
+import { actionText, changeList } from "../ui/changes.js";
+import { button, menu } from "../ui/controls.js";
+import { durationsPanel } from "../ui/durations.js";
+import { firingList } from "../ui/firings.js";
+import { icon } from "../ui/icons.js";
+import { Pager } from "../ui/pager.js";
+import { ago, crumbs, empty, facts, heading, notice, panel } from "../ui/parts.js";
+import { runsTable } from "../ui/runs-table.js";
+import { editedTag, jobState } from "../ui/status.js";
+import { Tails, troubleCard } from "../ui/trouble.js";
+
+/** @import { AuditEntry, Job, List, Page, Run } from "../app/types.js" */
+
+const CHARTED = 60;
+const CHANGES = 6;
+
+/** @param {Job} job */
+const controls = (job) => [
+  runButton(job.name, "primary"),
+  pauseButton(job),
+  button(t.action.edit, editLink(job.name), { icon: "edit", key: "e", whyNot: whyNotOperate() }),
+  menu(t.action.more, icon("more"), [
+    payloadButton(job),
+    backfillButton(job),
+    h("hr"),
+    removeButton(job, "destructive"),
+  ]),
+];
+
+/** @param {Job} job */
+function upcomingPanel(job) {
+  const why = job.paused ? t.job.pausedWhy : job.finished ? t.job.finishedWhy : t.job.noFirings;
+  return panel(
+    t.job.upcoming,
+    null,
+    job.upcoming.length > 0 && !job.paused ? firingList(job.upcoming) : h("p.padded.muted", null, why),
+  );
+}
+
+/** @param {Job} job */
+function settingsPanel(job) {
+  const origin = !job.declared
+    ? t.job.added
+    : job.work === "code" || job.work === "handler"
+      ? t.job.inCode
+      : t.job.inFile;
+  return panel(
+    t.job.settings,
+    h("span.muted", null, origin),
+    h("div.keys", null, facts(leaves(job.keys).map(([key, value]) => [key, show(value)]))),
+  );
+}
+
+/** @param {Job} job */
+function overridePanel(job) {
+  if (!job.edited || !job.declared_keys) return null;
+  return panel(
+    t.job.differs,
+    resetButton(job),
+    h(
+      "div.padded.stack.close",
+      null,
+      changeList(differences(job.declared_keys, job.keys)),
+      h("p.hint", null, t.job.editedWhy),
+    ),
+  );
+}
+
+/** @param {string} name @param {List<AuditEntry>} audit */
+function changesPanel(name, audit) {
+  const line = (/** @type {AuditEntry} */ entry) =>
+    h(
+      "li",
+      { key: entry.id },
+      h(
+        "p",
+        null,
+        h("span", null, h("strong", null, entry.user), " ", actionText(entry)),
+        h("span.muted", null, ago(entry.time)),
+      ),
+      entry.action !== "job.add" && changeList(entry.changes),
+    );
+  return panel(
+    t.job.changes,
+    audit.next && h("a.link", { href: listLink("audit", { job: name }) }, t.jobs.all),
+    audit.items.length > 0 ? h("ul.entries", null, audit.items.map(line)) : h("p.padded.muted", null, t.job.noChanges),
+  );
+}
+
+/** @param {string} name @returns {Page} */
+export function jobPage(name) {
+  /** @type {Job} */
+  let job;
+  /** @type {List<Run>} */
+  let latest;
+  /** @type {List<AuditEntry>} */
+  let audit;
+  /** @type {Pager<Run>} */
+  const history = new Pager("runs", 15);
+  const tails = new Tails();
+
+  return {
+    title: () => name,
+    async load(signal) {
+      [job, latest, audit] = await Promise.all([
+        /** @type {Promise<Job>} */ (get(path`jobs/${name}`, signal)),
+        /** @type {Promise<List<Run>>} */ (get("runs", signal, { job: name, limit: CHARTED })),
+        /** @type {Promise<List<AuditEntry>>} */ (get("audit", signal, { job: name, limit: CHANGES })),
+        history.load(signal, { job: name }),
+      ]);
+      arrived(signal);
+      await tails.load([job], signal);
+    },
+    view() {
+      // A long run falls off the first page, behind the firings that it made skip.
+      const older = history.isFirst ? job.live.filter((run) => !history.items.some(({ id }) => id === run.id)) : [];
+      const runs = [...older.slice(0, 15), ...history.items];
+      const isTroubled = job.troubles.some((trouble) => !trouble.ended || trouble.kind === "missed");
+      return [
+        crumbs(["#/jobs", t.nav.jobs]),
+        heading(name, [jobState(job), h("span", null, scheduleText(job.schedule)), editedTag(job)], controls(job)),
+        job.unattended && !isTroubled && notice("warn", t.state.unattended, t.trouble.advice.unattended),
+        h(
+          "div.columns",
+          null,
+          h(
+            "div.stack",
+            null,
+            isTroubled && h("section.panel", null, troubleCard(job, tails, { isOwnPage: true })),
+            durationsPanel(latest.items),
+            panel(
+              t.job.history,
+              job.last_success && h("span.muted", null, t.job.lastSuccess, " ", ago(job.last_success)),
+              runs.length > 0 ? runsTable(runs) : empty(t.runs.none, t.runs.noneOfJob),
+              history.view(),
+            ),
+          ),
+          h("div.stack", null, upcomingPanel(job), overridePanel(job), settingsPanel(job), changesPanel(name, audit)),
+        ),
+      ];
+    },
+  };
+}

@@ -1,0 +1,86 @@
+// The locks that are held, and their release.
+
+import { path, queryString, send } from "../app/api.js";
+import { h } from "../app/dom.js";
+import { listLink, remember } from "../app/links.js";
+import { refresh } from "../app/refresh.js";
+import { whyNotOperate } from "../app/rights.js";
+import { t } from "../text/language.js";
+import { button, debounced, searchBox, segments } from "../ui/controls.js";
+import { ask } from "../ui/dialog.js";
+import { Pager } from "../ui/pager.js";
+import { ago, empty, heading, NOTHING, table } from "../ui/parts.js";
+import { toast } from "../ui/toast.js";
+
+/** @import { Lock, Page } from "../app/types.js" */
+
+/** @param {Lock} lock @param {string} layout */
+function releaseButton({ name }, layout) {
+  const release = () =>
+    ask({
+      title: t.locks.ask(name),
+      confirm: t.locks.release,
+      isDangerous: true,
+      body: () => h("p", null, t.locks.warning),
+      async submit() {
+        await send("DELETE", path`locks/${name}` + queryString({ layout }));
+        toast(t.locks.released(name));
+      },
+    });
+  return button(t.locks.release, release, { kind: "small", whyNot: whyNotOperate() });
+}
+
+/** @param {URLSearchParams} query @returns {Page} */
+export function locksPage(query) {
+  const filter = { prefix: query.get("prefix") ?? "", layout: query.get("layout") === "shedlock" ? "shedlock" : "" };
+  // That of the rows shown, which lags behind the filter.
+  let layout = filter.layout;
+  /** @type {Pager<Lock>} */
+  const pager = new Pager("locks");
+  const reload = debounced(refresh);
+  const narrow = (/** @type {Partial<typeof filter>} */ change) => {
+    remember(listLink("locks", Object.assign(filter, change)));
+    pager.rewind();
+    reload();
+  };
+
+  return {
+    title: () => t.nav.locks,
+    async load(signal) {
+      const asked = { ...filter };
+      await pager.load(signal, asked);
+      layout = asked.layout;
+    },
+    view: () => [
+      heading(t.nav.locks, t.locks.about),
+      h(
+        "section.panel",
+        null,
+        h(
+          "div.toolbar",
+          null,
+          searchBox(t.locks.search, filter.prefix, (prefix) => narrow({ prefix })),
+          segments(
+            t.locks.layout,
+            [
+              ["", "tickonce"],
+              ["shedlock", "ShedLock"],
+            ],
+            filter.layout,
+            (chosen) => narrow({ layout: chosen }),
+          ),
+        ),
+        pager.items.length === 0
+          ? empty(filter.prefix ? t.locks.noMatch : t.locks.none, t.locks.noneAdvice)
+          : table("locks", pager.items, (lock) => `${lock.name} ${lock.owner}`, [
+              [t.locks.lock, (lock) => h("span.name", null, lock.name)],
+              [t.locks.holder, (lock) => h("code", null, lock.owner), "wide"],
+              [t.column.token, (lock) => (lock.token ? h("code", null, lock.token) : NOTHING), "wide muted"],
+              [t.column.expires, (lock) => ago(lock.expires), "tight time"],
+              [t.column.actions, (lock) => releaseButton(lock, layout), "tight controls"],
+            ]),
+        pager.view(),
+      ),
+    ],
+  };
+}
