@@ -106,7 +106,8 @@ function account(session) {
       switches(),
       h("hr"),
       button(t.shortcuts.title, showShortcuts),
-      session.sign_in && [button(t.account.password, askForOwnPassword), button(t.account.signOut, signOut)],
+      session.is_user && button(t.account.password, askForOwnPassword),
+      session.sign_in && button(t.account.signOut, signOut),
     ],
   );
 }

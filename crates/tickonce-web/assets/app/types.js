@@ -53,15 +53,15 @@
 /**
  * @typedef {JobSummary & { revision: string, keys: Keys, declared_keys: Keys | null, upcoming: string[], live: Run[],
  *   warnings?: Finding[] }} Job
- * @typedef {{ name: string, role: Role, sign_in: boolean, allow_commands: boolean, version: string, store: string }} Session
+ * @typedef {{ name: string, role: Role, sign_in: boolean, is_user: boolean, allow_commands: boolean,
+ *   version: string, store: string }} Session
  * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], waiting: Run[] }} Lane
  * @typedef {Record<"jobs" | "running" | "waiting" | "paused" | "unattended" | "nodes", number>} Counts
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], coming: Firing[], runs_from: string, coming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
- * @typedef {{ name: string, session: string, labels: Record<string, string> | string[], draining: boolean,
- *   expires: string }} ClusterNode
- * @typedef {{ name: string, owner: string, token: string | null, expires: string | null }} Lock
+ * @typedef {{ name: string, session: string, labels: string[], draining: boolean, expires: string }} ClusterNode
+ * @typedef {{ name: string, owner: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry
  * @typedef {{ name: string, role: Role, created: string }} User
  * @typedef {{ id: string, name: string, role: Role, created: string, created_by: string, expires: string | null }} Token

@@ -31,6 +31,8 @@ export const SPECS = {
   when: { form: "json", rows: 2, example: '{ "/country": ["DE", "FR"] }' },
   command: { form: "command", rows: 2, example: "./report.sh --full" },
   cwd: {},
+  user: {},
+  clean_env: { form: "flag" },
   shell: { example: "/bin/sh" },
   env: { form: "pairs", rows: 2, example: "MODE=full" },
   stdin: { rows: 2 },
@@ -75,7 +77,7 @@ export const SCHEDULES = {
 
 /** Likewise for each kind of work. @satisfies {Record<string, Key[]>} */
 export const WORKS = {
-  command: ["command", "cwd", "shell", "env", "stdin"],
+  command: ["command", "cwd", "shell", "user", "clean_env", "env", "stdin"],
   http: ["http.url", "http.method", "http.timeout", "http.success", "http.headers", "http.body"],
   xxl_job: ["xxl_job"],
   handler: ["handler"],

@@ -69,12 +69,14 @@ export function editorPage(name) {
   /** Slips the job as it now is under what was typed. @param {string} job */
   async function rebase(job) {
     /** @type {[Job, List<AuditEntry>]} */
-    const [latest, audit] = await Promise.all([get(path`jobs/${job}`), get("audit", undefined, { job, limit: 1 })]);
+    const [latest, audit] = await Promise.all([get(path`jobs/${job}`), get("audit", undefined, { job, limit: 3 })]);
     const theirs = differences(draft.base, latest.keys);
     const isTheirs = (/** @type {Change} */ change) => theirs.some(({ key }) => key === change.key);
     [stored, draft.base] = [latest, latest.keys];
     // The change may have come from the file or the command line, which the audit log does not see.
-    const user = audit.items.find((entry) => entry.changes.some(isTheirs))?.user;
+    const user = audit.items.find(({ changes }) =>
+      changes.some(({ key }) => theirs.some((their) => their.key.split(".")[0] === key)),
+    )?.user;
     conflict = { user, theirs, clashes: differences(latest.keys, draft.result().keys).filter(isTheirs) };
     preview.update();
   }
@@ -140,7 +142,7 @@ export function editorPage(name) {
       if (draft) return void (await get("session", signal));
       stored = name ? await get(path`jobs/${name}`, signal) : undefined;
       draft = stored ? new Draft(stored.keys) : blankDraft();
-      preview = new LivePreview(draft);
+      preview = new LivePreview(draft, () => name ?? newName.trim());
       await preview.update();
     },
     view() {

@@ -22,9 +22,11 @@ export class LivePreview {
   #problem = "";
   #asking = new AbortController();
   #draft;
+  #name;
 
-  /** @param {import("./draft.js").Draft} draft */
-  constructor(draft) {
+  /** @param {import("./draft.js").Draft} draft @param {() => string} name */
+  constructor(draft, name) {
+    this.#name = name;
     this.#draft = draft;
   }
 
@@ -34,7 +36,8 @@ export class LivePreview {
     this.#asking.abort();
     const { signal } = (this.#asking = new AbortController());
     const { keys } = this.#draft.result();
-    const body = Object.fromEntries(KEYS.map((key) => [key, keys[key]]));
+    // A `~` in a cron expression takes its value from the name.
+    const body = { ...Object.fromEntries(KEYS.map((key) => [key, keys[key]])), name: this.#name() };
     try {
       this.#preview =
         this.#draft.schedule in keys || this.#draft.schedule === "on_demand"

@@ -31,7 +31,7 @@ function roleField(form, chosen = "viewer") {
 
 /** @param {string} name */
 function askForPassword(name) {
-  const isOwn = name === app.session?.name;
+  const isOwn = app.session?.is_user && name === app.session.name;
   ask({
     title: isOwn ? t.account.password : t.access.passwordOf(name),
     confirm: t.action.save,

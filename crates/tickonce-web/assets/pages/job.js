@@ -6,6 +6,7 @@ import { differences, leaves, show } from "../app/json.js";
 import { editLink, listLink } from "../app/links.js";
 import { arrived } from "../app/refresh.js";
 import { whyNotOperate } from "../app/rights.js";
+import { SPECS } from "../editor/keys.js";
 import { scheduleText, t } from "../text/language.js";
 import { backfillButton, pauseButton, payloadButton, removeButton, resetButton, runButton } from "../ui/actions.js";
 import { actionText, changeList } from "../ui/changes.js";
@@ -23,6 +24,9 @@ import { Tails, troubleCard } from "../ui/trouble.js";
 
 const CHARTED = 60;
 const CHANGES = 6;
+
+/** Settings come in the form's order. @param {string} key */
+const placeOf = (key) => Object.keys(SPECS).findIndex((known) => `${key}.`.startsWith(`${known}.`));
 
 /** @param {Job} job */
 const controls = (job) => [
@@ -57,7 +61,15 @@ function settingsPanel(job) {
   return panel(
     t.job.settings,
     h("span.muted", null, origin),
-    h("div.keys", null, facts(leaves(job.keys).map(([key, value]) => [key, show(value)]))),
+    h(
+      "div.keys",
+      null,
+      facts(
+        leaves(job.keys)
+          .sort(([a], [b]) => placeOf(a) - placeOf(b))
+          .map(([key, value]) => [key, show(value)]),
+      ),
+    ),
   );
 }
 

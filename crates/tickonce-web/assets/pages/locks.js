@@ -72,9 +72,9 @@ export function locksPage(query) {
         ),
         pager.items.length === 0
           ? empty(filter.prefix ? t.locks.noMatch : t.locks.none, t.locks.noneAdvice)
-          : table("locks", pager.items, (lock) => `${lock.name} ${lock.owner}`, [
+          : table("locks", pager.items, (lock) => `${lock.name} ${lock.token}`, [
               [t.locks.lock, (lock) => h("span.name", null, lock.name)],
-              [t.locks.holder, (lock) => h("code", null, lock.owner), "wide"],
+              [t.locks.holder, (lock) => (lock.owner ? h("code", null, lock.owner) : NOTHING), "wide"],
               [t.column.token, (lock) => (lock.token ? h("code", null, lock.token) : NOTHING), "wide muted"],
               [t.column.expires, (lock) => ago(lock.expires), "tight time"],
               [t.column.actions, (lock) => releaseButton(lock, layout), "tight controls"],

@@ -9,10 +9,7 @@ import { ago, empty, heading, NOTHING, table, tag } from "../ui/parts.js";
 /** @import { ClusterNode, Page } from "../app/types.js" */
 
 /** @param {ClusterNode} node */
-function labels(node) {
-  const texts = Array.isArray(node.labels) ? node.labels : Object.entries(node.labels).map((pair) => pair.join("="));
-  return texts.length > 0 ? texts.map((text) => tag(text)) : NOTHING;
-}
+const labels = (node) => (node.labels.length > 0 ? node.labels.map((text) => tag(text)) : NOTHING);
 
 /** @param {ClusterNode} node */
 const state = (node) =>

@@ -89,7 +89,7 @@ const weekday = (name) => whole`周${"一二三四五六日"[WEEKDAYS.indexOf(na
 
 /** @type {Rules} */
 const DATES = [
-  [/^(?:the )?(\d+)(?:st|nd|rd|th)$/, " $1 日"],
+  [/^(?:the )?(\d+)(?:st|nd|rd|th)$/, "$1 日"],
   [/^the last day$/, "最后一天"],
   [/^the last weekday$/, "最后一个工作日"],
   [/^the last (\w+)$/, (name) => whole`最后一个${weekday(name)}`],
@@ -97,7 +97,10 @@ const DATES = [
 
 /** @type {Rules} */
 const DAYS = [
-  [/^(the .+) of the month$/, (dates) => whole`每月${list(dates, (date) => byRules(DATES, date))}`],
+  [
+    /^(the .+) of the month$/,
+    (dates) => whole`每月${list(dates, (date) => byRules(DATES, date))?.replace(/^\d/, " $&")}`,
+  ],
   [/^(.+)$/, (days) => whole`每${list(days, weekday)}`],
 ];
 
@@ -123,6 +126,7 @@ const CRON = [
 /** @type {Rules} */
 const SCHEDULES = [
   [/^on demand$/, "手动触发"],
+  [/^at each node's start$/, "每个节点启动时"],
   [/^on event (".*")$/, "收到事件 $1 时"],
   [/^after (.+)$/, "在 $1 成功后"],
   [/^(.+), starting after (.+)$/, (rest, wait) => whole`${byRules(SCHEDULES, rest)}，${span(wait)}后开始`],

@@ -9,7 +9,7 @@ import { toneOf } from "./status.js";
 
 /** @import { Run } from "../app/types.js" */
 
-const LEAST_SLOTS = 30;
+const LEAST_SLOTS = 24;
 
 /** @param {Run[]} history Newest first. */
 export function durationsPanel(history) {
@@ -21,7 +21,7 @@ export function durationsPanel(history) {
   const height = (/** @type {number} */ span) => Math.max(1.5, (span / Math.max(1, longest)) * 86);
   const slot = 100 / Math.max(LEAST_SLOTS, runs.length);
   const bar = (/** @type {Run} */ run, /** @type {number} */ index) => {
-    const [left, top] = [100 - (runs.length - index) * slot, 100 - height(spans[index])];
+    const [left, top] = [index * slot, 100 - height(spans[index])];
     return h(
       "a",
       { key: run.id, href: runLink(run.id), tabindex: -1 },
@@ -47,12 +47,7 @@ export function durationsPanel(history) {
       "div.durations",
       null,
       h("svg", { "aria-hidden": true }, h("line.median", { x2: "100%", y1: level, y2: level }), runs.map(bar)),
-      h(
-        "p.muted",
-        null,
-        h("span", null, t.job.latestRuns(runs.length, moment(runs[0].due))),
-        h("span", null, moment(runs[runs.length - 1].due)),
-      ),
+      h("p.muted", null, h("span", null, t.job.latestRuns(runs.length, moment(runs[0].started ?? runs[0].due)))),
     ),
   );
 }

@@ -40,5 +40,5 @@ export const runsTable = (runs, { withJob = false, current } = {}) =>
     [t.column.due, (run) => h("a", { href: runLink(run.id), tabindex: -1 }, at(run.due)), "tight"],
     [t.column.took, took, withJob ? "tight number wide" : "tight number"],
     [t.column.node, (run) => run.node ?? NOTHING, "tight wide"],
-    [t.column.detail, detail, "rest wide muted"],
+    [t.column.detail, detail, "rest muted cell-detail"],
   ]);

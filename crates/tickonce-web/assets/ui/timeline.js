@@ -14,10 +14,11 @@ import { isLive, toneOf } from "./status.js";
 const SLICES = 120;
 /** Marks of one tone that are closer than this part of the axis are drawn as one. */
 const GRAIN = 1 / 400;
+const LEAST_WAIT = 2000;
 export const ROWS = 10;
 
 /** @param {Timeline} timeline @param {number} now */
-function marksByJob({ runs, coming }, now) {
+function marksByJob({ from, runs, coming }, now) {
   /** @type {Map<string, Mark[]>} */
   const jobs = new Map();
   const add = (/** @type {string} */ job, /** @type {Mark} */ mark) =>
@@ -26,6 +27,10 @@ function marksByJob({ runs, coming }, now) {
     const start = millis(run.started ?? run.due);
     const end = isLive(run) ? now : millis((run.started ? run.finished : run.last_due) ?? start);
     add(run.job, { start, end: Math.max(start, end), tone: toneOf(run.state), run });
+    // A wait in a queue is part of a pile-up. That of a retry, or of a backfill of long ago, is not.
+    const due = millis(run.due);
+    if (run.attempt === 1 && due >= millis(from) && start - due > LEAST_WAIT)
+      add(run.job, { start: due, end: start, tone: "idle", run });
   }
   for (const { job, due } of coming) add(job, { start: millis(due), end: millis(due), tone: "coming" });
   return jobs;
@@ -131,7 +136,7 @@ export function timelineView(timeline, now, limit) {
     h("line.now", { x1: x(now), x2: x(now), y2: "100%" }),
   ];
   const markView = (/** @type {Mark} */ { start, end, tone, run }) => {
-    const height = { bad: 16, idle: 3 }[tone] ?? 8;
+    const height = { bad: 15, idle: 2, coming: 6 }[tone] ?? 9;
     const title = h(
       "title",
       null,
@@ -139,7 +144,7 @@ export function timelineView(timeline, now, limit) {
     );
     const rect = h(
       "rect.mark",
-      { ...stretch(start, end, 0.35), y: 11 - height / 2, height, rx: 1, class: tone },
+      { ...stretch(start, end, tone === "coming" ? 0.25 : 0.4), y: 11 - height / 2, height, rx: 1, class: tone },
       title,
     );
     return run ? h("a", { href: runLink(run.id), tabindex: -1 }, rect) : rect;
@@ -185,7 +190,7 @@ export function timelineView(timeline, now, limit) {
       key("good", t.state.succeeded),
       key("bad", t.state.failed),
       key("busy", t.state.running),
-      key("idle", t.state.skipped),
+      key("idle", t.timeline.idle),
       key("coming", t.timeline.coming),
       cuts.length > 0 && key("cut", t.timeline.cut),
     ),

@@ -1,17 +1,18 @@
 // A job that needs attention: what went wrong, why, where, and what to do about it.
 
-import { getText, path } from "../app/api.js";
+import { get, getText, path } from "../app/api.js";
 import { h, redraw } from "../app/dom.js";
-import { runLink } from "../app/links.js";
+import { go, jobLink, runLink } from "../app/links.js";
 import { reasonText, t } from "../text/language.js";
 import { backfillButton, pauseButton, removeButton, runButton, stopButton } from "./actions.js";
 import { plain } from "./ansi.js";
 import { button } from "./controls.js";
 import { ago, jobName, NOTHING } from "./parts.js";
 import { isLive, nextFiring, recentOutcomes, stateLabel, toneOf, troublesOf } from "./status.js";
+import { attempt } from "./toast.js";
 
 /** @import { Child } from "../app/dom.js" */
-/** @import { JobSummary, Run, Trouble } from "../app/types.js" */
+/** @import { Job, JobSummary, Run, Trouble } from "../app/types.js" */
 
 const TAIL_LINES = 3;
 
@@ -44,19 +45,31 @@ export class Tails {
   }
 }
 
-/** @param {JobSummary} job @param {Trouble} trouble @returns {Child} */
-function fixes(job, { kind, run }) {
+/** @param {string} name */
+async function openOldestLiveRun(name) {
+  /** @type {Job} */
+  const { live } = await get(path`jobs/${name}`);
+  const run = live.find((each) => each.started);
+  go(run ? runLink(run.id) : jobLink(name));
+}
+
+/** @param {JobSummary} job @param {Trouble} trouble @param {boolean} isOwnPage Which has Run and Pause already. @returns {Child} */
+function fixes(job, { kind, run }, isOwnPage) {
+  const pause = !isOwnPage && pauseButton(job, "small");
   switch (kind) {
     case "unattended":
       return [button(t.trouble.seeNodes, "#/nodes", { kind: "small" }), removeButton(job, "small")];
     case "missed":
-      return [runButton(job.name, "small"), backfillButton(job, "small")];
+      return [!isOwnPage && runButton(job.name, "small"), backfillButton(job, "small")];
     case "stuck":
-      return [run && stopButton(run, "small"), pauseButton(job, "small")];
+      return [run && stopButton(run, "small"), pause];
     case "overlapped":
-      return pauseButton(job, "small");
+      return [
+        button(t.trouble.openLongRun, () => attempt(() => openOldestLiveRun(job.name)), { kind: "small" }),
+        pause,
+      ];
     default:
-      return [runButton(job.name, "small", t.action.runAgain), pauseButton(job, "small")];
+      return [!isOwnPage && runButton(job.name, "small", t.action.runAgain), pause];
   }
 }
 
@@ -86,8 +99,8 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
       h(
         "div.actions",
         null,
-        run && button(t.trouble.openRun, runLink(run.id), { kind: "small quiet" }),
-        fixes(job, trouble),
+        run && kind !== "overlapped" && button(t.trouble.openRun, runLink(run.id), { kind: "small quiet" }),
+        fixes(job, trouble, isOwnPage),
       ),
     ),
     tail && h("pre.tail", null, tail),
@@ -98,7 +111,7 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
       run?.node && fact(t.column.node, run.node),
       run && count > 1 && fact(t.trouble.latest, ago(run.finished ?? run.started ?? run.due)),
       fact(count > 1 ? t.trouble.timesSince(count) : t.trouble.since, ago(since)),
-      fact(t.job.lastSuccess, job.last_success ? ago(job.last_success) : t.job.never),
+      fact(t.job.lastSuccess, job.last_success ? ago(job.last_success) : t.job.noSuccess),
       job.running > 0 ? stateLabel("running") : nextFiring(job) !== NOTHING && fact(t.column.next, nextFiring(job)),
       !isOwnPage && recentOutcomes(job.recent),
     ),

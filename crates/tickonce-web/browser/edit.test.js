@@ -1,0 +1,167 @@
+// Creating and editing jobs.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { scheduleInChinese } from "../assets/text/zh-server.js";
+import { until } from "./cluster.js";
+import { button, confirm, field, focused, region, sees, useSite } from "./harness.js";
+
+const site = useSite(
+  `
+[jobs.report]
+cron = "0 2 1 1 *"
+timezone = "Europe/Paris"
+command = "true"
+timeout = "15m"
+
+[jobs.shared]
+cron = "0 3 1 1 *"
+command = "true"
+
+[jobs.exact]
+cron = "0 4 1 1 *"
+command = ["sh", "-c", "echo $SECRET $TICKONCE_PAYLOAD > exact.txt"]
+env = { SECRET = "s3cret" }
+payload = { id = 9007199254740993 }
+`,
+  async ({ cluster }) => {
+    const node = await cluster.node("open", { flags: ["--allow-commands"] });
+    await cluster.setUp(node);
+    return node;
+  },
+);
+
+const saved = async (page, label = "Save") => {
+  await button(page, label).click();
+  await region(page, "History").waitFor();
+};
+
+test("a job is previewed as it is typed, refused at the wrong field, created, run and removed", async () => {
+  await site.visit("#/jobs", { refusals: ["422"] }, async (page) => {
+    await page.getByRole("link", { name: "New job" }).click();
+    await button(page, "Create job").click();
+    await sees(page, "This is needed.");
+    assert.equal(await focused(page), "name");
+    await field(page, "Name").fill("清理 tmp");
+    await field(page, "Cron expression").fill("61 9 * * *");
+    await page.locator("#field-cron-note.error", { hasText: "61" }).waitFor();
+    await field(page, "Cron expression").fill("30 9 * * MON-FRI");
+    await sees(page, "at 09:30 on Monday to Friday (Europe/Berlin)");
+    assert.deepEqual(await page.locator(".preview strong").allTextContents(), Array(5).fill("09:30:00"));
+
+    await field(page, "Command").fill("echo $TICKONCE_PAYLOAD");
+    await field(page, "Timeout").fill("soon");
+    await button(page, "Create job").click();
+    await page.locator("#field-timeout-note.error").waitFor();
+    assert.equal(await focused(page), "timeout");
+    await field(page, "Timeout").fill("5m");
+    await saved(page, "Create job");
+    const keys = {
+      cron: "30 9 * * MON-FRI",
+      timezone: "Europe/Berlin",
+      command: "echo $TICKONCE_PAYLOAD",
+      timeout: "5m",
+    };
+    assert.deepEqual((await site.job("清理 tmp")).keys, keys);
+
+    await page.getByLabel("More actions").click();
+    await button(page, "Run with a payload…").click();
+    await field(page, "Payload").fill('{"full": true}');
+    await confirm(page, "Run now");
+    await page.getByRole("link", { name: "Watch it" }).click();
+    await sees(page.getByRole("log"), '{"full":true}');
+    await page.getByRole("link", { name: "清理 tmp" }).click();
+    await page.getByLabel("More actions").click();
+    await button(page, "Remove…").click();
+    await confirm(page, "Remove");
+    await until(
+      "its removal",
+      async () => !(await site.api("GET", "jobs")).items.some((job) => job.name === "清理 tmp"),
+    );
+  });
+});
+
+test("an edit shows how it differs from the file and who made it, and can be reset", async () => {
+  const declared = (await site.job("report")).keys;
+  await site.visit("#/jobs/report?edit", { as: "operator" }, async (page) => {
+    await sees(page, "Only an admin can set what a job runs");
+    assert.equal(await field(page, "Command").isEditable(), false);
+    await button(page, "Fixed rate").click();
+    await field(page, "Period").fill("6h");
+    await field(page, "Timeout").fill("20m");
+    await saved(page);
+    assert.deepEqual((await site.job("report")).keys, { every: "6h", command: "true", timeout: "20m" });
+    await sees(region(page, "Differs from its declaration"), "timeout 15m → 20m");
+    await sees(region(page, "Changes"), "operator edited the job");
+    await button(page, "Reset").click();
+    await confirm(page, "Reset");
+    assert.deepEqual((await site.job("report")).keys, declared);
+  });
+});
+
+test("of two people editing at once, the second keeps what they typed and sees the first's change", async () => {
+  await site.visit("#/jobs/shared?edit", { as: "operator", refusals: ["412"] }, async (page) => {
+    await field(page, "Timeout").fill("1m");
+    await site.api("PATCH", "jobs/shared", { timeout: "2m", retry: { attempts: 4 } });
+    await button(page, "Save").click();
+    const alert = page.getByRole("alert");
+    for (const text of ["admin changed this job", "retry.attempts 4", "timeout 2m → 1m"]) await sees(alert, text);
+    assert.equal((await site.job("shared")).keys.timeout, "2m");
+    assert.equal(await field(page, "Timeout").inputValue(), "1m");
+    await saved(page);
+    const { timeout, retry } = (await site.job("shared")).keys;
+    assert.deepEqual([timeout, retry.attempts], ["1m", 4]);
+  });
+});
+
+test("an edit leaves secrets, argument lists and large numbers as they were", async () => {
+  await site.visit("#/jobs/exact?edit", {}, async (page) => {
+    assert.equal(await field(page, "Variables").inputValue(), "SECRET=[hidden]");
+    await page.locator("summary", { hasText: "Other keys" }).click();
+    await field(page, "Other keys").fill('{ "grace": "9s" }');
+    await saved(page);
+  });
+  assert.equal((await site.job("exact")).keys.grace, "9s");
+  await site.run("exact", "succeeded");
+  assert.equal(readFileSync(join(site.cluster.folder, "exact.txt"), "utf8"), 's3cret {"id":9007199254740993}\n');
+});
+
+test("leaving an unsaved form asks first", async () => {
+  await site.visit("#/jobs/report?edit", {}, async (page) => {
+    await field(page, "Timeout").fill("7m");
+    const asked = page.waitForEvent("dialog").then((dialog) => dialog.dismiss());
+    await page.getByRole("link", { name: "Nodes" }).click();
+    await asked;
+    await page.waitForURL(/\?edit$/);
+    assert.equal(await field(page, "Timeout").inputValue(), "7m");
+  });
+});
+
+test("a node without --allow-commands says why a command cannot be set", async () => {
+  const node = await site.cluster.node("closed");
+  await site.visit("#/jobs/report?edit", { node }, async (page) => {
+    await sees(page, "This node was started without --allow-commands");
+    assert.equal(await field(page, "Command").isEditable(), false);
+  });
+  await node.stop("SIGTERM");
+});
+
+test("the server's words for common schedules have their Chinese, and others stay whole", async () => {
+  const cases = [
+    [{ cron: "30 9,17 * * MON-FRI", timezone: "Asia/Shanghai" }, "每周一至周五 09:30、17:30（Asia/Shanghai）"],
+    [{ cron: "*/5 9-17 * * *" }, "09:00 至 17:59 每 5 分钟（UTC）"],
+    [{ cron: "7 * * * *" }, "每小时的第 7 分（UTC）"],
+    [{ cron: "0 0 1,15 * *" }, "每月 1 日、15 日 00:00（UTC）"],
+    [{ cron: "0 0 L * *" }, "每月最后一天 00:00（UTC）"],
+    [{ every: "90m" }, "每 1 小时 30 分钟"],
+    [{ delay: "10s", initial_delay: "1m" }, "每次运行结束 10 秒后，1 分钟后开始"],
+    [{ once_after: "2h" }, "2 小时后运行一次"],
+    [{ after: ["report"], event: "order" }, '在 report 成功后；收到事件 "order" 时'],
+    [{ cron: "0 0 * MAY MON" }, "at 00:00 on Monday in May (UTC)"],
+  ];
+  for (const [keys, chinese] of cases) {
+    assert.equal(scheduleInChinese((await site.api("POST", "preview", keys)).schedule), chinese);
+  }
+});
