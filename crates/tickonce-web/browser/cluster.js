@@ -13,6 +13,9 @@ const BINARY = join(TARGET, "debug/tickonce");
 export const PASSWORD = "correct horse battery";
 export const PATIENCE = 60_000;
 
+// So that an interrupted run, too, stops its nodes.
+for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
 /** The first value of `probe` that is not false. */
 export async function until(what, probe) {
   for (const began = performance.now(); performance.now() - began < PATIENCE; await sleep(100)) {
@@ -39,7 +42,12 @@ export class Cluster {
   spawn(...args) {
     const env = { PATH: process.env.PATH, TICKONCE_STORE: "sqlite:tickonce.db" };
     const child = spawn(BINARY, args, { cwd: this.folder, env, stdio: ["ignore", "pipe", "pipe"] });
-    const exit = once(child, "close").finally(() => this.#children.delete(running));
+    const kill = () => child.kill("SIGKILL");
+    process.on("exit", kill);
+    const exit = once(child, "close").finally(() => {
+      process.off("exit", kill);
+      this.#children.delete(running);
+    });
     const running = {
       printed: "",
       stop: (signal = "SIGKILL") => (child.kill(signal), exit),

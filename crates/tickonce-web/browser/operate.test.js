@@ -38,6 +38,11 @@ lane = "heavy"
 cron = "0 2 * * *"
 command = "true"
 
+[jobs.overlong]
+every = "1s"
+command = "sleep 600"
+paused = true
+
 [jobs.locked]
 on_demand = true
 command = "true"
@@ -87,6 +92,31 @@ test("a run's output comes live from another node, keeps a selection, and the ru
     await button(page, "Stop").click();
     await confirm(page, "Stop");
     await sees(page, "it was cancelled");
+  });
+});
+
+test("a job that overlaps itself leads to the run that is in the way", async () => {
+  await site.api("POST", "jobs/overlong/resume");
+  await site.visit("", {}, async (page) => {
+    const card = page.getByRole("article", { name: "overlong" });
+    await sees(card, "an earlier run had not ended");
+    await button(card, "Pause").click();
+    await button(card, "Resume").waitFor();
+    await button(card, "Open the long run").click();
+    await button(page, "Stop").click();
+    await confirm(page, "Stop");
+    await sees(page, "it was cancelled");
+  });
+});
+
+test("a job that no node can run says so, and can be removed from the overview", async () => {
+  await site.api("POST", "jobs", { name: "stray", every: "1h", handler: "nobody-has-this" });
+  await site.visit("", {}, async (page) => {
+    const card = page.getByRole("article", { name: "stray" });
+    await sees(card, "No live node can run it.");
+    await button(card, "Remove…").click();
+    await confirm(page, "Remove");
+    await card.waitFor({ state: "detached" });
   });
 });
 
@@ -159,6 +189,7 @@ test("a backfill is typed in the viewer's zone, and fills the history and the ch
     await field(page, "To").fill("2024-03-20T09:00");
     await confirm(page, "Backfill");
     await sees(page, "Queued 19 runs");
+    assert.equal(await page.evaluate(() => document.activeElement.ariaLabel), "More actions");
     await sees(region(page, "Durations"), /(19|20) runs since/);
     await button(page, "Next").click();
     await sees(region(page, "History"), "1 Mar 2024 10:00:00");

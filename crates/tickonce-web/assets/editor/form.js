@@ -154,7 +154,7 @@ export function editorForm(draft, { findings, changed, name, preview }) {
       "div",
       { key: draft.work },
       foldedKeys(t.editor.workDetails, rest, Boolean(whyLocked)),
-      foldedKeys(t.key.payload, ["payload"]),
+      foldedKeys(t.key.payload, ["payload"], Boolean(whyLocked)),
     ),
   );
 

@@ -42,7 +42,7 @@ export const SPECS = {
   "http.body": { rows: 2 },
   "http.timeout": { example: "30s" },
   "http.success": { form: "loose", example: "2xx" },
-  xxl_job: { form: "json", rows: 4 },
+  xxl_job: { form: "json", rows: 4, example: '{ "app": "shop", "handler": "reportHandler", "route": "failover" }' },
   handler: {},
   payload: { form: "json", rows: 2, example: '{ "full": true }' },
   timeout: { example: "15m" },

@@ -9,7 +9,7 @@ import { whyNotOperate } from "../app/rights.js";
 import { language, number, t } from "../text/language.js";
 import { duration, HOUR, MINUTE, now } from "../text/time.js";
 import { button, segments } from "../ui/controls.js";
-import { ago, at, empty, jobName, notice, panel } from "../ui/parts.js";
+import { ago, at, dueIn, empty, jobName, notice, panel } from "../ui/parts.js";
 import { took } from "../ui/runs-table.js";
 import { stateLabel } from "../ui/status.js";
 import { ROWS, timelineView } from "../ui/timeline.js";
@@ -95,7 +95,7 @@ const nextPanel = (next) =>
           "ul.lines",
           null,
           next.map(({ job, due }) =>
-            h("li", { key: job }, jobName(job), h("span.muted", null, ago(due)), h("span.clock", null, at(due))),
+            h("li", { key: job }, jobName(job), h("span.muted", null, dueIn(due)), h("span.clock", null, at(due))),
           ),
         ),
   );

@@ -78,6 +78,12 @@ export function relative(time) {
   return ahead > 0 ? t.time.in(words) : t.time.ago(words);
 }
 
+/** Of a due time, which may pass between two loads without being late. @param {Time} time */
+export function untilDue(time) {
+  const past = now() - millis(time);
+  return past > 0 && past < 10 * SECOND ? t.time.now : relative(time);
+}
+
 /** How long a run took, or has taken so far. @param {import("../app/types.js").Run} run */
 export function elapsed({ started, finished }) {
   if (!started) return undefined;

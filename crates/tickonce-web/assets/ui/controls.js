@@ -61,22 +61,25 @@ export function copyButton(text) {
 
 /** @param {string} label @param {Child} face @param {Child} items */
 export function menu(label, face, items) {
-  const close = (/** @type {Event} */ event) => /** @type {Element} */ (event.currentTarget).removeAttribute("open");
+  /** @param {HTMLDetailsElement} element @param {boolean} isNew */
+  function drawn(element, isNew) {
+    if (!isNew) return;
+    const close = () => {
+      element.open = false;
+      element.querySelector("summary")?.focus();
+    };
+    const isItem = (/** @type {unknown} */ target) =>
+      target instanceof Element && target.closest(".menu-items > .button");
+    element.addEventListener("keydown", (event) => event.key === "Escape" && close());
+    // Before the item acts, so that a dialog which it opens hands the focus back to the summary.
+    element.addEventListener("click", (event) => isItem(event.target) && close(), { capture: true });
+    element.addEventListener("focusout", ({ relatedTarget: next }) => {
+      if (next instanceof Element && !next.contains(element) && !element.contains(next)) element.open = false;
+    });
+  }
   return h(
     "details.menu",
-    {
-      onkeydown(/** @type {KeyboardEvent} */ event) {
-        if (event.key !== "Escape") return;
-        close(event);
-        /** @type {Element} */ (event.currentTarget).querySelector("summary")?.focus();
-      },
-      onclick(/** @type {Event} */ event) {
-        if (!(/** @type {Element} */ (event.target).closest(".menu-items > .button"))) return;
-        close(event);
-        // A dialog that opens now hands the focus back to here.
-        /** @type {Element} */ (event.currentTarget).querySelector("summary")?.focus();
-      },
-    },
+    { drawn },
     h("summary.button", { "aria-label": label }, face),
     h("div.menu-items", null, items),
   );
@@ -110,6 +113,10 @@ export const searchBox = (label, value, change) =>
     h("kbd", { "aria-hidden": true }, "/"),
   );
 
+/** The server quotes values in backticks. @param {string} message */
+const withCode = (message) =>
+  message.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", null, part) : part));
+
 /**
  * A labelled control, with its hint or what is wrong with it.
  * @param {string} label
@@ -140,7 +147,12 @@ export function field(label, props, { hint, error, choices, aside, kind } = {}) 
     { key: props.name, class: kind },
     h("div.field-label", null, h("label", { for: id }, label), aside),
     control,
-    note && h("p", { id: `${id}-note`, class: error ? "error" : "hint" }, error && icon("alert"), note),
+    note &&
+      h(
+        "p",
+        { id: `${id}-note`, class: error ? "error" : "hint" },
+        error ? [icon("alert"), h("span", null, withCode(error))] : hint,
+      ),
   );
 }
 

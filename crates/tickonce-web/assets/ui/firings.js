@@ -2,7 +2,7 @@
 
 import { h } from "../app/dom.js";
 import { clock, day } from "../text/time.js";
-import { ago } from "./parts.js";
+import { dueIn } from "./parts.js";
 
 /** @param {string[]} times */
 export const firingList = (times) =>
@@ -10,6 +10,12 @@ export const firingList = (times) =>
     "ol.lines.firings",
     null,
     times.map((time) =>
-      h("li", null, h("span", null, day(time, true)), h("strong", null, clock(time)), h("span.muted", null, ago(time))),
+      h(
+        "li",
+        null,
+        h("span", null, day(time, true)),
+        h("strong", null, clock(time)),
+        h("span.muted", null, dueIn(time)),
+      ),
     ),
   );

@@ -2,7 +2,7 @@
 
 import { h } from "../app/dom.js";
 import { jobLink } from "../app/links.js";
-import { inFull, moment, relative } from "../text/time.js";
+import { inFull, moment, relative, untilDue } from "../text/time.js";
 import { icon } from "./icons.js";
 
 /** @import { Child } from "../app/dom.js" */
@@ -57,6 +57,7 @@ const timeAs = (format) => (time) =>
   time ? h("time", { datetime: time, title: inFull(time) }, format(time)) : NOTHING;
 export const at = timeAs(moment);
 export const ago = timeAs(relative);
+export const dueIn = timeAs(untilDue);
 
 /** Terms and their values. @param {([string, Child] | false)[]} rows */
 export const facts = (rows) =>

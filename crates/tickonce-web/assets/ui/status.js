@@ -3,7 +3,7 @@
 import { h } from "../app/dom.js";
 import { t } from "../text/language.js";
 import { icon } from "./icons.js";
-import { ago, NOTHING, tag } from "./parts.js";
+import { dueIn, NOTHING, tag } from "./parts.js";
 
 /** @import { JobSummary, Run, RunState, Trouble, TroubleKind } from "../app/types.js" */
 
@@ -59,7 +59,7 @@ export const editedTag = (job) => job.edited && job.declared && tag(t.job.edited
 /** When it fires next, or why it will not. @param {JobSummary} job */
 export function nextFiring(job) {
   if (job.paused) return h("span.muted", null, t.state.paused);
-  if (job.next) return ago(job.next);
+  if (job.next) return dueIn(job.next);
   return job.finished ? h("span.muted", null, t.state.finished) : NOTHING;
 }
 
