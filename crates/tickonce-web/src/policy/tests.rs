@@ -149,7 +149,8 @@ fn going_back_to_the_file_needs_an_admin_only_if_the_work_changes() {
 #[test]
 fn a_command_may_be_kept_to_fewer_nodes_but_not_sent_to_others() {
     let on = |places: &[&str]| command(json!({ "command": "wipe" })).on(places.iter().copied());
-    let cases: [(&[&str], &[&str], &[&str], Needs); 6] = [
+    type Places = &'static [&'static str];
+    let cases: [(Places, Places, Places, Needs); 6] = [
         (&[], &[], &["a"], Needs::Operator),
         (&["a", "b"], &["a", "b"], &["b"], Needs::Operator),
         (&["a", "b"], &["a"], &["b"], Needs::Operator),
