@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use tickonce::lock::Layout;
 use tickonce::{Client, Store, StoreBuilder};
 
-use crate::{access, control, import, inspect, lock, next, process, serve};
+use crate::{access, alerts, control, import, inspect, lock, next, process, serve};
 
 const STORE_VARIABLE: &str = "TICKONCE_STORE";
 const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
@@ -59,6 +59,9 @@ pub(crate) enum Command {
     /// Manage the tokens of the HTTP API
     #[command(subcommand)]
     Tokens(access::tokens::Command),
+    /// Send a test alert, or list what is open
+    #[command(subcommand)]
+    Alerts(alerts::Command),
     /// Print another scheduler's jobs as a jobs file
     #[command(subcommand)]
     Import(import::Command),

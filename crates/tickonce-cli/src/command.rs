@@ -138,6 +138,7 @@ fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Resul
         cx.shards().to_string(),
         cx.run_payload().unwrap_or(&spec.payload).to_string(),
     ];
+    crate::alerts::withhold_variables(&mut command);
     withhold_urls(&mut command)
         .envs(&spec.env)
         .envs(VARIABLES.into_iter().zip(values))

@@ -6,6 +6,7 @@ compile_error!(
 );
 
 mod access;
+mod alerts;
 mod args;
 mod check;
 mod command;
@@ -51,6 +52,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Users(command) => block_on(access::users::run(&common, command))??,
         Command::Tokens(command) => block_on(access::tokens::run(&common, command))??,
         Command::Export => block_on(export::run(&common))??,
+        Command::Alerts(command) => block_on(alerts::run(&common, command))??,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }

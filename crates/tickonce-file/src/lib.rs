@@ -209,6 +209,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
         jobs.extend(job::read(table, &mut defined, now, report));
     }
     links::refuse_cycles(&defined.jobs, report);
+    alert::warn_of_slips(&alerts, &jobs, report);
     report.about(String::new());
     if jobs.is_empty() {
         report.warning(
@@ -219,7 +220,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     Loaded {
         jobs,
         lanes: defined.lanes.into_values().collect(),
-        alerts: alerts.into_values().collect(),
+        alerts: alerts.into_values().map(|(alert, _)| alert).collect(),
         warnings: Vec::new(),
     }
 }

@@ -28,7 +28,10 @@
 //! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
 //! - [`Client`] reads, adds and controls jobs from anywhere.
 //! - [`Locks`] gives locks that renew themselves, with or without a scheduler.
+//! - The module `alert` (feature `alerts`) tells people when jobs go wrong.
 
+#[cfg(feature = "alerts")]
+pub mod alert;
 mod engine;
 mod error;
 mod host;

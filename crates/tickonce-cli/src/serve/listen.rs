@@ -68,6 +68,15 @@ impl Listener {
         }))
     }
 
+    /// The dashboard's URL for those who read an alert, most likely on another machine.
+    pub(super) fn alert_link(&self) -> io::Result<String> {
+        let address = self.socket.local_addr()?;
+        let host = gethostname::gethostname().to_string_lossy().into_owned();
+        let named = reqwest::Url::parse(&format!("http://{host}:{}/", address.port())).ok();
+        let named = named.filter(|_| address.ip().is_unspecified());
+        Ok(named.map_or_else(|| link(address), String::from))
+    }
+
     /// `store` and `locks` are the node's.
     pub(super) async fn connect(
         &mut self,

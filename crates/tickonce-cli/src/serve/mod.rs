@@ -13,6 +13,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tickonce::alert::Alert;
 use tickonce::{Scheduler, SchedulerBuilder, Store, parse_duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -130,6 +131,8 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     let prepare = async {
         let (mut watcher, mut jobs) = Watcher::load(Source::new(&args)?).await?;
         let mut listener = Listener::bind(&args.listen)?;
+        watcher.link = listener.as_ref().map(Listener::alert_link).transpose()?;
+        let alerts = watcher.alerts(&jobs.alerts).map_err(Failure::BadInput)?;
         let locks = match common.has_lock_store() {
             true => Some(common.create_lock_store().await?),
             false => None,
@@ -139,14 +142,14 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
         if let Some(listener) = &mut listener {
             listener.connect(common, &store, locks.as_ref()).await?;
         }
-        Ok::<_, Failure>((watcher, jobs, store, locks, listener))
+        Ok::<_, Failure>((watcher, jobs, alerts, store, locks, listener))
     };
-    let (watcher, jobs, store, locks, listener) = tokio::select! {
+    let (watcher, jobs, alerts, store, locks, listener) = tokio::select! {
         prepared = prepare => prepared?,
         () = stop.requested() => return Ok(()),
     };
 
-    let mut starting = pin!(start(&args, store, locks, listener, jobs));
+    let mut starting = pin!(start(&args, store, locks, listener, jobs, alerts));
     let scheduler = tokio::select! {
         started = &mut starting => {
             let scheduler = started?;
@@ -169,6 +172,7 @@ async fn start(
     locks: Option<Store>,
     listener: Option<Listener>,
     Loaded { jobs, lanes, .. }: Loaded,
+    alerts: Vec<Alert>,
 ) -> Result<Scheduler, Failure> {
     let supervisor = Supervisor::start()?;
     let serving = format!(
@@ -188,6 +192,7 @@ async fn start(
         // A client's request could send this node's variables to a server of its choice.
         builder = builder.restrict(command::HANDLER).restrict(http::HANDLER);
     }
+    builder = alerts.into_iter().fold(builder, SchedulerBuilder::alert);
     for lane in lanes {
         builder = builder.lane(lane);
     }

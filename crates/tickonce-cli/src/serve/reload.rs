@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use tickonce::alert::Alert;
 use tickonce::{Lane, Scheduler, Store};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
@@ -15,6 +16,7 @@ use tokio::task::spawn_blocking;
 use super::source::Source;
 use crate::failure::Failure;
 use crate::text::{count, printable};
+use tickonce_file::alert::Spec;
 use tickonce_file::{Loaded, Mistakes};
 
 /// Also how long a changed file must stay as it is before it counts as written.
@@ -29,6 +31,8 @@ pub(super) struct Watcher {
     handled: Stamp,
     /// Those that the node started with, and keeps.
     lanes: Vec<Lane>,
+    /// Of the dashboard, for alerts that have none.
+    pub(super) link: Option<String>,
 }
 
 impl Watcher {
@@ -44,6 +48,7 @@ impl Watcher {
                 source,
                 handled,
                 lanes,
+                link: None,
             },
             loaded,
         ))
@@ -51,6 +56,10 @@ impl Watcher {
 
     pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
         self.source.fit_to(store, loaded);
+    }
+
+    pub(super) fn alerts(&self, specs: &[Spec]) -> Result<Vec<Alert>, String> {
+        crate::alerts::build(specs, self.link.as_deref())
     }
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
@@ -88,15 +97,22 @@ impl Watcher {
             Ok(Ok(Some(Loaded {
                 jobs,
                 lanes,
+                alerts,
                 warnings,
-                ..
             }))) => {
+                let alerts = match self.alerts(&alerts) {
+                    Ok(alerts) => alerts,
+                    Err(cause) => return keep(&printable(&cause)),
+                };
                 let restart = (lanes != self.lanes)
                     .then_some("the lanes have changed, which needs a restart");
                 let jobs_read = count(jobs.len(), "job");
                 match (scheduler.redeclare(jobs).await, restart) {
                     (Ok(()), _) => {
                         log(&warnings);
+                        if let Err(error) = scheduler.replace_alerts(alerts).await {
+                            tracing::error!("{name}: the old alerts go on: {error}");
+                        }
                         if let Some(restart) = restart {
                             tracing::warn!("{name}: {restart}; until then the old ones apply");
                         }

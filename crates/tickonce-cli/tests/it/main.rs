@@ -1,6 +1,7 @@
 //! The binary, tested as real processes. They are observed through /proc, hence Linux only.
 #![cfg(target_os = "linux")]
 
+mod alerts;
 mod cluster;
 mod commands;
 mod control;

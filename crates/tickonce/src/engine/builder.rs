@@ -11,6 +11,8 @@ use super::feed;
 use super::locking::Locking;
 use super::runner::Middleware;
 use super::settings::Settings;
+#[cfg(feature = "alerts")]
+use crate::alert::Alert;
 use crate::{Job, JobError, Lane, Next, Result, Run, RunContext, RunFeed, Scheduler, Store};
 
 /// The jobs and settings of a [`Scheduler`] that has not started.
@@ -25,6 +27,8 @@ pub struct SchedulerBuilder {
     middleware: Vec<Middleware>,
     feed: broadcast::Sender<Run>,
     jobs: Vec<(Job, Option<Handler>)>,
+    #[cfg(feature = "alerts")]
+    alerts: Vec<Alert>,
     /// The first job that could not be made, kept for `start`.
     fault: Option<crate::Error>,
 }
@@ -41,6 +45,8 @@ impl SchedulerBuilder {
             middleware: Vec::new(),
             feed: feed::channel(),
             jobs: Vec::new(),
+            #[cfg(feature = "alerts")]
+            alerts: Vec::new(),
             fault: None,
         }
     }
@@ -105,6 +111,14 @@ impl SchedulerBuilder {
     /// should define it alike.
     pub fn lane(mut self, lane: Lane) -> Self {
         self.lanes.insert(lane.name.clone(), lane);
+        self
+    }
+
+    /// Adds an [alert](crate::alert). A later one of the same name takes its
+    /// place. Nodes that have alerts of one name send each notice once between them.
+    #[cfg(feature = "alerts")]
+    pub fn alert(mut self, alert: Alert) -> Self {
+        self.alerts.push(alert);
         self
     }
 
@@ -208,6 +222,8 @@ impl SchedulerBuilder {
             locking,
         };
         catalog.validate()?;
+        #[cfg(feature = "alerts")]
+        (self.alerts.iter()).try_for_each(|alert| catalog.locking.admit_alert(alert))?;
         let declare = |(job, handler): (Job, Option<Handler>)| {
             catalog.declaration(job, handler.map(|handler| (handler, Origin::Built)))
         };
@@ -223,6 +239,8 @@ impl SchedulerBuilder {
             Arc::new(catalog),
             self.feed,
             declarations,
+            #[cfg(feature = "alerts")]
+            self.alerts,
         )
         .await
     }

@@ -20,7 +20,7 @@ pub struct RunFeed {
 }
 
 impl RunFeed {
-    pub(super) fn new(runs: &broadcast::Sender<Run>) -> Self {
+    pub(crate) fn new(runs: &broadcast::Sender<Run>) -> Self {
         Self {
             runs: runs.subscribe(),
             missed: 0,

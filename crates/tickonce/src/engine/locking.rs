@@ -64,6 +64,14 @@ impl Locking {
         shared.map_err(|error| error.about(format_args!("lane {:?}", lane.name)))
     }
 
+    /// Each node sees only its own share of the successes.
+    #[cfg(feature = "alerts")]
+    pub(super) fn admit_alert(&self, alert: &crate::alert::Alert) -> Result<()> {
+        alert.validate()?;
+        let policy = (alert.wants(crate::alert::Kind::NoSuccess)).then_some("no_success");
+        (self.refuse_unshared(policy)).map_err(|error| alert.name_in(error))
+    }
+
     fn refuse_unshared(&self, policy: Option<&str>) -> Result<()> {
         let (Some((store, _)), Some(policy)) = (&self.firings, policy) else {
             return Ok(());

@@ -9,6 +9,8 @@ use super::catalog::Catalog;
 use super::declaration::{self, Declaration, Handler, Origin};
 use super::node::{Command, Node, Receipt};
 use super::settings::Settings;
+#[cfg(feature = "alerts")]
+use crate::alert::{Alert, Alerts};
 use crate::{Error, ErrorKind, Job, JobError, Result, Run, RunContext, SchedulerBuilder, Store};
 
 /// On a memory store, finished one-off jobs would otherwise pile up for the whole retention.
@@ -28,6 +30,8 @@ struct Shared {
     catalog: Arc<Catalog>,
     commands: mpsc::UnboundedSender<Command>,
     ended: watch::Receiver<Option<Result<()>>>,
+    #[cfg(feature = "alerts")]
+    alerts: Alerts,
 }
 
 impl Scheduler {
@@ -42,7 +46,13 @@ impl Scheduler {
         catalog: Arc<Catalog>,
         feed: broadcast::Sender<Run>,
         declarations: Vec<Declaration>,
+        #[cfg(feature = "alerts")] first_alerts: Vec<Alert>,
     ) -> Result<Self> {
+        // Before the node, so that they see its first run.
+        #[cfg(feature = "alerts")]
+        let alerts = Alerts::new(store.clone(), settings.node.clone(), settings.lease, &feed);
+        #[cfg(feature = "alerts")]
+        alerts.replace(first_alerts);
         let (commands, inbox) = mpsc::unbounded_channel();
         let (receipt, stored) = Receipt::new();
         let node = Node::join(
@@ -63,6 +73,8 @@ impl Scheduler {
             catalog,
             commands,
             ended,
+            #[cfg(feature = "alerts")]
+            alerts,
         }));
         if let Err(error) = stored.await {
             scheduler.shutdown_now().await.ok();
@@ -157,6 +169,18 @@ impl Scheduler {
         taken.await
     }
 
+    /// Replaces this node's [alerts](SchedulerBuilder::alert), all or none.
+    ///
+    /// Unchanged ones are not disturbed. One that keeps its name does not tell
+    /// again what it has told.
+    #[cfg(feature = "alerts")]
+    pub async fn replace_alerts(&self, alerts: impl IntoIterator<Item = Alert>) -> Result<()> {
+        let alerts: Vec<Alert> = alerts.into_iter().collect();
+        (alerts.iter()).try_for_each(|alert| self.0.catalog.locking.admit_alert(alert))?;
+        let is_running = self.0.alerts.replace(alerts);
+        is_running.then_some(()).ok_or_else(shut_down)
+    }
+
     /// Hands this node's jobs over at once, lets its runs finish for up to the
     /// [drain](SchedulerBuilder::drain), stops the rest, and leaves the cluster.
     ///
@@ -175,7 +199,10 @@ impl Scheduler {
     async fn stop_after(&self, drain: Duration) -> Result<()> {
         // An error means that it has already stopped.
         self.send(Command::Shutdown(drain)).ok();
-        settled(&self.0.ended).await?
+        let ended = settled(&self.0.ended).await;
+        #[cfg(feature = "alerts")]
+        self.0.alerts.stop().await;
+        ended?
     }
 
     fn send(&self, command: Command) -> Result<()> {

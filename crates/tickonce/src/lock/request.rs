@@ -56,6 +56,15 @@ impl Lock {
         }
     }
 
+    /// The right to watch for an alert.
+    #[cfg(feature = "alerts")]
+    pub(crate) fn of_alert(store: Store, alert: &str) -> Self {
+        Self {
+            family: "alert/",
+            ..Self::new(store, JobLock::new(alert))
+        }
+    }
+
     /// How long the lock outlives a holder that has died. It is renewed every
     /// third of this. Default: 30 s; at least 100 ms.
     pub fn ttl(mut self, ttl: Duration) -> Self {

@@ -123,8 +123,8 @@ pub(crate) trait JobStore: Send + Sync {
 
 /// A claim on a lock for `ttl` from now.
 ///
-/// In the native layout a name starts with its family (`lock/`, `lane/`, `node/`
-/// or `job/`), is up to 255 bytes long, and may hold the control character U+001F.
+/// In the native layout a name starts with its family (`lock/`, `lane/`, `node/`,
+/// `alert/` or `job/`), is up to 255 bytes long, and may hold the control character U+001F.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) name: Arc<str>,

@@ -22,7 +22,7 @@ use crate::{Result, Run, RunId, Store};
 /// Reads and changes the jobs and runs of a store. It runs nothing itself.
 #[derive(Clone, Debug)]
 pub struct Client {
-    store: Store,
+    pub(crate) store: Store,
 }
 
 impl Client {

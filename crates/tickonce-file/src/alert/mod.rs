@@ -1,9 +1,16 @@
 //! One `[alerts.NAME]` table.
 
-use std::collections::BTreeMap;
+#[cfg(feature = "alerts")]
+mod build;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use tickonce::Job;
+
 use super::fields::{Fields, fold};
+use super::nearest::nearest;
+use super::report::Report;
 use super::value::Value;
 use crate::work::variables::expand;
 
@@ -70,7 +77,8 @@ struct Webhook {
     ca: Option<String>,
 }
 
-pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> Spec {
+/// Also gives its place.
+pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> (Spec, usize) {
     if fields.has("mail") {
         let cause = "the alert already has `mail`; keep one, or make two alerts";
         fields.refuse("webhook", cause);
@@ -100,7 +108,29 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> S
         let cause = "\"no_success\" needs a time; add one, such as no_success = \"26h\"";
         fields.refuse("on", cause);
     }
-    spec
+    #[cfg(feature = "alerts")]
+    spec.check(heading, fields);
+    (spec, heading)
+}
+
+/// A job may well be another node's, so only a near miss is worth a word.
+pub(super) fn warn_of_slips(
+    alerts: &BTreeMap<&str, (Spec, usize)>,
+    jobs: &[Job],
+    report: &mut Report,
+) {
+    let names: BTreeSet<&str> = jobs.iter().map(Job::name).collect();
+    for (alert, heading) in alerts.values() {
+        report.about(format!("alert {:?}: ", alert.name));
+        let is_unknown = |job: &&String| !job.contains('*') && !names.contains(job.as_str());
+        // Each is compared with every job.
+        for job in alert.jobs.iter().filter(is_unknown).take(10) {
+            if let Some(meant) = nearest(job, names.iter().copied()) {
+                let doubt = format_args!("this file has no job {job:?}; did you mean {meant:?}?");
+                report.warning(*heading, doubt);
+            }
+        }
+    }
 }
 
 /// Reads the table under `key`. `read` is also given the key's place.

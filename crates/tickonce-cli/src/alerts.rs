@@ -1,0 +1,186 @@
+//! `tickonce alerts`, and giving the file's alerts this node's variables.
+
+use std::collections::BTreeSet;
+use std::env::{self, VarError};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde_json::json;
+use tickonce::alert::{Alert, AlertStatus, Event};
+use tickonce_file::alert::Spec;
+use tickonce_file::time;
+
+use crate::args::Common;
+use crate::failure::Failure;
+use crate::{log, text};
+
+/// No secrets, and commands need them.
+const ORDINARY: [&str; 10] = [
+    "HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "TZ", "USER",
+];
+
+/// Every variable that an alert has used. One that a reloaded file drops is still a secret.
+static USED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Send a test notice through each alert of a jobs file, without touching the store
+    Test {
+        /// Only this alert
+        name: Option<String>,
+        /// The jobs file
+        #[arg(long, short, default_value = "tickonce.toml")]
+        file: PathBuf,
+    },
+    /// List the nodes' alerts, the troubles that are open, and sends that failed
+    List,
+}
+
+/// `link` is for those that have none of their own.
+pub(crate) fn build(specs: &[Spec], link: Option<&str>) -> Result<Vec<Alert>, String> {
+    specs
+        .iter()
+        .map(|spec| spec.build(link, variable))
+        .collect()
+}
+
+fn variable(name: &str) -> Result<String, String> {
+    if !ORDINARY.contains(&name) {
+        (USED.lock().unwrap_or_else(PoisonError::into_inner)).insert(name.into());
+    }
+    // The error's own text would quote the value.
+    let fault = match env::var(name) {
+        Ok(value) if value.trim().is_empty() => "is empty",
+        // A secret that came from a file often keeps that file's last line end.
+        Ok(value) => return Ok(value.trim_end_matches(['\r', '\n']).into()),
+        Err(VarError::NotPresent) => "is not set",
+        Err(VarError::NotUnicode(_)) => "is not UTF-8 text",
+    };
+    Err(format!("the variable {name} {fault} on this node"))
+}
+
+/// Keeps the alerts' secrets from a command.
+pub(crate) fn withhold_variables(command: &mut std::process::Command) {
+    for name in USED.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        command.env_remove(name);
+    }
+}
+
+pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Test { name, file } => test(common, name.as_deref(), &file).await,
+        Command::List => list(common).await,
+    }
+}
+
+async fn test(common: &Common, name: Option<&str>, file: &Path) -> Result<(), Failure> {
+    let mut specs = tickonce_file::load(file, Timestamp::now())?.alerts;
+    let names: Vec<String> = specs.iter().map(|spec| spec.name.clone()).collect();
+    specs.retain(|spec| name.is_none_or(|name| name == spec.name));
+    if specs.is_empty() {
+        let fault = match name.filter(|_| !names.is_empty()) {
+            Some(name) => format!("no alert {name:?}, only {}", names.join(", ")),
+            None => "no alert; add a table such as [alerts.ops]".into(),
+        };
+        let file = file.display();
+        return Err(Failure::bad_input(format_args!(
+            "{file} has {fault}; another file is given with --file"
+        )));
+    }
+    let alerts = build(&specs, None).map_err(Failure::BadInput)?;
+    let outcomes = join_all(alerts.iter().map(Alert::test)).await;
+    let errors = outcomes
+        .into_iter()
+        .map(|outcome| Some(outcome.err()?.to_string()));
+    let outcomes: Vec<(&str, Option<String>)> =
+        alerts.iter().map(Alert::name).zip(errors).collect();
+    if common.json {
+        let item = |(name, error): &(_, Option<_>)| json!({ "name": name, "sent": error.is_none(), "error": error });
+        text::print_json(&outcomes.iter().map(item).collect::<Vec<_>>())?;
+    } else {
+        let sent = outcomes.iter().filter(|(_, error)| error.is_none());
+        text::print_table(sent.map(|(name, _)| [format!("alert {name:?}: sent a test")]))?;
+    }
+    let mut errors: Vec<String> = outcomes
+        .into_iter()
+        .filter_map(|(_, error)| error)
+        .collect();
+    let last = errors.pop();
+    for error in errors {
+        text::note(&format!("error: {error}"));
+    }
+    last.map_or(Ok(()), |error| Err(Failure::Failed(error)))
+}
+
+async fn list(common: &Common) -> Result<(), Failure> {
+    log::start(log::STORE_WARNINGS);
+    let alerts = common.client().await?.alerts().await?;
+    if common.json {
+        return Ok(text::print_json(&alerts)?);
+    }
+    let header = [
+        "ALERT",
+        "NODE",
+        "LOOKED",
+        "OPEN",
+        "UNSENT",
+        "LAST SENT",
+        "SENDING",
+    ];
+    text::print_table(
+        [header.map(String::from)]
+            .into_iter()
+            .chain(alerts.iter().map(row)),
+    )?;
+
+    let mut rows = Vec::new();
+    for alert in &alerts {
+        for (events, told) in [(alert.open(), "yes"), (alert.unsent(), "not yet")] {
+            rows.extend(events.iter().map(|event| trouble_row(alert, event, told)));
+        }
+    }
+    if !rows.is_empty() {
+        let header = ["ALERT", "JOB", "TROUBLE", "SINCE", "TIMES", "TOLD"].map(String::from);
+        let blank = header.clone().map(|_| String::new());
+        text::print_table([blank, header].into_iter().chain(rows))?;
+    }
+    Ok(())
+}
+
+fn row(alert: &AlertStatus) -> [String; 7] {
+    let show = |time: Option<Timestamp>| time.map_or("-".into(), time::show);
+    let sending = alert.failure().map_or("ok".into(), |failure| {
+        let is_past = alert.sent() > Some(failure.time());
+        format!(
+            "{}failed {}, last at {} on {}: {}",
+            if is_past { "ok; had " } else { "" },
+            text::count(failure.count() as usize, "time"),
+            time::show(failure.time()),
+            failure.node(),
+            failure.error()
+        )
+    });
+    [
+        alert.name().into(),
+        alert.node().unwrap_or("-").into(),
+        show(alert.looked()),
+        alert.open().len().to_string(),
+        alert.unsent().len().to_string(),
+        show(alert.sent()),
+        sending,
+    ]
+}
+
+fn trouble_row(alert: &AlertStatus, event: &Event, told: &str) -> [String; 6] {
+    let ended = event.ended().map_or("", |_| " (ended)");
+    [
+        alert.name().into(),
+        event.job().unwrap_or("-").into(),
+        format!("{}{ended}", event.kind()),
+        time::show(event.since()),
+        event.count().to_string(),
+        told.into(),
+    ]
+}

@@ -1,0 +1,267 @@
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::channel::{Channel, Closure};
+use super::{Mail, Notice, Webhook};
+use crate::limits::{check_duration, check_name};
+use crate::{Error, ErrorKind, JobError, Result};
+
+/// Twice in a shift: hard to overlook, and too seldom to be filtered away.
+const REMIND: Duration = Duration::from_secs(4 * 3600);
+/// Some mail servers hold back their greeting for several seconds on purpose.
+const TIMEOUT: Duration = Duration::from_secs(20);
+const SHORTEST: Duration = Duration::from_secs(1);
+/// Nobody looks while a notice is sent, and a trouble that has ended is kept for five minutes.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(120);
+const USUAL: [Kind; 7] = [
+    Kind::Failed,
+    Kind::TimedOut,
+    Kind::Lost,
+    Kind::Stuck,
+    Kind::Missed,
+    Kind::Unattended,
+    Kind::Store,
+];
+
+/// What an [`Alert`] can be [about](Alert::on).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A firing's last attempt failed.
+    Failed,
+    /// A firing's last attempt ran past its timeout, or the firing past its deadline.
+    TimedOut,
+    /// A firing's last attempt was lost with its node.
+    Lost,
+    /// A run was told to stop, and has not.
+    Stuck,
+    /// Firings were skipped because no node took them in time, or their lane's queue was full.
+    Missed,
+    /// Firings were skipped because an earlier run had not ended. Off by default.
+    Overlapped,
+    /// For two leases, no live node could run a job that is not paused.
+    Unattended,
+    /// A job has not succeeded for the time given to [`Alert::no_success`].
+    NoSuccess,
+    /// For a whole lease, a node could not use the store.
+    Store,
+    /// A run wrote some output, which is sent as cron would. Off by default.
+    Output,
+}
+
+impl Kind {
+    /// Failures, timeouts and losses with no success between them are one trouble.
+    pub(super) fn family(self) -> Self {
+        match self {
+            Self::TimedOut | Self::Lost => Self::Failed,
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Who is told of which troubles. Unless it is narrowed, it covers every job in the store.
+///
+/// Its channel's settings stay in this process: they are never stored or logged.
+#[derive(Clone, Debug, PartialEq)]
+#[must_use]
+pub struct Alert {
+    pub(super) name: String,
+    channel: Channel,
+    /// Whole names, of which an importer may give thousands.
+    pub(super) jobs: BTreeSet<String>,
+    pub(super) patterns: BTreeSet<String>,
+    on: BTreeSet<Kind>,
+    pub(super) remind: Option<Duration>,
+    pub(super) no_success: Option<Duration>,
+    pub(super) link: Option<String>,
+    timeout: Duration,
+}
+
+impl Alert {
+    /// An alert that sends mail.
+    pub fn mail(name: impl Into<String>, mail: Mail) -> Self {
+        Self::new(name.into(), Channel::Mail(mail))
+    }
+
+    /// An alert that posts to a URL.
+    pub fn webhook(name: impl Into<String>, webhook: Webhook) -> Self {
+        Self::new(name.into(), Channel::Webhook(webhook))
+    }
+
+    /// An alert that calls your code, which must not block its thread. After
+    /// an error, a panic or the [timeout](Self::timeout), it is called again later.
+    ///
+    /// ```
+    /// # use tickonce::alert::Alert;
+    /// let alert = Alert::call("console", |notice| async move {
+    ///     eprintln!("{}", notice.text());
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn call<C, F>(name: impl Into<String>, send: C) -> Self
+    where
+        C: Fn(Notice) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<(), JobError>> + Send + 'static,
+    {
+        let closure = Closure(Arc::new(move |notice| Box::pin(send(notice))));
+        Self::new(name.into(), Channel::Closure(closure))
+    }
+
+    fn new(name: String, channel: Channel) -> Self {
+        Self {
+            name,
+            channel,
+            jobs: BTreeSet::new(),
+            patterns: ["*".into()].into(),
+            on: USUAL.into(),
+            remind: Some(REMIND),
+            no_success: None,
+            link: None,
+            timeout: TIMEOUT,
+        }
+    }
+
+    /// Only these jobs. In a name, `*` stands for any text.
+    pub fn jobs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names = names.into_iter().map(Into::into);
+        (self.patterns, self.jobs) = names.partition(|name: &String| name.contains('*'));
+        self
+    }
+
+    /// Only these kinds. Default: all but [`Overlapped`](Kind::Overlapped) and [`Output`](Kind::Output).
+    pub fn on(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {
+        self.on = kinds.into_iter().collect();
+        self
+    }
+
+    /// The time between reminders of what is still wrong; `None` for none. Default: 4 h.
+    pub fn remind(mut self, interval: impl Into<Option<Duration>>) -> Self {
+        self.remind = interval.into();
+        self
+    }
+
+    /// Also tells of each job that has had no success for this long, whatever [`on`](Self::on) says.
+    pub fn no_success(mut self, time: Duration) -> Self {
+        self.no_success = Some(time);
+        self
+    }
+
+    /// The dashboard's URL, so that notices can link to runs and jobs. Default: no links.
+    pub fn link(mut self, url: impl Into<String>) -> Self {
+        self.link = Some(url.into());
+        self
+    }
+
+    /// How long one notice may take to send. Default: 20 s; at most 2 min.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Checks its settings, as a scheduler does, without using the network or any file.
+    pub fn validate(&self) -> Result<()> {
+        check_name("alert", &self.name)?;
+        self.check().map_err(|error| self.name_in(error))
+    }
+
+    fn check(&self) -> Result<()> {
+        self.channel.check().map_err(Error::invalid)?;
+        for (what, time) in [("remind", self.remind), ("no_success", self.no_success)] {
+            check_duration(what, time.unwrap_or(SHORTEST), SHORTEST)?;
+        }
+        (self.jobs.iter().chain(&self.patterns)).try_for_each(|name| check_name("job", name))?;
+        let is_url = |link: &String| {
+            let url = reqwest::Url::parse(link);
+            url.is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+                && !link.contains(char::is_whitespace)
+        };
+        let fault = if !(SHORTEST..=LONGEST_TIMEOUT).contains(&self.timeout) {
+            "the timeout must be between 1s and 2m"
+        } else if self.jobs.is_empty() && self.patterns.is_empty() {
+            "its list of jobs is empty"
+        } else if self.on.is_empty() && self.no_success.is_none() {
+            "its list of kinds is empty"
+        } else if self.on.contains(&Kind::NoSuccess) && self.no_success.is_none() {
+            "the kind no_success needs a time"
+        } else if !self.link.iter().all(is_url) {
+            "the link must be the dashboard's URL, such as https://jobs.example.org/"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(fault))
+    }
+
+    /// Sends a test notice now. It needs no store.
+    ///
+    /// Fails with [`Unavailable`](ErrorKind::Unavailable) unless every recipient was accepted.
+    pub async fn test(&self) -> Result<()> {
+        self.validate()?;
+        let host = gethostname::gethostname();
+        let notice = Notice::new(self, &host.to_string_lossy(), Timestamp::now());
+        match self.send(&notice).await {
+            Ok(None) => Ok(()),
+            Ok(Some(cause)) | Err(cause) => {
+                Err(self.name_in(Error::new(ErrorKind::Unavailable, cause)))
+            }
+        }
+    }
+
+    /// `Ok` holds what went wrong for some recipients, if others have the notice.
+    pub(super) async fn send(&self, notice: &Notice) -> Result<Option<String>, String> {
+        let sent = tokio::time::timeout(self.timeout, self.channel.send(notice)).await;
+        sent.unwrap_or_else(|_| Err(format!("timed out: no answer within {:?}", self.timeout)))
+    }
+
+    pub(crate) fn name_in(&self, error: Error) -> Error {
+        error.about(format_args!("alert {:?}", self.name))
+    }
+
+    pub(crate) fn wants(&self, kind: Kind) -> bool {
+        match kind {
+            Kind::NoSuccess => self.no_success.is_some(),
+            _ => self.on.contains(&kind),
+        }
+    }
+
+    pub(super) fn wants_family(&self, family: Kind) -> bool {
+        self.wants(family) || self.on.iter().any(|kind| kind.family() == family)
+    }
+
+    /// Whether it wants anything that is in jobs' troubles.
+    pub(super) fn wants_troubles(&self) -> bool {
+        (self.on.iter()).any(|kind| !matches!(kind, Kind::NoSuccess | Kind::Store | Kind::Output))
+    }
+
+    pub(super) fn covers(&self, job: &str) -> bool {
+        self.jobs.contains(job) || self.patterns.iter().any(|pattern| matches(pattern, job))
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let inner = (name.strip_prefix(start)).and_then(|name| name.strip_suffix(end));
+    let mut parts = middle.split('*');
+    inner
+        .and_then(|inner| parts.try_fold(inner, |left, part| Some(left.split_once(part)?.1)))
+        .is_some()
+}

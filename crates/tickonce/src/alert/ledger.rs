@@ -1,0 +1,272 @@
+//! What an alert has seen and told, and what it must tell next. Pure.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Alert, Kind, Status};
+use crate::job::{earlier, later};
+
+/// While news keeps coming, it is gathered into one notice for up to this long.
+const GATHER: Duration = Duration::from_secs(10);
+/// A trouble that is back this soon after its all-clear is flapping, and its
+/// next all-clear waits until it has stayed away as long.
+const CALM: Duration = Duration::from_secs(1800);
+/// After a burst of notices there is one for each `PACE`. Chat robots allow 20 a minute.
+const BURST: u32 = 10;
+const PACE: Duration = Duration::from_secs(30);
+/// A new alert's first look comes a little after its node has begun to run jobs.
+const LOOK_BACK: Duration = Duration::from_secs(10);
+
+/// A job, and a [family](Kind::family) of troubles.
+pub(super) type Key = (Arc<str>, Kind);
+pub(super) type News = Vec<(Key, Status)>;
+
+/// A trouble, as one look found it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Sight {
+    pub(super) job: Arc<str>,
+    pub(super) kind: Kind,
+    pub(super) since: Timestamp,
+    pub(super) count: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) ended: Option<Timestamp>,
+    /// The sequence of the latest run that it hit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<i64>,
+    /// The job is paused or finished, so no firing will end the trouble, and reminders are no use.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) quiet: bool,
+}
+
+impl Sight {
+    pub(super) fn key(&self) -> Key {
+        (self.job.clone(), self.kind.family())
+    }
+}
+
+/// What was last sent about a trouble, and when.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Told {
+    Nothing,
+    Open(Timestamp),
+    Over(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Incident {
+    #[serde(flatten)]
+    pub(super) sight: Sight,
+    pub(super) told: Told,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) flapping: bool,
+}
+
+/// The part of a ledger that is not about one job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Times {
+    /// What ended before this is older than the alert.
+    began: Option<Timestamp>,
+    reminded: Option<Timestamp>,
+    /// When the notices so far would have ended, had they been sent at the pace.
+    paced: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    pub(super) times: Times,
+    pub(super) incidents: BTreeMap<Key, Incident>,
+    /// Since when news has waited, and how much the last look had.
+    gathering: Option<(Timestamp, usize)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Rules<'a> {
+    pub(super) alert: &'a Alert,
+    /// How long a job may be unattended, as it is while its node restarts.
+    pub(super) grace: Duration,
+    /// The node is leaving, so nothing is held back for a later notice.
+    pub(super) last_chance: bool,
+}
+
+/// Someone who asks for frequent reminders does not want to wait longer for anything else.
+fn within_remind(alert: &Alert, time: Duration) -> Duration {
+    alert.remind.map_or(time, |remind| remind.min(time))
+}
+
+pub(super) fn calm(alert: &Alert) -> Duration {
+    within_remind(alert, CALM)
+}
+
+impl Incident {
+    fn new(sight: &Sight, flapping: bool, now: Timestamp) -> Self {
+        let mut sight = sight.clone();
+        if sight.kind == Kind::Unattended {
+            // The store does not say since when, so the grace counts from this look.
+            sight.since = now;
+        }
+        Self {
+            sight,
+            told: Told::Nothing,
+            flapping,
+        }
+    }
+
+    fn see(&mut self, sight: &Sight, alert: &Alert, now: Timestamp) {
+        if let Told::Over(at) = self.told {
+            let is_back = sight.ended.is_none() || sight.ended > self.sight.ended;
+            if is_back && alert.wants(sight.kind) {
+                *self = Self::new(sight, now < later(at, calm(alert)), now);
+            }
+            return;
+        }
+        if matches!(self.told, Told::Open(_)) && self.sight.quiet && !sight.quiet {
+            // Whoever resumed the job knows. Reminders start afresh.
+            self.told = Told::Open(now);
+        }
+        let since = match sight.kind {
+            Kind::Unattended => self.sight.since,
+            _ => sight.since,
+        };
+        self.sight = Sight {
+            since,
+            ..sight.clone()
+        };
+    }
+
+    /// It is no longer to be seen. Says whether it is still worth keeping.
+    fn miss(&mut self, alert: &Alert, now: Timestamp) -> bool {
+        match self.told {
+            Told::Over(at) => return now < later(at, calm(alert)),
+            Told::Open(_) if self.sight.quiet && self.sight.ended.is_none() => return false,
+            _ if self.is_tentative() => return false,
+            _ => {}
+        }
+        self.sight.ended.get_or_insert(now);
+        true
+    }
+
+    /// Whether it counts only while it is seen without a break.
+    pub(super) fn is_tentative(&self) -> bool {
+        self.sight.kind == Kind::Unattended && self.told == Told::Nothing
+    }
+
+    fn news(&self, rules: Rules<'_>, now: Timestamp) -> Option<Status> {
+        if self.is_tentative() && now < later(self.sight.since, rules.grace) {
+            return None;
+        }
+        let is_calm = |ended| !self.flapping || now >= later(ended, calm(rules.alert));
+        match (self.told, self.sight.ended.is_some_and(is_calm)) {
+            (Told::Nothing, false) => Some(Status::Open),
+            (Told::Nothing, true) => Some(Status::Passed),
+            (Told::Open(_), true) => Some(Status::Cleared),
+            _ => None,
+        }
+    }
+}
+
+impl Ledger {
+    pub(super) fn new(times: Times, incidents: impl IntoIterator<Item = Incident>) -> Self {
+        let keyed = |incident: Incident| (incident.sight.key(), incident);
+        Self {
+            times,
+            incidents: incidents.into_iter().map(keyed).collect(),
+            gathering: None,
+        }
+    }
+
+    /// Takes in all that a look has found, and gives what to send now, the
+    /// most urgent first. It gives the same again until that is [told](Self::told).
+    pub(super) fn decide<'a>(
+        &mut self,
+        rules: Rules<'_>,
+        sights: impl IntoIterator<Item = &'a Sight>,
+        now: Timestamp,
+    ) -> News {
+        self.take_in(rules.alert, sights, now);
+        let mut news: News = (self.incidents.iter())
+            .filter_map(|(key, incident)| Some((key.clone(), incident.news(rules, now)?)))
+            .collect();
+        let (first, before) = self.gathering.unwrap_or((now, 0));
+        self.gathering = (!news.is_empty()).then_some((first, news.len()));
+        let more_may_come = news.len() > before && (first..later(first, GATHER)).contains(&now);
+        if (more_may_come || !self.keeps_pace(rules.alert, now)) && !rules.last_chance {
+            return News::new();
+        }
+        news.extend(self.reminders(rules, now));
+        news.sort_by_key(|((_, family), status)| (*status, *family));
+        news
+    }
+
+    fn take_in<'a>(
+        &mut self,
+        alert: &Alert,
+        sights: impl IntoIterator<Item = &'a Sight>,
+        now: Timestamp,
+    ) {
+        let began = *self.times.began.get_or_insert(earlier(now, LOOK_BACK));
+        let mut seen = BTreeSet::new();
+        for sight in sights.into_iter().filter(|sight| alert.covers(&sight.job)) {
+            let is_news = alert.wants(sight.kind) && sight.ended.is_none_or(|end| end >= began);
+            match self.incidents.entry(sight.key()) {
+                Entry::Occupied(known) => known.into_mut().see(sight, alert, now),
+                Entry::Vacant(new) if is_news => drop(new.insert(Incident::new(sight, false, now))),
+                Entry::Vacant(_) => continue,
+            }
+            seen.insert(sight.key());
+        }
+        self.incidents.retain(|key, incident| {
+            let is_wanted = alert.covers(&key.0) && alert.wants_family(key.1);
+            is_wanted && (seen.contains(key) || incident.miss(alert, now))
+        });
+    }
+
+    /// One reminder covers all that is open, so that many troubles bring no more than one.
+    fn reminders(&self, rules: Rules<'_>, now: Timestamp) -> News {
+        let open = || {
+            self.incidents.iter().filter_map(move |(key, incident)| {
+                let lasts = !incident.sight.quiet && incident.news(rules, now).is_none();
+                match incident.told {
+                    Told::Open(at) if lasts => Some((key, at)),
+                    _ => None,
+                }
+            })
+        };
+        let last = open().map(|(_, at)| at).min().max(self.times.reminded);
+        match last.zip(rules.alert.remind) {
+            Some((last, interval)) if now >= later(last, interval) => {
+                let reminder = |(key, _): (&Key, _)| (key.clone(), Status::Reminder);
+                open().map(reminder).collect()
+            }
+            _ => News::new(),
+        }
+    }
+
+    fn keeps_pace(&mut self, alert: &Alert, now: Timestamp) -> bool {
+        let pace = within_remind(alert, PACE);
+        // The store's clock may have stepped back.
+        self.times.paced = self.times.paced.min(Some(later(now, pace * BURST)));
+        self.times.paced <= Some(later(now, pace * (BURST - 1)))
+    }
+
+    /// Notes that `news` has been sent.
+    pub(super) fn told(&mut self, alert: &Alert, news: &News, now: Timestamp) {
+        for (key, status) in news {
+            match (status, self.incidents.get_mut(key)) {
+                (Status::Reminder, _) => self.times.reminded = Some(now),
+                (Status::Open, Some(incident)) => incident.told = Told::Open(now),
+                (_, Some(incident)) => incident.told = Told::Over(now),
+                (_, None) => {}
+            }
+        }
+        let from = self.times.paced.map_or(now, |paced| paced.max(now));
+        self.times.paced = Some(later(from, within_remind(alert, PACE)));
+        self.gathering = None;
+    }
+}

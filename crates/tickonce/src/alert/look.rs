@@ -1,0 +1,170 @@
+//! Reading the jobs for what is wrong with them, at a cost that stays small however many there are.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Mutex;
+
+use super::ledger::Sight;
+use super::{Alert, Kind};
+use crate::host::Moment;
+use crate::job::later;
+use crate::limits::PAGE;
+use crate::{Client, Condition, JobFilter, JobStatus, Result, Store, Trouble, TroubleKind};
+
+/// After a look, the store is left alone for this many times as long.
+const REST: u32 = 20;
+/// Well within the five minutes for which a trouble that has ended is kept.
+const LONGEST_REST: Duration = Duration::from_secs(90);
+/// Up to this many jobs are read by name, rather than found among all.
+const FEW: usize = 20;
+
+/// The troubled jobs. A node's alerts share each look.
+pub(super) struct Looks {
+    store: Store,
+    interval: Duration,
+    latest: Mutex<Latest>,
+}
+
+#[derive(Default)]
+struct Latest {
+    number: u64,
+    sights: Arc<[Sight]>,
+    next: Moment,
+}
+
+impl Looks {
+    pub(super) fn new(store: Store, interval: Duration) -> Self {
+        let latest = Mutex::default();
+        Self {
+            store,
+            interval,
+            latest,
+        }
+    }
+
+    /// The number of the last look that has begun.
+    pub(super) async fn number(&self) -> u64 {
+        self.latest.lock().await.number
+    }
+
+    /// A look after number `seen`, which moves on; `None` if it is too soon for one.
+    pub(super) async fn after(
+        &self,
+        seen: &mut u64,
+        at_once: bool,
+    ) -> Result<Option<Arc<[Sight]>>> {
+        let (mut latest, host) = (self.latest.lock().await, self.store.host());
+        let began = host.now();
+        if at_once || began >= latest.next {
+            let (mut sights, troubled) = (Vec::new(), JobFilter::new().only(Condition::Troubled));
+            each_job(&Client::new(self.store.clone()), troubled, |job| {
+                let troubles = job.troubles();
+                sights.extend(troubles.iter().map(|trouble| sight(job, trouble)));
+            })
+            .await?;
+            let rest = ((host.now() - began) * REST).clamp(self.interval * 3 / 4, LONGEST_REST);
+            *latest = Latest {
+                number: latest.number + 1,
+                sights: sights.into(),
+                next: host.now() + rest,
+            };
+        }
+        let is_new = std::mem::replace(seen, latest.number) < latest.number;
+        Ok(is_new.then(|| latest.sights.clone()))
+    }
+}
+
+fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
+    let kind = match trouble.kind() {
+        TroubleKind::Failed => Kind::Failed,
+        TroubleKind::TimedOut => Kind::TimedOut,
+        TroubleKind::Lost => Kind::Lost,
+        TroubleKind::Stuck => Kind::Stuck,
+        TroubleKind::Missed => Kind::Missed,
+        TroubleKind::Overlapped => Kind::Overlapped,
+        TroubleKind::Unattended => Kind::Unattended,
+    };
+    Sight {
+        job: job.job().name().into(),
+        kind,
+        since: trouble.since(),
+        count: trouble.count(),
+        ended: trouble.ended(),
+        run: trouble.run().map(|run| run.id().sequence),
+        quiet: kind != Kind::Stuck && (job.paused() || job.finished()),
+    }
+}
+
+async fn each_job(
+    client: &Client,
+    filter: JobFilter,
+    mut visit: impl FnMut(&JobStatus),
+) -> Result<()> {
+    let mut filter = filter.limit(PAGE);
+    loop {
+        let jobs = client.jobs(&filter).await?;
+        jobs.iter().for_each(&mut visit);
+        match jobs.get(PAGE - 1) {
+            Some(last) => filter = filter.after(last.job().name()),
+            None => return Ok(()),
+        }
+        // A memory store never waits, and runs may share this thread.
+        tokio::task::yield_now().await;
+    }
+}
+
+/// The jobs with no recent success. Only their whole records show that, so they are read less often.
+#[derive(Default)]
+pub(super) struct Overdue {
+    pub(super) sights: Vec<Sight>,
+    /// When each was last seen paused, which is time that does not count.
+    paused: BTreeMap<Arc<str>, Timestamp>,
+    next: Moment,
+}
+
+impl Overdue {
+    pub(super) async fn refresh(&mut self, store: &Store, alert: &Alert) -> Result<()> {
+        let (host, client) = (store.host(), Client::new(store.clone()));
+        let began = host.now();
+        let Some(allowed) = alert.no_success.filter(|_| began >= self.next) else {
+            return Ok(());
+        };
+        let (now, mut sights) = (client.now().await?, Vec::new());
+        self.paused.retain(|_, seen| now < later(*seen, allowed));
+        let mut visit = |job: &JobStatus| {
+            let name = job.job().name();
+            if !alert.covers(name) || job.finished() {
+                return;
+            }
+            if job.paused() {
+                self.paused.insert(name.into(), now);
+            }
+            let since = job.last_success().unwrap_or(job.created());
+            if now >= later(since, allowed) && !self.paused.contains_key(name) {
+                sights.push(Sight {
+                    job: name.into(),
+                    kind: Kind::NoSuccess,
+                    since,
+                    count: 1,
+                    ended: None,
+                    run: job.last().map(|run| run.id().sequence),
+                    quiet: false,
+                });
+            }
+        };
+        if alert.jobs.len() <= FEW && alert.patterns.is_empty() {
+            for name in &alert.jobs {
+                client.job(name).await?.iter().for_each(&mut visit);
+            }
+        } else {
+            each_job(&client, JobFilter::new(), visit).await?;
+        }
+        let interval = (allowed / 10).min(Duration::from_secs(60));
+        self.next = host.now() + interval.max((host.now() - began) * REST * 2);
+        self.sights = sights;
+        Ok(())
+    }
+}

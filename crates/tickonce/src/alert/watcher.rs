@@ -1,0 +1,212 @@
+//! One alert on one node: take its lock, and while holding it look, decide, send and save.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::book::Book;
+use super::ledger::{Incident, Ledger, News, Rules};
+use super::look::Overdue;
+use super::outage::Outage;
+use super::set::{Context, Stage, backoff};
+use super::wording::{self, IN_FULL};
+use super::{Event, Kind, Notice, Status};
+use crate::lock::{Lease, Lock};
+use crate::{Client, Result, RunId};
+
+/// The longest that a dead watcher holds up its alert.
+const TTL: Duration = Duration::from_secs(30);
+/// A node's restart takes some seconds, however short its lease is.
+const SHORTEST_GRACE: Duration = Duration::from_secs(10);
+const OUTPUT_BYTES: usize = 4096;
+
+/// The time for which this node is the watcher.
+struct Term {
+    lease: Lease,
+    book: Book,
+    ledger: Ledger,
+    /// The number of the last look that the ledger has taken in, or that is older than it.
+    seen: u64,
+    overdue: Overdue,
+}
+
+/// How a turn ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    /// Another node is the watcher.
+    Elsewhere,
+    /// It was too soon for a look, so the store has not been asked.
+    Early,
+    Looked,
+    Sent,
+    SendFailed,
+}
+
+pub(super) async fn watch(cx: &Context) {
+    if !cx.alert.wants_troubles()
+        && !cx.alert.wants(Kind::NoSuccess)
+        && !cx.alert.wants(Kind::Store)
+    {
+        return;
+    }
+    let (mut term, mut outage) = (None, Outage::default());
+    let (mut failures, mut stands_by) = (0, false);
+    while cx.stage() != Stage::Withdrawn {
+        let last_chance = cx.stage() == Stage::Leaving;
+        let turn = take_turn(cx, &mut term, last_chance).await;
+        let mut pause = cx.node.interval;
+        match turn {
+            Ok(Turn::Sent) => failures = 0,
+            Ok(Turn::SendFailed) => {
+                failures += 1;
+                pause = backoff(failures);
+            }
+            _ => {}
+        }
+        if let Ok(turn) = turn {
+            stands_by = turn == Turn::Elsewhere;
+        }
+        // After a failed send too: the fault may be this node's alone, so another gets its turn.
+        if matches!(turn, Ok(Turn::Elsewhere | Turn::SendFailed)) {
+            resign(term.take()).await;
+        }
+        if last_chance {
+            break;
+        }
+        if !matches!(turn, Ok(Turn::Early)) {
+            outage.follow(cx, turn.err(), stands_by).await;
+        }
+        cx.pause(pause).await;
+    }
+    resign(term).await;
+}
+
+async fn resign(term: Option<Term>) {
+    if let Some(term) = term {
+        // If that fails, the lock expires.
+        term.lease.release().await.ok();
+    }
+}
+
+async fn take_turn(cx: &Context, term: &mut Option<Term>, last_chance: bool) -> Result<Turn> {
+    term.take_if(|term| term.lease.is_lost());
+    if term.is_none() {
+        *term = Term::begin(cx).await?;
+    }
+    match term {
+        Some(term) => term.look(cx, last_chance).await,
+        None => Ok(Turn::Elsewhere),
+    }
+}
+
+impl Term {
+    async fn begin(cx: &Context) -> Result<Option<Self>> {
+        let (node, name) = (&cx.node, &cx.alert.name);
+        let lock = Lock::of_alert(node.store.clone(), name).ttl(node.lease.min(TTL));
+        let Some(lease) = lock.try_acquire().await? else {
+            return Ok(None);
+        };
+        let (book, ledger) = Book::open(&node.store, name, &node.name, lease.token()).await?;
+        Ok(Some(Self {
+            lease,
+            book,
+            ledger,
+            seen: node.looks.number().await,
+            overdue: Overdue::default(),
+        }))
+    }
+
+    async fn look(&mut self, cx: &Context, last_chance: bool) -> Result<Turn> {
+        let (node, alert) = (&cx.node, &cx.alert);
+        let troubles = match alert.wants_troubles() {
+            true => node.looks.after(&mut self.seen, last_chance).await?,
+            false => Some(Arc::default()),
+        };
+        let Some(troubles) = troubles else {
+            return Ok(Turn::Early);
+        };
+        self.overdue.refresh(&node.store, alert).await?;
+        let now = node.client.now().await?;
+        let rules = Rules {
+            alert,
+            grace: (node.lease * 2).max(SHORTEST_GRACE),
+            last_chance,
+        };
+        let sights = troubles.iter().chain(&self.overdue.sights);
+        let news = self.ledger.decide(rules, sights, now);
+        // Saved first, since a job's record may forget its trouble before the channel works
+        // again. A store that can be read and not written is no reason to keep silent.
+        let saved = self.book.save(&self.ledger, now).await;
+        if matches!(saved, Ok(false)) {
+            return Ok(Turn::Elsewhere);
+        }
+        if news.is_empty() {
+            return saved.map(|_| Turn::Looked);
+        }
+        let notice = self.compose(cx, &news, now).await;
+        if !self.book.is_mine().await? || self.lease.is_lost() {
+            return Ok(Turn::Elsewhere);
+        }
+        let sent = cx.send(&notice).await;
+        if !sent.arrived {
+            cx.record(&sent).await;
+            return Ok(Turn::SendFailed);
+        }
+        // Whoever takes over before this is saved sends the notice again.
+        self.ledger.told(alert, &news, now);
+        self.book.save(&self.ledger, now).await?;
+        cx.record(&sent).await;
+        Ok(Turn::Sent)
+    }
+
+    async fn compose(&self, cx: &Context, news: &News, now: Timestamp) -> Notice {
+        let mut notice = Notice::new(&cx.alert, &cx.node.name, now);
+        let mut answers = true;
+        for (place, (key, status)) in news.iter().enumerate() {
+            let incident = &self.ledger.incidents[key];
+            let mut event = Event::of(incident, *status);
+            // A notice without details is better than none.
+            if answers && !notice.is_full() {
+                let described = describe(&cx.node.client, incident, &mut event, place < IN_FULL);
+                answers = described.await.is_ok();
+            }
+            notice.push(event);
+        }
+        notice
+    }
+}
+
+/// Adds what the ledger does not keep.
+async fn describe(
+    client: &Client,
+    incident: &Incident,
+    event: &mut Event,
+    with_output: bool,
+) -> Result<()> {
+    let job = &*incident.sight.job;
+    if event.status == Status::Cleared {
+        let lapses = matches!(event.kind, Kind::Unattended | Kind::NoSuccess);
+        event.closed = match client.job(job).await? {
+            None => Some("the job was removed"),
+            Some(job) if lapses && job.paused() => Some("the job is paused"),
+            Some(job) if lapses && job.finished() => Some("the job's schedule has ended"),
+            Some(_) => None,
+        };
+    } else if event.kind == Kind::Unattended {
+        let cause = "no live node can run it; start one that has it, or pause or remove the job";
+        event.cause = Some(cause.into());
+    }
+    let Some(id) = incident.sight.run.map(|run| RunId::new(job, run)) else {
+        return Ok(());
+    };
+    event.run = client.run(id).await?;
+    event.cause = (event.run.as_ref()).and_then(|run| run.reason().map(String::from));
+    if with_output {
+        let output = client.output(id).await?.unwrap_or_default();
+        let output = wording::plain(&String::from_utf8_lossy(&output));
+        let output = wording::end(output.trim_end(), OUTPUT_BYTES);
+        event.output = Some(output).filter(|output| !output.is_empty());
+    }
+    Ok(())
+}
