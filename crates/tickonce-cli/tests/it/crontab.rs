@@ -141,6 +141,36 @@ fn reboot_runs_at_each_start_and_a_reload_takes_only_a_sound_crontab() {
 }
 
 #[test]
+fn output_is_mailed_where_cron_mailed_it_also_for_a_line_added_later() {
+    let text = "@reboot echo hello\n\
+                MAILTO=''\n@reboot echo hushed\n\
+                MAILTO=a@example.org,b\nMAILFROM=t@example.org\n@reboot echo world\n@reboot true\n";
+    let site = crontab(text);
+    // Written by another process, so that no child of ours inherits it open for writing.
+    let install = r#"printf '#!/bin/sh\n%s\n' "$0" > sendmail; chmod +x sendmail"#;
+    let script = r#"echo "$*:" $(grep '^ *\(hello\|hushed\|world\|later\)$') >> mail"#;
+    let installed = site.program("sh").args(["-c", install, script]).status();
+    assert!(installed.unwrap().success());
+    let mut serve = site.serve("a", &["--crontab", "tab"]);
+    let path = format!("{}:/usr/bin:/bin", site.path("").display());
+    let node = site.spawn(serve.env("PATH", path)).ready();
+    site.wait_lines("mail", 2);
+
+    site.write("tab", &format!("{text}@yearly echo later\n"));
+    node.wait_log("reloaded tab: 5 jobs", 1);
+    site.stdout(&["jobs", "run", "echo-later"]);
+    let mut mail = site.wait_lines("mail", 3);
+    let mut expected = [
+        format!("-i {}: hello", shell("id -un").trim()),
+        "-i -f t@example.org a@example.org b: world".into(),
+        "-i -f t@example.org a@example.org b: later".into(),
+    ];
+    mail.sort();
+    expected.sort();
+    assert_eq!(mail, expected);
+}
+
+#[test]
 #[ignore = "needs etcd; run scripts/test"]
 fn a_crontab_is_served_on_a_store_that_holds_locks_only() {
     let etcd = tickonce_testkit::Etcd::start();
