@@ -109,7 +109,8 @@ impl Meter {
         let job = self.label(job);
         if let Some(started) = run.started {
             let took = finished.duration_since(started).as_secs_f64().max(0.0);
-            self.durations.get_or_create(&[job.clone()]).observe(took);
+            let labels = std::array::from_ref(&job);
+            self.durations.get_or_create(labels).observe(took);
         }
         if run.state == RunState::Skipped {
             let cause = match trouble_of(run) {

@@ -7,6 +7,7 @@ mod handles;
 mod locking;
 mod meetings;
 mod node_start;
+mod scenarios;
 mod sharing;
 mod spreading;
 

@@ -1,0 +1,128 @@
+//! Input past each stated limit, with so little memory that reading it all would be fatal.
+
+use crate::site::{BINARY, Site};
+
+/// Runs a shell line in which `tickonce` may have 256 MiB of data and 20 s of a processor.
+fn capped(site: &Site, line: &str) -> (Option<i32>, String) {
+    let tickonce = r#"tickonce() ( ulimit -d 262144 && ulimit -t 20 && exec "$0" "$@" )"#;
+    let mut shell = site.program("sh");
+    // Threads' stacks count as data, and there is one for each core.
+    shell.env("TOKIO_WORKER_THREADS", "2");
+    let output = shell.args(["-c", &format!("{tickonce}; {line}"), BINARY]);
+    let output = output.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output.status.code(), stderr)
+}
+
+#[track_caller]
+fn assert_refused(site: &Site, line: &str, limit: &str) {
+    let (status, stderr) = capped(site, line);
+    let shown = &stderr[..stderr.floor_char_boundary(2000)];
+    assert!(
+        status == Some(2) && stderr.contains(limit),
+        "{line:.200}: {status:?} {shown}"
+    );
+    assert!(stderr.len() < 200_000, "{line:.200}: it repeats the input");
+}
+
+#[test]
+fn a_file_past_each_limit_is_refused() {
+    let site = Site::new("");
+    let job = |keys: String| format!("[jobs.a]\ncommand = 'true'\n{keys}");
+    let hourly = |keys: String| job(format!("every = '1h'\n{keys}"));
+    let list =
+        |count, item: &dyn Fn(usize) -> String| Vec::from_iter((0..count).map(item)).join(",");
+    let date = |n| format!("{}-01-01", 2000 + n);
+    for (text, limit) in [
+        (
+            format!(
+                "[jobs.{}]\nevery = '1h'\ncommand = 'true'",
+                "n".repeat(1 << 20)
+            ),
+            "200",
+        ),
+        (
+            job(format!("cron = '{}1 * * * *'", "1,".repeat(1 << 20))),
+            "limit is 1000",
+        ),
+        (job("every = '99999999999d'".into()), "`every`"),
+        (
+            hourly(format!("stdin = '{}'", "x".repeat(15 << 20))),
+            "65536",
+        ),
+        (
+            hourly(format!("payload = {}", "[".repeat(1 << 20))),
+            "error",
+        ),
+        (
+            hourly(format!(
+                "payload = {}1{}",
+                "{a=".repeat(1 << 18),
+                "}".repeat(1 << 18)
+            )),
+            "error",
+        ),
+        (
+            hourly(format!("payload{} = 1", ".a".repeat(1 << 18))),
+            "error",
+        ),
+        (
+            hourly(format!("on = [{}]", list(100_000, &|n| format!("'n{n}'")))),
+            "100",
+        ),
+        (hourly("shards = 101".into()), "100"),
+        (
+            hourly("misfire = 'catch-up'\ncatch_up_limit = 101".into()),
+            "100",
+        ),
+        (hourly("lock = { limit = 257 }".into()), "256"),
+        (
+            hourly(format!("[calendars.c]\ndates = [{}]", list(1001, &date))),
+            "1,000",
+        ),
+        (
+            hourly("[lanes.l]\nscope = 'cluster'\nlimit = 257".into()),
+            "256",
+        ),
+        ("not toml\n".repeat(1 << 20), "error"),
+    ] {
+        site.write("large.toml", &text);
+        assert_refused(&site, "tickonce check large.toml", limit);
+    }
+}
+
+#[test]
+fn endless_input_is_refused() {
+    let site = Site::new("");
+    for line in [
+        "tickonce check /dev/zero",
+        "tickonce serve /dev/zero --listen off",
+        "yes '# more' | tickonce jobs add --file -",
+        "yes '* * * * * true' | tickonce import crontab -",
+        "tickonce import crontab /dev/zero",
+    ] {
+        assert_refused(&site, line, "MiB");
+    }
+}
+
+#[test]
+fn an_argument_past_each_limit_is_refused() {
+    let site = Site::new("[jobs.a]\non_demand = true\ncommand = 'true'");
+    site.node("a", &[]).stop();
+    let long = "n".repeat(100_000);
+    let deep = format!("{}{}", "[".repeat(30_000), "]".repeat(30_000));
+    for (line, limit) in [
+        (format!("tickonce next {long}"), "limit is 1000"),
+        (format!("tickonce lock {long} -- true"), "200"),
+        (format!("tickonce jobs pause {long}"), "200"),
+        (format!("tickonce jobs list --namespace {long}"), "200"),
+        (format!("tickonce serve --listen off --node {long}"), "200"),
+        (format!("tickonce emit {long}"), "200"),
+        (format!("tickonce emit t '\"{long}\"'"), "65536"),
+        (format!("tickonce emit t '{deep}'"), "limit"),
+        ("tickonce lock a --limit 257 -- true".into(), "256"),
+        ("tickonce serve --listen off --lease 499ms".into(), "500ms"),
+    ] {
+        assert_refused(&site, &line, limit);
+    }
+}
