@@ -234,7 +234,9 @@ async fn tidy(
         let began = store.host().now();
         let runs = store.jobs().prune(earlier(now, retention), PRUNE_BATCH);
         let runs = store.call(runs).await?;
-        let locks = store.locks().forget(earlier(now, LOCK_MEMORY), PRUNE_BATCH);
+        let locks = store
+            .locks()
+            .forget(earlier(now, LOCK_MEMORY.min(retention)), PRUNE_BATCH);
         let locks = store.call(locks).await?;
         let documents = documents::prune(store, now, PRUNE_BATCH).await?;
         if runs.max(locks).max(documents) < PRUNE_BATCH {
