@@ -25,6 +25,9 @@ mod pool;
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "_remote")]
+#[allow(dead_code, reason = "each backend uses only a part")]
+mod schema;
 #[cfg(feature = "_sql")]
 mod sql;
 #[cfg(feature = "sqlite")]

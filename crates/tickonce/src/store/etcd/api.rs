@@ -9,7 +9,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::gateway::{Connection, NOT_FOUND, unavailable};
+use super::gateway::{Connection, NOT_FOUND, PERMISSION_DENIED, unavailable};
 use crate::Result;
 
 /// A transaction takes 128 operations, less those of any that it is nested in.
@@ -129,6 +129,15 @@ pub(super) fn delete(key: &str) -> Value {
 }
 
 impl Connection {
+    /// A key's value, unless it is missing or not this account's to read.
+    pub(super) async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let request = json!({ "key": encode(key) });
+        match self.ask::<Range>("kv/range", &request).await? {
+            Err(refusal) if refusal.code == PERMISSION_DENIED => Ok(None),
+            range => Ok(range?.kvs.pop().map(|entry| entry.value)),
+        }
+    }
+
     pub(super) async fn transact(
         &self,
         conditions: &[Value],

@@ -23,7 +23,7 @@ const HEAD_START: Duration = Duration::from_millis(200);
 // gRPC's status codes.
 const INVALID_ARGUMENT: i64 = 3;
 pub(super) const NOT_FOUND: i64 = 5;
-const PERMISSION_DENIED: i64 = 7;
+pub(super) const PERMISSION_DENIED: i64 = 7;
 const FAILED_PRECONDITION: i64 = 9;
 
 pub(super) struct Gateway {

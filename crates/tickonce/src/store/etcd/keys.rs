@@ -29,6 +29,10 @@ impl Keys {
         }
     }
 
+    pub(super) fn schema(&self) -> String {
+        format!("{}schema", self.root)
+    }
+
     pub(super) fn lock(&self, name: &str) -> String {
         match self.layout {
             Layout::Native => format!("{}held/{name}", self.root),

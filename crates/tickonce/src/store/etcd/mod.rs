@@ -20,7 +20,7 @@ use self::keys::Keys;
 use self::locks::{Locks, Table};
 use super::address::Address;
 use super::pool::Pool;
-use super::{Backend, LockSide, StoreBuilder};
+use super::{Backend, LockSide, StoreBuilder, schema};
 use crate::host::Host;
 use crate::{Error, Result};
 
@@ -47,7 +47,10 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
     };
 
     let main: Arc<Pool<Connection>> = pool(CONNECTIONS);
-    main.run(&(), |_, ()| Box::pin(async { Ok(()) })).await?;
+    // An account that may only use ShedLock's keys cannot harm ours.
+    let key = Keys::native(&builder.namespace).schema();
+    let note = main.run(&key, |etcd, key| Box::pin(etcd.peek(key))).await?;
+    schema::check_note(note.as_deref())?;
     let side = |keys| {
         let table = Arc::new(Table::new(keys));
         LockSide {

@@ -17,29 +17,37 @@ mod trip;
 mod view;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use redis::{FromRedisValue, InfoDict, Value, cmd};
 
-use self::client::Client;
+use self::client::{Ack, Client};
 use self::layout::Layout;
 use self::locks::Locks;
+use self::script::Script;
 use self::settings::Settings;
-use super::{Backend, LockSide, StoreBuilder};
+use super::{Backend, LockSide, StoreBuilder, schema};
 use crate::host::Host;
 use crate::{Error, ErrorKind, Result};
 
 /// How long connecting waits for an answer that can only lead to a warning.
 const ADVICE_TIMEOUT: Duration = Duration::from_secs(2);
 
+static SCHEMA: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&["return redis.call('GET', KEYS[1])"]));
+
 pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
     let settings = Arc::new(Settings::parse(&builder.url, &builder.namespace)?);
     let client = || Arc::new(Client::new(settings.clone()));
     let main = client();
     let view = main.connect().await?;
+    let key = [format!("{}schema", settings.base)];
+    let note = SCHEMA.call(settings.slot(&settings.base), &key);
+    let note: Option<Vec<u8>> = main.run(note, Ack::Primary).await?;
+    schema::check_note(note.as_deref())?;
     let checks = view.primaries().into_iter().map(async |server| {
         let mut link = view.link(server).await.ok()?;
         // Hosted servers tend to forbid `CONFIG`, and allow this.

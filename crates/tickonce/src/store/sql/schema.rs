@@ -1,10 +1,8 @@
 //! Creates the tables, and refuses ones that this version does not know.
 
 use super::{Access, Cells, Driver, only};
+use crate::store::schema::{SCHEMA, check};
 use crate::{Error, ErrorKind, Result};
-
-/// Raised whenever the tables change.
-const SCHEMA: i64 = 1;
 
 const VERSION: &str = "SELECT coalesce(max(version), 0) FROM tickonce_schema";
 
@@ -41,16 +39,4 @@ pub(in crate::store) async fn prepare(
             ),
         )
     })
-}
-
-fn check(version: i64) -> Result<i64> {
-    if version <= SCHEMA {
-        return Ok(version);
-    }
-    Err(Error::new(
-        ErrorKind::Incompatible,
-        format_args!(
-            "its tables have schema version {version}, and this version of tickonce knows up to {SCHEMA}; upgrade this node"
-        ),
-    ))
 }

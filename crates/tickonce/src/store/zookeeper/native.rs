@@ -9,10 +9,10 @@ use zookeeper_client::{self as zk, Client, Stat};
 
 use super::link::Link;
 use super::record::{Place, Record, Step, escape, unescape};
-use super::tree::{Folder, Op};
+use super::tree::{Folder, Get, Op};
 use super::{TRIES, contended, timestamp, unavailable};
 use crate::Result;
-use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed, schema};
 
 /// How many locks `forget` looks at, so that it ends in time however many are held.
 const SURVEY: usize = 5000;
@@ -37,6 +37,9 @@ impl Native {
         let probe = &[Op::Create(path.clone(), Vec::new()), Op::Delete(path, None)];
         let prepared = self.link.run(|client| async move {
             self.now(&client).await?;
+            let note = [[Get::Data(self.folder.child(".schema"))]];
+            let [note] = self.folder.read(&client, &note).await?.remove(0);
+            schema::check_note(note.node.as_ref().map(|node| &node.data[..]))?;
             let outcome = self.folder.commit(&client, probe).await?;
             outcome.map_err(|error| self.folder.failure(error))
         });
