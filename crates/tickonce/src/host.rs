@@ -66,9 +66,17 @@ impl Host {
             Self::Runtime { .. } => Handle::try_current().ok(),
         };
         if let Some(runtime) = runtime {
-            runtime.spawn(task);
+            runtime.spawn(self::task(task));
         }
     }
+}
+
+/// Every task of a node's or a lock's goes through this as it is spawned, so
+/// that the simulation can freeze a process whole.
+pub(crate) fn task<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    #[cfg(test)]
+    let future = crate::simulation::adopt(future);
+    future
 }
 
 static WATCHDOG_THREAD: LazyLock<Handle> = LazyLock::new(|| {

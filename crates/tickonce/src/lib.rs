@@ -41,6 +41,8 @@ pub mod lock;
 #[cfg(feature = "metrics")]
 mod meter;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 pub use engine::{

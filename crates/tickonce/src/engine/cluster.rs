@@ -8,12 +8,17 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Lane;
-use crate::job::{Route, SessionId, Terms};
+use crate::job::{Record, Route, SessionId, Terms};
 use crate::store::Version;
 
 /// What a node publishes about itself, in a record named after its session.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
+    #[serde(skip)]
+    pub(super) session: Option<SessionId>,
+    /// Counts the node's manifests.
+    #[serde(default)]
+    pub(super) edition: u64,
     pub(super) node: String,
     /// Each as `KEY=VALUE`.
     pub(super) labels: Vec<String>,
@@ -25,6 +30,12 @@ pub(super) struct Manifest {
 }
 
 impl Manifest {
+    /// Whether the node has the record's route, or stored it too lately for this to show.
+    pub(super) fn serves(&self, record: &Record) -> bool {
+        let is_newer = |(session, edition)| Some(session) == self.session && edition > self.edition;
+        self.routes.contains(&record.spec.route) || record.state.declarer.is_some_and(is_newer)
+    }
+
     pub(super) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {
         self.routes.contains(&route)
             && terms.is_none_or(|terms| terms.may_run_on(&self.node, &self.labels))
@@ -68,7 +79,7 @@ impl Cluster {
     }
 
     /// Whether another node declares the job just so.
-    pub(super) fn is_served(&self, route: Route) -> bool {
-        self.able(route, None).next().is_some()
+    pub(super) fn is_served(&self, record: &Record) -> bool {
+        self.working().any(|(_, peer)| peer.serves(record))
     }
 }

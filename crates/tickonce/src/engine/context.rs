@@ -160,7 +160,9 @@ impl RunContext {
                 return;
             }
             match self.lease() {
-                Some(lease) => tokio::select! { () = stopped => {}, () = lease.lost() => {} },
+                Some(lease) => {
+                    tokio::select! { biased; () = stopped => {}, () = lease.lost() => {} }
+                }
                 None => stopped.await,
             }
         }
@@ -204,6 +206,11 @@ impl RunContext {
 
     pub(super) fn spec(&self) -> &Spec {
         &self.0.spec
+    }
+
+    #[cfg(test)]
+    pub(crate) fn declared_lock(&self) -> Option<&str> {
+        Some(&self.0.spec.terms().lock.as_ref()?.name)
     }
 
     pub(super) fn is_listening(&self) -> bool {

@@ -10,9 +10,9 @@ const QUEUE: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
 pub struct Lane {
-    pub(super) name: String,
-    pub(super) limit: u32,
-    pub(super) cluster: bool,
+    pub(crate) name: String,
+    pub(crate) limit: u32,
+    pub(crate) cluster: bool,
     pub(super) queue: usize,
     pub(super) when_full: WhenFull,
 }

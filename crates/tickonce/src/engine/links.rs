@@ -1,77 +1,42 @@
 //! What ties a job to others: its parents, and the topic that it subscribes to.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::Name;
-use crate::job::Terms;
+use super::{Name, subscribers};
+use crate::job::{Successes, Terms};
 use crate::limits::PAGE;
-use crate::store::{Body, Head, Kind, Select, Write, codec};
+use crate::store::{Kind, Select, codec};
 use crate::{Error, Result, Store};
 
 /// Refuses an unknown parent or a cycle, then enters the subscribers in the
 /// index. That comes before the jobs are stored, so that none is ever missing from it.
 pub(super) async fn prepare(store: &Store, jobs: &[&Terms]) -> Result<()> {
     check_parents(store, jobs).await?;
-    let entries = jobs
+    let entries: Vec<Name> = jobs
         .iter()
-        .filter_map(|job| Some(entry(&job.event.as_ref()?.topic, &job.name)));
-    let write = |name| {
-        let head = Head {
-            version: 0,
-            wake: None,
-            route: 0,
-            flags: Default::default(),
-        };
-        let (spec, state) = (Some("{}".into()), Arc::default());
-        Write {
-            name,
-            expected: None,
-            body: Some(Body { head, spec, state }),
-            history: Vec::new(),
-        }
-    };
-    let writes: Vec<Write> = entries.map(write).collect();
-    for batch in writes.chunks(PAGE) {
-        // One that does not apply is there already.
-        store
-            .call(store.jobs().commit(Kind::Subscriber, batch))
-            .await?;
-    }
-    Ok(())
+        .filter_map(|job| subscribers::entry(job))
+        .collect();
+    subscribers::enter(store, &entries).await
 }
 
-fn entry(topic: &str, job: &str) -> Name {
-    format!("{:016x}{job}", xxh3_64(topic.as_bytes())).into()
-}
-
-/// The jobs that subscribe to `topic`, and perhaps some that once did.
-pub(super) async fn subscribers(store: &Store, topic: &str) -> Result<Vec<Name>> {
-    const STEP: usize = 100;
-    let prefix = entry(topic, "");
-    let (mut after, mut jobs) = (prefix.clone(), Vec::new());
-    loop {
-        let page = Select::Page {
-            after: &after,
-            limit: STEP,
-        };
-        let (_, page) = store
-            .call(store.jobs().load(Kind::Subscriber, page))
-            .await?;
-        let before = jobs.len();
-        jobs.extend(
-            page.iter()
-                .filter_map(|entry| entry.name.strip_prefix(&*prefix))
-                .map(Name::from),
-        );
-        match page.last().filter(|_| jobs.len() - before == STEP) {
-            Some(last) => after = last.name.clone(),
-            None => return Ok(jobs),
+/// The successes of those of these jobs that are stored.
+pub(super) async fn successes(store: &Store, names: &[Name]) -> Result<Vec<(Name, Successes)>> {
+    let mut all = Vec::new();
+    for names in names.chunks(PAGE) {
+        let load = store.jobs().load(Kind::Job, Select::Names(names));
+        for stored in store.call(load).await?.1 {
+            // One that cannot be read is reported by the nodes that would run it.
+            if let Ok(record) = codec::record(&stored, None) {
+                all.push((
+                    stored.name,
+                    record.state.successes.unwrap_or(Successes::NONE),
+                ));
+            }
         }
     }
+    Ok(all)
 }
 
 async fn check_parents(store: &Store, jobs: &[&Terms]) -> Result<()> {

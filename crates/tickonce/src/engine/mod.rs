@@ -21,6 +21,7 @@ mod scheduler;
 mod session;
 mod settings;
 mod store_clock;
+mod subscribers;
 #[cfg(test)]
 mod tests;
 mod timer;

@@ -66,7 +66,8 @@ impl Scheduler {
         )
         .await?;
         let (end, ended) = watch::channel(None);
-        tokio::spawn(async move { end.send_replace(Some(node.run().await)) });
+        let run = async move { end.send_replace(Some(node.run().await)) };
+        tokio::spawn(crate::host::task(run));
         let scheduler = Self(Arc::new(Shared {
             store,
             settings,

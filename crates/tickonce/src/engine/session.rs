@@ -74,8 +74,12 @@ pub(super) async fn load(
     }
     let load = store.jobs().load(Kind::Node, Select::Names(&names));
     let manifests = store.call(load).await?.1.into_iter().filter_map(|stored| {
-        let manifest = codec::decode(&stored.spec).unwrap_or_default();
-        Some((SessionId::parse(&stored.name)?, (stored.version, manifest)))
+        let session = SessionId::parse(&stored.name)?;
+        let manifest = Manifest {
+            session: Some(session),
+            ..codec::decode(&stored.spec).unwrap_or_default()
+        };
+        Some((session, (stored.version, manifest)))
     });
     Ok(manifests.collect())
 }
@@ -87,14 +91,16 @@ pub(super) async fn publish(
     manifest: Option<Manifest>,
 ) -> Result<()> {
     let spec = manifest.as_ref().map(codec::encode);
+    let version = store.new_version();
     loop {
         let expected = manifests(store).await?.1.get(&session).copied();
-        if expected.is_none() && spec.is_none() {
+        // A write that was sent twice has applied, though it is said not to have.
+        if expected == spec.as_ref().map(|_| version) {
             return Ok(());
         }
         let body = spec.clone().map(|spec| Body {
             head: Head {
-                version: store.new_version(),
+                version,
                 wake: Some(Timestamp::UNIX_EPOCH),
                 route: 0,
                 flags: Default::default(),

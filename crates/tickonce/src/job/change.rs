@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::record::CLOSE_AHEAD;
 use super::{Entry, Outcome, Record, RunState, Successes, later};
 
 #[derive(Clone, Debug)]
@@ -60,7 +61,7 @@ impl Change {
         let micros = now.as_microsecond();
         // Unlike a token, a sequence follows a clock that steps back: history is pruned by it.
         state.sequence = match state.sequence - micros {
-            0..1_000_000 => state.sequence + 1,
+            0..CLOSE_AHEAD => state.sequence + 1,
             _ => micros,
         };
         run.sequence = state.sequence;

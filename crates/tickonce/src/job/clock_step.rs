@@ -46,14 +46,19 @@ impl Ledger {
 
     /// The first due time of a schedule that replaces another: never one that just fired.
     pub(super) fn restart(&mut self, terms: &Terms, now: Timestamp) -> Option<Timestamp> {
-        self.spent.clear();
         let first = terms.first(now.max(later(self.settled, TICK)));
-        first.filter(|first| *first != self.settled)
+        self.unspent(terms, first.filter(|first| *first != self.settled)?)
     }
 
-    /// `until`, or the start of a spent stretch before it.
-    pub(super) fn clear_until(&self, until: Timestamp) -> Timestamp {
-        self.spent.first().map_or(until, |spent| until.min(spent.0))
+    /// `until`, or the start of a spent stretch between `first` and it.
+    pub(super) fn clear_until(
+        &self,
+        schedule: &Schedule,
+        first: Timestamp,
+        until: Timestamp,
+    ) -> Timestamp {
+        let spent = (self.spent.iter()).find(|spent| schedule.is_cron() && spent.1 >= first);
+        spent.map_or(until, |spent| until.min(spent.0))
     }
 
     pub(super) fn skipped(&mut self, schedule: &Schedule, first: Timestamp, last: Timestamp) {
@@ -65,11 +70,16 @@ impl Ledger {
     /// Notes that all up to `due` is accounted for, and returns the next due time.
     pub(super) fn advance(&mut self, terms: &Terms, due: Timestamp) -> Option<Timestamp> {
         self.settled = due;
-        let mut next = terms.next_after(due)?;
-        while self.spent.first().is_some_and(|spent| next > spent.0) {
-            let (_, end) = self.spent.remove(0);
-            if next <= end {
-                next = terms.next_after(end)?;
+        self.spent.retain(|spent| spent.1 > due);
+        self.unspent(terms, terms.next_after(due)?)
+    }
+
+    /// Cron's first due time from `next` on that has not fired. A stretch is
+    /// kept until it has passed, since the schedule may change before that.
+    fn unspent(&self, terms: &Terms, mut next: Timestamp) -> Option<Timestamp> {
+        for (start, end) in self.spent.iter().filter(|_| terms.schedule.is_cron()) {
+            if next > *start && next <= *end {
+                next = terms.next_after(*end)?;
             }
         }
         Some(next)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Outcome, RunState, Spec, Stop, firing, later, parents};
 
@@ -11,6 +12,31 @@ use super::{Change, Entry, Outcome, RunState, Spec, Stop, firing, later, parents
 /// that declares it looks when it starts; for any other, only the first is safe.
 const PARKED: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(3600));
 const PASSED: &str = "rescheduled: the job has already had a later firing";
+
+const EDITS_KEPT: usize = 8;
+
+/// How many edits clients have made, and the ids of the latest. An edit cannot
+/// be made twice, so one whose reply was lost must be recognised.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Edits(u64, Vec<u32>);
+
+impl Edits {
+    pub(crate) fn count(&self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn add(&mut self, id: u32) {
+        self.0 += 1;
+        self.1.insert(0, id);
+        self.1.truncate(EDITS_KEPT);
+    }
+
+    /// Whether `id` was made after the first `since`; `None` if that is forgotten.
+    pub(crate) fn holds(&self, id: u32, since: u64) -> Option<bool> {
+        let holds = self.1.contains(&id);
+        (holds || self.0 <= since + EDITS_KEPT as u64).then_some(holds)
+    }
+}
 
 /// A client's edit stays in force, over the new declaration.
 pub(super) fn declare(change: &mut Change, declared: &Arc<Spec>, now: Timestamp) {

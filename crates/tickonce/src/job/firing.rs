@@ -101,7 +101,8 @@ fn overdue(record: &Record, until: Timestamp) -> Option<Overdue> {
 
 fn reached(record: &Record, until: Timestamp) -> Option<Overdue> {
     let first = record.state.cursor.filter(|cursor| *cursor <= until)?;
-    let until = record.state.ledger.clear_until(until).max(first);
+    let (ledger, schedule) = (&record.state.ledger, &record.terms().schedule);
+    let until = ledger.clear_until(schedule, first, until).max(first);
     let count = record.terms().count(first, until);
     let last = record.terms().nth(first, count - 1, until).unwrap_or(first);
     Some(Overdue { first, last, count })

@@ -72,12 +72,26 @@ fn of(parent: &str, seen: &Seen) -> Option<Successes> {
 
 /// The count from which a new parent's successes are to be answered.
 fn baseline(parent: &str, answered: Successes, seen: &Seen) -> Option<u64> {
-    of(parent, seen)
-        .filter(|latest| answered.0.is_none() && latest.is_old(answered))?
-        .0
+    let latest = of(parent, seen).filter(|_| answered.0.is_none())?;
+    Some(latest.0? - u64::from(!latest.is_old(answered)))
 }
 
 impl Record {
+    /// Whether it has a parent whose successes it has never seen counted.
+    pub(crate) fn has_new_parents(&self) -> bool {
+        self.state
+            .parents
+            .values()
+            .any(|answered| answered.0.is_none())
+    }
+
+    /// Takes the first reading of each new parent, so that every success after it counts.
+    pub(crate) fn count_parents(&mut self, seen: &Seen) {
+        for (parent, answered) in &mut self.state.parents {
+            answered.0 = baseline(parent, *answered, seen).or(answered.0);
+        }
+    }
+
     pub(crate) fn learns_from(&self, seen: &Seen) -> bool {
         let mut parents = self.state.parents.iter();
         self.firings_owed(seen) > 0
@@ -94,9 +108,7 @@ impl Record {
 }
 
 pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
-    for (parent, answered) in &mut change.record.state.parents {
-        answered.0 = baseline(parent, *answered, seen).or(answered.0);
-    }
+    change.record.count_parents(seen);
     let firings = change.record.firings_owed(seen);
     if firings > 0 {
         for (parent, answered) in &mut change.record.state.parents {

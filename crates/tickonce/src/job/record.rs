@@ -8,12 +8,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::clock_step::Ledger;
+use super::edit::Edits;
 use super::health::Health;
 use super::{Entry, Overlap, Run, SessionId, Spec, Successes, Terms, is_default, later, parents};
 use crate::schedule::millis;
 
 /// While a fast job is blocked, its skipped firings are written this often, as one span.
 pub(super) const SKIP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// In microseconds. A sequence that is further ahead of the clock was left there by a step.
+pub(super) const CLOSE_AHEAD: i64 = 1_000_000;
 
 /// The part of a record that changes with every firing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +53,11 @@ pub(crate) struct State {
     /// Nobody could run the job when it fell due; it is not looked at before this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) parked: Option<Timestamp>,
+    /// The node that stored the declaration before its manifest showed it, and the edition that will.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) declarer: Option<(SessionId, u64)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) edits: Edits,
     /// The record goes as soon as it has no live run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) removed: bool,
@@ -77,11 +86,27 @@ impl Record {
             paused: None,
             retention: None,
             parked: None,
+            declarer: None,
+            edits: Edits::default(),
             removed: false,
         };
         let mut record = Self { spec, state };
         parents::follow(&mut record, now);
         record
+    }
+
+    /// The highest sequence or token that it has issued.
+    pub(crate) fn last_id(&self) -> i64 {
+        self.state.sequence.max(self.state.token as i64)
+    }
+
+    /// A new record that issues nothing up to `last_id`, in case it was its
+    /// predecessor's. The clock alone sees to that once it has moved on.
+    pub(crate) fn above(mut self, last_id: i64) -> Self {
+        if (0..CLOSE_AHEAD).contains(&(last_id - self.state.created.as_microsecond())) {
+            (self.state.sequence, self.state.token) = (last_id, last_id as u64);
+        }
+        self
     }
 
     pub(crate) fn terms(&self) -> &Terms {

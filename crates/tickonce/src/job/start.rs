@@ -24,6 +24,13 @@ pub(crate) struct Claimant {
     pub(crate) retention: Duration,
 }
 
+impl Entry {
+    /// The node that has the run, or that it is meant for.
+    fn place(&self) -> Option<SessionId> {
+        self.session.or(self.pin.map(|pin| pin.0))
+    }
+}
+
 impl Record {
     /// The pending runs that no other run of the job holds back.
     fn eligible(&self) -> impl Iterator<Item = &Entry> {
@@ -32,10 +39,10 @@ impl Record {
             self.terms().is_per_node(),
         );
         // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
-        let line = move |run: &Entry| match run.pin.filter(|_| every_node) {
+        let line = move |run: &Entry| match run.place().filter(|_| every_node) {
             _ if side_by_side && !run.catching_up => None,
             None if every_node => None,
-            pin => Some(pin.map(|pin| pin.0)),
+            place => Some(place),
         };
         let pending = self.state.live.iter().filter(|run| run.is_pending());
         pending.filter(move |run| {
@@ -46,8 +53,9 @@ impl Record {
         })
     }
 
+    /// A firing that began whole is retried whole, even if the job has been given shards since.
     fn is_unsplit(&self, run: &Entry) -> bool {
-        self.terms().fans_out() && run.shard.is_none()
+        self.terms().fans_out() && run.shard.is_none() && run.retries == 0
     }
 
     /// The run that `node`, or any node, can start first, and from when.
@@ -96,6 +104,13 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     if change.record.terms().fans_out() {
         give_up_absent(change, &claimant.nodes, now);
         split(change, &claimant.nodes, now);
+    }
+    if change.record.terms().is_per_node() {
+        // A retry from before the job ran on every node has to join some node's line.
+        let live = change.record.state.live.iter_mut();
+        for run in live.filter(|run| run.retries > 0 && run.place().is_none()) {
+            run.pin = Some((claimant.session, later(now, PINNED)));
+        }
     }
     for _ in 0..claimant.workers {
         let next = change.record.next_start(Some(claimant.session));
@@ -186,7 +201,7 @@ fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
 
 /// Applies the overlap policy to one node's run of a firing, so that a slow or dead node holds up no other.
 fn meet_overlap(change: &mut Change, firing: i64, node: SessionId, now: Timestamp) {
-    let here = |run: &Entry| run.pin.is_some_and(|pin| pin.0 == node);
+    let here = |run: &Entry| run.place() == Some(node);
     let earlier = |run: &Entry| here(run) && run.firing() != firing;
     let mut in_the_way = change.record.state.live.iter().filter(|run| earlier(run));
     let skips = match change.record.terms().overlap {

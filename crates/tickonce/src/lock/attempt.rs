@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use super::watchdog::Watchdog;
 use super::{Lease, Plan};
 use crate::store::{Ask, Claim, Grant};
-use crate::{Error, ErrorKind, Result, Store};
+use crate::{Error, ErrorKind, Result, Store, host};
 
 pub(super) struct Attempt {
     store: Store,
@@ -135,7 +135,7 @@ impl Drop for Attempt {
         // On the caller's runtime, which the call's connection belongs to.
         match tokio::runtime::Handle::try_current() {
             Ok(_) if self.store.is_local() => clean_up.now_or_never().unwrap_or_default(),
-            Ok(runtime) => drop(runtime.spawn(clean_up)),
+            Ok(runtime) => drop(runtime.spawn(host::task(clean_up))),
             Err(_) => {}
         }
     }

@@ -48,6 +48,8 @@ impl Deadlines {
 impl Term {
     /// `end` counts from before the request: a slow reply must shorten a lease, never stretch it.
     pub(super) fn new(host: Host, end: Moment, margin: Duration) -> Arc<Self> {
+        #[cfg(test)]
+        let end = crate::simulation::local_deadline(end);
         Arc::new(Self {
             host,
             margin,
@@ -73,6 +75,7 @@ impl Term {
                 return;
             }
             tokio::select! {
+                biased;
                 () = changed => {}
                 () = self.host.sleep_until(lost) => {}
             }
@@ -92,6 +95,8 @@ impl Term {
 
     /// Takes a renewal into account, unless it has come too late.
     pub(super) fn extend(&self, end: Moment) {
+        #[cfg(test)]
+        let end = crate::simulation::local_deadline(end);
         self.set(|_| Deadlines::before(end, self.margin));
     }
 

@@ -243,6 +243,7 @@ async fn wait_in_line(
         }
         let pause = ((host.now() - began) / 8).clamp(ASK_AGAIN.0, ASK_AGAIN.1);
         tokio::select! {
+            biased;
             () = member.line.released.notified() => {}
             () = host.sleep_until(until.min(host.now() + pause)) => {}
         }

@@ -344,6 +344,7 @@ impl Running {
                 }
                 Work::Tidy => dog.tidy().await,
                 Work::Sleep(Some(until)) => tokio::select! {
+                    biased;
                     () = dog.woken.notified() => {}
                     () = dog.host.sleep_until(until) => {}
                 },

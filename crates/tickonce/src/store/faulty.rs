@@ -18,6 +18,7 @@ use crate::{Error, ErrorKind, Result, RunId, locked};
 /// The server's side.
 pub(crate) struct Server {
     backend: Backend,
+    start: Timestamp,
     stepped: Arc<Mutex<SignedDuration>>,
 }
 
@@ -37,6 +38,10 @@ pub(crate) enum Fault {
     LoseCommitReplies(u32),
     /// The next commit of jobs fails at once, and takes effect after this long.
     DelayCommit(Duration),
+    /// The next commit of jobs takes effect, and is never answered.
+    HangCommitReply,
+    /// Commits are sent twice, and the second answer comes back.
+    ResendCommits,
 }
 
 /// One node's way to the server.
@@ -53,7 +58,23 @@ impl Server {
         let offset = stepped.clone();
         let clock = move || start + host.now() + *locked(&offset);
         let backend = memory::on_clock(host, Arc::new(clock));
-        Self { backend, stepped }
+        Self {
+            backend,
+            start,
+            stepped,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.start + self.backend.host.now() + *locked(&self.stepped)
+    }
+
+    pub(crate) fn jobs(&self) -> &dyn JobStore {
+        self.backend.jobs.as_deref().unwrap()
+    }
+
+    pub(crate) fn locks(&self) -> &dyn LockStore {
+        &*self.backend.locks.main
     }
 
     pub(crate) fn step_clock(&self, by: SignedDuration) {
@@ -71,6 +92,14 @@ impl Server {
             fault: Mutex::default(),
             calls: Mutex::default(),
         });
+        (self.store(link.clone(), holds_jobs), link)
+    }
+
+    pub(crate) fn connect_through(&self, link: Arc<impl JobStore + LockStore + 'static>) -> Store {
+        self.store(link, true)
+    }
+
+    fn store(&self, link: Arc<impl JobStore + LockStore + 'static>, holds_jobs: bool) -> Store {
         let backend = Backend {
             jobs: holds_jobs.then(|| link.clone() as _),
             locks: LockSide {
@@ -83,7 +112,7 @@ impl Server {
         };
         // From the thread's generator, so that a test's seed decides which node gets which job.
         let seed = fastrand::u64(..);
-        (Store::seeded("faulty:".into(), backend, seed), link)
+        Store::seeded("faulty:".into(), backend, seed)
     }
 }
 
@@ -155,6 +184,16 @@ impl JobStore for Link {
                     jobs.commit(kind, &writes).await
                 });
                 broken()
+            }
+            (Kind::Job, Fault::HangCommitReply) => {
+                self.set(Fault::None);
+                self.jobs.commit(kind, writes).await?;
+                std::future::pending().await
+            }
+            (_, Fault::ResendCommits) => {
+                self.jobs.commit(kind, writes).await?;
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                self.pass("commit", self.jobs.commit(kind, writes)).await
             }
             _ => self.pass("commit", self.jobs.commit(kind, writes)).await,
         }

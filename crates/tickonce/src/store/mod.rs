@@ -50,7 +50,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
-use crate::job::Layout;
+use crate::job::{Change, Layout};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
@@ -93,6 +93,7 @@ struct Shared {
     name: String,
     backend: Backend,
     random: Mutex<fastrand::Rng>,
+    last_deleted_id: Mutex<i64>,
     /// One for each layout.
     watchdogs: [OnceLock<Arc<dyn Any + Send + Sync>>; 2],
 }
@@ -139,6 +140,7 @@ impl Store {
             name,
             backend,
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            last_deleted_id: Mutex::new(0),
             watchdogs: Default::default(),
         };
         Self {
@@ -209,6 +211,19 @@ impl Store {
 
     pub(crate) fn new_version(&self) -> Version {
         self.random() as Version
+    }
+
+    /// A job can be deleted and made again before the clock has moved, if that is a paused one.
+    pub(crate) fn note_deletion(&self, change: &Change) {
+        if change.deletes() {
+            let mut last = crate::locked(&self.shared.last_deleted_id);
+            *last = change.record.last_id().max(*last);
+        }
+    }
+
+    /// The highest sequence or token of any job that was deleted through this store.
+    pub(crate) fn last_deleted_id(&self) -> i64 {
+        *crate::locked(&self.shared.last_deleted_id)
     }
 
     /// Waits a random moment after a conflict, and longer after many.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Client;
-use crate::engine::{Name, links};
+use crate::engine::{Name, links, subscribers};
 use crate::job::{Change, Event, Record, Request, Spec, check_payload, step, to_payload};
 use crate::limits::check_name;
 use crate::store::{CONFLICTS, Kind, Select, TOO_FAST, codec};
@@ -93,7 +93,7 @@ impl Client {
 
     async fn store_job(&self, job: Job, replaces: bool) -> Result<()> {
         self.prepare(&job).await?;
-        let put = |record: Option<&Record>, now, _| {
+        let put = |record: Option<&Record>, now| {
             let kept = record.filter(|record| !record.state.removed);
             if !replaces && kept.is_some_and(|kept| kept.spec.job != job) {
                 return Err(about(
@@ -112,15 +112,20 @@ impl Client {
             refuse_unstarted(&spec)?;
             Ok(match record {
                 Some(record) => stepped(record, &Event::Put(spec), now),
-                None => Some(Change::to(Record::new(spec, now))),
+                None => Some(Change::to(
+                    Record::new(spec, now).above(self.store.last_deleted_id()),
+                )),
             })
         };
-        self.update(job.name(), None, put).await.map(drop)
+        self.update(job.name(), None, put).await?;
+        self.confirm(&job).await;
+        Ok(())
     }
 
     /// Puts what `edit` makes of the stored job. It is called again if another
     /// changes the job meanwhile, so neither edit is lost.
     pub async fn edit(&self, name: &str, edit: impl Fn(Job) -> Result<Job>) -> Result<()> {
+        let id = self.store.random() as u32;
         loop {
             let (_, stored) = self.read(name).await?;
             let old = existing(name, stored.as_ref().map(|stored| &stored.1))?
@@ -137,17 +142,33 @@ impl Client {
             self.prepare(&job).await?;
             let new = Spec::edited(job, old.declaration().as_ref());
             refuse_unstarted(&new)?;
-            let put = |record: Option<&Record>, now, unsure| match existing(name, record)? {
-                // Otherwise it is another's edit that looks the same.
-                record if unsure && record.spec.is_same(&new) => Ok(None),
-                record if record.spec.is_same(&old) => {
-                    Ok(stepped(record, &Event::Put(new.clone()), now))
+            // How many edits the job had had when this one was first sent.
+            let mut sent = None;
+            let put = |record: Option<&Record>, now| {
+                let record = existing(name, record)?;
+                match sent.map_or(Some(false), |since| record.state.edits.holds(id, since)) {
+                    Some(true) => return Ok(None),
+                    Some(false) if record.spec.is_same(&old) => {}
+                    Some(false) => return Err(about(name, ErrorKind::Conflict, "it has changed")),
+                    None => {
+                        let fault = "the store's answer was lost, and many edits have followed; see whether this one was made";
+                        return Err(about(name, ErrorKind::Unavailable, fault));
+                    }
                 }
-                _ => Err(about(name, ErrorKind::Conflict, "it has changed")),
+                sent = Some(record.state.edits.count());
+                let mut change = stepped(record, &Event::Put(new.clone()), now);
+                change
+                    .iter_mut()
+                    .for_each(|change| change.record.state.edits.add(id));
+                Ok(change)
             };
             match self.update(name, None, put).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => {}
-                done => return done.map(drop),
+                Err(error) => return Err(error),
+                Ok(_) => {
+                    self.confirm(&new.job).await;
+                    return Ok(());
+                }
             }
         }
     }
@@ -185,16 +206,14 @@ impl Client {
     pub async fn remove(&self, name: &str) -> Result<()> {
         let nodes = self.manifests().await?;
         let mut was_there = false;
-        let remove = |record: Option<&Record>, now, _| {
+        let remove = |record: Option<&Record>, now| {
             let record = match existing(name, record) {
                 // An earlier sending has applied.
                 Err(_) if was_there => return Ok(None),
                 record => record?,
             };
             was_there = true;
-            let declarer = nodes
-                .iter()
-                .find(|node| node.can_run(record.spec.route, None));
+            let declarer = nodes.iter().find(|node| node.serves(record));
             match declarer.filter(|_| !record.terms().undeclared) {
                 Some(node) => {
                     let fault = format!(
@@ -273,7 +292,7 @@ impl Client {
             };
             (self.request(&name, request, matches).await, name)
         };
-        let subscribers = links::subscribers(&self.store, topic).await?;
+        let subscribers = subscribers::of(&self.store, topic).await?;
         let deliveries = futures_util::stream::iter(subscribers).map(deliver);
         let mut emitted = Emitted::default();
         for (runs, name) in deliveries
@@ -301,7 +320,7 @@ impl Client {
         let missing = || Error::new(ErrorKind::NotFound, format_args!("there is no run {id}"));
         let run = self.run(id).await?.ok_or_else(missing)?;
         let mut was_live = false;
-        let cancel = |record: Option<&Record>, now, _| {
+        let cancel = |record: Option<&Record>, now| {
             let mut live = record.iter().flat_map(|record| &record.state.live);
             was_live |= live.any(|run| run.sequence == id.sequence);
             let sequence = id.sequence;
@@ -316,9 +335,15 @@ impl Client {
         links::prepare(&self.store, &[&job.terms]).await
     }
 
+    /// In case this process was frozen since `prepare`, for as long as an entry lives.
+    async fn confirm(&self, job: &Job) {
+        let entry = subscribers::entry(&job.terms);
+        subscribers::enter(&self.store, entry.as_slice()).await.ok();
+    }
+
     async fn apply(&self, name: &str, event: Event) -> Result<()> {
         let apply =
-            |record: Option<&Record>, now, _| Ok(stepped(existing(name, record)?, &event, now));
+            |record: Option<&Record>, now| Ok(stepped(existing(name, record)?, &event, now));
         self.update(name, None, apply).await.map(drop)
     }
 
@@ -339,7 +364,7 @@ impl Client {
         wanted: impl Fn(&Record, &mut Request, Timestamp) -> Result<bool>,
     ) -> Result<Vec<RunId>> {
         let id = request.id;
-        let fire = |record: Option<&Record>, now, _| {
+        let fire = |record: Option<&Record>, now| {
             let record = existing(name, record)?;
             if !wanted(record, &mut request, now)? {
                 return Ok(None);
@@ -367,7 +392,6 @@ impl Client {
     }
 
     /// Stores what `plan` makes of the record, and gives the runs that `request` added.
-    /// `plan` is told whether what it gave before may have been stored.
     ///
     /// A write that is not acknowledged may have applied. Most changes can simply
     /// be made again. A request cannot, so the history is asked for its runs, after
@@ -376,10 +400,10 @@ impl Client {
         &self,
         name: &str,
         request: Option<u64>,
-        mut plan: impl FnMut(Option<&Record>, Timestamp, bool) -> Result<Option<Change>>,
+        mut plan: impl FnMut(Option<&Record>, Timestamp) -> Result<Option<Change>>,
     ) -> Result<Vec<RunId>> {
         let (mut in_doubt, mut failures) = (Vec::<(Option<i64>, Vec<RunId>)>::new(), 0);
-        let mut sent = None;
+
         for conflicts in 0..CONFLICTS {
             let (now, stored) = self.read(name).await?;
             let base = stored.as_ref().map(|(version, record)| (*version, record));
@@ -396,10 +420,14 @@ impl Client {
                     return Ok(runs);
                 }
             }
-            let unsure = failures > 0 || (sent.is_some() && sent == version);
-            let Some(change) = plan(base.map(|base| base.1), now, unsure)? else {
+            let Some(mut change) = plan(base.map(|base| base.1), now)? else {
                 return Ok(Vec::new());
             };
+            if change.record.has_new_parents() {
+                let seen = links::successes(&self.store, &change.record.terms().after).await?;
+                change.record.count_parents(&seen);
+            }
+            self.store.note_deletion(&change);
             let added = change
                 .history
                 .iter()
@@ -407,7 +435,7 @@ impl Client {
             let runs: Vec<RunId> = added
                 .map(|(run, _)| RunId::new(name, run.sequence))
                 .collect();
-            let next = *sent.insert(self.store.new_version());
+            let next = self.store.new_version();
             let write = [codec::write(base, &change, next)];
             match self
                 .store

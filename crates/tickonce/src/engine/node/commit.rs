@@ -31,7 +31,7 @@ impl Node {
             self.commits += 1;
             self.polls.own_writes += 1;
             let store = self.store.clone();
-            self.requests.spawn(async move {
+            self.request(async move {
                 let applied = store.call(store.jobs().commit(Kind::Job, &writes)).await;
                 Reply::Committed(batch, applied)
             });
@@ -51,6 +51,7 @@ impl Node {
                 continue;
             };
             let version = self.store.new_version();
+            self.store.note_deletion(&change);
             self.runner.reserved += change.claimed;
             let slot = self.slot(&name);
             slot.place = Place::Committing;
@@ -120,11 +121,11 @@ impl Node {
             }
         }
         self.settle_start(&name, change.history.iter().map(|(run, _)| run));
-        let route = change.record.spec.route;
         let stood_in = change.claimed > 0 && !self.owns(&change.record);
         let owner = stood_in.then(|| self.owner(&change.record)).flatten();
         let settled = !change.record.state.removed
-            && (!self.is_contested(&name, &change.record) || self.cluster.is_served(route));
+            && (!self.is_contested(&name, &change.record)
+                || self.cluster.is_served(&change.record));
         let slot = self.slot(&name);
         if stood_in {
             slot.taken_from = owner;

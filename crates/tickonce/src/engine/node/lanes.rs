@@ -138,7 +138,7 @@ impl Node {
         let lock = lock
             .ttl(self.settings.lease)
             .wait(if waits { WAIT } else { Duration::ZERO });
-        self.requests.spawn(async move {
+        self.request(async move {
             let permit = |lease| Permit {
                 place,
                 lease: Some(lease),

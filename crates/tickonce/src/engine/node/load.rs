@@ -26,7 +26,7 @@ impl Node {
         let count = self.stale.len().min(BATCH);
         let names: Vec<Name> = self.stale.drain(..count).collect();
         let store = self.store.clone();
-        self.requests.spawn(async move {
+        self.request(async move {
             let load = store.call(store.jobs().load(Kind::Job, Select::Names(&names)));
             let loaded = sampled(store.host(), load).await;
             Reply::Loaded(names, loaded)

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::slot::Slot;
 use super::{Name, Node};
-use crate::job::{Event, Record, Successes};
-use crate::limits::PAGE;
-use crate::store::{Kind, Select, codec};
+use crate::engine::links;
+use crate::job::{Event, Record, Spec, Successes};
 use crate::{Result, Store};
 
 #[derive(Default)]
@@ -18,18 +18,8 @@ pub(super) type Parents = BTreeMap<Name, Parent>;
 
 pub(super) async fn read(store: &Store, parents: &mut Parents) -> Result<()> {
     let names: Vec<Name> = parents.keys().cloned().collect();
-    for names in names.chunks(PAGE) {
-        let (_, stored) = store
-            .call(store.jobs().load(Kind::Job, Select::Names(names)))
-            .await?;
-        for stored in &stored {
-            // One that cannot be read is reported by the nodes that would run it.
-            if let (Some(parent), Ok(record)) =
-                (parents.get_mut(&stored.name), codec::record(stored, None))
-            {
-                parent.successes = record.state.successes.or(Some(Successes::NONE));
-            }
-        }
+    for (name, successes) in links::successes(store, &names).await? {
+        parents.entry(name).or_default().successes = Some(successes);
     }
     Ok(())
 }
@@ -54,7 +44,36 @@ impl Node {
                     .push(dependent.name.clone());
             }
         }
+        let declared = self
+            .declarations
+            .iter()
+            .filter(|(_, ours)| !ours.spec.terms().after.is_empty());
+        for (name, ours) in declared {
+            let is_unstored = |slot: &Slot| {
+                slot.record()
+                    .is_none_or(|stored| self.is_contested(name, stored))
+            };
+            if self.slots.get(name).is_some_and(is_unstored) {
+                for parent in &ours.spec.terms().after {
+                    parents.entry(parent.clone()).or_default();
+                }
+            }
+        }
         parents
+    }
+
+    /// A dependent is stored with its parents' counts. Were they read later,
+    /// all the successes in between would pass for one.
+    pub(super) fn has_read_parents(&self, spec: &Spec) -> bool {
+        (spec.terms().after.iter()).all(|parent| self.parents.contains_key(parent))
+    }
+
+    pub(super) fn first_reading(&self, record: &Record) -> Vec<(Name, Successes)> {
+        let reading = |parent: &Name| {
+            let successes = self.parents.get(parent)?.successes;
+            Some((parent.clone(), successes.unwrap_or(Successes::NONE)))
+        };
+        record.terms().after.iter().filter_map(reading).collect()
     }
 
     pub(super) fn has_unwatched_parents(&self, record: &Record) -> bool {

@@ -18,15 +18,21 @@ impl Node {
         let declaration = self.working_declaration(name);
         let mut change = Change::to(match slot.known.as_ref()? {
             Known::Record(_, record) => record.clone(),
-            Known::Absent => Record::new(declaration?.spec.clone(), now),
+            Known::Absent => {
+                let spec = &declaration
+                    .filter(|ours| self.has_read_parents(&ours.spec))?
+                    .spec;
+                Record::new(spec.clone(), now).above(self.store.last_deleted_id())
+            }
             Known::Unreadable(_) => return None,
         });
-        let route = change.record.spec.route;
+        let mut declares = slot.record().is_none();
 
         let mut removing = false;
         for event in slot.events.iter().filter(|_| slot.record().is_some()) {
             let removes = matches!(event, Event::Remove);
-            let is_anothers = || change.record.terms().undeclared || self.cluster.is_served(route);
+            let is_anothers =
+                || change.record.terms().undeclared || self.cluster.is_served(&change.record);
             if !(removes && is_anothers()) {
                 removing |= removes;
                 step(&mut change, event, now);
@@ -39,8 +45,20 @@ impl Node {
         if let Some(declaration) = declaration.filter(|_| !removing)
             && self.is_contested(name, &change.record)
             && self.may_replace(slot, &change.record)
+            && self.has_read_parents(&declaration.spec)
         {
             step(&mut change, &Event::Declare(declaration.spec.clone()), now);
+            declares = true;
+        }
+        if declares {
+            change.record.state.declarer = self.me().zip(self.upkeep.coming_edition());
+            let parents = self.first_reading(&change.record);
+            change.record.count_parents(&parents);
+        }
+        // A creation expects no version, so a late copy of it applies if the job
+        // has been deleted since. It must not bring runs back with it.
+        if slot.record().is_none() && !self.store.is_local() {
+            return Some(change);
         }
         if let Some(me) = self
             .me()
@@ -48,7 +66,7 @@ impl Node {
         {
             step(&mut change, &Event::NodeStart(me), now);
         }
-        if !removing && let Some(claimant) = self.claimant(name, slot, &change.record, now) {
+        if !removing && let Some(claimant) = self.claimant(slot, &change.record, now) {
             step(&mut change, &Event::Due(claimant), now);
         }
         if (self.caretaking_time(name, &change.record)).is_some_and(|time| time <= now) {
@@ -87,15 +105,15 @@ impl Node {
             .is_some_and(|ours| record.state.removed || ours.spec.route != record.spec.route)
     }
 
-    /// Nodes publish before they store, so a poll sent after the record was
-    /// read shows whoever declared it.
+    /// A node publishes before it stores, or else names itself in the record. So
+    /// a poll sent after the record was read shows whoever declared it.
     pub(super) fn has_heard_all_sides(&self, slot: &Slot) -> bool {
         self.polls.answered > slot.route_learnt
     }
 
     fn may_replace(&self, slot: &Slot, record: &Record) -> bool {
         record.terms().undeclared
-            || (self.has_heard_all_sides(slot) && !self.cluster.is_served(record.spec.route))
+            || (self.has_heard_all_sides(slot) && !self.cluster.is_served(record))
     }
 
     /// Whether this node acts the moment that the job is due.
@@ -103,13 +121,12 @@ impl Node {
         slot.taken_from.is_some() || self.owns(record)
     }
 
-    fn claimant(
-        &self,
-        name: &Name,
-        slot: &Slot,
-        record: &Record,
-        now: Timestamp,
-    ) -> Option<Claimant> {
+    /// A declaration that is about to be replaced gets no more firings.
+    fn is_current(&self, record: &Record) -> bool {
+        !self.is_contested(&record.terms().name, record) || self.cluster.is_served(record)
+    }
+
+    fn claimant(&self, slot: &Slot, record: &Record, now: Timestamp) -> Option<Claimant> {
         let session = self.me().filter(|_| self.can_run(record))?;
         let in_lane = self.lanes.of(record).is_some();
         let permits = if in_lane {
@@ -129,9 +146,7 @@ impl Node {
             || in_lane
             || terms.deadline.is_some()
             || terms.fans_out();
-        // A declaration that is about to be replaced gets no more firings.
-        let current = !self.is_contested(name, record) || self.cluster.is_served(record.spec.route);
-        (in_turn && worthwhile && current).then(|| Claimant {
+        (in_turn && worthwhile && self.is_current(record)).then(|| Claimant {
             node: self.settings.node.clone(),
             session,
             workers,
@@ -164,7 +179,7 @@ impl Node {
         let first_in_line = self.is_first_in_line(slot, record);
         let waits_for_lane =
             |start: &(Timestamp, _)| start.0 <= now && self.lanes.of(record).is_some();
-        let Some((_, run)) = record.next_start(Some(me)).filter(waits_for_lane) else {
+        let Some((from, run)) = record.next_start(Some(me)).filter(waits_for_lane) else {
             return record.next_action(Some(me)).filter(|_| first_in_line);
         };
         // It has its place, and takes its turn for a worker with the other jobs.
@@ -173,7 +188,9 @@ impl Node {
             return Some(now);
         }
         let time = record.next_chore().filter(|_| first_in_line);
-        if first_in_line || slot.watched {
+        // A place that it could not use would be given back and asked for again, without end.
+        let may_step_in = slot.watched && later(from, self.settings.head_start()) <= now;
+        if (first_in_line || may_step_in) && self.is_current(record) {
             slot.turn = self.lanes.join(record, run, first_in_line);
         }
         time
@@ -190,7 +207,11 @@ impl Node {
         slot.events.clear();
 
         let contested = slot.record().is_some_and(|r| self.is_contested(name, r));
-        if contested && !self.has_heard_all_sides(&slot) {
+        let is_unstored = contested || matches!(slot.known, Some(Known::Absent));
+        let lacks_parents = |ours: &Declaration| is_unstored && !self.has_read_parents(&ours.spec);
+        if (contested && !self.has_heard_all_sides(&slot))
+            || self.working_declaration(name).is_some_and(lacks_parents)
+        {
             slot.awaits_poll = true;
             self.polls.hurry();
         } else if slot.version().is_some() || !self.declarations.contains_key(name) {
@@ -210,7 +231,11 @@ impl Node {
 
         self.lanes.leave(&mut slot);
         let mut time = self.next_turn(&mut slot, now);
-        let mut keep = contested || slot.watched || slot.is_involved() || slot.turn.is_some();
+        let mut keep = contested
+            || slot.awaits_poll
+            || slot.watched
+            || slot.is_involved()
+            || slot.turn.is_some();
         if let Some(record) = slot.record() {
             time = time.or_else(|| self.caretaking_time(name, record));
             let ours = self.is_first_in_line(&slot, record);

@@ -94,7 +94,7 @@ impl Node {
         if self.next_poll().is_some_and(|at| at <= self.host.now()) {
             self.polls.in_flight = true;
             let poll = self.poll();
-            self.requests.spawn(async { Reply::Polled(poll.await) });
+            self.request(async { Reply::Polled(poll.await) });
         }
     }
 

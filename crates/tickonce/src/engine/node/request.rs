@@ -8,7 +8,7 @@ use super::{Name, Node};
 use crate::engine::session::Session;
 use crate::engine::settings::Settings;
 use crate::engine::store_clock::Sample;
-use crate::host::{Host, Moment};
+use crate::host::{self, Host, Moment};
 use crate::store::{Stored, Timed};
 use crate::{Error, Result};
 
@@ -80,6 +80,10 @@ impl Backoff {
 }
 
 impl Node {
+    pub(super) fn request(&mut self, call: impl Future<Output = Reply> + Send + 'static) {
+        self.requests.spawn(host::task(call));
+    }
+
     pub(super) fn on_reply(&mut self, reply: Reply) {
         match reply {
             Reply::Polled(poll) => {

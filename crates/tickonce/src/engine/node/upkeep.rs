@@ -9,8 +9,10 @@ use super::shutdown::Phase;
 use super::{Name, Node};
 use crate::engine::cluster::Manifest;
 use crate::engine::session::{self, Session};
+use crate::engine::subscribers;
 use crate::host::Moment;
 use crate::job::{SessionId, Stop, earlier};
+use crate::lock::Held;
 use crate::store::documents;
 use crate::{Result, Store};
 
@@ -25,7 +27,11 @@ const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
 #[derive(Default)]
 pub(super) struct Upkeep {
     opening: bool,
+    /// The last lease that was lost.
+    lost: Option<Held>,
     manifest_changed: bool,
+    /// Of the last manifest that was sent.
+    edition: u64,
     publishing: bool,
     next_publish: Moment,
     tidying: bool,
@@ -35,6 +41,8 @@ pub(super) struct Upkeep {
     /// How far the store's clock has jumped ahead. That much history is not old.
     stepped: SignedDuration,
     next_recheck: Moment,
+    /// When the index entries of the declarations are next seen to.
+    next_entering: Moment,
     next_clock_check: Moment,
     next_starved_warning: Moment,
 }
@@ -44,6 +52,7 @@ impl Upkeep {
         Self {
             manifest_changed: true,
             next_recheck: now + RECHECK_INTERVAL,
+            next_entering: now + RECHECK_INTERVAL,
             ..Self::default()
         }
     }
@@ -63,11 +72,18 @@ impl Upkeep {
 
     pub(super) fn on_clock_step(&mut self, by: SignedDuration) {
         self.stepped += by;
+        self.next_entering = Moment::ZERO;
         self.recheck_soon();
     }
 
     pub(super) fn on_clock_check(&mut self, now: Moment) {
         self.next_clock_check = now + CLOCK_CHECK_INTERVAL;
+    }
+
+    /// The edition that will show the present declarations, unless one does already.
+    pub(super) fn coming_edition(&self) -> Option<u64> {
+        (self.manifest_changed || self.publishing)
+            .then(|| self.edition + u64::from(self.manifest_changed))
     }
 
     pub(super) fn is_publishing(&self) -> bool {
@@ -81,6 +97,7 @@ impl Node {
         if let Some(lost) = self.session.take_if(|ours| ours.lease.held().is_lost()) {
             tracing::warn!("this node has lost its lease; stopping its runs");
             self.runner.stop_all(Stop::LeaseLost);
+            self.upkeep.lost = Some(lost.lease.held().clone());
             self.old_sessions.push_front(lost.id);
             self.old_sessions.truncate(OLD_SESSIONS);
         }
@@ -93,14 +110,19 @@ impl Node {
             tracing::info!("this node has a lease again");
             self.upkeep.republish();
             self.upkeep.recheck_soon();
+            self.upkeep.next_entering = Moment::ZERO;
+            self.upkeep.next_prune = Moment::ZERO;
         }
     }
 
     pub(super) fn take_manifest(&mut self) -> Option<(SessionId, Manifest)> {
         let session = self.session.as_ref()?.id;
         self.upkeep.manifest_changed = false;
+        self.upkeep.edition += 1;
         let routes = self.declarations.values().map(|ours| ours.spec.route);
         let manifest = Manifest {
+            session: Some(session),
+            edition: self.upkeep.edition,
             node: self.settings.node.to_string(),
             labels: self.settings.labels.clone(),
             routes: routes.chain(self.open_routes.iter().copied()).collect(),
@@ -118,6 +140,7 @@ impl Node {
     pub(super) fn on_tidied(&mut self, tidied: Result<()>) {
         self.upkeep.tidying = false;
         if let Err(error) = tidied {
+            self.upkeep.next_entering = Moment::ZERO;
             tracing::warn!("cannot prune: {error}");
         }
     }
@@ -151,11 +174,18 @@ impl Node {
     pub(super) fn send_upkeep(&mut self) {
         let now = self.host.now();
         let wants_session = self.session.is_none() && self.phase == Phase::Working;
-        if wants_session && !self.upkeep.opening && now >= self.writes.until {
+        // To a job that runs on every node, a new session is another node, whose runs do not wait for these.
+        let in_grace =
+            |lost: &Held| !lost.expires_in().is_zero() && self.runner.runs().next().is_some();
+        if wants_session
+            && !self.upkeep.opening
+            && !self.upkeep.lost.as_ref().is_some_and(in_grace)
+            && now >= self.writes.until
+        {
             self.upkeep.opening = true;
             let (store, settings) = (self.store.clone(), self.settings.clone());
             let open = async move { Reply::Opened(Session::open(&store, &settings).await) };
-            self.requests.spawn(open);
+            self.request(open);
         }
         if self.next_publish().is_some_and(|at| at <= now)
             && let Some((id, manifest)) = self.take_manifest()
@@ -163,7 +193,7 @@ impl Node {
             self.upkeep.publishing = true;
             self.upkeep.next_publish = now + self.settings.poll_interval();
             let store = self.store.clone();
-            self.requests.spawn(async move {
+            self.request(async move {
                 Reply::Published(session::publish(&store, id, Some(manifest)).await)
             });
         }
@@ -213,17 +243,26 @@ impl Node {
         let (store, time) = (self.store.clone(), earlier(self.now(), jumped));
         let retention = prunes.then_some(self.settings.retention);
         let dead = std::mem::take(&mut self.upkeep.dead);
-        let tidy = async move { Reply::Tidied(tidy(&store, dead, time, retention).await) };
-        self.requests.spawn(tidy);
+        // A declaration can be held back for longer than its entry lives.
+        let mut entries = Vec::new();
+        if prunes && now >= self.upkeep.next_entering {
+            self.upkeep.next_entering = now + RECHECK_INTERVAL;
+            let declared = self.declarations.values();
+            entries.extend(declared.filter_map(|ours| subscribers::entry(ours.spec.terms())));
+        }
+        let tidy = async move { Reply::Tidied(tidy(&store, dead, entries, time, retention).await) };
+        self.request(tidy);
     }
 }
 
 async fn tidy(
     store: &Store,
     dead: Vec<SessionId>,
+    entries: Vec<Name>,
     now: Timestamp,
     retention: Option<Duration>,
 ) -> Result<()> {
+    subscribers::enter(store, &entries).await?;
     for session in dead {
         session::publish(store, session, None).await?;
     }
@@ -239,7 +278,8 @@ async fn tidy(
             .forget(earlier(now, LOCK_MEMORY.min(retention)), PRUNE_BATCH);
         let locks = store.call(locks).await?;
         let documents = documents::prune(store, now, PRUNE_BATCH).await?;
-        if runs.max(locks).max(documents) < PRUNE_BATCH {
+        let entries = subscribers::prune(store, now, PRUNE_BATCH).await?;
+        if runs.max(locks).max(documents).max(entries) < PRUNE_BATCH {
             return Ok(());
         }
         // Resting as long as a batch took leaves the store to the firings.

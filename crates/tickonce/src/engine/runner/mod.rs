@@ -20,7 +20,7 @@ use super::node::Permit;
 use super::store_clock::StoreClock;
 use super::{Name, RunContext};
 use crate::RunId;
-use crate::host::{Host, Moment};
+use crate::host::{self, Host, Moment};
 use crate::job::{Entry, Event, Outcome, Record, Stop};
 use crate::lock::Held;
 
@@ -146,7 +146,7 @@ impl Runner {
             place.is_some(),
         );
         let run = Active {
-            task: tokio::spawn(task).abort_handle(),
+            task: tokio::spawn(host::task(task)).abort_handle(),
             cx,
             alarm: None,
             permit,

@@ -15,7 +15,7 @@ use super::middleware::CURRENT;
 use super::{Next, Report};
 use crate::engine::catalog::Catalog;
 use crate::engine::declaration::Handler;
-use crate::host::Host;
+use crate::host::{self, Host};
 use crate::job::{Outcome, Stop};
 use crate::{JobError, Lease, RunContext, RunState, locked};
 
@@ -152,7 +152,7 @@ impl Drop for End {
             cx.report(ended);
         };
         if let Ok(runtime) = Handle::try_current() {
-            runtime.spawn(release);
+            runtime.spawn(host::task(release));
         }
     }
 }

@@ -4,6 +4,7 @@ mod clock_steps;
 mod control;
 mod faults;
 mod handles;
+mod interleavings;
 mod locking;
 mod meetings;
 mod node_start;

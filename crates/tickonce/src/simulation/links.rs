@@ -1,0 +1,151 @@
+//! The promises about firings that no schedule asks for: triggers, events and dependents.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use tickonce_testkit::history::{Rule, Time};
+
+use super::books::{Book, Line};
+use super::world::World;
+use crate::RunState;
+
+/// A job that has had one parent and no schedule all its life.
+pub(super) struct Dependent {
+    label: String,
+    pub(super) firings: u64,
+    /// The parent's successes that it must have answered, and all of them.
+    pub(super) least: u64,
+    most: u64,
+}
+
+impl fmt::Display for Dependent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            label,
+            firings,
+            least,
+            most,
+        } = self;
+        write!(
+            f,
+            "{label} fired {firings} times for {least} to {most} successes of its parent"
+        )
+    }
+}
+
+fn lines_of(world: &World, book: usize) -> impl Iterator<Item = &Line> {
+    (world.books.lines.values()).filter(move |line| line.book == book)
+}
+
+/// When each firing that succeeded began its last run, and when it ended.
+fn successes(world: &World, book: usize) -> Vec<(Time, Time)> {
+    let mut firings = BTreeMap::<_, Vec<&Line>>::new();
+    for line in lines_of(world, book).filter(|line| line.entry.state == RunState::Succeeded) {
+        let firing = (line.entry.due, line.entry.request);
+        firings.entry(firing).or_default().push(line);
+    }
+    let whole = firings
+        .into_values()
+        .filter(|runs| runs.len() as u32 >= runs[0].entry.shard().1);
+    let times = |runs: Vec<&Line>| {
+        let began = runs
+            .iter()
+            .filter_map(|run| Some(run.claim.as_ref()?.0))
+            .max();
+        began.zip(runs.iter().filter_map(|run| run.ended).max())
+    };
+    whole.filter_map(times).collect()
+}
+
+pub(super) fn dependents(world: &World, settled: Time) -> Vec<Dependent> {
+    let dependent = |(id, book): (usize, &Book)| {
+        let [parent] = &book.spec().terms().after[..] else {
+            return None;
+        };
+        let is_steady =
+            book.always(|terms| terms.after == [parent.clone()] && terms.schedule.is_on_demand());
+        if !is_steady || book.removed.is_some() || !world.is_attended(book) {
+            return None;
+        }
+        let successes = successes(world, *world.books.open.get(parent)?);
+        // Which successes came after it is told by the store's clock.
+        let since = if world.steps.is_empty() {
+            book.specs[0].0
+        } else {
+            Time::MAX
+        };
+        let owed = successes
+            .iter()
+            .filter(|(began, ended)| *began > since && *ended <= settled);
+        let firings = lines_of(world, id).map(|line| &line.entry);
+        let firings =
+            firings.filter(|run| run.payload.is_none() && run.retries == 0 && run.shard().0 == 0);
+        Some(Dependent {
+            label: book.label.clone(),
+            firings: firings.map(|run| run.span.map_or(1, |span| span.0)).sum(),
+            least: owed.count() as u64,
+            most: successes.len() as u64,
+        })
+    };
+    world
+        .books
+        .all
+        .iter()
+        .enumerate()
+        .filter_map(dependent)
+        .collect()
+}
+
+pub(super) fn check(world: &mut World, settled: Time) {
+    let mut found = Vec::new();
+    for dependent in dependents(world, settled) {
+        world.count_many("run: owed to a parent", dependent.least);
+        if dependent.firings > dependent.most {
+            found.push((Rule::Once, dependent.to_string()));
+        }
+    }
+    for run in (world.calls.promised.iter()).filter(|run| !world.books.lines.contains_key(run)) {
+        found.push((
+            Rule::Silent,
+            format!("a caller was given run {run}, which is not on record"),
+        ));
+    }
+    // A trigger's or an event's payload is the number of its call.
+    let mut delivered = BTreeSet::new();
+    for (id, line) in &world.books.lines {
+        let run = &line.entry;
+        if let (Some(payload), 0, 0) = (&run.payload, run.retries, run.shard().0)
+            && !delivered.insert((id.job_key, payload[0].as_u64()))
+        {
+            found.push((
+                Rule::Once,
+                format!("call {} fired again as run {id}", payload[0]),
+            ));
+        }
+    }
+    for emit in &world.calls.emits {
+        for book in
+            (world.books.all.iter()).filter(|book| book.removed.is_none_or(|at| at > emit.ended))
+        {
+            let Some(first) = book.specs.iter().rposition(|(at, _)| *at < emit.began) else {
+                continue;
+            };
+            let mut specs = book.specs[first..]
+                .iter()
+                .take_while(|(at, _)| *at <= emit.ended);
+            let subscribed = specs.all(|(_, spec)| {
+                (spec.terms().event.as_ref()).is_some_and(|event| event.topic == emit.topic)
+            });
+            if subscribed && !emit.jobs.iter().any(|job| job == book.spec().job.name()) {
+                let (job, topic, at) = (&book.label, emit.topic, emit.began);
+                found.push((
+                    Rule::Silent,
+                    format!("{job} missed the event on {topic} at {at} µs"),
+                ));
+            }
+        }
+    }
+    found
+        .into_iter()
+        .for_each(|(rule, message)| world.violate(rule, message));
+}

@@ -1,0 +1,102 @@
+//! Whole clusters of real nodes under random faults, on one paused runtime.
+//!
+//! A seed decides everything: the jobs, the faults, the calls and the order in
+//! which tasks run. Faults rage for a while and stop; the cluster must then
+//! settle, and its history must pass the testkit's checker.
+//!
+//! Not simulated: blocking handlers' threads (a task that cannot be aborted
+//! stands in for one), stores that hold locks only, and the second copy of a
+//! job's creation that arrives after the job has been deleted.
+
+mod books;
+mod calls;
+mod cast;
+mod link;
+mod links;
+mod nodes;
+mod process;
+mod settling;
+mod tests;
+mod verdict;
+mod work;
+mod world;
+
+pub(crate) use process::adopt;
+
+use std::time::Duration;
+
+use tickonce_testkit::history::Violation;
+
+use crate::host::Moment;
+use world::{Tally, World};
+
+/// What can be taken out, to prove that the checker would notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Safeguard {
+    /// A commit applies only to the version that it expects.
+    VersionCheck,
+    /// Only a lock's owner can renew or release it.
+    OwnerCheck,
+    /// A holder stops by its own clock when it cannot renew.
+    LocalDeadline,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Trial {
+    seed: u64,
+    traced: bool,
+    without: Option<Safeguard>,
+}
+
+struct Report {
+    violations: Vec<Violation>,
+    tally: Tally,
+    trace: String,
+}
+
+impl Trial {
+    fn run(self) -> Report {
+        fastrand::seed(self.seed);
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let report = runtime.block_on(async {
+            World::begin(self);
+            nodes::storm().await;
+            let settled = settling::settle().await;
+            world::with(|world| Report {
+                violations: verdict::judge(world, &settled),
+                tally: std::mem::take(&mut world.tally),
+                trace: world.trace.take().unwrap_or_default(),
+            })
+        });
+        // In this order, since what the tasks hold reports to the world as it is dropped.
+        world::with(|world| world.handles()).clear();
+        drop(runtime);
+        World::end();
+        report
+    }
+}
+
+/// When a lease that was granted until `end` ends for its holder.
+pub(crate) fn local_deadline(end: Moment) -> Moment {
+    match world::if_any(|world| world.without) {
+        Some(Some(Safeguard::LocalDeadline)) => end + Duration::from_secs(3600),
+        _ => end,
+    }
+}
+
+fn one_in(times: u32) -> bool {
+    fastrand::u32(..times) == 0
+}
+
+fn pick<T: Clone>(choices: &[T]) -> T {
+    choices[fastrand::usize(..choices.len())].clone()
+}
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn up_to(longest: Duration) -> Duration {
+    ms(fastrand::u64(..=longest.as_millis() as u64))
+}
