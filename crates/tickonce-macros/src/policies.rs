@@ -8,10 +8,10 @@ use crate::keys::{Key, Keys, Value};
 use crate::shared::limits::{LIVE_RUNS, LOCK_HOLDERS};
 
 #[rustfmt::skip]
-pub(crate) const KEYS: [&str; 22] = [
+pub(crate) const KEYS: [&str; 23] = [
     "name", "timeout", "deadline", "grace", "overlap", "misfire", "misfire_after", "catch_up_limit",
     "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "after", "event", "when",
-    "jitter", "paused", "payload", "lock",
+    "any_parent", "jitter", "paused", "payload", "lock",
 ];
 const RETRY_KEYS: [&str; 4] = ["attempts", "backoff", "max_backoff", "lost"];
 const LOCK_KEYS: [&str; 6] = ["name", "ttl", "at_least", "at_most", "limit", "layout"];
@@ -57,6 +57,7 @@ pub(crate) fn policies(keys: &Keys, job: &str) -> Result<TokenStream> {
         keys.call("shards", runs)?,
         keys.call("every_node", Key::flag)?,
         keys.call("after", names)?,
+        keys.call("any_parent", Key::flag)?,
         keys.call("event", |key| subscription(key, keys.find("when")))?,
         keys.call("paused", Key::flag)?,
         keys.call("payload", Key::expression)?,

@@ -23,6 +23,7 @@ pub struct SchedulerBuilder {
     settings: Settings,
     handlers: BTreeMap<String, Handler>,
     restricted: Vec<String>,
+    resumable: Vec<String>,
     lanes: BTreeMap<String, Lane>,
     middleware: Vec<Middleware>,
     feed: broadcast::Sender<Run>,
@@ -41,6 +42,7 @@ impl SchedulerBuilder {
             settings: Settings::new(),
             handlers: BTreeMap::new(),
             restricted: Vec::new(),
+            resumable: Vec::new(),
             lanes: BTreeMap::new(),
             middleware: Vec::new(),
             feed: feed::channel(),
@@ -104,6 +106,22 @@ impl SchedulerBuilder {
     /// declared job whose payload a client has changed fails.
     pub fn restrict(mut self, handler: impl Into<String>) -> Self {
         self.restricted.push(handler.into());
+        self
+    }
+
+    /// Says that the handler of this name only starts and watches work that
+    /// goes on elsewhere. When its node shuts down, dies or loses the lease, a
+    /// run is then not over: another node calls the handler again for the same
+    /// run and attempt, with a higher token and an empty output.
+    ///
+    /// So the handler must note what it starts, say in [`Documents`](crate::Documents),
+    /// before it does, and leave the work alone when it is
+    /// [handed over](RunContext::is_handed_over). It always has its grace, and may
+    /// be called when it is already cancelled. `Ok` is a success even then, so one
+    /// that stops short returns an error. A job with a lock, `carry_on` or
+    /// `every_node` is not resumed.
+    pub fn resumable(mut self, handler: impl Into<String>) -> Self {
+        self.resumable.push(handler.into());
         self
     }
 
@@ -207,11 +225,13 @@ impl SchedulerBuilder {
         let (locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let named = |(name, handler)| {
             let restricted = self.restricted.contains(&name);
+            let resumable = self.resumable.contains(&name);
             (
                 name,
                 Named {
                     handler,
                     restricted,
+                    resumable,
                 },
             )
         };

@@ -15,6 +15,7 @@ pub(super) struct Named {
     pub(super) handler: Handler,
     /// It runs only payloads that this node declares.
     pub(super) restricted: bool,
+    pub(super) resumable: bool,
 }
 
 pub(super) struct Catalog {
@@ -69,6 +70,11 @@ impl Catalog {
     pub(super) fn restricts(&self, job: &Job) -> bool {
         let named = job.handler_name().and_then(|name| self.handlers.get(name));
         named.is_some_and(|named| named.restricted)
+    }
+
+    pub(super) fn resumes(&self, job: &Job) -> bool {
+        let named = job.handler_name().and_then(|name| self.handlers.get(name));
+        named.is_some_and(|named| named.resumable)
     }
 
     fn check_lane(&self, job: &Job) -> Result<(), String> {

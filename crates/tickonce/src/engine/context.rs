@@ -11,8 +11,9 @@ use tokio::sync::{Notify, mpsc};
 use super::output::Output;
 use super::runner::Report;
 use crate::job::{Entry, Spec, Stop};
+use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
-use crate::{JobError, Lease, RunId, locked};
+use crate::{Job, JobError, Lease, RunId, locked};
 
 /// What a handler knows about its run. Clones are cheap.
 #[derive(Clone)]
@@ -23,6 +24,8 @@ struct Shared {
     entry: Entry,
     spec: Arc<Spec>,
     restricted: bool,
+    /// How many shards the handler has split the firing into.
+    split: OnceLock<u32>,
     /// With its place in a cluster-wide lane, if it has one.
     session: Held,
     /// The session with the run's locks, and the token to show instead of the record's.
@@ -45,14 +48,15 @@ impl RunContext {
     ) -> Self {
         Self(Arc::new(Shared {
             id: RunId::new(spec.job.name(), entry.sequence),
+            listening: AtomicBool::new(entry.resumable),
             entry,
             spec,
             restricted,
+            split: OnceLock::new(),
             session,
             locks: OnceLock::new(),
             stop: OnceLock::new(),
             stopped: Notify::new(),
-            listening: AtomicBool::new(false),
             output: Mutex::default(),
             reports,
         }))
@@ -61,6 +65,11 @@ impl RunContext {
     /// The job's name.
     pub fn job(&self) -> &str {
         self.0.spec.job.name()
+    }
+
+    /// The job as it stood when the run started on this node.
+    pub fn definition(&self) -> &Job {
+        &self.0.spec.job
     }
 
     /// The run's id.
@@ -86,7 +95,24 @@ impl RunContext {
 
     /// How many shards the firing has.
     pub fn shards(&self) -> u32 {
-        self.0.entry.shard().1
+        self.0
+            .split
+            .get()
+            .copied()
+            .unwrap_or(self.0.entry.shard().1)
+    }
+
+    /// Makes this run the first of that many [shards](crate::Job::shards), up
+    /// to 100, for a handler that learns their number only as it starts. The
+    /// others start within about a second, on any node.
+    ///
+    /// It does nothing if the firing is already split, so read
+    /// [`shards`](Self::shards) afterwards.
+    pub fn split(&self, shards: u32) {
+        let shards = shards.min(LIVE_RUNS as u32);
+        if shards > 1 && self.0.entry.shard.is_none() && self.0.split.set(shards).is_ok() {
+            self.report(Report::Split(self.0.id));
+        }
     }
 
     /// The fencing token: higher than that of every earlier run of the job.
@@ -175,6 +201,12 @@ impl RunContext {
         self.stop().is_some()
     }
 
+    /// Whether it is cancelled only here: its handler is
+    /// [resumable](crate::SchedulerBuilder::resumable), and another node is to go on with it.
+    pub fn is_handed_over(&self) -> bool {
+        self.0.entry.resumable && matches!(self.stop(), Some(Stop::Shutdown | Stop::LeaseLost))
+    }
+
     /// How long the handler has once it is cancelled: the job's grace, or what
     /// is left of the lease if that was lost.
     pub fn grace(&self) -> Duration {
@@ -211,6 +243,10 @@ impl RunContext {
     #[cfg(test)]
     pub(crate) fn declared_lock(&self) -> Option<&str> {
         Some(&self.0.spec.terms().lock.as_ref()?.name)
+    }
+
+    pub(super) fn is_resumable(&self) -> bool {
+        self.0.entry.resumable
     }
 
     pub(super) fn is_listening(&self) -> bool {

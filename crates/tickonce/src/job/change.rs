@@ -118,7 +118,7 @@ impl Change {
                 (run.started, run.token) = (None, None);
             }
             (run.session, run.stop, run.pin, run.not_before) = (None, None, None, None);
-            run.catching_up = false;
+            (run.catching_up, run.resumable) = (false, false);
         });
 
         let run = self.record.state.live.remove(position);

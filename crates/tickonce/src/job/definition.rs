@@ -77,8 +77,10 @@ impl Job {
     /// What fires it, in plain words: its schedule, its parents and its topic.
     pub fn describe(&self) -> String {
         let terms = &self.terms;
-        let parents =
-            (!terms.after.is_empty()).then(|| format!("after {}", terms.after.join(", ")));
+        let parents = terms
+            .after
+            .join(if terms.any_parent { " or " } else { ", " });
+        let parents = (!terms.after.is_empty()).then(|| format!("after {parents}"));
         let topic = (terms.event.as_ref()).map(|event| format!("on event {:?}", event.topic));
         let implied = terms.schedule.is_on_demand() && (parents.is_some() || topic.is_some());
         let schedule = (!implied).then(|| terms.schedule.to_string());
@@ -231,6 +233,12 @@ impl Job {
             .into_iter()
             .map(|name| name.as_ref().into())
             .collect();
+        self
+    }
+
+    /// Has every success of any one [parent](Self::after) fire the job. Default: it waits for all.
+    pub fn any_parent(mut self, any_parent: bool) -> Self {
+        self.terms.any_parent = any_parent;
         self
     }
 

@@ -1,12 +1,15 @@
 use std::error::Error;
 use std::fmt;
 
+use super::RunState;
+
 /// Why a run failed. Its text is recorded as the run's reason.
 ///
 /// `?` converts any error into one, with the chain of its sources.
 #[derive(Clone, Debug)]
 pub struct JobError {
     message: String,
+    pub(crate) state: RunState,
     pub(crate) permanent: bool,
 }
 
@@ -15,6 +18,7 @@ impl JobError {
     pub fn new(message: impl fmt::Display) -> Self {
         Self {
             message: message.to_string(),
+            state: RunState::Failed,
             permanent: false,
         }
     }
@@ -23,6 +27,23 @@ impl JobError {
     pub fn permanent(message: impl fmt::Display) -> Self {
         Self {
             permanent: true,
+            ..Self::new(message)
+        }
+    }
+
+    /// The work went on elsewhere and ran out of time there. The run is recorded as timed out.
+    pub fn timed_out(message: impl fmt::Display) -> Self {
+        Self {
+            state: RunState::TimedOut,
+            ..Self::new(message)
+        }
+    }
+
+    /// Nobody knows what became of the work. The run is recorded as lost, and
+    /// so is retried only if the job [asks for that](crate::Retry::lost).
+    pub fn lost(message: impl fmt::Display) -> Self {
+        Self {
+            state: RunState::Lost,
             ..Self::new(message)
         }
     }

@@ -193,7 +193,7 @@ fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timesta
 
     if verdict.replaces {
         change.end_all(Entry::is_replaceable, &skipped(), now);
-        for run in (change.record.state.live.iter_mut()).filter(|run| !run.is_pending()) {
+        for run in (change.record.state.live.iter_mut()).filter(|run| run.has_begun()) {
             run.stop.get_or_insert(Stop::Replaced);
         }
     }

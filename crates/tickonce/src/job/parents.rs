@@ -98,12 +98,15 @@ impl Record {
             || parents.any(|(parent, answered)| baseline(parent, *answered, seen).is_some())
     }
 
-    /// As many as every parent has succeeded since the last time.
+    /// As many as every parent has succeeded since the last time, or as all have together.
     fn firings_owed(&self, seen: &Seen) -> u64 {
         let parents = self.state.parents.iter().filter(|_| !self.state.removed);
         let news = parents
             .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
-        news.min().unwrap_or(0)
+        match self.terms().any_parent {
+            true => news.sum(),
+            false => news.min().unwrap_or(0),
+        }
     }
 }
 
@@ -112,7 +115,8 @@ pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
     let firings = change.record.firings_owed(seen);
     if firings > 0 {
         for (parent, answered) in &mut change.record.state.parents {
-            *answered = of(parent, seen).unwrap_or(*answered);
+            let news = of(parent, seen).filter(|latest| !latest.is_old(*answered));
+            *answered = news.unwrap_or(*answered);
         }
         request::after_parents(change, firings, now);
     }

@@ -182,7 +182,7 @@ impl Record {
 
     /// When there is next something to do that needs no worker and no place in a lane.
     pub(crate) fn next_chore(&self) -> Option<Timestamp> {
-        let pending = self.state.live.iter().filter(|run| run.is_pending());
+        let pending = self.state.live.iter().filter(|run| !run.has_begun());
         let deadlines = pending.filter_map(|run| self.deadline_of(run));
         deadlines
             .chain(self.next_firing())

@@ -177,6 +177,9 @@ pub(crate) struct Entry {
     pub(crate) stop: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) catching_up: bool,
+    /// Its work outlives its node, so without one it is pending again, with `started` kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) resumable: bool,
     /// The sequence of the firing's first run, if that is another one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) firing: Option<i64>,
@@ -218,6 +221,7 @@ impl Entry {
             session: None,
             stop: None,
             catching_up: false,
+            resumable: false,
             firing: None,
             retries: 0,
             shard: None,
@@ -238,13 +242,19 @@ impl Entry {
             token: None,
             started: None,
             session: None,
+            resumable: false,
             ..self.clone()
         }
     }
 
     /// Whether it is the schedule's, and waits. Others are never skipped for an overlap.
     pub(super) fn is_replaceable(&self) -> bool {
-        self.is_pending() && self.request.is_none()
+        !self.has_begun() && self.request.is_none()
+    }
+
+    /// Whether it is running, or waits to be resumed. Only its handler can stop it then.
+    pub(super) fn has_begun(&self) -> bool {
+        !self.is_pending() || self.resumable
     }
 
     pub(super) fn firing(&self) -> i64 {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::firing::{OVERLAP, REPLACED};
+use super::firing::{FULL, OVERLAP, REPLACED};
 use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, Stop, later};
-use crate::limits::LIVE_RUNS;
+use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// How long a shard is left to the node that it is meant for: a few polls.
 pub(super) const PINNED: Duration = Duration::from_millis(1500);
@@ -22,6 +22,8 @@ pub(crate) struct Claimant {
     /// For a job that fans out: the live nodes that can run it.
     pub(crate) nodes: Vec<SessionId>,
     pub(crate) retention: Duration,
+    /// Whether its handler for the job can take up a run that another node began.
+    pub(crate) resumes: bool,
 }
 
 impl Entry {
@@ -112,6 +114,10 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
             run.pin = Some((claimant.session, later(now, PINNED)));
         }
     }
+    let terms = change.record.terms();
+    // Each of these ties a run to its node.
+    let resumable =
+        claimant.resumes && !(terms.is_per_node() || terms.carry_on || terms.lock.is_some());
     for _ in 0..claimant.workers {
         let next = change.record.next_start(Some(claimant.session));
         let Some((_, run)) = next.filter(|(from, _)| *from <= now) else {
@@ -128,7 +134,8 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
             run.node = Some(claimant.node.clone());
             run.session = Some(claimant.session);
             run.token = Some(token);
-            run.started = Some(now);
+            run.started.get_or_insert(now);
+            run.resumable = resumable;
         });
     }
 }
@@ -138,7 +145,7 @@ fn give_up_late(change: &mut Change, now: Timestamp) {
         return;
     }
     let record = &change.record;
-    let is_late = |run: &&Entry| run.is_pending() && record.deadline_of(run) <= Some(now);
+    let is_late = |run: &&Entry| !run.has_begun() && record.deadline_of(run) <= Some(now);
     let late: Vec<i64> = record
         .state
         .live
@@ -195,6 +202,39 @@ fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
             && !previous.catching_up
         {
             (nodes.iter()).for_each(|node| meet_overlap(change, previous.firing(), *node, now));
+        }
+    }
+}
+
+/// Makes a running run the first of `shards`, as its handler asks.
+pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: Timestamp) {
+    let Some(first) = change
+        .record
+        .claimed(token)
+        .filter(|run| run.shard.is_none())
+    else {
+        return;
+    };
+    let (mut previous, stop) = (first.unclaimed(), first.stop);
+    let bytes = |run: &Entry| {
+        run.payload
+            .as_ref()
+            .map_or(0, |payload| payload[0].to_string().len())
+    };
+    let live = &change.record.state.live;
+    let payloads = live.iter().map(bytes).sum::<usize>() + bytes(first) * (shards as usize - 1);
+    let full = live.len() > LIVE_RUNS || payloads > LIVE_PAYLOAD_BYTES;
+    let stopped = stop.or(change.record.state.removed.then_some(Stop::Cancelled));
+    let unwanted =
+        (stopped.map(Stop::outcome)).or(full.then(|| Outcome::new(RunState::Skipped, FULL)));
+
+    change.update(previous.sequence, None, |run| run.shard = Some((0, shards)));
+    (previous.firing, previous.not_before) = (Some(previous.firing()), None);
+    for shard in 1..shards {
+        previous.shard = Some((shard, shards));
+        previous.sequence = change.enqueue_behind(previous.clone(), now);
+        if let Some(outcome) = &unwanted {
+            change.end(previous.sequence, outcome, now, None);
         }
     }
 }

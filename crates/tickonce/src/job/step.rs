@@ -47,9 +47,14 @@ pub(crate) enum Event {
         sequence: i64,
         reason: Arc<str>,
     },
-    /// The node that claimed a run could not start it.
+    /// The node that claimed a run could not start it, or leaves a resumable one to another.
     Unclaim {
         token: u64,
+    },
+    /// A run's handler says how many shards its firing has.
+    Split {
+        token: u64,
+        shards: u32,
     },
     /// A run's output so far.
     Output {
@@ -90,7 +95,8 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Remove => edit::remove(change, now),
 
         Event::Cancel { sequence } => {
-            end_pending(change, *sequence, &Stop::Cancelled.outcome(), now);
+            let waits = |run: &Entry| run.sequence == *sequence && !run.has_begun();
+            change.end_all(waits, &Stop::Cancelled.outcome(), now);
             if let Some(run) = change.live_mut(*sequence) {
                 run.stop.get_or_insert(Stop::Cancelled);
             }
@@ -104,6 +110,7 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
             );
         }
         Event::Unclaim { token } => unclaim(change, *token, now),
+        Event::Split { token, shards } => start::split_running(change, *token, *shards, now),
         Event::Output { token, output } => update_claimed(change, *token, Some(output), |_| {}),
         Event::Stuck { token, stop } => update_claimed(change, *token, None, |run| {
             let cause = stop.outcome().reason.unwrap_or_default();
@@ -122,6 +129,11 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
             }
         }
         Event::Reap(session) => {
+            let resumable = |run: &&Entry| run.resumable && run.session == Some(*session);
+            let runs = change.record.running().filter(resumable);
+            for token in Vec::from_iter(runs.filter_map(|run| run.token)) {
+                unclaim(change, token, now);
+            }
             let lost = Outcome::new(RunState::Lost, "its node stopped answering");
             change.end_all(|run| run.session == Some(*session), &lost, now);
         }
@@ -152,9 +164,25 @@ fn end_pending(change: &mut Change, sequence: i64, outcome: &Outcome, now: Times
 }
 
 fn unclaim(change: &mut Change, token: u64, now: Timestamp) {
-    let Some(&Entry { sequence, stop, .. }) = change.record.claimed(token) else {
+    let Some(&Entry {
+        sequence,
+        stop,
+        resumable,
+        started,
+        ..
+    }) = change.record.claimed(token)
+    else {
         return;
     };
+    if resumable && !change.record.state.removed {
+        return change.update(sequence, None, |run| {
+            *run = Entry {
+                resumable,
+                started,
+                ..run.unclaimed()
+            };
+        });
+    }
     change.update(sequence, None, |run| *run = run.unclaimed());
     // Nobody should start it now, and it would keep a removed record from going.
     if let Some(stop) = stop.or(change.record.state.removed.then_some(Stop::Cancelled)) {

@@ -72,6 +72,7 @@ terms! {
     shards: Option<u32>,
     every_node: bool,
     after: Vec<Arc<str>>,
+    any_parent: bool,
     event: Option<Box<Subscription>>,
     start: Option<Timestamp>,
     end: Option<Timestamp>,

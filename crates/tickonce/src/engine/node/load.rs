@@ -137,7 +137,7 @@ impl Node {
         }
         let held = current.map(|session| session.lease.held());
         let may_start = self.runner.free() > 0
-            && run.stop.is_none()
+            && (run.stop.is_none() || run.resumable)
             && !self.slots[name].is_removing()
             && !matches!(self.phase, Phase::Stopping(_));
         let held = held.filter(|held| may_start && !held.is_lost()).cloned();
@@ -155,7 +155,13 @@ impl Node {
                     self.declarations.get(name),
                     record.deadline_of(run).map(left),
                 );
-                let id = self.runner.start((record, run), ours, (held, permit), left);
+                // A resumed run has used up some of its timeout.
+                let began = run.started.filter(|_| run.resumable);
+                let ran = began.and_then(|began| self.now().duration_since(began).try_into().ok());
+                let times = (ran.unwrap_or_default(), left);
+                let id = self
+                    .runner
+                    .start((record, run), ours, (held, permit), times);
                 self.slot(name).runs.push((id, token));
             }
             _ => self.slot(name).push(Event::Unclaim { token }),

@@ -156,6 +156,7 @@ impl Node {
                 Vec::new()
             },
             retention: self.settings.retention,
+            resumes: self.runner.resumes(record),
         })
     }
 

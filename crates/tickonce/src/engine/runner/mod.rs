@@ -31,9 +31,10 @@ const SLACK: Duration = Duration::from_secs(1);
 /// An aborted task that has not ended by then is blocking its thread.
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
-/// From a run's task to the engine. There are at most four in the channel for each run.
+/// From a run's task to the engine. There are at most five in the channel for each run.
 pub(super) enum Report {
     Wrote(RunId),
+    Split(RunId),
     /// One of its own locks.
     Lost(RunId),
     /// The handler is done, and `Ended` follows when its locks are released.
@@ -95,6 +96,10 @@ impl Runner {
             .saturating_sub(self.active.len() + self.reserved)
     }
 
+    pub(super) fn resumes(&self, record: &Record) -> bool {
+        self.catalog.resumes(&record.spec.job)
+    }
+
     pub(super) fn runs(&self) -> impl Iterator<Item = &RunContext> {
         self.active.values().map(|run| &run.cx)
     }
@@ -110,20 +115,23 @@ impl Runner {
         graces.max().unwrap_or_default()
     }
 
-    /// `left` is the time to its deadline.
+    /// `ran` is how long ago it began, and `left` the time to its deadline.
     pub(super) fn start(
         &mut self,
         (record, entry): (&Record, &Entry),
         ours: Option<&Declaration>,
         (mut session, permit): (Held, Option<Permit>),
-        left: Option<Duration>,
+        (ran, left): (Duration, Option<Duration>),
     ) -> RunId {
         let (spec, handler) = self.catalog.assignment(record, ours);
         let place = permit.as_ref().and_then(Permit::held);
         if let Some(place) = place {
             session = place.clone().and(&session);
         }
-        let timeout = spec.terms().timeout.map(|timeout| (timeout, Stop::Timeout));
+        let timeout = spec
+            .terms()
+            .timeout
+            .map(|timeout| (timeout.saturating_sub(ran), Stop::Timeout));
         let limit = timeout
             .into_iter()
             .chain(left.map(|left| (left, Stop::Deadline)));
@@ -138,6 +146,11 @@ impl Runner {
         );
         tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
         let id = cx.run();
+        // Before its task exists, so that the handler starts nothing new.
+        entry
+            .stop
+            .into_iter()
+            .for_each(|stop| cx.tell_to_stop(stop));
         let task = task::run(
             handler,
             cx.clone(),
@@ -158,6 +171,7 @@ impl Runner {
             Some((wait, stop)) => self.set_alarm(id, wait, Alarm::Limit(stop)),
             None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
         }
+        entry.stop.into_iter().for_each(|stop| self.stop(id, stop));
         id
     }
 
@@ -257,6 +271,11 @@ impl Runner {
                 self.unsaved_output.push_back((at, id));
                 None
             }
+            Report::Split(id) => {
+                let cx = &self.active.get(&id)?.cx;
+                let (token, shards) = (cx.claim(), cx.shards());
+                Some((name(cx), Event::Split { token, shards }))
+            }
             Report::Lost(id) => {
                 self.stop(id, self.active.get(&id)?.cx.stop()?);
                 None
@@ -269,6 +288,10 @@ impl Runner {
             Report::Ended(id, outcome, at) => {
                 self.clear_alarm(id);
                 let Active { cx, .. } = self.active.remove(&id)?;
+                // Not if the handler had returned before it was told to stop.
+                if cx.is_handed_over() && cx.stop().is_some_and(|stop| stop.outcome() == outcome) {
+                    return Some((name(&cx), Event::Unclaim { token: cx.claim() }));
+                }
                 let finish = Event::Finish {
                     token: cx.claim(),
                     outcome,

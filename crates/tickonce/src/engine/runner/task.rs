@@ -117,11 +117,13 @@ impl End {
             |stop: &Stop| matches!(stop, Stop::Timeout | Stop::Deadline) || self.cx.is_listening();
         let failed = |reason: &str| Outcome::new(RunState::Failed, reason);
         self.with(match (self.cx.stop().filter(heeded), returned) {
+            // The work may have ended in time, while no node was watching.
+            (_, Ok(Ok(()))) if self.cx.is_resumable() => Outcome::SUCCEEDED,
             (Some(stop), _) => stop.outcome(),
             (None, Ok(Ok(()))) => Outcome::SUCCEEDED,
             (None, Ok(Err(error))) => Outcome {
                 permanent: error.permanent,
-                ..failed(&error.to_string())
+                ..Outcome::new(error.state, &error.to_string())
             },
             (None, Err(panic)) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -8,6 +8,7 @@ mod interleavings;
 mod locking;
 mod meetings;
 mod node_start;
+mod resuming;
 mod scenarios;
 mod sharing;
 mod spreading;

@@ -297,3 +297,19 @@ async fn lanes_shards_and_retries_hold_under_random_faults() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_any_parent_each_success_of_each_parent_fires_a_dependent() {
+    let rig = Rig::new();
+    let parent = |name, cron| Job::new(name, Schedule::cron(cron).unwrap());
+    let child = Job::new("child", Schedule::on_demand()).after(["a", "b", "never"]);
+    let jobs = [
+        parent("a", "5/10 * * * * *"),
+        parent("b", "15/20 * * * * *"),
+        Job::new("never", Schedule::on_demand()),
+        child.any_parent(true),
+    ];
+    let _nodes = rig.nodes::<2>(&jobs).await;
+    rig.until(39.0).await;
+    assert_eq!(rig.dues("child"), [5, 15, 15, 25, 35, 35]);
+}
