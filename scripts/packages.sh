@@ -52,11 +52,24 @@ install_packages() (
     done
 )
 
-# Debian has only MariaDB, so MySQL comes from conda-forge, into the folder where
-# the testkit looks. Under root the servers run as nobody, who cannot enter root's home.
+# Where the testkit looks. Under root the servers run as nobody, who cannot enter root's home.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}
+if ((EUID == 0)); then cache=/var/cache; fi
+
+# Installs Python packages into a virtual environment of the given name.
+install_venv() {
+    local folder=$cache/tickonce/$1
+    shift
+    if [[ -e $folder/installed && -x $folder/bin/python ]]; then return; fi
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    echo "Installing: $* in $folder" >&2
+    python3 -m venv --clear "$folder"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
+    touch "$folder/installed"
+}
+
+# Debian has only MariaDB, so MySQL comes from conda-forge.
 install_mysql() {
-    local cache=${XDG_CACHE_HOME:-$HOME/.cache}
-    if ((EUID == 0)); then cache=/var/cache; fi
     local folder=$cache/tickonce/mysql-8.4
     if [[ -e $folder/installed ]]; then return; fi
     if ! command -v micromamba >/dev/null; then
@@ -73,4 +86,8 @@ install_mysql() {
             --override-channels --channel conda-forge mysql-server=8.4 mysql-client=8.4
         touch "$folder/installed"
     )
+}
+
+install_pyxxl() {
+    install_venv pyxxl-0.4.8 pyxxl==0.4.8
 }

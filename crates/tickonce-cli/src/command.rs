@@ -139,6 +139,7 @@ fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Resul
         cx.run_payload().unwrap_or(&spec.payload).to_string(),
     ];
     crate::alerts::withhold_variables(&mut command);
+    crate::xxl_job::withhold_tokens(&mut command);
     withhold_urls(&mut command)
         .envs(&spec.env)
         .envs(VARIABLES.into_iter().zip(values))

@@ -51,6 +51,12 @@ pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
     }
     let mut writer = Writer::new();
     writer.comment(HEADING);
+    if jobs.iter().any(|job| job.keys.contains_key("xxl_job")) {
+        let warning = "the store does not hold [xxl_job]; copy the real one from a node's file";
+        text::note(&format!("warning: {warning}"));
+        let keys = Keys::from_iter([("token".into(), "${XXL_JOB_TOKEN}".into())]);
+        writer.table("xxl_job", "", &keys, &[format!("Warning: {warning}")]);
+    }
     let calendars = share_calendars(&mut jobs);
     lanes
         .iter()

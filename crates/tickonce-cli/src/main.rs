@@ -22,6 +22,7 @@ mod next;
 mod process;
 mod serve;
 mod text;
+mod xxl_job;
 
 use std::process::ExitCode;
 

@@ -11,17 +11,17 @@ use super::fields::Fields;
 use super::links::{self, Defined};
 use super::report::Report;
 use super::value::Value;
-use super::{Named, Needs, http, lock, policy, schedule};
+use super::{Named, Needs, http, lock, policy, schedule, xxl_job};
 use crate::work;
 use crate::work::command::{self, Program, Spec};
 
 #[rustfmt::skip]
 pub(super) const KEYS: &[&str] = &[
     "cron", "dialect", "timezone", "every", "delay", "at", "once_after", "initial_delay",
-    "on_demand", "after", "event", "when", "when_json",
+    "on_demand", "after", "any_parent", "event", "when", "when_json",
     "start", "end", "max_runs", "except", "jitter", "paused",
     "command", "stdin", "user", "shell", "env", "clean_env", "cwd",
-    "http", "handler", "payload", "payload_json",
+    "http", "xxl_job", "handler", "payload", "payload_json",
     "timeout", "deadline", "grace", "overlap", "misfire", "catch_up_limit", "misfire_after",
     "carry_on", "retry", "lane", "priority", "on", "shards", "every_node", "lock",
 ];
@@ -117,6 +117,10 @@ fn work(
         Some("http") => (
             job.handler(work::http::HANDLER).payload(http::read(fields)),
             Some("`http`"),
+        ),
+        Some("xxl_job") => (
+            (job.handler(work::xxl_job::HANDLER)).payload(xxl_job::read(fields)),
+            None,
         ),
         _ => {
             set(fields, &mut job, "handler", |job, value| {

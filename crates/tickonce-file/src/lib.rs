@@ -30,6 +30,7 @@ pub mod time;
 mod value;
 pub mod work;
 mod writer;
+mod xxl_job;
 
 pub use json::{Finding, Needs, from_keys, typed};
 pub use keys::{keys, lane_keys};
@@ -69,6 +70,7 @@ pub struct Loaded {
     pub lanes: Vec<Lane>,
     /// In order of name.
     pub alerts: Vec<alert::Spec>,
+    pub xxl_job: Option<work::xxl_job::Settings>,
     pub warnings: Vec<String>,
 }
 
@@ -168,7 +170,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     let mut sections = Fields::new(
         text,
         root.get_ref(),
-        &["jobs", "lanes", "calendars", "alerts"],
+        &["jobs", "lanes", "calendars", "alerts", "xxl_job"],
         report,
         |key| {
             if job::KEYS.contains(&key) {
@@ -183,6 +185,8 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
     let lanes = section(&mut sections, "lane", "heavy");
     let calendars = section(&mut sections, "calendar", "holidays");
     let alerts = section(&mut sections, "alert", "ops");
+    let xxl_job = xxl_job::settings(&mut sections);
+    let mut executors = xxl_job::Across::new(!partial && !sections.is_meant("xxl_job"));
     let alerts = define("alert", alerts, &alert::KEYS, alert::read, report);
     let mut defined = Defined {
         lanes: define("lane", lanes, &lane::KEYS, lane::read, report),
@@ -206,7 +210,10 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
         if report.is_full() {
             break;
         }
-        jobs.extend(job::read(table, &mut defined, now, report));
+        if let Some(job) = job::read(table, &mut defined, now, report) {
+            executors.check(&job, table.1, report);
+            jobs.push(job);
+        }
     }
     links::refuse_cycles(&defined.jobs, report);
     alert::warn_of_slips(&alerts, &jobs, report);
@@ -221,6 +228,7 @@ fn document(text: &str, partial: bool, now: Timestamp, report: &mut Report) -> L
         jobs,
         lanes: defined.lanes.into_values().collect(),
         alerts: alerts.into_values().map(|(alert, _)| alert).collect(),
+        xxl_job,
         warnings: Vec::new(),
     }
 }

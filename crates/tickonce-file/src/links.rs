@@ -76,6 +76,15 @@ pub(super) fn read<'a>(fields: &mut Fields<'a, '_>, job: &mut Job, defined: &mut
     {
         *parents = Parents { at, names };
     }
+    set(fields, job, "any_parent", |job, value| {
+        Ok(job.any_parent(value.flag()?))
+    });
+    if !fields.is_meant("after") {
+        fields.idle(
+            "any_parent",
+            "it has no effect without `after`; add that, or remove it",
+        );
+    }
     event(fields, job);
 }
 

@@ -31,7 +31,7 @@ pub fn patch(keys: &Keys, changes: &Keys) -> Keys {
     let qualifiers = (schedule::SCHEDULED_ONLY.into_iter())
         .chain(schedule::QUALIFIERS.map(|(key, _)| key))
         .chain(work::COMMAND_ONLY.iter().copied())
-        .chain(["priority", "when", "catch_up_limit"]);
+        .chain(["priority", "any_parent", "when", "catch_up_limit"]);
     for key in qualifiers.filter(|key| !changes.contains_key(*key)) {
         if applies(key, keys) && !applies(key, &new) {
             new.remove(key);
@@ -78,6 +78,7 @@ fn applies(key: &str, keys: &Keys) -> bool {
         .is_some_and(|(dialect, cron)| Schedule::cron_in(dialect, cron).is_ok()),
         "shell" => text("command").is_some(),
         "priority" => any(&["lane"]),
+        "any_parent" => any(&["after"]),
         "when" => any(&["event"]),
         "catch_up_limit" => text("misfire").is_some_and(|rule| same_word(&fold(rule), "catch-up")),
         _ if work::COMMAND_ONLY.contains(&key) => any(&["command"]),

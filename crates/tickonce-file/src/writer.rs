@@ -4,7 +4,7 @@ use serde_json::Value;
 use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::fields::{AS_JSON, fold};
-use super::{Keys, calendar, http, job, lane, lock, policy};
+use super::{Keys, calendar, http, job, lane, lock, policy, xxl_job};
 
 /// A longer line is broken up, where TOML allows it.
 const WIDTH: usize = 100;
@@ -155,6 +155,7 @@ fn ordered<'a>(table: &'a Keys, within: Option<&str>) -> Vec<(&'a String, &'a Va
         "lanes" => &lane::KEYS,
         "calendars" | "except" => &calendar::INLINE_KEYS,
         "http" => &http::KEYS,
+        "xxl_job" => &xxl_job::KEYS,
         "lock" => &lock::KEYS,
         "retry" => &policy::RETRY_KEYS,
         _ => &[],

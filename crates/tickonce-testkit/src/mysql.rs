@@ -1,8 +1,8 @@
 //! A throw-away MariaDB or MySQL.
 
-use std::{env, path::PathBuf, process::Command};
+use std::{path::PathBuf, process::Command};
 
-use rustix::process::{Signal, geteuid};
+use rustix::process::Signal;
 
 use crate::{
     Proxy,
@@ -199,22 +199,5 @@ impl MySql {
 
 /// Never from `PATH`, where `mysqld` is often MariaDB.
 fn mysql_program(name: &str) -> PathBuf {
-    let variable = |name| {
-        env::var_os(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let cache = if geteuid().is_root() {
-        "/var/cache".into()
-    } else {
-        variable("XDG_CACHE_HOME")
-            .unwrap_or_else(|| variable("HOME").unwrap_or_default().join(".cache"))
-    };
-    let program = cache.join("tickonce/mysql-8.4/bin").join(name);
-    assert!(
-        program.is_file(),
-        "MySQL is not installed ({} is missing): run scripts/test",
-        program.display()
-    );
-    program
+    server::installed(&format!("mysql-8.4/bin/{name}"), "MySQL")
 }

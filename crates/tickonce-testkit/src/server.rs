@@ -227,6 +227,28 @@ impl Drop for Server {
     }
 }
 
+/// A program in the folder that `scripts/test` installs into.
+pub(crate) fn installed(path: &str, what: &str) -> PathBuf {
+    let variable = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let cache = if geteuid().is_root() {
+        "/var/cache".into()
+    } else {
+        variable("XDG_CACHE_HOME")
+            .unwrap_or_else(|| variable("HOME").unwrap_or_default().join(".cache"))
+    };
+    let program = cache.join("tickonce").join(path);
+    assert!(
+        program.is_file(),
+        "{what} is not installed ({} is missing): run scripts/test",
+        program.display()
+    );
+    program
+}
+
 /// The first of `folders`, and then of `PATH`, that holds all of `programs`.
 pub(crate) fn find(programs: &[&str], folders: Vec<PathBuf>) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();

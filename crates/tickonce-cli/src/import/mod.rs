@@ -5,6 +5,8 @@ mod crontab;
 mod quartz;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod sql;
+#[cfg(feature = "mysql")]
+mod xxl_job;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -24,6 +26,9 @@ pub(crate) enum Command {
     /// Read the triggers in Quartz's tables
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     Quartz(quartz::Args),
+    /// Read the jobs in the tables of xxl-job's admin
+    #[cfg(feature = "mysql")]
+    XxlJob(xxl_job::Args),
 }
 
 pub(crate) async fn run(command: Command) -> Result<(), Failure> {
@@ -31,6 +36,8 @@ pub(crate) async fn run(command: Command) -> Result<(), Failure> {
         Command::Crontab(args) => crontab::run(&args),
         #[cfg(any(feature = "postgres", feature = "mysql"))]
         Command::Quartz(args) => quartz::run(args).await,
+        #[cfg(feature = "mysql")]
+        Command::XxlJob(args) => xxl_job::run(args).await,
     }
 }
 

@@ -171,7 +171,12 @@ async fn start(
     store: Store,
     locks: Option<Store>,
     listener: Option<Listener>,
-    Loaded { jobs, lanes, .. }: Loaded,
+    Loaded {
+        jobs,
+        lanes,
+        xxl_job,
+        ..
+    }: Loaded,
     alerts: Vec<Alert>,
 ) -> Result<Scheduler, Failure> {
     let supervisor = Supervisor::start()?;
@@ -180,6 +185,7 @@ async fn start(
         text::count(jobs.len(), "job"),
         args.path().display()
     );
+    let admin = crate::xxl_job::Admin::start(xxl_job, &store).await?;
     let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
         command::run(supervisor.clone(), cx)
     });
@@ -193,6 +199,9 @@ async fn start(
         builder = builder.restrict(command::HANDLER).restrict(http::HANDLER);
     }
     builder = alerts.into_iter().fold(builder, SchedulerBuilder::alert);
+    if let Some(admin) = admin.clone() {
+        builder = admin.add_handler(builder, args.allow_commands);
+    }
     for lane in lanes {
         builder = builder.lane(lane);
     }
@@ -201,7 +210,12 @@ async fn start(
     }
     let scheduler = builder.start().await?;
     if let Some(listener) = listener {
-        listener.serve(&scheduler, args.allow_commands, axum::Router::new())?;
+        let routes = admin.map(crate::xxl_job::router).unwrap_or_default();
+        listener.serve(&scheduler, args.allow_commands, routes)?;
+    } else if admin.is_some() {
+        tracing::warn!(
+            "with --listen off, xxl-job's executors must register and call back at another node"
+        );
     }
     tracing::info!("{}", text::printable(&serving));
     Ok(scheduler)

@@ -33,6 +33,7 @@ pub(super) struct Watcher {
     lanes: Vec<Lane>,
     /// Of the dashboard, for alerts that have none.
     pub(super) link: Option<String>,
+    xxl_job: Option<tickonce_file::work::xxl_job::Settings>,
 }
 
 impl Watcher {
@@ -49,6 +50,7 @@ impl Watcher {
                 handled,
                 lanes,
                 link: None,
+                xxl_job: loaded.xxl_job.clone(),
             },
             loaded,
         ))
@@ -98,6 +100,7 @@ impl Watcher {
                 jobs,
                 lanes,
                 alerts,
+                xxl_job,
                 warnings,
             }))) => {
                 let alerts = match self.alerts(&alerts) {
@@ -106,6 +109,8 @@ impl Watcher {
                 };
                 let restart = (lanes != self.lanes)
                     .then_some("the lanes have changed, which needs a restart");
+                let restart = restart.or((xxl_job != self.xxl_job)
+                    .then_some("the [xxl_job] settings have changed, which needs a restart"));
                 let jobs_read = count(jobs.len(), "job");
                 match (scheduler.redeclare(jobs).await, restart) {
                     (Ok(()), _) => {

@@ -25,3 +25,4 @@ mod site;
 mod stored_data;
 mod stores;
 mod terminal;
+mod xxl_job;

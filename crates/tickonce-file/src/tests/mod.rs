@@ -10,6 +10,7 @@ mod alerts;
 mod json;
 mod model;
 mod round_trip;
+mod xxl_job;
 
 const FULL: &str = r#"
 [jobs."日报 / report"]

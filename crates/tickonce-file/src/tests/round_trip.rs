@@ -117,7 +117,7 @@ impl Dice {
 
     #[rustfmt::skip]
     fn policies(&mut self, job: Job) -> Job {
-        let changes: [fn(Job, &mut Self) -> Job; 23] = [
+        let changes: [fn(Job, &mut Self) -> Job; 24] = [
             |j, d| j.timeout(d.duration()),
             |j, d| j.deadline(d.duration()),
             |j, d| j.grace(d.duration()),
@@ -156,6 +156,7 @@ impl Dice {
             |j, d| d.many(Self::calendar).into_iter().fold(j, Job::except),
             |j, d| j.jitter(d.duration()),
             |j, _| j.paused(true),
+            |j, d| j.after([d.name()]).any_parent(true),
         ];
         changes.into_iter().fold(job, |job, change| self.maybe(job, change))
     }

@@ -3,10 +3,15 @@
 pub mod command;
 pub mod http;
 pub mod variables;
+pub mod xxl_job;
 
 /// Each built-in kind of work: its key, and its handler. The handler's payload is
 /// a table of the file's own keys, this one among them.
-const KINDS: &[(&str, &str)] = &[("command", command::HANDLER), ("http", http::HANDLER)];
+const KINDS: &[(&str, &str)] = &[
+    ("command", command::HANDLER),
+    ("http", http::HANDLER),
+    ("xxl_job", xxl_job::HANDLER),
+];
 
 /// Keys that qualify only `command`.
 pub(crate) const COMMAND_ONLY: &[&str] = &["shell", "env", "clean_env", "cwd", "stdin", "user"];

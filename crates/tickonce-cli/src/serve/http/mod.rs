@@ -26,7 +26,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 /// Made at first use, and apart, so that only HTTPS needs the system to have root certificates.
 #[derive(Default)]
-pub(super) struct Clients {
+pub(crate) struct Clients {
     plain: OnceCell<Client>,
     secure: OnceCell<Client>,
 }
@@ -152,7 +152,7 @@ async fn exchange(
 }
 
 impl Clients {
-    async fn get(&self, secure: bool) -> reqwest::Result<&Client> {
+    pub(crate) async fn get(&self, secure: bool) -> reqwest::Result<&Client> {
         let build = || async {
             let builder = Client::builder()
                 .tls_backend_rustls()

@@ -1,0 +1,183 @@
+//! Requests to one executor.
+
+use std::error::Error;
+use std::time::Duration;
+
+use reqwest::header::HeaderValue;
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
+use super::protocol::{APP_HEADER, GOOD, LogPage, Reply, TOKEN_HEADER, Trigger};
+use super::{Admin, tokens};
+
+/// For a question, as in xxl-job.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Giving up on a `/run` leaves its fate unknown, and a log may be long.
+const LONG_PATIENCE: Duration = Duration::from_secs(10);
+/// The Java executor sends all the rest of a log at once.
+const REPLY_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub(super) struct Executor<'a> {
+    pub(super) admin: &'a Admin,
+    pub(super) app: &'a str,
+    pub(super) address: &'a str,
+}
+
+/// Why a request came to nothing.
+pub(super) enum Fault {
+    /// It never left.
+    Unreachable(String),
+    Refused(String),
+    /// It may have been acted on.
+    Unanswered(String),
+    TooLong,
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unreachable(cause) => write!(f, "cannot be reached: {cause}"),
+            Self::Refused(cause) => write!(f, "refused: {cause}"),
+            Self::Unanswered(cause) => write!(f, "did not answer: {cause}"),
+            Self::TooLong => write!(f, "answered with more than {} MiB", REPLY_BYTES >> 20),
+        }
+    }
+}
+
+impl Executor<'_> {
+    pub(super) async fn beat(self) -> Result<(), Fault> {
+        self.tell("beat", &json!({}), PATIENCE).await
+    }
+
+    /// It is refused while the job runs there.
+    pub(super) async fn idle_beat(self, job_id: i32) -> Result<(), Fault> {
+        self.tell("idleBeat", &json!({ "jobId": job_id }), PATIENCE)
+            .await
+    }
+
+    pub(super) async fn is_busy(self, job_id: i32) -> bool {
+        // A wrong token is refused with the same code, but then so is a beat.
+        let refused = match self
+            .call::<IgnoredAny>("idleBeat", &json!({ "jobId": job_id }), PATIENCE)
+            .await
+        {
+            Ok(reply) => reply.code != GOOD,
+            Err(_) => false,
+        };
+        refused && self.beat().await.is_ok()
+    }
+
+    pub(super) async fn run(self, trigger: &Trigger<'_>) -> Result<(), Fault> {
+        let settings = &self.admin.settings;
+        let own = settings
+            .apps
+            .get(self.app)
+            .and_then(|app| app.run_path.as_ref());
+        self.tell(own.unwrap_or(&settings.run_path), trigger, LONG_PATIENCE)
+            .await
+    }
+
+    pub(super) async fn kill(self, job_id: i32) -> Result<(), Fault> {
+        self.tell("kill", &json!({ "jobId": job_id }), PATIENCE)
+            .await
+    }
+
+    pub(super) async fn log(
+        self,
+        log_id: i64,
+        sent: i64,
+        from: i64,
+    ) -> Result<Option<LogPage>, Fault> {
+        let body = json!({ "logId": log_id, "logDateTim": sent, "logDateTime": sent, "fromLineNum": from });
+        Ok(self.call("log", &body, LONG_PATIENCE).await?.payload())
+    }
+
+    pub(super) fn hide(self, text: &str) -> String {
+        tokens::hide(text, self.admin.tokens.of(self.app).reveal())
+    }
+
+    async fn tell(
+        self,
+        path: &str,
+        body: &impl Serialize,
+        patience: Duration,
+    ) -> Result<(), Fault> {
+        match self.call::<IgnoredAny>(path, body, patience).await? {
+            Reply { code: GOOD, .. } => Ok(()),
+            Reply {
+                msg: Some(words), ..
+            } => Err(Fault::Refused(self.hide(words.trim()))),
+            Reply { code, .. } => Err(Fault::Refused(format!("code {code}"))),
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        self,
+        path: &str,
+        body: &impl Serialize,
+        patience: Duration,
+    ) -> Result<Reply<T>, Fault> {
+        // The HTTP crates have no business in the log.
+        let bytes = self
+            .post(path, body, patience)
+            .with_subscriber(Dispatch::none())
+            .await?;
+        serde_json::from_str(&String::from_utf8_lossy(&bytes))
+            .map_err(|_| Fault::Unanswered("the reply is not an executor's".into()))
+    }
+
+    async fn post(
+        self,
+        path: &str,
+        body: &impl Serialize,
+        patience: Duration,
+    ) -> Result<Vec<u8>, Fault> {
+        let url = format!("{}/{path}", self.address.trim_end_matches('/'));
+        let secure = url
+            .get(..6)
+            .is_some_and(|start| start.eq_ignore_ascii_case("https:"));
+        let client = self.admin.clients.get(secure).await.map_err(fault)?;
+        let mut request = client.post(url).timeout(patience).json(body);
+        for (name, value) in [
+            (TOKEN_HEADER, self.admin.tokens.of(self.app).reveal()),
+            (APP_HEADER, self.app),
+        ] {
+            let value = HeaderValue::from_bytes(value.as_bytes());
+            request = request.header(
+                name,
+                value.map_err(|_| Fault::Unreachable(format!("{name} is not valid")))?,
+            );
+        }
+        let mut response = request.send().await.map_err(fault)?;
+        match response.status() {
+            status if status.is_success() => {}
+            // A gateway says this, too, when the executor behind it is slow.
+            status if status.is_server_error() => {
+                return Err(Fault::Unanswered(format!("HTTP {status}")));
+            }
+            status => return Err(Fault::Refused(format!("HTTP {status} for /{path}"))),
+        }
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(fault)? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > REPLY_BYTES {
+                return Err(Fault::TooLong);
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// No connection is ever used twice, so one that was not made has carried nothing.
+fn fault(error: reqwest::Error) -> Fault {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let cause = causes.last().unwrap_or(&error).to_string();
+    match error.is_connect() || error.is_builder() {
+        true => Fault::Unreachable(cause),
+        false => Fault::Unanswered(cause),
+    }
+}

@@ -1,0 +1,240 @@
+//! What has been sent to executors and what came of it, as every node sees it.
+//!
+//! A dispatch is written before it is sent. So a callback finds it however
+//! early it comes, and a node that resumes the run does not send it again.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tickonce::{Client, Document, Documents, Result, RunId, Store};
+use tickonce_file::work::xxl_job::Route;
+use tokio::sync::{Mutex, broadcast};
+
+use super::protocol::Verdict;
+use super::routing::Usage;
+
+/// From the last write. A run that is being watched writes again well before.
+pub(super) const KEEP: Duration = Duration::from_secs(24 * 3600);
+/// Long enough for a monthly job to take its executors in turn.
+const KEEP_USAGE: Duration = Duration::from_secs(40 * 24 * 3600);
+/// A node takes this many log ids at once, so that runs do not queue for one counter.
+const BLOCK: i64 = 1000;
+
+/// The latest `/run` for one shard of one firing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Dispatch {
+    pub(super) attempt: u32,
+    pub(super) shards: u32,
+    pub(super) app: String,
+    pub(super) job_id: i32,
+    pub(super) address: String,
+    pub(super) log_id: i64,
+    pub(super) sent: Timestamp,
+    pub(super) stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    /// It may or may not have arrived.
+    Sent,
+    /// It is known not to have started.
+    Refused,
+    Accepted,
+    /// It started, and was then killed or given up.
+    Closed,
+}
+
+/// Where the callback for one log id goes.
+#[derive(Serialize, Deserialize)]
+struct Mailbox {
+    app: String,
+    verdict: Option<Verdict>,
+}
+
+pub(super) struct Ledger {
+    documents: Documents,
+    client: Client,
+    last_log_id: i64,
+    log_ids: Mutex<Range<i64>>,
+    /// The log ids of callbacks that came to this node: a hint to look at once.
+    delivered: broadcast::Sender<i64>,
+}
+
+impl Ledger {
+    pub(super) fn new(store: &Store, last_log_id: i64) -> Self {
+        Self {
+            documents: Documents::new(store.clone(), "tickonce.xxl-job"),
+            client: Client::new(store.clone()),
+            last_log_id,
+            log_ids: Mutex::new(0..0),
+            delivered: broadcast::Sender::new(256),
+        }
+    }
+
+    /// A log id that was never used, ready for its callback.
+    pub(super) async fn open(&self, app: &str) -> Result<i64> {
+        let mailbox = Mailbox {
+            app: app.to_owned(),
+            verdict: None,
+        };
+        let log_id = self.next_log_id().await?;
+        self.documents
+            .put(&format!("log {log_id}"), &mailbox, Some(KEEP))
+            .await?;
+        Ok(log_id)
+    }
+
+    async fn next_log_id(&self) -> Result<i64> {
+        let mut ids = self.log_ids.lock().await;
+        loop {
+            if let Some(id) = ids.next() {
+                return Ok(id);
+            }
+            // The clock keeps ids growing even if the counter is lost with its store.
+            let now = self.client.now().await?.as_microsecond();
+            let floor = now.max(self.last_log_id + 1);
+            let take = |next: Option<i64>| Some(next.unwrap_or(0).max(floor) + BLOCK);
+            if let Some(end) = self.documents.update("next log id", None, take).await? {
+                *ids = end - BLOCK..end;
+            }
+        }
+    }
+
+    /// Keeps the first verdict for a log id of ours, if `may_speak_for` its app.
+    pub(super) async fn deliver(
+        &self,
+        log_id: i64,
+        verdict: Verdict,
+        may_speak_for: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let key = format!("log {log_id}");
+        let awaited = |found: &Document<Mailbox>| {
+            found.value().verdict.is_none() && may_speak_for(&found.value().app)
+        };
+        if self
+            .documents
+            .get(&key)
+            .await?
+            .as_ref()
+            .is_some_and(awaited)
+        {
+            let fill = |mailbox: Option<Mailbox>| {
+                let mut mailbox = mailbox?;
+                mailbox.verdict.get_or_insert_with(|| verdict.clone());
+                Some(mailbox)
+            };
+            self.documents.update(&key, Some(KEEP), fill).await?;
+            self.delivered.send(log_id).ok();
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliveries(&self) -> broadcast::Receiver<i64> {
+        self.delivered.subscribe()
+    }
+
+    pub(super) async fn verdict(&self, log_id: i64) -> Result<Option<Verdict>> {
+        let mailbox = self
+            .documents
+            .get::<Mailbox>(&format!("log {log_id}"))
+            .await?;
+        Ok(mailbox.and_then(|mailbox| mailbox.into_value().verdict))
+    }
+
+    pub(super) async fn dispatch(&self, firing: &str) -> Result<Option<Document<Dispatch>>> {
+        self.documents.get(&format!("run {firing}")).await
+    }
+
+    /// Says whether `new` has taken the place of `old`, and so is this caller's to send.
+    pub(super) async fn claim(
+        &self,
+        firing: &str,
+        old: Option<&Document<Dispatch>>,
+        new: &Dispatch,
+    ) -> Result<bool> {
+        (self
+            .documents
+            .swap(&format!("run {firing}"), old, Some(new), Some(KEEP)))
+        .await
+    }
+
+    /// Stores the stage of `dispatch`, unless a later one has taken its place.
+    pub(super) async fn note(&self, firing: &str, dispatch: &Dispatch) -> Result<()> {
+        let note = |stored: Option<Dispatch>| {
+            let later = stored.filter(|stored| stored.log_id != dispatch.log_id);
+            later.or_else(|| Some(dispatch.clone()))
+        };
+        (self
+            .documents
+            .update(&format!("run {firing}"), Some(KEEP), note)
+            .await)
+            .map(drop)
+    }
+
+    /// Keeps all about a long run from expiring.
+    pub(super) async fn renew(&self, firing: &str, dispatch: &Dispatch) -> Result<()> {
+        let mailbox = format!("log {}", dispatch.log_id);
+        self.documents
+            .update::<Mailbox>(&mailbox, Some(KEEP), |same| same)
+            .await?;
+        self.note(firing, dispatch).await
+    }
+
+    /// Notes that this is now the one run of its job that its executor has.
+    pub(super) async fn seat(&self, dispatch: &Dispatch) -> Result<()> {
+        self.documents
+            .put(&seat(dispatch), &dispatch.sent, Some(KEEP))
+            .await
+    }
+
+    /// Whether its executor has since accepted another run of the job, and so no longer has this one.
+    pub(super) async fn is_unseated(&self, dispatch: &Dispatch) -> Result<bool> {
+        let latest = self.documents.get::<Timestamp>(&seat(dispatch)).await?;
+        Ok(latest.is_some_and(|latest| *latest.value() > dispatch.sent))
+    }
+
+    /// Whether a run began so long ago that its dispatch may have expired.
+    pub(super) async fn may_have_forgotten(&self, run: RunId) -> Result<bool> {
+        let started = self.client.run(run).await?.and_then(|run| run.started());
+        let now = self.client.now().await?;
+        Ok(started.is_some_and(|started| started + KEEP < now))
+    }
+
+    pub(super) async fn choose(
+        &self,
+        route: Route,
+        app: &str,
+        job_id: i32,
+        addresses: &[String],
+    ) -> Result<usize> {
+        let mut chosen = 0;
+        let choose = |usage: Option<Usage>| {
+            let mut usage = usage.unwrap_or_default();
+            chosen = usage.choose(route, addresses, job_id);
+            Some(usage)
+        };
+        self.documents
+            .update(&format!("usage {job_id} {app}"), Some(KEEP_USAGE), choose)
+            .await?;
+        Ok(chosen)
+    }
+}
+
+fn seat(dispatch: &Dispatch) -> String {
+    format!("seat {} {}", dispatch.job_id, dispatch.address)
+}
+
+/// Tries until the store answers. An outage of the store must not end a run that goes on elsewhere.
+pub(super) async fn persist<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    loop {
+        match call().await {
+            Err(error) if error.kind() == tickonce::ErrorKind::Unavailable => {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+            }
+            done => return done,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Taking the place of xxl-job's admin: a handler that runs jobs on its
+//! executors, and the routes on which they register and call back.
+//!
+//! All that nodes must agree on is in the store, so any node can take any request.
+
+mod executor;
+mod handler;
+mod ledger;
+mod log;
+mod protocol;
+mod registry;
+mod routes;
+mod routing;
+mod tokens;
+mod watch;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use tickonce::{SchedulerBuilder, Store};
+use tickonce_file::work::xxl_job::{HANDLER, Settings};
+
+use crate::failure::Failure;
+use crate::serve::http::Clients;
+use ledger::Ledger;
+use registry::Registry;
+pub(crate) use routes::router;
+use tokens::Tokens;
+
+/// Those that hold tokens.
+static VARIABLES: OnceLock<Vec<String>> = OnceLock::new();
+
+/// Keeps the tokens from a command, to which each would be a shell on the executors.
+pub(crate) fn withhold_tokens(command: &mut std::process::Command) {
+    for name in VARIABLES.get().into_iter().flatten() {
+        command.env_remove(name);
+    }
+}
+
+pub(crate) struct Admin {
+    settings: Settings,
+    tokens: Tokens,
+    registry: Registry,
+    ledger: Ledger,
+    clients: Clients,
+    started: Instant,
+}
+
+impl Admin {
+    /// None for a file without `[xxl_job]`.
+    pub(crate) async fn start(
+        settings: Option<Settings>,
+        store: &Store,
+    ) -> Result<Option<Arc<Self>>, Failure> {
+        let Some(settings) = settings else {
+            return Ok(None);
+        };
+        let tokens = Tokens::read(&settings).map_err(Failure::BadInput)?;
+        VARIABLES.get_or_init(|| settings.variables().cloned().collect());
+        let registry = Registry::new(store, settings.expiry);
+        registry.check().await.map_err(|error| {
+            Failure::Failed(format!("[xxl_job] needs a store that keeps jobs: {error}"))
+        })?;
+        Ok(Some(Arc::new(Self {
+            tokens,
+            registry,
+            ledger: Ledger::new(store, settings.last_log_id),
+            clients: Clients::default(),
+            started: Instant::now(),
+            settings,
+        })))
+    }
+
+    pub(crate) fn add_handler(
+        self: Arc<Self>,
+        builder: SchedulerBuilder,
+        allow_commands: bool,
+    ) -> SchedulerBuilder {
+        let run = move |cx| handler::run(self.clone(), cx);
+        let builder = builder.handler(HANDLER, run).resumable(HANDLER);
+        match allow_commands {
+            true => builder,
+            // Not only source: a handler may well take its parameter for a command.
+            false => builder.restrict(HANDLER),
+        }
+    }
+}

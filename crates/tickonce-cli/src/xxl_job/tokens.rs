@@ -1,0 +1,65 @@
+//! The access tokens, which exist only in this node's environment and memory.
+
+use std::collections::BTreeMap;
+
+use subtle::ConstantTimeEq;
+use tickonce_file::work::xxl_job::Settings;
+
+pub(super) struct Token(String);
+
+pub(super) struct Tokens {
+    common: Token,
+    of_apps: BTreeMap<String, Token>,
+}
+
+impl Token {
+    fn read(variable: &str) -> Result<Self, String> {
+        let value = std::env::var_os(variable).unwrap_or_default();
+        let fault = match value.to_str().map(str::trim) {
+            Some("") => "is not set, or empty",
+            Some(token) if token.bytes().all(|c| matches!(c, b' '..=b'~')) => {
+                return Ok(Self(token.to_owned()));
+            }
+            _ => "holds more than printable ASCII",
+        };
+        Err(format!(
+            "[xxl_job]: the variable {variable} {fault}; set it to the executors' access token"
+        ))
+    }
+
+    pub(super) fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn is(&self, given: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(given).into()
+    }
+}
+
+/// An executor's words, fit to be stored.
+pub(super) fn hide(text: &str, token: &str) -> String {
+    text.replace(token, "[hidden]")
+}
+
+impl Tokens {
+    pub(super) fn read(settings: &Settings) -> Result<Self, String> {
+        let mut of_apps = BTreeMap::new();
+        for (name, app) in &settings.apps {
+            if let Some(variable) = &app.token {
+                of_apps.insert(name.clone(), Token::read(variable)?);
+            }
+        }
+        let common = Token::read(&settings.token)?;
+        Ok(Self { common, of_apps })
+    }
+
+    pub(super) fn of(&self, app: &str) -> &Token {
+        self.of_apps.get(app).unwrap_or(&self.common)
+    }
+
+    /// Whether it is the token of any app. All are compared, so the time tells nothing.
+    pub(super) fn know(&self, given: &[u8]) -> bool {
+        let any = |known, token: &Token| known | token.is(given);
+        self.of_apps.values().fold(self.common.is(given), any)
+    }
+}

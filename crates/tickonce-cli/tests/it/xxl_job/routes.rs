@@ -1,0 +1,122 @@
+//! Who may register, and for how long.
+
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::mock::{Mock, bad, connect, head, message, post};
+use super::*;
+
+fn entry(app: &str, address: &str) -> Value {
+    json!({ "registryGroup": "EXECUTOR", "registryKey": app, "registryValue": address })
+}
+
+#[test]
+fn the_routes_are_off_unless_configured_and_never_open_without_a_token() {
+    let plain = Site::new("");
+    let reply = post(
+        &admin(&plain, "a", &[]).url,
+        "/api/registry",
+        TOKEN,
+        &json!({}),
+    );
+    assert!(reply["code"].is_null(), "{reply}");
+
+    let site = site("", "");
+    for value in [None, Some(" ")] {
+        let mut serve = site.serve("a", &[]);
+        serve
+            .env_remove("XXL_JOB_TOKEN")
+            .envs(value.map(|value| ("XXL_JOB_TOKEN", value)));
+        let mut node = site.spawn(&mut serve);
+        assert_eq!(node.wait().code(), Some(2));
+        assert!(node.log().contains("XXL_JOB_TOKEN is not set"));
+    }
+    let a = admin(&site, "a", &[]);
+    let mock = Mock::start(|_| None);
+    for base in ["/api", "/xxl-job-admin/api"] {
+        for (name, body) in [
+            ("registry", entry("shop", &mock.url)),
+            ("registryRemove", entry("shop", &mock.url)),
+            ("callback", json!([{ "logId": 1, "handleCode": 200 }])),
+        ] {
+            let code =
+                |token| post(&a.url, &format!("{base}/{name}"), token, &body)["code"].clone();
+            assert_eq!(
+                ["", &TOKEN[1..], TOKEN].map(code),
+                [500, 500, 200],
+                "{name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn bad_and_oversized_requests_are_refused_with_the_cause() {
+    let site = site("", "");
+    let a = admin(&site, "a", &[]);
+    for (body, cause) in [
+        (json!([]), "expected JSON"),
+        (entry("a b", "http://127.0.0.1/"), "spaces"),
+        (entry(&"a".repeat(65), "http://127.0.0.1/"), "64 bytes"),
+        (entry("shop", "127.0.0.1:9999"), "HTTP or HTTPS"),
+        (entry("shop", "http://127.0.0.1/path?"), "`?`"),
+    ] {
+        let reply = post(&a.url, "/api/registry", TOKEN, &body);
+        assert!(
+            reply["code"] == 500 && reply["msg"].as_str().unwrap().contains(cause),
+            "{reply}"
+        );
+    }
+    // The answer comes though the body never does.
+    for (token, cause) in [(TOKEN, "at most"), ("wrong", "token")] {
+        let mut stream = connect(&a.url);
+        write!(
+            stream,
+            "{}\r\ncontent-length: 6000000\r\n\r\n",
+            head("/api/callback", token)
+        )
+        .unwrap();
+        let (_, reply) = message(&stream).unwrap();
+        assert!(reply["msg"].as_str().unwrap().contains(cause), "{reply}");
+    }
+}
+
+#[test]
+fn an_executor_gets_runs_from_every_node_until_it_leaves_or_expires() {
+    let mock = Mock::start(|_| bad("reached"));
+    let site = site(
+        "expiry = '2s'",
+        &job("job", "app = 'shop', handler = 'h'", ""),
+    );
+    site.write("front.toml", "[xxl_job]\ntoken = '${XXL_JOB_TOKEN}'");
+    let (front, a) = (
+        admin(&site, "front", &["front.toml"]),
+        admin(&site, "a", &[]),
+    );
+    let tell = |admin: &Admin, path| {
+        assert_eq!(
+            post(&admin.url, path, TOKEN, &entry("shop", &mock.url))["code"],
+            200
+        );
+    };
+    let mut count = 0;
+    let mut is_reached = || {
+        fire(&site, "job");
+        count += 1;
+        let reason = ended(&site, "job", count).pop().unwrap().reason.unwrap();
+        assert!(
+            reason.ends_with("refused: reached") || reason.ends_with("is registered"),
+            "{reason}"
+        );
+        reason.ends_with("refused: reached")
+    };
+    tell(&front, "/api/registry");
+    assert!(is_reached());
+    tell(&a, "/api/registryRemove");
+    assert!(!is_reached());
+    tell(&front, "/api/registry");
+    assert!(is_reached());
+    tell(&a, "/api/registry");
+    wait_until("the expiry", || (!is_reached()).then_some(()));
+}
