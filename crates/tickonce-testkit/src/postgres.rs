@@ -6,8 +6,9 @@ use rustix::process::Signal;
 
 use crate::{
     Proxy,
+    port::hosts,
     server::{self, Server, USER},
-    tls,
+    tls, wait_until,
 };
 
 /// Best first. Like most real databases, and unlike C, the first two do not
@@ -61,10 +62,50 @@ impl Postgres {
     /// tests that connect often: SCRAM is slow in an unoptimised client.
     pub fn start_plain(settings: &[(&str, &str)]) -> Self {
         let postgres = Self::create(settings);
-        let rule = "host all all 127.0.0.1/32 password\n";
+        let rule = "host all,replication all 127.0.0.1/32 password\n";
         postgres.server.write("data/pg_hba.conf", rule);
         postgres.restart();
         postgres
+    }
+
+    /// Starts a standby with this server's password and settings, which
+    /// [follows](Self::follow) it through `link`.
+    pub fn start_standby(&self, link: &Proxy) -> Self {
+        let standby = Self {
+            server: Server::new("postgres", Signal::QUIT),
+            password: self.password.clone(),
+            settings: self.settings.clone(),
+        };
+        standby.follow(link);
+        standby
+    }
+
+    /// Throws the data away, copies that of the primary behind `link`, and
+    /// waits until it streams from there.
+    pub fn follow(&self, link: &Proxy) {
+        self.stop();
+        let _ = fs::remove_dir_all(self.server.dir().join("data"));
+        server::run(
+            command(&self.server, "pg_basebackup")
+                .args(["--pgdata=data", "--write-recovery-conf", "--no-manifest"])
+                .args(["--checkpoint=fast", "--no-sync"])
+                .args(["--dbname", &self.url_via(link)]),
+        );
+        self.restart();
+        wait_until("the standby to stream", || {
+            (self.sql("SELECT status FROM pg_stat_wal_receiver") == "streaming").then_some(())
+        });
+    }
+
+    /// Makes a standby a primary, and waits until it takes writes.
+    pub fn promote(&self) {
+        assert_eq!(self.sql("SELECT pg_promote()"), "t");
+    }
+
+    /// The URL of several servers with this one's password, at these ports.
+    pub fn url_at(&self, ports: impl IntoIterator<Item = u16>) -> String {
+        let (password, hosts) = (&self.password, hosts(ports));
+        format!("postgres://{USER}:{password}@{hosts}/postgres")
     }
 
     fn create(settings: &[(&str, &str)]) -> Self {

@@ -1,11 +1,12 @@
 //! A TCP proxy that fails on demand.
 
 use std::{
+    borrow::Cow,
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
         Arc, Condvar, Mutex, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
 };
@@ -23,6 +24,9 @@ pub struct Proxy {
 
 struct Shared {
     upstream: u16,
+    /// Text in replies, and what it is replaced by.
+    swaps: Vec<(String, String)>,
+    disturbed: AtomicU64,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -37,6 +41,7 @@ enum Mode {
     Open,
     Cut,
     Stall,
+    StallRequests,
     DropReplies,
 }
 
@@ -55,6 +60,11 @@ struct Link {
 impl Proxy {
     /// Listens on a free loopback port, in front of `upstream_port`.
     pub fn start(upstream_port: u16) -> Self {
+        Self::start_swapping(upstream_port, Vec::new())
+    }
+
+    /// For a server whose replies are short text that names other servers.
+    pub(crate) fn start_swapping(upstream_port: u16, swaps: Vec<(String, String)>) -> Self {
         let state = Mutex::new(State {
             mode: Mode::Cut,
             links: Vec::new(),
@@ -63,6 +73,8 @@ impl Proxy {
             port: Port::reserve(),
             shared: Arc::new(Shared {
                 upstream: upstream_port,
+                swaps,
+                disturbed: AtomicU64::new(0),
                 state,
                 changed: Condvar::new(),
             }),
@@ -88,6 +100,11 @@ impl Proxy {
         self.set(Mode::Stall);
     }
 
+    /// Like [`Proxy::stall`], but replies still pass.
+    pub fn stall_requests(&self) {
+        self.set(Mode::StallRequests);
+    }
+
     /// Passes requests on and throws replies away.
     pub fn drop_replies(&self) {
         self.set(Mode::DropReplies);
@@ -99,6 +116,12 @@ impl Proxy {
         self.set(Mode::Open);
     }
 
+    /// How many connections it has cut, and pieces of data it has held back or
+    /// thrown away. A fault that did not raise this has touched nobody.
+    pub fn disturbed(&self) -> u64 {
+        self.shared.disturbed.load(Relaxed)
+    }
+
     fn set(&self, mode: Mode) {
         let mut acceptor = self.acceptor.lock().unwrap();
         let mut state = self.shared.state.lock().unwrap();
@@ -106,6 +129,8 @@ impl Proxy {
         for link in state.links.iter().filter_map(Weak::upgrade) {
             if mode == Mode::Cut || (mode == Mode::Open && link.lost_bytes.load(Relaxed)) {
                 link.close();
+                let cut = u64::from(mode == Mode::Cut);
+                self.shared.disturbed.fetch_add(cut, Relaxed);
             }
         }
         drop(state);
@@ -175,12 +200,16 @@ impl Shared {
             let dropping =
                 |state: &State| state.mode == Mode::DropReplies && direction == Direction::Reply;
             // The end of a stream is news too, and is held back like any other.
-            let held =
-                |state: &mut State| state.mode == Mode::Stall || (length == 0 && dropping(state));
-            let state = self
-                .changed
-                .wait_while(self.state.lock().unwrap(), held)
-                .unwrap();
+            let held = |state: &mut State| match state.mode {
+                Mode::Stall => true,
+                Mode::StallRequests => direction == Direction::Request,
+                _ => length == 0 && dropping(state),
+            };
+            let mut state = self.state.lock().unwrap();
+            if length > 0 && (held(&mut state) || dropping(&state)) {
+                self.disturbed.fetch_add(1, Relaxed);
+            }
+            let state = self.changed.wait_while(state, held).unwrap();
             if dropping(&state) {
                 link.lost_bytes.store(true, Relaxed);
                 continue;
@@ -190,7 +219,11 @@ impl Shared {
                 let _ = to.shutdown(Shutdown::Write);
                 return;
             }
-            if to.write_all(&buffer[..length]).is_err() {
+            let mut bytes = Cow::from(&buffer[..length]);
+            for (old, new) in self.swaps.iter().filter(|_| direction == Direction::Reply) {
+                bytes = Vec::from(String::from_utf8_lossy(&bytes).replace(old, new)).into();
+            }
+            if to.write_all(&bytes).is_err() {
                 link.close();
                 return;
             }

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 use crate::{
     port::{Port, loopback},
-    wait::{PATIENCE, poll_for},
+    wait::poll_for,
 };
 
 /// The account that clients use, on every server that has named accounts.
@@ -27,6 +27,9 @@ pub(crate) const USER: &str = "tickonce";
 
 /// How long a server has to obey its quit signal before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
+
+/// How long a server has to start, perhaps beside many others on a busy machine.
+const START: Duration = Duration::from_secs(180);
 
 const LOG: &str = "server.log";
 
@@ -163,13 +166,12 @@ impl Server {
     pub(crate) fn wait(&self, mut ready: impl FnMut(u32) -> bool) {
         let mut process = self.process();
         let child = process.as_mut().expect("the server is stopped");
-        let outcome = poll_for(PATIENCE, || match child.try_wait() {
+        let outcome = poll_for(START, || match child.try_wait() {
             Ok(None) => ready(child.id()).then_some(Ok(())),
             Ok(Some(status)) => Some(Err(status.to_string())),
             Err(error) => Some(Err(error.to_string())),
         });
-        if let Err(cause) = outcome.unwrap_or_else(|| Err(format!("not ready after {PATIENCE:?}")))
-        {
+        if let Err(cause) = outcome.unwrap_or_else(|| Err(format!("not ready after {START:?}"))) {
             let log = fs::read(self.dir().join(LOG)).unwrap_or_default();
             panic!(
                 "{} did not start ({cause}):\n{}",

@@ -31,10 +31,13 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 }
 
 pub(crate) fn poll_for<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + limit;
+    let began = Instant::now();
     loop {
         match probe() {
-            None if Instant::now() < deadline => std::thread::sleep(POLL),
+            // Ever less often, or the probes would take a busy machine from a server that is starting.
+            None if began.elapsed() < limit => {
+                std::thread::sleep((began.elapsed() / 16).clamp(POLL, POLL * 25))
+            }
             outcome => return outcome,
         }
     }

@@ -1,7 +1,7 @@
 //! A throw-away Redis under Sentinel.
 
 use super::{Access, Redis};
-use crate::{port::hosts, wait_until};
+use crate::{Proxy, port::hosts, wait_until};
 
 /// A primary, its replica and three sentinels, with one password. The sentinels
 /// fail over by themselves once the primary has been silent for 3 s.
@@ -72,10 +72,28 @@ impl RedisSentinel {
 
     /// The URL of the sentinels, with the primary's password and name.
     pub fn url(&self) -> String {
-        let hosts = hosts(self.sentinels.iter().map(Redis::port));
+        self.url_at(self.sentinels.iter().map(Redis::port))
+    }
+
+    /// A proxy in front of each of the five, and the URL through them. There
+    /// the sentinels name the primary's proxy instead of the primary.
+    pub fn behind_proxies(&self) -> (String, Vec<Proxy>) {
+        let nodes = self.nodes.each_ref().map(|node| Proxy::start(node.port()));
+        let bulk = |port: u16| format!("${}\r\n{port}\r\n", port.to_string().len());
+        let sentinels = self.sentinels.each_ref().map(|sentinel| {
+            let swaps = self.nodes.iter().zip(&nodes);
+            let swaps = swaps.map(|(node, proxy)| (bulk(node.port()), bulk(proxy.port())));
+            Proxy::start_swapping(sentinel.port(), swaps.collect())
+        });
+        let url = self.url_at(sentinels.iter().map(Proxy::port));
+        (url, sentinels.into_iter().chain(nodes).collect())
+    }
+
+    fn url_at(&self, ports: impl IntoIterator<Item = u16>) -> String {
         format!(
-            "redis+sentinel://:{}@{hosts}/{}",
+            "redis+sentinel://:{}@{}/{}",
             self.password(),
+            hosts(ports),
             Self::MASTER
         )
     }
@@ -102,6 +120,14 @@ impl RedisSentinel {
     pub fn replica(&self) -> &Redis {
         let primary = self.primary().port();
         &self.nodes[usize::from(self.nodes[0].port() == primary)]
+    }
+
+    /// Waits until the other node follows the primary, and is in step with it.
+    pub fn wait_for_replica(&self) {
+        wait_until("the replica to be in step", || {
+            let replica = self.replica();
+            (replica.says(&["info", "replication"], "master_link_status:up")).then_some(())
+        });
     }
 
     /// [`Redis::cli`] on the primary.

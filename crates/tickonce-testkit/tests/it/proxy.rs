@@ -109,3 +109,18 @@ fn dropped_replies_never_arrive_but_requests_do() {
     assert_eq!(hear(&client), Heard::Closed);
     assert!(passes(&idle_server, &idle_client));
 }
+
+#[test]
+fn stalled_requests_arrive_late_while_replies_pass() {
+    let rig = Rig::new();
+    let (mut client, server) = rig.connect();
+    rig.proxy.stall_requests();
+    assert!(passes(&server, &client));
+    assert_eq!(rig.proxy.disturbed(), 0);
+    client.write_all(&[1]).unwrap();
+    tickonce_testkit::wait_until("the hold-up", || (rig.proxy.disturbed() == 1).then_some(()));
+    assert_eq!(listen(&server), None);
+
+    rig.proxy.heal();
+    assert_eq!(hear(&server), Heard::Byte(1));
+}
