@@ -100,7 +100,10 @@ impl Locking {
             let name = format!("{FIRING_PREFIX}{}", cx.job()).into();
             let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
             let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
-            let firing = firing.await.map_err(failed)?;
+            let firing = firing.await.map_err(|error| {
+                let reason = format!("not started here, and perhaps on no other node: {error}");
+                Outcome::new(RunState::Failed, &reason)
+            })?;
             let firing = firing.map_err(|refusal| skipped(&refusal_reason(refusal)))?;
             token = Some(firing.token());
             leases.push(firing);

@@ -11,6 +11,8 @@ use super::{Lease, Plan};
 use crate::store::{Ask, Claim, Grant};
 use crate::{Error, ErrorKind, Result, Store, host};
 
+const LONGEST_RETRY: Duration = Duration::from_millis(500);
+
 pub(super) struct Attempt {
     store: Store,
     /// Any one of these will do.
@@ -81,6 +83,32 @@ impl Attempt {
             return Ok(Ok(Lease::new(&self.store, claim, self.plan, token, sent)));
         }
         Ok(Err(refusal))
+    }
+
+    /// A grant that goes unheard uses the mark up for everybody, and only this
+    /// owner can still have it. So it asks again for as long as such a grant lasts.
+    pub(super) async fn ask_with_mark(&mut self, mark: i64) -> Result<Result<Lease, Grant>> {
+        let ask = Ask {
+            wait: None,
+            mark: Some(mark),
+        };
+        let (host, sent) = (self.store.host(), self.store.host().now());
+        let mut error = match self.ask(ask).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            answer => return answer,
+        };
+        let until = host.now() + self.plan.ttl;
+        while host.now() < until {
+            match self.ask(ask).await {
+                Err(again) => error = again,
+                // The mark is another's, or ours from a grant that has expired since.
+                Ok(Err(Grant::Marked(_))) if host.now() >= sent + self.plan.ttl => break,
+                answer => return answer,
+            }
+            host.sleep_until(host.now() + (self.plan.interval() / 4).min(LONGEST_RETRY))
+                .await;
+        }
+        Err(error)
     }
 
     /// Gives up its places in line. If this is cancelled, the drop sees to the rest.

@@ -36,7 +36,10 @@ impl Lease {
         mark: Option<i64>,
     ) -> Result<Result<Self, Grant>> {
         let mut attempt = Attempt::new(store, vec![name], name::new_owner(store), plan);
-        attempt.ask(Ask { wait: None, mark }).await
+        match mark {
+            Some(mark) => attempt.ask_with_mark(mark).await,
+            None => attempt.ask(Ask::default()).await,
+        }
     }
 
     /// For a grant that was asked for at `sent`.

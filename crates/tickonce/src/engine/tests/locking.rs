@@ -140,6 +140,43 @@ async fn with_locks_only_a_cut_off_run_stops_before_the_next_starts() {
     assert!(first.ended.unwrap() < second.began && first.token < second.token);
 }
 
+/// The one firing of a job whose first request for its lock is granted, and never answered.
+async fn firing_whose_grant_is_unheard(expires: bool) -> (usize, Run) {
+    let rig = Rig::new();
+    let (store, link) = rig.server.connect_as(false);
+    let job = Job::new("job", Schedule::at(Timestamp::now())).handler("work");
+    let node = rig.builder(store, "0").declare(job);
+    let mut feed = node.feed();
+    link.set(Fault::SlowReplies(secs(99.0)));
+    let _node = node.start().await.unwrap();
+    rig.until(7.0).await;
+    if expires {
+        // As on ZooKeeper and etcd, where nothing is left of an expired grant but its mark.
+        let store = rig.server.connect().0;
+        store.locks().clear("job/job").await.unwrap();
+    }
+    link.set(Fault::None);
+    loop {
+        let run = feed.next().await.unwrap();
+        if run.state().is_final() {
+            return (rig.seen().len(), run);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_locks_only_a_firing_whose_grant_is_unheard_still_runs() {
+    let (starts, run) = firing_whose_grant_is_unheard(false).await;
+    assert_eq!((starts, run.state()), (1, Succeeded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_locks_only_a_firing_whose_grant_expires_unheard_is_reported() {
+    let (starts, run) = firing_whose_grant_is_unheard(true).await;
+    assert_eq!((starts, run.state()), (0, Failed));
+    assert!(run.reason().unwrap().contains("perhaps on no other node"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn with_locks_only_what_needs_shared_state_is_refused() {
     let rig = Rig::new();
