@@ -4,6 +4,7 @@
 //! so a busy runtime never keeps the file locked.
 
 mod queries;
+mod writer;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,6 +24,7 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 const READERS: usize = 2;
 
 struct Sqlite {
+    path: PathBuf,
     readers: Pool<SqliteConnection>,
     /// One connection, so that writers queue here and not in SQLite's sleeping retry loop.
     writer: Pool<SqliteConnection>,
@@ -112,6 +114,7 @@ impl Sqlite {
             })
         };
         Self {
+            path: options.get_filename().into(),
             readers: pool(READERS),
             writer: pool(1),
         }
@@ -145,7 +148,7 @@ impl Driver for Sqlite {
                 );
             Box::pin(async { query.fetch_all(db).await.map_err(failure) })
         });
-        rows.await
+        rows.await.map_err(|error| writer::blame(error, &self.path))
     }
 }
 
