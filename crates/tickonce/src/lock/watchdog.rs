@@ -109,6 +109,21 @@ struct Renewal {
     urgency: Urgency,
 }
 
+impl Renewal {
+    /// Takes out the leases for which `which` is true.
+    fn split_off(&mut self, which: &[bool]) -> Self {
+        fn take<T>(items: &mut Vec<T>, which: &[bool]) -> Vec<T> {
+            let mut which = which.iter();
+            (items.extract_if(.., |_| which.next() == Some(&true))).collect()
+        }
+        Self {
+            tickets: take(&mut self.tickets, which),
+            claims: take(&mut self.claims, which),
+            ..*self
+        }
+    }
+}
+
 impl Watchdog {
     pub(super) fn of(store: &Store) -> Arc<Self> {
         store.watchdog(|| Self {
@@ -210,20 +225,34 @@ impl Watchdog {
         Work::Sleep(next)
     }
 
-    async fn renew(&self, renewal: Renewal) {
-        let Renewal {
-            sent,
-            tickets,
-            claims,
-            urgency,
-        } = renewal;
-        let timeout = (urgency.lost_in / 2).clamp(TIMEOUT.0, TIMEOUT.1);
-        let answer = self.call(timeout, urgency, self.locks.renew(&claims)).await;
+    async fn renew(&self, mut renewal: Renewal) {
+        let timeout = (renewal.urgency.lost_in / 2).clamp(TIMEOUT.0, TIMEOUT.1);
+        let at_once = self.locks.renew_at_once(&renewal.claims);
+        match self.call(timeout, renewal.urgency, at_once).await {
+            Ok(None) => {}
+            Ok(Some(renewed)) => {
+                let done = renewal.split_off(&renewed);
+                if !done.claims.is_empty() {
+                    self.take_in(&done, &Ok(vec![true; done.claims.len()]));
+                }
+                // The link is good, so any wait is for these locks alone, and no other should die of it.
+                renewal.urgency = Urgency::NONE;
+            }
+            Err(error) => return self.take_in(&renewal, &Err(error)),
+        }
+        if !renewal.claims.is_empty() {
+            let call = self.locks.renew(&renewal.claims);
+            self.take_in(&renewal, &self.call(timeout, renewal.urgency, call).await);
+        }
+    }
+
+    fn take_in(&self, renewal: &Renewal, answer: &Result<Vec<bool>>) {
+        let (sent, tickets, claims) = (renewal.sent, &renewal.tickets, &renewal.claims);
         #[cfg(feature = "metrics")]
         crate::meter::METER.renewals(claims.len(), answer.as_deref().ok());
         let state = &mut *locked(&self.state);
         if !std::mem::replace(&mut state.failing, answer.is_err())
-            && let Err(error) = &answer
+            && let Err(error) = answer
         {
             tracing::warn!("cannot renew leases, retrying: {error}");
         }
@@ -232,7 +261,7 @@ impl Watchdog {
                 continue;
             };
             let interval = watched.plan.interval();
-            watched.next = match &answer {
+            watched.next = match answer {
                 Ok(renewed) if renewed[place] => {
                     watched.term.extend(sent + claims[place].ttl);
                     if watched.plan.is_last(sent - watched.born, claims[place].ttl) {

@@ -195,6 +195,13 @@ pub(crate) trait LockStore: Send + Sync {
     /// the clock costs no lease. A batch has up to 1,000 different names.
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>>;
 
+    /// Like `renew`, but passes over a lock that another transaction is holding
+    /// up, so `false` only says to ask `renew`. A store in which nothing can
+    /// hold up one lock alone does nothing, and gives `None`.
+    async fn renew_at_once(&self, _claims: &[Claim]) -> Result<Option<Vec<bool>>> {
+        Ok(None)
+    }
+
     /// Gives up each lock that is still its owner's. It stays taken for the
     /// claim's `ttl`, and can no longer be renewed. A name may come twice, with
     /// different owners.

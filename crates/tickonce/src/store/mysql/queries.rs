@@ -66,6 +66,34 @@ macro_rules! their_records {
     };
 }
 
+/// The rows are locked before the clock is read. A batch that was given up
+/// while it waited would otherwise take back time that a later one has added.
+macro_rules! extend {
+    ($locked:literal) => {
+        concat!(
+            "SET @claims = $2;",
+            begin!(),
+            "
+             SELECT GROUP_CONCAT(c.place) FROM ",
+            claimed_locks!(),
+            "
+             FOR UPDATE /*!80000 OF l */ ",
+            $locked,
+            " INTO @places;
+             UPDATE ",
+            claimed_locks!(),
+            "
+             SET l.owner = FROM_BASE64(c.next_owner), l.expires = ",
+            now!(),
+            " + c.ttl
+             WHERE FIND_IN_SET(c.place, @places);
+             ",
+            commit!(),
+            "SELECT @places"
+        )
+    };
+}
+
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
         "SELECT name, version, wake, route, flags
@@ -147,16 +175,8 @@ pub(super) const QUERIES: Queries = Queries {
     ),
     leave: "UPDATE tickonce_locks SET waiter_expires = 0
             WHERE namespace = $1 AND name = $2 AND waiter = $3",
-    // The rows are locked before the clock is read. A batch that was given up
-    // while it waited would otherwise take back time that a later one has added.
-    extend: concat!(
-        "SET @claims = $2;", begin!(), "
-         SELECT GROUP_CONCAT(c.place) FROM ", claimed_locks!(), "
-         FOR UPDATE /*!80000 OF l */ INTO @places;
-         UPDATE ", claimed_locks!(), "
-         SET l.owner = FROM_BASE64(c.next_owner), l.expires = ", now!(), " + c.ttl;
-         ", commit!(), "SELECT @places"
-    ),
+    extend: extend!(""),
+    extend_at_once: Some(extend!("SKIP LOCKED")),
     release_one: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
          WHERE namespace = $1 AND name = $2 AND owner = $3"

@@ -89,6 +89,20 @@ fn queries(table: &str, hint: &str, clock: &Clock, collation: Option<(&str, &str
         claims!(),
         key("FROM_BASE64(c.name)"),
     );
+    let extend = |locked| {
+        format!(
+            "{start} SET @claims = $5; {begin}
+             SELECT GROUP_CONCAT(c.place) FROM {claimed}
+             FOR UPDATE /*!80000 OF s */ {locked} INTO @places;
+             UPDATE {claimed} SET s.lock_until = {until}, s.locked_by = FROM_BASE64(c.next_owner)
+             WHERE FIND_IN_SET(c.place, @places)
+               AND (s.lock_until > {now} AND s.lock_until < {until}
+                    OR FROM_BASE64(c.next_owner) <> FROM_BASE64(c.owner));
+             {commit}
+             SELECT GROUP_CONCAT(c.place) FROM {claimed} WHERE s.lock_until >= {until}",
+            until = until("c.ttl"),
+        )
+    };
     Queries {
         grain: clock.grain,
         // Each assignment sees those before it.
@@ -114,14 +128,8 @@ fn queries(table: &str, hint: &str, clock: &Clock, collation: Option<(&str, &str
             locked_at = micros("s.locked_at"),
             wall = clock.wall(),
         ),
-        extend: format!(
-            "{start} SET @claims = $5;
-             UPDATE {claimed} SET s.lock_until = {until}, s.locked_by = FROM_BASE64(c.next_owner)
-             WHERE s.lock_until > {now} AND s.lock_until < {until}
-                OR FROM_BASE64(c.next_owner) <> FROM_BASE64(c.owner);
-             SELECT GROUP_CONCAT(c.place) FROM {claimed} WHERE s.lock_until >= {until}",
-            until = until("c.ttl"),
-        ),
+        extend: extend(""),
+        extend_at_once: extend("SKIP LOCKED"),
         clear: format!(
             "{start}
              UPDATE {table} SET lock_until = {until}, locked_by = $6

@@ -22,6 +22,29 @@ macro_rules! durably {
 }
 pub(super) use durably;
 
+/// Rows are taken in the order of their names, so batches cannot deadlock.
+macro_rules! extend {
+    ($locked:literal) => {
+        concat!(
+            "WITH held AS MATERIALIZED (
+                 SELECT c.* FROM (
+                     SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::text[])
+                     WITH ORDINALITY c (name, owner, ttl, next_owner, place) ORDER BY name
+                 ) c, LATERAL (
+                     SELECT FROM tickonce_locks
+                     WHERE namespace = $1 AND name = c.name AND owner = c.owner FOR NO KEY UPDATE ", $locked, ") l
+             ), extended AS (
+                 -- The rows exist and are locked: this is an update that always uses the key.
+                 INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
+                 SELECT $1, name, next_owner, 0, ", now!(), " + ttl FROM held
+                 ON CONFLICT (namespace, name) DO UPDATE
+                 SET owner = excluded.owner, expires = excluded.expires
+             )
+             SELECT string_agg(place::text, ','), ", durably!(), " FROM held"
+        )
+    };
+}
+
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
         "(SELECT name, version, wake, route, flags FROM tickonce_records
@@ -98,25 +121,8 @@ pub(super) const QUERIES: Queries = Queries {
     acquire: concat!(acquire!(now!()), ", ", durably!()),
     leave: "UPDATE tickonce_locks SET waiter_expires = 0
             WHERE namespace = $1 AND name = $2 AND waiter = $3",
-    // A locked row is waited for, since skipping it would read as a lost lease.
-    // Rows are taken in the order of their names, so batches cannot deadlock.
-    extend: concat!(
-        "WITH held AS MATERIALIZED (
-             SELECT c.* FROM (
-                 SELECT * FROM unnest($2::text[], $3::text[], $4::bigint[], $5::text[])
-                 WITH ORDINALITY c (name, owner, ttl, next_owner, place) ORDER BY name
-             ) c, LATERAL (
-                 SELECT FROM tickonce_locks
-                 WHERE namespace = $1 AND name = c.name AND owner = c.owner FOR NO KEY UPDATE) l
-         ), extended AS (
-             -- The rows exist and are locked: this is an update that always uses the key.
-             INSERT INTO tickonce_locks (namespace, name, owner, token, expires)
-             SELECT $1, name, next_owner, 0, ", now!(), " + ttl FROM held
-             ON CONFLICT (namespace, name) DO UPDATE
-             SET owner = excluded.owner, expires = excluded.expires
-         )
-         SELECT string_agg(place::text, ','), ", durably!(), " FROM held"
-    ),
+    extend: extend!(""),
+    extend_at_once: Some(extend!("SKIP LOCKED")),
     release_one: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
          WHERE namespace = $1 AND name = $2 AND owner = $3"

@@ -60,6 +60,26 @@ fn queries(table: &str, clock: &Clock) -> Queries {
     };
     let until = |ttl| time(&clock.wall_in(ttl));
     let (now, durably) = (time(&clock.wall()), durably!());
+    // Rows are taken in the order of their names, so batches cannot deadlock.
+    let extend = |locked| {
+        format!(
+            "WITH held AS MATERIALIZED (
+                 SELECT c.* FROM (
+                     SELECT * FROM unnest($5::text[], $6::text[], $7::bigint[], $8::text[])
+                     WITH ORDINALITY c (name, owner, ttl, next_owner, place) ORDER BY name
+                 ) c, LATERAL (
+                     SELECT FROM {table} s WHERE s.name = c.name AND s.locked_by = c.owner
+                     AND (s.lock_until > {now} OR c.next_owner <> c.owner)
+                     FOR NO KEY UPDATE {locked}) s
+             ), extended AS (
+                 UPDATE {table} s SET locked_by = h.next_owner,
+                     lock_until = GREATEST({until}, CASE h.next_owner WHEN h.owner THEN s.lock_until END)
+                 FROM held h WHERE s.name = h.name
+             )
+             SELECT string_agg(place::text, ','), {durably} FROM held",
+            until = until("h.ttl"),
+        )
+    };
     Queries {
         grain: clock.grain,
         acquire: format!(
@@ -85,23 +105,8 @@ fn queries(table: &str, clock: &Clock) -> Queries {
             until = until("$7"),
             ahead = micros("locked_at", &clock.wall()),
         ),
-        // Rows are taken in the order of their names, so batches cannot deadlock.
-        extend: format!(
-            "WITH held AS MATERIALIZED (
-                 SELECT c.* FROM (
-                     SELECT * FROM unnest($5::text[], $6::text[], $7::bigint[], $8::text[])
-                     WITH ORDINALITY c (name, owner, ttl, next_owner, place) ORDER BY name
-                 ) c, LATERAL (
-                     SELECT FROM {table} s WHERE s.name = c.name AND s.locked_by = c.owner
-                     AND (s.lock_until > {now} OR c.next_owner <> c.owner) FOR NO KEY UPDATE) s
-             ), extended AS (
-                 UPDATE {table} s SET locked_by = h.next_owner,
-                     lock_until = GREATEST({until}, CASE h.next_owner WHEN h.owner THEN s.lock_until END)
-                 FROM held h WHERE s.name = h.name
-             )
-             SELECT string_agg(place::text, ','), {durably} FROM held",
-            until = until("h.ttl"),
-        ),
+        extend: extend(""),
+        extend_at_once: extend("SKIP LOCKED"),
         clear: format!(
             "WITH cleared AS (
                  UPDATE {table} SET lock_until = {until}, locked_by = $6

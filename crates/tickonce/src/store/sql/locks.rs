@@ -1,3 +1,5 @@
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use jiff::Timestamp;
 
@@ -14,7 +16,12 @@ fn ttl(claim: &Claim) -> i64 {
 
 impl<D: Driver> Sql<D> {
     /// Sets the expiry of each lock that is still its claimant's, and hands it to `next_owner`.
-    async fn extend(&self, claims: &[Claim], next_owner: fn(&Claim) -> &str) -> Result<Vec<bool>> {
+    async fn extend(
+        &self,
+        query: &'static str,
+        claims: &[Claim],
+        next_owner: fn(&Claim) -> &str,
+    ) -> Result<Vec<bool>> {
         let texts = |cell: fn(&Claim) -> &str| Texts(claims.iter().map(cell).map(Some).collect());
         let table = Table(vec![
             texts(|claim| &claim.name),
@@ -22,7 +29,7 @@ impl<D: Driver> Sql<D> {
             Ints(claims.iter().map(ttl).map(Some).collect()),
             texts(next_owner),
         ]);
-        let rows = self.fetch(Write, D::QUERIES.extend, [table]).await?;
+        let rows = self.fetch(Write, query, [table]).await?;
         places(&rows, claims.len())
     }
 }
@@ -45,13 +52,32 @@ impl<D: Driver> LockStore for Sql<D> {
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
-        self.extend(claims, |claim| &claim.owner).await
+        self.extend(D::QUERIES.extend, claims, |claim| &claim.owner)
+            .await
+    }
+
+    async fn renew_at_once(&self, claims: &[Claim]) -> Result<Option<Vec<bool>>> {
+        let Some(query) = D::QUERIES.extend_at_once else {
+            return Ok(None);
+        };
+        self.extend(query, claims, |claim| &claim.owner)
+            .await
+            .map(Some)
     }
 
     async fn release(&self, claims: &[Claim]) -> Result<()> {
         // The row stays for its token, which must grow even if the clock steps back.
-        let [claim] = claims else {
-            return self.extend(claims, |_| "").await.map(drop);
+        let mut rest = Cow::from(claims);
+        // A batch that waited for one row would keep the others locked meanwhile.
+        if let Some(query) = D::QUERIES.extend_at_once.filter(|_| claims.len() > 1) {
+            let released = self.extend(query, claims, |_| "").await?;
+            let left = claims.iter().zip(released).filter(|(_, done)| !done);
+            rest = left.map(|(claim, _)| claim.clone()).collect();
+        }
+        let claim = match &*rest {
+            [] => return Ok(()),
+            [claim] => claim,
+            rest => return self.extend(D::QUERIES.extend, rest, |_| "").await.map(drop),
         };
         let params = [Text(&claim.name), Text(&claim.owner), Int(ttl(claim))];
         let released = self.fetch(Write, D::QUERIES.release_one, params).await;

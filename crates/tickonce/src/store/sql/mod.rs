@@ -41,6 +41,8 @@ pub(super) struct Queries {
     pub(super) leave: &'static str,
     /// table of (name, owner, ttl, next owner) → places.
     pub(super) extend: &'static str,
+    /// The same, but it skips rows that are locked. `None` where no row is locked alone.
+    pub(super) extend_at_once: Option<&'static str>,
     /// name, owner, ttl.
     pub(super) release_one: &'static str,
     /// name → count.

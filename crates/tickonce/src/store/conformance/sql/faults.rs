@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use sqlx::{Connection, Executor};
 use tickonce_testkit::{Proxy, eventually};
 use tokio::time::timeout;
 
@@ -102,6 +103,50 @@ pub(super) async fn opposite_batches_of_renewals_do_not_deadlock(db: &Db) {
             assert_eq!(renewed.unwrap(), [true; 40]);
         }
     }
+}
+
+/// Runs `sql` in a transaction that stays open until the result is dropped.
+async fn in_open_transaction(db: &Db, sql: &'static str) -> Box<dyn Send> {
+    async fn run<C: Connection + 'static>(options: C::Options, sql: &'static str) -> Box<dyn Send>
+    where
+        for<'c> &'c mut C: Executor<'c>,
+    {
+        let mut other = C::connect_with(&options).await.unwrap();
+        other.execute("BEGIN").await.unwrap();
+        other.execute(sql).await.unwrap();
+        Box::new(other)
+    }
+    match db.url.split(':').next() {
+        #[cfg(feature = "postgres")]
+        Some("postgres") => {
+            let options: sqlx::postgres::PgConnectOptions = db.url.parse().unwrap();
+            // PgBouncer refuses that setting.
+            run::<sqlx::PgConnection>(options.extra_float_digits(None), sql).await
+        }
+        #[cfg(feature = "mysql")]
+        Some("mysql") => run::<sqlx::MySqlConnection>(db.url.parse().unwrap(), sql).await,
+        other => unreachable!("{other:?}"),
+    }
+}
+
+pub(super) async fn a_row_that_another_transaction_holds_costs_no_other_lease(db: &Db) {
+    let native = "SELECT 1 FROM tickonce_locks
+                  WHERE namespace = 'default' AND name = 'lock/b' FOR UPDATE";
+    let shedlock = "SELECT 1 FROM shedlock WHERE name = 'b' FOR UPDATE";
+    let layouts = [(db.site(), native), (db.shedlock(""), shedlock)];
+    join_all(layouts.map(async |(site, hold_up)| {
+        let locks = site.locks().await;
+        let take = async |name: &str| {
+            let lock = locks.lock(name).ttl(Duration::from_secs(10));
+            lock.acquire().await.unwrap()
+        };
+        // In one batch, and with the held row's lease the last to run out.
+        let (a, c, b) = (take("a").await, take("c").await, take("b").await);
+        let _other = in_open_transaction(db, hold_up).await;
+        b.lost().await;
+        assert!(!a.is_lost() && !c.is_lost());
+    }))
+    .await;
 }
 
 /// A thousand writes and 4 MiB, where a node ends a batch.

@@ -31,6 +31,7 @@ macro_rules! all {
                 faults::a_stalled_connection_does_not_poison_later_calls,
                 faults::a_call_whose_reply_is_lost_leaves_no_row_locked,
                 faults::opposite_batches_of_renewals_do_not_deadlock,
+                faults::a_row_that_another_transaction_holds_costs_no_other_lease,
                 faults::the_largest_batch_is_committed,
                 java::each_side_is_refused_by_the_other,
                 java::a_late_write_ends_our_lease,

@@ -47,6 +47,8 @@ pub(in crate::store) struct Queries {
     /// table of (name, owner, ttl, next owner) → places. A lock that is to keep
     /// its owner must not have expired: Java may have released it.
     pub(in crate::store) extend: String,
+    /// The same, but it skips rows that are locked.
+    pub(in crate::store) extend_at_once: String,
     /// name, next owner → count.
     pub(in crate::store) clear: String,
     /// → name, token or 0, owner, expires up to `NEVER`; and a clock row.
@@ -186,7 +188,12 @@ impl<D: Dialect> ShedLock<D> {
         self.driver.fetch(access, query, &all).await
     }
 
-    async fn extend(&self, claims: &[Claim], mark: &str) -> Result<Vec<bool>> {
+    async fn extend(
+        &self,
+        query: fn(&Queries) -> &str,
+        claims: &[Claim],
+        mark: &str,
+    ) -> Result<Vec<bool>> {
         let queries = self.queries().await?;
         let next = Vec::from_iter(claims.iter().map(|claim| format!("{mark}{}", claim.owner)));
         let table = Table(vec![
@@ -195,7 +202,7 @@ impl<D: Dialect> ShedLock<D> {
             Ints(claims.iter().map(|c| Some(queries.ttl(c))).collect()),
             Texts(next.iter().map(|owner| Some(&**owner)).collect()),
         ]);
-        let rows = self.fetch(Write, &queries.extend, [table]).await?;
+        let rows = self.fetch(Write, query(queries), [table]).await?;
         places(&rows, claims.len())
     }
 
@@ -249,11 +256,24 @@ impl<D: Dialect> LockStore for ShedLock<D> {
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
-        self.extend(claims, "").await
+        self.extend(|sql| &sql.extend, claims, "").await
+    }
+
+    async fn renew_at_once(&self, claims: &[Claim]) -> Result<Option<Vec<bool>>> {
+        self.extend(|sql| &sql.extend_at_once, claims, "")
+            .await
+            .map(Some)
     }
 
     async fn release(&self, claims: &[Claim]) -> Result<()> {
-        self.extend(claims, RELEASED).await.map(drop)
+        // A batch that waited for one row would keep the others locked meanwhile.
+        if claims.len() > 1 {
+            self.extend(|sql| &sql.extend_at_once, claims, RELEASED)
+                .await?;
+        }
+        self.extend(|sql| &sql.extend, claims, RELEASED)
+            .await
+            .map(drop)
     }
 
     async fn clear(&self, name: &str) -> Result<bool> {
