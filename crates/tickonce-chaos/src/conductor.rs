@@ -1,0 +1,218 @@
+//! Plays rounds on all the stores side by side, until there have been enough.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+
+use crate::disk;
+use crate::round::Orders;
+use crate::setup::Setup;
+use crate::tally::{self, Tally};
+
+/// A long run's rounds have at least this many faults.
+const ROUND_FAULTS: usize = 8;
+const LOSSES: usize = 10;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    /// Each fault once on each store
+    Short,
+    /// Over 500 faults and a million firings
+    Long,
+    /// Make stores lose writes, with and without the setting that prevents it
+    Losses,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    #[arg(default_value = "short")]
+    mode: Mode,
+    /// Only these stores
+    #[arg(long, value_delimiter = ',')]
+    store: Vec<Setup>,
+    /// Decides the faults' order, victims and lengths [default: any]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How many firings a long run needs
+    #[arg(long, default_value_t = 1_000_000)]
+    firings: u64,
+    /// How many faults a long run needs
+    #[arg(long, default_value_t = 500)]
+    faults: u64,
+    /// The nodes' lease in seconds, which sets the pace [default: 3, or more on a busy machine]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(2..=20))]
+    lease: Option<u64>,
+    /// A long run begins no round after this, and fails if it has had too little
+    #[arg(long, default_value_t = 90)]
+    minutes: u64,
+    /// Where a round that fails leaves its files [default: chaos/ beside this program]
+    #[arg(long)]
+    logs: Option<PathBuf>,
+}
+
+struct Conductor<'a> {
+    args: &'a Args,
+    program: PathBuf,
+    seed: u64,
+    lease: u64,
+    deadline: Instant,
+    firings: AtomicU64,
+    faults: AtomicU64,
+    failures: AtomicU64,
+}
+
+pub(crate) fn main(args: &Args) -> ExitCode {
+    let conductor = &Conductor {
+        args,
+        program: std::env::current_exe().expect("where is this program?"),
+        seed: args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+        lease: args.lease.unwrap_or_else(lease_for_machine),
+        deadline: Instant::now()
+            + Duration::from_secs(args.minutes.saturating_mul(60).min(1 << 30)),
+        firings: AtomicU64::new(0),
+        faults: AtomicU64::new(0),
+        failures: AtomicU64::new(0),
+    };
+    let is_wanted = |setup: &Setup| match args.mode {
+        _ if !args.store.is_empty() => args.store.contains(setup),
+        // The one that loses writes shows that a repeat would be noticed.
+        Mode::Short => !setup.is_lossy() || *setup == Setup::RedisSnapshots,
+        Mode::Long => !setup.is_lossy(),
+        Mode::Losses => setup.loss().is_some(),
+    };
+    let setups = Setup::value_variants().iter().copied().filter(is_wanted);
+    eprintln!("--seed {} --lease {}", conductor.seed, conductor.lease);
+    let tallies: Vec<(Setup, Tally)> = std::thread::scope(|scope| {
+        let play = |setup| scope.spawn(move || (setup, conductor.play(setup)));
+        let threads = Vec::from_iter(setups.map(play)).into_iter();
+        threads.map(|thread| thread.join().unwrap()).collect()
+    });
+    tally::print(&tallies);
+    let is_short_of = |count: &AtomicU64, wanted| count.load(Relaxed) < wanted;
+    if args.mode == Mode::Long
+        && (is_short_of(&conductor.firings, args.firings)
+            || is_short_of(&conductor.faults, args.faults))
+    {
+        conductor.fail("there were too few firings or faults");
+    }
+    ExitCode::from(u8::from(conductor.failures.load(Relaxed) > 0))
+}
+
+/// Nodes that cannot get a core within a lease do nothing but lose it.
+fn lease_for_machine() -> u64 {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let load = load.split('.').next().and_then(|load| load.parse().ok());
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+    (2 * load.unwrap_or(0_u64) / cores).clamp(3, 10)
+}
+
+impl Conductor<'_> {
+    fn fail(&self, why: &str) {
+        eprintln!("FAILED: {why}");
+        self.failures.fetch_add(1, Relaxed);
+    }
+
+    /// A store's rounds. They end at the first that fails.
+    fn play(&self, setup: Setup) -> Tally {
+        let mut total = Tally::default();
+        for seed in self.seed.. {
+            let orders = self.orders(setup, seed);
+            let round = format!("{}, seed {seed}", setup.name());
+            let tally = self.round(&orders);
+            let verdict = tally.as_ref().map_or(Err("it broke off".into()), |tally| {
+                let (faults, firings) = (tally.fault_count(), tally.firings);
+                eprintln!("{round}: {faults} faults, {firings} firings");
+                self.firings.fetch_add(firings, Relaxed);
+                self.faults.fetch_add(faults, Relaxed);
+                verdict(setup, tally)
+            });
+            total.add(tally.unwrap_or_default());
+            if let Err(why) = verdict {
+                self.fail(&format!("{round}: {why}\nsee {}", orders.folder.display()));
+                break;
+            }
+            fs::remove_dir_all(&orders.folder).expect("cannot remove a round's files");
+
+            let lacks_firings = self.firings.load(Relaxed) < self.args.firings;
+            let wants_more =
+                self.faults.load(Relaxed) < self.args.faults || (setup.load() > 0 && lacks_firings);
+            if self.args.mode != Mode::Long || !wants_more || Instant::now() > self.deadline {
+                break;
+            }
+        }
+        total
+    }
+
+    fn orders(&self, setup: Setup, seed: u64) -> Orders {
+        let (faults, load) = match self.args.mode {
+            Mode::Short if setup.is_lossy() => (setup.faults().repeat(3), 0),
+            Mode::Short => (setup.faults(), 0),
+            Mode::Long => {
+                let faults = setup.faults();
+                (
+                    faults.repeat(ROUND_FAULTS.div_ceil(faults.len())),
+                    setup.load(),
+                )
+            }
+            Mode::Losses => (Vec::from_iter(setup.loss()).repeat(LOSSES), 0),
+        };
+        let beside = || self.program.with_file_name("chaos");
+        let logs = self.args.logs.clone().unwrap_or_else(beside);
+        Orders {
+            setup,
+            // So that the stores do not all have the same fault at the same time.
+            seed: seed ^ ((setup as u64) << 56),
+            faults,
+            doubles: self.args.mode == Mode::Long,
+            load,
+            lease: Duration::from_secs(self.lease),
+            folder: logs.join(format!("{}-{seed}", setup.name())),
+        }
+    }
+
+    fn round(&self, orders: &Orders) -> Option<Tally> {
+        let folder: &Path = &orders.folder;
+        let _ = fs::remove_dir_all(folder);
+        fs::create_dir_all(folder).expect("cannot make a round's folder");
+        let mounting = (orders.setup == Setup::Sqlite).then(|| disk::mounting(folder));
+        let mut command = match mounting.flatten() {
+            Some(mut mounting) => {
+                mounting.arg(&self.program);
+                mounting
+            }
+            None => Command::new(&self.program),
+        };
+        command.args(["round", &serde_json::to_string(orders).expect("plain data")]);
+        let command = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().expect("cannot start a round");
+        // A round ends when this is closed, as `wait` would do.
+        let _lifeline = child.stdin.take();
+        let mut output = String::new();
+        let read = child.stdout.take()?.read_to_string(&mut output);
+        let status = child.wait().expect("cannot wait for a round");
+        serde_json::from_str(&output)
+            .ok()
+            .filter(|_| read.is_ok() && status.success())
+    }
+}
+
+fn verdict(setup: Setup, tally: &Tally) -> Result<(), String> {
+    if tally.firings == 0 || tally.grants == 0 || tally.fault_count() == 0 {
+        Err("nothing happened".into())
+    } else if setup.is_lossy() && (tally.repeated == 0 || tally.violation_count() == 0) {
+        Err("writes were lost, yet no repeat was noticed".into())
+    } else if !setup.is_lossy() && tally.violation_count() > 0 {
+        Err(format!(
+            "promises were broken:\n{}",
+            tally.examples.join("\n")
+        ))
+    } else {
+        Ok(())
+    }
+}
