@@ -1,7 +1,6 @@
 //! Plays rounds on all the stores side by side, until there have been enough.
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -191,14 +190,11 @@ impl Conductor<'_> {
         command.args(["round", &serde_json::to_string(orders).expect("plain data")]);
         let command = command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().expect("cannot start a round");
-        // A round ends when this is closed, as `wait` would do.
+        // A round ends when this is closed, as waiting would do.
         let _lifeline = child.stdin.take();
-        let mut output = String::new();
-        let read = child.stdout.take()?.read_to_string(&mut output);
-        let status = child.wait().expect("cannot wait for a round");
-        serde_json::from_str(&output)
-            .ok()
-            .filter(|_| read.is_ok() && status.success())
+        let output = child.wait_with_output().expect("cannot wait for a round");
+        let tally = serde_json::from_slice(&output.stdout).ok();
+        tally.filter(|_| output.status.success())
     }
 }
 

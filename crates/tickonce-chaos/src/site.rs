@@ -37,6 +37,8 @@ impl Pair {
             ("synchronous_standby_names", synchronous_standbys),
             ("wal_retrieve_retry_interval", "200ms"),
             ("wal_keep_size", "128MB"),
+            // A starved server is slow to notice the connections that nodes have given up.
+            ("max_connections", "300"),
         ]);
         let link = Proxy::start(primary.port());
         let standby = primary.start_standby(&link);

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use tickonce_testkit::wait_until;
 
 fn chaos(test: &str) -> Command {
@@ -37,21 +38,22 @@ fn children(parent: u32) -> Vec<u32> {
 #[test]
 #[ignore = "needs Redis; run scripts/test"]
 fn a_killed_conductor_leaves_no_process_behind_even_if_a_node_is_frozen() {
-    let mut command = chaos("killed");
-    let mut conductor = command
-        .args(["--store=redis", "--seed=1", "--lease=5"])
-        .spawn()
-        .unwrap();
-    // This seed's first fault is a long freeze.
+    let mut conductor = chaos("killed").arg("--store=redis").spawn().unwrap();
     let round = wait_until("a round", || children(conductor.id()).pop());
-    let mut family = wait_until("a frozen node", || {
-        let is_frozen = |pid: &u32| stat(*pid).is_some_and(|stat| stat.0 == 'T');
-        Some(children(round)).filter(|children| children.iter().any(is_frozen))
+    let is_node = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("\0node\0"))
+    };
+    // When the second starts, the first is up.
+    let (mut family, node) = wait_until("two nodes", || {
+        let family = children(round);
+        let nodes = Vec::from_iter(family.iter().copied().filter(is_node));
+        (nodes.len() >= 2).then(|| (family, nodes[0]))
     });
+    kill_process(Pid::from_raw(node as i32).unwrap(), Signal::STOP).unwrap();
     conductor.kill().unwrap();
     conductor.wait().unwrap();
-    // Three nodes, the server and its watcher.
-    assert_eq!(family.len(), 5);
+    // The nodes, the server and its watcher.
+    assert!(family.len() >= 4);
     family.push(round);
     for pid in family {
         wait_until("a process to end", || {
