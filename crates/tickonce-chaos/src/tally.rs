@@ -94,7 +94,9 @@ const COLUMNS: [Column; 11] = [
     ("Repeated", |tally| tally.repeated.to_string()),
     ("Overlaps", |tally| tally.broke(Rule::Overlap).to_string()),
     ("Held twice", |tally| tally.broke(Rule::Lock).to_string()),
-    ("Tokens fell", |tally| tally.broke(Rule::Token).to_string()),
+    ("Tokens out of order", |tally| {
+        tally.broke(Rule::Token).to_string()
+    }),
     ("All violations", |t| t.violation_count().to_string()),
 ];
 

@@ -133,8 +133,8 @@ pub(super) async fn a_row_that_another_transaction_holds_costs_no_other_lease(db
     let native = "SELECT 1 FROM tickonce_locks
                   WHERE namespace = 'default' AND name = 'lock/b' FOR UPDATE";
     let shedlock = "SELECT 1 FROM shedlock WHERE name = 'b' FOR UPDATE";
-    let layouts = [(db.site(), native), (db.shedlock(""), shedlock)];
-    join_all(layouts.map(async |(site, hold_up)| {
+    // In turn, since two open transactions would take all of the pooler's connections.
+    for (site, hold_up) in [(db.site(), native), (db.shedlock(""), shedlock)] {
         let locks = site.locks().await;
         let take = async |name: &str| {
             let lock = locks.lock(name).ttl(Duration::from_secs(10));
@@ -145,8 +145,7 @@ pub(super) async fn a_row_that_another_transaction_holds_costs_no_other_lease(db
         let _other = in_open_transaction(db, hold_up).await;
         b.lost().await;
         assert!(!a.is_lost() && !c.is_lost());
-    }))
-    .await;
+    }
 }
 
 /// A thousand writes and 4 MiB, where a node ends a batch.
