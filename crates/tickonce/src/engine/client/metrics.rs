@@ -1,5 +1,7 @@
 //! The process's metrics, and gauges of the whole namespace.
 
+use std::time::Duration;
+
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -12,6 +14,8 @@ use crate::meter::{JOB, METER};
 
 /// How far to look for jobs that are not one-offs.
 const PAGES: usize = 5;
+/// For all the gauges. Prometheus waits 10 s, and the counters matter most while the store is silent.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 fn gauges<'a>(
     registry: &mut Registry,
@@ -27,11 +31,12 @@ fn gauges<'a>(
 
 impl Client {
     /// Metrics for Prometheus, as OpenMetrics text: this process's counters,
-    /// and gauges that are read from the store. If that does not answer, the
-    /// gauges are left out and `tickonce_store_up` is 0.
+    /// and gauges that are read from the store. If that does not answer within
+    /// 5 s, the gauges are left out and `tickonce_store_up` is 0.
     pub async fn metrics(&self) -> String {
         let mut read = Registry::with_prefix("tickonce");
-        let up = self.read_gauges(&mut read).await.is_ok();
+        let answer = tokio::time::timeout(PATIENCE, self.read_gauges(&mut read)).await;
+        let up = matches!(answer, Ok(Ok(())));
         if self.store.holds_jobs() {
             let up = ConstGauge::new(i64::from(up));
             read.register("store_up", "Whether the store answered", up);
@@ -93,5 +98,25 @@ impl Client {
         }
         jobs.truncate(LABELLED_JOBS);
         Ok(jobs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Timestamp;
+    use crate::store::faulty::{Fault, Server};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_or_slow_store_is_reported_before_a_scraper_gives_up() {
+        for fault in [Fault::Stall, Fault::SlowReplies(Duration::from_secs(4))] {
+            let (store, link) = Server::at(Timestamp::UNIX_EPOCH).connect();
+            link.set(fault);
+            let client = Client::new(store);
+            let scrape = tokio::time::timeout(Duration::from_secs(6), client.metrics());
+            let text = scrape.await.unwrap();
+            assert!(text.contains("tickonce_store_up 0"), "{fault:?}");
+            assert!(text.contains("tickonce_store_errors_total"));
+        }
     }
 }
