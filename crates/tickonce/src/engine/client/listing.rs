@@ -265,6 +265,30 @@ impl Client {
         let heads = self.store.jobs().heads(Kind::Job, &from, HEADS);
         let heads = self.store.call(heads).await?;
         *after = heads.get(HEADS - 1).map(|(name, _)| name.clone());
+        if after.is_some() {
+            // A memory store never waits, and runs may share this thread.
+            tokio::task::yield_now().await;
+        }
         Ok(heads)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::{Job, Schedule, Store};
+
+    #[tokio::test]
+    async fn a_long_scan_of_a_memory_store_lets_other_tasks_run() {
+        let client = Client::new(Store::memory());
+        for n in 0..=HEADS {
+            let job = Job::new(n.to_string(), Schedule::on_demand());
+            client.put(job.handler("work")).await.unwrap();
+        }
+        tokio::task::yield_now().await;
+        assert!(client.census().now_or_never().is_none());
+        assert_eq!(client.census().await.unwrap().jobs(), HEADS + 1);
     }
 }
