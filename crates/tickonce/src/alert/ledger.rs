@@ -120,7 +120,7 @@ impl Incident {
 
     fn see(&mut self, sight: &Sight, alert: &Alert, now: Timestamp) {
         if let Told::Over(at) = self.told {
-            let is_back = sight.ended.is_none() || sight.ended > self.sight.ended;
+            let is_back = sight.ended.is_none() || sight.ended != self.sight.ended;
             if is_back && alert.wants(sight.kind) {
                 *self = Self::new(sight, now < later(at, calm(alert)), now);
             }
@@ -161,7 +161,8 @@ impl Incident {
         if self.is_tentative() && now < later(self.sight.since, rules.grace) {
             return None;
         }
-        let is_calm = |ended| !self.flapping || now >= later(ended, calm(rules.alert));
+        let is_calm =
+            |ended| !self.flapping || !(ended..later(ended, calm(rules.alert))).contains(&now);
         match (self.told, self.sight.ended.is_some_and(is_calm)) {
             (Told::Nothing, false) => Some(Status::Open),
             (Told::Nothing, true) => Some(Status::Passed),
@@ -189,6 +190,7 @@ impl Ledger {
         sights: impl IntoIterator<Item = &'a Sight>,
         now: Timestamp,
     ) -> News {
+        self.bring_back(rules.alert, now);
         self.take_in(rules.alert, sights, now);
         let mut news: News = (self.incidents.iter())
             .filter_map(|(key, incident)| Some((key.clone(), incident.news(rules, now)?)))
@@ -202,6 +204,23 @@ impl Ledger {
         news.extend(self.reminders(rules, now));
         news.sort_by_key(|((_, family), status)| (*status, *family));
         news
+    }
+
+    /// A store's clock that was ahead, and has been put right, leaves times in the future.
+    /// Whatever counts from them would wait for the clock to get there again.
+    fn bring_back(&mut self, alert: &Alert, now: Timestamp) {
+        let times = &mut self.times;
+        times.began = times.began.min(Some(now));
+        times.reminded = times.reminded.min(Some(now));
+        times.paced = (times.paced).min(Some(later(now, within_remind(alert, PACE) * BURST)));
+        for incident in self.incidents.values_mut() {
+            if incident.is_tentative() {
+                incident.sight.since = incident.sight.since.min(now);
+            }
+            if let Told::Open(at) | Told::Over(at) = &mut incident.told {
+                *at = now.min(*at);
+            }
+        }
     }
 
     fn take_in<'a>(
@@ -248,10 +267,8 @@ impl Ledger {
         }
     }
 
-    fn keeps_pace(&mut self, alert: &Alert, now: Timestamp) -> bool {
+    fn keeps_pace(&self, alert: &Alert, now: Timestamp) -> bool {
         let pace = within_remind(alert, PACE);
-        // The store's clock may have stepped back.
-        self.times.paced = self.times.paced.min(Some(later(now, pace * BURST)));
         self.times.paced <= Some(later(now, pace * (BURST - 1)))
     }
 

@@ -1,5 +1,7 @@
 //! The ledger alone, second by second.
 
+use jiff::Timestamp;
+
 use super::{alert, at, secs};
 use crate::alert::Alert;
 use crate::alert::Kind::{self, *};
@@ -34,7 +36,10 @@ fn until(kind: Kind, since: i64, gone: i64) -> Spell {
     Spell { gone, ..spell }
 }
 
-fn sights(spells: &[Spell], now: i64) -> Vec<Sight> {
+/// What the store's clock reads in each second.
+type Clock = fn(i64) -> Timestamp;
+
+fn sights(spells: &[Spell], now: i64, at: Clock) -> Vec<Sight> {
     let listed = spells
         .iter()
         .filter(|it| (it.since..it.gone).contains(&now));
@@ -56,6 +61,10 @@ fn sights(spells: &[Spell], now: i64) -> Vec<Sight> {
 
 /// What is sent, if the channel works from `works` on.
 fn notices(alert: &Alert, spells: &[Spell], works: i64, end: i64) -> Vec<String> {
+    notices_by(at, alert, spells, works, end)
+}
+
+fn notices_by(at: Clock, alert: &Alert, spells: &[Spell], works: i64, end: i64) -> Vec<String> {
     let rules = Rules {
         alert,
         grace: secs(120),
@@ -63,7 +72,7 @@ fn notices(alert: &Alert, spells: &[Spell], works: i64, end: i64) -> Vec<String>
     };
     let (mut ledger, mut sent) = (Ledger::default(), Vec::new());
     for now in 0..=end {
-        let news = ledger.decide(rules, &sights(spells, now), at(now));
+        let news = ledger.decide(rules, &sights(spells, now, at), at(now));
         if news.is_empty() || now < works {
             continue;
         }
@@ -221,4 +230,37 @@ fn a_narrowed_alert_opens_for_its_own_kinds_and_closes_only_on_success() {
         notices(&alert, &spells, 0, 200),
         ["21: a Open", "91: a Cleared"]
     );
+}
+
+#[test]
+fn a_clock_that_was_a_year_ahead_silences_nothing_once_it_is_right() {
+    let clock = |now| at(now + i64::from((100..200).contains(&now)) * 365 * 86_400);
+    let failed = |since, ended| spell("a", Failed, since, ended);
+    let stories: [(Vec<Spell>, &[&str]); 4] = [
+        (
+            vec![failed(10, NEVER)],
+            &["11: a Open", "100: a Reminder", "3800: a Reminder"],
+        ),
+        (
+            vec![failed(110, NEVER)],
+            &["111: a Open", "3800: a Reminder"],
+        ),
+        (
+            vec![failed(110, 120), failed(250, 250)],
+            &[
+                "111: a Open",
+                "121: a Cleared",
+                "251: a Open",
+                "2051: a Cleared",
+            ],
+        ),
+        (
+            vec![until(Unattended, 150, 400)],
+            &["321: a Open", "401: a Cleared"],
+        ),
+    ];
+    let alert = alert().remind(secs(3600));
+    for (spells, expected) in stories {
+        assert_eq!(notices_by(clock, &alert, &spells, 0, 4000), expected);
+    }
 }
