@@ -127,8 +127,11 @@ type Owner<'a> = (&'a str, &'a str);
 /// Where the URLs in `text` have credentials, in order.
 fn credentials(text: &str) -> Vec<(Owner<'_>, Range<usize>)> {
     let (mut found, mut from) = (Vec::new(), 0);
+    let quotes = ['"', '\''].map(|quote| (quote, text.find(quote)));
     while let Some(start) = text[from..].find("://").map(|at| from + at + 3) {
-        let ends = |c: char| c.is_whitespace() || "\"'".contains(c);
+        // A quote that closes nothing may be part of a password.
+        let closes = |c| (quotes.iter()).any(|&(quote, first)| c == quote && first < Some(start));
+        let ends = |c: char| c.is_whitespace() || closes(c);
         // Another URL may follow with no space between.
         let rest = text[start..].split("://").next().unwrap_or_default();
         let url = rest.split(ends).next().unwrap_or_default();
@@ -138,7 +141,9 @@ fn credentials(text: &str) -> Vec<(Owner<'_>, Range<usize>)> {
         if !account.is_empty() {
             found.push(((host, ""), start..start + account.len()));
         }
-        let Some(query) = url.find('?') else {
+        // With no `?`, this URL is a parameter of another, whose parameters go on.
+        let query = url[account.len()..].find(['?', '&']);
+        let Some(query) = query.map(|at| account.len() + at) else {
             continue;
         };
         let mut at = start + query + 1;

@@ -134,6 +134,27 @@ fn secrets_are_hidden_and_come_back() {
 }
 
 #[test]
+fn a_secret_is_hidden_whatever_it_holds_or_follows() {
+    for (text, shown) in [
+        ("https://u:it's&a@h/", "https://[hidden]@h/"),
+        ("https://h/?key=a'b\"c&n=1", "https://h/?key=[hidden]&n=1"),
+        (
+            "get 'https://h/?key=a'|wc",
+            "get 'https://h/?key=[hidden]'|wc",
+        ),
+        (
+            "https://h/?to=ftp://g/x&key=a",
+            "https://h/?to=ftp://g/x&key=[hidden]",
+        ),
+    ] {
+        let keys = |text: &str| table(json!({ "command": text }));
+        assert_eq!(hide(&keys(text)), keys(shown));
+        let edited = unhide(&keys(&format!("nice {shown}")), &keys(text));
+        assert_eq!(edited.unwrap(), keys(&format!("nice {text}")));
+    }
+}
+
+#[test]
 fn a_file_is_written_in_a_natural_order_and_comments_stay_comments() {
     let mut writer = Writer::new();
     writer.comment("one\r\n[jobs.x]\r\0");
