@@ -71,6 +71,13 @@ impl Caller {
         Identity::new(&self.name, self.role)
     }
 
+    /// Whether they are a user who has since been removed, or given another password or role.
+    pub(super) fn is_outdated(&self, accounts: &[Account]) -> bool {
+        let is_same = |user: Self| (&user.owner, user.role) == (&self.owner, self.role);
+        let mut users = accounts.iter().cloned().map(Self::from);
+        matches!(self.owner, Some(Owner::User { .. })) && !users.any(is_same)
+    }
+
     pub(crate) fn is_user(&self, name: &str) -> bool {
         matches!(self.owner, Some(Owner::User { .. })) && folded(&self.name) == folded(name)
     }

@@ -102,12 +102,12 @@ impl Access {
 
     /// Gives a user a new password, ends their sessions and forgets the wrong guesses at the old.
     pub async fn set_password(&self, name: &str, password: &str) -> Result<User, Error> {
-        Ok(self.edit_user(name, Some(password), None).await?.user)
+        Ok(self.edit_user(None, name, Some(password), None).await?.user)
     }
 
     /// Gives a user another role, from their next request on. The last admin stays one.
     pub async fn set_role(&self, name: &str, role: Role) -> Result<User, Error> {
-        Ok(self.edit_user(name, None, Some(role)).await?.user)
+        Ok(self.edit_user(None, name, None, Some(role)).await?.user)
     }
 
     /// While no user is an admin, a code with which a browser can add the first, at the
@@ -173,13 +173,14 @@ impl Access {
         role: Option<Role>,
     ) -> Result<User> {
         let access = self.acting_as(&caller.name);
-        let account = access.edit_user(name, password, role).await?;
+        let account = access.edit_user(Some(caller), name, password, role).await?;
         self.keep_session(caller, &account).await?;
         Ok(account.user)
     }
 
     async fn edit_user(
         &self,
+        caller: Option<&Caller>,
         name: &str,
         password: Option<&str>,
         role: Option<Role>,
@@ -189,6 +190,11 @@ impl Access {
             None => None,
         };
         let edit = |accounts: &mut Vec<Account>| {
+            // Hashing takes a while, and an edit that was under way must not undo a lock-out.
+            if caller.is_some_and(|caller| caller.is_outdated(accounts)) {
+                let message = "your own password or role has just been changed; sign in again";
+                return Err(Problem::new(Code::Unauthenticated, message));
+            }
             let at = position(accounts, name)?;
             let account = &mut accounts[at];
             let old_role = account.user.role;
@@ -249,5 +255,26 @@ impl Access {
     async fn record_new(&self, user: &User) {
         let role = Change::new("role", (), user.role);
         self.record("user.add", &user.name, vec![role]).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_edit_that_is_under_way_undoes_no_new_password_or_role() {
+        let access = Access::new(tickonce::Store::memory());
+        for name in ["keeper", "rogue"] {
+            (access.add_user(name, "a password", Role::Admin).await).unwrap();
+        }
+        for (password, role) in [(Some("a new password"), None), (None, Some(Role::Viewer))] {
+            let rogue = Caller::from(access.accounts().await.unwrap().remove(1));
+            (access.edit_user(None, "rogue", password, role).await).unwrap();
+            let late = access.edit_user_for(&rogue, "rogue", Some("mine again"), Some(Role::Admin));
+            assert_eq!(late.await.unwrap_err().code, Code::Unauthenticated);
+        }
+        let kept = access.check_password("rogue", "a new password").await;
+        assert_eq!(kept.unwrap().unwrap().role, Role::Viewer);
     }
 }
