@@ -14,12 +14,11 @@ use utoipa::ToSchema;
 use crate::api::view::Time;
 use crate::error::Result;
 
+/// Of each [group](Entry::group).
 const MOST_ENTRIES: u64 = 10_000;
 const KEPT: Duration = Duration::from_secs(90 * 86_400);
 /// Of a value's JSON. With all of a job's keys changed, an entry still fits in a document.
 const VALUE_BYTES: usize = 500;
-/// More than one, in case a node died before it had done its share.
-const TRIMMED_AT_ONCE: usize = 4;
 const ALL: &str = "all/";
 
 /// One key's old and new value. Secrets are hidden, and a long value is cut.
@@ -70,6 +69,18 @@ impl Entry {
         let of_job = self.action.starts_with("job.") || self.action.starts_with("run.");
         of_job.then_some(&self.subject)
     }
+
+    /// Each has a cap of its own, so that neither a viewer's sign-ins nor a
+    /// script's runs can push edits and grants out of the log.
+    fn group(&self) -> &'static str {
+        match self.action.split_once('.').unwrap_or_default() {
+            ("session", _) => "own",
+            ("user", "edit") if self.user == self.subject => "own",
+            ("user" | "token", _) => "access",
+            ("job", "add" | "edit" | "reset" | "remove") => "edits",
+            _ => "control",
+        }
+    }
 }
 
 fn key(prefix: &str, number: u64) -> String {
@@ -107,9 +118,7 @@ impl Audit {
     ) {
         tracing::info!(target: "tickonce::audit", user, subject, "{action}");
         let write = async {
-            let next = |last: Option<u64>| Some(last.unwrap_or_default() + 1);
-            let number = self.documents.update("last", None, next).await?;
-            let number = number.unwrap_or_default();
+            let number = self.count("last").await?;
             let entry = Entry {
                 id: number.to_string(),
                 time: Time(self.client.now().await?),
@@ -118,14 +127,12 @@ impl Audit {
                 subject: subject.into(),
                 changes,
             };
-            for prefix in [Some(ALL.into()), entry.job().map(job_prefix)]
-                .iter()
-                .flatten()
-            {
-                let key = key(prefix, number);
-                self.documents.put(&key, &entry, Some(KEPT)).await?;
+            let prefixes = entry.job().map(job_prefix).into_iter().chain([ALL.into()]);
+            let keys = Vec::from_iter(prefixes.map(|prefix| key(&prefix, number)));
+            for key in &keys {
+                self.documents.put(key, &entry, Some(KEPT)).await?;
             }
-            self.trim(number).await
+            self.take_place(entry.group(), keys).await
         };
         if let Err(error) = write.await {
             tracing::error!(
@@ -136,18 +143,27 @@ impl Audit {
         }
     }
 
-    async fn trim(&self, newest: u64) -> tickonce::Result<()> {
-        if newest <= self.most {
-            return Ok(());
-        }
-        let oldest_kept = key(ALL, newest - self.most + 1);
-        let old = (self.documents).list::<Entry>(ALL, Some(&oldest_kept), TRIMMED_AT_ONCE);
-        for old in old.await? {
-            if let Some(job) = old.value().job() {
-                let copy = old.key().replacen(ALL, &job_prefix(job), 1);
-                self.documents.remove(&copy).await?;
+    async fn count(&self, key: &str) -> tickonce::Result<u64> {
+        let next = |last: Option<u64>| Some(last.unwrap_or_default() + 1);
+        let number = self.documents.update(key, None, next).await?;
+        Ok(number.unwrap_or_default())
+    }
+
+    /// Gives the entry under `keys` the next place in its group's ring, and removes the one that had it.
+    async fn take_place(&self, group: &str, keys: Vec<String>) -> tickonce::Result<()> {
+        let place = self.count(&format!("count/{group}")).await? % self.most;
+        let mut displaced = Vec::new();
+        let take = |old: Option<Vec<String>>| {
+            // After a lost reply it may be our own.
+            if let Some(old) = old.filter(|old| *old != keys) {
+                displaced = old;
             }
-            self.documents.remove(old.key()).await?;
+            Some(keys.clone())
+        };
+        let place = format!("place/{group}/{place}");
+        self.documents.update(&place, Some(KEPT), take).await?;
+        for key in displaced {
+            self.documents.remove(&key).await?;
         }
         Ok(())
     }
@@ -193,5 +209,22 @@ mod tests {
         tokio::time::sleep(KEPT + Duration::from_secs(1)).await;
         assert!(ids(&audit, None, None).await.is_empty());
         assert!(ids(&audit, Some("a"), None).await.is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn sign_ins_and_runs_push_out_no_edit_and_no_grant() {
+        let audit = Audit {
+            most: 2,
+            ..Audit::new(Store::memory())
+        };
+        for action in ["job.edit", "user.edit"] {
+            audit.record("admin", action, "a", Vec::new()).await;
+        }
+        for action in ["session.open", "user.edit", "job.run"].repeat(3) {
+            audit.record("a", action, "a", Vec::new()).await;
+        }
+        let kept = ["11", "10", "9", "8", "2", "1"];
+        assert_eq!(ids(&audit, None, None).await, kept);
+        assert_eq!(ids(&audit, Some("a"), None).await, ["11", "8", "1"]);
     }
 }
