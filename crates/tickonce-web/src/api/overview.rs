@@ -11,15 +11,16 @@ use serde::{Deserialize, Serialize};
 use tickonce::{Client, Condition, JobFilter, JobStatus, RunFilter, Trouble, TroubleKind};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Query, bad_parameter, given, time};
+use super::input::{LONGEST_PAGE, Query, bad_parameter, given, time};
 use super::view::{self, JobSummary, Run, Time};
 use crate::app::App;
 use crate::error::Result;
 use crate::guard::Viewer;
 
 const ATTENTION: usize = 50;
-/// How many troubled jobs are read to find the worst.
-const TROUBLED: usize = 500;
+/// How many pages of troubled jobs are read to find the worst. They come by name, and
+/// after an outage most have recovered.
+const TROUBLED_PAGES: usize = 10;
 const NEXT: usize = 10;
 const TIMELINE_JOBS: usize = 1000;
 const TIMELINE_RUNS: usize = 1000;
@@ -112,16 +113,22 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
 }
 
 async fn attention(client: &Client) -> Result<(Vec<JobSummary>, bool)> {
-    let filter = JobFilter::new().only(Condition::Troubled).limit(TROUBLED);
-    let troubled = client.jobs(&filter).await?;
     // A miss is over as soon as it is known, and would otherwise never be seen.
     let counts = |one: &Trouble| one.ended().is_none() || one.kind() == TroubleKind::Missed;
     let rank = |one: Trouble| (one.kind(), Reverse(one.since()));
     let worst = |job: &JobStatus| job.troubles().into_iter().filter(counts).map(rank).min();
-    let mut ranked = Vec::from_iter(troubled.iter().filter_map(|job| Some((worst(job)?, job))));
-    ranked.sort_by_key(|(rank, _)| *rank);
-    let more = ranked.len() > ATTENTION || troubled.len() == TROUBLED;
-    let shown = ranked.into_iter().take(ATTENTION);
+    let troubled = JobFilter::new().only(Condition::Troubled);
+    let (mut next, mut ranked) = (Some(troubled.limit(LONGEST_PAGE)), Vec::new());
+    for _ in 0..TROUBLED_PAGES {
+        let Some(filter) = next.take() else { break };
+        let page = client.jobs(&filter).await?;
+        next = (page.get(LONGEST_PAGE - 1)).map(|last| filter.after(last.job().name()));
+        ranked.extend(page.into_iter().filter_map(|job| Some((worst(&job)?, job))));
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.truncate(ATTENTION + 1);
+    }
+    let more = ranked.len() > ATTENTION || next.is_some();
+    let shown = ranked.iter().take(ATTENTION);
     Ok((shown.map(|(_, job)| job.into()).collect(), more))
 }
 

@@ -44,6 +44,20 @@ async fn cluster(site: &Site) -> Scheduler {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_failure_is_not_hidden_by_many_lesser_troubles_with_earlier_names() {
+    let site = site();
+    for n in 0..1001 {
+        let orphan = cron(&n.to_string(), "0 0 1 6 *");
+        site.client.put(orphan.handler("nobody's")).await.unwrap();
+    }
+    let _node = cluster(&site).await;
+    let overview = site.admin.get("overview").await.ok();
+    let names = each(&overview["attention"], "name");
+    assert_eq!((&names[0], names.len()), (&json!("failing"), 50));
+    assert_eq!(overview["attention_more"], true);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_overview_says_what_failed_why_where_and_what_comes_next() {
     let site = site();
     let _node = cluster(&site).await;
