@@ -101,6 +101,18 @@ test("an edit shows how it differs from the file and who made it, and can be res
   });
 });
 
+test("a reset undoes no edit that its dialog did not show", async () => {
+  await site.api("PATCH", "jobs/report", { timeout: "1m" });
+  await site.visit("#/jobs/report", { refusals: ["412"] }, async (page) => {
+    await button(page, "Reset").click();
+    await site.api("PATCH", "jobs/report", { grace: "7s" });
+    await button(page.getByRole("dialog"), "Reset").click();
+    await sees(page.getByRole("dialog"), "changed since");
+    assert.equal((await site.job("report")).keys.grace, "7s");
+  });
+  await site.api("POST", "jobs/report/reset", {});
+});
+
 test("of two people editing at once, the second keeps what they typed and sees the first's change", async () => {
   await site.visit("#/jobs/shared?edit", { as: "operator", refusals: ["412"] }, async (page) => {
     await field(page, "Timeout").fill("1m");

@@ -102,14 +102,14 @@ export function backfillButton({ name }, kind) {
 }
 
 /** @param {Job} job */
-export function resetButton({ name, keys, declared_keys }) {
+export function resetButton({ name, keys, declared_keys, revision }) {
   const reset = () =>
     ask({
       title: t.ask.reset(name),
       confirm: t.action.reset,
       body: () => [h("p", null, t.ask.resetWhy), changeList(differences(keys, declared_keys ?? {}))],
       async submit() {
-        await send("POST", path`jobs/${name}/reset`);
+        await send("POST", path`jobs/${name}/reset`, undefined, { revision });
         toast(t.done.reset(name));
       },
     });
