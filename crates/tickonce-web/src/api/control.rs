@@ -7,11 +7,12 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::input::{Body, Document, Path, time};
-use super::jobs::Job;
+use super::jobs::{Job, find};
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
 use crate::guard::Operator;
+use crate::policy::judge_payload;
 
 /// Pause a job (operator)
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", tag = "jobs", params(("name" = String, Path)),
@@ -42,7 +43,8 @@ pub(super) async fn resume_job(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Trigger {
-    /// Data for this run, in the place of the job's. It never changes what is executed.
+    /// Data for this run, in the place of the job's. For an `xxl_job` it replaces
+    /// `params`, and so needs an admin and `--allow-commands`.
     payload: Option<Value>,
 }
 
@@ -64,6 +66,8 @@ pub(super) async fn run_job(
 ) -> Result<Json<Triggered>> {
     let run = match &trigger.payload {
         Some(payload) => {
+            let status = find(&app, &name).await?;
+            judge_payload(status.job(), caller.role, app.allow_commands)?;
             (app.client.trigger_with(&name, payload).await).map_err(Problem::about("payload"))?
         }
         None => app.client.trigger(&name).await?,

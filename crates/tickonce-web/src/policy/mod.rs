@@ -1,7 +1,7 @@
 //! Who may change what a job executes, and where its secrets may go. Pure.
 //!
 //! It judges jobs and not keys, since many spellings give one job. A run's or an
-//! event's payload needs no judging: the built-in handlers pass it on as data.
+//! event's payload is passed on as data, except to an xxl-job executor.
 
 #[cfg(test)]
 mod tests;
@@ -43,20 +43,17 @@ impl Edit<'_> {
                 if self.known().any(|job| self.is_covered_by(job)) {
                     return Ok(());
                 }
-                "on".into()
+                let is_placed = |job| same_work(job, self.new) && stays_within(self.new, job);
+                match self.known().any(is_placed) {
+                    true => "event".into(),
+                    false => "on".into(),
+                }
             }
             stored => first_difference(stored, self.new).unwrap_or_else(|| kind.into()),
         };
         // Going back to the nodes' own file is how a node without the option recovers.
         let is_declared = self.declared.is_some_and(|job| self.is_covered_by(job));
-        let need = match (role >= Role::Admin, allow_commands || is_declared) {
-            (true, true) => return Ok(()),
-            (false, true) => "the role admin",
-            (true, false) => "a node that was started with --allow-commands",
-            (false, false) => "the role admin, and a node that was started with --allow-commands",
-        };
-        let message = format!("`{changed}` decides what nodes execute, so setting it needs {need}");
-        Err(forbidden(&changed, &message))
+        may_execute(&changed, role, allow_commands || is_declared)
     }
 
     fn judge_hidden_values(&self) -> Result<()> {
@@ -103,13 +100,32 @@ impl Edit<'_> {
     }
 
     fn is_covered_by(&self, job: &Job) -> bool {
-        same_work(job, self.new) && stays_within(self.new, job)
+        same_work(job, self.new) && stays_within(self.new, job) && !opens_to_events(self.new, job)
     }
 
     /// What the nodes already agree to run.
     fn known(&self) -> impl Iterator<Item = &Job> {
         self.declared.into_iter().chain(self.stored)
     }
+}
+
+/// For a run of `job` with a payload of its own.
+pub(crate) fn judge_payload(job: &Job, role: Role, allow_commands: bool) -> Result<()> {
+    match executes_payloads(job) {
+        true => may_execute("payload", role, allow_commands),
+        false => Ok(()),
+    }
+}
+
+fn may_execute(key: &str, role: Role, allow_commands: bool) -> Result<()> {
+    let need = match (role >= Role::Admin, allow_commands) {
+        (true, true) => return Ok(()),
+        (false, true) => "the role admin",
+        (true, false) => "a node that was started with --allow-commands",
+        (false, false) => "the role admin, and a node that was started with --allow-commands",
+    };
+    let message = format!("`{key}` decides what nodes execute, so setting it needs {need}");
+    Err(forbidden(key, &message))
 }
 
 const NEW_VARIABLE: &str = "a value set through the API cannot read a node's variables; put it in the jobs file, or write $${ for a plain ${";
@@ -125,6 +141,17 @@ fn kind(job: &Job) -> Option<&'static str> {
 
 fn is_command(job: &Job) -> bool {
     job.handler_name() == Some(work::command::HANDLER)
+}
+
+/// An executor gets a run's payload in the place of `params`, and may well take it for a command.
+fn executes_payloads(job: &Job) -> bool {
+    job.handler_name() == Some(work::xxl_job::HANDLER)
+}
+
+/// Whether it would execute the payloads of events that `other` does not.
+fn opens_to_events(new: &Job, other: &Job) -> bool {
+    let event = |job: &Job| json!(job)["event"].take();
+    executes_payloads(new) && !event(new).is_null() && event(new) != event(other)
 }
 
 fn same_work(a: &Job, b: &Job) -> bool {

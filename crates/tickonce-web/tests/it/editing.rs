@@ -10,7 +10,7 @@ use crate::site::{Site, each};
 /// A node that declares these jobs, with handlers that do nothing.
 async fn node(store: &Store, jobs: Value) -> Scheduler {
     let mut node = Scheduler::builder(store.clone());
-    for handler in ["command", "http", "mail"] {
+    for handler in ["command", "http", "xxl-job", "mail"] {
         node = node.handler(handler, async |_| Ok(()));
     }
     for (name, keys) in jobs.as_object().unwrap() {
@@ -192,6 +192,29 @@ async fn no_route_sets_a_command_without_an_admin_and_the_option() {
         file
     );
     assert_eq!(closed.admin.delete("jobs/backup").await.status, 409);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_payload_replaces_an_executors_parameter_without_an_admin_and_the_option() {
+    let closed = Site::new();
+    let open = Site::on(&closed.store, true);
+    let task = json!({ "app": "shop", "handler": "commandJobHandler", "params": "backup" });
+    let jobs = json!({ "task": { "every": "1h", "xxl_job": task } });
+    let _node = node(&open.store, jobs).await;
+    let operator = open.caller(Role::Operator).await;
+    let (run, subscribe) = (json!({ "payload": "id" }), json!({ "event": "t" }));
+    for caller in [&operator, &closed.admin] {
+        caller.post("jobs/task/run", json!({})).await.ok();
+        let ran = caller.post("jobs/task/run", run.clone()).await;
+        assert_eq!(ran.refusal(), (403, "payload"));
+        let subscribed = caller.patch("jobs/task", subscribe.clone()).await;
+        assert_eq!(subscribed.refusal(), (403, "event"));
+    }
+    open.admin.post("jobs/task/run", run).await.ok();
+    open.admin.patch("jobs/task", subscribe).await.ok();
+    for edit in [json!({ "timeout": "1m" }), json!({ "event": null })] {
+        operator.patch("jobs/task", edit).await.ok();
+    }
 }
 
 #[tokio::test(start_paused = true)]
