@@ -104,8 +104,13 @@ impl Record {
 pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     give_up_late(change, now);
     if change.record.terms().fans_out() {
-        give_up_absent(change, &claimant.nodes, now);
-        split(change, &claimant.nodes, now);
+        // A node with another declaration may act when no node has the stored one.
+        let nodes = match &claimant.nodes[..] {
+            [] => std::slice::from_ref(&claimant.session),
+            nodes => nodes,
+        };
+        give_up_absent(change, nodes, now);
+        split(change, nodes, now);
     }
     if change.record.terms().is_per_node() {
         // A retry from before the job ran on every node has to join some node's line.
