@@ -33,7 +33,7 @@ pub use health::{Trouble, TroubleKind};
 pub use lock::{JobLock, Layout};
 pub(crate) use parents::Successes;
 pub use policy::{Misfire, Overlap};
-pub(crate) use record::Record;
+pub(crate) use record::{CLOSE_AHEAD, Record};
 pub(crate) use request::Request;
 pub use retry::Retry;
 pub(crate) use run::{Entry, Outcome, Stop};

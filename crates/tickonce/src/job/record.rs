@@ -17,7 +17,7 @@ use crate::schedule::millis;
 pub(super) const SKIP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// In microseconds. A sequence that is further ahead of the clock was left there by a step.
-pub(super) const CLOSE_AHEAD: i64 = 1_000_000;
+pub(crate) const CLOSE_AHEAD: i64 = 1_000_000;
 
 /// The part of a record that changes with every firing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub(crate) struct State {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) last: Option<Box<Entry>>,
     /// The last ones issued.
-    pub(super) sequence: i64,
+    pub(crate) sequence: i64,
     pub(crate) token: u64,
     /// Scheduled firings that count towards `max_runs`.
     #[serde(default, skip_serializing_if = "is_default")]

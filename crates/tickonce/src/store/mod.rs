@@ -50,7 +50,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
-use crate::job::{Change, Layout};
+use crate::job::{CLOSE_AHEAD, Change, Layout};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
@@ -214,10 +214,13 @@ impl Store {
     }
 
     /// A job can be deleted and made again before the clock has moved, if that is a paused one.
-    pub(crate) fn note_deletion(&self, change: &Change) {
+    pub(crate) fn note_deletion(&self, change: &Change, now: Timestamp) {
         if change.deletes() {
             let mut last = crate::locked(&self.shared.last_deleted_id);
-            *last = change.record.last_id().max(*last);
+            // One that a step back has left far ahead would hide all later ones.
+            let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
+            let ids = [*last, change.record.last_id(), change.record.state.sequence];
+            *last = ids.into_iter().filter(near).max().unwrap_or(0);
         }
     }
 

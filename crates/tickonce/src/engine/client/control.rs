@@ -427,7 +427,7 @@ impl Client {
                 let seen = links::successes(&self.store, &change.record.terms().after).await?;
                 change.record.count_parents(&seen);
             }
-            self.store.note_deletion(&change);
+            self.store.note_deletion(&change, now);
             let added = change
                 .history
                 .iter()

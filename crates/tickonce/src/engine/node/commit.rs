@@ -51,7 +51,7 @@ impl Node {
                 continue;
             };
             let version = self.store.new_version();
-            self.store.note_deletion(&change);
+            self.store.note_deletion(&change, now);
             self.runner.reserved += change.claimed;
             let slot = self.slot(&name);
             slot.place = Place::Committing;

@@ -112,6 +112,9 @@ impl Node {
             self.upkeep.recheck_soon();
             self.upkeep.next_entering = Moment::ZERO;
             self.upkeep.next_prune = Moment::ZERO;
+            // Jobs that were put to rest while there was no session have no timer.
+            let names: Vec<Name> = self.slots.keys().cloned().collect();
+            names.iter().for_each(|name| self.touch(name));
         }
     }
 
