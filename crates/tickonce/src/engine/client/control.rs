@@ -112,9 +112,7 @@ impl Client {
             refuse_unstarted(&spec)?;
             Ok(match record {
                 Some(record) => stepped(record, &Event::Put(spec), now),
-                None => Some(Change::to(
-                    Record::new(spec, now).above(self.store.last_deleted_id()),
-                )),
+                None => Some(self.creation(spec, now)),
             })
         };
         self.update(job.name(), None, put).await?;
@@ -205,14 +203,14 @@ impl Client {
     /// it, since that node would store it again.
     pub async fn remove(&self, name: &str) -> Result<()> {
         let nodes = self.manifests().await?;
-        let mut was_there = false;
+        let mut found: Option<Record> = None;
         let remove = |record: Option<&Record>, now| {
             let record = match existing(name, record) {
                 // An earlier sending has applied.
-                Err(_) if was_there => return Ok(None),
+                Err(_) if found.is_some() => return Ok(None),
                 record => record?,
             };
-            was_there = true;
+            found = Some(record.clone());
             let declarer = nodes.iter().find(|node| node.serves(record));
             match declarer.filter(|_| !record.terms().undeclared) {
                 Some(node) => {
@@ -225,7 +223,40 @@ impl Client {
                 None => Ok(stepped(record, &Event::Remove, now)),
             }
         };
-        self.update(name, None, remove).await.map(drop)
+        self.update(name, None, remove).await?;
+        if let Some(removed) = found {
+            // The removal stands if this fails, and the node's own recheck is left to do it.
+            self.restore_if_declared(&removed).await.ok();
+        }
+        Ok(())
+    }
+
+    /// A node that has started since the manifests were read may have seen the
+    /// job just before it went. This stores it as the node would have a moment later.
+    async fn restore_if_declared(&self, removed: &Record) -> Result<()> {
+        // A node watches a job that it has added, and may have cancelled it by now.
+        let declared = removed.spec.declaration();
+        let Some(spec) = declared.filter(|spec| spec.terms().forget_after.is_none()) else {
+            return Ok(());
+        };
+        let nodes = self.manifests().await?;
+        if !nodes.iter().any(|node| node.routes.contains(&spec.route)) {
+            return Ok(());
+        }
+        let restore = |record: Option<&Record>, now| {
+            Ok(match record {
+                None => Some(self.creation(spec.clone(), now)),
+                Some(record) if record.state.removed => {
+                    stepped(record, &Event::Declare(spec.clone()), now)
+                }
+                Some(_) => None,
+            })
+        };
+        self.update(spec.job.name(), None, restore).await.map(drop)
+    }
+
+    fn creation(&self, spec: Arc<Spec>, now: Timestamp) -> Change {
+        Change::to(Record::new(spec, now).above(self.store.last_deleted_id()))
     }
 
     /// Fires the job now, behind any run that is under way. Fails with

@@ -135,6 +135,7 @@ impl Node {
         for declaration in declarations {
             self.declare(declaration, None);
         }
+        self.recheck_after_a_lease();
         receipt.sign();
     }
 

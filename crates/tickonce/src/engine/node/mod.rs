@@ -140,6 +140,7 @@ impl Node {
         if let Some((id, manifest)) = node.take_manifest() {
             session::publish(store, id, Some(manifest)).await?;
         }
+        node.recheck_after_a_lease();
         let first = node.poll().await?;
         node.on_poll(first);
         Ok(node)

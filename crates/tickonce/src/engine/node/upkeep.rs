@@ -41,6 +41,8 @@ pub(super) struct Upkeep {
     /// How far the store's clock has jumped ahead. That much history is not old.
     stepped: SignedDuration,
     next_recheck: Moment,
+    /// A client that did not yet know of this node's declarations may remove one until about then.
+    late_recheck: Option<Moment>,
     /// When the index entries of the declarations are next seen to.
     next_entering: Moment,
     next_clock_check: Moment,
@@ -110,6 +112,7 @@ impl Node {
             tracing::info!("this node has a lease again");
             self.upkeep.republish();
             self.upkeep.recheck_soon();
+            self.recheck_after_a_lease();
             self.upkeep.next_entering = Moment::ZERO;
             self.upkeep.next_prune = Moment::ZERO;
             // Jobs that were put to rest while there was no session have no timer.
@@ -207,8 +210,14 @@ impl Node {
         }
     }
 
+    pub(super) fn recheck_after_a_lease(&mut self) {
+        let time = self.host.now() + self.settings.lease;
+        self.upkeep.late_recheck = (!self.store.is_local()).then_some(time);
+    }
+
     fn recheck(&mut self, now: Moment) {
-        if now >= self.upkeep.next_recheck {
+        let late = self.upkeep.late_recheck.take_if(|time| now >= *time);
+        if late.is_some() || now >= self.upkeep.next_recheck {
             // Nothing happens to a local store behind the node's back.
             self.upkeep.next_recheck = match self.store.is_local() {
                 true => Moment::MAX,

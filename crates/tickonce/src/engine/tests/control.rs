@@ -216,3 +216,41 @@ async fn of_two_different_jobs_added_at_once_under_one_name_one_is_refused() {
     client.add(job(1)).await.unwrap();
     assert_eq!(*client.job("job").await.unwrap().unwrap().job(), job(1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_meets_the_start_of_a_node_that_declares_the_job_stores_it_again() {
+    let rig = Rig::new();
+    let jobs = [on_demand("job")];
+    let earlier = rig.node("0", &jobs).await;
+    earlier.scheduler.shutdown().await.unwrap();
+    let (store, link) = rig.server.connect();
+    let client = Client::new(store);
+    link.set(Fault::SlowReplies(secs(1.0)));
+    let start = async {
+        rig.until(0.5).await;
+        link.set(Fault::None);
+        rig.node("1", &jobs).await
+    };
+    let (removed, _node) = tokio::join!(client.remove("job"), start);
+    removed.unwrap();
+    assert!(client.job("job").await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_stores_its_job_again_within_a_lease_if_the_remover_dies() {
+    let rig = Rig::new();
+    let jobs = [on_demand("job")];
+    let earlier = rig.node("0", &jobs).await;
+    earlier.scheduler.shutdown().await.unwrap();
+    let (store, link) = rig.server.connect();
+    // It lists the nodes, reads the job, and deletes it at 5 s.
+    link.set(Fault::SlowReplies(secs(2.5)));
+    let removal = tokio::spawn(async move { Client::new(store).remove("job").await });
+    rig.until(4.0).await;
+    let _node = rig.node("1", &jobs).await;
+    rig.until(5.5).await;
+    removal.abort();
+    assert!(rig.client().job("job").await.unwrap().is_none());
+    rig.until(11.0).await;
+    assert!(rig.client().job("job").await.unwrap().is_some());
+}

@@ -10,7 +10,8 @@ async fn nodes_share_the_jobs_and_each_firing_runs_once_on_time() {
     let rig = Rig::new();
     let jobs: Vec<Job> = (0..90).map(|n| each_second(&format!("job{n}"))).collect();
     let nodes = rig.nodes::<3>(&jobs).await;
-    rig.until(2.5).await;
+    // A node reads its declarations once more, a lease after it starts.
+    rig.until(6.9).await;
     let loads = nodes[0].link.calls("load");
     rig.until(20.5).await;
 
