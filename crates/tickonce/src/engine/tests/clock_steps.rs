@@ -112,3 +112,34 @@ async fn a_rate_uses_no_due_time_again_after_a_step_back_by_whole_periods() {
     let dues = std::collections::BTreeSet::from_iter(rig.seen().iter().map(|run| run.due));
     assert_eq!((dues.len(), rig.seen().len()), (41, 41));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_delay_does_not_fire_for_its_start_again_after_a_step_back() {
+    let rig = Rig::new();
+    let job = Job::new("job", Schedule::delay(secs(2.0))).payload(1.0);
+    let _node = rig.node("0", &[job.start(rig.start + secs(10.0))]).await;
+    rig.until(10.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-5));
+    rig.until(21.0).await;
+    assert_eq!(rig.dues("job"), [10, 12, 15]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_is_added_again_after_a_step_back_reuses_no_run_id() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[]).await;
+    let add_and_cancel = async || {
+        let job = Job::new("job", Schedule::once_after(Duration::ZERO)).jitter(secs(999.0));
+        let added = node.scheduler.add(job, |_| async { Ok(()) });
+        let handle = added.await.unwrap();
+        handle.cancel().await;
+        handle.outcome().await.unwrap();
+    };
+    rig.until(10.0).await;
+    add_and_cancel().await;
+    rig.server.step_clock(SignedDuration::from_secs(-5));
+    rig.until(12.0).await;
+    add_and_cancel().await;
+    add_and_cancel().await;
+    assert_eq!(rig.states("job").await, [RunState::Cancelled; 3]);
+}

@@ -313,3 +313,18 @@ async fn a_one_shot_does_not_fire_again_when_its_declaration_comes_back() {
     let states = rig.states("job").await;
     assert_eq!(states, [Succeeded, Succeeded, RunState::Skipped]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_put_job_goes_on_when_its_only_node_has_a_new_session() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[]).await;
+    let job = each_second("job").handler("work");
+    rig.client().put(job).await.unwrap();
+    rig.until(2.5).await;
+    node.link.set(Fault::Refuse);
+    rig.until(12.0).await;
+    // Polls show the job for a while before there is a session to run it under.
+    node.link.set(Fault::SlowAcquires(secs(2.0)));
+    rig.until(20.5).await;
+    assert_eq!(rig.dues("job").last(), Some(&20));
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::job::{Change, Claimant, Event, Record, SessionId, Spec, step};
 use crate::store::faulty::Fault;
 use crate::{Lane, Retry};
 use RunState::{Lost, Succeeded};
@@ -312,4 +313,23 @@ async fn with_any_parent_each_success_of_each_parent_fires_a_dependent() {
     let _nodes = rig.nodes::<2>(&jobs).await;
     rig.until(39.0).await;
     assert_eq!(rig.dues("child"), [5, 15, 15, 25, 35, 35]);
+}
+
+#[test]
+fn runs_for_every_node_keep_apart_when_no_node_has_the_stored_declaration() {
+    let start: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
+    let job = each_second("job").every_node(true);
+    let mut change = Change::to(Record::new(Spec::new(job), start));
+    let due = Event::Due(Claimant {
+        node: "0".into(),
+        session: SessionId::new(1, Some(LEASE)),
+        workers: 9,
+        nodes: Vec::new(),
+        retention: secs(60.0),
+        resumes: false,
+    });
+    for second in [1.0, 2.0] {
+        step(&mut change, &due, start + secs(second));
+        assert_eq!(change.record.running().count(), 1);
+    }
 }
