@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Lane;
-use crate::job::{Record, Route, SessionId, Terms};
+use crate::job::{Record, Route, SessionId, Spec, Terms};
 use crate::store::Version;
 
 /// What a node publishes about itself, in a record named after its session.
@@ -22,7 +22,7 @@ pub(super) struct Manifest {
     pub(super) node: String,
     /// Each as `KEY=VALUE`.
     pub(super) labels: Vec<String>,
-    /// Its declarations and handlers.
+    /// Its declarations, starts and handlers.
     pub(super) routes: FxHashSet<Route>,
     pub(super) lanes: Vec<Lane>,
     /// It takes no more work.
@@ -37,7 +37,11 @@ impl Manifest {
     }
 
     pub(super) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {
-        self.routes.contains(&route)
+        // A node's start cannot wait for an older declaration to go.
+        let starts = |terms: &Terms| {
+            terms.schedule.is_at_start() && self.routes.contains(&Spec::route_of_start(&terms.name))
+        };
+        (self.routes.contains(&route) || terms.is_some_and(starts))
             && terms.is_none_or(|terms| terms.may_run_on(&self.node, &self.labels))
     }
 }

@@ -253,7 +253,7 @@ impl Entry {
     }
 
     /// Whether it is running, or waits to be resumed. Only its handler can stop it then.
-    pub(super) fn has_begun(&self) -> bool {
+    pub(crate) fn has_begun(&self) -> bool {
         !self.is_pending() || self.resumable
     }
 

@@ -49,6 +49,11 @@ impl Spec {
         fingerprint(&format!("handler {name}"))
     }
 
+    /// Shared by all declarations of this name that run at a node's start.
+    pub(crate) fn route_of_start(name: &str) -> Route {
+        fingerprint(&format!("start {name}"))
+    }
+
     pub(crate) fn terms(&self) -> &Terms {
         &self.job.terms
     }

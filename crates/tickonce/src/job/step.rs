@@ -95,8 +95,7 @@ pub(crate) fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Remove => edit::remove(change, now),
 
         Event::Cancel { sequence } => {
-            let waits = |run: &Entry| run.sequence == *sequence && !run.has_begun();
-            change.end_all(waits, &Stop::Cancelled.outcome(), now);
+            end_pending(change, *sequence, &Stop::Cancelled.outcome(), now);
             if let Some(run) = change.live_mut(*sequence) {
                 run.stop.get_or_insert(Stop::Cancelled);
             }
@@ -157,7 +156,7 @@ fn due(change: &mut Change, claimant: &Claimant, now: Timestamp) {
 
 fn end_pending(change: &mut Change, sequence: i64, outcome: &Outcome, now: Timestamp) {
     change.end_all(
-        |run| run.sequence == sequence && run.is_pending(),
+        |run| run.sequence == sequence && !run.has_begun(),
         outcome,
         now,
     );

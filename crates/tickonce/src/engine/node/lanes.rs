@@ -34,11 +34,17 @@ impl Permit {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Waiter {
+    first_in_line: bool,
+    /// Its run is to be resumed. The work goes on elsewhere, so it cannot be turned away.
+    has_begun: bool,
+}
+
 struct Queue {
     lane: Lane,
     places: Arc<Semaphore>,
-    /// With whether this node is first in line for each.
-    waiting: BTreeMap<Turn, bool>,
+    waiting: BTreeMap<Turn, Waiter>,
     asking: bool,
     ask_again: Moment,
 }
@@ -89,7 +95,11 @@ impl Lanes {
             run.sequence,
             terms.name.clone(),
         );
-        self.0[lane].waiting.insert(turn.clone(), first_in_line);
+        let waiter = Waiter {
+            first_in_line,
+            has_begun: run.has_begun(),
+        };
+        self.0[lane].waiting.insert(turn.clone(), waiter);
         Some((lane, turn))
     }
 
@@ -115,7 +125,7 @@ impl Node {
         for lane in 0..self.lanes.0.len() {
             while workers > 0
                 && let queue = &self.lanes.0[lane]
-                && let Some((_, &first_in_line)) = queue.waiting.first_key_value()
+                && let Some((_, &Waiter { first_in_line, .. })) = queue.waiting.first_key_value()
                 && !queue.asking
                 && self.host.now() >= queue.ask_again
                 && let Ok(place) = queue.places.clone().try_acquire_owned()
@@ -176,7 +186,7 @@ impl Node {
                 queue
                     .waiting
                     .iter()
-                    .filter(|(_, ours)| **ours)
+                    .filter(|(_, waiter)| waiter.first_in_line && !waiter.has_begun)
                     .map(|(turn, _)| turn)
             };
             let newest_wins = match queue.lane.when_full {

@@ -31,9 +31,14 @@ impl Node {
         has_code && self.me().is_some() && self.is_among_places(terms)
     }
 
+    /// Whether this node's own declaration of the job runs at its start.
+    pub(super) fn declares_start(&self, name: &str) -> bool {
+        (self.declarations.get(name)).is_some_and(|ours| ours.spec.job.schedule().is_at_start())
+    }
+
     /// A node's start cannot wait for an older declaration to go.
     fn shares(&self, terms: &Terms, route: Route) -> bool {
-        let starts = || terms.schedule.is_at_start() && self.declarations.contains_key(&terms.name);
+        let starts = || terms.schedule.is_at_start() && self.declares_start(&terms.name);
         (self.serves(&terms.name, route) || starts()) && self.is_among_places(terms)
     }
 

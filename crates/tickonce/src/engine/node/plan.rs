@@ -63,6 +63,8 @@ impl Node {
         if let Some(me) = self
             .me()
             .filter(|_| slot.owes_start && self.can_run(&change.record))
+            // It would run its own declaration, which may have another schedule.
+            && (self.declares_start(name) || !self.is_contested(name, &change.record))
         {
             step(&mut change, &Event::NodeStart(me), now);
         }
@@ -220,9 +222,7 @@ impl Node {
         }
         self.answer_waiters(name, &mut slot, contested);
         // The plan had no use for the start. Only a session, or our own declaration, can change that.
-        let at_start = |ours: &Declaration| ours.spec.job.schedule().is_at_start();
-        slot.owes_start &=
-            (contested || self.me().is_none()) && self.declarations.get(name).is_some_and(at_start);
+        slot.owes_start &= (contested || self.me().is_none()) && self.declares_start(name);
 
         let held_back = contested && !slot.awaits_poll && self.me().is_some();
         if !std::mem::replace(&mut slot.held_back, held_back) && held_back {

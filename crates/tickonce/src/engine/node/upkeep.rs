@@ -11,7 +11,7 @@ use crate::engine::cluster::Manifest;
 use crate::engine::session::{self, Session};
 use crate::engine::subscribers;
 use crate::host::Moment;
-use crate::job::{SessionId, Stop, earlier};
+use crate::job::{SessionId, Spec, Stop, earlier};
 use crate::lock::Held;
 use crate::store::documents;
 use crate::{Result, Store};
@@ -126,6 +126,11 @@ impl Node {
         self.upkeep.manifest_changed = false;
         self.upkeep.edition += 1;
         let routes = self.declarations.values().map(|ours| ours.spec.route);
+        let starts = self
+            .declarations
+            .keys()
+            .filter(|name| self.declares_start(name));
+        let routes = routes.chain(starts.map(|name| Spec::route_of_start(name)));
         let manifest = Manifest {
             session: Some(session),
             edition: self.upkeep.edition,

@@ -125,3 +125,34 @@ async fn a_client_cannot_put_one_that_no_node_would_start_with() {
     let edit = client.edit("job", |job| Ok(job.reschedule(schedule.clone())));
     assert_eq!(edit.await.unwrap_err().kind(), ErrorKind::Invalid);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_old_node_does_not_give_up_the_waiting_run_of_one_with_a_new_declaration() {
+    let rig = Rig::new();
+    let job = at_start("job").jitter(secs(100.0));
+    let _old = rig.node("0", std::slice::from_ref(&job)).await;
+    rig.until(110.0).await;
+    let new = rig.node("1", &[job.payload(2.0)]).await;
+    // Both look at the run every so often. This has the old one come first.
+    rig.until(112.0).await;
+    new.link.set(Fault::Refuse);
+    rig.until(114.0).await;
+    new.link.set(Fault::None);
+    rig.until(220.0).await;
+    assert_eq!(rig.states("job").await, [Succeeded; 2]);
+    assert_eq!(runners(&rig), ["0", "1"]);
+    assert!(rig.seen()[1].began > 115.0, "it never had to wait");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_gives_the_job_another_schedule_does_not_run_it_at_its_start() {
+    let rig = Rig::new();
+    let _old = rig.node("0", &[at_start("job")]).await;
+    rig.until(5.0).await;
+    let _new = rig
+        .node("1", &[Job::new("job", Schedule::on_demand())])
+        .await;
+    rig.until(30.0).await;
+    assert_eq!(runners(&rig), ["0"]);
+    assert_eq!(rig.states("job").await, [Succeeded]);
+}

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::store::faulty::Fault;
-use crate::{JobError, Overlap, Retry, RunContext};
+use crate::{JobError, Lane, Overlap, Retry, RunContext, WhenFull};
 use RunState::{Cancelled, Lost, Pending, Running, Skipped, Succeeded, TimedOut};
 
 type Calls = Arc<Mutex<Vec<String>>>;
@@ -149,4 +149,36 @@ async fn a_handler_splits_its_firing_once_and_each_shard_ends_as_it_says() {
             (2, 1, Lost)
         ]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_lane_does_not_turn_away_a_run_that_has_begun() {
+    let rig = Rig::new();
+    let end = rig.origin + secs(60.0);
+    let watch = move |cx: RunContext| async move {
+        tokio::select! {
+            () = tokio::time::sleep_until(end) => Ok(()),
+            () = cx.cancelled() => Err(JobError::new("left")),
+        }
+    };
+    let job = |name| {
+        Job::new(name, Schedule::once_after(secs(1.0)))
+            .handler("far")
+            .lane("lane")
+    };
+    let node = |name, limit| {
+        let lane = Lane::node("lane", limit)
+            .queue(0)
+            .when_full(WhenFull::DropOldest);
+        let builder = rig.builder(rig.server.connect().0, name).lane(lane);
+        let builder = builder.handler("far", watch).resumable("far");
+        builder.declare(job("one")).declare(job("two")).start()
+    };
+    let a = node("a", 2).await.unwrap();
+    rig.until(5.0).await;
+    a.shutdown_now().await.unwrap();
+    let _b = node("b", 1).await.unwrap();
+    rig.until(65.0).await;
+    assert_eq!(rig.states("one").await, [Succeeded]);
+    assert_eq!(rig.states("two").await, [Succeeded]);
 }
