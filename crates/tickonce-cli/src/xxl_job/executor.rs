@@ -17,6 +17,8 @@ use super::{Admin, tokens};
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Giving up on a `/run` leaves its fate unknown, and a log may be long.
 const LONG_PATIENCE: Duration = Duration::from_secs(10);
+/// Well below that, or a `/run` that never left for a dead host would pass for an unanswered one.
+pub(super) const CONNECT_PATIENCE: Duration = Duration::from_secs(4);
 /// The Java executor sends all the rest of a log at once.
 const REPLY_BYTES: usize = 8 << 20;
 

@@ -21,8 +21,8 @@ use super::{Admin, routing};
 const PAUSE: Duration = Duration::from_millis(500);
 /// How many executors a failover asks at once, so that dead ones cost one wait and not one each.
 const ASKED_AT_ONCE: usize = 8;
-/// How often an executor may turn a run away as an overlap while it says it is idle.
-const DISCARDS: u32 = 5;
+/// How often an executor may turn a run away as an overlap while it says it is idle, and takes no other.
+const DISCARDS: u32 = 20;
 
 pub(super) async fn run(admin: Arc<Admin>, cx: RunContext) -> Result<(), JobError> {
     // Never `payload()`: whoever may trigger the job or emit an event would choose the source.
@@ -39,6 +39,8 @@ pub(super) async fn run(admin: Arc<Admin>, cx: RunContext) -> Result<(), JobErro
         Some(dispatch) => dispatch,
         None => run.dispatch().await?,
     };
+    // The node that sent it may have died before the other shards were stored.
+    cx.split(dispatch.shards);
     let Dispatch {
         address, log_id, ..
     } = &dispatch;
@@ -93,11 +95,9 @@ impl Run<'_> {
             return Ok(None);
         };
         if dispatch.stage == Stage::Refused {
-            return Ok(None);
+            return Ok(self.late_success(&dispatch).await?);
         }
         if dispatch.attempt == cx.attempt() {
-            // Its node may have died before the other shards were stored.
-            cx.split(dispatch.shards);
             return Ok(Some(dispatch));
         }
         match (
@@ -115,13 +115,23 @@ impl Run<'_> {
         }
     }
 
+    /// The dispatch that was given up before `latest`, or as it, if it has succeeded after all.
+    async fn late_success(&self, latest: &Dispatch) -> tickonce::Result<Option<Dispatch>> {
+        let Some(started) = latest.last_started() else {
+            return Ok(None);
+        };
+        let verdict = persist(|| self.admin.ledger.verdict(started.log_id)).await?;
+        let succeeded = verdict.is_some_and(|verdict| verdict.code == GOOD);
+        Ok(succeeded.then_some(started))
+    }
+
     async fn stored(&self) -> tickonce::Result<Option<Document<Dispatch>>> {
         persist(|| self.admin.ledger.dispatch(&self.firing)).await
     }
 
     /// Gives a dispatch that an executor has, or may have.
     async fn dispatch(&self) -> Result<Dispatch, JobError> {
-        let (mut passed_over, mut discards) = (Vec::new(), 0);
+        let (mut passed_over, mut discards, mut seated) = (Vec::new(), 0, None);
         let mut address = self.unless_stopped(self.choose(&passed_over)).await?;
         loop {
             let (dispatch, fault) = match self.send(&address).await? {
@@ -157,9 +167,11 @@ impl Run<'_> {
                 };
                 self.unless_stopped(idle).await?;
             } else if discarded && discards < DISCARDS {
-                // An executor calls back a moment before it is free.
-                discards += 1;
+                // An executor calls back a moment before it is free, and a short run is over before it is asked.
                 sleep(PAUSE / 5).await;
+                let latest = persist(|| self.admin.ledger.seated(&dispatch)).await?;
+                discards = if latest == seated { discards + 1 } else { 0 };
+                seated = latest;
             } else {
                 return Err(JobError::new(format_args!("{address} {fault}")));
             }
@@ -199,10 +211,10 @@ impl Run<'_> {
         Ok((dispatch, sent.err()))
     }
 
-    /// Stores the dispatch that is about to be sent, or finds that the run's former node has sent one.
+    /// Stores the dispatch that is about to be sent, or finds one that makes it needless.
     async fn claim(&self, address: &str) -> Result<Result<Dispatch, Dispatch>, JobError> {
         let (ledger, cx) = (&self.admin.ledger, self.cx);
-        let ours = Dispatch {
+        let mut ours = Dispatch {
             attempt: cx.attempt(),
             shards: cx.shards(),
             app: self.task.app.clone(),
@@ -211,6 +223,7 @@ impl Run<'_> {
             log_id: persist(|| ledger.open(&self.task.app)).await?,
             sent: Timestamp::now(),
             stage: Stage::Sent,
+            former: None,
         };
         loop {
             let old = self.stored().await?;
@@ -220,7 +233,14 @@ impl Run<'_> {
                     return Ok(Err(old.clone()));
                 }
                 _ if cx.is_cancelled() => return Err(stopped()),
-                _ => {}
+                Some(old) => {
+                    // What a retry has waited for may be the very run that was given up.
+                    if let Some(succeeded) = self.late_success(old).await? {
+                        return Ok(Err(succeeded));
+                    }
+                    ours.former = old.last_started().map(Box::new);
+                }
+                None => {}
             }
             if persist(|| ledger.claim(&self.firing, old.as_ref(), &ours)).await? {
                 return Ok(Ok(ours));

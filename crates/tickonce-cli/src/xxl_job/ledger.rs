@@ -33,6 +33,22 @@ pub(super) struct Dispatch {
     pub(super) log_id: i64,
     pub(super) sent: Timestamp,
     pub(super) stage: Stage,
+    /// The last one before it that started. It may yet report a success.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) former: Option<Box<Dispatch>>,
+}
+
+impl Dispatch {
+    /// This one, or the former if this one was refused.
+    pub(super) fn last_started(&self) -> Option<Self> {
+        match self.stage {
+            Stage::Refused => self.former.as_deref().cloned(),
+            _ => Some(Self {
+                former: None,
+                ..self.clone()
+            }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,10 +206,15 @@ impl Ledger {
             .await
     }
 
+    /// When the last run of the job that its executor accepted was sent.
+    pub(super) async fn seated(&self, dispatch: &Dispatch) -> Result<Option<Timestamp>> {
+        let latest = self.documents.get(&seat(dispatch)).await?;
+        Ok(latest.map(Document::into_value))
+    }
+
     /// Whether its executor has since accepted another run of the job, and so no longer has this one.
     pub(super) async fn is_unseated(&self, dispatch: &Dispatch) -> Result<bool> {
-        let latest = self.documents.get::<Timestamp>(&seat(dispatch)).await?;
-        Ok(latest.is_some_and(|latest| *latest.value() > dispatch.sent))
+        Ok(self.seated(dispatch).await? > Some(dispatch.sent))
     }
 
     /// Whether a run began so long ago that its dispatch may have expired.

@@ -65,7 +65,7 @@ impl Admin {
             tokens,
             registry,
             ledger: Ledger::new(store, settings.last_log_id),
-            clients: Clients::default(),
+            clients: Clients::connecting_within(executor::CONNECT_PATIENCE),
             started: Instant::now(),
             settings,
         })))

@@ -29,6 +29,7 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 pub(crate) struct Clients {
     plain: OnceCell<Client>,
     secure: OnceCell<Client>,
+    connect_timeout: Option<Duration>,
 }
 
 pub(super) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), JobError> {
@@ -152,9 +153,17 @@ async fn exchange(
 }
 
 impl Clients {
+    /// With these, a host that does not take the connection in time fails as one that refuses it.
+    pub(crate) fn connecting_within(limit: Duration) -> Self {
+        Self {
+            connect_timeout: Some(limit),
+            ..Self::default()
+        }
+    }
+
     pub(crate) async fn get(&self, secure: bool) -> reqwest::Result<&Client> {
         let build = || async {
-            let builder = Client::builder()
+            let mut builder = Client::builder()
                 .tls_backend_rustls()
                 .no_proxy()
                 // It would take the headers, secrets and all, to wherever the server says.
@@ -163,6 +172,9 @@ impl Clients {
                 // A kept connection that the server has just closed would fail a run.
                 .pool_max_idle_per_host(0)
                 .user_agent(concat!("tickonce/", env!("CARGO_PKG_VERSION")));
+            if let Some(limit) = self.connect_timeout {
+                builder = builder.connect_timeout(limit);
+            }
             match secure {
                 true => builder.build(),
                 false => builder.tls_certs_only([]).build(),

@@ -6,6 +6,7 @@ mod mock;
 mod protocol;
 mod pyxxl;
 mod routes;
+mod sending;
 
 use tickonce_testkit::wait_until;
 
