@@ -62,7 +62,7 @@ impl Dice {
         #[rustfmt::skip]
         let choices = [
             json!(null), json!(true), json!(u64::MAX), json!(i64::MIN), json!(7), json!(1.0),
-            json!(-0.25), json!(1e22), json!(text), json!("2030-01-31"),
+            json!(-0.25), json!(0.10000000000000005), json!(1e22), json!(text), json!("2030-01-31"),
         ];
         self.pick(&choices)
     }
