@@ -1,4 +1,4 @@
-//! The library's part. Every name is new, so whatever is kept for a name shows as growth.
+//! The library's part. Names are new, so whatever is kept for a name shows as growth.
 
 use std::time::Duration;
 
@@ -40,15 +40,17 @@ pub(crate) async fn run(url: String, end: Instant) -> Result<u64> {
         client.put(at_once("put").handler("work")).await?;
         notes.put(&name("note"), &rounds, Some(RETENTION)).await?;
 
-        let subscriber = Job::new(name("subscriber"), Schedule::on_demand());
-        let subscriber = subscriber.event(Subscription::to(name("topic")));
+        // The index keeps a subscriber for a day, so these names come round again.
+        let topic = format!("topic {}", rounds % 100);
+        let subscriber = Job::new(&topic, Schedule::on_demand());
+        let subscriber = subscriber.event(Subscription::to(&topic));
         client.put(subscriber.handler("work")).await?;
-        assert_eq!(client.emit(&name("topic"), rounds).await?.runs().len(), 1);
+        assert_eq!(client.emit(&topic, rounds).await?.runs().len(), 1);
 
         let task = scheduler.add(at_once("task").lane("one"), work).await?;
         let outcome = task.outcome().await?.map(|run| run.state());
         assert_eq!(outcome, Some(RunState::Succeeded));
-        client.remove(&name("subscriber")).await?;
+        client.remove(&topic).await?;
         lease.release().await?;
         rate.cancel().await;
     }

@@ -13,8 +13,13 @@ use super::store_clock::Sample;
 use crate::host::Moment;
 use crate::job::SessionId;
 
+/// How often an outage makes a watch start again. That is a courtesy to nodes
+/// with outcomes to report; without a limit, a link that keeps stalling would keep work stuck.
+const REPRIEVES: u32 = 2;
+
 pub(super) struct Reaper {
     longest_silence: Duration,
+    /// `None` after a step ahead.
     last_contact: Option<Moment>,
     watches: BTreeMap<SessionId, Watch>,
 }
@@ -23,6 +28,7 @@ struct Watch {
     /// As last listed.
     expires: Option<Timestamp>,
     since: Moment,
+    reprieves: u32,
     dead: bool,
 }
 
@@ -63,6 +69,7 @@ impl Reaper {
             let watch = self.watches.entry(session).or_insert(Watch {
                 expires,
                 since: sample.received,
+                reprieves: 0,
                 dead: false,
             });
             let stirred = match expires {
@@ -71,8 +78,10 @@ impl Reaper {
                 None => watch.expires.is_some_and(|expires| expires > sample.time),
             };
             watch.expires = expires;
-            if stirred || (broken && !watch.dead) {
-                watch.since = sample.received;
+            if stirred || (last_contact.is_none() && !watch.dead) {
+                (watch.since, watch.reprieves) = (sample.received, 0);
+            } else if broken && !watch.dead && watch.reprieves < REPRIEVES {
+                (watch.since, watch.reprieves) = (sample.received, watch.reprieves + 1);
             }
             watch.dead = match session.lease() {
                 Some(lease) => sample.sent >= watch.since + lease,
@@ -126,6 +135,12 @@ mod tests {
     fn the_watch_starts_again_after_an_outage() {
         let listed = |second| (second < 10).then_some(10);
         assert_eq!(death((0..5).chain(30..60), listed), Some(40));
+    }
+
+    #[test]
+    fn a_link_that_keeps_stalling_puts_the_reaping_off_only_twice() {
+        let listed = |second| (second < 10).then_some(10);
+        assert_eq!(death((0..600).step_by(4), listed), Some(20));
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub(super) struct Pool<C> {
     connect: Connect<C>,
     idle: Arc<Mutex<Vec<C>>>,
     room: Semaphore,
+    /// For the one handshake that may outlive its call.
+    patience: Arc<Semaphore>,
 }
 
 impl<C: Send + 'static> Pool<C> {
@@ -27,6 +29,7 @@ impl<C: Send + 'static> Pool<C> {
             connect: Box::new(move || Box::pin(connect())),
             idle: Arc::default(),
             room: Semaphore::new(size),
+            patience: Arc::new(Semaphore::new(1)),
         }
     }
 
@@ -50,11 +53,16 @@ impl<C: Send + 'static> Pool<C> {
     }
 
     /// Connecting outlives a call that gives up. Otherwise a renewal, whose
-    /// timeouts shrink, would never get through a handshake that is slow.
+    /// timeouts shrink, would never get through a handshake that is slow. Only one
+    /// does, or calls that keep giving up would use up a slow server's connections.
     async fn open(&self) -> Result<C> {
         let (connect, idle) = ((self.connect)(), self.idle.clone());
+        let Ok(patience) = self.patience.clone().try_acquire_owned() else {
+            return connect.await;
+        };
         let (caller, opened) = oneshot::channel();
         tokio::spawn(async move {
+            let _patience = patience;
             if let Ok(connection) = tokio::time::timeout(super::TIMEOUT, connect).await
                 && let Err(Ok(spare)) = caller.send(connection)
                 && let mut idle = locked(&idle)
@@ -113,5 +121,23 @@ mod tests {
             answers.push(timeout(Duration::from_millis(250), call).await.is_ok());
         }
         assert_eq!(answers, [false, false, false, false, true]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_that_keep_giving_up_leave_one_handshake_behind() {
+        let handshakes = Arc::new(());
+        let counted = Arc::downgrade(&handshakes);
+        let pool = Pool::<()>::new(1, move || {
+            let counted = counted.upgrade();
+            async move {
+                let _counted = counted;
+                std::future::pending().await
+            }
+        });
+        for _ in 0..20 {
+            let call = pool.run(&(), |(), ()| Box::pin(async { Ok(()) }));
+            assert!(timeout(Duration::from_millis(250), call).await.is_err());
+        }
+        assert_eq!(Arc::strong_count(&handshakes) - 1, 1);
     }
 }
