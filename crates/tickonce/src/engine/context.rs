@@ -138,7 +138,7 @@ impl RunContext {
     /// firing, and for no other in the namespace.
     pub fn idempotency_key(&self) -> String {
         let (entry, job) = (&self.0.entry, self.0.id.job_key);
-        let key = format!("{job:016x}-{}-{}", entry.due.as_millisecond(), self.shard());
+        let key = format!("{job:016x}-{}-{}", entry.due.as_microsecond(), self.shard());
         match entry.request {
             Some(request) => format!("{key}-{request:x}"),
             None => key,

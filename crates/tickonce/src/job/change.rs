@@ -144,13 +144,8 @@ impl Change {
             }));
         }
         if spec.job.schedule().is_delay() && state.live.is_empty() && !state.removed {
-            // After a step back, a start or a calendar would give the same due time again.
-            let from = match spec.terms().longest_wait() {
-                Some(_) => at,
-                None => at.max(state.ledger.settled),
-            };
             // A run on request must not bring the schedule's start forward.
-            let next = spec.terms().after_run(from).filter(|_| runs_left > 0);
+            let next = spec.terms().after_run(at).filter(|_| runs_left > 0);
             state.cursor = next.max(state.cursor);
         }
     }

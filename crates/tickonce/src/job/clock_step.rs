@@ -33,6 +33,9 @@ pub(super) struct Ledger {
     /// Stretches in the future that fired while the clock was ahead, nearest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     spent: Vec<Stretch>,
+    /// How often the schedule has gone back, and the furthest that it had come.
+    #[serde(default, skip_serializing_if = "is_default")]
+    rewound: Option<(u64, Timestamp)>,
 }
 
 impl Ledger {
@@ -41,6 +44,7 @@ impl Ledger {
             settled: earlier(now, TICK),
             gap: schedule.is_cron().then_some((Timestamp::UNIX_EPOCH, now)),
             spent: Vec::new(),
+            rewound: None,
         }
     }
 
@@ -64,6 +68,31 @@ impl Ledger {
     pub(super) fn skipped(&mut self, schedule: &Schedule, first: Timestamp, last: Timestamp) {
         if schedule.is_cron() && last >= later(first, SHORTEST_GAP) {
             self.gap = Some((earlier(first, TICK), last));
+        }
+    }
+
+    fn rewind(&mut self) {
+        let (times, furthest) = self.rewound.unwrap_or((0, self.settled));
+        self.rewound = Some((times + 1, furthest.max(self.settled)));
+    }
+
+    /// Gives the due times from `first` on as their runs are to have them.
+    ///
+    /// A rate or delay that has gone back may land on one that it has used, and
+    /// so on its idempotency key. Each pass adds its own number of microseconds.
+    pub(super) fn distinguish(
+        &mut self,
+        terms: &Terms,
+        first: Timestamp,
+    ) -> impl Fn(Timestamp) -> Timestamp + use<> {
+        let may_repeat = terms.schedule.period().is_some() && !terms.anchored;
+        if may_repeat && first <= self.settled {
+            self.rewind();
+        }
+        let rewound = self.rewound.filter(|_| may_repeat);
+        move |due| match rewound.filter(|(_, furthest)| due <= *furthest) {
+            Some((times, _)) => later(due, Duration::from_micros(times % 999 + 1)),
+            None => due,
         }
     }
 
@@ -98,19 +127,11 @@ pub(super) fn shift(record: &mut Record, by: SignedDuration) {
     if spec.terms().longest_wait().is_none() {
         return;
     }
-    let off_beat = |old| off_beat(spec.job.schedule(), old, shifted(old));
-    state.cursor = state.cursor.map(off_beat);
-    state.ledger.settled = shifted(state.ledger.settled);
-}
-
-/// A rate that went back by whole periods would use its due times again, and
-/// with them its idempotency keys. A millisecond keeps them apart.
-fn off_beat(schedule: &Schedule, old: Timestamp, new: Timestamp) -> Timestamp {
-    let back = old.duration_since(new).as_millis();
-    match schedule.period() {
-        Some(period) if back > 0 && back % period.as_millis() as i128 == 0 => later(new, TICK),
-        _ => new,
+    if by.is_negative() {
+        state.ledger.rewind();
     }
+    state.cursor = state.cursor.map(shifted);
+    state.ledger.settled = shifted(state.ledger.settled);
 }
 
 /// Brings back what a backward step left in the future, whether or not any node saw it.
@@ -123,13 +144,15 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
         if cursor > later(horizon, longest) {
             let wait = schedule.period().unwrap_or(longest);
             let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-            state.cursor = Some(off_beat(schedule, cursor, later(now, wait)));
+            state.cursor = Some(later(now, wait));
+            state.ledger.rewind();
             state.ledger.settled = now;
         }
     } else if state.ledger.settled > horizon
         && let Some((start, end)) = state.ledger.gap.take_if(|gap| gap.1 > now)
     {
         let ledger = &mut state.ledger;
+        ledger.rewind();
         if ledger.settled > end {
             ledger.spent.insert(0, (end, ledger.settled));
             ledger.spent.truncate(MOST_SPENT);

@@ -170,8 +170,11 @@ pub(super) fn room(record: &Record) -> u64 {
 fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timestamp) {
     let spec = change.record.spec.clone();
     let schedule = spec.job.schedule();
-    let due =
-        |place| (spec.terms().nth(overdue.first, place, overdue.last)).unwrap_or(overdue.last);
+    let distinct = (change.record.state.ledger).distinguish(spec.terms(), overdue.first);
+    let due = |place| {
+        let due = spec.terms().nth(overdue.first, place, overdue.last);
+        distinct(due.unwrap_or(overdue.last))
+    };
     let skipped = || Outcome::new(RunState::Skipped, verdict.reason);
     let skip = |change: &mut Change, places: Range<u64>| {
         if places.is_empty() {

@@ -114,14 +114,15 @@ async fn a_rate_uses_no_due_time_again_after_a_step_back_by_whole_periods() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_delay_does_not_fire_for_its_start_again_after_a_step_back() {
+async fn a_delay_that_waits_for_its_start_again_after_a_step_back_has_a_new_due_time() {
     let rig = Rig::new();
     let job = Job::new("job", Schedule::delay(secs(2.0))).payload(1.0);
     let _node = rig.node("0", &[job.start(rig.start + secs(10.0))]).await;
     rig.until(10.2).await;
     rig.server.step_clock(SignedDuration::from_secs(-5));
-    rig.until(21.0).await;
-    assert_eq!(rig.dues("job"), [10, 12, 15]);
+    rig.until(20.0).await;
+    assert_eq!(rig.dues("job"), [10, 10, 13]);
+    assert!(rig.seen().is_sorted_by(|a, b| a.due < b.due));
 }
 
 #[tokio::test(start_paused = true)]
@@ -142,4 +143,27 @@ async fn a_job_that_is_added_again_after_a_step_back_reuses_no_run_id() {
     add_and_cancel().await;
     add_and_cancel().await;
     assert_eq!(rig.states("job").await, [RunState::Cancelled; 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_idempotency_key_comes_again_however_steps_back_add_up() {
+    for schedule in [Schedule::every(secs(1.0)), Schedule::delay(secs(1.0))] {
+        let rig = Rig::new();
+        let node = rig.node("0", &[]).await;
+        let keys = Arc::new(Mutex::new(Vec::new()));
+        let seen = keys.clone();
+        let added = node.scheduler.add(Job::new("job", schedule), move |cx| {
+            seen.lock().unwrap().push(cx.idempotency_key());
+            async { Ok(()) }
+        });
+        let _handle = added.await.unwrap();
+        for (at, millis) in [(20.2, -4500), (22.2, -5500), (24.2, -3000)] {
+            rig.until(at).await;
+            rig.server.step_clock(SignedDuration::from_millis(millis));
+        }
+        rig.until(40.5).await;
+        let keys = keys.lock().unwrap();
+        let distinct = std::collections::BTreeSet::from_iter(keys.iter());
+        assert_eq!((distinct.len(), keys.len()), (41, 41));
+    }
 }
