@@ -36,6 +36,9 @@ pub(super) struct Ledger {
     /// How often the schedule has gone back, and the furthest that it had come.
     #[serde(default, skip_serializing_if = "is_default")]
     rewound: Option<(u64, Timestamp)>,
+    /// While the job counts elapsed time: how far it had come by the calendar, which no step moves.
+    #[serde(default, skip_serializing_if = "is_default")]
+    by_calendar: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -45,6 +48,17 @@ impl Ledger {
             gap: schedule.is_cron().then_some((Timestamp::UNIX_EPOCH, now)),
             spent: Vec::new(),
             rewound: None,
+            by_calendar: None,
+        }
+    }
+
+    /// A job that returns to the calendar goes on from where it left it, at the earliest.
+    pub(super) fn switch(&mut self, old: &Terms, new: &Terms) {
+        if new.longest_wait().is_none() {
+            self.settled =
+                (self.by_calendar.take()).map_or(self.settled, |at| at.max(self.settled));
+        } else if old.longest_wait().is_none() {
+            self.by_calendar = Some(self.settled);
         }
     }
 
@@ -85,7 +99,7 @@ impl Ledger {
         terms: &Terms,
         first: Timestamp,
     ) -> impl Fn(Timestamp) -> Timestamp + use<> {
-        let may_repeat = terms.schedule.period().is_some() && !terms.anchored;
+        let may_repeat = terms.schedule.longest_wait().is_some() && !terms.anchored;
         if may_repeat && first <= self.settled {
             self.rewind();
         }

@@ -68,6 +68,7 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     change.record.spec = spec.clone();
     parents::follow(&mut change.record, now);
     let state = &mut change.record.state;
+    state.ledger.switch(old, new);
     if old.paused != new.paused || state.removed {
         state.paused = None;
     }

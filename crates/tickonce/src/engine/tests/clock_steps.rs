@@ -167,3 +167,20 @@ async fn no_idempotency_key_comes_again_however_steps_back_add_up() {
         assert_eq!((distinct.len(), keys.len()), (41, 41));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn cron_repeats_no_due_time_if_the_job_was_a_rate_during_a_step_back() {
+    let (rig, job) = (Rig::new(), each_second("job"));
+    let _node = rig.node("0", &[job]).await;
+    let client = rig.client();
+    rig.until(20.2).await;
+    let rate = |job: Job| Ok(job.reschedule(Schedule::every(secs(99.0))));
+    client.edit("job", rate).await.unwrap();
+    rig.until(22.0).await;
+    rig.server.step_clock(SignedDuration::from_secs(-10));
+    rig.until(24.0).await;
+    client.reset("job").await.unwrap();
+    rig.until(32.5).await;
+    // The rate fired once, at 20.2 s.
+    assert_eq!(rig.dues("job"), Vec::from_iter((1..=20).chain(20..=22)));
+}
