@@ -162,7 +162,8 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
             state.ledger.rewind();
             state.ledger.settled = now;
         }
-    } else if state.ledger.settled > horizon
+    } else if schedule.is_cron()
+        && state.ledger.settled > horizon
         && let Some((start, end)) = state.ledger.gap.take_if(|gap| gap.1 > now)
     {
         let ledger = &mut state.ledger;

@@ -184,3 +184,16 @@ async fn cron_repeats_no_due_time_if_the_job_was_a_rate_during_a_step_back() {
     // The rate fired once, at 20.2 s.
     assert_eq!(rig.dues("job"), Vec::from_iter((1..=20).chain(20..=22)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_was_once_cron_keeps_its_next_firing_after_a_step_back() {
+    let rig = Rig::new();
+    let _node = rig.node("0", &[each_second("job")]).await;
+    rig.until(3.2).await;
+    let at = |job: Job| Ok(job.reschedule(Schedule::at(rig.start + secs(6.0))));
+    rig.client().edit("job", at).await.unwrap();
+    rig.until(4.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-10));
+    rig.until(17.0).await;
+    assert_eq!(rig.dues("job"), [1, 2, 3, 6]);
+}
