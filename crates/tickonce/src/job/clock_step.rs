@@ -153,6 +153,10 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
     let schedule = spec.job.schedule();
     let horizon = later(now, TOLERANCE);
+    // Polls show a busy record from when its runs started, and none would see their node die.
+    for run in &mut state.live {
+        run.started = run.started.map(|at| if at > horizon { now } else { at });
+    }
     let Some(cursor) = state.cursor else { return };
     if let Some(longest) = spec.terms().longest_wait() {
         if cursor > later(horizon, longest) {

@@ -197,3 +197,18 @@ async fn a_job_that_was_once_cron_keeps_its_next_firing_after_a_step_back() {
     rig.until(17.0).await;
     assert_eq!(rig.dues("job"), [1, 2, 3, 6]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_node_reaps_a_run_that_began_before_a_step_back() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[]).await;
+    let job = Job::new("job", Schedule::once_after(secs(1.0))).payload(999.0);
+    rig.client().put(job.handler("work")).await.unwrap();
+    rig.until(1.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-30));
+    rig.until(3.0).await;
+    node.link.set(crate::store::faulty::Fault::Stall);
+    let _node = rig.node("1", &[]).await;
+    rig.until(11.0).await;
+    assert_eq!(rig.states("job").await, [RunState::Lost]);
+}
