@@ -148,7 +148,7 @@ fn syntax_fix(line: &str, message: &str) -> &'static str {
         "; a backslash stays as it is between single quotes, as in 'grep \\d'"
     } else if value.is_none() && line.starts_with(|c: char| c.is_ascii_digit() || "*@".contains(c))
     {
-        "; this looks like a crontab line, but a job is a table, [jobs.NAME], with `cron` and `command`"
+        "; this looks like a crontab line, but a job is a table, [jobs.NAME], with `cron` and `command`; `tickonce import crontab` converts a crontab"
     } else if value.is_some_and(|value| !value.starts_with(['"', '\'', '[', '{'])) {
         "; text goes in quotes, as in every = \"5m\""
     } else if message.starts_with("unexpected key or value") {

@@ -29,20 +29,40 @@ impl Source {
     /// Takes a store's URL with one host, with or without `jdbc:` in front. No error repeats it.
     pub(super) async fn connect(url: &str) -> Result<Self, Failure> {
         let url = url.trim();
+        // Otherwise what looks like a host and a port may be part of a password.
+        let is_plain = url.matches('@').count() == 1;
         let mut url = Url::parse(url.strip_prefix("jdbc:").unwrap_or(url)).map_err(malformed)?;
-        let parameters = url.query_pairs().into_owned().collect();
+        let mut parameters: Parameters = url.query_pairs().into_owned().collect();
+        parameters.retain(|key, value| !is_javas_own(key, value));
         url.set_query(None);
+        let server = match (
+            url.username(),
+            url.host_str().filter(|_| is_plain),
+            url.port(),
+        ) {
+            ("", ..) | (_, None, _) => String::new(),
+            (_, Some(host), None) => format!(" at {host}"),
+            (_, Some(host), Some(port)) => format!(" at {host}:{port}"),
+        };
         let open = async {
             match url.scheme() {
                 #[cfg(feature = "postgres")]
                 "postgres" | "postgresql" => postgres(url, parameters).await,
                 #[cfg(feature = "mysql")]
                 "mysql" | "mariadb" => mysql(url, parameters).await,
-                _ => Err(malformed("this build cannot read that kind of database")),
+                _ => Err(malformed("that kind of database cannot be read")),
             }
         };
         let opened = tokio::time::timeout(CONNECTING, open).await;
-        opened.map_err(|_| unreachable(format_args!("no answer in {CONNECTING:?}")))?
+        let silent = |_| Err(unreachable(format_args!("no answer in {CONNECTING:?}")));
+        opened
+            .unwrap_or_else(silent)
+            .map_err(|failure| match failure {
+                Failure::Failed(cause) => {
+                    Failure::Failed(format!("cannot connect to the database{server}: {cause}"))
+                }
+                failure => failure,
+            })
     }
 
     /// The caller answers for `sql`: it must hold no text of the user's that has not been checked.
@@ -169,6 +189,13 @@ async fn mysql(url: Url, mut parameters: Parameters) -> Result<Source, Failure> 
     Ok(source)
 }
 
+/// What JDBC URLs commonly hold, and that asks for nothing here.
+fn is_javas_own(key: &str, value: &str) -> bool {
+    let harmless = "allowMultiQueries allowPublicKeyRetrieval autoReconnect characterEncoding \
+                    serverTimezone useUnicode zeroDateTimeBehavior";
+    harmless.split(' ').any(|known| known == key) || (key, value) == ("useSSL", "false")
+}
+
 /// One that was ignored could be a demand for TLS. It is not named: it may be the tail of a password.
 fn refuse_others(parameters: &Parameters) -> Result<(), Failure> {
     match parameters.is_empty() {
@@ -186,7 +213,7 @@ fn malformed(cause: impl Display) -> Failure {
 }
 
 fn unreachable(cause: impl Display) -> Failure {
-    Failure::Failed(format!("cannot connect to the database: {cause}"))
+    Failure::Failed(cause.to_string())
 }
 
 async fn collect<R: sqlx::Row>(

@@ -252,6 +252,11 @@ fn bad_options_are_refused_before_connecting_and_repeat_no_password() {
             "parameter",
         ),
         ("mysql://u:s3cret@127.0.0.1:1", &[], "no database"),
+        (
+            "jdbc:mysql://u:s3cret@127.0.0.1:1?useSSL=false&useUnicode=true",
+            &[],
+            "names no database",
+        ),
         ("oracle://u:s3cret@127.0.0.1:1/a", &[], "kind of database"),
     ] {
         let (status, _, stderr) = site.run(&[&["import", "quartz", url], options].concat());

@@ -16,7 +16,7 @@ import { SCHEDULES, SPECS, WORKS } from "./keys.js";
 /** Folded away, unless one of their keys is set or wrong. @satisfies {Record<string, Key[]>} */
 const EXTRAS = {
   calendar: ["start", "end", "max_runs", "jitter", "except"],
-  triggers: ["after", "event", "when"],
+  triggers: ["after", "any_parent", "event", "when"],
   placement: ["on", "shards", "every_node", "lane", "priority", "lock"],
   lateness: ["deadline", "grace", "misfire_after", "catch_up_limit", "retry.max_backoff", "retry.lost", "carry_on"],
 };

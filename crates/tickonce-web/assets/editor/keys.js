@@ -27,6 +27,7 @@ export const SPECS = {
   jitter: { example: "30s" },
   except: { form: "json", rows: 2, example: '[{ "name": "weekends", "weekdays": ["sat", "sun"] }]' },
   after: { form: "list", example: "load, clean" },
+  any_parent: { form: "flag" },
   event: { example: "order" },
   when: { form: "json", rows: 2, example: '{ "/country": ["DE", "FR"] }' },
   command: { form: "command", rows: 2, example: "./report.sh --full" },

@@ -424,6 +424,7 @@ export const en = {
     jitter: "Jitter",
     except: "Calendars to leave out",
     after: "After these jobs",
+    any_parent: "Any one of them is enough",
     event: "On this topic",
     when: "Only events with",
     command: "Command",

@@ -393,6 +393,7 @@ export const zh = {
     jitter: "抖动",
     except: "排除的日历",
     after: "在这些任务之后",
+    any_parent: "任一任务成功即可",
     event: "事件主题",
     when: "事件条件",
     command: "命令",

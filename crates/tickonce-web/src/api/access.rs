@@ -213,7 +213,7 @@ pub(super) async fn remove_token(
 pub(super) async fn list_audit(
     caller: Viewer,
     State(app): State<App>,
-    Query(of): Query<OfJob>,
+    Query(of): Query<OfJob, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Entry>>> {
     let (job, limit) = (given(&of.job), paging.limit()?);

@@ -89,8 +89,8 @@ pub(super) struct WithPrefix {
 pub(super) async fn list_locks(
     _: Viewer,
     State(app): State<App>,
-    Query(with): Query<WithPrefix>,
-    Query(layout): Query<InLayout>,
+    Query(with): Query<WithPrefix, false>,
+    Query(layout): Query<InLayout, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Lock>>> {
     let prefix = with.prefix.unwrap_or_default();

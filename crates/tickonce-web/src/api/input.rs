@@ -70,17 +70,41 @@ impl<S: Send + Sync> FromRequestParts<S> for Path {
     }
 }
 
-/// Every field of `T` is optional text, which its handler parses.
-pub(super) struct Query<T>(pub(super) T);
+/// Every field of `T` is optional text, which its handler parses. A handler's
+/// `LAST` refuses what none has read, since an ignored filter gives a wrong answer.
+pub(super) struct Query<T, const LAST: bool = true>(pub(super) T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+/// The names of the parameters that have been read so far.
+#[derive(Clone, Default)]
+struct Known(Vec<String>);
+
+impl<S: Sync, T: DeserializeOwned + IntoParams, const LAST: bool> FromRequestParts<S>
+    for Query<T, LAST>
+{
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        let query = extract::Query::try_from_uri(&parts.uri);
-        let query = query.map_err(|error| Problem::malformed(error.body_text()))?;
-        Ok(Self(query.0))
+        let Known(known) = parts.extensions.get_or_insert_default();
+        known.extend(T::into_params(|| None).into_iter().map(|one| one.name));
+        let all: Vec<(String, String)> = query(&parts.uri)?;
+        match all.iter().find(|(name, _)| LAST && !known.contains(name)) {
+            Some((name, _)) => {
+                let fix = format_args!(
+                    "there is no such parameter; this route takes {}",
+                    known.join(", ")
+                );
+                Err(bad_parameter(name, fix))
+            }
+            None => query(&parts.uri).map(Self),
+        }
     }
+}
+
+fn query<T: DeserializeOwned>(uri: &http::Uri) -> Result<T> {
+    let query = extract::Query::try_from_uri(uri);
+    Ok(query
+        .map_err(|error| Problem::malformed(error.body_text()))?
+        .0)
 }
 
 /// A form sends a field that was left blank as empty text.

@@ -109,7 +109,7 @@ fn condition(word: &str) -> Result<Condition> {
 pub(super) async fn list_jobs(
     _: Viewer,
     State(app): State<App>,
-    Query(search): Query<Search>,
+    Query(search): Query<Search, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<JobSummary>>> {
     let limit = paging.limit()?;

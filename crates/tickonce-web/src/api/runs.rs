@@ -29,7 +29,7 @@ const SAME_COMMIT: Duration = Duration::from_secs(1);
 pub(super) async fn list_runs(
     _: Viewer,
     State(app): State<App>,
-    Query(of): Query<OfJob>,
+    Query(of): Query<OfJob, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Run>>> {
     let limit = paging.limit()?;

@@ -47,6 +47,7 @@ async fn a_bad_request_is_refused_with_its_field_and_changes_nothing() {
         ("POST", "session", &large(10_000), 413, ""),
         ("GET", "jobs?limit=0", "", 400, "limit"),
         ("GET", "jobs?only=odd", "", 400, "only"),
+        ("GET", "runs?job=j&state=failed", "", 400, "state"),
         ("GET", "runs?after=1", "", 400, "after"),
         ("GET", "timeline?from=yesterday", "", 400, "from"),
         ("GET", "locks?layout=odd", "", 400, "layout"),
