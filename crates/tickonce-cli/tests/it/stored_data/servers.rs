@@ -4,11 +4,12 @@ use sqlx::{AssertSqlSafe, Connection, Row, SqliteConnection};
 use tickonce_testkit::{Etcd, Flavor, MySql, Postgres, Redis, ZooKeeper};
 
 pub(super) type Commands = Vec<Vec<String>>;
+type Client = dyn Fn(&[&str]) -> String;
 
 pub(super) struct Server {
     pub(super) name: &'static str,
     pub(super) url: String,
-    client: Box<dyn Fn(&[&str]) -> String>,
+    client: Box<Client>,
     dump: fn(&Self) -> Commands,
     pub(super) make_newer: &'static [&'static str],
 }
