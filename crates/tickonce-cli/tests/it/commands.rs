@@ -27,7 +27,7 @@ fn a_command_gets_its_settings_and_its_runs_variables() {
     let run = site.wait_ended("日报 $(id)");
     let expected = format!(
         "from stdin\nsub\nfull\nTICKONCE_ATTEMPT=1\nTICKONCE_DUE={}\nTICKONCE_JOB=日报 $(id)\n\
-         TICKONCE_NODE=a\nTICKONCE_PAYLOAD={{\"a\":[\"x\"],\"b\":1}}\nTICKONCE_RUN={}\n\
+         TICKONCE_LISTEN=off\nTICKONCE_NODE=a\nTICKONCE_PAYLOAD={{\"a\":[\"x\"],\"b\":1}}\nTICKONCE_RUN={}\n\
          TICKONCE_SHARD=0\nTICKONCE_SHARDS=1\nTICKONCE_TOKEN={}\n",
         run.due,
         run.id,
