@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Name, subscribers};
 use crate::job::{Successes, Terms};
 use crate::limits::PAGE;
-use crate::store::{Kind, Select, codec};
+use crate::store::codec;
 use crate::{Error, Result, Store};
 
 /// Refuses an unknown parent or a cycle, then enters the subscribers in the
@@ -25,8 +25,7 @@ pub(super) async fn prepare(store: &Store, jobs: &[&Terms]) -> Result<()> {
 pub(super) async fn successes(store: &Store, names: &[Name]) -> Result<Vec<(Name, Successes)>> {
     let mut all = Vec::new();
     for names in names.chunks(PAGE) {
-        let load = store.jobs().load(Kind::Job, Select::Names(names));
-        for stored in store.call(load).await?.1 {
+        for stored in store.load_jobs(names).await?.1 {
             // One that cannot be read is reported by the nodes that would run it.
             if let Ok(record) = codec::record(&stored, None) {
                 all.push((
@@ -53,9 +52,7 @@ async fn check_parents(store: &Store, jobs: &[&Terms]) -> Result<()> {
         if wanted.is_empty() {
             break;
         }
-        let (_, stored) = store
-            .call(store.jobs().load(Kind::Job, Select::Names(&wanted)))
-            .await?;
+        let (_, stored) = store.load_jobs(&wanted).await?;
         for stored in &stored {
             graph.insert(
                 stored.name.clone(),

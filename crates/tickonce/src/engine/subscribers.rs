@@ -94,8 +94,7 @@ pub(super) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result
     let job_of = |entry: &Name| Name::from(entry.get(TOPIC_DIGITS..).unwrap_or_default());
     let jobs: BTreeSet<Name> = heads.iter().map(|(entry, _)| job_of(entry)).collect();
     let jobs: Vec<Name> = jobs.into_iter().collect();
-    let load = store.jobs().load(Kind::Job, Select::Names(&jobs));
-    let (_, stored) = store.call(load).await?;
+    let (_, stored) = store.load_jobs(&jobs).await?;
     let stored = by_name(&stored);
     let verdict = |(name, head): (Name, Head)| {
         let subscribes = |spec: &Arc<Spec>| entry(spec.terms()).as_ref() == Some(&name);

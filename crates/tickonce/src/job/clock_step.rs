@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Terms, earlier, is_default, later};
+use super::{Record, Retry, Terms, earlier, is_default, later};
 use crate::Schedule;
 
 /// Nodes' readings of the store's clock differ by far less than this.
@@ -153,9 +153,17 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
     let schedule = spec.job.schedule();
     let horizon = later(now, TOLERANCE);
-    // Polls show a busy record from when its runs started, and none would see their node die.
+    let terms = spec.terms();
     for run in &mut state.live {
+        // Polls show a busy record from when its runs started, and none would see their node die.
         run.started = run.started.map(|at| if at > horizon { now } else { at });
+        let backoff = terms.retry.as_deref().map(Retry::longest_wait);
+        // An edit may have shortened the wait since, and then the new one holds.
+        let longest = backoff.filter(|_| run.retries > 0).unwrap_or(terms.jitter);
+        let stranded = |at: &Timestamp| *at > later(horizon, longest);
+        if run.not_before.as_ref().is_some_and(stranded) {
+            run.not_before = Some(later(now, longest));
+        }
     }
     let Some(cursor) = state.cursor else { return };
     if let Some(longest) = spec.terms().longest_wait() {

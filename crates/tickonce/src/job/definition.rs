@@ -249,7 +249,8 @@ impl Job {
         self
     }
 
-    /// The schedule has no due time before this. A rate or delay begins then.
+    /// The schedule has no due time before this. A rate or delay begins then,
+    /// and a rate keeps to that beat even if the time has passed.
     pub fn start(mut self, start: Timestamp) -> Self {
         self.terms.start = crate::schedule::round_up(start);
         self

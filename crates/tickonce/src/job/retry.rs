@@ -64,6 +64,17 @@ impl Retry {
         check_duration("max_backoff", self.max_backoff, Duration::ZERO)
     }
 
+    /// No wait between two attempts is longer.
+    pub(super) fn longest_wait(&self) -> Duration {
+        let last = self.delay(self.attempts.saturating_sub(1).max(1));
+        last + last / 4
+    }
+
+    fn delay(&self, attempt: u32) -> Duration {
+        let doubled = (self.backoff).saturating_mul(2u32.saturating_pow(attempt - 1));
+        doubled.min(self.max_backoff).max(self.backoff)
+    }
+
     /// How long after `attempt` ended so the next one starts, if there is one.
     pub(super) fn wait(&self, attempt: u32, outcome: &Outcome, random: u64) -> Option<Duration> {
         let worth_it = match outcome.state {
@@ -71,10 +82,7 @@ impl Retry {
             RunState::Lost => self.lost,
             _ => false,
         };
-        let doubled = self
-            .backoff
-            .saturating_mul(2u32.saturating_pow(attempt - 1));
-        let wait = doubled.min(self.max_backoff).max(self.backoff);
+        let wait = self.delay(attempt);
         (worth_it && attempt < self.attempts).then(|| wait + wait / 1024 * (random % 256) as u32)
     }
 }

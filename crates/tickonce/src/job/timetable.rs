@@ -23,8 +23,12 @@ impl Terms {
                 false => schedule.period().map(|_| start)?,
             };
         }
-        if let Some(period) = schedule.period().filter(|_| self.anchored) {
-            let ahead = (-first.as_millisecond()).rem_euclid(period.as_millis() as i64);
+        // A rate keeps to the beat of its start, even if that has passed.
+        let start = self.start.filter(|_| !schedule.is_delay());
+        let beat = self.anchored.then_some(Timestamp::UNIX_EPOCH).or(start);
+        if let Some((period, beat)) = schedule.period().zip(beat) {
+            let behind = beat.as_millisecond() - first.as_millisecond();
+            let ahead = behind.rem_euclid(period.as_millis() as i64);
             first = Timestamp::from_millisecond(first.as_millisecond() + ahead).ok()?;
         }
         self.allowed_from(first)

@@ -84,7 +84,7 @@ impl World {
             all.len() - 1
         });
         let book = &mut all[id];
-        let Some(body) = &write.body else {
+        let Some(body) = (write.body.as_ref()).filter(|body| !body.head.is_tombstone()) else {
             book.removed.get_or_insert(now);
             open.remove(&write.name);
             self.event("store: job deleted", format_args!("{}", write.name));

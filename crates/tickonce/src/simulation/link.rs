@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tickonce_testkit::history::Time;
 use tokio::sync::oneshot;
 
@@ -205,17 +205,22 @@ impl World {
     }
 
     fn commit(&mut self, kind: Kind, write: &Write) -> bool {
-        // No backend would refuse the copy of a creation once the job has been deleted, and copies of
-        // the writes that followed could then apply too. The docs say so; here it is left out.
-        let creates = write
-            .body
-            .as_ref()
-            .filter(|_| kind == Kind::Job && write.expected.is_none());
-        if creates.is_some_and(|body| !self.books.creations.insert(body.head.version)) {
+        // A step ahead can end a tombstone's life before a late copy of the creation arrives. The docs say so.
+        let creates =
+            (write.body.as_ref()).filter(|_| kind == Kind::Job && write.expected.is_none());
+        if creates.is_some_and(|body| !self.books.creations.insert(body.head.version))
+            && self
+                .steps
+                .iter()
+                .any(|(_, by)| *by > SignedDuration::from_mins(1))
+        {
             return false;
         }
         let mut write = write.clone();
-        if self.without == Some(Safeguard::VersionCheck) && kind == Kind::Job {
+        if self.without == Some(Safeguard::VersionCheck)
+            && write.body.is_some()
+            && kind == Kind::Job
+        {
             let names = [write.name.clone()];
             let (_, stored) = at_once(self.server.jobs().load(kind, Select::Names(&names)));
             write.expected = stored.first().map(|one| one.version).or(write.expected);
@@ -226,6 +231,9 @@ impl World {
                 .commit(kind, std::slice::from_ref(&write)),
         )[0];
         match (kind, applied) {
+            (Kind::Job, true) if write.body.is_none() => {
+                self.event("store: tombstone cleared", format_args!("{}", write.name));
+            }
             (Kind::Job, true) => self.on_write(&write),
             (Kind::Job, false) => self.event("store: conflict", format_args!("{}", write.name)),
             (Kind::Subscriber, true) if write.body.is_none() => {
@@ -290,7 +298,8 @@ impl JobStore for Link {
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
         // No other machine can see a deletion in the microsecond in which it was planned.
         let is_shared = world::with(|world| world.cast.seats > 1);
-        if is_shared && kind == Kind::Job && writes.iter().any(|write| write.body.is_none()) {
+        let mut bodies = writes.iter().filter_map(|write| write.body.as_ref());
+        if is_shared && bodies.any(|body| body.head.is_tombstone()) {
             tokio::time::sleep(ms(1)).await;
         }
         let writes = writes.to_vec();

@@ -64,8 +64,12 @@ pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
     Ok(Run { job, entry })
 }
 
-/// The write that turns `base` into `change`, as `version`.
-pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: Version) -> Write {
+/// The write that turns `old` into `change`, as `version`.
+pub(super) fn write(
+    (expected, old): (Option<Version>, Option<&Record>),
+    change: &Change,
+    version: Version,
+) -> Write {
     let record = &change.record;
     let name = record.terms().name.clone();
     let history = change.history.iter().map(|(entry, output)| Row {
@@ -74,7 +78,7 @@ pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: 
         body: encode(entry),
         output: output.clone(),
     });
-    let same_spec = base.is_some_and(|(_, base)| base.spec.is_same(&record.spec));
+    let same_spec = old.is_some_and(|old| old.spec.is_same(&record.spec));
     let body = (!change.deletes()).then(|| Body {
         head: Head {
             version,
@@ -88,7 +92,7 @@ pub(crate) fn write(base: Option<(Version, &Record)>, change: &Change, version: 
     Write {
         history: history.collect(),
         name,
-        expected: base.map(|(version, _)| version),
+        expected,
         body,
     }
 }

@@ -40,6 +40,8 @@ pub(crate) enum Fault {
     DelayCommit(Duration),
     /// The next commit of jobs takes effect, and is never answered.
     HangCommitReply,
+    /// The next commit of jobs goes well, and a copy of it arrives after this long.
+    EchoCommit(Duration),
     /// Commits are sent twice, and the second answer comes back.
     ResendCommits,
 }
@@ -176,14 +178,17 @@ impl JobStore for Link {
                 self.set(Fault::LoseCommitReplies(count - 1));
                 self.jobs.commit(kind, writes).await.and(broken())
             }
-            (Kind::Job, Fault::DelayCommit(delay)) => {
+            (Kind::Job, Fault::DelayCommit(delay) | Fault::EchoCommit(delay)) => {
                 self.set(Fault::None);
-                let (jobs, writes) = (self.jobs.clone(), writes.to_vec());
+                let (jobs, copy) = (self.jobs.clone(), writes.to_vec());
                 tokio::spawn(async move {
                     tokio::time::sleep(delay).await;
-                    jobs.commit(kind, &writes).await
+                    jobs.commit(kind, &copy).await
                 });
-                broken()
+                match fault {
+                    Fault::EchoCommit(_) => self.jobs.commit(kind, writes).await,
+                    _ => broken(),
+                }
             }
             (Kind::Job, Fault::HangCommitReply) => {
                 self.set(Fault::None);

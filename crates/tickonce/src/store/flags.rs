@@ -13,6 +13,8 @@ pub(crate) enum Flag {
     Done = 16,
     /// Only some of the nodes that have its route may run it.
     Narrowed = 32,
+    /// It has been deleted.
+    Tombstone = 64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

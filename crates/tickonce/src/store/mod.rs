@@ -32,6 +32,7 @@ mod schema;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod tombstone;
 mod url;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
@@ -50,7 +51,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
-use crate::job::{CLOSE_AHEAD, Change, Layout};
+use crate::job::{CLOSE_AHEAD, Change, Layout, Record};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
@@ -213,15 +214,32 @@ impl Store {
         self.random() as Version
     }
 
-    /// A job can be deleted and made again before the clock has moved, if that is a paused one.
-    pub(crate) fn note_deletion(&self, change: &Change, now: Timestamp) {
+    /// The write that stores `change` in the place of version `expected`, which
+    /// is `old`'s or a tombstone's, and the version that it leaves.
+    pub(crate) fn write(
+        &self,
+        (expected, old): (Option<Version>, Option<&Record>),
+        change: &Change,
+        now: Timestamp,
+    ) -> (Write, Option<Version>) {
+        let version = self.new_version();
+        let mut write = codec::write((expected, old), change, version);
         if change.deletes() {
-            let mut last = crate::locked(&self.shared.last_deleted_id);
-            // One that a step back has left far ahead would hide all later ones.
-            let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
-            let ids = [*last, change.record.last_id(), change.record.state.sequence];
-            *last = ids.into_iter().filter(near).max().unwrap_or(0);
+            self.note_deletion(&change.record, now);
+            // Nothing reaches a local store late.
+            write.body = (!self.is_local()).then(|| tombstone::body(version, now));
         }
+        let left = write.body.as_ref().map(|_| version);
+        (write, left)
+    }
+
+    /// A job can be deleted and made again before the clock has moved, if that is a paused one.
+    fn note_deletion(&self, record: &Record, now: Timestamp) {
+        let mut last = crate::locked(&self.shared.last_deleted_id);
+        // One that a step back has left far ahead would hide all later ones.
+        let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
+        let ids = [*last, record.last_id(), record.state.sequence];
+        *last = ids.into_iter().filter(near).max().unwrap_or(0);
     }
 
     /// The highest sequence or token of any job that was deleted through this store.

@@ -1,55 +1,14 @@
-//! Changing jobs from outside the nodes: the same `step`, one record at a time.
+//! Changing jobs from outside the nodes.
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::Client;
-use crate::engine::{Name, links, subscribers};
-use crate::job::{Change, Event, Record, Request, Spec, check_payload, step, to_payload};
-use crate::limits::check_name;
-use crate::store::{CONFLICTS, Kind, Select, TOO_FAST, codec};
+use super::update::{about, existing, stepped};
+use crate::engine::{links, subscribers};
+use crate::job::{Change, Event, Record, Spec};
 use crate::{Error, ErrorKind, Job, Result, RunId};
-
-/// How often a change is tried on a store that fails.
-const FAILURES: u32 = 3;
-const EMITTING_AT_ONCE: usize = 8;
-
-/// What became of an [event](Client::emit).
-#[derive(Debug, Default)]
-#[must_use = "some jobs may not have got the event"]
-pub struct Emitted {
-    runs: Vec<(String, RunId)>,
-    errors: Vec<Error>,
-}
-
-impl Emitted {
-    /// Each job that got the event, and its run.
-    pub fn runs(&self) -> &[(String, RunId)] {
-        &self.runs
-    }
-
-    /// Why each of the others that should have got it did not.
-    pub fn errors(&self) -> &[Error] {
-        &self.errors
-    }
-}
-
-fn about(name: &str, kind: ErrorKind, fault: &str) -> Error {
-    Error::new(kind, format_args!("job {name:?}: {fault}"))
-}
-
-fn existing<'a>(name: &str, record: Option<&'a Record>) -> Result<&'a Record> {
-    let record = record.filter(|record| !record.state.removed);
-    record.ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotFound,
-            format_args!("there is no job {name:?}"),
-        )
-    })
-}
 
 /// A node that starts looks only at the jobs that it declares.
 fn refuse_unstarted(spec: &Spec) -> Result<()> {
@@ -59,18 +18,6 @@ fn refuse_unstarted(spec: &Spec) -> Result<()> {
         return Err(about(spec.job.name(), ErrorKind::Invalid, fault));
     }
     Ok(())
-}
-
-fn stepped(record: &Record, event: &Event, now: Timestamp) -> Option<Change> {
-    let mut change = Change::to(record.clone());
-    step(&mut change, event, now);
-    change.differs_from(record).then_some(change)
-}
-
-fn payload(payload: impl Serialize) -> Result<Arc<[serde_json::Value; 1]>> {
-    let payload = to_payload(payload)?;
-    check_payload(&payload)?;
-    Ok(Arc::new([payload]))
 }
 
 /// Every change takes effect on all nodes within about a second. Each fails
@@ -125,10 +72,8 @@ impl Client {
     pub async fn edit(&self, name: &str, edit: impl Fn(Job) -> Result<Job>) -> Result<()> {
         let id = self.store.random() as u32;
         loop {
-            let (_, stored) = self.read(name).await?;
-            let old = existing(name, stored.as_ref().map(|stored| &stored.1))?
-                .spec
-                .clone();
+            let (.., record) = self.read(name).await?;
+            let old = existing(name, record.as_ref())?.spec.clone();
             let job = edit(old.job.clone())?;
             if job.name() != name {
                 return Err(about(
@@ -259,92 +204,6 @@ impl Client {
         Change::to(Record::new(spec, now).above(self.store.last_deleted_id()))
     }
 
-    /// Fires the job now, behind any run that is under way. Fails with
-    /// [`Full`](ErrorKind::Full) if too many are waiting already.
-    pub async fn trigger(&self, name: &str) -> Result<RunId> {
-        self.fire(name, None).await
-    }
-
-    /// Like [`trigger`](Self::trigger), with a payload for this run in the place of the job's.
-    pub async fn trigger_with(&self, name: &str, run_payload: impl Serialize) -> Result<RunId> {
-        self.fire(name, Some(payload(run_payload)?)).await
-    }
-
-    async fn fire(
-        &self,
-        name: &str,
-        payload: Option<Arc<[serde_json::Value; 1]>>,
-    ) -> Result<RunId> {
-        let request = Request {
-            payload,
-            ..self.new_request()
-        };
-        let runs = self.request(name, request, |_, _, _| Ok(true)).await?;
-        Ok(runs[0])
-    }
-
-    /// Runs the job for each of its due times from `from` to `to`, both
-    /// included, oldest first and one at a time, whether or not they have run before.
-    ///
-    /// It needs a cron schedule or a fixed rate. Fails with
-    /// [`Full`](ErrorKind::Full), storing nothing, if they do not all fit in
-    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS).
-    pub async fn backfill(&self, name: &str, from: Timestamp, to: Timestamp) -> Result<Vec<RunId>> {
-        let fill = |record: &Record, request: &mut Request, now| {
-            let invalid = |fault| about(name, ErrorKind::Invalid, fault);
-            if from > to || from > now {
-                return Err(invalid(
-                    "a backfill must begin in the past, and before it ends",
-                ));
-            }
-            // Later ones are the schedule's own.
-            let dues = record.due_times(from, to.min(now));
-            let dues = dues
-                .ok_or_else(|| invalid("only a cron schedule or a fixed rate can be backfilled"))?;
-            Ok(!request.backfill.insert(dues).is_empty())
-        };
-        self.request(name, self.new_request(), fill).await
-    }
-
-    /// Fires each job that [subscribes](Job::event) to `topic` and whose
-    /// conditions the payload meets, once. One job's failure does not touch another.
-    pub async fn emit(&self, topic: &str, event: impl Serialize) -> Result<Emitted> {
-        check_name("topic", topic)?;
-        let event = &payload(event)?;
-        let deliver = |name: Name| async move {
-            let request = Request {
-                payload: Some(event.clone()),
-                is_event: true,
-                ..self.new_request()
-            };
-            let matches = |record: &Record, _: &mut Request, _| {
-                Ok((record.terms().event.as_ref())
-                    .is_some_and(|wanted| wanted.matches(topic, &event[0])))
-            };
-            (self.request(&name, request, matches).await, name)
-        };
-        let subscribers = subscribers::of(&self.store, topic).await?;
-        let deliveries = futures_util::stream::iter(subscribers).map(deliver);
-        let mut emitted = Emitted::default();
-        for (runs, name) in deliveries
-            .buffered(EMITTING_AT_ONCE)
-            .collect::<Vec<_>>()
-            .await
-        {
-            match runs {
-                Ok(runs) => {
-                    (emitted.runs).extend(runs.into_iter().map(|run| (name.to_string(), run)))
-                }
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) if error.kind() == ErrorKind::Full => emitted.errors.push(error),
-                Err(error) => emitted
-                    .errors
-                    .push(error.about(format_args!("job {name:?}"))),
-            }
-        }
-        Ok(emitted)
-    }
-
     /// Cancels a pending run, or tells a running one to stop on whichever node
     /// has it. Says whether it had not ended already. It is not retried.
     pub async fn cancel(&self, id: RunId) -> Result<bool> {
@@ -376,110 +235,5 @@ impl Client {
         let apply =
             |record: Option<&Record>, now| Ok(stepped(existing(name, record)?, &event, now));
         self.update(name, None, apply).await.map(drop)
-    }
-
-    fn new_request(&self) -> Request {
-        Request {
-            id: self.store.random(),
-            payload: None,
-            backfill: None,
-            is_event: false,
-        }
-    }
-
-    /// `wanted` completes the request for the record, or says that there is nothing to do.
-    async fn request(
-        &self,
-        name: &str,
-        mut request: Request,
-        wanted: impl Fn(&Record, &mut Request, Timestamp) -> Result<bool>,
-    ) -> Result<Vec<RunId>> {
-        let id = request.id;
-        let fire = |record: Option<&Record>, now| {
-            let record = existing(name, record)?;
-            if !wanted(record, &mut request, now)? {
-                return Ok(None);
-            }
-            if !request.fits(record, now) {
-                let fault = "it may have 100 runs waiting, with 256 KiB of payloads, and this would pass that; try fewer, or later";
-                return Err(about(name, ErrorKind::Full, fault));
-            }
-            Ok(stepped(record, &Event::Request(request.clone()), now))
-        };
-        self.update(name, Some(id), fire).await
-    }
-
-    async fn read(&self, name: &str) -> Result<(Timestamp, Option<(i64, Record)>)> {
-        check_name("job", name)?;
-        let names = [name.into()];
-        let load = self.store.jobs().load(Kind::Job, Select::Names(&names));
-        let (now, stored) = self.store.call(load).await?;
-        let record = |stored| Ok((codec::record(stored, None)?, stored));
-        let record: Result<_> = stored.first().map(record).transpose();
-        Ok((
-            now,
-            record?.map(|(record, stored)| (stored.version, record)),
-        ))
-    }
-
-    /// Stores what `plan` makes of the record, and gives the runs that `request` added.
-    ///
-    /// A write that is not acknowledged may have applied. Most changes can simply
-    /// be made again. A request cannot, so the history is asked for its runs, after
-    /// the record has been read: a write to an older version can then no longer land.
-    async fn update(
-        &self,
-        name: &str,
-        request: Option<u64>,
-        mut plan: impl FnMut(Option<&Record>, Timestamp) -> Result<Option<Change>>,
-    ) -> Result<Vec<RunId>> {
-        let (mut in_doubt, mut failures) = (Vec::<(Option<i64>, Vec<RunId>)>::new(), 0);
-
-        for conflicts in 0..CONFLICTS {
-            let (now, stored) = self.read(name).await?;
-            let base = stored.as_ref().map(|(version, record)| (*version, record));
-            let version = base.map(|base| base.0);
-            for (_, runs) in in_doubt
-                .extract_if(.., |sent| sent.0 != version)
-                .collect::<Vec<_>>()
-            {
-                if self
-                    .run(runs[0])
-                    .await?
-                    .is_some_and(|run| run.entry.request == request)
-                {
-                    return Ok(runs);
-                }
-            }
-            let Some(mut change) = plan(base.map(|base| base.1), now)? else {
-                return Ok(Vec::new());
-            };
-            if change.record.has_new_parents() {
-                let seen = links::successes(&self.store, &change.record.terms().after).await?;
-                change.record.count_parents(&seen);
-            }
-            self.store.note_deletion(&change, now);
-            let added = change
-                .history
-                .iter()
-                .filter(|(run, _)| request.is_some() && run.request == request);
-            let runs: Vec<RunId> = added
-                .map(|(run, _)| RunId::new(name, run.sequence))
-                .collect();
-            let next = self.store.new_version();
-            let write = [codec::write(base, &change, next)];
-            match self
-                .store
-                .call(self.store.jobs().commit(Kind::Job, &write))
-                .await
-            {
-                Ok(applied) if applied == [true] => return Ok(runs),
-                Err(error) if failures + 1 == FAILURES => return Err(error),
-                answer => failures += u32::from(answer.is_err()),
-            }
-            in_doubt.extend((!runs.is_empty()).then_some((version, runs)));
-            self.store.give_way(conflicts).await;
-        }
-        Err(about(name, ErrorKind::Unavailable, TOO_FAST))
     }
 }

@@ -10,7 +10,7 @@ use crate::engine::Name;
 use crate::engine::cluster::Manifest;
 use crate::job::Spec;
 use crate::limits::PAGE;
-use crate::store::{Flag, Head, Kind, Select};
+use crate::store::{Flag, Head, Kind};
 use crate::{Lane, Result};
 
 /// Few enough not to hold up Redis, which does one thing at a time.
@@ -162,20 +162,18 @@ impl Client {
     /// A page of the jobs. A search or a condition may take a look at every job's name.
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobStatus>> {
         let (nodes, limit) = (self.manifests().await?, filter.limit);
-        if filter.search.is_empty() && filter.only.is_none() {
-            let after = &filter.after;
-            return self.load(Select::Page { after, limit }, &nodes).await;
-        }
+        let is_plain = filter.search.is_empty() && filter.only.is_none();
+        let step = if is_plain { limit.max(100) } else { HEADS };
         let may_match = |(name, head): &(Name, Head)| {
             filter.only.is_none_or(|only| only.may_hold(head, &nodes))
                 && (filter.search.is_empty() || name.to_lowercase().contains(&filter.search))
         };
         let (mut after, mut found) = (Some(filter.after.clone()), Vec::new());
         while found.len() < limit && after.is_some() {
-            let heads = self.heads(&mut after).await?.into_iter();
+            let heads = self.heads(&mut after, step).await?.into_iter();
             let names: Vec<Name> = heads.filter(may_match).map(|(name, _)| name).collect();
-            for names in names.chunks(limit.max(100)) {
-                let mut jobs = self.load(Select::Names(names), &nodes).await?;
+            for names in names.chunks(if is_plain { limit } else { limit.max(100) }) {
+                let mut jobs = self.load(names, &nodes).await?;
                 jobs.retain(|job| filter.only.is_none_or(|only| only.holds(job)));
                 jobs.sort_by(|a, b| a.job().name().cmp(b.job().name()));
                 found.append(&mut jobs);
@@ -196,11 +194,12 @@ impl Client {
         let poll = self.store.jobs().poll(Kind::Job, until, limit + PAGE);
         let (_, mut heads) = self.store.call(poll).await?;
         let (nodes, mut jobs) = (self.manifests().await?, Vec::new());
+        heads.retain(|(_, head)| !head.is_tombstone());
         heads.sort_by_key(|(_, head)| head.wake);
         let names: Vec<Name> = heads.into_iter().map(|(name, _)| name).collect();
         let is_live = |job: &JobStatus| job.running() + job.pending() > 0;
         for names in names.chunks(limit.max(100)) {
-            jobs.append(&mut self.load(Select::Names(names), &nodes).await?);
+            jobs.append(&mut self.load(names, &nodes).await?);
             jobs.retain(|job| is_live(job) || job.next().is_some_and(|next| next <= until));
             if jobs.len() >= limit {
                 break;
@@ -217,7 +216,7 @@ impl Client {
         let (mut after, mut census) = (Some(Name::default()), Census::default());
         while after.is_some() {
             let mut unsure = Vec::new();
-            for (name, head) in self.heads(&mut after).await? {
+            for (name, head) in self.heads(&mut after, HEADS).await? {
                 census.jobs += 1;
                 census.running += usize::from(head.flags.has(Flag::Busy));
                 census.waiting += usize::from(head.flags.has(Flag::Waiting));
@@ -228,7 +227,7 @@ impl Client {
                 }
             }
             for names in unsure.chunks(PAGE) {
-                let jobs = self.load(Select::Names(names), &nodes).await?;
+                let jobs = self.load(names, &nodes).await?;
                 census.unattended += jobs.iter().filter(|job| job.unattended()).count();
             }
         }
@@ -244,14 +243,14 @@ impl Client {
         let is_live = |head: &Head| head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
         let (mut after, mut names) = ((!lanes.is_empty()).then(Name::default), Vec::new());
         while after.is_some() && names.len() < LANE_JOBS {
-            let heads = self.heads(&mut after).await?.into_iter();
+            let heads = self.heads(&mut after, HEADS).await?.into_iter();
             let live = heads.filter(|(_, head)| Spec::split_route(head.route).1 && is_live(head));
             names.extend(live.map(|(name, _)| name));
         }
         names.truncate(LANE_JOBS);
         let mut jobs = Vec::new();
         for names in names.chunks(PAGE) {
-            jobs.append(&mut self.load(Select::Names(names), &nodes).await?);
+            jobs.append(&mut self.load(names, &nodes).await?);
         }
         Ok(lanes
             .into_iter()
@@ -259,12 +258,13 @@ impl Client {
             .collect())
     }
 
-    /// The page of heads that follows `after`, which moves on, and is `None` after the last.
-    async fn heads(&self, after: &mut Option<Name>) -> Result<Vec<(Name, Head)>> {
+    /// Up to `most` jobs' heads that follow `after`, which moves on, and is `None` after the last.
+    async fn heads(&self, after: &mut Option<Name>, most: usize) -> Result<Vec<(Name, Head)>> {
         let from = after.take().unwrap_or_default();
-        let heads = self.store.jobs().heads(Kind::Job, &from, HEADS);
-        let heads = self.store.call(heads).await?;
-        *after = heads.get(HEADS - 1).map(|(name, _)| name.clone());
+        let heads = self.store.jobs().heads(Kind::Job, &from, most);
+        let mut heads = self.store.call(heads).await?;
+        *after = heads.get(most - 1).map(|(name, _)| name.clone());
+        heads.retain(|(_, head)| !head.is_tombstone());
         if after.is_some() {
             // A memory store never waits, and runs may share this thread.
             tokio::task::yield_now().await;

@@ -2,10 +2,12 @@ mod control;
 mod listing;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod requests;
 mod status;
+mod update;
 
-pub use control::Emitted;
 pub use listing::{Census, Condition, JobFilter};
+pub use requests::Emitted;
 pub use status::{JobStatus, LaneStatus, NodeStatus};
 
 use std::sync::Arc;
@@ -13,10 +15,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::cluster::Manifest;
-use super::session;
+use super::{Name, session};
 use crate::job::SessionId;
 use crate::limits::PAGE;
-use crate::store::{Kind, Page, Select, codec};
+use crate::store::{Page, codec};
 use crate::{Result, Run, RunId, Store};
 
 /// Reads and changes the jobs and runs of a store. It runs nothing itself.
@@ -33,8 +35,7 @@ impl Client {
 
     /// The time on the store's clock, which decides what is due.
     pub async fn now(&self) -> Result<Timestamp> {
-        let load = self.store.jobs().load(Kind::Job, Select::Names(&[]));
-        Ok(self.store.call(load).await?.0)
+        Ok(self.store.load_jobs(&[]).await?.0)
     }
 
     /// The job of that name.
@@ -43,15 +44,11 @@ impl Client {
             return Ok(None);
         }
         let nodes = self.manifests().await?;
-        Ok(self
-            .load(Select::Names(&[name.into()]), &nodes)
-            .await?
-            .pop())
+        Ok(self.load(&[name.into()], &nodes).await?.pop())
     }
 
-    async fn load(&self, select: Select<'_>, nodes: &[Manifest]) -> Result<Vec<JobStatus>> {
-        let load = self.store.jobs().load(Kind::Job, select);
-        let (now, stored) = self.store.call(load).await?;
+    async fn load(&self, names: &[Name], nodes: &[Manifest]) -> Result<Vec<JobStatus>> {
+        let (now, stored) = self.store.load_jobs(names).await?;
         let status = |stored| Ok(JobStatus::new(codec::record(stored, None)?, nodes, now));
         stored.iter().map(status).collect()
     }

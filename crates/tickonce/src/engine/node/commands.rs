@@ -115,6 +115,7 @@ impl Node {
             outcome,
             withdrawn: None,
         });
+        self.recheck_added_after_a_lease(name.clone());
         self.declare(declaration, Some(receipt));
     }
 

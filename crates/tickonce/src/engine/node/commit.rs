@@ -5,7 +5,7 @@ use super::slot::{Known, Place};
 use super::{Name, Node};
 use crate::engine::locking::TAKEN_ELSEWHERE;
 use crate::job::{Change, Entry, Event};
-use crate::store::{Kind, Version, Write, codec};
+use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
 
 const BATCH: usize = 1000;
@@ -17,7 +17,8 @@ const IN_FLIGHT: usize = 2;
 pub(super) struct Committing {
     name: Name,
     change: Change,
-    version: Version,
+    /// `None` if it leaves nothing in the store.
+    version: Option<Version>,
     events: Vec<Event>,
 }
 
@@ -50,12 +51,12 @@ impl Node {
                 self.rest(&name, now);
                 continue;
             };
-            let version = self.store.new_version();
-            self.store.note_deletion(&change, now);
+            let slot = &self.slots[&name];
+            let (write, version) =
+                (self.store).write((slot.version(), slot.record()), &change, now);
             self.runner.reserved += change.claimed;
             let slot = self.slot(&name);
             slot.place = Place::Committing;
-            let write = codec::write(slot.base(), &change, version);
             bytes += size(&write);
             writes.push(write);
             batch.push(Committing {
@@ -141,11 +142,12 @@ impl Node {
                 "unattended: it is due, and no live node can run it"
             );
         }
-        let known = if change.deletes() {
-            slot.last = change.record.last();
-            Known::Absent
-        } else {
-            Known::Record(committing.version, change.record)
+        let known = match committing.version {
+            Some(version) if !change.deletes() => Known::Record(version, change.record),
+            tombstone => {
+                slot.last = change.record.last();
+                Known::Absent(tombstone)
+            }
         };
         self.learn(&name, known);
     }

@@ -38,7 +38,7 @@ impl Node {
         let stored: FxHashMap<&str, &Stored> = stored.iter().map(|s| (&*s.name, s)).collect();
         for name in names {
             let stored = stored.get(&*name).copied();
-            let known = stored.map_or(Known::Absent, |stored| self.read(stored));
+            let known = stored.map_or(Known::Absent(None), |stored| self.read(stored));
             let slot = self.slot(&name);
             (slot.place, slot.in_doubt) = (Place::Resting, false);
             if slot.version() != stored.map(|stored| stored.version) {
@@ -50,6 +50,9 @@ impl Node {
     }
 
     fn read(&mut self, stored: &Stored) -> Known {
+        if stored.is_tombstone() {
+            return Known::Absent(Some(stored.version));
+        }
         let ours = self.declarations.get(&stored.name).map(|ours| &ours.spec);
         match codec::record(stored, ours) {
             Ok(record) => Known::Record(stored.version, record),
@@ -88,7 +91,7 @@ impl Node {
                 }
                 self.on_successes(name, record.state.successes);
             }
-            Known::Absent => {
+            Known::Absent(_) => {
                 slot.token = Some(0);
                 // They were about the record that has gone, and must not meet its successor.
                 slot.events.clear();

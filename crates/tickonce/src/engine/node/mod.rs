@@ -12,6 +12,7 @@ mod poll;
 mod request;
 mod shutdown;
 mod slot;
+mod sweep;
 mod upkeep;
 
 pub(super) use commands::{Command, Receipt};
@@ -80,6 +81,7 @@ pub(super) struct Node {
     writes: Backoff,
     polls: poll::Polls,
     upkeep: upkeep::Upkeep,
+    sweep: sweep::Sweep,
 
     /// `None` once every handle is gone.
     inbox: Option<mpsc::UnboundedReceiver<Command>>,
@@ -127,6 +129,7 @@ impl Node {
             writes: Backoff::new("write", &settings),
             polls: poll::Polls::default(),
             upkeep: upkeep::Upkeep::new(host.now()),
+            sweep: sweep::Sweep::default(),
             inbox: Some(inbox),
             reports,
             settings,
@@ -204,6 +207,7 @@ impl Node {
         self.send_commits();
         self.send_load();
         self.send_upkeep();
+        self.send_sweep();
         self.send_poll();
     }
 
@@ -281,8 +285,9 @@ impl Node {
         self.polls
             .hold_back(sample.received + Duration::from_secs(1));
         self.upkeep.on_clock_step(by);
-        if by.is_positive() {
-            self.reaper.on_step_ahead();
+        match by.is_positive() {
+            true => self.reaper.on_step_ahead(),
+            false => self.begin_sweep(),
         }
         let known = self
             .slots

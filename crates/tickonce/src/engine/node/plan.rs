@@ -18,7 +18,7 @@ impl Node {
         let declaration = self.working_declaration(name);
         let mut change = Change::to(match slot.known.as_ref()? {
             Known::Record(_, record) => record.clone(),
-            Known::Absent => {
+            Known::Absent(_) => {
                 let spec = &declaration
                     .filter(|ours| self.has_read_parents(&ours.spec))?
                     .spec;
@@ -55,8 +55,7 @@ impl Node {
             let parents = self.first_reading(&change.record);
             change.record.count_parents(&parents);
         }
-        // A creation expects no version, so a late copy of it applies if the job
-        // has been deleted since. It must not bring runs back with it.
+        // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
         if slot.record().is_none() && !self.store.is_local() {
             return Some(change);
         }
@@ -210,14 +209,14 @@ impl Node {
         slot.events.clear();
 
         let contested = slot.record().is_some_and(|r| self.is_contested(name, r));
-        let is_unstored = contested || matches!(slot.known, Some(Known::Absent));
+        let is_unstored = contested || slot.is_absent();
         let lacks_parents = |ours: &Declaration| is_unstored && !self.has_read_parents(&ours.spec);
         if (contested && !self.has_heard_all_sides(&slot))
             || self.working_declaration(name).is_some_and(lacks_parents)
         {
             slot.awaits_poll = true;
             self.polls.hurry();
-        } else if slot.version().is_some() || !self.declarations.contains_key(name) {
+        } else if !slot.is_absent() || !self.declarations.contains_key(name) {
             slot.receipts.drain(..).for_each(super::Receipt::sign);
         }
         self.answer_waiters(name, &mut slot, contested);

@@ -159,6 +159,11 @@ impl Node {
         self.polls.answered = poll.number;
         self.observe_clock(poll.sample);
         let peers_changed = self.take_in_sessions(&mut poll);
+        if peers_changed {
+            self.sweep_for_peers();
+        }
+        let tombstones = poll.heads.extract_if(.., |(_, head)| head.is_tombstone());
+        self.clear_tombstones(tombstones.collect());
         self.take_in_heads(&poll);
         self.review_slots(&poll, peers_changed);
         self.polls.sessions = poll.sessions;

@@ -9,7 +9,7 @@ use crate::engine::session::Session;
 use crate::engine::settings::Settings;
 use crate::engine::store_clock::Sample;
 use crate::host::{self, Host, Moment};
-use crate::store::{Stored, Timed};
+use crate::store::{Head, Stored, Timed};
 use crate::{Error, Result};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -24,6 +24,8 @@ pub(super) enum Reply {
     Placed(usize, Result<Option<super::Permit>>),
     Published(Result<()>),
     Tidied(Result<()>),
+    Cleared(Result<()>),
+    Swept(Name, Result<Vec<(Name, Head)>>),
 }
 
 pub(super) async fn sampled<T>(
@@ -115,6 +117,11 @@ impl Node {
             }
             Reply::Placed(lane, permit) => self.on_place(lane, permit),
             Reply::Tidied(tidied) => self.on_tidied(tidied),
+            Reply::Cleared(cleared) => self.on_cleared(cleared),
+            Reply::Swept(after, heads) => {
+                let heads = self.after_read(heads);
+                self.on_sweep(after, heads);
+            }
         }
     }
 

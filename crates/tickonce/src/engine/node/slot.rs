@@ -23,7 +23,8 @@ pub(super) enum Place {
 /// What the store was last seen to hold.
 #[expect(clippy::large_enum_variant, reason = "nearly all are records")]
 pub(super) enum Known {
-    Absent,
+    /// With the version of its tombstone, if it has one.
+    Absent(Option<Version>),
     Record(Version, Record),
     /// From a newer version, and left alone.
     Unreadable(Version),
@@ -90,15 +91,19 @@ impl Slot {
     pub(super) fn base(&self) -> Option<(Version, &Record)> {
         match self.known.as_ref()? {
             Known::Record(version, record) => Some((*version, record)),
-            Known::Absent | Known::Unreadable(_) => None,
+            Known::Absent(_) | Known::Unreadable(_) => None,
         }
     }
 
     pub(super) fn version(&self) -> Option<Version> {
         match self.known.as_ref()? {
             Known::Record(version, _) | Known::Unreadable(version) => Some(*version),
-            Known::Absent => None,
+            Known::Absent(tombstone) => *tombstone,
         }
+    }
+
+    pub(super) fn is_absent(&self) -> bool {
+        matches!(self.known, Some(Known::Absent(_)))
     }
 
     /// Keeps only the latest of what repeats, so that an outage does not pile it up.

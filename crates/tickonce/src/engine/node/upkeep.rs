@@ -1,5 +1,6 @@
 //! A node's chores: its session and manifest, pruning, and rereading its declarations.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -13,7 +14,7 @@ use crate::engine::subscribers;
 use crate::host::Moment;
 use crate::job::{SessionId, Spec, Stop, earlier};
 use crate::lock::Held;
-use crate::store::documents;
+use crate::store::{Head, documents};
 use crate::{Result, Store};
 
 const OLD_SESSIONS: usize = 16;
@@ -35,6 +36,7 @@ pub(super) struct Upkeep {
     publishing: bool,
     next_publish: Moment,
     tidying: bool,
+    clearing: bool,
     next_prune: Moment,
     /// Sessions whose manifests are left over.
     dead: Vec<SessionId>,
@@ -43,6 +45,8 @@ pub(super) struct Upkeep {
     next_recheck: Moment,
     /// A client that did not yet know of this node's declarations may remove one until about then.
     late_recheck: Option<Moment>,
+    /// The same for each job that was added since, the earliest first.
+    added: VecDeque<(Moment, Name)>,
     /// When the index entries of the declarations are next seen to.
     next_entering: Moment,
     next_clock_check: Moment,
@@ -156,6 +160,23 @@ impl Node {
         }
     }
 
+    /// Apart from the pruning, which can take long: until they are gone they take up room in every poll.
+    pub(super) fn clear_tombstones(&mut self, heads: Vec<(Name, Head)>) {
+        let now = self.now();
+        let over = heads.into_iter().filter(|(_, head)| head.wake <= Some(now));
+        let over: Vec<_> = over.map(|(name, head)| (name, head.version)).collect();
+        if over.is_empty() || std::mem::replace(&mut self.upkeep.clearing, true) {
+            return;
+        }
+        let store = self.store.clone();
+        self.request(async move { Reply::Cleared(store.clear_tombstones(&over).await) });
+    }
+
+    pub(super) fn on_cleared(&mut self, cleared: Result<()>) {
+        self.upkeep.clearing = false;
+        self.after_write(cleared);
+    }
+
     /// With no polls to show the clock of a local store, an empty load does.
     fn next_clock_check(&self) -> Option<Moment> {
         let needed = self.store.is_local() && !self.host.is_virtual() && !self.loading;
@@ -220,7 +241,19 @@ impl Node {
         self.upkeep.late_recheck = (!self.store.is_local()).then_some(time);
     }
 
+    pub(super) fn recheck_added_after_a_lease(&mut self, name: Name) {
+        if !self.store.is_local() {
+            let time = self.host.now() + self.settings.lease;
+            self.upkeep.added.push_back((time, name));
+        }
+    }
+
     fn recheck(&mut self, now: Moment) {
+        while let Some((_, name)) = self.upkeep.added.pop_front_if(|added| added.0 <= now) {
+            if self.declarations.contains_key(&name) {
+                self.reload(&name);
+            }
+        }
         let late = self.upkeep.late_recheck.take_if(|time| now >= *time);
         if late.is_some() || now >= self.upkeep.next_recheck {
             // Nothing happens to a local store behind the node's back.
@@ -230,8 +263,8 @@ impl Node {
             };
             let names: Vec<Name> = self.declarations.keys().cloned().collect();
             names.iter().for_each(|name| self.reload(name));
-            self.send_load();
         }
+        self.send_load();
     }
 
     fn warn_if_starved(&mut self, now: Moment) {

@@ -212,3 +212,55 @@ async fn a_new_node_reaps_a_run_that_began_before_a_step_back() {
     rig.until(11.0).await;
     assert_eq!(rig.states("job").await, [RunState::Lost]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn jobs_that_a_client_put_come_back_from_the_future_even_if_their_owner_is_dead() {
+    let rig = Rig::new();
+    rig.server.step_clock(SignedDuration::from_hours(24 * 365));
+    let nodes = rig.nodes::<2>(&[]).await;
+    let names: Vec<String> = (0..1100).map(|n| n.to_string()).collect();
+    for name in &names {
+        let rate = Schedule::every(secs(60.0)).initial_delay(secs(60.0));
+        let job = Job::new(name.as_str(), rate).handler("work");
+        rig.client().put(job).await.unwrap();
+    }
+    rig.until(10.0).await;
+    nodes[0].link.set(crate::store::faulty::Fault::Refuse);
+    rig.server.step_clock(SignedDuration::from_hours(-24 * 365));
+    rig.until(90.0).await;
+    let mut ran: Vec<String> = rig.seen().into_iter().map(|run| run.job).collect();
+    ran.sort_by_key(|name| name.parse::<u32>().unwrap());
+    assert_eq!(ran, names);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backoff_that_a_step_back_left_in_the_future_ends() {
+    let rig = Rig::new();
+    rig.server.step_clock(SignedDuration::from_hours(24 * 365));
+    let _node = rig.node("0", &[]).await;
+    let job = Job::new("job", Schedule::once_after(secs(1.0)))
+        .retry(crate::Retry::attempts(2).backoff(secs(20.0)))
+        .timeout(secs(1.0));
+    let job = job.payload(5.0).handler("work");
+    rig.client().put(job).await.unwrap();
+    rig.until(10.0).await;
+    rig.server.step_clock(SignedDuration::from_hours(-24 * 365));
+    rig.until(40.0).await;
+    assert_eq!(beginnings(&rig, "job").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_keeps_to_the_beat_of_a_start_that_has_passed() {
+    let rig = Rig::new();
+    let start = rig.start - secs(3607.0);
+    let jobs = [
+        Job::new("rate", Schedule::every(secs(10.0))).start(start),
+        Job::new("delay", Schedule::delay(secs(10.0))).start(start),
+    ];
+    let _node = rig.node("0", &jobs).await;
+    rig.until(15.0).await;
+    assert_eq!(
+        (rig.dues("rate"), rig.dues("delay")),
+        (vec![3, 13], vec![0, 10])
+    );
+}

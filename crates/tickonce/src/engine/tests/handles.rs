@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::*;
 use crate::store::faulty::Fault;
-use crate::store::{Kind, Select};
 use crate::{JobHandle, Overlap};
 
 /// Adds a job that works for a second, and counts its starts.
@@ -57,8 +56,7 @@ async fn a_cancel_that_meets_a_claim_leaves_nothing_pending() {
     assert_eq!(rig.states("job").await, [RunState::Cancelled]);
     assert_eq!(starts.load(Relaxed), 0);
     let (store, names) = (rig.server.connect().0, ["job".into()]);
-    let stored = store.jobs().load(Kind::Job, Select::Names(&names)).await;
-    assert!(stored.unwrap().1.is_empty());
+    assert!(store.load_jobs(&names).await.unwrap().1.is_empty());
 }
 
 #[tokio::test(start_paused = true)]

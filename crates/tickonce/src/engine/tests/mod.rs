@@ -2,6 +2,7 @@
 
 mod clock_steps;
 mod control;
+mod deletion;
 mod faults;
 mod handles;
 mod interleavings;
