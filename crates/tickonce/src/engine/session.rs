@@ -106,7 +106,7 @@ pub(super) async fn publish(
                 flags: Default::default(),
             },
             spec: Some(spec),
-            state: Arc::default(),
+            state: "".into(),
         });
         let write = [Write {
             name: session.to_string().into(),

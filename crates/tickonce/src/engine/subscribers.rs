@@ -39,7 +39,7 @@ fn write(store: &Store, name: Name, expected: Option<Version>, end: Option<Times
             flags: Default::default(),
         },
         spec: Some("{}".into()),
-        state: codec::encode(&end),
+        state: codec::encode(&end).into(),
     };
     Write {
         name,

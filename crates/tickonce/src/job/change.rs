@@ -9,13 +9,16 @@ use super::record::CLOSE_AHEAD;
 use super::{Entry, Outcome, Record, RunState, Successes, later};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Change {
-    pub(crate) record: Record,
+pub(crate) struct Change<R = Record> {
+    pub(crate) record: R,
     /// The latest form of each run that changed, and its output if that did.
-    pub(crate) history: Vec<(Entry, Option<Arc<[u8]>>)>,
+    pub(crate) history: Vec<(Arc<Entry>, Option<Arc<[u8]>>)>,
     /// How many runs the claimant must start if the commit applies.
     pub(crate) claimed: usize,
 }
+
+/// A change that is complete, and shares its record with the write that stores it.
+pub(crate) type Sealed = Change<Arc<Record>>;
 
 impl Change {
     /// No change yet.
@@ -27,9 +30,12 @@ impl Change {
         }
     }
 
-    /// Whether the record is to be deleted.
-    pub(crate) fn deletes(&self) -> bool {
-        self.record.state.removed && self.record.state.live.is_empty()
+    pub(crate) fn seal(self) -> Sealed {
+        Change {
+            record: Arc::new(self.record),
+            history: self.history,
+            claimed: self.claimed,
+        }
     }
 
     pub(crate) fn differs_from(&self, record: &Record) -> bool {
@@ -65,7 +71,9 @@ impl Change {
             _ => micros,
         };
         run.sequence = state.sequence;
-        self.history.push((run.clone(), None));
+        self.history.push((Arc::new(run.clone()), None));
+        // Most records have one at a time, and room for four is over a kilobyte.
+        state.live.reserve_exact(usize::from(state.live.is_empty()));
         state
             .live
             .insert(behind.map_or(state.live.len(), |at| at + 1), run);
@@ -87,10 +95,10 @@ impl Change {
         let mut history = self.history.iter_mut();
         match history.find(|(row, _)| row.sequence == sequence) {
             Some((row, kept)) => {
-                row.clone_from(run);
+                Arc::make_mut(row).clone_from(run);
                 *kept = output.cloned().or(kept.take());
             }
-            None => self.history.push((run.clone(), output.cloned())),
+            None => self.history.push((Arc::new(run.clone()), output.cloned())),
         }
     }
 
@@ -122,6 +130,7 @@ impl Change {
         });
 
         let run = self.record.state.live.remove(position);
+        self.record.state.live.shrink_to_fit();
         let runs_left = self.record.runs_left();
         let Record { spec, state } = &mut self.record;
         let succeeded = outcome.state == RunState::Succeeded;
@@ -138,10 +147,17 @@ impl Change {
         // A shard that ended badly speaks for its firing, whichever ends last.
         let outspoken = succeeded && run.spoilt;
         if !outspoken && (run.started.is_some() || run.shard.is_some() || state.live.is_empty()) {
-            state.last = Some(Box::new(Entry {
-                payload: None,
-                ..run
-            }));
+            let row = self
+                .history
+                .iter()
+                .find(|(row, _)| row.sequence == sequence);
+            state.last = Some(match row.filter(|_| run.payload.is_none()) {
+                Some((row, _)) => row.clone(),
+                None => Arc::new(Entry {
+                    payload: None,
+                    ..run
+                }),
+            });
         }
         if spec.job.schedule().is_delay() && state.live.is_empty() && !state.removed {
             // A run on request must not bring the schedule's start forward.

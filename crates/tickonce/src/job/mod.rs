@@ -23,7 +23,7 @@ mod subscription;
 mod terms;
 mod timetable;
 
-pub(crate) use change::Change;
+pub(crate) use change::{Change, Sealed};
 pub use definition::Job;
 pub use failure::JobError;
 pub(crate) use health::CROWDED;

@@ -32,7 +32,7 @@ pub(crate) struct State {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) live: Vec<Entry>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) last: Option<Box<Entry>>,
+    pub(crate) last: Option<Arc<Entry>>,
     /// The last ones issued.
     pub(crate) sequence: i64,
     pub(crate) token: u64,
@@ -138,6 +138,11 @@ impl Record {
 
     pub(crate) fn is_busy(&self) -> bool {
         self.running().next().is_some()
+    }
+
+    /// Whether a commit of it deletes it.
+    pub(crate) fn is_deleted(&self) -> bool {
+        self.state.removed && self.state.live.is_empty()
     }
 
     pub(crate) fn is_paused(&self) -> bool {

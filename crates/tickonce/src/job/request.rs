@@ -31,14 +31,10 @@ impl Request {
         let bytes = |payload: &Arc<[Value; 1]>| payload[0].to_string().len();
         // Each shard has a copy.
         let copies = record.terms().shards.unwrap_or(1) as usize;
-        let live = record
-            .state
-            .live
-            .iter()
-            .filter_map(|run| run.payload.as_ref());
+        let live = record.state.live.iter().map(Entry::payload_bytes);
         let added = self.payload.as_ref().map_or(0, bytes) * copies;
         self.backfill.as_ref().map_or(1, Vec::len) as u64 <= room(record)
-            && (added == 0 || live.map(bytes).sum::<usize>() + added <= LIVE_PAYLOAD_BYTES)
+            && (added == 0 || live.sum::<usize>() + added <= LIVE_PAYLOAD_BYTES)
     }
 }
 

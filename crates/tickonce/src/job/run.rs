@@ -151,7 +151,7 @@ impl Outcome {
 }
 
 /// The stored form of a run, in its job's record and in the history.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) sequence: i64,
     pub(crate) due: Timestamp,
@@ -255,6 +255,10 @@ impl Entry {
     /// Whether it is running, or waits to be resumed. Only its handler can stop it then.
     pub(crate) fn has_begun(&self) -> bool {
         !self.is_pending() || self.resumable
+    }
+
+    pub(crate) fn payload_bytes(&self) -> usize {
+        (self.payload.as_ref()).map_or(0, |payload| payload[0].to_string().len())
     }
 
     pub(super) fn firing(&self) -> i64 {

@@ -221,13 +221,9 @@ pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: T
         return;
     };
     let (mut previous, stop) = (first.unclaimed(), first.stop);
-    let bytes = |run: &Entry| {
-        run.payload
-            .as_ref()
-            .map_or(0, |payload| payload[0].to_string().len())
-    };
     let live = &change.record.state.live;
-    let payloads = live.iter().map(bytes).sum::<usize>() + bytes(first) * (shards as usize - 1);
+    let payloads = live.iter().map(Entry::payload_bytes).sum::<usize>()
+        + first.payload_bytes() * (shards as usize - 1);
     let full = live.len() > LIVE_RUNS || payloads > LIVE_PAYLOAD_BYTES;
     let stopped = stop.or(change.record.state.removed.then_some(Stop::Cancelled));
     let unwanted =

@@ -94,7 +94,7 @@ impl World {
         let is_removed = body.state.contains(r#""removed":true"#);
         let mut begins = std::mem::replace(&mut book.is_removed, is_removed) && !is_removed;
         book.removed = book.removed.or(is_removed.then_some(now));
-        book.state = body.state.clone();
+        book.state = (*body.state).into();
         if let Some(json) = &body.spec {
             let spec = Spec::parse(json.clone()).unwrap();
             begins = begins || !same_rhythm(book.spec().terms(), spec.terms());
@@ -121,14 +121,14 @@ impl World {
         if body.state.contains(r#""parked""#) {
             self.count("store: job parked");
         }
-        self.note(format_args!("stored {}: {}", write.name, body.state));
+        self.note(format_args!("stored {}: {:?}", write.name, body.state));
         write.history.iter().for_each(|row| self.on_row(id, row));
     }
 
     fn on_row(&mut self, book: usize, row: &Row) {
         let entry: Entry = codec::decode(&row.body).unwrap();
         let (now, spec) = (self.now(), self.books.all[book].spec().clone());
-        self.note(format_args!("  run {}: {}", row.id, row.body));
+        self.note(format_args!("  run {}: {:?}", row.id, row.body));
         let line = self.books.lines.entry(row.id).or_insert_with(|| Line {
             book,
             entry: entry.clone(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::Flags;
+use super::{Flags, Text};
 use crate::job::Route;
 use crate::{Result, RunId};
 
@@ -68,7 +68,7 @@ pub(crate) struct Body {
     pub(crate) head: Head,
     /// `None` keeps the stored one.
     pub(crate) spec: Option<Arc<str>>,
-    pub(crate) state: Arc<str>,
+    pub(crate) state: Text,
 }
 
 /// A run in the history.
@@ -76,7 +76,7 @@ pub(crate) struct Body {
 pub(crate) struct Row {
     pub(crate) id: RunId,
     pub(crate) finished: Option<Timestamp>,
-    pub(crate) body: Arc<str>,
+    pub(crate) body: Text,
     /// `None` keeps the stored one.
     pub(crate) output: Option<Arc<[u8]>>,
 }

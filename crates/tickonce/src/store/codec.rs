@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Body, Flags, Head, Row, Stored, Version, Write};
-use crate::job::{Change, Record, Spec};
+use super::{Body, Flags, Head, Row, Stored, Text, Version, Write};
+use crate::job::{Record, Sealed, Spec};
 use crate::{Error, ErrorKind, Result, Run, RunId};
 
 /// Raised whenever an older node would misread or damage a body.
@@ -67,7 +67,7 @@ pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
 /// The write that turns `old` into `change`, as `version`.
 pub(super) fn write(
     (expected, old): (Option<Version>, Option<&Record>),
-    change: &Change,
+    change: &Sealed,
     version: Version,
 ) -> Write {
     let record = &change.record;
@@ -75,11 +75,11 @@ pub(super) fn write(
     let history = change.history.iter().map(|(entry, output)| Row {
         id: RunId::new(&name, entry.sequence),
         finished: entry.finished,
-        body: encode(entry),
+        body: Text::run(entry.clone()),
         output: output.clone(),
     });
     let same_spec = old.is_some_and(|old| old.spec.is_same(&record.spec));
-    let body = (!change.deletes()).then(|| Body {
+    let body = (!record.is_deleted()).then(|| Body {
         head: Head {
             version,
             wake: record.wake(),
@@ -87,7 +87,7 @@ pub(super) fn write(
             flags: Flags::of(record),
         },
         spec: (!same_spec).then(|| record.spec.json.clone()),
-        state: encode(&record.state),
+        state: Text::state_of(record.clone()),
     });
     Write {
         history: history.collect(),

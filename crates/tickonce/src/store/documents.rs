@@ -290,7 +290,7 @@ impl Documents {
                 flags: Flags::default(),
             },
             spec: Some("{}".into()),
-            state: codec::encode(&Kept { expires, value }),
+            state: codec::encode(&Kept { expires, value }).into(),
         });
         let write = [Write {
             name: self.name(key)?,

@@ -32,6 +32,7 @@ mod schema;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod text;
 mod tombstone;
 mod url;
 #[cfg(feature = "zookeeper")]
@@ -41,6 +42,7 @@ pub(crate) use backend::*;
 pub use builder::StoreBuilder;
 pub use documents::{Document, Documents};
 pub(crate) use flags::{Flag, Flags};
+pub(crate) use text::Text;
 
 use std::any::Any;
 use std::fmt;
@@ -51,7 +53,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
-use crate::job::{CLOSE_AHEAD, Change, Layout, Record};
+use crate::job::{CLOSE_AHEAD, Layout, Record, Sealed};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a call may take, connecting included.
@@ -219,12 +221,12 @@ impl Store {
     pub(crate) fn write(
         &self,
         (expected, old): (Option<Version>, Option<&Record>),
-        change: &Change,
+        change: &Sealed,
         now: Timestamp,
     ) -> (Write, Option<Version>) {
         let version = self.new_version();
         let mut write = codec::write((expected, old), change, version);
-        if change.deletes() {
+        if change.record.is_deleted() {
             self.note_deletion(&change.record, now);
             // Nothing reaches a local store late.
             write.body = (!self.is_local()).then(|| tombstone::body(version, now));

@@ -89,6 +89,7 @@ impl Client {
             let runs: Vec<RunId> = added
                 .map(|(run, _)| RunId::new(name, run.sequence))
                 .collect();
+            let change = change.seal();
             let write = [self.store.write((version, record.as_ref()), &change, now).0];
             match self
                 .store

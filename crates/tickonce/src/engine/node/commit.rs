@@ -4,7 +4,7 @@ use super::request::Reply;
 use super::slot::{Known, Place};
 use super::{Name, Node};
 use crate::engine::locking::TAKEN_ELSEWHERE;
-use crate::job::{Change, Entry, Event};
+use crate::job::{Entry, Event, Sealed};
 use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
 
@@ -16,7 +16,7 @@ const IN_FLIGHT: usize = 2;
 /// A plan on its way, with the events that must be tried again if it fails.
 pub(super) struct Committing {
     name: Name,
-    change: Change,
+    change: Sealed,
     /// `None` if it leaves nothing in the store.
     version: Option<Version>,
     events: Vec<Event>,
@@ -51,7 +51,7 @@ impl Node {
                 self.rest(&name, now);
                 continue;
             };
-            let slot = &self.slots[&name];
+            let (change, slot) = (change.seal(), &self.slots[&name]);
             let (write, version) =
                 (self.store).write((slot.version(), slot.record()), &change, now);
             self.runner.reserved += change.claimed;
@@ -117,11 +117,11 @@ impl Node {
             #[cfg(feature = "metrics")]
             crate::meter::METER.run(change.record.terms(), entry);
             if self.feed.receiver_count() > 0 {
-                let (job, entry) = (name.clone(), entry.clone());
+                let (job, entry) = (name.clone(), Entry::clone(entry));
                 self.feed.send(Run { job, entry }).ok();
             }
         }
-        self.settle_start(&name, change.history.iter().map(|(run, _)| run));
+        self.settle_start(&name, change.history.iter().map(|(run, _)| &**run));
         let stood_in = change.claimed > 0 && !self.owns(&change.record);
         let owner = stood_in.then(|| self.owner(&change.record)).flatten();
         let settled = !change.record.state.removed
@@ -143,9 +143,9 @@ impl Node {
             );
         }
         let known = match committing.version {
-            Some(version) if !change.deletes() => Known::Record(version, change.record),
+            Some(version) if !change.record.is_deleted() => Known::Record(version, change.record),
             tombstone => {
-                slot.last = change.record.last();
+                slot.last = change.record.state.last.clone();
                 Known::Absent(tombstone)
             }
         };
@@ -154,9 +154,10 @@ impl Node {
 }
 
 fn size(write: &Write) -> usize {
-    let body = (write.body.iter()).map(|b| b.state.len() + b.spec.as_deref().map_or(0, str::len));
+    let body =
+        (write.body.iter()).map(|b| b.state.weight() + b.spec.as_deref().map_or(0, str::len));
     let rows = write.history.iter();
-    let rows = rows.map(|row| row.body.len() + row.output.as_deref().map_or(0, <[u8]>::len));
+    let rows = rows.map(|row| row.body.weight() + row.output.as_deref().map_or(0, <[u8]>::len));
     body.chain(rows).sum()
 }
 

@@ -55,7 +55,7 @@ impl Node {
         }
         let ours = self.declarations.get(&stored.name).map(|ours| &ours.spec);
         match codec::record(stored, ours) {
-            Ok(record) => Known::Record(stored.version, record),
+            Ok(record) => Known::Record(stored.version, record.into()),
             Err(error) => {
                 let slot = self.slot(&stored.name);
                 if !matches!(slot.known, Some(Known::Unreadable(_))) {

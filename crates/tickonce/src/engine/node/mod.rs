@@ -63,7 +63,7 @@ pub(super) struct Node {
     declarations: FxHashMap<Name, Declaration>,
     /// Of the handlers that run what clients put.
     open_routes: Vec<Route>,
-    slots: FxHashMap<Name, Slot>,
+    slots: FxHashMap<Name, Box<Slot>>,
     lanes: lanes::Lanes,
     parents: parents::Parents,
     feed: broadcast::Sender<Run>,

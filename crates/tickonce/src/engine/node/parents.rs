@@ -53,7 +53,7 @@ impl Node {
                 slot.record()
                     .is_none_or(|stored| self.is_contested(name, stored))
             };
-            if self.slots.get(name).is_some_and(is_unstored) {
+            if self.slots.get(name).is_some_and(|slot| is_unstored(slot)) {
                 for parent in &ours.spec.terms().after {
                     parents.entry(parent.clone()).or_default();
                 }

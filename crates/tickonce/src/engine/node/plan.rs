@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::slot::{Known, Place, Slot};
 use super::{Name, Node};
+use crate::Run;
 use crate::engine::declaration::{Declaration, Origin};
 use crate::job::{Change, Claimant, Entry, Event, Record, SessionId, later, step};
 
@@ -17,7 +18,7 @@ impl Node {
     pub(super) fn plan(&self, name: &Name, slot: &Slot, now: Timestamp) -> Option<Change> {
         let declaration = self.working_declaration(name);
         let mut change = Change::to(match slot.known.as_ref()? {
-            Known::Record(_, record) => record.clone(),
+            Known::Record(_, record) => Record::clone(record),
             Known::Absent(_) => {
                 let spec = &declaration
                     .filter(|ours| self.has_read_parents(&ours.spec))?
@@ -269,7 +270,11 @@ impl Node {
             return;
         }
         let done = !contested && slot.record().is_some_and(Record::is_done);
-        let last = slot.record().and_then(Record::last).or(slot.last.clone());
+        let stored = slot.record().and_then(|record| record.state.last.as_ref());
+        let last = stored.or(slot.last.as_ref()).map(|entry| Run {
+            job: name.clone(),
+            entry: Entry::clone(entry),
+        });
         let idle = |token| slot.runs.iter().all(|run| run.1 > token);
         for waiter in
             (slot.waiters).extract_if(.., |waiter| done || waiter.withdrawn.is_some_and(idle))

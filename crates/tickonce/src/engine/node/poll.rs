@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::parents::{self, Parents};
 use super::request::{Reply, sampled};
-use super::slot::{Place, Slot};
+use super::slot::Place;
 use super::{Name, Node};
 use crate::Result;
 use crate::engine::cluster::Manifest;
@@ -106,7 +106,7 @@ impl Node {
 
         let (store, number) = (self.store.clone(), self.polls.sent);
         let mut until = self.horizon(self.now());
-        let records = self.slots.values().filter_map(Slot::record);
+        let records = self.slots.values().filter_map(|slot| slot.record());
         let referenced = records
             .flat_map(Record::running)
             .filter_map(|run| run.session);
@@ -204,7 +204,7 @@ impl Node {
         for (name, head) in &poll.heads {
             let (route, placed) = Spec::split_route(head.route);
             let ours = self.declarations.get(name).map(|ours| ours.spec.route);
-            let known = self.slots.get(name).and_then(Slot::base);
+            let known = self.slots.get(name).and_then(|slot| slot.base());
             let known = known.filter(|(version, _)| *version == head.version);
             // Only the record tells who owns a placed job, so all who might read it.
             let owned = match known {

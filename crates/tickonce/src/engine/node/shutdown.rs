@@ -43,8 +43,9 @@ impl Node {
 
     pub(super) fn advance_shutdown(&mut self) {
         let now = self.host.now();
-        let drained =
-            || self.runner.runs().next().is_none() && !self.slots.values().any(is_unsaved);
+        let drained = || {
+            self.runner.runs().next().is_none() && !self.slots.values().any(|slot| is_unsaved(slot))
+        };
         if matches!(self.phase, Phase::Draining(until) if until <= now || drained()) {
             self.runner.stop_all(Stop::Shutdown);
             self.phase = Phase::Stopping(now + self.runner.longest_stop() + LAST_WORDS);
@@ -57,7 +58,7 @@ impl Node {
         };
         // A claim in doubt is worth a short wait: found, it is handed back rather than lost.
         let open = |slot: &Slot| is_unsaved(slot) || slot.in_doubt;
-        let quiet = !self.upkeep.is_publishing() && !self.slots.values().any(open);
+        let quiet = !self.upkeep.is_publishing() && !self.slots.values().any(|slot| open(slot));
         (quiet && self.runner.is_settled()) || until <= self.host.now()
     }
 

@@ -1,12 +1,14 @@
 //! What a node holds of one job.
 
+use std::sync::Arc;
+
 use tokio::sync::watch;
 
 use super::Receipt;
 use super::lanes::{Permit, Turn};
 use crate::engine::declaration::Origin;
 use crate::engine::timer;
-use crate::job::{Event, Record, SessionId};
+use crate::job::{Entry, Event, Record, SessionId};
 use crate::store::Version;
 use crate::{Run, RunId};
 
@@ -21,11 +23,10 @@ pub(super) enum Place {
 }
 
 /// What the store was last seen to hold.
-#[expect(clippy::large_enum_variant, reason = "nearly all are records")]
 pub(super) enum Known {
     /// With the version of its tombstone, if it has one.
     Absent(Option<Version>),
-    Record(Version, Record),
+    Record(Version, Arc<Record>),
     /// From a newer version, and left alone.
     Unreadable(Version),
 }
@@ -80,7 +81,7 @@ pub(super) struct Slot {
     pub(super) receipts: Vec<Receipt>,
     pub(super) waiters: Vec<Waiter>,
     /// The last run of a record that has been deleted.
-    pub(super) last: Option<Run>,
+    pub(super) last: Option<Arc<Entry>>,
 }
 
 impl Slot {

@@ -227,7 +227,7 @@ async fn a_store_that_forgets_an_outcome_does_not_get_the_run_again() {
     let body = Some(Body {
         head,
         spec: None,
-        state: running.state,
+        state: running.state.into(),
     });
     let expected = Some(load().await.version);
     let rollback = Write {

@@ -1,13 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use rustc_hash::FxHashMap;
 use tokio::sync::watch;
 
 use super::Clock;
-use crate::store::{Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
+use crate::store::{Head, JobStore, Kind, Page, Row, Select, Stored, Text, Timed, Write};
 use crate::{Result, RunId, locked};
 
 /// The oldest runs go when the history takes more than this.
@@ -21,9 +22,22 @@ pub(super) struct Jobs {
 
 #[derive(Default)]
 struct Tables {
-    records: BTreeMap<Kind, BTreeMap<Arc<str>, (Head, Stored)>>,
+    records: BTreeMap<Kind, Records>,
     runs: BTreeMap<RunId, (Arc<str>, Row)>,
     run_bytes: usize,
+}
+
+#[derive(Default)]
+struct Records {
+    by_name: FxHashMap<Arc<str>, Record>,
+    /// For pages. A firing does not change it.
+    names: BTreeSet<Arc<str>>,
+}
+
+struct Record {
+    head: Head,
+    spec: Arc<str>,
+    state: Text,
 }
 
 impl Jobs {
@@ -38,34 +52,79 @@ impl Jobs {
 
 fn size(row: &Row) -> usize {
     const OVERHEAD: usize = 200;
-    OVERHEAD + row.body.len() + row.output.as_ref().map_or(0, |output| output.len())
+    OVERHEAD + row.body.weight() + row.output.as_ref().map_or(0, |output| output.len())
+}
+
+fn stored((name, record): (&Arc<str>, &Record)) -> Stored {
+    Stored {
+        name: name.clone(),
+        version: record.head.version,
+        spec: record.spec.clone(),
+        state: record.state.encode(),
+    }
+}
+
+fn head((name, record): (&Arc<str>, &Record)) -> (Arc<str>, Head) {
+    (name.clone(), record.head)
+}
+
+impl Records {
+    fn write(&mut self, write: &Write) -> bool {
+        let current = self.by_name.get_mut(&write.name);
+        if current.as_ref().map(|record| record.head.version) != write.expected {
+            return false;
+        }
+        match (current, &write.body) {
+            (Some(record), Some(body)) => {
+                (record.head, record.state) = (body.head, body.state.clone());
+                if let Some(spec) = &body.spec {
+                    record.spec = spec.clone();
+                }
+            }
+            (None, Some(body)) => {
+                let record = Record {
+                    head: body.head,
+                    spec: body.spec.clone().unwrap_or_default(),
+                    state: body.state.clone(),
+                };
+                self.by_name.insert(write.name.clone(), record);
+                self.names.insert(write.name.clone());
+            }
+            (_, None) => {
+                self.by_name.remove(&write.name);
+                self.names.remove(&write.name);
+            }
+        }
+        true
+    }
+
+    fn after(&self, name: &str) -> impl Iterator<Item = (&Arc<str>, &Record)> {
+        let names = (self.names).range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        names.map(|name| (name, &self.by_name[name]))
+    }
 }
 
 impl Tables {
+    fn of(&mut self, kind: Kind) -> &mut Records {
+        self.records.entry(kind).or_default()
+    }
+
     fn write(&mut self, kind: Kind, write: &Write) -> bool {
-        let records = self.records.entry(kind).or_default();
-        let current = records.get(&write.name);
-        if current.map(|(head, _)| head.version) != write.expected {
+        if !self.of(kind).write(write) {
             return false;
         }
-        if let Some(body) = &write.body {
-            let kept = current.map(|(_, stored)| &stored.spec);
-            let stored = Stored {
-                name: write.name.clone(),
-                version: body.head.version,
-                spec: body.spec.as_ref().or(kept).cloned().unwrap_or_default(),
-                state: body.state.clone(),
-            };
-            records.insert(write.name.clone(), (body.head, stored));
-        } else {
-            records.remove(&write.name);
-        }
         for row in &write.history {
-            let old = self.remove_run(row.id);
-            let mut row = row.clone();
-            row.output = row.output.or(old.and_then(|old| old.output));
-            self.run_bytes += size(&row);
-            self.runs.insert(row.id, (write.name.clone(), row));
+            let (_, row) = match self.runs.entry(row.id) {
+                btree_map::Entry::Vacant(new) => new.insert((write.name.clone(), row.clone())),
+                btree_map::Entry::Occupied(old) => {
+                    let kept = old.into_mut();
+                    self.run_bytes -= size(&kept.1);
+                    let old = std::mem::replace(&mut kept.1, row.clone());
+                    kept.1.output = kept.1.output.take().or(old.output);
+                    kept
+                }
+            };
+            self.run_bytes += size(row);
         }
         while self.run_bytes > HISTORY_BYTES
             && let Some((_, (_, oldest))) = self.runs.pop_first()
@@ -91,37 +150,29 @@ impl JobStore for Jobs {
         limit: usize,
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
         let mut tables = locked(&self.tables);
-        let mut heads: Vec<_> = (tables.records.entry(kind).or_default().iter())
-            .filter(|(_, (head, _))| head.wake.is_some_and(|wake| wake <= until))
-            .map(|(name, (head, _))| (name.clone(), *head))
+        let mut heads: Vec<_> = (tables.of(kind).by_name.iter())
+            .filter(|(_, record)| record.head.wake.is_some_and(|wake| wake <= until))
+            .map(head)
             .collect();
-        heads.sort_by_key(|(_, head)| head.wake);
+        heads.sort_unstable_by(|a, b| (a.1.wake, &a.0).cmp(&(b.1.wake, &b.0)));
         heads.truncate(limit);
         Ok(((self.clock)(), heads))
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let mut tables = locked(&self.tables);
-        let records = tables.records.entry(kind).or_default();
-        let page = records.range::<str, _>((Bound::Excluded(after), Bound::Unbounded));
-        Ok(page
-            .take(limit)
-            .map(|(name, (head, _))| (name.clone(), *head))
-            .collect())
+        Ok(tables.of(kind).after(after).take(limit).map(head).collect())
     }
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
         let mut tables = locked(&self.tables);
-        let records = &*tables.records.entry(kind).or_default();
+        let records = &*tables.of(kind);
         let found = match select {
             Select::Names(names) => (names.iter())
-                .filter_map(|name| Some(records.get(name)?.1.clone()))
+                .filter_map(|name| records.by_name.get_key_value(name))
+                .map(stored)
                 .collect(),
-            Select::Page { after, limit } => records
-                .range::<str, _>((Bound::Excluded(after), Bound::Unbounded))
-                .take(limit)
-                .map(|(_, (_, stored))| stored.clone())
-                .collect(),
+            Select::Page { after, limit } => records.after(after).take(limit).map(stored).collect(),
         };
         Ok(((self.clock)(), found))
     }
@@ -138,7 +189,7 @@ impl JobStore for Jobs {
         Ok((locked(&self.tables).runs.range(..page.before).rev())
             .filter(|(id, _)| page.job_key.is_none_or(|key| key == id.job_key))
             .take(page.limit)
-            .map(|(_, (job, row))| (job.clone(), row.body.clone()))
+            .map(|(_, (job, row))| (job.clone(), row.body.encode()))
             .collect())
     }
 

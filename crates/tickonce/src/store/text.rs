@@ -1,0 +1,87 @@
+//! A body that is encoded only when a backend asks for its text.
+//!
+//! So a node's one task does not encode, and the memory store never does
+//! unless the body is read.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use super::codec;
+use crate::job::{Entry, Record};
+
+/// About what a run or a state takes besides its reasons and payloads.
+const BARE: usize = 300;
+
+#[derive(Clone)]
+pub(crate) struct Text {
+    source: Source,
+    encoded: OnceLock<Arc<str>>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Text(Arc<str>),
+    State(Arc<Record>),
+    Run(Arc<Entry>),
+}
+
+impl Text {
+    fn new(source: Source) -> Self {
+        let encoded = OnceLock::new();
+        Self { source, encoded }
+    }
+
+    pub(super) fn state_of(record: Arc<Record>) -> Self {
+        Self::new(Source::State(record))
+    }
+
+    pub(super) fn run(run: Arc<Entry>) -> Self {
+        Self::new(Source::Run(run))
+    }
+
+    /// The text, without keeping a copy.
+    pub(crate) fn encode(&self) -> Arc<str> {
+        match &self.source {
+            Source::Text(text) => text.clone(),
+            Source::State(record) => codec::encode(&record.state),
+            Source::Run(run) => codec::encode(run),
+        }
+    }
+
+    /// Roughly its bytes, for the caps on batches and on memory.
+    pub(crate) fn weight(&self) -> usize {
+        match &self.source {
+            Source::Text(text) => text.len(),
+            Source::State(record) => {
+                let runs = record.state.live.iter().chain(record.state.last.as_deref());
+                BARE + runs.map(weight).sum::<usize>()
+            }
+            Source::Run(run) => weight(run),
+        }
+    }
+}
+
+fn weight(run: &Entry) -> usize {
+    BARE + run.reason.as_deref().map_or(0, str::len) + run.payload_bytes()
+}
+
+impl<T: Into<Arc<str>>> From<T> for Text {
+    fn from(text: T) -> Self {
+        Self::new(Source::Text(text.into()))
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        self.encoded.get_or_init(|| self.encode())
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
