@@ -1,125 +1,113 @@
-//! Firings per second and lateness, as the jobs themselves count them.
+//! Firings as the jobs themselves report them, and what they add up to. Pure.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::ops::Range;
 
-use hdrhistogram::Histogram;
-use tickonce::{Job, Result, Schedule, Scheduler, Store, Timestamp};
-use tickonce_testkit::{Flavor, MySql, Postgres, Redis};
+use crate::clock::{Micros, SECOND};
+use crate::stats::quantile;
 
-const WARM_UP: Duration = Duration::from_secs(3);
-const WINDOW: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy)]
-enum Load {
-    /// Each job is due again a millisecond after it ends.
-    Saturated,
-    /// All jobs are due on each second.
-    Burst,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Firing {
+    pub job: i64,
+    pub due: Micros,
+    /// At the handler's first line.
+    pub began: Micros,
 }
 
-struct Work {
-    name: &'static str,
-    nodes: usize,
-    jobs: usize,
-    load: Load,
-}
+impl Firing {
+    /// Three big-endian numbers, as `Journal.java` writes them too.
+    pub const BYTES: usize = 24;
 
-const WORK: [Work; 7] = [
-    Work::new("memory, saturated", 1, 5000, Load::Saturated),
-    Work::new("memory, 1,000 on each second", 1, 1000, Load::Burst),
-    Work::new("memory, 10,000 on each second", 1, 10_000, Load::Burst),
-    Work::new("postgres, saturated", 2, 5000, Load::Saturated),
-    Work::new("mariadb, saturated", 2, 5000, Load::Saturated),
-    Work::new("redis, saturated", 2, 5000, Load::Saturated),
-    Work::new("postgres, 1,000 on each second", 2, 1000, Load::Burst),
-];
+    /// Stands for no firing: a node sends it once it has started.
+    pub const READY: Self = Self {
+        job: -1,
+        due: 0,
+        began: 0,
+    };
 
-struct Firing {
-    job: usize,
-    due: Timestamp,
-    began: Timestamp,
-}
-
-pub async fn run() -> Result<()> {
-    println!("| Work | Nodes | Firings/s | Late p50 | Late p99 | Ran twice |");
-    println!("|---|---|---|---|---|---|");
-    for work in &WORK {
-        let postgres = work.name.starts_with("postgres").then(Postgres::start);
-        let mariadb = work
-            .name
-            .starts_with("mariadb")
-            .then(|| MySql::start(Flavor::MariaDb));
-        let redis = work.name.starts_with("redis").then(Redis::start);
-        let url = (postgres.as_ref().map(Postgres::url))
-            .or(mariadb.as_ref().map(MySql::url))
-            .or(redis.as_ref().map(Redis::url))
-            .unwrap_or("memory:".into());
-        work.report(work.measure(&url).await?);
+    pub fn encode(self, bytes: &mut Vec<u8>) {
+        let numbers = [self.job, self.due, self.began].map(i64::to_be_bytes);
+        bytes.extend_from_slice(numbers.as_flattened());
     }
-    Ok(())
-}
 
-impl Work {
-    const fn new(name: &'static str, nodes: usize, jobs: usize, load: Load) -> Self {
+    pub fn decode(bytes: &[u8; Self::BYTES]) -> Self {
+        let number = |place: usize| i64::from_be_bytes(bytes.as_chunks().0[place]);
         Self {
-            name,
-            nodes,
-            jobs,
-            load,
+            job: number(0),
+            due: number(1),
+            began: number(2),
         }
     }
+}
 
-    /// The firings that began within the window.
-    async fn measure(&self, url: &str) -> Result<Vec<Firing>> {
-        let schedule = match self.load {
-            Load::Saturated => Schedule::delay(Duration::from_millis(1)),
-            Load::Burst => Schedule::cron("* * * * * *")?,
-        };
-        let firings = Arc::new(Mutex::new(Vec::new()));
-        let mut nodes = Vec::new();
-        for _ in 0..self.nodes {
-            let mut node = Scheduler::builder(Store::connect(url).await?);
-            for job in 0..self.jobs {
-                let firings = firings.clone();
-                node = node.job(
-                    Job::new(format!("job-{job}"), schedule.clone()),
-                    move |cx| {
-                        let (due, began) = (cx.due(), Timestamp::now());
-                        firings.lock().unwrap().push(Firing { job, due, began });
-                        async { Ok(()) }
-                    },
-                );
-            }
-            nodes.push(node.start().await?);
-        }
-        let from = Timestamp::now() + WARM_UP;
-        tokio::time::sleep(WARM_UP + WINDOW).await;
-        for node in nodes {
-            node.shutdown().await?;
-        }
-        let mut firings = std::mem::take(&mut *firings.lock().unwrap());
-        firings.retain(|firing| (from..from + WINDOW).contains(&firing.began));
-        Ok(firings)
-    }
+/// All that a cluster fired, with each job's due time counted once.
+pub struct Firings {
+    firsts: Vec<Firing>,
+    pub duplicates: usize,
+}
 
-    fn report(&self, mut firings: Vec<Firing>) {
-        let mut lateness = Histogram::<u64>::new(3).expect("three digits are supported");
-        for firing in &firings {
-            lateness += firing.began.duration_since(firing.due).as_micros().max(0) as u64;
-        }
-        let late = |quantile| lateness.value_at_quantile(quantile) as f64 / 1000.0;
+/// In milliseconds.
+pub struct Lateness {
+    pub p50: f64,
+    pub p99: f64,
+    pub firings: usize,
+}
+
+impl Firings {
+    pub fn new(mut firings: Vec<Firing>) -> Self {
         let all = firings.len();
-        firings.sort_by_key(|firing| (firing.job, firing.due));
+        firings.sort_unstable_by_key(|firing| (firing.job, firing.due, firing.began));
         firings.dedup_by_key(|firing| (firing.job, firing.due));
-        println!(
-            "| {} | {} | {:.0} | {:.0} ms | {:.0} ms | {} |",
-            self.name,
-            self.nodes,
-            all as f64 / WINDOW.as_secs_f64(),
-            late(0.5),
-            late(0.99),
-            all - firings.len(),
-        );
+        Self {
+            duplicates: all - firings.len(),
+            firsts: firings,
+        }
+    }
+
+    /// How many began in each second of the window.
+    pub fn rate(&self, window: &Range<Micros>) -> f64 {
+        let seconds = (window.end - window.start) as f64 / SECOND as f64;
+        began_in(&self.firsts, window) as f64 / seconds
+    }
+
+    /// Of those that were due in the window, whenever they began.
+    pub fn lateness(&self, window: &Range<Micros>) -> Lateness {
+        let due = (self.firsts.iter()).filter(|firing| window.contains(&firing.due));
+        let mut late = Vec::from_iter(due.map(|firing| (firing.began - firing.due) as f64 / 1e3));
+        Lateness {
+            p50: quantile(&mut late, 0.5),
+            p99: quantile(&mut late, 0.99),
+            firings: late.len(),
+        }
+    }
+}
+
+pub fn began_in(firings: &[Firing], window: &Range<Micros>) -> usize {
+    let within = |firing: &&Firing| window.contains(&firing.began);
+    firings.iter().filter(within).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn firings(all: &[(i64, Micros, Micros)]) -> Firings {
+        let firing = |&(job, due, began)| Firing { job, due, began };
+        Firings::new(all.iter().map(firing).collect())
+    }
+
+    #[test]
+    fn a_due_time_that_ran_twice_is_a_duplicate_and_counts_once() {
+        let fired = firings(&[(1, 0, 9000), (2, 0, 1000), (1, 5, 1005), (1, 0, 2000)]);
+        assert_eq!(fired.duplicates, 1);
+        assert_eq!(fired.rate(&(0..SECOND)), 3.0);
+        assert_eq!(fired.lateness(&(0..SECOND)).p99, 2.0);
+    }
+
+    #[test]
+    fn a_rate_goes_by_the_start_and_lateness_by_the_due_time() {
+        let fired = firings(&[(1, 0, 3 * SECOND), (2, 2 * SECOND, 2 * SECOND)]);
+        assert_eq!(fired.rate(&(2 * SECOND..6 * SECOND)), 0.5);
+        let late = fired.lateness(&(0..2 * SECOND));
+        assert_eq!((late.firings, late.p99), (1, 3000.0));
     }
 }

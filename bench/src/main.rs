@@ -1,36 +1,77 @@
 //! Benchmarks, through the public API, on servers that they start themselves.
-//!
-//! The arguments pick among `firings`, `scale`, `locks` and `pages`; with none, all run.
+//! `scripts/bench` runs them, and `docs/performance.md` has the method.
 
+mod clock;
+mod cluster;
 mod firings;
 mod locks;
-mod pages;
-mod raw;
-mod scale;
+mod node;
+mod options;
+mod parts;
+mod pgbench;
+mod process;
+mod report;
+mod seed;
+mod servers;
+mod stats;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use std::process::ExitCode;
+use std::time::Instant;
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let mut picked: Vec<String> = std::env::args().skip(1).collect();
-    if picked.is_empty() {
-        // First, so that the memory it reports is its own.
-        picked = ["scale", "firings", "locks", "pages"]
-            .map(String::from)
-            .into();
-    }
-    for name in picked {
-        match name.as_str() {
-            "firings" => firings::run().await?,
-            "scale" => scale::run().await?,
-            "locks" => locks::run().await?,
-            "pages" => pages::run().await?,
-            _ => {
-                return Err(
-                    format!("no benchmark {name:?}; use firings, scale, locks or pages").into(),
-                );
-            }
+use options::Options;
+use report::ratios;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Relative to the repository, where `scripts/bench` runs this.
+const OUTPUT: &str = "target/bench";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let done = match arguments.first().map(String::as_str) {
+        Some(node::tickonce::ROLE) => node::serve(node::tickonce::start),
+        Some(node::tokio_cron::ROLE) => node::serve(node::tokio_cron::start),
+        Some(locks::holder::ROLE) => block_on(locks::holder::serve()),
+        Some("-h" | "--help") => {
+            println!("{}", options::usage());
+            Ok(())
+        }
+        _ => Options::parse(&arguments).and_then(|options| measure(&options)),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
         }
     }
-    Ok(())
+}
+
+fn measure(options: &Options) -> Result<()> {
+    if options.gives_every_ratio() {
+        // A run that fails must not leave an earlier one's files to be taken for its own.
+        ratios::remove_files()?;
+    }
+    let (mut measured, mut failed) = (Vec::new(), Vec::new());
+    for part in &options.parts {
+        println!("\n## {}", part.title);
+        let began = Instant::now();
+        match (part.run)(options) {
+            Ok(ratios) => measured.extend(ratios),
+            Err(error) => {
+                println!("\nFailed: {error}");
+                failed.push(part.name);
+            }
+        }
+        eprintln!("{} took {:.0?}", part.name, began.elapsed());
+    }
+    ratios::publish(&measured)?;
+    match failed.is_empty() {
+        true => Ok(()),
+        false => Err(format!("failed: {}", failed.join(", ")).into()),
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(work)
 }

@@ -6,30 +6,31 @@ use std::time::{Duration, Instant};
 
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
-use tickonce::{Client, Job, JobError, RunFilter, Schedule, Scheduler, Store, Timestamp};
-use tickonce_testkit::{Postgres, eventually};
+use tickonce::{Client, RunFilter, Scheduler, Store, Timestamp};
+use tickonce_testkit::Postgres;
 use tickonce_web::{Access, Dashboard, DashboardService, Role};
 use tower::ServiceExt;
 
-use crate::Result;
+use crate::options::Options;
+use crate::report::ratios::Ratio;
+use crate::report::table;
+use crate::stats::median;
+use crate::{Result, block_on, seed, servers};
 
-/// The history is spread over this many, a run a minute each.
-const JOBS: usize = 100;
-const YEAR: Duration = Duration::from_secs(365 * 86_400);
-
-pub async fn run() -> Result<()> {
-    measure([50_000, 5_000_000], 100_000, 41).await
+pub fn run(_: &Options) -> Result<Vec<Ratio>> {
+    block_on(measure([50_000, 5_000_000], 100_000, 41))?;
+    Ok(Vec::new())
 }
 
-pub async fn measure(histories: [usize; 2], many_jobs: usize, samples: usize) -> Result<()> {
+async fn measure(histories: [usize; 2], many_jobs: usize, samples: usize) -> Result<()> {
     // One server for each, asked in turn, so that the machine's moods fall on both alike.
     let sites = [
         Site::new(histories[0]).await?,
         Site::new(histories[1]).await?,
     ];
     let pages = [sites[0].pages().await?, sites[1].pages().await?];
-    let [short, long] = histories;
-    println!("\n| Page on postgres | {short} runs | {long} runs | Ratio |\n|---|---|---|---|");
+    let [short, long] = histories.map(|runs| table::whole(runs as f64) + " runs");
+    table::head(&["Page", &short, &long, "Ratio"]);
     for ((name, few), (_, many)) in pages[0].iter().zip(&pages[1]) {
         let (mut before, mut after) = (Vec::new(), Vec::new());
         for _ in 0..samples {
@@ -37,13 +38,14 @@ pub async fn measure(histories: [usize; 2], many_jobs: usize, samples: usize) ->
             after.push(sites[1].time(many).await?);
         }
         let (before, after) = (median(before), median(after));
-        let ratio = after / before;
-        println!("| {name} | {before:.1} ms | {after:.1} ms | {ratio:.2} |");
+        let ratio = table::figure(after / before);
+        table::row(&[name.to_string(), table::millis(before), table::millis(after), ratio]);
     }
 
     let site = &sites[0];
-    site.add_jobs(many_jobs);
-    println!("\n| Call with {many_jobs} jobs on postgres | Time |\n|---|---|");
+    seed::jobs(&site.server, many_jobs)?;
+    let jobs = table::whole(many_jobs as f64);
+    table::head(&[&format!("Call with {jobs} jobs"), "Time"]);
     for (name, path) in [
         ("Jobs, first page", "jobs"),
         ("Jobs, a page near the end", "jobs?after=job-0-9"),
@@ -57,17 +59,12 @@ pub async fn measure(histories: [usize; 2], many_jobs: usize, samples: usize) ->
         for _ in 0..samples {
             times.push(site.time(&[path.into()]).await?);
         }
-        println!("| {name} | {:.1} ms |", median(times));
+        table::row(&[name.into(), table::millis(median(times))]);
     }
     for site in sites {
         site.node.shutdown().await?;
     }
     Ok(())
-}
-
-fn median(mut times: Vec<Duration>) -> f64 {
-    times.sort();
-    times[times.len() / 2].as_secs_f64() * 1000.0
 }
 
 struct Site {
@@ -81,53 +78,12 @@ struct Site {
 
 impl Site {
     async fn new(runs: usize) -> Result<Self> {
-        let server = Postgres::start();
-        let node = Scheduler::builder(Store::connect(server.url()).await?).retention(YEAR);
-        let node = node.handler("work", async |cx| {
-            cx.write("one line of output\n");
-            match cx.job().ends_with('7') {
-                true => Err(JobError::new("it failed")),
-                false => Ok(()),
-            }
-        });
-        let node = node.start().await?;
+        let server = servers::postgres(&[]);
+        let node = seed::first_jobs(&server).await?;
+        seed::history(&server, runs)?;
         let store = Store::connect(server.url()).await?;
         let client = Client::new(store.clone());
-        for n in 0..JOBS {
-            let job = Job::new(
-                format!("job-{n}"),
-                Schedule::every(YEAR).initial_delay(YEAR),
-            );
-            client.put(job.handler("work")).await?;
-            client.trigger(&format!("job-{n}")).await?;
-        }
-        eventually("each job to have run", async || {
-            let runs = client.runs(&RunFilter::new().limit(JOBS)).await.ok()?;
-            runs.iter().all(|run| run.state().is_final()).then_some(())
-        })
-        .await;
-
-        // Each real run is copied into every earlier minute, oldest first, as a node would have.
-        let minutes = runs / JOBS;
-        server.sql(&format!(
-            r#"WITH real AS MATERIALIZED (
-                 SELECT *, regexp_replace(replace(body, '"sequence":' || sequence, '"sequence":%1$s'),
-                                          '\d{{4}}-\d\d-\d\dT[^"]+', '%2$s', 'g') AS form
-                 FROM tickonce_runs)
-               INSERT INTO tickonce_runs (sequence, job_key, finished, namespace, job, body, output)
-               SELECT sequence - back, job_key, finished - back, namespace, job,
-                      format(form, sequence - back, to_char(
-                        to_timestamp((sequence - back) / 1e6) AT TIME ZONE 'UTC',
-                        'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')),
-                      output
-               FROM generate_series(({minutes} - 1) * 60000000::bigint, 1, -60000000) back, real"#
-        ));
-        server.sql("VACUUM ANALYZE");
-        server.sql("CHECKPOINT");
-        let stored = server.sql("SELECT count(*) FROM tickonce_runs");
-        if stored.trim() != runs.to_string() {
-            return Err(format!("the history has {stored} runs, not {runs}").into());
-        }
+        let minutes = runs / seed::JOBS;
         let access = Access::new(store.clone());
         Ok(Self {
             token: access.add_token("bench", Role::Admin, None).await?.1,
@@ -136,16 +92,6 @@ impl Site {
             store,
             server,
         })
-    }
-
-    fn add_jobs(&self, total: usize) {
-        self.server.sql(&format!(
-            r#"INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, state, spec)
-               SELECT namespace, kind, name || '-' || n, version, wake + n, route, flags, state,
-                      replace(spec, '"name":"job-0"', '"name":"job-0-' || n || '"')
-               FROM tickonce_records, generate_series(1, {total} - {JOBS}) n WHERE name = 'job-0'"#
-        ));
-        self.server.sql("VACUUM ANALYZE");
     }
 
     async fn pages(&self) -> Result<Vec<(&'static str, Vec<String>)>> {
@@ -175,7 +121,8 @@ impl Site {
         ])
     }
 
-    async fn time(&self, paths: &[String]) -> Result<Duration> {
+    /// In milliseconds.
+    async fn time(&self, paths: &[String]) -> Result<f64> {
         // A new one has no overview to reuse.
         let dashboard = Dashboard::new(self.store.clone()).build();
         self.get(&dashboard, "session").await?;
@@ -183,7 +130,7 @@ impl Site {
         for path in paths {
             self.get(&dashboard, path).await?;
         }
-        Ok(began.elapsed())
+        Ok(began.elapsed().as_secs_f64() * 1e3)
     }
 
     async fn get(&self, dashboard: &DashboardService, path: &str) -> Result<()> {

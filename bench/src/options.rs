@@ -1,0 +1,94 @@
+//! The command line.
+
+use std::time::Duration;
+
+use crate::Result;
+use crate::parts::{Group, PARTS, Part};
+
+pub struct Options {
+    pub parts: Vec<&'static Part>,
+    pub rounds: usize,
+    /// The length of a measurement, and of the warm-up before it.
+    pub span: Duration,
+    pub with_peers: bool,
+    /// Zero for the library's default.
+    pub workers: usize,
+}
+
+pub fn usage() -> String {
+    let parts = PARTS
+        .iter()
+        .map(|part| format!("\n  {:<12} {}", part.name, part.title));
+    format!(
+        "Usage: scripts/bench [PART]... [OPTION]...
+
+Parts (default: all but pages):{}
+  ratios       The parts that give the ten ratios
+  reports      The other parts of a default run
+
+Options:
+  --rounds N   Rounds of each ratio [3]
+  --seconds N  Length of a measurement, and of its warm-up [8]
+  --ours       Leave out the peers and the limits
+  --workers N  Workers of a tickonce node [the library's default]",
+        parts.collect::<String>()
+    )
+}
+
+impl Options {
+    pub fn parse(arguments: &[String]) -> Result<Self> {
+        let mut options = Self {
+            parts: Vec::new(),
+            rounds: 3,
+            span: Duration::from_secs(8),
+            with_peers: true,
+            workers: 0,
+        };
+        let mut picked = Vec::new();
+        let mut arguments = arguments.iter();
+        while let Some(argument) = arguments.next() {
+            let mut number = || {
+                let number = arguments.next().and_then(|text| text.parse().ok());
+                (number.filter(|number: &usize| *number > 0))
+                    .ok_or(format!("{argument} needs a whole number above 0"))
+            };
+            match argument.as_str() {
+                "--rounds" => options.rounds = number()?,
+                "--seconds" => options.span = Duration::from_secs(number()? as u64),
+                "--workers" => options.workers = number()?,
+                "--ours" => options.with_peers = false,
+                name if PARTS.iter().any(|part| part.answers_to(name)) => picked.push(name),
+                other => return Err(format!("{other:?} is unknown\n\n{}", usage()).into()),
+            }
+        }
+        if picked.is_empty() {
+            picked = vec!["ratios", "reports"];
+        }
+        let is_picked = |part: &&Part| picked.iter().any(|name| part.answers_to(name));
+        options.parts = PARTS.iter().filter(is_picked).collect();
+        Ok(options)
+    }
+
+    pub fn gives_every_ratio(&self) -> bool {
+        let is_picked = |part: &Part| self.parts.iter().any(|picked| picked.name == part.name);
+        let mut needed = PARTS.iter().filter(|part| part.group == Group::Ratios);
+        self.with_peers && needed.all(is_picked)
+    }
+
+    /// Measures each contender in turn, round after round, so that the machine's
+    /// moods fall on all alike. The first contender is ours. Gives each one's rounds.
+    pub fn in_turn<C: Copy, T>(
+        &self,
+        contenders: &[C],
+        mut measure: impl FnMut(C, usize) -> Result<T>,
+    ) -> Result<Vec<(C, Vec<T>)>> {
+        let count = if self.with_peers { contenders.len() } else { 1 };
+        let mut all = Vec::from_iter(contenders[..count].iter().map(|who| (*who, Vec::new())));
+        for round in 0..self.rounds {
+            for (contender, rounds) in &mut all {
+                rounds.push(measure(*contender, round)?);
+            }
+        }
+        Ok(all)
+    }
+}
