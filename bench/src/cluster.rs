@@ -48,19 +48,32 @@ impl Cluster {
     /// Watches for `span`, after a warm-up of that length.
     pub fn watch(self, span: Duration) -> Result<Watched> {
         let from = clock::now() + micros(span);
-        self.watch_over(from..from + micros(span), Duration::ZERO)
+        self.watch_over(from..from + micros(span))
     }
 
-    /// Firings that are due in the window have `grace` after it to begin.
-    pub fn watch_over(self, window: Range<Micros>, grace: Duration) -> Result<Watched> {
-        clock::sleep_until(window.end + micros(grace));
+    pub fn watch_over(self, window: Range<Micros>) -> Result<Watched> {
+        self.watch_for(0, window, Duration::ZERO)
+    }
+
+    /// The `expected` firings that are due in the window have `grace` after it to begin.
+    pub fn watch_for(
+        self,
+        expected: usize,
+        window: Range<Micros>,
+        grace: Duration,
+    ) -> Result<Watched> {
+        clock::sleep_until(window.end);
+        let delivered = || (self.nodes.iter()).map(|node| node.count_due_in(&window));
+        while clock::now() < window.end + micros(grace) && delivered().sum::<usize>() < expected {
+            std::thread::sleep(Duration::from_millis(500));
+        }
         let residents = self.nodes.iter().map(|node| node.process.resident_mib());
         let resident_mib = residents.sum::<Result<f64>>()? / self.nodes.len() as f64;
         let (firings, by_node) = self.stop()?;
         let loads = by_node.iter().map(|firings| began_in(firings, &window));
         Ok(Watched {
             rate: firings.rate(&window),
-            lateness: firings.lateness(&window),
+            lateness: firings.lateness(&window, expected),
             duplicates: firings.duplicates,
             loads: loads.collect(),
             resident_mib,

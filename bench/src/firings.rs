@@ -69,14 +69,17 @@ impl Firings {
         began_in(&self.firsts, window) as f64 / seconds
     }
 
-    /// Of those that were due in the window, whenever they began.
-    pub fn lateness(&self, window: &Range<Micros>) -> Lateness {
+    /// Of those that were due in the window, whenever they began. If they are
+    /// fewer than `expected`, the rest count as infinitely late.
+    pub fn lateness(&self, window: &Range<Micros>, expected: usize) -> Lateness {
         let due = (self.firsts.iter()).filter(|firing| window.contains(&firing.due));
         let mut late = Vec::from_iter(due.map(|firing| (firing.began - firing.due) as f64 / 1e3));
+        let firings = late.len();
+        late.resize(firings.max(expected), f64::INFINITY);
         Lateness {
             p50: quantile(&mut late, 0.5),
             p99: quantile(&mut late, 0.99),
-            firings: late.len(),
+            firings,
         }
     }
 }
@@ -100,14 +103,20 @@ mod tests {
         let fired = firings(&[(1, 0, 9000), (2, 0, 1000), (1, 5, 1005), (1, 0, 2000)]);
         assert_eq!(fired.duplicates, 1);
         assert_eq!(fired.rate(&(0..SECOND)), 3.0);
-        assert_eq!(fired.lateness(&(0..SECOND)).p99, 2.0);
+        assert_eq!(fired.lateness(&(0..SECOND), 0).p99, 2.0);
     }
 
     #[test]
     fn a_rate_goes_by_the_start_and_lateness_by_the_due_time() {
         let fired = firings(&[(1, 0, 3 * SECOND), (2, 2 * SECOND, 2 * SECOND)]);
         assert_eq!(fired.rate(&(2 * SECOND..6 * SECOND)), 0.5);
-        let late = fired.lateness(&(0..2 * SECOND));
+        let late = fired.lateness(&(0..2 * SECOND), 0);
         assert_eq!((late.firings, late.p99), (1, 3000.0));
+    }
+
+    #[test]
+    fn an_undelivered_firing_is_infinitely_late() {
+        let late = firings(&[(1, 0, 1000), (2, 0, 2000)]).lateness(&(0..SECOND), 3);
+        assert_eq!((late.firings, late.p50, late.p99), (2, 2.0, f64::INFINITY));
     }
 }

@@ -33,7 +33,9 @@ impl Client {
     pub async fn connect(contender: Contender, url: &str, number: usize) -> Result<Self> {
         let name = format!("client {number}");
         Ok(match contender {
-            Contender::Tickonce => Self::Tickonce(Locks::new(Store::connect(url).await?).lock(name)),
+            Contender::Tickonce => {
+                Self::Tickonce(Locks::new(Store::connect(url).await?).lock(name))
+            }
             Contender::Raw => Self::Raw(Raw::connect(url).await?, name),
             Contender::Rslock => Self::Rslock(LockManager::new(vec![url]), name),
             Contender::DistributedLock => {

@@ -61,8 +61,10 @@ impl Raw {
         let mut db = PgConnection::connect(url).await?;
         db.execute(TABLE).await?;
         // Or a batch might be joined with a scan of the whole table, which is slower.
-        db.execute("SET enable_seqscan = off; SET enable_mergejoin = off; SET enable_hashjoin = off")
-            .await?;
+        db.execute(
+            "SET enable_seqscan = off; SET enable_mergejoin = off; SET enable_hashjoin = off",
+        )
+        .await?;
         Ok(Self::Postgres(db))
     }
 
@@ -100,7 +102,11 @@ impl Raw {
         match self {
             Self::Postgres(db) => {
                 let hold = "INSERT INTO raw_locks SELECT unnest($1::text[]), $2, 1, 'infinity'";
-                sqlx::query(hold).bind(names).bind(OWNER).execute(db).await?;
+                sqlx::query(hold)
+                    .bind(names)
+                    .bind(OWNER)
+                    .execute(db)
+                    .await?;
             }
             Self::Redis(redis) => {
                 let pairs = Vec::from_iter(names.iter().map(|name| (name, OWNER)));

@@ -1,6 +1,7 @@
 //! A node as the benchmark sees it.
 
 use std::io::{BufReader, Read};
+use std::ops::Range;
 use std::process::{ChildStdin, ChildStdout};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, Spec};
 use crate::Result;
+use crate::clock::Micros;
 use crate::firings::Firing;
 use crate::process::Process;
 
@@ -50,6 +52,12 @@ impl Node {
 
     pub fn first_firing(&mut self) -> Result<Firing> {
         self.wait_for("fire", |heard| heard.firings.first().copied())
+    }
+
+    pub fn count_due_in(&self, window: &Range<Micros>) -> usize {
+        let firings = &self.heard.lock().unwrap().firings;
+        let is_due = |firing: &&Firing| window.contains(&firing.due);
+        firings.iter().filter(is_due).count()
     }
 
     fn wait_for<T>(&mut self, what: &str, look: impl Fn(&Heard) -> Option<T>) -> Result<T> {

@@ -48,5 +48,8 @@ pub async fn start(spec: Spec) -> Result<Scheduler> {
 }
 
 fn every_multiple_of(period: Duration) -> Result<Schedule> {
-    Ok(Schedule::cron(&format!("*/{} * * * * *", period.as_secs()))?)
+    Ok(Schedule::cron(&format!(
+        "*/{} * * * * *",
+        period.as_secs()
+    ))?)
 }

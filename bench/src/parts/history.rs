@@ -56,7 +56,7 @@ fn measure(options: &Options, server: &Postgres, name: String, retention: Durati
     // No warm-up, since pruning begins at once.
     let from = clock::now();
     let [jobs, runs] = block_on(slowest_reads(server, options.span))?;
-    let watched = cluster.watch_over(from..from + micros(options.span), Duration::ZERO)?;
+    let watched = cluster.watch_over(from..from + micros(options.span))?;
     let [pruned, batch] = numbers(server, DELETIONS)?;
     table::row(&[
         name,

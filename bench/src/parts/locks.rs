@@ -40,7 +40,11 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         "÷ best crate",
     ]);
     let on = |store, url: String, contenders: &[Contender]| -> Result<[Lead; 2]> {
-        let contenders = &contenders[..if options.with_peers { contenders.len() } else { 1 }];
+        let contenders = &contenders[..if options.with_peers {
+            contenders.len()
+        } else {
+            1
+        }];
         let with = |clients| -> Result<Lead> {
             let rates = block_on(rates(options, &url, contenders, clients))?;
             Ok(report(store, clients, &rates))
@@ -50,7 +54,11 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     let postgres = on("PostgreSQL", servers::postgres(&[]).url(), &CONTENDERS[..2])?;
     let redis = on("Redis", servers::redis(servers::DURABLE).url(), &CONTENDERS)?;
     // Waiting for the disk hides a client's own cost, so this is shown too.
-    on("Redis, everysec", servers::redis("everysec").url(), &CONTENDERS)?;
+    on(
+        "Redis, everysec",
+        servers::redis("everysec").url(),
+        &CONTENDERS,
+    )?;
 
     let worst = |lead: fn(&Lead) -> Option<f64>| {
         let leads = postgres.iter().chain(&redis).filter_map(lead);
@@ -104,7 +112,9 @@ async fn rates(
             }
         }
     }
-    Ok(Vec::from_iter(teams.into_iter().map(|(_, all)| median(all))))
+    Ok(Vec::from_iter(
+        teams.into_iter().map(|(_, all)| median(all)),
+    ))
 }
 
 /// Cycles per second, with each client on a task of its own.

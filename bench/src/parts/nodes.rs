@@ -1,7 +1,5 @@
 //! Whether more saturated nodes get in each other's way, and share the load evenly.
 
-use std::time::Duration;
-
 use crate::Result;
 use crate::clock;
 use crate::cluster::Cluster;
@@ -32,7 +30,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         let (from, before) = (clock::now(), numbers::<2>(&server, LOOKUPS_AND_UPDATES)?);
         std::thread::sleep(options.span);
         let (to, after) = (clock::now(), numbers::<2>(&server, LOOKUPS_AND_UPDATES)?);
-        let watched = cluster.watch_over(from..to, Duration::ZERO)?;
+        let watched = cluster.watch_over(from..to)?;
 
         let [lookups, updates] = [0, 1].map(|counter| after[counter] - before[counter]);
         let mean = watched.loads.iter().sum::<usize>() as f64 / count as f64;

@@ -39,7 +39,12 @@ async fn measure(histories: [usize; 2], many_jobs: usize, samples: usize) -> Res
         }
         let (before, after) = (median(before), median(after));
         let ratio = table::figure(after / before);
-        table::row(&[name.to_string(), table::millis(before), table::millis(after), ratio]);
+        table::row(&[
+            name.to_string(),
+            table::millis(before),
+            table::millis(after),
+            ratio,
+        ]);
     }
 
     let site = &sites[0];

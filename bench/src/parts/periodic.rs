@@ -21,8 +21,8 @@ struct Load {
 /// The period is long enough for Quartz to finish one burst before the next.
 const BURST: Load = Load {
     jobs: 1000,
-    period: Duration::from_secs(5),
-    grace: Duration::ZERO,
+    period: Duration::from_secs(6),
+    grace: Duration::from_secs(60),
 };
 
 const LOCAL: Load = Load {
@@ -32,9 +32,8 @@ const LOCAL: Load = Load {
 };
 
 struct Summary {
-    /// Of the firings that were due.
+    /// The share of the firings that were due.
     delivered: f64,
-    /// Of the firings that were delivered.
     p99: f64,
 }
 
@@ -47,7 +46,7 @@ pub fn burst(options: &Options) -> Result<Vec<Ratio>> {
     let [ours, quartz] = &BURST.report(options, &all)[..] else {
         return Ok(Vec::new());
     };
-    if quartz.delivered < 1.0 {
+    if quartz.p99 > BURST.period.as_secs_f64() * 1e3 {
         println!("\nQuartz's bursts ran into each other, which adds to its lateness.");
     }
     Ok(vec![Ratio::new("burst_vs_quartz", ours.lead_over(quartz))?])
@@ -79,9 +78,10 @@ impl Load {
         };
         let cluster = Cluster::start(engine, &spec, nodes)?;
         let period = micros(self.period);
-        let from = ((clock::now() + micros(options.span)) / period + 1) * period;
-        let to = from + period * self.periods(options) as i64;
-        cluster.watch_over(from..to, self.grace)
+        let warm = clock::now() + micros(options.span.max(self.period));
+        let (from, periods) = ((warm / period + 1) * period, self.periods(options));
+        let window = from..from + period * periods as i64;
+        cluster.watch_for(self.jobs * periods as usize, window, self.grace)
     }
 
     fn report(&self, options: &Options, all: &[(Engine, Vec<Watched>)]) -> Vec<Summary> {
@@ -118,7 +118,9 @@ impl Load {
             ];
             if *engine == Engine::TokioCron {
                 // These need the due time, which it does not give.
-                [2, 3, 4, 6].into_iter().for_each(|cell| cells[cell].clear());
+                [2, 3, 4, 6]
+                    .into_iter()
+                    .for_each(|cell| cells[cell].clear());
             }
             table::row(&cells);
             summary

@@ -28,7 +28,9 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
 /// Our rate over the raw one.
 fn compare(options: &Options, store: &str, url: &str) -> Result<Option<f64>> {
     // The kind that the watchdog has.
-    let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let names = Vec::from_iter((0..LEASES).map(holder::name));
     let mut raw = runtime.block_on(Raw::connect(url))?;
     runtime.block_on(raw.hold(&names))?;

@@ -11,6 +11,9 @@ pub fn row(cells: &[String]) {
 
 /// Rounded, with commas between the thousands.
 pub fn whole(number: f64) -> String {
+    if number == f64::INFINITY {
+        return "∞".into();
+    }
     let mut text = format!("{number:.0}");
     for place in (1..text.len()).rev().skip(2).step_by(3) {
         text.insert(place, ',');
