@@ -1,4 +1,4 @@
-//! Plays rounds on all the stores side by side, until there have been enough.
+//! Plays rounds on all the stores side by side, and judges their sum.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,14 @@ use crate::round::Orders;
 use crate::setup::Setup;
 use crate::tally::{self, Tally};
 
-/// A long run's rounds have at least this many faults.
-const ROUND_FAULTS: usize = 8;
+/// A long run's rounds have at least this many faults, while there is time.
+const ROUND_FAULTS: usize = 24;
+/// With less time left than this, a round would hardly get past starting its servers.
+const SHORTEST_ROUND: Duration = Duration::from_secs(30);
+/// How many firings a long run schedules for each that it needs, since faults cost some.
+const SURPLUS: f64 = 1.7;
+/// Fewer takeovers say nothing about the typical one.
+const FEW: usize = 5;
 const LOSSES: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,8 +53,8 @@ pub(crate) struct Args {
     /// The nodes' lease in seconds, which sets the pace [default: 3, or more on a busy machine]
     #[arg(long, value_parser = clap::value_parser!(u64).range(2..=20))]
     lease: Option<u64>,
-    /// A long run begins no round after this, and fails if it has had too little
-    #[arg(long, default_value_t = 90)]
+    /// For how long a long run begins faults. The load is set to give the firings in that time
+    #[arg(long, default_value_t = 13, value_parser = clap::value_parser!(u64).range(1..=1440))]
     minutes: u64,
     /// Where a round that fails leaves its files [default: chaos/ beside this program]
     #[arg(long)]
@@ -61,23 +67,12 @@ struct Conductor<'a> {
     seed: u64,
     lease: u64,
     deadline: Instant,
-    firings: AtomicU64,
-    faults: AtomicU64,
+    /// How many firings each store that holds jobs has in a second, beside the usual.
+    load: u32,
     failures: AtomicU64,
 }
 
 pub(crate) fn main(args: &Args) -> ExitCode {
-    let conductor = &Conductor {
-        args,
-        program: std::env::current_exe().expect("where is this program?"),
-        seed: args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
-        lease: args.lease.unwrap_or_else(lease_for_machine),
-        deadline: Instant::now()
-            + Duration::from_secs(args.minutes.saturating_mul(60).min(1 << 30)),
-        firings: AtomicU64::new(0),
-        faults: AtomicU64::new(0),
-        failures: AtomicU64::new(0),
-    };
     let is_wanted = |setup: &Setup| match args.mode {
         _ if !args.store.is_empty() => args.store.contains(setup),
         // The one that loses writes shows that a repeat would be noticed.
@@ -85,22 +80,57 @@ pub(crate) fn main(args: &Args) -> ExitCode {
         Mode::Long => !setup.is_lossy(),
         Mode::Losses => setup.loss().is_some(),
     };
-    let setups = Setup::value_variants().iter().copied().filter(is_wanted);
+    let setups = Vec::from_iter(Setup::value_variants().iter().copied().filter(is_wanted));
+    let time = Duration::from_secs(60 * args.minutes);
+    let stores = setups.iter().filter(|setup| setup.holds_jobs()).count();
+    let conductor = &Conductor {
+        args,
+        program: std::env::current_exe().expect("where is this program?"),
+        seed: args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
+        lease: args.lease.unwrap_or_else(lease_for_machine),
+        deadline: Instant::now() + time,
+        load: (SURPLUS * args.firings as f64 / time.as_secs_f64() / stores.max(1) as f64) as u32,
+        failures: AtomicU64::new(0),
+    };
     eprintln!("--seed {} --lease {}", conductor.seed, conductor.lease);
     let tallies: Vec<(Setup, Tally)> = std::thread::scope(|scope| {
         let play = |setup| scope.spawn(move || (setup, conductor.play(setup)));
-        let threads = Vec::from_iter(setups.map(play)).into_iter();
+        let threads = Vec::from_iter(setups.iter().copied().map(play)).into_iter();
         threads.map(|thread| thread.join().unwrap()).collect()
     });
-    tally::print(&tallies);
-    let is_short_of = |count: &AtomicU64, wanted| count.load(Relaxed) < wanted;
-    if args.mode == Mode::Long
-        && (is_short_of(&conductor.firings, args.firings)
-            || is_short_of(&conductor.faults, args.faults))
-    {
-        conductor.fail("there were too few firings or faults");
-    }
+    let all = tally::print(tallies);
+    shortfalls(args, &all).for_each(|why| conductor.fail(why));
     ExitCode::from(u8::from(conductor.failures.load(Relaxed) > 0))
+}
+
+/// A stall can fall between two pulses, unmeasured. So a run that shares its machine
+/// with other tests fails only if the typical takeover is late.
+fn shortfalls(args: &Args, all: &Tally) -> impl Iterator<Item = &'static str> {
+    let is_long = args.mode == Mode::Long;
+    let (judged, late) = (
+        all.judged().count(),
+        all.judged().filter(|one| one.is_late()).count(),
+    );
+    [
+        (
+            is_long && all.firings < args.firings,
+            "there were too few firings",
+        ),
+        (
+            is_long && all.fault_count() < args.faults,
+            "there were too few faults",
+        ),
+        (
+            is_long && 2 * judged < all.takeovers.len(),
+            "the machine was too slow to judge most takeovers; use a longer --lease",
+        ),
+        (
+            (is_long && late > 0) || (judged >= FEW && 2 * late > judged),
+            "work was taken over later than promised",
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(holds, why)| holds.then_some(why))
 }
 
 /// Nodes that cannot get a core within a lease do nothing but lose it.
@@ -124,24 +154,25 @@ impl Conductor<'_> {
             let orders = self.orders(setup, seed);
             let round = format!("{}, seed {seed}", setup.name());
             let tally = self.round(&orders);
-            let verdict = tally.as_ref().map_or(Err("it broke off".into()), |tally| {
-                let (faults, firings) = (tally.fault_count(), tally.firings);
-                eprintln!("{round}: {faults} faults, {firings} firings");
-                self.firings.fetch_add(firings, Relaxed);
-                self.faults.fetch_add(faults, Relaxed);
-                verdict(setup, tally)
-            });
+            let verdict = tally
+                .as_ref()
+                .map_or(Err("it did not start".into()), |tally| {
+                    let (faults, firings) = (tally.fault_count(), tally.firings);
+                    eprintln!("{round}: {faults} faults, {firings} firings");
+                    let late = tally.takeovers.iter().filter(|one| one.is_late());
+                    late.for_each(|one| eprintln!("{round}: {one}"));
+                    verdict(setup, tally)
+                });
+            let was_late = (tally.iter().flat_map(Tally::judged)).any(|one| one.is_late());
             total.add(tally.unwrap_or_default());
             if let Err(why) = verdict {
                 self.fail(&format!("{round}: {why}\nsee {}", orders.folder.display()));
                 break;
             }
-            fs::remove_dir_all(&orders.folder).expect("cannot remove a round's files");
-
-            let lacks_firings = self.firings.load(Relaxed) < self.args.firings;
-            let wants_more =
-                self.faults.load(Relaxed) < self.args.faults || (setup.load() > 0 && lacks_firings);
-            if self.args.mode != Mode::Long || !wants_more || Instant::now() > self.deadline {
+            if !was_late {
+                fs::remove_dir_all(&orders.folder).expect("cannot remove a round's files");
+            }
+            if self.args.mode != Mode::Long || Instant::now() + SHORTEST_ROUND > self.deadline {
                 break;
             }
         }
@@ -156,7 +187,7 @@ impl Conductor<'_> {
                 let faults = setup.faults();
                 (
                     faults.repeat(ROUND_FAULTS.div_ceil(faults.len())),
-                    setup.load(),
+                    self.load,
                 )
             }
             Mode::Losses => (Vec::from_iter(setup.loss()).repeat(LOSSES), 0),
@@ -168,6 +199,10 @@ impl Conductor<'_> {
             // So that the stores do not all have the same fault at the same time.
             seed: seed ^ ((setup as u64) << 56),
             faults,
+            lasts: match self.args.mode {
+                Mode::Long => self.deadline.saturating_duration_since(Instant::now()),
+                _ => Duration::MAX,
+            },
             doubles: self.args.mode == Mode::Long,
             load,
             lease: Duration::from_secs(self.lease),
@@ -199,15 +234,18 @@ impl Conductor<'_> {
 }
 
 fn verdict(setup: Setup, tally: &Tally) -> Result<(), String> {
-    if tally.firings == 0 || tally.grants == 0 || tally.fault_count() == 0 {
+    let examples = tally.examples.join("\n");
+    if tally.broke_off {
+        let count = tally.violation_count();
+        Err(format!(
+            "it broke off, with {count} violations until then\n{examples}"
+        ))
+    } else if tally.firings == 0 || tally.grants == 0 || tally.fault_count() == 0 {
         Err("nothing happened".into())
     } else if setup.is_lossy() && (tally.repeated == 0 || tally.violation_count() == 0) {
         Err("writes were lost, yet no repeat was noticed".into())
     } else if !setup.is_lossy() && tally.violation_count() > 0 {
-        Err(format!(
-            "promises were broken:\n{}",
-            tally.examples.join("\n")
-        ))
+        Err(format!("promises were broken:\n{examples}"))
     } else {
         Ok(())
     }

@@ -8,6 +8,7 @@ use tickonce_testkit::{Proxy, wait_until};
 
 use crate::round::Round;
 use crate::site::Site;
+use crate::takeover::Absence;
 use crate::workload::{NODES, own_lock};
 
 /// How long a store goes on acknowledging what it is about to lose, in leases.
@@ -41,12 +42,14 @@ impl Round {
         self.begin(fault, victim);
         match fault {
             Fault::Kill | Fault::Freeze => {
-                self.without(fault, victim, |round| round.endure(fault, victim, long));
+                self.without(fault, victim, |round| {
+                    round.endure(fault, victim, long, round.clock.now())
+                });
             }
-            Fault::Partition => self.separate(Proxy::stall, victim, long),
-            Fault::StallRequests => self.separate(Proxy::stall_requests, victim, long),
-            Fault::DropReplies => self.separate(Proxy::drop_replies, victim, long),
-            Fault::Cut => self.separate(Proxy::cut, victim, long),
+            Fault::Partition => self.separate(fault, Proxy::stall, victim, long),
+            Fault::StallRequests => self.separate(fault, Proxy::stall_requests, victim, long),
+            Fault::DropReplies => self.separate(fault, Proxy::drop_replies, victim, long),
+            Fault::Cut => self.separate(fault, Proxy::cut, victim, long),
             Fault::RollingRestart => (0..NODES.len()).for_each(|node| self.restart(node, 0)),
             Fault::Skew => {
                 // Where nodes go by their own clocks, one that is ahead holds jobs up for that long.
@@ -90,8 +93,7 @@ impl Round {
         }
     }
 
-    fn endure(&mut self, fault: Fault, victim: usize, long: bool) {
-        let began = self.clock.now();
+    fn endure(&mut self, fault: Fault, victim: usize, long: bool, began: Time) {
         if !long {
             sleep(self.workload.lease.mul_f64(self.random.f64()));
         } else if let (Fault::Freeze, Site::Sqlite(_)) = (fault, &self.site) {
@@ -101,18 +103,27 @@ impl Round {
             // By then no lease is left that the victim had.
             let what = format!("others to take over from node {}", NODES[victim]);
             self.wait_for_work(&what, began + self.workload.lease.as_micros() as Time);
-            self.tally.takeovers.push(self.clock.now() - began);
+            // A node that only misses the replies still renews its lease, until it gives up.
+            if fault != Fault::DropReplies {
+                let others = NODES.into_iter().filter(|node| !self.unwell.contains(node));
+                self.absences.push(Absence {
+                    node: NODES[victim],
+                    began,
+                    others: others.collect(),
+                });
+            }
         }
     }
 
-    fn separate(&mut self, how: fn(&Proxy), victim: usize, long: bool) {
+    fn separate(&mut self, fault: Fault, how: fn(&Proxy), victim: usize, long: bool) {
         let before = self.nodes[victim].disturbed();
         self.nodes[victim].proxies.iter().for_each(how);
+        let began = self.clock.now();
         self.wait("the proxy to disturb its node", |round| {
             round.nodes[victim].disturbed() > before
         });
         self.unwell.push(NODES[victim]);
-        self.endure(Fault::Partition, victim, long);
+        self.endure(fault, victim, long, began);
         self.unwell.pop();
         self.nodes[victim].proxies.iter().for_each(Proxy::heal);
     }

@@ -69,6 +69,11 @@ impl Journal {
         say(format_args!("up {}", self.clock.skew()));
     }
 
+    /// Says that the store has just taken a write.
+    pub(crate) fn pulse(&self) {
+        say(format_args!("pulse {}", self.clock.now()));
+    }
+
     fn entry<'a>(&'a self, lease: &'a Held) -> Entry<'a> {
         Entry {
             journal: self,
@@ -124,11 +129,15 @@ impl Entry<'_> {
     }
 }
 
+/// Each node's, in order.
+pub(crate) type Pulses = HashMap<&'static str, Vec<Time>>;
+
 /// All that the nodes have said so far.
 #[derive(Default)]
 pub(crate) struct Seen {
     pub(crate) runs: Vec<Observed>,
     pub(crate) holds: Vec<Hold>,
+    pub(crate) pulses: Pulses,
     /// When each job or lock was last at work.
     alive: HashMap<String, Time>,
 }
@@ -194,6 +203,9 @@ impl Reader {
         if kind == "up" {
             self.skew = Some(words.next());
             return;
+        }
+        if kind == "pulse" {
+            return seen.pulses.entry(self.node).or_default().push(words.next());
         }
         let id: u64 = words.next();
         let (run, hold) = (self.runs.get(&id).copied(), self.holds.get(&id).copied());

@@ -15,6 +15,7 @@ mod process;
 mod round;
 mod setup;
 mod site;
+mod takeover;
 mod tally;
 mod workload;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tickonce::lock::{Held, Layout};
-use tickonce::{JobError, Lane, Locks, RunContext, Scheduler, Store};
+use tickonce::{Documents, JobError, Lane, Locks, RunContext, Scheduler, Store};
 use tokio::io::AsyncReadExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -63,6 +63,9 @@ pub(crate) async fn serve(orders: Orders) {
             contenders.spawn(contend(store.clone(), contest, orders.workload, journal));
         }
     }
+    if orders.workload.setup.holds_jobs() {
+        contenders.spawn(pulse(store.clone(), orders.name, orders.workload, journal));
+    }
     tokio::select! {
         _ = &mut dismissed => {}
         Some(ended) = contenders.join_next() => panic!("a contender has ended: {ended:?}"),
@@ -111,6 +114,17 @@ async fn work(
     match fails {
         true => Err(std::io::Error::other("it fails every other time").into()),
         false => Ok(()),
+    }
+}
+
+/// Reads and writes on the scheduler's runtime and connections, and so meets the delays that it does.
+async fn pulse(store: Store, node: String, workload: Workload, journal: &Journal) {
+    let pulses = Documents::new(store, "pulses");
+    loop {
+        if pulses.put(&node, &journal.clock.now(), None).await.is_ok() {
+            journal.pulse();
+        }
+        sleep(workload.pulse()).await;
     }
 }
 

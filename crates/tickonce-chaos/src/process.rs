@@ -133,6 +133,23 @@ impl Node {
         assert!(status.success(), "node {}: {status}", self.name);
     }
 
+    /// Ends it, whatever state it is in, and reads what it has said.
+    pub(crate) fn abandon(&mut self, seen: &mut Seen) {
+        if let Some(life) = &mut self.life {
+            let _ = life.child.kill();
+            let _ = life.child.wait();
+            self.read_to_end(seen);
+        }
+    }
+
+    fn read_to_end(&mut self, seen: &mut Seen) {
+        let mut life = self.life.take().expect("the node is running");
+        for copier in life.copiers {
+            copier.join().expect("a node's output is lost");
+        }
+        life.journal.catch_up(seen);
+    }
+
     fn bury(&mut self, seen: &mut Seen) -> ExitStatus {
         let status = wait_until(&format!("the end of node {}", self.name), || {
             self.life()
@@ -140,11 +157,7 @@ impl Node {
                 .try_wait()
                 .expect("cannot wait for a node")
         });
-        let mut life = self.life.take().expect("the node is running");
-        for copier in life.copiers {
-            copier.join().expect("a node's output is lost");
-        }
-        life.journal.catch_up(seen);
+        self.read_to_end(seen);
         assert_eq!(self.logged("panicked"), 0, "node {} panicked", self.name);
         status
     }

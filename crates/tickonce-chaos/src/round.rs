@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,12 +16,12 @@ use crate::journal::{Clock, Seen};
 use crate::process::Node;
 use crate::setup::Setup;
 use crate::site::Site;
+use crate::takeover::Absence;
 use crate::tally::Tally;
 use crate::workload::{NODES, Workload};
 use crate::{judge, node};
 
-/// How long anything may take. The promise is about a lease, but only a machine
-/// with time to spare can keep that; the simulation holds the engine to it.
+/// How long anything may take, on however starved a machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 pub(crate) const POLL: Duration = Duration::from_millis(200);
 const SECOND: Time = 1_000_000;
@@ -30,6 +31,8 @@ pub(crate) struct Orders {
     pub(crate) setup: Setup,
     pub(crate) seed: u64,
     pub(crate) faults: Vec<Fault>,
+    /// How long after its start it may still begin a fault.
+    pub(crate) lasts: Duration,
     /// Whether a second node may be dead or frozen during a fault.
     pub(crate) doubles: bool,
     pub(crate) load: u32,
@@ -50,10 +53,14 @@ pub(crate) struct Round {
     pub(crate) unwell: Vec<&'static str>,
     /// The stretches between faults.
     pub(crate) calm: Vec<Range<Time>>,
+    pub(crate) absences: Vec<Absence>,
+    /// When the schedules were ended.
+    pub(crate) ended: Option<Time>,
+    opened: Instant,
     diary: File,
 }
 
-/// Prints the tally as JSON. Panics if a fault has no effect or work does not go on.
+/// Prints the tally as JSON. It breaks off if a fault has no effect or work does not go on.
 pub(crate) fn main(orders: &Orders) {
     std::thread::spawn(|| {
         // The conductor has gone. The nodes and the servers follow by themselves.
@@ -61,21 +68,15 @@ pub(crate) fn main(orders: &Orders) {
         std::process::exit(1);
     });
     let mut round = Round::open(orders);
-    (0..NODES.len()).for_each(|node| round.start(node, 0));
-    round.recover();
-
-    let mut faults = orders.faults.clone();
-    round.random.shuffle(&mut faults);
-    for fault in faults {
-        round.play(fault, orders.doubles);
-        round.recover();
-    }
+    let played = catch_unwind(AssertUnwindSafe(|| round.play_all(orders)));
+    round.tally.broke_off = played.is_err();
     let tally = judge::conclude(round);
     println!("{}", serde_json::to_string(&tally).expect("plain data"));
 }
 
 impl Round {
     fn open(orders: &Orders) -> Self {
+        let opened = Instant::now();
         let (site, clock) = (Site::start(orders.setup, &orders.folder), Clock::set());
         let workload = Workload {
             setup: orders.setup,
@@ -103,8 +104,26 @@ impl Round {
             tally: Tally::default(),
             unwell: Vec::new(),
             calm: Vec::new(),
+            absences: Vec::new(),
+            ended: None,
+            opened,
             diary: File::create(orders.folder.join("faults.log")).expect("cannot make a file"),
         }
+    }
+
+    fn play_all(&mut self, orders: &Orders) {
+        (0..NODES.len()).for_each(|node| self.start(node, 0));
+        self.recover();
+        let mut faults = orders.faults.clone();
+        self.random.shuffle(&mut faults);
+        for fault in faults {
+            self.play(fault, orders.doubles);
+            self.recover();
+            if self.opened.elapsed() > orders.lasts {
+                break;
+            }
+        }
+        judge::finish(self);
     }
 
     fn play(&mut self, fault: Fault, doubles: bool) {

@@ -33,6 +33,24 @@ impl Setup {
         value.get_name().into()
     }
 
+    /// As the docs have it.
+    pub(crate) fn title(self) -> &'static str {
+        match self {
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+            Self::PostgresSync => "PostgreSQL, synchronous standby",
+            Self::PostgresAsync => "PostgreSQL, asynchronous standby",
+            Self::Mysql => "MySQL",
+            Self::Mariadb => "MariaDB",
+            Self::Redis => "Redis, `appendfsync always`",
+            Self::RedisSnapshots => "Redis, snapshots only",
+            Self::Sentinel => "Redis Sentinel, `replicas=1`",
+            Self::SentinelAsync => "Redis Sentinel",
+            Self::Zookeeper => "ZooKeeper, three members",
+            Self::Etcd => "etcd, three members",
+        }
+    }
+
     pub(crate) fn holds_jobs(self) -> bool {
         !matches!(self, Self::Zookeeper | Self::Etcd)
     }
@@ -68,13 +86,5 @@ impl Setup {
             _ => &[Crash, Outage],
         };
         [&process, &remote[..], store].concat()
-    }
-
-    /// How many jobs fire as fast as they can beside the usual ones, in a long run.
-    pub(crate) fn load(self) -> u32 {
-        match self {
-            Self::Postgres | Self::Redis => 240,
-            _ => 0,
-        }
     }
 }

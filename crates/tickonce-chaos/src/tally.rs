@@ -8,23 +8,25 @@ use tickonce_testkit::history::{Rule, Time, Violation};
 
 use crate::fault::Fault;
 use crate::setup::Setup;
+use crate::takeover::Takeover;
 
 /// How many violations of each rule are kept in words.
 const EXAMPLES: u64 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
-    pub(crate) rounds: u64,
+    pub(crate) broke_off: bool,
     pub(crate) faults: BTreeMap<Fault, u64>,
     /// Those whose handler was called. Shards, retries and repeats do not count.
     pub(crate) firings: u64,
+    /// Those of them whose job was checked for missing due times.
+    pub(crate) checked: u64,
     pub(crate) skipped: u64,
     pub(crate) lost: u64,
     pub(crate) grants: u64,
     /// Attempts that started more than once.
     pub(crate) repeated: u64,
-    /// From the start of a node's fault until others had done some of every kind of work.
-    pub(crate) takeovers: Vec<Time>,
+    pub(crate) takeovers: Vec<Takeover>,
     /// By the name of the rule.
     violations: BTreeMap<String, u64>,
     pub(crate) examples: Vec<String>,
@@ -40,7 +42,7 @@ impl Tally {
     }
 
     pub(crate) fn add(&mut self, other: Self) {
-        self.rounds += other.rounds;
+        self.checked += other.checked;
         self.firings += other.firings;
         self.skipped += other.skipped;
         self.lost += other.lost;
@@ -67,14 +69,27 @@ impl Tally {
         self.violations.get(&name(rule)).copied().unwrap_or(0)
     }
 
-    fn takeover(&self) -> String {
-        let mut times = self.takeovers.clone();
-        times.sort_unstable();
-        let seconds = |time: Time| time as f64 / 1e6;
-        times.last().map_or("-".into(), |longest| {
-            let median = seconds(times[times.len() / 2]);
-            format!("{median:.1} s, {:.1} s", seconds(*longest))
-        })
+    /// The takeovers that are held to the promise.
+    pub(crate) fn judged(&self) -> impl Iterator<Item = &Takeover> {
+        self.takeovers.iter().filter(|one| one.allowance.is_some())
+    }
+}
+
+/// The median and the most.
+fn spread(times: impl Iterator<Item = Time>) -> String {
+    let mut times = Vec::from_iter(times);
+    times.sort_unstable();
+    let seconds = |time: Time| time as f64 / 1e6;
+    times.last().map_or("-".into(), |longest| {
+        let median = seconds(times[times.len() / 2]);
+        format!("{median:.2} s, {:.2} s", seconds(*longest))
+    })
+}
+
+fn number(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", number(count / 1000), count % 1000),
     }
 }
 
@@ -84,35 +99,68 @@ fn name(rule: Rule) -> String {
 
 type Column = (&'static str, fn(&Tally) -> String);
 
-const COLUMNS: [Column; 11] = [
-    ("Faults", |tally| tally.fault_count().to_string()),
-    ("Firings run", |tally| tally.firings.to_string()),
-    ("Skipped", |tally| tally.skipped.to_string()),
-    ("Lost", |tally| tally.lost.to_string()),
-    ("Grants", |tally| tally.grants.to_string()),
-    ("Takeover: median, most", Tally::takeover),
-    ("Repeated", |tally| tally.repeated.to_string()),
-    ("Overlaps", |tally| tally.broke(Rule::Overlap).to_string()),
-    ("Held twice", |tally| tally.broke(Rule::Lock).to_string()),
-    ("Tokens out of order", |tally| {
-        tally.broke(Rule::Token).to_string()
-    }),
-    ("All violations", |t| t.violation_count().to_string()),
+const LOST: &str = "Runs recorded as lost";
+
+const TOTALS: [Column; 4] = [
+    ("Faults", |tally| number(tally.fault_count())),
+    ("Firings run", |tally| number(tally.firings)),
+    (LOST, |tally| number(tally.lost)),
+    ("Lock grants", |tally| number(tally.grants)),
 ];
 
-pub(crate) fn print(tallies: &[(Setup, Tally)]) {
-    let mut table = Table::new();
-    table.load_style(ASCII_MARKDOWN);
-    table.set_header(["Store"].into_iter().chain(COLUMNS.map(|column| column.0)));
-    let mut faults = BTreeMap::<Fault, u64>::new();
-    for (setup, tally) in tallies {
-        let cells = COLUMNS.map(|column| column.1(tally));
-        table.add_row([setup.name()].into_iter().chain(cells));
-        for (fault, count) in &tally.faults {
-            *faults.entry(*fault).or_default() += count;
+const TAKEOVERS: [Column; 5] = [
+    ("Takeovers", |tally| tally.takeovers.len().to_string()),
+    ("Judged", |tally| tally.judged().count().to_string()),
+    ("Took: median, most", |tally| {
+        spread(tally.judged().map(|one| one.took))
+    }),
+    ("Allowance: median, most", |tally| {
+        spread(tally.judged().filter_map(|one| one.allowance))
+    }),
+    ("Late", |tally| {
+        tally
+            .judged()
+            .filter(|one| one.is_late())
+            .count()
+            .to_string()
+    }),
+];
+
+const VIOLATIONS: [Column; 6] = [
+    ("Firings skipped", |tally| number(tally.skipped)),
+    ("Attempts started twice", |tally| number(tally.repeated)),
+    ("Runs that overlapped", |t| number(t.broke(Rule::Overlap))),
+    ("Locks held twice", |tally| number(tally.broke(Rule::Lock))),
+    ("Tokens out of order", |t| number(t.broke(Rule::Token))),
+    ("All violations", |tally| number(tally.violation_count())),
+];
+
+/// Prints the tables, and gives the sum.
+pub(crate) fn print(tallies: Vec<(Setup, Tally)>) -> Tally {
+    let mut tables = [&TOTALS[..], &TAKEOVERS, &VIOLATIONS].map(|columns| {
+        let mut table = Table::new();
+        table.load_style(ASCII_MARKDOWN);
+        table.set_header(["Store"].into_iter().chain(columns.iter().map(|it| it.0)));
+        (table, columns)
+    });
+    let mut add_row = |title: &str, tally: &Tally, has_history: bool| {
+        for (table, columns) in &mut tables {
+            let cell = |(name, value): &Column| match *name {
+                LOST if !has_history => "-".into(),
+                _ => value(tally),
+            };
+            table.add_row([title.into()].into_iter().chain(columns.iter().map(cell)));
         }
+    };
+    let mut all = Tally::default();
+    for (setup, tally) in tallies {
+        add_row(setup.title(), &tally, setup.holds_jobs());
+        all.add(tally);
     }
-    let firings: u64 = tallies.iter().map(|(_, tally)| tally.firings).sum();
-    let count: u64 = faults.values().sum();
-    println!("{table}\n\n{firings} firings ran under {count} faults: {faults:?}");
+    add_row("All", &all, true);
+    tables.iter().for_each(|(table, _)| println!("{table}\n"));
+    let checked = number(all.checked);
+    println!("{checked} firings were of jobs that are checked for missing due times.");
+    println!("Faults: {:?}", all.faults);
+    all
 }

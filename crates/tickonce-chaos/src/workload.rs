@@ -11,11 +11,16 @@ pub(crate) const NODES: [&str; 3] = ["a", "b", "c"];
 /// In leases: more than one, so that such work ends in time only if it is stopped.
 const LONG: f64 = 2.5;
 pub(crate) const LANE: (&str, u32) = ("narrow", 2);
+/// How the names begin of the jobs that time a takeover.
+pub(crate) const PROBE: &str = "probe-";
+/// Enough for each node to be running one, most of the time.
+const PROBES: u32 = 6;
+const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Workload {
     pub(crate) setup: Setup,
-    /// How many jobs are there only to be counted.
+    /// How many jobs fire each second beside the others.
     pub(crate) load: u32,
     /// All other times are in proportion to it.
     pub(crate) lease: Duration,
@@ -23,8 +28,10 @@ pub(crate) struct Workload {
 
 pub(crate) struct Task {
     pub(crate) job: Job,
-    /// Of a fixed rate.
+    /// Between its due times, unless it has a fixed delay.
     pub(crate) period: Option<Duration>,
+    /// Whether they are the clock's whole periods, rather than counted from its creation.
+    pub(crate) is_cron: bool,
     pub(crate) lasts: Duration,
     /// The one node that declares it, if not all do.
     pub(crate) node: Option<&'static str>,
@@ -58,6 +65,16 @@ impl Workload {
         Duration::from_millis(self.lease.mul_f64(count).as_millis() as u64)
     }
 
+    /// How often the architecture says that a node polls.
+    pub(crate) fn poll(&self) -> Duration {
+        (self.lease / 8).min(SECOND / 2)
+    }
+
+    /// How long a node rests between two pulses.
+    pub(crate) fn pulse(&self) -> Duration {
+        self.poll() / 2
+    }
+
     pub(crate) fn tasks(&self) -> Vec<Task> {
         let mut tasks = vec![self.task("long", 0.5, LONG, |job| job)];
         tasks.extend(NODES.map(|node| Task {
@@ -72,18 +89,13 @@ impl Workload {
         if !self.setup.holds_jobs() {
             return tasks;
         }
-        // A fixed delay takes what time the machine has, and never piles up.
-        tasks.extend((0..self.load).map(|n| Task {
-            job: Job::new(format!("load-{n}"), Schedule::delay(self.leases(0.02))),
-            period: None,
-            lasts: Duration::ZERO,
-            node: None,
-            in_lane: false,
-            is_watched: false,
-        }));
+        tasks.extend(self.load());
+        // The next firing is always waiting, so it starts as soon as the job is free.
+        let queue = |job: Job| job.overlap(Overlap::Queue);
+        tasks.extend((0..PROBES).map(|n| self.task(&format!("{PROBE}{n}"), 0.5, 1.0, queue)));
         let retry = Retry::attempts(3).backoff(self.leases(0.05)).lost(true);
         tasks.extend([
-            self.task("queue", 0.5, 0.6, |job| job.overlap(Overlap::Queue)),
+            self.task("queue", 0.5, 0.6, queue),
             self.task("replace", 1.0, LONG, |job| job.overlap(Overlap::Replace)),
             self.task("catch-up", 0.5, 0.0, |job| job.misfire(Misfire::CatchUp)),
             self.task("retry", 1.0, 0.1, |job| job.retry(retry)),
@@ -96,11 +108,39 @@ impl Workload {
         tasks
     }
 
+    /// Cron jobs, rates and a few delays. Half of them catch up on what a fault has cost.
+    fn load(&self) -> impl Iterator<Item = Task> {
+        let cron = Schedule::cron("* * * * * *").expect("it is well formed");
+        (0..self.load).map(move |n| {
+            // Spread over the second, as they would be had they been added one by one.
+            let phase = SECOND * (n % 20) / 20;
+            let (kind, schedule) = match n % 9 {
+                0..4 => ("cron", cron.clone()),
+                4..8 => ("rate", Schedule::every(SECOND).initial_delay(phase)),
+                _ => ("delay", Schedule::delay(SECOND)),
+            };
+            let job = Job::new(format!("{kind}-{n}"), schedule);
+            Task {
+                job: match n % 2 {
+                    0 => job.misfire(Misfire::CatchUp).catch_up_limit(100),
+                    _ => job,
+                },
+                period: (kind != "delay").then_some(SECOND),
+                is_cron: kind == "cron",
+                lasts: Duration::ZERO,
+                node: None,
+                in_lane: false,
+                is_watched: false,
+            }
+        })
+    }
+
     fn task(&self, name: &str, period: f64, lasts: f64, with: impl FnOnce(Job) -> Job) -> Task {
         let period = self.leases(period);
         Task {
             job: with(Job::new(name, Schedule::every(period)).grace(self.leases(0.25))),
             period: Some(period),
+            is_cron: false,
             lasts: self.leases(lasts),
             node: None,
             in_lane: false,
