@@ -36,7 +36,7 @@ pub use json::{Finding, Needs, from_keys, typed};
 pub use keys::{keys, lane_keys};
 pub use names::Names;
 pub use patch::patch;
-pub use secrets::{hide, unhide};
+pub use secrets::{credentials_in, hide, unhide};
 pub use writer::{Writer, lines};
 
 use std::collections::BTreeMap;

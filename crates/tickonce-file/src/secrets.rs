@@ -121,6 +121,11 @@ fn restore(sent: &mut Value, stored: &Value, path: &str, findings: &mut Vec<Find
     }
 }
 
+/// The parts of the URLs in `text` that [`hide`] hides.
+pub fn credentials_in(text: &str) -> impl Iterator<Item = &str> {
+    credentials(text).into_iter().map(|(_, range)| &text[range])
+}
+
 /// A host, and the name of a parameter or else nothing for the account.
 type Owner<'a> = (&'a str, &'a str);
 

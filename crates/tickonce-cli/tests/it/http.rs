@@ -130,9 +130,8 @@ fn the_status_decides_and_the_wait_and_the_output_are_bounded() {
         }
     }
     let big = site.output(&site.wait_ended("2"));
-    assert!(
-        big.starts_with("HTTP 200 OK\nxx") && big.ends_with("left out]\n") && big.len() < 65_536
-    );
+    assert!(big.starts_with("HTTP 200 OK\nxx") && big.ends_with("left out]\n"));
+    assert_eq!(big.matches('x').count(), 60 << 10);
     assert_eq!(server.requests("GET /200/moved"), [""; 0]);
 }
 
@@ -170,6 +169,22 @@ fn secrets_reach_the_server_and_nothing_else() {
         let bytes = fs::read(file.unwrap().path()).unwrap();
         assert!(!String::from_utf8_lossy(&bytes).contains("s3cret"));
     }
+}
+
+#[test]
+fn what_the_api_hides_of_a_request_is_hidden_when_the_server_repeats_it() {
+    let server = Server::start();
+    let headers =
+        "X-Key = 's3cret', Authorization = 'Bearer s3cond', X-Try = '1', Accept = 'text/plain'";
+    let http = format!("url = 'URL/200?token=s3%2Fthird&page=10', headers = {{ {headers} }}");
+    let (site, _node) = server.serve(&job("echo", &http), &[]);
+    let output = site.output(&site.wait_ended("echo"));
+    assert!(output.contains("?token=[hidden]&page=10 "), "{output}");
+    assert_eq!(
+        ["x-key", "authorization", "x-try", "accept"].map(|name| header(&output, name).unwrap()),
+        ["[hidden]", "Bearer [hidden]", "1", "text/plain"]
+    );
+    assert_eq!(header(&server.requests("GET")[0], "x-key"), Some("s3cret"));
 }
 
 #[test]

@@ -71,10 +71,13 @@ pub(super) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), Job
 fn prepare(spec: &Spec, cx: &RunContext, secrets: &mut Secrets) -> Result<Request, String> {
     let http = &spec.http;
     let url = spec::url(&secrets.expand(&http.url)?).map_err(|cause| format!("`url`: {cause}"))?;
+    secrets.add_url(url.as_str());
     let method = http.method()?;
     let mut headers = HeaderMap::new();
     for (name, value) in &http.headers {
-        let value = spec::header_value(&secrets.expand(value)?);
+        let value = secrets.expand(value)?;
+        secrets.add_header(name, &value);
+        let value = spec::header_value(&value);
         let value = value.map_err(|cause| format!("header {name:?}: {cause}"))?;
         headers.append(spec::header_name(name)?, value);
     }

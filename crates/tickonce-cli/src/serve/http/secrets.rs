@@ -1,13 +1,25 @@
-//! `${NAME}`: putting the node's variables into a request, and keeping them out of what is recorded.
+//! Putting the node's variables into a request, and keeping its secrets out of what is recorded.
 
 use std::env::{self, VarError};
 
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
+use tickonce_file::credentials_in;
 use tickonce_file::work::variables::expand;
 
 const HIDDEN: &[u8] = b"[hidden]";
 /// `\u0026` for `&`.
 const LONGEST_ESCAPE: usize = 6;
+/// To hide a shorter value that was written out, such as `1` or `true`, would garble the response.
+const SHORTEST_LITERAL: usize = 6;
+/// Their values are no secrets, and are common in responses.
+const PLAIN_HEADERS: [&str; 5] = [
+    "accept",
+    "accept-encoding",
+    "content-type",
+    "host",
+    "user-agent",
+];
 
 /// The values that have gone into one request.
 #[derive(Default)]
@@ -24,6 +36,35 @@ impl Secrets {
             self.add(&value);
             Ok(value)
         })
+    }
+
+    /// The API hides a header's value, so a server that repeats it must not show it.
+    pub(super) fn add_header(&mut self, name: &str, value: &str) {
+        let name = name.to_ascii_lowercase();
+        if PLAIN_HEADERS.contains(&&*name) {
+            return;
+        }
+        // What follows a scheme such as `Bearer` may be repeated alone.
+        let scheme = value
+            .trim()
+            .split_once(' ')
+            .filter(|_| name.ends_with("authorization"));
+        self.add_literal(scheme.map_or(value, |(_, credentials)| credentials).trim());
+    }
+
+    pub(super) fn add_url(&mut self, url: &str) {
+        for value in credentials_in(url) {
+            let password = value.split_once(':').map(|(_, password)| password);
+            for part in [value].into_iter().chain(password) {
+                self.add_literal(&percent_decode_str(part).decode_utf8_lossy());
+            }
+        }
+    }
+
+    fn add_literal(&mut self, value: &str) {
+        if value.len() >= SHORTEST_LITERAL {
+            self.0.push(value.into());
+        }
     }
 
     pub(super) fn add(&mut self, value: &str) {
