@@ -15,7 +15,7 @@ import { toast } from "../ui/toast.js";
 /** @import { Lock, Page } from "../app/types.js" */
 
 /** @param {Lock} lock @param {string} layout */
-function releaseButton({ name }, layout) {
+function releaseButton({ name, token, owner }, layout) {
   const release = () =>
     ask({
       title: t.locks.ask(name),
@@ -23,7 +23,7 @@ function releaseButton({ name }, layout) {
       isDangerous: true,
       body: () => h("p", null, t.locks.warning),
       async submit() {
-        await send("DELETE", path`locks/${name}` + queryString({ layout }));
+        await send("DELETE", path`locks/${name}` + queryString({ layout, token, owner }));
         toast(t.locks.released(name));
       },
     });

@@ -5,7 +5,7 @@ use axum::extract::State;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tickonce::Locks;
-use tickonce::lock::Layout;
+use tickonce::lock::{Layout, LockStatus};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Paging, Path, Query, bad_parameter, given};
@@ -106,19 +106,45 @@ pub(super) async fn list_locks(
     Page::of_all(taken.collect(), &paging, cursor).map(Json)
 }
 
-/// Free a lock, whoever holds it (operator)
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct HeldBy {
+    /// Only if a holder has this token; if not, 412.
+    token: Option<String>,
+    /// The same by its owner, for a foreign holder.
+    owner: Option<String>,
+}
+
+impl HeldBy {
+    fn is(&self, lock: &LockStatus) -> bool {
+        let token = lock.token().map(|token| token.to_string());
+        given(&self.token).is_none_or(|given| Some(given) == token.as_deref())
+            && given(&self.owner).is_none_or(|given| Some(given) == lock.holder())
+    }
+}
+
+/// Free a lock (operator)
 ///
+/// Without `token` or `owner` it is freed whoever holds it. A lock with a `limit` is freed of all its holders.
 /// A live holder learns of it only at its next renewal, and until then may overlap with the next.
 #[utoipa::path(delete, path = "/api/v1/locks/{name}", tag = "cluster",
-    params(("name" = String, Path), InLayout),
+    params(("name" = String, Path), HeldBy, InLayout),
     responses((status = 204, description = "Freed")))]
 pub(super) async fn release_lock(
     caller: Operator,
     State(app): State<App>,
     Path(name): Path,
+    Query(held_by): Query<HeldBy, false>,
     Query(layout): Query<InLayout>,
 ) -> Result<StatusCode> {
-    if !layout.locks(&app)?.force_release(&name).await? {
+    let locks = layout.locks(&app)?;
+    let mut holders = locks.list(&name).await?;
+    holders.retain(|lock| lock.name() == name);
+    if !holders.is_empty() && !holders.iter().any(|lock| held_by.is(lock)) {
+        let message = format_args!("lock {name:?} has passed to another holder; look again");
+        return Err(Problem::new(Code::Changed, message));
+    }
+    if holders.is_empty() || !locks.force_release(&name).await? {
         let message = format_args!("lock {name:?} is not taken");
         return Err(Problem::new(Code::NotFound, message));
     }

@@ -24,6 +24,7 @@ use crate::policy::Edit;
 
 /// How often an edit is made again on a job that others keep editing.
 const CONFLICTS: usize = 100;
+const CONTENDED: &str = "the job keeps being edited; try again";
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
@@ -182,15 +183,16 @@ async fn edit(
             .is_some_and(|job| job.handler_name().is_none());
         let needs = if is_code { Needs::Nothing } else { Needs::Work };
         let (new, warnings) = from_keys(name, &whole, needs, now).map_err(Problem::findings)?;
-        if new == *old {
-            return answer(app, name, warnings).await;
-        }
         let edit = Edit {
             stored: Some(old),
             declared: declared.as_ref(),
             new: &new,
             keeps_hidden: whole != sent,
         };
+        edit.judge_guesses(&sent, caller.role, app.allow_commands)?;
+        if new == *old {
+            return answer(app, name, warnings).await;
+        }
         edit.judge(caller.role, app.allow_commands)?;
         match app.client.replace(old, new.clone()).await {
             Err(error) if error.kind() == ErrorKind::Conflict => continue,
@@ -199,8 +201,7 @@ async fn edit(
         (app.record(caller, "job.edit", name, changes(Some(old), Some(&new)))).await;
         return answer(app, name, warnings).await;
     }
-    let message = "the job keeps being edited; try again";
-    Err(Problem::new(Code::Conflict, message))
+    Err(Problem::new(Code::Conflict, CONTENDED))
 }
 
 /// Undo a job's edits and pauses (operator)
@@ -215,20 +216,31 @@ pub(super) async fn reset_job(
     Path(name): Path,
     headers: HeaderMap,
 ) -> Result<Job> {
-    let status = find(&app, &name).await?;
-    let (old, declared) = (status.job(), status.declaration());
-    check_revision(&app, &headers, old).await?;
-    let new = declared.as_ref().unwrap_or(old);
-    let edit = Edit {
-        stored: Some(old),
-        declared: declared.as_ref(),
-        new,
-        keeps_hidden: false,
-    };
-    edit.judge(caller.role, app.allow_commands)?;
-    app.client.reset(&name).await?;
-    (app.record(&caller, "job.reset", &name, changes(Some(old), Some(new)))).await;
-    Job::read(&app, &name).await
+    for _ in 0..CONFLICTS {
+        let status = find(&app, &name).await?;
+        let (old, declared) = (status.job(), status.declaration());
+        check_revision(&app, &headers, old).await?;
+        let new = declared.as_ref().unwrap_or(old);
+        let edit = Edit {
+            stored: Some(old),
+            declared: declared.as_ref(),
+            new,
+            keeps_hidden: false,
+        };
+        edit.judge(caller.role, app.allow_commands)?;
+        // The client's own reset would also undo an edit that has come since the checks above.
+        match app.client.replace(old, new.clone()).await {
+            Err(error) if error.kind() == ErrorKind::Conflict => continue,
+            replaced => replaced?,
+        }
+        match keys(new).get("paused") {
+            Some(Value::Bool(true)) => app.client.pause(&name).await?,
+            _ => app.client.resume(&name).await?,
+        }
+        (app.record(&caller, "job.reset", &name, changes(Some(old), Some(new)))).await;
+        return Job::read(&app, &name).await;
+    }
+    Err(Problem::new(Code::Conflict, CONTENDED))
 }
 
 /// Remove a job (operator)

@@ -22,6 +22,8 @@ const ATTENTION: usize = 50;
 /// after an outage most have recovered.
 const TROUBLED_PAGES: usize = 10;
 const NEXT: usize = 10;
+/// How many pages of all jobs are read when the soonest do not say what is next.
+const ALL_PAGES: usize = 10;
 const TIMELINE_JOBS: usize = 1000;
 const TIMELINE_RUNS: usize = 1000;
 const TIMELINE_COMING: usize = 2000;
@@ -87,6 +89,14 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
     // These are among the soonest whenever they are due, and whether or not they will run.
     let wanted = NEXT + census.running() + census.waiting() + census.unattended();
     let soonest = client.soonest(shifted(now, HORIZON), wanted).await?;
+    let mut next = earliest(&soonest, |job| job.next().into_iter(), NEXT);
+    if next.len() < NEXT && census.jobs() > LONGEST_PAGE {
+        next.extend(next_by_name(client, shifted(now, HORIZON)).await?);
+        next.sort_by(|a, b| (a.due.0, &a.job).cmp(&(b.due.0, &b.job)));
+        let mut listed = HashSet::new();
+        next.retain(|one| listed.insert(one.job.clone()));
+        next.truncate(NEXT);
+    }
     let (nodes, lanes) = (client.nodes().await?, client.lanes().await?);
     let lanes = lanes.into_iter().map(|lane| Lane {
         name: lane.name().into(),
@@ -107,9 +117,22 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
         },
         attention,
         attention_more,
-        next: earliest(&soonest, |job| job.next().into_iter(), NEXT),
+        next,
         lanes: lanes.collect(),
     }))
+}
+
+/// The earliest of each page. A page of dependents or of unattended jobs can crowd them out of the soonest.
+async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Coming>> {
+    let (mut next, mut coming) = (Some(JobFilter::new().limit(LONGEST_PAGE)), Vec::new());
+    for _ in 0..ALL_PAGES {
+        let Some(filter) = next.take() else { break };
+        let page = client.jobs(&filter).await?;
+        next = (page.get(LONGEST_PAGE - 1)).map(|last| filter.after(last.job().name()));
+        let due = |job: &JobStatus| job.next().filter(|due| *due <= until).into_iter();
+        coming.extend(earliest(&page, due, NEXT));
+    }
+    Ok(coming)
 }
 
 async fn attention(client: &Client) -> Result<(Vec<JobSummary>, bool)> {

@@ -9,6 +9,7 @@ mod tests;
 use serde_json::{Value, json};
 use tickonce::Job;
 use tickonce_file::work::{self, variables};
+use tickonce_file::{Keys, hide};
 
 use crate::Role;
 use crate::error::{Code, Problem, Result};
@@ -32,6 +33,29 @@ impl Edit<'_> {
         self.judge_work(role, allow_commands)?;
         self.judge_hidden_values()?;
         self.judge_variables()
+    }
+
+    /// For an edit that was made from the keys `sent`, before all else. A value that would be hidden
+    /// counts as changed even if it is the stored one, or the answer would confirm a guess at it.
+    pub(crate) fn judge_guesses(
+        &self,
+        sent: &Keys,
+        role: Role,
+        allow_commands: bool,
+    ) -> Result<()> {
+        let shown = hide(sent);
+        let is_given = |key: &str| sent.get(key) != shown.get(key);
+        if self.known().all(|job| kind(job).is_none()) {
+            return match self.keeps_hidden && is_given("payload") {
+                true => Err(forbidden("payload", NEW_DESTINATION)),
+                false => Ok(()),
+            };
+        }
+        // The values of `when` are only compared with events.
+        match sent.keys().find(|key| *key != "when" && is_given(key)) {
+            Some(key) => may_execute(key, role, allow_commands),
+            None => Ok(()),
+        }
     }
 
     fn judge_work(&self, role: Role, allow_commands: bool) -> Result<()> {
@@ -68,10 +92,7 @@ impl Edit<'_> {
         if same_handler && destination(stored) == destination(self.new) {
             return Ok(());
         }
-        Err(forbidden(
-            destination_key(self.new),
-            "this would send the hidden values somewhere new; give them again, or remove them",
-        ))
+        Err(forbidden(destination_key(self.new), NEW_DESTINATION))
     }
 
     /// A variable stays only in the very text that had it, on its way to the same place.
@@ -128,6 +149,8 @@ fn may_execute(key: &str, role: Role, allow_commands: bool) -> Result<()> {
     Err(forbidden(key, &message))
 }
 
+const NEW_DESTINATION: &str =
+    "this would send the hidden values somewhere new; give them again, or remove them";
 const NEW_VARIABLE: &str = "a value set through the API cannot read a node's variables; put it in the jobs file, or write $${ for a plain ${";
 
 fn forbidden(key: &str, message: &str) -> Problem {

@@ -313,3 +313,111 @@ async fn a_preview_explains_a_schedule_or_names_its_mistakes() {
         (422, vec![json!("cron"), json!("retry.attempts")])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_right_guess_at_a_hidden_value_is_answered_as_a_wrong_one() {
+    let closed = Site::new();
+    let open = Site::on(&closed.store, true);
+    let spellings = |secret: &str| {
+        let url = format!("https://me:{secret}@a.example/");
+        let command = json!({ "command": "backup", "env": { "KEY": secret } });
+        [
+            ("env", command.clone()),
+            ("env", json!({ "handler": "command", "payload": command })),
+            ("word", json!({ "command": ["curl", url] })),
+            ("url", json!({ "http": { "url": url } })),
+            (
+                "header",
+                json!({ "http": { "url": "https://a.example/", "headers": { "key": secret } } }),
+            ),
+        ]
+        .map(|(name, mut keys)| {
+            keys["every"] = "1h".into();
+            (name, keys)
+        })
+    };
+    let jobs = spellings("s3cret").into_iter().rev().collect();
+    let _node = node(&open.store, jobs).await;
+    let operator = open.caller(Role::Operator).await;
+    // First at the stored value, and then at the declared one behind an edit.
+    for stored in ["s3cret", "edited"] {
+        for (name, keys) in spellings(stored) {
+            open.admin.put(&format!("jobs/{name}"), keys).await.ok();
+        }
+        for ((name, right), (_, wrong)) in spellings("s3cret").into_iter().zip(spellings("wrong")) {
+            let path = format!("jobs/{name}");
+            for caller in [&operator, &closed.admin] {
+                for method in ["PUT", "PATCH"] {
+                    let hit = caller.send(method, &path, right.to_string()).await;
+                    let miss = caller.send(method, &path, wrong.to_string()).await;
+                    assert_eq!((hit.status, hit.text), (403, miss.text), "{method} {right}");
+                }
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guess_at_one_hidden_value_of_a_payload_is_refused_beside_another_that_is_kept() {
+    let site = Site::new();
+    let payload = |a, b| json!({ "env": { "A": a, "B": b } });
+    let keys = json!({ "every": "1h", "handler": "mail", "payload": payload("s3cret", "other") });
+    let _node = node(&site.store, json!({ "j": keys })).await;
+    let operator = site.caller(Role::Operator).await;
+    let send = |a, b| operator.patch("jobs/j", json!({ "payload": payload(a, b) }));
+    let (hit, miss) = (
+        send("s3cret", "[hidden]").await,
+        send("wrong", "[hidden]").await,
+    );
+    assert_eq!((hit.status, hit.text), (403, miss.text));
+    send("[hidden]", "[hidden]").await.ok();
+    send("new", "newer").await.ok();
+}
+
+#[tokio::test]
+async fn of_a_reset_and_an_edit_of_one_revision_only_one_is_made() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}", folder.path().join("jobs.db").display());
+    let site = Site::on(&Store::connect(url).await.unwrap(), false);
+    let _node = node(
+        &site.store,
+        json!({ "j": { "every": "1h", "handler": "mail" } }),
+    )
+    .await;
+    for head_start in 0..20 {
+        let edited = site.admin.patch("jobs/j", json!({ "timeout": "1m" })).await;
+        let editor = site.admin.with("if-match", edited.header("etag"));
+        let reset = async {
+            for _ in 0..head_start % 5 {
+                site.client.now().await.unwrap();
+            }
+            editor.post("jobs/j/reset", json!({})).await
+        };
+        let (edit, reset) = tokio::join!(editor.patch("jobs/j", json!({ "timeout": "2m" })), reset);
+        let timeout = site.admin.get("jobs/j").await.ok()["keys"]["timeout"].take();
+        let outcome = (edit.status, reset.status, timeout.as_str());
+        assert!(
+            matches!(outcome, (200, 412, Some("2m")) | (412, 200, None)),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_leaves_a_job_as_paused_as_it_is_declared() {
+    for (paused, undone) in [(true, "resume"), (false, "pause")] {
+        let site = Site::new();
+        let keys = json!({ "every": "1h", "handler": "mail", "paused": paused });
+        let _node = node(&site.store, json!({ "j": keys })).await;
+        site.admin
+            .patch("jobs/j", json!({ "timeout": "1m" }))
+            .await
+            .ok();
+        site.admin
+            .post(&format!("jobs/j/{undone}"), json!({}))
+            .await
+            .ok();
+        let job = site.admin.post("jobs/j/reset", json!({})).await.ok();
+        assert_eq!([&job["paused"], &job["edited"]], [paused, false]);
+    }
+}

@@ -223,3 +223,45 @@ async fn locks_are_listed_and_released() {
     );
     assert_eq!(site.admin.walk("audit?", "subject").await, ["orders/1"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_release_spares_a_holder_that_came_after_the_one_shown() {
+    let site = site();
+    let lock = Locks::new(site.store.clone()).lock("x");
+    let shown = async || {
+        let token = site.admin.walk("locks?", "token").await.remove(0);
+        format!("locks/x?token={}", token.as_str().unwrap())
+    };
+    let first = lock.acquire().await.unwrap();
+    let stale = shown().await;
+    first.release().await.unwrap();
+    assert_eq!(site.admin.delete(&stale).await.status, 404);
+    let _second = lock.acquire().await.unwrap();
+    for path in [&stale, "locks/x?owner=another"] {
+        assert_eq!(site.admin.delete(path).await.status, 412);
+    }
+    assert!(lock.try_acquire().await.unwrap().is_none());
+    site.admin.delete(&shown().await).await.ok();
+    assert!(lock.try_acquire().await.unwrap().is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_dependents_or_unattended_jobs_do_not_hide_what_comes_next() {
+    for is_dependent in [true, false] {
+        let site = site();
+        let node = Scheduler::builder(site.store.clone()).handler("work", async |_| Ok(()));
+        let node = node.job(cron("daily", "0 2 * * *"), async |_| Ok(()));
+        let _node = node.start().await.unwrap();
+        for name in (0..1100).map(|n| n.to_string()) {
+            let job = match is_dependent {
+                true => Job::new(name, Schedule::on_demand())
+                    .after(["daily"])
+                    .handler("work"),
+                false => cron(&name, "0 1 * * *").handler("nobody's"),
+            };
+            site.client.put(job).await.unwrap();
+        }
+        let next = json!([{ "job": "daily", "due": "2030-01-01T02:00:00Z" }]);
+        assert_eq!(site.admin.get("overview").await.ok()["next"], next);
+    }
+}
