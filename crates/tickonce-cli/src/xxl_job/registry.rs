@@ -81,3 +81,25 @@ impl Registry {
 fn key(app: &str, address: &str) -> String {
     format!("{app} {address}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_app_has_room_for_500_executors_and_all_for_5000() {
+        let registry = Registry::new(&Store::memory(), Duration::from_secs(3600));
+        for (app, count) in [("full", 499), ("others", 4499)] {
+            for n in 0..count {
+                let key = key(app, &n.to_string());
+                registry.executors.put(&key, &(), None).await.unwrap();
+            }
+        }
+        for app in ["full", "new"] {
+            let add = async |address| registry.add(app, address).await.unwrap();
+            assert!(matches!(add("last").await, Registered::Anew));
+            assert!(matches!(add("one more").await, Registered::Refused(_)));
+            assert!(matches!(add("last").await, Registered::Again));
+        }
+    }
+}

@@ -71,6 +71,21 @@ fn a_file_past_each_limit_is_refused() {
             "100",
         ),
         (hourly("shards = 101".into()), "100"),
+        (job("cron = '0 0 0 1 1 ? 10000'".into()), "9999"),
+        (
+            format!(
+                "[jobs.a]\nevery = '1h'\nxxl_job = {{ app = 'a', handler = 'h', params = '{}' }}",
+                "x".repeat(15 << 20)
+            ),
+            "65536",
+        ),
+        (
+            hourly(format!(
+                "[calendars.c]\nwindows = [{}]",
+                list(25, &|n| format!("'01:{n:02}-02:00'"))
+            )),
+            "24",
+        ),
         (
             hourly("misfire = 'catch-up'\ncatch_up_limit = 101".into()),
             "100",
@@ -88,6 +103,38 @@ fn a_file_past_each_limit_is_refused() {
     ] {
         site.write("large.toml", &text);
         assert_refused(&site, "tickonce check large.toml", limit);
+    }
+}
+
+#[test]
+fn a_file_or_a_command_of_the_largest_size_is_taken_and_one_more_byte_is_not() {
+    let site = Site::new("");
+    let padded =
+        |text: &str, bytes: usize| format!("{text}\n#{}", "x".repeat(bytes - text.len() - 2));
+    let job = "[jobs.a]\nevery = '1h'\ncommand = ";
+    let command = |bytes| format!("{job}'{}'", "x".repeat(bytes - r#"{"command":""}"#.len()));
+    let cases: [(&str, &dyn Fn(usize) -> String, usize, &str); 3] = [
+        (
+            "check",
+            &|bytes| padded(&format!("{job}'true'"), bytes),
+            16 << 20,
+            "16 MiB",
+        ),
+        ("check", &command, 64 << 10, "65536"),
+        (
+            "import crontab",
+            &|bytes| "CRON_TZ=UTC\n@daily true\n".to_owned() + &" ".repeat(bytes - 24),
+            16 << 20,
+            "16 MiB",
+        ),
+    ];
+    for (reader, text, limit, named) in cases {
+        let line = format!("tickonce {reader} input");
+        site.write("input", &text(limit));
+        let (status, stderr) = capped(&site, &line);
+        assert_eq!(status, Some(0), "{line}: {stderr:.500}");
+        site.write("input", &text(limit + 1));
+        assert_refused(&site, &line, named);
     }
 }
 
@@ -120,6 +167,7 @@ fn an_argument_past_each_limit_is_refused() {
         (format!("tickonce emit {long}"), "200"),
         (format!("tickonce emit t '\"{long}\"'"), "65536"),
         (format!("tickonce emit t '{deep}'"), "limit"),
+        ("tickonce next @daily --count 1000001".into(), "1000000"),
         ("tickonce lock a --limit 257 -- true".into(), "256"),
         ("tickonce serve --listen off --lease 499ms".into(), "500ms"),
     ] {

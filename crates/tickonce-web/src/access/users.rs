@@ -277,4 +277,21 @@ mod tests {
         let kept = access.check_password("rogue", "a new password").await;
         assert_eq!(kept.unwrap().unwrap().role, Role::Viewer);
     }
+
+    #[tokio::test]
+    async fn there_is_room_for_250_users_of_the_longest_names() {
+        let access = Access::new(tickonce::Store::memory());
+        let model = access.new_account("a", "long enough", Role::Operator);
+        let mut account = model.await.unwrap();
+        let mut accounts = Vec::new();
+        for n in 0..249 {
+            account.user.name = format!("{n:064}");
+            insert(&mut accounts, &account).unwrap();
+        }
+        access.documents.put(USERS, &accounts, None).await.unwrap();
+        let add = |name| access.add_user(name, "long enough", Role::Viewer);
+        add("last").await.unwrap();
+        let refusal = add("one more").await.unwrap_err().to_string();
+        assert!(refusal.contains("250 users"), "{refusal}");
+    }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod editing;
 mod input;
+mod limits;
 mod mounted;
 mod openapi;
 mod outage;

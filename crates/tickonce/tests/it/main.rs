@@ -4,6 +4,7 @@
 mod attribute;
 mod control;
 mod executor;
+mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod model;

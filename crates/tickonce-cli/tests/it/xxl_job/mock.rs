@@ -86,7 +86,7 @@ pub(super) fn head(path: &str, token: &str) -> String {
     format!("POST {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nXXL-JOB-ACCESS-TOKEN: {token}")
 }
 
-pub(super) fn post(admin: &str, path: &str, token: &str, body: &Value) -> Value {
+pub(crate) fn post(admin: &str, path: &str, token: &str, body: &Value) -> Value {
     let mut stream = connect(admin);
     send(&mut stream, &head(path, token), body).unwrap();
     message(&stream).unwrap().1

@@ -2,7 +2,7 @@
 
 #[cfg(feature = "mysql")]
 mod import;
-mod mock;
+pub(crate) mod mock;
 mod protocol;
 mod pyxxl;
 mod routes;

@@ -188,3 +188,23 @@ fn the_token_reaches_no_command_store_or_log_and_a_client_cannot_bring_new_sourc
     }
     assert!(!a.node.log().contains(TOKEN));
 }
+
+#[test]
+fn a_log_past_8_mib_is_left_out_and_the_run_goes_on() {
+    let mock = Mock::start(|request| match &*request.path {
+        "/log" => Some(
+            json!({ "code": 200, "content": { "toLineNum": 1, "logContent": "x".repeat(8 << 20) } }),
+        ),
+        _ => good(),
+    });
+    let site = site(
+        &app("shop", &[&mock.url]),
+        &job("j", "app = 'shop', handler = 'h'", ""),
+    );
+    let a = admin(&site, "a", &[]);
+    fire(&site, "j");
+    let run = wait_output(&site, "j", "answered with more than 8 MiB");
+    assert_eq!(run.state, "running");
+    call_back(&a.url, TOKEN, &mock.requests("/run")[0], 200);
+    assert_ended(&ended(&site, "j", 1)[0], "succeeded", "");
+}

@@ -73,13 +73,28 @@ fn bad_and_oversized_requests_are_refused_with_the_cause() {
         let mut stream = connect(&a.url);
         write!(
             stream,
-            "{}\r\ncontent-length: 6000000\r\n\r\n",
+            "{}\r\ncontent-length: 5242881\r\n\r\n",
             head("/api/callback", token)
         )
         .unwrap();
         let (_, reply) = message(&stream).unwrap();
         assert!(reply["msg"].as_str().unwrap().contains(cause), "{reply}");
     }
+}
+
+#[test]
+fn names_addresses_and_batches_are_taken_up_to_their_limits() {
+    let site = site("", "");
+    let a = admin(&site, "a", &[]);
+    let code = |path, body: Value| post(&a.url, path, TOKEN, &body)["code"].clone();
+    let address = |bytes: usize| format!("http://a.invalid/{}/", "x".repeat(bytes - 18));
+    for (app, bytes, expected) in [(64, 135, 200), (65, 135, 500), (64, 136, 500)] {
+        let entry = entry(&"a".repeat(app), &address(bytes));
+        assert_eq!(code("/api/registry", entry), expected, "{app}, {bytes}");
+    }
+    let batch = |text: &str| json!([{ "logId": 1, "handleCode": 200, "handleMsg": text }]);
+    let room = (5 << 20) - batch("").to_string().len();
+    assert_eq!(code("/api/callback", batch(&"x".repeat(room))), 200);
 }
 
 #[test]
