@@ -135,15 +135,53 @@ fn one_of_three_nodes_is_killed(store: Option<String>, third: impl Fn(&mut Comma
 #[test]
 #[ignore = "needs PostgreSQL and faketime; run scripts/test"]
 fn each_second_runs_once_with_one_node_ahead_and_one_killed() {
-    let postgres = Postgres::start();
+    let postgres = Postgres::start_with(&[("timezone", "Asia/Tokyo")]);
     let log = one_of_three_nodes_is_killed(Some(postgres.url()), |node| {
-        fake_clock(node).env("FAKETIME", "+3m");
+        fake_clock(node).envs([("FAKETIME", "+3m"), ("TZ", "America/Los_Angeles")]);
     });
     let last_line = log.lines().last().unwrap();
     let logged: Timestamp = last_line.split(' ').next().unwrap().parse().unwrap();
     assert!(
         logged.duration_since(Timestamp::now()).as_secs() > 60,
         "its clock was not ahead"
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and faketime; run scripts/test"]
+fn neither_a_clock_that_is_ahead_nor_another_zone_steals_a_lock() {
+    let postgres = Postgres::start_with(&[("timezone", "America/Los_Angeles")]);
+    let site = Site::new("").on(postgres.url());
+    let hold = "echo >> held; until [ -e go ]; do sleep 0.1; done";
+    let mut holder = site.spawn(&mut site.command(&["lock", "x", "--", "sh", "-c", hold]));
+    site.wait_lines("held", 1);
+    // Only sessions that begin from here on get it.
+    postgres.sql("ALTER ROLE CURRENT_USER SET timezone = 'Asia/Tokyo'");
+    let contend = || {
+        let mut contender = site.command(&["lock", "x", "--", "true"]);
+        fake_clock(&mut contender).envs([("FAKETIME", "+3m"), ("TZ", "Asia/Tokyo")]);
+        contender.status().unwrap().code()
+    };
+    assert_eq!(contend(), Some(75));
+    site.write("go", "");
+    assert_eq!(holder.wait().code(), Some(0));
+    assert_eq!(contend(), Some(0));
+}
+
+#[test]
+#[ignore = "needs faketime; run scripts/test"]
+fn the_hosts_zone_does_not_move_a_job_that_names_none() {
+    let site = Site::new("[jobs.utc]\ncron = '30 1 * * *'\ncommand = 'true'");
+    let mut serve = site.serve("a", &[]);
+    // The night on which London has 01:30 twice.
+    fake_clock(&mut serve).envs([
+        ("FAKETIME", "@2022-10-30 00:10:00"),
+        ("TZ", "Europe/London"),
+    ]);
+    site.spawn(&mut serve).ready().stop();
+    assert_eq!(
+        site.json(&["jobs", "show", "utc"])["next"],
+        "2022-10-30T01:30:00Z"
     );
 }
 
@@ -228,6 +266,21 @@ fn a_node_that_is_cut_off_ends_its_command_before_the_next_copy_starts() {
 
 #[test]
 #[ignore = "needs PostgreSQL; run scripts/test"]
+fn deleting_every_lock_row_ends_a_command_before_the_next_copy_starts() {
+    let postgres = Postgres::start();
+    let site = Site::new(STUBBORN).on(postgres.url());
+    let holder = site.node("a", &LEASE);
+    site.wait_lines("starts", 1);
+    let _other = site.node("b", &LEASE);
+    postgres.sql("DELETE FROM tickonce_locks");
+    site.wait_lines("starts", 2);
+    assert_eq!(site.lines("overlaps"), [""; 0]);
+    assert_eq!(site.wait_ended("stubborn").state, "lost");
+    assert!(holder.log().contains("lease"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
 fn three_nodes_start_at_once_on_an_empty_database() {
     let postgres = Postgres::start();
     let jobs: Vec<_> = (0..10).map(|n| format!("tick{n}")).collect();
@@ -286,7 +339,8 @@ fn a_node_outlasts_a_store_that_goes_away() {
     assert!(node.log().contains("WARN") && !node.log().contains(postgres.password()));
 }
 
-fn the_wall_clock_steps(store: Option<String>) {
+/// Gives the node's log.
+fn the_wall_clock_steps(store: Option<String>) -> String {
     let mut site = Site::new(
         r#"
         [jobs.rate]
@@ -337,6 +391,7 @@ fn the_wall_clock_steps(store: Option<String>) {
     let runs = site.runs("rate");
     assert!(runs.iter().all(|run| run.state == "succeeded"), "{runs:#?}");
     assert_eq!(runs.len(), real.len());
+    node.log()
 }
 
 #[test]
@@ -349,5 +404,6 @@ fn a_step_of_the_nodes_clock_leaves_a_rate_undisturbed() {
 #[test]
 #[ignore = "needs faketime; run scripts/test"]
 fn a_step_of_the_clock_that_sqlite_shares_leaves_a_rate_undisturbed() {
-    the_wall_clock_steps(None);
+    let log = the_wall_clock_steps(None);
+    assert_eq!(log.matches("stepped by").count(), 2, "{log}");
 }

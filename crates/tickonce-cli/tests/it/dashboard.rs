@@ -8,19 +8,19 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tickonce_testkit::wait_until;
 
-use crate::site::{BINARY, Node, Site};
+use crate::site::{BINARY, Node, Site, is_alive};
 
 const ADMIN_TOKEN: &str = "an-admin-token-for-tests";
 const ANY_PORT: [&str; 2] = ["--listen", "127.0.0.1:0"];
 const TICKING: &str = "[jobs.tick]\nevery = '200ms'\ncommand = 'echo >> ticks'";
 
-struct Server {
-    node: Node,
-    address: String,
+pub(crate) struct Server {
+    pub(crate) node: Node,
+    pub(crate) address: String,
 }
 
 impl Server {
-    fn start(site: &Site, name: &str, options: &[&str]) -> Self {
+    pub(crate) fn start(site: &Site, name: &str, options: &[&str]) -> Self {
         let mut command = site.serve(name, &[&ANY_PORT, options].concat());
         Self::of(site.spawn(command.env("TICKONCE_ADMIN_TOKEN", ADMIN_TOKEN)))
     }
@@ -50,15 +50,15 @@ impl Server {
         stream
     }
 
-    fn call(&self, token: &str, route: &str, body: Value) -> (u16, Value) {
+    pub(crate) fn call(&self, token: &str, route: &str, body: Value) -> (u16, Value) {
         answer(&self.send(&request(token, route, &body)))
     }
 
-    fn get(&self, token: &str, path: &str) -> (u16, Value) {
+    pub(crate) fn get(&self, token: &str, path: &str) -> (u16, Value) {
         self.call(token, &format!("GET {path}"), Value::Null)
     }
 
-    fn sign_in(&self, name: &str, password: &str) -> u16 {
+    pub(crate) fn sign_in(&self, name: &str, password: &str) -> u16 {
         let body = json!({ "name": name, "password": password });
         self.call("", "POST /api/v1/session", body).0
     }
@@ -92,7 +92,7 @@ fn answer(stream: &TcpStream) -> (u16, Value) {
 }
 
 /// The exit status.
-fn with_input(site: &Site, args: &[&str], input: &str) -> i32 {
+pub(crate) fn with_input(site: &Site, args: &[&str], input: &str) -> i32 {
     site.write("input", input);
     let input = std::fs::File::open(site.path("input")).unwrap();
     let mut command = site.command(args);
@@ -154,18 +154,44 @@ fn a_command_from_the_api_runs_where_it_is_allowed_and_never_sees_the_token() {
     let site = Site::new("");
     let closed = Server::start(&site, "closed", &[]);
     let open = Server::start(&site, "open", &["--allow-commands"]);
-    let command = "echo $TICKONCE_NODE ${TICKONCE_ADMIN_TOKEN-withheld} >> seen";
+    let command = "echo $TICKONCE_NODE ${TICKONCE_ADMIN_TOKEN-withheld} 100% >> seen";
     let job = json!({ "name": "new", "every": "200ms", "command": command });
     assert_eq!(
         closed.call(ADMIN_TOKEN, "POST /api/v1/jobs", job.clone()).0,
         403
     );
     assert_eq!(open.call(ADMIN_TOKEN, "POST /api/v1/jobs", job).0, 201);
-    assert_eq!(site.wait_lines("seen", 3)[..3], ["open withheld"; 3]);
+    assert_eq!(site.wait_lines("seen", 3)[..3], ["open withheld 100%"; 3]);
     assert_eq!(
         closed.get(ADMIN_TOKEN, "/api/v1/overview").1["counts"]["nodes"],
         2
     );
+}
+
+#[test]
+fn a_stop_through_another_node_ends_the_whole_group_and_keeps_the_output() {
+    let site = Site::new(
+        r#"
+        [jobs.stubborn]
+        once_after = "0s"
+        on = "runner"
+        grace = "1s"
+        command = '''
+        echo begun
+        sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 100' &
+        sleep 100 &
+        printf '%s\n' $$ $! >> pids
+        wait
+        '''
+        "#,
+    );
+    let (_runner, other) = (site.node("runner", &[]), Server::start(&site, "other", &[]));
+    let pids = site.wait_pids("pids", 3);
+    let cancel = format!("POST /api/v1/runs/{}/cancel", site.runs("stubborn")[0].id);
+    assert_eq!(other.call(ADMIN_TOKEN, &cancel, Value::Null).0, 200);
+    let run = site.wait_ended("stubborn");
+    assert!(!pids.into_iter().any(is_alive));
+    assert_eq!((&*run.state, &*site.output(&run)), ("cancelled", "begun\n"));
 }
 
 #[test]
@@ -212,7 +238,16 @@ fn a_request_that_is_malformed_too_large_or_never_finished_is_given_up() {
     let long_header = format!("GET / HTTP/1.1\r\nPadding: {}", "x".repeat(33_000));
     let promise = request(ADMIN_TOKEN, "POST /api/v1/jobs", &Value::Null);
     let promise = promise.replace("Length: 0", "Length: 1000000000");
-    for (text, status) in [("hello\r\n\r\n", 400), (&long_header, 431), (&promise, 413)] {
+    let longest = format!(
+        "GET /healthz HTTP/1.1\r\nPadding: {}\r\n\r\n",
+        "x".repeat(32_000)
+    );
+    for (text, status) in [
+        ("hello\r\n\r\n", 400),
+        (&longest, 200),
+        (&long_header, 431),
+        (&promise, 413),
+    ] {
         assert_eq!(answer(&server.send(text)).0, status);
     }
     unfinished
@@ -235,6 +270,22 @@ fn idle_connections_take_neither_the_nodes_files_nor_a_users_place() {
     }
     site.wait_more("ticks", 3);
     assert!(site.runs("tick").iter().all(|run| run.state != "failed"));
+}
+
+#[test]
+fn a_connection_past_a_quarter_of_the_open_files_closes_the_longest_unused() {
+    let site = Site::new("");
+    let server = Server::start_after(&site, "ulimit -n 128");
+    let asking = request("", "GET /healthz", &Value::Null);
+    let connect = || Some(server.send(&asking)).filter(|stream| answer(stream).0 == 200);
+    let mut open = Vec::from_iter((0..32).map(|_| connect().unwrap()));
+    open[0].write_all(asking.as_bytes()).unwrap();
+    assert_eq!(answer(&open[0]).0, 200);
+    let _one_more = connect().unwrap();
+    assert_eq!(open[1].read(&mut [0]).unwrap(), 0);
+    // So it was not closed for being idle: this one would have been too.
+    open[2].write_all(asking.as_bytes()).unwrap();
+    assert_eq!(answer(&open[2]).0, 200);
 }
 
 #[test]

@@ -5,5 +5,6 @@ mod mysql;
 mod postgres;
 mod proxy;
 mod redis;
+mod scenarios;
 mod tls;
 mod wait;
