@@ -17,13 +17,13 @@ command = 'echo "磁盘已满 [$HOOK$PASSWORD]"; test -e mended'
 "#;
 
 /// A webhook that gives one answer to everything.
-struct Hook {
-    url: String,
+pub(crate) struct Hook {
+    pub(crate) url: String,
     bodies: Arc<Mutex<Vec<Value>>>,
 }
 
 impl Hook {
-    fn start(reply: String) -> Self {
+    pub(crate) fn start(reply: String) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/{SECRET}", listener.local_addr().unwrap());
         let bodies = Arc::<Mutex<Vec<Value>>>::default();
@@ -46,7 +46,7 @@ impl Hook {
         Self { url, bodies }
     }
 
-    fn wait(&self, count: usize) -> Vec<Value> {
+    pub(crate) fn wait(&self, count: usize) -> Vec<Value> {
         wait_until(&format!("{count} notices"), || {
             Some(self.bodies.lock().unwrap().clone()).filter(|all| all.len() >= count)
         })

@@ -18,7 +18,7 @@ const NOW: &str = "$(read -r now _ < /proc/uptime; echo $now)";
 
 pub(crate) struct Site {
     dir: TempDir,
-    store: Option<String>,
+    variables: Vec<(&'static str, String)>,
 }
 
 impl Site {
@@ -26,14 +26,19 @@ impl Site {
     pub(crate) fn new(jobs: &str) -> Self {
         let site = Self {
             dir: tempfile::tempdir().unwrap(),
-            store: None,
+            variables: Vec::new(),
         };
         site.write("tickonce.toml", jobs);
         site
     }
 
-    pub(crate) fn on(mut self, store: String) -> Self {
-        self.store = Some(store);
+    pub(crate) fn on(self, store: String) -> Self {
+        self.with("TICKONCE_STORE", store)
+    }
+
+    /// A variable for all that it starts.
+    pub(crate) fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.variables.push((name, value.into()));
         self
     }
 
@@ -86,7 +91,7 @@ impl Site {
         }
         // A test that wants the dashboard says `--listen`, which counts for more.
         command.env("TICKONCE_LISTEN", "off");
-        command.envs(self.store.iter().map(|store| ("TICKONCE_STORE", store)));
+        command.envs(self.variables.iter().cloned());
         command
     }
 

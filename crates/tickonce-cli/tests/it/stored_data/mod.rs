@@ -1,5 +1,6 @@
 //! What each format's first version stored still opens whole, and what a newer one stored is left alone.
 
+mod documents;
 mod servers;
 
 use std::fs;
@@ -8,7 +9,9 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tickonce_testkit::{Flavor, wait_until};
 
-use crate::site::{BINARY, Site};
+use crate::alerts::Hook;
+use crate::dashboard;
+use crate::site::Site;
 use servers::Server;
 
 const FORMATS: [&str; 1] = ["format-1"];
@@ -22,9 +25,12 @@ fn folder(format: &str) -> PathBuf {
         .join(format)
 }
 
-fn site(format: &str, server: &Server) -> Site {
+fn site(format: &str, server: &Server, hook: &Hook) -> Site {
     let jobs = fs::read_to_string(folder(format).join("jobs.toml")).unwrap();
-    Site::new(&jobs).on(server.url.clone())
+    Site::new(&jobs)
+        .on(server.url.clone())
+        .with("HOOK", &hook.url)
+        .with("XXL_JOB_TOKEN", documents::EXECUTORS_TOKEN)
 }
 
 /// All that the binary shows of a store.
@@ -42,6 +48,7 @@ fn views(site: &Site) -> Value {
         "outputs": Vec::from_iter(runs.as_array().unwrap().iter().map(output)),
         "runs": runs,
         "locks": Vec::from_iter(locks.as_array().unwrap().iter().map(lock)),
+        "alerts": site.json(&["alerts", "list"]),
         "users": site.json(&["users", "list"]),
         "tokens": site.json(&["tokens", "list"]),
     })
@@ -65,8 +72,9 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
     }
 }
 
-fn fill(site: &Site) -> Value {
-    let mut node = site.node("a", &KEEP_ALL);
+fn fill(format: &str, server: &Server) -> Value {
+    let site = &site(format, server, &Hook::start(String::new()));
+    let mut node = dashboard::Server::start(site, "a", &KEEP_ALL);
     site.stdout(&["emit", "order", r#"{"country": "DE"}"#]);
     for job in [
         "日报 'done'",
@@ -77,7 +85,7 @@ fn fill(site: &Site) -> Value {
     ] {
         site.wait_ended(job);
     }
-    site.stdout(&["jobs", "edit", "edited", "--set", "timeout=2m"]);
+    let filled = documents::fill(site, &node);
     site.stdout(&["jobs", "pause", "edited"]);
     site.stdout(&[
         "jobs",
@@ -88,18 +96,10 @@ fn fill(site: &Site) -> Value {
         "--",
         "true",
     ]);
-    node.stop();
+    node.node.stop();
     site.stdout(&["lock", "kept", "--at-least", "18000d", "--", "true"]);
-    site.stdout(&["tokens", "add", "scraper", "--role", "viewer"]);
-    let add = r#"echo 'correct horse battery' | "$0" users add ada --role admin >/dev/null"#;
-    assert!(
-        site.program("sh")
-            .args(["-c", add, BINARY])
-            .status()
-            .unwrap()
-            .success()
-    );
-    views(site)
+    documents::preserve(&server.url);
+    json!({ "views": views(site), "documents": filled })
 }
 
 fn write_if_asked(format: &str, start: impl Fn() -> Server, fill: impl Fn(&Server) -> Value) {
@@ -141,24 +141,30 @@ fn assert_newer_is_refused_and_left_alone(site: &Site, server: &Server) {
 
 fn jobs_open_whole(start: impl Fn() -> Server) {
     for format in FORMATS {
-        write_if_asked(format, &start, |server| fill(&site(format, server)));
+        write_if_asked(format, &start, |server| fill(format, server));
         let server = start();
         load(format, &server);
-        let site = site(format, &server);
+        let hook = Hook::start(String::new());
+        let site = site(format, &server, &hook);
         let shown = fs::read(folder(format).join(server.name).with_extension("json"));
         let shown: Value = serde_json::from_slice(&shown.unwrap()).unwrap();
-        assert_holds(&views(&site), &shown, "");
+        assert_holds(&views(&site), &shown["views"], "");
 
         // A node takes up where the old one left off: nothing fires again, and all still can.
-        let mut node = site.node("a", &KEEP_ALL);
+        let mut node = dashboard::Server::start(&site, "a", &KEEP_ALL);
+        documents::assert_in_use(&site, &node, &hook, &shown["documents"]);
         site.stdout(&["emit", "order", r#"{"country": 7}"#]);
         assert_eq!(site.wait_lines("events", 1), [r#"{"country":7}"#]);
         site.stdout(&["jobs", "run", "sharded"]);
         site.wait_lines("ran", 1);
         assert_eq!(site.run(&["lock", "kept", "--", "true"]).0, 75);
-        node.stop();
+        node.node.stop();
         assert_eq!(site.lines("ran"), ["dependent"]);
-        assert_holds(&site.json(&["export"]), &shown["settings"], "settings");
+        assert_holds(
+            &site.json(&["export"]),
+            &shown["views"]["settings"],
+            "settings",
+        );
 
         assert_newer_is_refused_and_left_alone(&site, &server);
     }
