@@ -85,6 +85,11 @@ impl Locking {
         Some(Lock::new(self.locks.clone(), *terms.lock.clone()?))
     }
 
+    /// Whether the job's runs may have a lock to take.
+    pub(super) fn concerns(&self, terms: &Terms) -> bool {
+        self.firings.is_some() || terms.lock.is_some()
+    }
+
     /// Takes the run's locks into `leases`, or says how the run ends without them.
     pub(super) async fn take(
         &self,

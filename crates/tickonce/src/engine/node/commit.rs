@@ -1,5 +1,7 @@
 //! Sends plans to the store in batches, and takes in what became of them.
 
+use futures_util::FutureExt;
+
 use super::request::Reply;
 use super::slot::{Known, Place};
 use super::{Name, Node};
@@ -9,6 +11,8 @@ use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
 
 const BATCH: usize = 1000;
+/// A local store has no round trip to share, and these stay in the processor's cache.
+const LOCAL_BATCH: usize = 64;
 const BATCH_BYTES: usize = 4 << 20;
 /// One batch is prepared and sent while the store makes another durable.
 const IN_FLIGHT: usize = 2;
@@ -24,6 +28,7 @@ pub(super) struct Committing {
 
 impl Node {
     pub(super) fn send_commits(&mut self) {
+        let mut at_once = if self.store.is_local() { BATCH } else { 0 };
         while self.commits < IN_FLIGHT && self.host.now() >= self.writes.until {
             let (batch, writes) = self.next_batch();
             if batch.is_empty() {
@@ -31,11 +36,21 @@ impl Node {
             }
             self.commits += 1;
             self.polls.own_writes += 1;
-            let store = self.store.clone();
-            self.request(async move {
+            let (store, jobs) = (self.store.clone(), batch.len());
+            let mut commit = Box::pin(async move {
                 let applied = store.call(store.jobs().commit(Kind::Job, &writes)).await;
                 Reply::Committed(batch, applied)
             });
+            // A local store answers with no wait. Now and then a task asks, so that others get to run.
+            let reply = (at_once > 0).then(|| commit.as_mut().now_or_never());
+            match reply.flatten() {
+                Some(reply) => {
+                    self.on_reply(reply);
+                    self.take_reports();
+                }
+                None => self.request(commit),
+            }
+            at_once = at_once.saturating_sub(jobs);
         }
     }
 
@@ -43,15 +58,20 @@ impl Node {
         let now = self.now();
         let (mut batch, mut writes, mut bytes) = (Vec::new(), Vec::new(), 0);
         let mut starved = self.starved.len();
-        while batch.len() < BATCH
+        let most = match self.store.is_local() {
+            true => LOCAL_BATCH,
+            false => BATCH,
+        };
+        while batch.len() < most
             && bytes < BATCH_BYTES
             && let Some(name) = self.next_ready(&mut starved)
         {
-            let Some(change) = self.plan(&name, &self.slots[&name], now) else {
+            let slot = &self.slots[&name];
+            let Some(change) = self.plan(&name, slot, now) else {
                 self.rest(&name, now);
                 continue;
             };
-            let (change, slot) = (change.seal(), &self.slots[&name]);
+            let change = change.seal();
             let (write, version) =
                 (self.store).write((slot.version(), slot.record()), &change, now);
             self.runner.reserved += change.claimed;
@@ -91,13 +111,13 @@ impl Node {
         for (place, committing) in batch.into_iter().enumerate() {
             let (name, change) = (&committing.name, &committing.change);
             self.runner.reserved -= change.claimed;
-            self.slot(name).place = Place::Resting;
             if applied.get(place) == Some(&true) {
                 self.on_applied(committing);
                 continue;
             }
             // It may have applied all the same. The record will tell, and show any run to start.
             let slot = self.slot(name);
+            slot.place = Place::Resting;
             let newer = std::mem::replace(&mut slot.events, committing.events);
             newer.into_iter().for_each(|event| slot.push(event));
             (slot.summoned, slot.taken_from) = (false, None);
@@ -108,10 +128,11 @@ impl Node {
 
     fn on_applied(&mut self, committing: Committing) {
         let Committing { name, change, .. } = committing;
+        let slot = &self.slots[&name];
         for (entry, _) in &change.history {
             log(&name, entry);
             let is_news = |old: &Entry| old.sequence != entry.sequence || old.state != entry.state;
-            if !(self.slots[&name].record()).is_none_or(|old| old.state.live.iter().all(is_news)) {
+            if !(slot.record()).is_none_or(|old| old.state.live.iter().all(is_news)) {
                 continue;
             }
             #[cfg(feature = "metrics")]
@@ -121,13 +142,15 @@ impl Node {
                 self.feed.send(Run { job, entry }).ok();
             }
         }
-        self.settle_start(&name, change.history.iter().map(|(run, _)| &**run));
+        let me = self.me();
         let stood_in = change.claimed > 0 && !self.owns(&change.record);
         let owner = stood_in.then(|| self.owner(&change.record)).flatten();
         let settled = !change.record.state.removed
             && (!self.is_contested(&name, &change.record)
                 || self.cluster.is_served(&change.record));
         let slot = self.slot(&name);
+        slot.place = Place::Resting;
+        slot.settle_start(me, change.history.iter().map(|(run, _)| &**run));
         if stood_in {
             slot.taken_from = owner;
         }

@@ -71,7 +71,7 @@ impl Node {
 
     /// Takes `known` for what the store holds, acts on it, and has the job planned again.
     pub(super) fn learn(&mut self, name: &Name, known: Known) {
-        let polls = self.polls.sent;
+        let (polls, me) = (self.polls.sent, self.me());
         let slot = self.slot(name);
         slot.learnt = polls;
         let old_route = slot.record().map(|old| old.spec.route);
@@ -82,10 +82,16 @@ impl Node {
                 }
                 let seen = slot.token;
                 slot.token = seen.max(Some(record.state.token));
-                let permit = slot.permit.take();
-                self.slot(name).permit = permit.filter(|permit| self.lanes.admits(permit, record));
-                self.stop_disowned(name, Some(record));
-                self.settle_start(name, record.state.live.iter());
+                slot.settle_start(me, record.state.live.iter());
+                let has_runs = !slot.runs.is_empty();
+                if let Some(permit) = slot.permit.take()
+                    && self.lanes.admits(&permit, record)
+                {
+                    self.slot(name).permit = Some(permit);
+                }
+                if has_runs {
+                    self.stop_disowned(name, Some(record));
+                }
                 for run in record.running() {
                     self.reconcile(name, (record, run), seen);
                 }
@@ -125,7 +131,8 @@ impl Node {
             }
             return;
         }
-        if self.slots[name].accounts_for(token) {
+        let slot = &self.slots[name];
+        if slot.accounts_for(token) {
             return;
         }
         if seen.is_none_or(|seen| token <= seen) {
@@ -141,7 +148,7 @@ impl Node {
         let held = current.map(|session| session.lease.held());
         let may_start = self.runner.free() > 0
             && (run.stop.is_none() || run.resumable)
-            && !self.slots[name].is_removing()
+            && !slot.is_removing()
             && !matches!(self.phase, Phase::Stopping(_));
         let held = held.filter(|held| may_start && !held.is_lost()).cloned();
         let has_code = self.declarations.contains_key(name) || record.terms().undeclared;

@@ -179,12 +179,7 @@ impl Node {
     /// Does all that can be done without waiting.
     fn work(&mut self) {
         self.check_session();
-        for _ in 0..BURST {
-            let Ok(report) = self.reports.try_recv() else {
-                break;
-            };
-            self.on_report(report);
-        }
+        self.take_reports();
         for _ in 0..BURST {
             let Some(Ok(command)) = self.inbox.as_mut().map(|inbox| inbox.try_recv()) else {
                 break;
@@ -197,7 +192,7 @@ impl Node {
         self.advance_shutdown();
         let now = self.now();
         while let Some(name) = self.timer.pop_due(now) {
-            self.touch(&name);
+            self.on_due(name);
         }
         // Counted before other jobs take them, or a busy node would never get to its lanes.
         let workers = self.runner.free();
@@ -226,14 +221,27 @@ impl Node {
         wakes.into_iter().flatten().min()
     }
 
+    fn take_reports(&mut self) {
+        for _ in 0..BURST {
+            let Ok(report) = self.reports.try_recv() else {
+                break;
+            };
+            self.on_report(report);
+        }
+    }
+
     fn on_report(&mut self, report: Report) {
         if let Some((name, event)) = self.runner.on_report(report, &self.clock) {
-            if let (Event::Finish { token, .. }, Some(slot)) = (&event, self.slots.get_mut(&name)) {
+            let slot = self.slot(&name);
+            if let Event::Finish { token, .. } = &event {
                 slot.runs.retain(|run| run.1 != *token);
                 // Whoever ends a run starts the one that waits behind it.
                 slot.summoned = true;
             }
-            self.push(&name, event);
+            slot.push(event);
+            if slot.place == Place::Resting {
+                self.touch(&name);
+            }
         }
     }
 
@@ -261,6 +269,18 @@ impl Node {
                 self.ready.push_back(name.clone());
             }
             Place::Ready | Place::Loading | Place::Committing => {}
+        }
+    }
+
+    /// A job that can only start goes straight to the line for a worker.
+    fn on_due(&mut self, name: Name) {
+        match self.slots.get_mut(&name) {
+            Some(slot) if slot.only_starts && slot.place == Place::Resting => {
+                if !std::mem::replace(&mut slot.starved, true) {
+                    self.starved.push_back(name);
+                }
+            }
+            _ => self.touch(&name),
         }
     }
 

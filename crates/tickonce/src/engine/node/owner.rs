@@ -81,6 +81,9 @@ impl Node {
     /// Every node that shares a firing that fans out counts as its owner.
     pub(super) fn owns(&self, record: &Record) -> bool {
         let terms = record.terms();
+        if self.cluster.peers.is_empty() {
+            return self.me().is_some();
+        }
         let shares = || self.shares(terms, record.spec.route);
         self.me().is_some() && ((terms.fans_out() && shares()) || self.owner(record) == self.me())
     }

@@ -78,17 +78,6 @@ impl Node {
         (!same).then_some(change)
     }
 
-    /// Notes that the node's start is on record, if it is among these stored runs.
-    pub(super) fn settle_start<'a>(
-        &mut self,
-        name: &Name,
-        mut runs: impl Iterator<Item = &'a Entry>,
-    ) {
-        if let Some(me) = self.me().filter(|_| self.slots[name].owes_start) {
-            self.slot(name).owes_start = !runs.any(|run| run.greets(me));
-        }
-    }
-
     fn working_declaration(&self, name: &Name) -> Option<&Declaration> {
         self.me().and(self.declarations.get(name))
     }
@@ -128,6 +117,16 @@ impl Node {
         !self.is_contested(&record.terms().name, record) || self.cluster.is_served(record)
     }
 
+    /// With no worker, such a job stays due and costs no write. Others still
+    /// have to skip, replace, queue or time out.
+    fn only_starts(&self, record: &Record) -> bool {
+        let terms = record.terms();
+        !(record.is_busy()
+            || self.lanes.of(record).is_some()
+            || terms.deadline.is_some()
+            || terms.fans_out())
+    }
+
     fn claimant(&self, slot: &Slot, record: &Record, now: Timestamp) -> Option<Claimant> {
         let session = self.me().filter(|_| self.can_run(record))?;
         let in_lane = self.lanes.of(record).is_some();
@@ -140,14 +139,8 @@ impl Node {
         let overdue = |time| later(time, self.settings.head_start()) <= now;
         let in_turn = self.is_first_in_line(slot, record)
             || (slot.summoned && record.next_action(Some(session)).is_some_and(overdue));
-        // With no worker, an idle job stays due and costs no write. Others still
-        // have to skip, replace, queue or time out.
         let terms = record.terms();
-        let worthwhile = workers > 0
-            || record.is_busy()
-            || in_lane
-            || terms.deadline.is_some()
-            || terms.fans_out();
+        let worthwhile = workers > 0 || !self.only_starts(record);
         (in_turn && worthwhile && self.is_current(record)).then(|| Claimant {
             node: self.settings.node.clone(),
             session,
@@ -232,6 +225,7 @@ impl Node {
 
         self.lanes.leave(&mut slot);
         let mut time = self.next_turn(&mut slot, now);
+        slot.only_starts = time.is_some() && slot.record().is_some_and(|r| self.only_starts(r));
         let mut keep = contested
             || slot.awaits_poll
             || slot.watched

@@ -63,6 +63,8 @@ pub(super) struct Slot {
     pub(super) owes_start: bool,
 
     pub(super) timer: Option<timer::Key>,
+    /// When its time comes, there is nothing to do for it without a worker.
+    pub(super) only_starts: bool,
     pub(super) starved: bool,
     /// Its lane and its place in the queue, or its leave to start one run.
     pub(super) turn: Option<(usize, Turn)>,
@@ -115,6 +117,17 @@ impl Slot {
             _ => true,
         });
         self.events.push(event);
+    }
+
+    /// Notes that the start of node `me` is on record, if it is among these stored runs.
+    pub(super) fn settle_start<'a>(
+        &mut self,
+        me: Option<SessionId>,
+        mut runs: impl Iterator<Item = &'a Entry>,
+    ) {
+        if let Some(me) = me.filter(|_| self.owes_start) {
+            self.owes_start = !runs.any(|run| run.greets(me));
+        }
     }
 
     /// Whether the run with this token is here, or its end is yet to be stored.

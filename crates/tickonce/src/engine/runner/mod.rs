@@ -209,10 +209,11 @@ impl Runner {
     }
 
     fn set_alarm(&mut self, id: RunId, wait: Duration, alarm: Alarm) {
-        self.clear_alarm(id);
         if let Some(run) = self.active.get_mut(&id) {
             let at = self.host.now() + wait;
-            run.alarm = Some((at, alarm));
+            if let Some((old, _)) = run.alarm.replace((at, alarm)) {
+                self.alarms.remove(&(old, id));
+            }
             self.alarms.insert((at, id));
         }
     }

@@ -41,7 +41,10 @@ pub(super) fn run(
         if !end.is_wanted() {
             return;
         }
-        if let Err(outcome) = catalog.locking.take(&cx, &mut end.leases).await {
+        // Boxed, or every run's task would have room for it.
+        if catalog.locking.concerns(cx.spec().terms())
+            && let Err(outcome) = Box::pin(catalog.locking.take(&cx, &mut end.leases)).await
+        {
             return end.with(outcome);
         }
         // The engine watches the session. A run's own locks are watched here.
