@@ -28,7 +28,7 @@ Parts (default: all but pages):{}
 
 Options:
   --rounds N   Rounds of each ratio [3]
-  --seconds N  Length of a measurement, and of its warm-up [8]
+  --seconds N  Length of a measurement, and of its warm-up [6]
   --ours       Leave out the peers and the limits
   --workers N  Workers of a tickonce node [the library's default]",
         parts.collect::<String>()
@@ -40,7 +40,7 @@ impl Options {
         let mut options = Self {
             parts: Vec::new(),
             rounds: 3,
-            span: Duration::from_secs(8),
+            span: Duration::from_secs(6),
             with_peers: true,
             workers: 0,
         };

@@ -9,6 +9,13 @@ pub fn postgres(settings: &[(&str, &str)]) -> Postgres {
     Postgres::start_with(&[&[("max_connections", "400")], settings].concat())
 }
 
+/// With `pg_stat_statements`.
+pub fn postgres_counting_queries() -> Postgres {
+    let server = postgres(&[("shared_preload_libraries", "pg_stat_statements")]);
+    server.sql("CREATE EXTENSION pg_stat_statements");
+    server
+}
+
 /// The `appendfsync` with which Redis keeps what it has acknowledged.
 pub const DURABLE: &str = "always";
 

@@ -19,7 +19,7 @@ pub const LEASES: usize = 100_000;
 
 const INTERVAL: Duration = Duration::from_secs(6);
 const TTL: Duration = INTERVAL.saturating_mul(3);
-const ACQUIRERS: usize = 64;
+const ACQUIRERS: usize = 500;
 
 pub fn name(number: usize) -> String {
     format!("held {number}")

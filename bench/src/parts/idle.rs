@@ -20,8 +20,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         "Memory",
     ]);
     for jobs in [100, 50_000] {
-        let server = servers::postgres(&[("shared_preload_libraries", "pg_stat_statements")]);
-        server.sql("CREATE EXTENSION pg_stat_statements");
+        let server = servers::postgres_counting_queries();
         let spec = Spec::new(options, server.url(), Work::Idle, jobs);
         let began = Instant::now();
         let mut node = Node::start(Engine::Tickonce, &spec, 0)?;

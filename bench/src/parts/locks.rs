@@ -104,7 +104,7 @@ async fn rates(
         slice(&mut team).await?;
         teams.push((team, vec![0.0; options.rounds]));
     }
-    let slices = (options.span / 8).div_duration_f64(SLICE).ceil();
+    let slices = (options.span / 6).div_duration_f64(SLICE).ceil();
     for round in 0..options.rounds {
         for _ in 0..slices as usize {
             for (team, rounds) in &mut teams {

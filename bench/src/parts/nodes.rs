@@ -1,7 +1,8 @@
 //! Whether more saturated nodes get in each other's way, and share the load evenly.
 
+use tickonce_testkit::wait_until;
+
 use crate::Result;
-use crate::clock;
 use crate::cluster::Cluster;
 use crate::node::Engine;
 use crate::options::Options;
@@ -9,36 +10,42 @@ use crate::report::ratios::Ratio;
 use crate::report::table;
 use crate::servers::{self, numbers};
 
-/// A compare-and-set that fails is a look-up by key that updates nothing. So is
-/// the read that follows it, which makes the difference an upper bound.
-const LOOKUPS_AND_UPDATES: &str = "
-    SELECT i.idx_scan, t.n_tup_upd FROM pg_stat_user_indexes i JOIN pg_stat_user_tables t USING (relid)
+/// A compare-and-set is a look-up by key that is neither an insert's nor a load's.
+/// A load gives a row for each look-up, and one for the clock.
+const TRIED_AND_APPLIED: &str = "
+    SELECT i.idx_scan - t.n_tup_ins - (
+               SELECT sum(rows - calls) FROM pg_stat_statements
+               WHERE query ~ '^SELECT .*unnest.*spec, state FROM tickonce_records'),
+           t.n_tup_upd
+    FROM pg_stat_user_indexes i JOIN pg_stat_user_tables t USING (relid)
     WHERE indexrelname = 'tickonce_records_pkey'";
+const OTHER_SESSIONS: &str = "
+    SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'";
 
 pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     table::head(&[
         "Nodes",
         "Firings/s",
-        "Wasted compare-and-sets, at most",
+        "Wasted compare-and-sets",
         "Least load ÷ mean",
         "Most load ÷ mean",
     ]);
     for count in [1, 2, 8, 32] {
-        let server = servers::postgres(&[]);
+        let server = servers::postgres_counting_queries();
         let cluster = Cluster::saturated(options, Engine::Tickonce, &server.url(), count)?;
-        std::thread::sleep(options.span / 2);
-        let (from, before) = (clock::now(), numbers::<2>(&server, LOOKUPS_AND_UPDATES)?);
-        std::thread::sleep(options.span);
-        let (to, after) = (clock::now(), numbers::<2>(&server, LOOKUPS_AND_UPDATES)?);
-        let watched = cluster.watch_over(from..to)?;
+        let watched = cluster.watch(options.span)?;
+        // A session's counts are complete only once it has ended.
+        wait_until("the nodes' sessions to end", || {
+            (server.sql(OTHER_SESSIONS) == "0").then_some(())
+        });
+        let [tried, applied] = numbers(&server, TRIED_AND_APPLIED)?;
 
-        let [lookups, updates] = [0, 1].map(|counter| after[counter] - before[counter]);
         let mean = watched.loads.iter().sum::<usize>() as f64 / count as f64;
         let share = |load: Option<&usize>| table::figure(*load.unwrap_or(&0) as f64 / mean);
         table::row(&[
             count.to_string(),
             table::whole(watched.rate),
-            format!("{:.1}%", 100.0 * (lookups - updates) / lookups),
+            format!("{:.1}%", 100.0 * (tried - applied) / tried),
             share(watched.loads.iter().min()),
             share(watched.loads.iter().max()),
         ]);

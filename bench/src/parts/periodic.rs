@@ -35,6 +35,8 @@ struct Summary {
     /// The share of the firings that were due.
     delivered: f64,
     p99: f64,
+    /// Firings begun in a second, whenever they were due, up to the number that fall due.
+    rate: f64,
 }
 
 pub fn burst(options: &Options) -> Result<Vec<Ratio>> {
@@ -62,7 +64,7 @@ pub fn local(options: &Options) -> Result<Vec<Ratio>> {
     };
     Ok(vec![
         Ratio::new("local_vs_jdk", ours.lead_over(jdk))?,
-        Ratio::new("local_vs_tokio_cron", ours.delivered / cron.delivered)?,
+        Ratio::new("local_vs_tokio_cron", ours.rate / cron.rate)?,
     ])
 }
 
@@ -87,6 +89,7 @@ impl Load {
     fn report(&self, options: &Options, all: &[(Engine, Vec<Watched>)]) -> Vec<Summary> {
         table::head(&[
             "",
+            "Firings/s",
             "Delivered",
             "Late p50",
             "Late p99",
@@ -95,6 +98,7 @@ impl Load {
             "Ran twice",
         ]);
         let due = self.jobs as f64 * self.periods(options) as f64;
+        let due_rate = self.jobs as f64 / self.period.as_secs_f64();
         let summarise = |(engine, rounds): &(Engine, Vec<Watched>)| {
             let shares = (rounds.iter()).map(|round| round.lateness.firings as f64 / due);
             let p99s = || rounds.iter().map(|round| round.lateness.p99);
@@ -105,10 +109,12 @@ impl Load {
                     _ => median(shares),
                 },
                 p99: median(p99s()),
+                rate: median(rounds.iter().map(|round| round.rate.min(due_rate))),
             };
             let duplicates: usize = rounds.iter().map(|round| round.duplicates).sum();
             let mut cells = [
                 engine.name().into(),
+                table::whole(summary.rate),
                 format!("{}%", (summary.delivered * 1000.0).floor() / 10.0),
                 table::millis(median(rounds.iter().map(|round| round.lateness.p50))),
                 table::millis(summary.p99),
@@ -118,7 +124,7 @@ impl Load {
             ];
             if *engine == Engine::TokioCron {
                 // These need the due time, which it does not give.
-                [2, 3, 4, 6]
+                [3, 4, 5, 7]
                     .into_iter()
                     .for_each(|cell| cells[cell].clear());
             }
@@ -145,7 +151,11 @@ mod tests {
 
     #[test]
     fn being_quick_counts_only_if_all_was_delivered() {
-        let summary = |delivered, p99| Summary { delivered, p99 };
+        let summary = |delivered, p99| Summary {
+            delivered,
+            p99,
+            rate: 1.0,
+        };
         let peer = summary(1.0, 200.0);
         assert_eq!(summary(1.0, 50.0).lead_over(&peer), 4.0);
         assert_eq!(summary(0.999_99, 50.0).lead_over(&peer), 0.0);

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use tickonce_testkit::{Postgres, wait_until};
 use tokio::runtime;
 
 use crate::locks::clients::Contender;
@@ -18,15 +19,40 @@ const BATCH: usize = 1000;
 
 pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     table::head(&["Store", "tickonce", "Raw", "÷ raw"]);
-    let postgres = compare(options, "PostgreSQL", &servers::postgres(&[]).url())?;
-    let redis = compare(options, "Redis", &servers::redis(servers::DURABLE).url())?;
+    let postgres = {
+        // Syncing each of the grants, which are not measured, would take minutes.
+        let server = servers::postgres(&[]);
+        set_fsync(&server, "off");
+        compare(options, "PostgreSQL", &server.url(), || {
+            set_fsync(&server, "on")
+        })?
+    };
+    let redis = compare(
+        options,
+        "Redis",
+        &servers::redis(servers::DURABLE).url(),
+        || (),
+    )?;
     let worse = postgres.zip(redis).map(|(one, other)| one.min(other));
     let ratio = worse.map(|worse| Ratio::new("renew_vs_limit", worse));
     ratio.into_iter().collect()
 }
 
+fn set_fsync(server: &Postgres, value: &str) {
+    server.sql(&format!("ALTER SYSTEM SET fsync = {value}"));
+    server.sql("SELECT pg_reload_conf()");
+    wait_until("the setting to apply", || {
+        (server.sql("SHOW fsync") == value).then_some(())
+    });
+}
+
 /// Our rate over the raw one.
-fn compare(options: &Options, store: &str, url: &str) -> Result<Option<f64>> {
+fn compare(
+    options: &Options,
+    store: &str,
+    url: &str,
+    once_held: impl FnOnce(),
+) -> Result<Option<f64>> {
     // The kind that the watchdog has.
     let runtime = runtime::Builder::new_current_thread()
         .enable_all()
@@ -35,6 +61,7 @@ fn compare(options: &Options, store: &str, url: &str) -> Result<Option<f64>> {
     let mut raw = runtime.block_on(Raw::connect(url))?;
     runtime.block_on(raw.hold(&names))?;
     let mut holder = Holder::start(url)?;
+    once_held();
     let mut rate = |contender, _| {
         if contender == Contender::Tickonce {
             return Ok(LEASES as f64 / holder.sweep()?.as_secs_f64());
