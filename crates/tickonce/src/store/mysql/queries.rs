@@ -177,6 +177,7 @@ pub(super) const QUERIES: Queries = Queries {
             WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: extend!(""),
     extend_at_once: Some(extend!("SKIP LOCKED")),
+    renew_alike: None,
     release_one: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
          WHERE namespace = $1 AND name = $2 AND owner = $3"

@@ -56,7 +56,9 @@ impl Driver for Pools<Connection> {
                 let sql = literal::inline(access, query, params);
                 connection.db.fetch_all(AssertSqlSafe(sql))
             } else {
-                let query = sqlx::query(AssertSqlSafe(query));
+                // A plan of this one that was made for a small table would be ruinous on a large one.
+                let keeps_plan = Some(query) != Self::QUERIES.renew_alike;
+                let query = sqlx::query(AssertSqlSafe(query)).persistent(keeps_plan);
                 let query = params.iter().fold(query, |query, param| match param {
                     Param::Int(int) => query.bind(int),
                     Param::Text(text) => query.bind(text),

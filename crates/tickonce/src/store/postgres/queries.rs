@@ -123,6 +123,23 @@ pub(super) const QUERIES: Queries = Queries {
             WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: extend!(""),
     extend_at_once: Some(extend!("SKIP LOCKED")),
+    // It waits for no row, so one reading of the clock serves all. A row that
+    // changed after the statement began is locked but not updated, and not reported.
+    renew_alike: Some(concat!(
+        "WITH held AS MATERIALIZED (
+             SELECT c.name, c.place, l.ctid AS at
+             FROM unnest($3::text[], $4::text[]) WITH ORDINALITY c (name, owner, place), LATERAL (
+                 SELECT ctid FROM tickonce_locks
+                 WHERE namespace = $1 AND name = c.name AND owner = c.owner
+                 FOR NO KEY UPDATE SKIP LOCKED) l
+         ), renewed AS (
+             UPDATE tickonce_locks SET expires = (SELECT ", now!(), " + $2)
+             WHERE ctid = ANY (ARRAY(SELECT at FROM held)) RETURNING name
+         )
+         SELECT string_agg(place::text, ','), ", durably!(), " FROM held
+         WHERE (SELECT count(*) FROM renewed) = (SELECT count(*) FROM held)
+            OR name IN (SELECT name FROM renewed)"
+    )),
     release_one: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
          WHERE namespace = $1 AND name = $2 AND owner = $3"

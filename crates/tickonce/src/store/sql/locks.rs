@@ -6,9 +6,16 @@ use jiff::Timestamp;
 use super::Access::{Read, Write};
 use super::Column::{Ints, Texts};
 use super::Param::{Int, Table, Text};
-use super::{Cells, Driver, Sql, only, places, timed};
+use super::{Cells, Column, Driver, Sql, only, places, timed};
 use crate::Result;
 use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
+
+/// From this many claims, `renew_alike` saves more than planning it costs.
+const MANY: usize = 200;
+
+fn texts(claims: &[Claim], cell: fn(&Claim) -> &str) -> Column<'_> {
+    Texts(claims.iter().map(cell).map(Some).collect())
+}
 
 fn ttl(claim: &Claim) -> i64 {
     claim.ttl.as_micros() as i64
@@ -22,12 +29,11 @@ impl<D: Driver> Sql<D> {
         claims: &[Claim],
         next_owner: fn(&Claim) -> &str,
     ) -> Result<Vec<bool>> {
-        let texts = |cell: fn(&Claim) -> &str| Texts(claims.iter().map(cell).map(Some).collect());
         let table = Table(vec![
-            texts(|claim| &claim.name),
-            texts(|claim| &claim.owner),
+            texts(claims, |claim| &claim.name),
+            texts(claims, |claim| &claim.owner),
             Ints(claims.iter().map(ttl).map(Some).collect()),
-            texts(next_owner),
+            texts(claims, next_owner),
         ]);
         let rows = self.fetch(Write, query, [table]).await?;
         places(&rows, claims.len())
@@ -57,6 +63,17 @@ impl<D: Driver> LockStore for Sql<D> {
     }
 
     async fn renew_at_once(&self, claims: &[Claim]) -> Result<Option<Vec<bool>>> {
+        if let Some(query) = D::QUERIES.renew_alike
+            && claims.len() >= MANY
+            && claims.iter().all(|claim| claim.ttl == claims[0].ttl)
+        {
+            let table = Table(vec![
+                texts(claims, |claim| &claim.name),
+                texts(claims, |claim| &claim.owner),
+            ]);
+            let rows = (self.fetch(Write, query, [Int(ttl(&claims[0])), table])).await?;
+            return places(&rows, claims.len()).map(Some);
+        }
         let Some(query) = D::QUERIES.extend_at_once else {
             return Ok(None);
         };

@@ -43,6 +43,8 @@ pub(super) struct Queries {
     pub(super) extend: &'static str,
     /// The same, but it skips rows that are locked. `None` where no row is locked alone.
     pub(super) extend_at_once: Option<&'static str>,
+    /// ttl, table of (name, owner) → places. A quicker `extend_at_once` for large batches.
+    pub(super) renew_alike: Option<&'static str>,
     /// name, owner, ttl.
     pub(super) release_one: &'static str,
     /// name → count.

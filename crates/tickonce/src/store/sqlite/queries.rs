@@ -89,6 +89,7 @@ pub(super) const QUERIES: Queries = Queries {
          COMMIT"
     ),
     extend_at_once: None,
+    renew_alike: None,
     release_one: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
          WHERE namespace = $1 AND name = $2 AND owner = $3"

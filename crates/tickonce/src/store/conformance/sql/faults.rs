@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::super::locks::{LONG, acquire, claim, names};
 use super::super::schema::refusal;
 use super::{Db, Site};
-use crate::store::{Ask, Body, Head, Kind, Row, Write};
+use crate::store::{Ask, Body, Head, Holder, Kind, Row, Write};
 use crate::{ErrorKind, RunId, Store};
 
 pub(super) async fn a_wrong_password_or_parameter_is_refused_unquoted(db: &Db) {
@@ -145,6 +145,32 @@ pub(super) async fn a_row_that_another_transaction_holds_costs_no_other_lease(db
         let _other = in_open_transaction(db, hold_up).await;
         b.lost().await;
         assert!(!a.is_lost() && !c.is_lost());
+    }
+}
+
+pub(super) async fn a_large_batch_renews_only_its_own_rows_that_are_not_held_up(db: &Db) {
+    let store = db.site().connect().await;
+    let all = Vec::from_iter((0..300).map(|n| format!("{n:03}")));
+    // The first is missing, the second another's, and the third held up.
+    for (n, name) in all.iter().enumerate().skip(1) {
+        let owner = if n == 1 { "b" } else { "a" };
+        acquire(&store, name, owner, LONG).await.unwrap();
+    }
+    let hold_up =
+        "SELECT 1 FROM tickonce_locks WHERE namespace = 'default' AND name = '002' FOR UPDATE";
+    let _other = in_open_transaction(db, hold_up).await;
+    let mut claims = Vec::from_iter(all.iter().map(|name| claim(name, "a", 3 * LONG)));
+    for last_ttl in [3, 5] {
+        claims[299] = claim("299", "a", last_ttl * LONG);
+        let renewed = store.lock_side().renewals.renew_at_once(&claims).await;
+        let expected = Vec::from_iter((0..300).map(|n| n > 2));
+        assert_eq!(renewed.unwrap(), Some(expected));
+
+        let (now, holders) = store.locks().list("").await.unwrap();
+        let left = |holder: &Holder| holder.expires.unwrap().duration_since(now).as_millis();
+        let ttls = holders.iter().map(|at| (left(at) as u64).div_ceil(LONG));
+        let expected = [&[1, 1], &[3; 296][..], &[last_ttl]].concat();
+        assert_eq!(Vec::from_iter(ttls), expected);
     }
 }
 

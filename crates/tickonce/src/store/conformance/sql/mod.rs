@@ -32,6 +32,7 @@ macro_rules! all {
                 faults::a_call_whose_reply_is_lost_leaves_no_row_locked,
                 faults::opposite_batches_of_renewals_do_not_deadlock,
                 faults::a_row_that_another_transaction_holds_costs_no_other_lease,
+                faults::a_large_batch_renews_only_its_own_rows_that_are_not_held_up,
                 faults::the_largest_batch_is_committed,
                 java::each_side_is_refused_by_the_other,
                 java::a_late_write_ends_our_lease,
