@@ -15,6 +15,7 @@ mod seed;
 mod servers;
 mod stats;
 
+use std::panic::catch_unwind;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -56,7 +57,9 @@ fn measure(options: &Options) -> Result<()> {
     for part in &options.parts {
         println!("\n## {}", part.title);
         let began = Instant::now();
-        match (part.run)(options) {
+        // The testkit panics when a server fails, which must not cost the other parts' results.
+        let ran = catch_unwind(|| (part.run)(options));
+        match ran.unwrap_or_else(|_| Err("it panicked".into())) {
             Ok(ratios) => measured.extend(ratios),
             Err(error) => {
                 println!("\nFailed: {error}");
