@@ -10,7 +10,7 @@ use crate::job::{Entry, Event, Sealed};
 use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
 
-const BATCH: usize = 1000;
+const BATCH: usize = 500;
 /// A local store has no round trip to share, and these stay in the processor's cache.
 const LOCAL_BATCH: usize = 64;
 const BATCH_BYTES: usize = 4 << 20;

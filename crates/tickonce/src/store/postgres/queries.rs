@@ -48,7 +48,8 @@ macro_rules! extend {
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
         "(SELECT name, version, wake, route, flags FROM tickonce_records
-          WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
+          WHERE namespace = $1 AND kind = $2 AND wake_second <= $3 / 1000000 AND wake <= $3
+          ORDER BY wake_second, wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
     load_names: concat!(
@@ -99,8 +100,9 @@ pub(super) const QUERIES: Queries = Queries {
          ), history AS (
              INSERT INTO tickonce_runs AS old (namespace, job, sequence, job_key, finished, body, output)
              SELECT $1, job, sequence, job_key, finished, body, output
-             FROM unnest($11::text[], $12::bigint[], $13::bigint[], $14::bigint[],
-                         $15::bigint[], $16::text[], $17::bytea[], $18::bigint[])
+             FROM (SELECT unnest($11::text[]), unnest($12::bigint[]), unnest($13::bigint[]),
+                          unnest($14::bigint[]), unnest($15::bigint[]), unnest($16::text[]),
+                          unnest($17::bytea[]), unnest($18::bigint[]))
                   h (job, expected, sequence, job_key, finished, body, output, place)
              -- IS TRUE keeps the test a hashed lookup rather than a join.
              WHERE (place IN (SELECT place FROM applied)) IS TRUE

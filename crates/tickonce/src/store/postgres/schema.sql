@@ -5,9 +5,12 @@ SELECT pg_advisory_xact_lock(8388345094036415333); -- "tickonce" in ASCII
 
 CREATE TABLE IF NOT EXISTS tickonce_schema (version bigint PRIMARY KEY);
 
+-- Pages are left half empty, and the index knows only the second of a wake. So most
+-- claims, and the ends of runs, find room beside the old row and change no index.
 CREATE TABLE IF NOT EXISTS tickonce_records (
     version   bigint NOT NULL,
     wake      bigint,
+    wake_second bigint GENERATED ALWAYS AS (wake / 1000000) STORED,
     route     bigint NOT NULL,
     flags     bigint NOT NULL,
     kind      smallint NOT NULL,
@@ -16,9 +19,9 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     state     text NOT NULL,
     spec      text NOT NULL,
     PRIMARY KEY (namespace, kind, name)
-);
+) WITH (fillfactor = 40);
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
-    ON tickonce_records (namespace, kind, wake) WHERE wake IS NOT NULL;
+    ON tickonce_records (namespace, kind, wake_second) WHERE wake_second IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     sequence  bigint NOT NULL,
@@ -29,7 +32,7 @@ CREATE TABLE IF NOT EXISTS tickonce_runs (
     body      text NOT NULL,
     output    bytea,
     PRIMARY KEY (namespace, sequence, job_key)
-);
+) WITH (fillfactor = 50);
 CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace, sequence);
 
 CREATE TABLE IF NOT EXISTS tickonce_locks (
