@@ -1,6 +1,22 @@
 # shellcheck shell=bash
 # Sourced by the scripts that need system packages.
 
+# Looks where the testkit looks.
+have_postgres() {
+    local folders folder
+    IFS=: read -ra folders <<<"$PATH"
+    for folder in /usr/lib/postgresql/*/bin "${folders[@]}"; do
+        if [[ -x $folder/initdb && -x $folder/postgres && -x $folder/psql ]]; then
+            return 0
+        fi
+    done
+    return 1
+}
+
+have() {
+    PATH=$PATH:/usr/sbin command -v "$1" >/dev/null
+}
+
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }

@@ -17,7 +17,7 @@ use crate::process::{self, Process};
 pub const ROLE: &str = "holder";
 pub const LEASES: usize = 100_000;
 
-const INTERVAL: Duration = Duration::from_secs(6);
+const INTERVAL: Duration = Duration::from_secs(8);
 const TTL: Duration = INTERVAL.saturating_mul(3);
 const ACQUIRERS: usize = 500;
 
@@ -33,8 +33,8 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// Returns once all leases are held. It is frozen except during a [sweep](Self::sweep).
-    pub fn start(url: &str) -> Result<Self> {
+    /// After `once_held` it is frozen, except during a [sweep](Self::sweep).
+    pub fn start(url: &str, once_held: impl FnOnce()) -> Result<Self> {
         let (process, input, output) = Process::start(process::own(ROLE).env("BENCH_URL", url))?;
         let mut holder = Self {
             process,
@@ -42,7 +42,9 @@ impl Holder {
             output: BufReader::new(output).lines(),
             frozen: Instant::now(),
         };
-        holder.freeze_when_done()?;
+        holder.wait_until_done()?;
+        once_held();
+        holder.freeze()?;
         Ok(holder)
     }
 
@@ -52,12 +54,17 @@ impl Holder {
         writeln!(self.input)?;
         let began = Instant::now();
         self.process.signal(Signal::CONT)?;
-        self.freeze_when_done()?;
+        self.wait_until_done()?;
+        self.freeze()?;
         Ok(self.frozen - began)
     }
 
-    fn freeze_when_done(&mut self) -> Result<()> {
+    fn wait_until_done(&mut self) -> Result<()> {
         self.output.next().ok_or("the holder failed")??;
+        Ok(())
+    }
+
+    fn freeze(&mut self) -> Result<()> {
         self.frozen = Instant::now();
         self.process.signal(Signal::STOP)
     }

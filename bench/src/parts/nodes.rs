@@ -11,9 +11,10 @@ use crate::report::table;
 use crate::servers::{self, numbers};
 
 /// A compare-and-set is a look-up by key that is neither an insert's nor a load's.
-/// A load gives a row for each look-up, and one for the clock.
+/// A load gives a row for each look-up and one for the clock, except that each
+/// insert follows a look-up that found nothing.
 const TRIED_AND_APPLIED: &str = "
-    SELECT i.idx_scan - t.n_tup_ins - (
+    SELECT i.idx_scan - 2 * t.n_tup_ins - (
                SELECT sum(rows - calls) FROM pg_stat_statements
                WHERE query ~ '^SELECT .*unnest.*spec, state FROM tickonce_records'),
            t.n_tup_upd

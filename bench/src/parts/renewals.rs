@@ -60,8 +60,7 @@ fn compare(
     let names = Vec::from_iter((0..LEASES).map(holder::name));
     let mut raw = runtime.block_on(Raw::connect(url))?;
     runtime.block_on(raw.hold(&names))?;
-    let mut holder = Holder::start(url)?;
-    once_held();
+    let mut holder = Holder::start(url, once_held)?;
     let mut rate = |contender, _| {
         if contender == Contender::Tickonce {
             return Ok(LEASES as f64 / holder.sweep()?.as_secs_f64());
@@ -73,8 +72,8 @@ fn compare(
         Ok(LEASES as f64 / began.elapsed().as_secs_f64())
     };
     // To warm up. The first freeze may also break a call off.
-    rate(Contender::Raw, 0)?;
     rate(Contender::Tickonce, 0)?;
+    rate(Contender::Raw, 0)?;
     let all = options.in_turn(&[Contender::Tickonce, Contender::Raw], rate)?;
 
     let rates = Vec::from_iter(all.into_iter().map(|(_, rounds)| median(rounds)));
