@@ -13,12 +13,12 @@ use crate::round::Orders;
 use crate::setup::Setup;
 use crate::tally::{self, Tally};
 
-/// A long run's rounds have at least this many faults, while there is time.
-const ROUND_FAULTS: usize = 24;
+/// A long run's rounds have at least this many faults, while there is time. A new server is costly.
+const ROUND_FAULTS: usize = 48;
 /// With less time left than this, a round would hardly get past starting its servers.
 const SHORTEST_ROUND: Duration = Duration::from_secs(30);
 /// How many firings a long run schedules for each that it needs, since faults cost some.
-const SURPLUS: f64 = 1.7;
+const SURPLUS: f64 = 1.5;
 /// Fewer takeovers say nothing about the typical one.
 const FEW: usize = 5;
 const LOSSES: usize = 10;

@@ -112,8 +112,8 @@ impl Workload {
     fn load(&self) -> impl Iterator<Item = Task> {
         let cron = Schedule::cron("* * * * * *").expect("it is well formed");
         (0..self.load).map(move |n| {
-            // Spread over the second, as they would be had they been added one by one.
-            let phase = SECOND * (n % 20) / 20;
+            // A commit costs far more than a firing in it, and two cores must carry every store.
+            let phase = SECOND * (n % 4) / 4;
             let (kind, schedule) = match n % 9 {
                 0..4 => ("cron", cron.clone()),
                 4..8 => ("rate", Schedule::every(SECOND).initial_delay(phase)),
