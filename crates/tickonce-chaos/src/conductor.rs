@@ -21,6 +21,8 @@ const SHORTEST_ROUND: Duration = Duration::from_secs(30);
 const SURPLUS: f64 = 1.5;
 /// Fewer takeovers say nothing about the typical one.
 const FEW: usize = 5;
+/// In seconds. With a shorter one two cores are overloaded, and a longer one gives too few faults.
+const LONG_LEASE: u64 = 4;
 const LOSSES: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -50,7 +52,7 @@ pub(crate) struct Args {
     /// How many faults a long run needs
     #[arg(long, default_value_t = 500)]
     faults: u64,
-    /// The nodes' lease in seconds, which sets the pace [default: 3, or more on a busy machine]
+    /// The nodes' lease in seconds, which sets the pace [default: 4 in a long run; else 3, or more on a busy machine]
     #[arg(long, value_parser = clap::value_parser!(u64).range(2..=20))]
     lease: Option<u64>,
     /// For how long a long run begins faults. The load is set to give the firings in that time
@@ -87,7 +89,10 @@ pub(crate) fn main(args: &Args) -> ExitCode {
         args,
         program: std::env::current_exe().expect("where is this program?"),
         seed: args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000_000)),
-        lease: args.lease.unwrap_or_else(lease_for_machine),
+        lease: args.lease.unwrap_or_else(|| match args.mode {
+            Mode::Long => LONG_LEASE,
+            _ => lease_for_machine(),
+        }),
         deadline: Instant::now() + time,
         load: (SURPLUS * args.firings as f64 / time.as_secs_f64() / stores.max(1) as f64) as u32,
         failures: AtomicU64::new(0),
@@ -204,6 +209,7 @@ impl Conductor<'_> {
                 _ => Duration::MAX,
             },
             doubles: self.args.mode == Mode::Long,
+            own_session: self.args.mode == Mode::Long,
             load,
             lease: Duration::from_secs(self.lease),
             folder: logs.join(format!("{}-{seed}", setup.name())),

@@ -35,6 +35,9 @@ pub(crate) struct Orders {
     pub(crate) lasts: Duration,
     /// Whether a second node may be dead or frozen during a fault.
     pub(crate) doubles: bool,
+    /// Linux can share the cores out by session, and each PostgreSQL backend is one.
+    /// Busy rounds that have one session between them are starved.
+    pub(crate) own_session: bool,
     pub(crate) load: u32,
     pub(crate) lease: Duration,
     pub(crate) folder: PathBuf,
@@ -67,6 +70,9 @@ pub(crate) fn main(orders: &Orders) {
         let _ = std::io::stdin().read(&mut [0]);
         std::process::exit(1);
     });
+    if orders.own_session {
+        rustix::process::setsid().expect("cannot start a session");
+    }
     let mut round = Round::open(orders);
     let played = catch_unwind(AssertUnwindSafe(|| round.play_all(orders)));
     round.tally.broke_off = played.is_err();
