@@ -36,6 +36,8 @@ pub const LABELLED_JOBS: usize = 500;
 
 /// The most jobs or runs in one page of a listing.
 pub(crate) const PAGE: usize = 1000;
+/// A poll takes the earliest; the rest show up as those are dealt with.
+pub(crate) const POLLED_HEADS: usize = 100_000;
 
 /// The longest duration of any setting, 100 years, so that adding one never overflows.
 pub(crate) const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);

@@ -36,8 +36,12 @@ impl Text {
         Self::new(Source::State(record))
     }
 
+    /// A parsed payload can take many times its text, which is what the history's cap counts.
     pub(super) fn run(run: Arc<Entry>) -> Self {
-        Self::new(Source::Run(run))
+        match run.payload {
+            Some(_) => codec::encode(&run).into(),
+            None => Self::new(Source::Run(run)),
+        }
     }
 
     /// The text, without keeping a copy.
@@ -83,5 +87,21 @@ impl Deref for Text {
 impl fmt::Debug for Text {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_with_a_payload_is_kept_as_the_text_that_it_is_weighed_by() {
+        let json =
+            r#"{"sequence":1,"due":"2030-01-01T00:00:00Z","state":"pending","payload":[[0,0]]}"#;
+        let run: Arc<Entry> = serde_json::from_str(json).unwrap();
+        let text = Text::run(run.clone());
+        assert_eq!(Arc::strong_count(&run), 1);
+        assert_eq!(text.weight(), text.len());
+        assert_eq!(codec::decode::<Entry>(&text).unwrap(), *run);
     }
 }

@@ -132,6 +132,23 @@ impl Client {
         self.apply(name, Event::Reset).await
     }
 
+    /// Resets the job if it is still `old`, and else fails with
+    /// [`Conflict`](ErrorKind::Conflict), so that no edit is undone unseen.
+    pub async fn reset_if(&self, old: &Job) -> Result<()> {
+        let (name, mut sent) = (old.name(), false);
+        let reset = |record: Option<&Record>, now| {
+            let record = existing(name, record)?;
+            match record.spec.job == *old {
+                true => sent = true,
+                // An earlier sending has applied.
+                false if sent && record.terms().overrides.is_none() => return Ok(None),
+                false => return Err(about(name, ErrorKind::Conflict, "another has changed it")),
+            }
+            Ok(stepped(record, &Event::Reset, now))
+        };
+        self.update(name, None, reset).await.map(drop)
+    }
+
     /// Stops the job from firing, except when [triggered](Self::trigger). Runs that are under way go on.
     pub async fn pause(&self, name: &str) -> Result<()> {
         self.apply(name, Event::Pause(true)).await

@@ -9,7 +9,7 @@ use super::{Client, JobStatus, LaneStatus};
 use crate::engine::Name;
 use crate::engine::cluster::Manifest;
 use crate::job::Spec;
-use crate::limits::PAGE;
+use crate::limits::{PAGE, POLLED_HEADS};
 use crate::store::{Flag, Head, Kind};
 use crate::{Lane, Result};
 
@@ -191,10 +191,8 @@ impl Client {
     pub async fn soonest(&self, until: Timestamp, limit: usize) -> Result<Vec<JobStatus>> {
         // Dependents wake at all times, so there are more heads than jobs to show.
         let limit = limit.min(PAGE);
-        let poll = self.store.jobs().poll(Kind::Job, until, limit + PAGE);
-        let (_, mut heads) = self.store.call(poll).await?;
+        let mut heads = self.waking(until, limit + PAGE).await?;
         let (nodes, mut jobs) = (self.manifests().await?, Vec::new());
-        heads.retain(|(_, head)| !head.is_tombstone());
         heads.sort_by_key(|(_, head)| head.wake);
         let names: Vec<Name> = heads.into_iter().map(|(name, _)| name).collect();
         let is_live = |job: &JobStatus| job.running() + job.pending() > 0;
@@ -208,6 +206,21 @@ impl Client {
         jobs.sort_by_key(|job| (!is_live(job), job.next()));
         jobs.truncate(limit);
         Ok(jobs)
+    }
+
+    /// The first `wanted` heads, looking behind as many tombstones as a node's poll does.
+    async fn waking(&self, until: Timestamp, wanted: usize) -> Result<Vec<(Name, Head)>> {
+        let mut asked = wanted;
+        loop {
+            let poll = self.store.jobs().poll(Kind::Job, until, asked);
+            let (_, mut heads) = self.store.call(poll).await?;
+            let is_all = heads.len() < asked || asked == POLLED_HEADS;
+            heads.retain(|(_, head)| !head.is_tombstone());
+            if is_all || heads.len() >= wanted {
+                return Ok(heads);
+            }
+            asked = (asked * 4).min(POLLED_HEADS);
+        }
     }
 
     /// Counts the jobs, by a look at every one's name.

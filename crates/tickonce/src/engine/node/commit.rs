@@ -64,7 +64,7 @@ impl Node {
         };
         while batch.len() < most
             && bytes < BATCH_BYTES
-            && let Some(name) = self.next_ready(&mut starved)
+            && let Some(name) = self.next_ready(&mut starved, batch.len())
         {
             let slot = &self.slots[&name];
             let Some(change) = self.plan(&name, slot, now) else {
@@ -90,9 +90,17 @@ impl Node {
     }
 
     /// Those that have waited for a worker go first, each at most once a batch.
-    fn next_ready(&mut self, starved: &mut usize) -> Option<Name> {
-        while *starved > 0 && self.runner.free() > 0 {
-            *starved -= 1;
+    /// But a crash loses the outcomes that wait, so they get half of a shared store's batch.
+    fn next_ready(&mut self, starved: &mut usize, planned: usize) -> Option<Name> {
+        match planned < BATCH / 2 {
+            true => self.pop_starved(starved).or_else(|| self.pop_ready()),
+            false => self.pop_ready().or_else(|| self.pop_starved(starved)),
+        }
+    }
+
+    fn pop_starved(&mut self, left: &mut usize) -> Option<Name> {
+        while *left > 0 && self.runner.free() > 0 {
+            *left -= 1;
             let name = self.starved.pop_front()?;
             if let Some(slot) = self.slots.get_mut(&name) {
                 slot.starved = false;
@@ -101,6 +109,10 @@ impl Node {
                 }
             }
         }
+        None
+    }
+
+    fn pop_ready(&mut self) -> Option<Name> {
         let is_ready =
             |name: &Name| (self.slots.get(name)).is_some_and(|s| s.place == Place::Ready);
         std::iter::from_fn(|| self.ready.pop_front()).find(is_ready)

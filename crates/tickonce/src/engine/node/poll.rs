@@ -15,12 +15,11 @@ use crate::engine::session;
 use crate::engine::store_clock::Sample;
 use crate::host::Moment;
 use crate::job::{Record, SessionId, Spec, later};
+use crate::limits::POLLED_HEADS;
 use crate::store::{Flag, Head, Kind, Version};
 
 /// How far ahead a poll looks.
 const HORIZON: Duration = Duration::from_secs(2);
-/// The earliest are taken; the rest show up as those are dealt with.
-const MOST_HEADS: usize = 100_000;
 
 #[derive(Default)]
 pub(super) struct Polls {
@@ -131,7 +130,7 @@ impl Node {
             let limit = if store.is_local() {
                 usize::MAX
             } else {
-                MOST_HEADS
+                POLLED_HEADS
             };
             let heads = store.call(store.jobs().poll(Kind::Job, until, limit));
             let (sample, heads) = sampled(store.host(), heads).await?;

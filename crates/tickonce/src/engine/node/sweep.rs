@@ -15,6 +15,8 @@ pub(super) struct Sweep {
     /// The name that it has come to, while it is under way.
     after: Option<Name>,
     in_flight: bool,
+    /// Owners have changed behind it, so it is to go round once more.
+    again: bool,
     /// Until then a node that turns out to be dead may have left its share undone.
     unsure_until: Moment,
 }
@@ -29,7 +31,8 @@ impl Node {
 
     pub(super) fn sweep_for_peers(&mut self) {
         if self.host.now() < self.sweep.unsure_until {
-            self.sweep.after = Some(Name::default());
+            self.sweep.again = self.sweep.after.is_some();
+            self.sweep.after.get_or_insert_default();
         }
     }
 
@@ -59,6 +62,9 @@ impl Node {
             return;
         };
         self.sweep.after = heads.get(PAGE - 1).map(|(name, _)| name.clone());
+        if self.sweep.after.is_none() && std::mem::take(&mut self.sweep.again) {
+            self.sweep.after = Some(Name::default());
+        }
         let horizon = self.horizon(self.now());
         for (name, head) in heads {
             let (route, placed) = Spec::split_route(head.route);

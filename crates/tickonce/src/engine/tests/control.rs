@@ -254,3 +254,21 @@ async fn a_node_stores_its_job_again_within_a_lease_if_the_remover_dies() {
     rig.until(11.0).await;
     assert!(rig.client().job("job").await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_that_names_the_job_as_it_was_undoes_no_later_edit() {
+    let rig = Rig::new();
+    let _node = rig.node("0", &[each_second("job")]).await;
+    let client = rig.client();
+    let stored = async || client.job("job").await.unwrap().unwrap().job().clone();
+    let declared = stored().await;
+    let edit = |job: Job| Ok(job.timeout(secs(9.0)));
+    client.edit("job", edit).await.unwrap();
+    let edited = stored().await;
+
+    let refused = client.reset_if(&declared).await.unwrap_err();
+    assert_eq!(refused.kind(), crate::ErrorKind::Conflict);
+    assert_eq!(stored().await, edited);
+    client.reset_if(&edited).await.unwrap();
+    assert_eq!(stored().await, declared);
+}
