@@ -113,7 +113,8 @@ fn a_file_or_a_command_of_the_largest_size_is_taken_and_one_more_byte_is_not() {
         |text: &str, bytes: usize| format!("{text}\n#{}", "x".repeat(bytes - text.len() - 2));
     let job = "[jobs.a]\nevery = '1h'\ncommand = ";
     let command = |bytes| format!("{job}'{}'", "x".repeat(bytes - r#"{"command":""}"#.len()));
-    let cases: [(&str, &dyn Fn(usize) -> String, usize, &str); 3] = [
+    type Text<'a> = &'a dyn Fn(usize) -> String;
+    let cases: [(&str, Text, usize, &str); 3] = [
         (
             "check",
             &|bytes| padded(&format!("{job}'true'"), bytes),
