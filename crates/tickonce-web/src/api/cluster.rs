@@ -109,7 +109,7 @@ pub(super) async fn list_locks(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct HeldBy {
-    /// Only if a holder has this token; if not, 412.
+    /// Look first whether a holder has this token; if not, 412.
     token: Option<String>,
     /// The same by its owner, for a foreign holder.
     owner: Option<String>,

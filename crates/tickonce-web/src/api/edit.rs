@@ -228,14 +228,9 @@ pub(super) async fn reset_job(
             keeps_hidden: false,
         };
         edit.judge(caller.role, app.allow_commands)?;
-        // The client's own reset would also undo an edit that has come since the checks above.
-        match app.client.replace(old, new.clone()).await {
+        match app.client.reset_if(old).await {
             Err(error) if error.kind() == ErrorKind::Conflict => continue,
-            replaced => replaced?,
-        }
-        match keys(new).get("paused") {
-            Some(Value::Bool(true)) => app.client.pause(&name).await?,
-            _ => app.client.resume(&name).await?,
+            reset => reset?,
         }
         (app.record(&caller, "job.reset", &name, changes(Some(old), Some(new)))).await;
         return Job::read(&app, &name).await;
@@ -255,7 +250,18 @@ pub(super) async fn remove_job(
 ) -> Result<StatusCode> {
     let status = find(&app, &name).await?;
     check_revision(&app, &headers, status.job()).await?;
-    app.client.remove(&name).await?;
+    let removed = match headers.contains_key(IF_MATCH) {
+        true => app.client.remove_if(status.job()).await,
+        false => app.client.remove(&name).await,
+    };
+    // The conflict may be an edit since the check above, or a node that declares the job.
+    if removed
+        .as_ref()
+        .is_err_and(|error| error.kind() == ErrorKind::Conflict)
+    {
+        check_revision(&app, &headers, find(&app, &name).await?.job()).await?;
+    }
+    removed?;
     (app.record(
         &caller,
         "job.remove",

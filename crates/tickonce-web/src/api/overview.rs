@@ -122,7 +122,7 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
     }))
 }
 
-/// The earliest of each page. A page of dependents or of unattended jobs can crowd them out of the soonest.
+/// The earliest of each page. A page of unattended jobs can crowd them out of the soonest.
 async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Coming>> {
     let (mut next, mut coming) = (Some(JobFilter::new().limit(LONGEST_PAGE)), Vec::new());
     for _ in 0..ALL_PAGES {

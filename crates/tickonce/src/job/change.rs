@@ -8,11 +8,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::record::CLOSE_AHEAD;
 use super::{Entry, Outcome, Record, RunState, Successes, later};
 
+/// The latest form of a run that changed, and its output if that did.
+type Changed = (Arc<Entry>, Option<Arc<[u8]>>);
+
 #[derive(Clone, Debug)]
 pub(crate) struct Change<R = Record> {
     pub(crate) record: R,
-    /// The latest form of each run that changed, and its output if that did.
-    pub(crate) history: Vec<(Arc<Entry>, Option<Arc<[u8]>>)>,
+    pub(crate) history: Vec<Changed>,
     /// How many runs the claimant must start if the commit applies.
     pub(crate) claimed: usize,
 }

@@ -96,9 +96,8 @@ fn step_clock(world: &mut World) {
         "fault: clock back"
     };
     world.event(what, format_args!("{by:#}"));
-    // After a step back, a dead holder's locks last that much longer.
-    world.disturb(ms(1500) + by.min(SignedDuration::ZERO).unsigned_abs());
     world.step_clock(by);
+    world.disturb(ms(1500) + world.set_back());
 }
 
 async fn machine(seat: usize, end: Instant) {

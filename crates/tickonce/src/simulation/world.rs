@@ -171,6 +171,15 @@ impl World {
         self.disturbances.push(now..now + micros(length));
     }
 
+    /// How much longer a lock that nobody renews may last, after the steps back so far. They add up.
+    pub(super) fn set_back(&self) -> Duration {
+        let back = self.steps.iter().filter(|(_, by)| by.is_negative());
+        let until = back.fold(0, |until: Time, (at, by)| {
+            until.max(*at) + micros(by.unsigned_abs())
+        });
+        Duration::from_micros((until - self.now()).max(0) as u64)
+    }
+
     /// A node comes or goes. Nothing is promised while there is none.
     pub(super) fn set_working(&mut self, id: usize, working: bool) {
         self.processes[id].working = working;

@@ -20,6 +20,10 @@ fn refuse_unstarted(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+fn changed(name: &str) -> Error {
+    about(name, ErrorKind::Conflict, "another has changed it")
+}
+
 /// Every change takes effect on all nodes within about a second. Each fails
 /// with [`NotFound`](ErrorKind::NotFound) if there is no such job.
 impl Client {
@@ -122,7 +126,7 @@ impl Client {
         let name = old.name();
         let replace = |stored: Job| match stored == *old {
             true => Ok(new.clone()),
-            false => Err(about(name, ErrorKind::Conflict, "another has changed it")),
+            false => Err(changed(name)),
         };
         self.edit(name, replace).await
     }
@@ -142,7 +146,7 @@ impl Client {
                 true => sent = true,
                 // An earlier sending has applied.
                 false if sent && record.terms().overrides.is_none() => return Ok(None),
-                false => return Err(about(name, ErrorKind::Conflict, "another has changed it")),
+                false => return Err(changed(name)),
             }
             Ok(stepped(record, &Event::Reset, now))
         };
@@ -164,6 +168,15 @@ impl Client {
     /// Fails with [`Conflict`](ErrorKind::Conflict) while a live node declares
     /// it, since that node would store it again.
     pub async fn remove(&self, name: &str) -> Result<()> {
+        self.remove_job(name, None).await
+    }
+
+    /// Removes the job if it is still `old`, and else fails with [`Conflict`](ErrorKind::Conflict).
+    pub async fn remove_if(&self, old: &Job) -> Result<()> {
+        self.remove_job(old.name(), Some(old)).await
+    }
+
+    async fn remove_job(&self, name: &str, old: Option<&Job>) -> Result<()> {
         let nodes = self.manifests().await?;
         let mut found: Option<Record> = None;
         let remove = |record: Option<&Record>, now| {
@@ -172,6 +185,9 @@ impl Client {
                 Err(_) if found.is_some() => return Ok(None),
                 record => record?,
             };
+            if old.is_some_and(|old| record.spec.job != *old) {
+                return Err(changed(name));
+            }
             found = Some(record.clone());
             let declarer = nodes.iter().find(|node| node.serves(record));
             match declarer.filter(|_| !record.terms().undeclared) {

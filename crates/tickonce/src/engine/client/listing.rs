@@ -189,7 +189,6 @@ impl Client {
     /// The jobs that have live runs or are next due by `until`, the earliest
     /// first: at most `limit`, and never more than 1,000.
     pub async fn soonest(&self, until: Timestamp, limit: usize) -> Result<Vec<JobStatus>> {
-        // Dependents wake at all times, so there are more heads than jobs to show.
         let limit = limit.min(PAGE);
         let mut heads = self.waking(until, limit + PAGE).await?;
         let (nodes, mut jobs) = (self.manifests().await?, Vec::new());
@@ -208,14 +207,21 @@ impl Client {
         Ok(jobs)
     }
 
-    /// The first `wanted` heads, looking behind as many tombstones as a node's poll does.
+    /// The first `wanted` heads. Dependents wake at all times, so only a page of
+    /// them counts, besides those with live runs.
     async fn waking(&self, until: Timestamp, wanted: usize) -> Result<Vec<(Name, Head)>> {
         let mut asked = wanted;
         loop {
             let poll = self.store.jobs().poll(Kind::Job, until, asked);
             let (_, mut heads) = self.store.call(poll).await?;
             let is_all = heads.len() < asked || asked == POLLED_HEADS;
-            heads.retain(|(_, head)| !head.is_tombstone());
+            let mut dependents = 0;
+            heads.retain(|(_, head)| {
+                let is_live = head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
+                let only_follows = head.wake == Some(Timestamp::UNIX_EPOCH) && !is_live;
+                dependents += usize::from(only_follows);
+                !head.is_tombstone() && (!only_follows || dependents <= PAGE)
+            });
             if is_all || heads.len() >= wanted {
                 return Ok(heads);
             }

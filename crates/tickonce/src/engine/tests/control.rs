@@ -272,3 +272,15 @@ async fn a_reset_that_names_the_job_as_it_was_undoes_no_later_edit() {
     client.reset_if(&edited).await.unwrap();
     assert_eq!(stored().await, declared);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_removal_that_names_the_job_as_it_was_spares_an_edited_one() {
+    let client = Rig::new().client();
+    let old = each_second("job").handler("work");
+    let new = old.clone().timeout(secs(9.0));
+    client.put(new.clone()).await.unwrap();
+    let refused = client.remove_if(&old).await.unwrap_err();
+    assert_eq!(refused.kind(), crate::ErrorKind::Conflict);
+    client.remove_if(&new).await.unwrap();
+    assert!(client.job("job").await.unwrap().is_none());
+}

@@ -58,12 +58,14 @@ async fn a_removed_job_is_in_no_listing_and_is_nobodys_parent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn tombstones_do_not_hide_the_job_that_is_due_next() {
+async fn neither_tombstones_nor_dependents_hide_the_job_that_is_due_next() {
     let client = Rig::new().client();
     client.put(once("kept", 900.0)).await.unwrap();
     for name in (0..1100).map(|n| n.to_string()) {
         client.put(once(&name, 9.0)).await.unwrap();
         client.remove(&name).await.unwrap();
+        let child = Job::new(format!("child {name}"), Schedule::on_demand()).after(["kept"]);
+        client.put(child.handler("work")).await.unwrap();
     }
     let next = client.soonest(Timestamp::MAX, 9).await.unwrap();
     assert_eq!(next[0].job().name(), "kept");
