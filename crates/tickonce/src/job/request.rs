@@ -106,7 +106,9 @@ pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
     }
     if firings > kept {
         let sequence = change.enqueue(due, now);
-        change.update(sequence, None, |run| run.span = Some((firings - kept, due)));
+        change.update(sequence, None, |run| {
+            (run.request, run.span) = (Some(sequence as u64), Some((firings - kept, due)));
+        });
         change.end(
             sequence,
             &Outcome::new(RunState::Skipped, reason),

@@ -40,8 +40,6 @@ pub(super) struct Line {
     pub(super) book: usize,
     pub(super) entry: Entry,
     pub(super) born: Time,
-    /// Whether its job had parents then.
-    pub(super) is_dependent: bool,
     /// When it was last claimed, and under which spec.
     pub(super) claim: Option<(Time, Arc<Spec>)>,
     pub(super) ended: Option<Time>,
@@ -133,7 +131,6 @@ impl World {
             book,
             entry: entry.clone(),
             born: now,
-            is_dependent: !spec.terms().after.is_empty(),
             claim: None,
             ended: None,
         });

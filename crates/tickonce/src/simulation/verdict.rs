@@ -194,15 +194,7 @@ fn is_revisited(world: &World, line: &Line) -> bool {
 /// Whether it stands for due times of the schedule's.
 fn is_scheduled(world: &World, line: &Line) -> bool {
     let reason = line.entry.reason.as_deref().unwrap_or_default();
-
-    let unasked = line.is_dependent
-        && line.entry.state == RunState::Skipped
-        && (line.entry.shard, line.entry.retries) == (None, 0)
-        && line.entry.node.is_none();
-    line.entry.request.is_none()
-        && !unasked
-        && !reason.starts_with("rescheduled")
-        && !is_revisited(world, line)
+    line.entry.request.is_none() && !reason.starts_with("rescheduled") && !is_revisited(world, line)
 }
 
 fn recorded(world: &World, id: RunId, line: &Line) -> Recorded {

@@ -333,3 +333,14 @@ fn runs_for_every_node_keep_apart_when_no_node_has_the_stored_declaration() {
         assert_eq!(change.record.running().count(), 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_firing_that_a_paused_dependent_skips_is_not_taken_for_a_due_time() {
+    let rig = Rig::new();
+    let child = Job::new("child", Schedule::on_demand()).after(["parent"]);
+    let _node = rig.node("0", &[at_two("parent"), child.paused(true)]).await;
+    rig.until(5.0).await;
+    let skipped = &rig.history("child").await[0];
+    assert_eq!(skipped.state(), RunState::Skipped);
+    assert!(skipped.entry.request.is_some());
+}
