@@ -25,22 +25,23 @@ pub(crate) struct State {
     /// The next due time. `None` when the schedule has ended, or a fixed delay is running.
     pub(crate) cursor: Option<Timestamp>,
     pub(super) ledger: Ledger,
-    pub(crate) created: Timestamp,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) health: Health,
     /// Runs that are not final, oldest firing first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) live: Vec<Entry>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) last: Option<Arc<Entry>>,
     /// The last ones issued.
     pub(crate) sequence: i64,
     pub(crate) token: u64,
+    // A claim leaves the rest alone, and PostgreSQL does not log the unchanged end of a row.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) health: Health,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) last: Option<Arc<Entry>>,
     /// Scheduled firings that count towards `max_runs`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) fired: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) successes: Option<Successes>,
+    pub(crate) created: Timestamp,
     /// Each parent's successes that have been answered.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) parents: BTreeMap<Arc<str>, Successes>,

@@ -11,11 +11,11 @@ use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
 
 const BATCH: usize = 500;
-/// A local store has no round trip to share, and these stay in the processor's cache.
-const LOCAL_BATCH: usize = 64;
+/// A local store has no round trip to share, and a small batch reuses memory that is still in the cache.
+const LOCAL_BATCH: usize = 8;
 const BATCH_BYTES: usize = 4 << 20;
-/// One batch is prepared and sent while the store makes another durable.
-const IN_FLIGHT: usize = 2;
+/// Batches are prepared and applied while the store makes another durable.
+const IN_FLIGHT: usize = 3;
 
 /// A plan on its way, with the events that must be tried again if it fails.
 pub(super) struct Committing {

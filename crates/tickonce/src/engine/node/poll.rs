@@ -14,7 +14,7 @@ use crate::engine::cluster::Manifest;
 use crate::engine::session;
 use crate::engine::store_clock::Sample;
 use crate::host::Moment;
-use crate::job::{Record, SessionId, Spec, later};
+use crate::job::{Record, SessionId, Spec, earlier, later};
 use crate::limits::POLLED_HEADS;
 use crate::store::{Flag, Head, Kind, Version};
 
@@ -194,10 +194,29 @@ impl Node {
         changed
     }
 
+    /// Such a node takes nobody else's jobs. If it is the store that is slow, that would only add conflicts.
+    fn is_behind(&self, poll: &Poll) -> bool {
+        let late = earlier(poll.sample.time, self.settings.head_start());
+        let is_unclaimed = |(name, head): &(Name, Head)| {
+            let (route, placed) = Spec::split_route(head.route);
+            // A dependent wakes at all times.
+            (head.wake).is_some_and(|wake| Timestamp::UNIX_EPOCH < wake && wake <= late)
+                && !placed
+                && !([Flag::Busy, Flag::Waiting, Flag::Done].into_iter())
+                    .any(|flag| head.flags.has(flag))
+                && self.serves(name, route)
+                && self.owner_by_route(name, route) == self.me()
+                && self
+                    .slots
+                    .get(name)
+                    .is_some_and(|slot| slot.record().is_some())
+        };
+        !self.starved.is_empty() || poll.heads.iter().any(is_unclaimed)
+    }
+
     fn take_in_heads(&mut self, poll: &Poll) {
         let now = self.now();
-        // A node that is behind with its own jobs takes nobody else's.
-        let spare = self.starved.is_empty() && self.host.now() >= self.polls.held_back;
+        let spare = self.host.now() >= self.polls.held_back && !self.is_behind(poll);
         let mut spare = if spare { self.runner.free() } else { 0 };
 
         for (name, head) in &poll.heads {
