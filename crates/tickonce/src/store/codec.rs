@@ -24,8 +24,10 @@ pub(crate) fn encode(data: &impl Serialize) -> Arc<str> {
         format: FORMAT,
         data,
     };
-    let json = serde_json::to_string(&envelope);
-    json.expect("stored types have text keys").into()
+    // Room for the usual state, so that it does not grow three times.
+    let mut json = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut json, &envelope).expect("stored types have text keys");
+    str::from_utf8(&json).expect("JSON is text").into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {

@@ -45,6 +45,21 @@ macro_rules! extend {
     };
 }
 
+/// Joins the write `w` to the record `r` that has the version it expects.
+macro_rules! matched {
+    ($chosen:literal) => {
+        concat!(
+            "LATERAL (
+                 SELECT ctid FROM tickonce_records
+                 WHERE namespace = $1 AND kind = $2 AND name = w.name AND version = w.expected
+                 AND ",
+            $chosen,
+            " FOR UPDATE SKIP LOCKED) m
+             WHERE r.ctid = m.ctid"
+        )
+    };
+}
+
 pub(super) const QUERIES: Queries = Queries {
     poll: concat!(
         "(SELECT name, version, wake, route, flags FROM tickonce_records
@@ -67,36 +82,35 @@ pub(super) const QUERIES: Queries = Queries {
     // as a conflict. Only an insert can then wait for another batch, and the rare
     // deadlock of two such is an error that is retried like any other.
     commit: concat!(
-        "WITH w AS (
-             SELECT * FROM unnest($3::text[], $4::bigint[], $5::bigint[], $6::bigint[],
-                                  $7::bigint[], $8::bigint[], $9::text[], $10::text[])
-             WITH ORDINALITY w (name, expected, version, wake, route, flags, spec, state, place)
-         ), matched AS (
-             SELECT w.*, r.ctid AS at FROM w, LATERAL (
-                 SELECT ctid FROM tickonce_records
-                 WHERE namespace = $1 AND kind = $2 AND name = w.name AND version = w.expected
-                 FOR UPDATE SKIP LOCKED) r
-             WHERE w.expected IS NOT NULL
+        "WITH w AS NOT MATERIALIZED (
+             SELECT *, row_number() OVER () AS place
+             FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
+                          unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
+                          unnest($9::text[]), unnest($10::text[]))
+                  w (name, expected, version, wake, route, flags, spec, state)
          ), updated AS (
              UPDATE tickonce_records r
-             SET version = m.version, wake = m.wake, route = m.route, flags = m.flags,
-                 spec = coalesce(m.spec, r.spec), state = m.state
-             FROM matched m WHERE r.ctid = m.at AND m.version IS NOT NULL
-             RETURNING m.name, m.place
+             SET version = w.version, wake = w.wake, route = w.route, flags = w.flags,
+                 spec = coalesce(w.spec, r.spec), state = w.state
+             FROM w, ", matched!("w.version IS NOT NULL"), "
+             RETURNING w.place
          ), deleted AS (
              DELETE FROM tickonce_records r
-             USING matched m WHERE r.ctid = m.at AND m.version IS NULL
-             RETURNING m.name, m.place
+             USING w, ", matched!("w.version IS NULL"), "
+             -- These tests of a whole array spare most batches the step.
+             AND array_position($5::bigint[], NULL) IS NOT NULL
+             RETURNING w.place
+         ), new AS (
+             SELECT * FROM w WHERE expected IS NULL AND version IS NOT NULL
+             AND array_position($4::bigint[], NULL) IS NOT NULL
          ), inserted AS (
              INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, spec, state)
-             SELECT $1, $2, name, version, wake, route, flags, spec, state FROM w
-             WHERE expected IS NULL AND version IS NOT NULL ORDER BY name
+             SELECT $1, $2, name, version, wake, route, flags, spec, state FROM new ORDER BY name
              ON CONFLICT DO NOTHING
              RETURNING name
          ), applied AS (
              SELECT * FROM updated UNION ALL SELECT * FROM deleted
-             UNION ALL SELECT name, place FROM w
-             WHERE expected IS NULL AND (name IN (SELECT name FROM inserted)) IS TRUE
+             UNION ALL SELECT place FROM new WHERE (name IN (SELECT name FROM inserted)) IS TRUE
          ), history AS (
              INSERT INTO tickonce_runs AS old (namespace, job, sequence, job_key, finished, body, output)
              SELECT $1, job, sequence, job_key, finished, body, output
