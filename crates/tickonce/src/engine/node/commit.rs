@@ -1,11 +1,14 @@
 //! Sends plans to the store in batches, and takes in what became of them.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
 
 use super::request::Reply;
 use super::slot::{Known, Place};
 use super::{Name, Node};
 use crate::engine::locking::TAKEN_ELSEWHERE;
+use crate::host::Moment;
 use crate::job::{Entry, Event, Sealed};
 use crate::store::{Kind, Version, Write};
 use crate::{Run, RunId, RunState};
@@ -16,6 +19,9 @@ const LOCAL_BATCH: usize = 8;
 const BATCH_BYTES: usize = 4 << 20;
 /// Batches are prepared and applied while the store makes another durable.
 const IN_FLIGHT: usize = 3;
+/// While jobs wait for workers and a batch is in flight, the next has this long to fill.
+/// Else the first few runs to end would each cost the store a transaction.
+const LINGER: Duration = Duration::from_millis(25);
 
 /// A plan on its way, with the events that must be tried again if it fails.
 pub(super) struct Committing {
@@ -29,12 +35,13 @@ pub(super) struct Committing {
 impl Node {
     pub(super) fn send_commits(&mut self) {
         let mut at_once = if self.store.is_local() { BATCH } else { 0 };
-        while self.commits < IN_FLIGHT && self.host.now() >= self.writes.until {
+        while self.commits < IN_FLIGHT && self.host.now() >= self.next_commit() {
             let (batch, writes) = self.next_batch();
             if batch.is_empty() {
                 return;
             }
             self.commits += 1;
+            self.lingers_until = self.host.now() + LINGER;
             self.polls.own_writes += 1;
             let (store, jobs) = (self.store.clone(), batch.len());
             let mut commit = Box::pin(async move {
@@ -51,6 +58,15 @@ impl Node {
                 None => self.request(commit),
             }
             at_once = at_once.saturating_sub(jobs);
+        }
+    }
+
+    /// No batch is sent before this.
+    pub(super) fn next_commit(&self) -> Moment {
+        let waiting = self.ready.len() + self.starved.len().min(self.runner.free());
+        match self.commits > 0 && !self.starved.is_empty() && waiting < BATCH {
+            true => self.writes.until.max(self.lingers_until),
+            false => self.writes.until,
         }
     }
 

@@ -76,6 +76,7 @@ pub(super) struct Node {
 
     requests: JoinSet<Reply>,
     commits: usize,
+    lingers_until: Moment,
     loading: bool,
     reads: Backoff,
     writes: Backoff,
@@ -124,6 +125,7 @@ impl Node {
             runner: Runner::new(host, settings.workers, catalog, reporter),
             requests: JoinSet::new(),
             commits: 0,
+            lingers_until: Moment::ZERO,
             loading: false,
             reads: Backoff::new("read", &settings),
             writes: Backoff::new("write", &settings),
@@ -208,7 +210,7 @@ impl Node {
 
     fn next_wake(&self) -> Option<Moment> {
         let now = self.host.now();
-        let backoffs = [self.reads.until, self.writes.until].into_iter();
+        let backoffs = [self.reads.until, self.next_commit()].into_iter();
         let wakes = [
             self.timer.next().map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
