@@ -39,6 +39,9 @@ pub(super) struct Ledger {
     /// While the job counts elapsed time: how far it had come by the calendar, which no step moves.
     #[serde(default, skip_serializing_if = "is_default")]
     by_calendar: Option<Timestamp>,
+    /// While it follows the calendar: how far it had come by elapsed time, before a step back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    by_elapsed: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -49,11 +52,16 @@ impl Ledger {
             spent: Vec::new(),
             rewound: None,
             by_calendar: None,
+            by_elapsed: None,
         }
     }
 
     /// A job that returns to the calendar goes on from where it left it, at the earliest.
     pub(super) fn switch(&mut self, old: &Terms, new: &Terms) {
+        if old.schedule.longest_wait().is_some() {
+            let furthest = self.rewound.map(|(_, furthest)| furthest);
+            self.by_elapsed = furthest.filter(|furthest| *furthest > self.settled);
+        }
         if new.longest_wait().is_none() {
             self.settled =
                 (self.by_calendar.take()).map_or(self.settled, |at| at.max(self.settled));
@@ -93,7 +101,8 @@ impl Ledger {
     /// Gives the due times from `first` on as their runs are to have them.
     ///
     /// A rate or delay that has gone back may land on one that it has used, and
-    /// so on its idempotency key. Each pass adds its own number of microseconds.
+    /// so on its idempotency key. So may a schedule that replaces it.
+    /// Each pass adds its own number of microseconds.
     pub(super) fn distinguish(
         &mut self,
         terms: &Terms,
@@ -103,7 +112,10 @@ impl Ledger {
         if may_repeat && first <= self.settled {
             self.rewind();
         }
-        let rewound = self.rewound.filter(|_| may_repeat);
+        let rewound = match may_repeat {
+            true => self.rewound,
+            false => (self.rewound.map(|(times, _)| times)).zip(self.by_elapsed),
+        };
         move |due| match rewound.filter(|(_, furthest)| due <= *furthest) {
             Some((times, _)) => later(due, Duration::from_micros(times % 999 + 1)),
             None => due,

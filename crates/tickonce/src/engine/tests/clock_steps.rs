@@ -264,3 +264,25 @@ async fn a_rate_keeps_to_the_beat_of_a_start_that_has_passed() {
         (vec![3, 13], vec![0, 10])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn cron_takes_no_due_time_that_the_job_had_as_a_rate_before_a_step_back() {
+    let rig = Rig::new();
+    let _node = rig.node("0", &[]).await;
+    let rate = Job::new("job", Schedule::every(secs(1.0)));
+    rig.client().put(rate.handler("work")).await.unwrap();
+    rig.until(10.2).await;
+    rig.server.step_clock(SignedDuration::from_secs(-8));
+    rig.until(12.2).await;
+    rig.client()
+        .put(each_second("job").handler("work"))
+        .await
+        .unwrap();
+    rig.until(25.0).await;
+    let firings = Vec::from_iter(rig.seen().into_iter().map(|run| run.due));
+    let distinct = std::collections::BTreeSet::from_iter(&firings);
+    assert!(
+        firings.len() > 20 && distinct.len() == firings.len(),
+        "{firings:?}"
+    );
+}
