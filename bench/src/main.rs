@@ -33,7 +33,7 @@ fn main() -> ExitCode {
         Some(node::tickonce::ROLE) => node::serve(node::tickonce::start),
         Some(node::tokio_cron::ROLE) => node::serve(node::tokio_cron::start),
         Some(locks::holder::ROLE) => block_on(locks::holder::serve()),
-        Some("-h" | "--help") => {
+        _ if arguments.iter().any(|one| one == "-h" || one == "--help") => {
             println!("{}", options::usage());
             Ok(())
         }

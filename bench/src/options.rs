@@ -28,7 +28,7 @@ Parts (default: all but pages):{}
 
 Options:
   --rounds N   Rounds of each ratio [3]
-  --seconds N  Length of a measurement, and of its warm-up [6]
+  --seconds N  Length of a round of firings, and of its warm-up; other parts scale with it [6]
   --ours       Leave out the peers and the limits
   --workers N  Workers of a tickonce node [the library's default]",
         parts.collect::<String>()

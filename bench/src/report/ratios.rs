@@ -73,7 +73,7 @@ pub fn publish(measured: &[Ratio]) -> Result<()> {
         ]);
     }
     let Some(json) = json(&ratios) else {
-        eprintln!("{OUTPUT}/{JSON} is not from this run, which did not give all ten ratios.");
+        eprintln!("{OUTPUT}/{JSON} was not written, since this run did not give all ten ratios.");
         return Ok(());
     };
     fs::create_dir_all(OUTPUT)?;
