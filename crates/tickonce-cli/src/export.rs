@@ -87,8 +87,8 @@ impl Table {
 /// Another store knows nothing of what the job has done, and that is what most warnings are about.
 fn job(status: &JobStatus, is_served: bool, now: Timestamp) -> Table {
     let job = status.job();
-    let repeats = status.finished() && !status.paused() && job.upcoming(now).next().is_some();
-    let keys = tickonce_file::keys(&job.clone().paused(status.paused() || repeats));
+    let repeats = status.is_finished() && !status.is_paused() && job.upcoming(now).next().is_some();
+    let keys = tickonce_file::keys(&job.clone().paused(status.is_paused() || repeats));
     let has = |key: &str| keys.contains_key(key);
     let mut warnings = Vec::new();
     if repeats {
@@ -103,7 +103,7 @@ fn job(status: &JobStatus, is_served: bool, now: Timestamp) -> Table {
     } else if status.last().is_some() && ["max_runs", "at", "once_after"].into_iter().any(has) {
         warnings.push("it has run before, and its schedule begins again in another store".into());
     }
-    if is_served && status.declared() && status.unattended() {
+    if is_served && status.is_declared() && status.is_unattended() {
         warnings.push(
             "no live node can run it; if it was taken out of its file, take it out here too".into(),
         );

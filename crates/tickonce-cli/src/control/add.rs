@@ -84,8 +84,8 @@ async fn plan(client: &Client, job: Job, replace: bool) -> Result<Addition, Fail
             )));
         }
     };
-    let changes_declared_command =
-        stored.is_some_and(|old| old.declared() && old.job().payload_json() != job.payload_json());
+    let changes_declared_command = stored
+        .is_some_and(|old| old.is_declared() && old.job().payload_json() != job.payload_json());
     Ok(Addition {
         job,
         result,

@@ -86,7 +86,7 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
         let new = whole
             .clone()
             .map_or_else(|| args.apply(&changes, old.job()), Ok)?;
-        match client.replace(old.job(), new.clone()).await {
+        match client.put_if(old.job(), new.clone()).await {
             // Another edit came between; this one is made on top of it.
             Err(error) if error.kind() == ErrorKind::Conflict => {}
             stored => break stored.map(|()| (old, new))?,
@@ -94,7 +94,7 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     };
     warn_if_unattended(&client, name).await;
     let built_in = new.handler_name().and_then(tickonce_file::work::key_of);
-    if old.declared() && built_in.is_some() && new.payload_json() != old.job().payload_json() {
+    if old.is_declared() && built_in.is_some() && new.payload_json() != old.job().payload_json() {
         warn_of_new_command(name);
     }
     confirm(common, name, "edited")

@@ -87,9 +87,9 @@ fn confirm(common: &Common, name: &str, result: &str) -> Result<(), Failure> {
 /// The change is stored by now, so a failure to look must not fail the command.
 async fn warn_if_unattended(client: &Client, name: &str) {
     if let Ok(Some(status)) = client.job(name).await
-        && status.unattended()
+        && status.is_unattended()
     {
-        let fix = match status.declared() {
+        let fix = match status.is_declared() {
             true => "start one whose jobs file has it",
             false => "start one with `tickonce serve --allow-commands`",
         };

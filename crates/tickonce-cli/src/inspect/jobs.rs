@@ -171,10 +171,10 @@ impl<'a> View<'a> {
             next: status.next(),
             running: status.running(),
             pending: status.pending(),
-            unattended: status.unattended(),
-            paused: status.paused(),
-            edited: status.edited(),
-            source: if status.declared() {
+            unattended: status.is_unattended(),
+            paused: status.is_paused(),
+            edited: status.is_edited(),
+            source: if status.is_declared() {
                 "declared"
             } else {
                 "added"
@@ -233,15 +233,15 @@ impl<'a> View<'a> {
 fn state(status: &JobStatus) -> &'static str {
     if status.running() > 0 {
         "running"
-    } else if status.paused() {
+    } else if status.is_paused() {
         "paused"
-    } else if status.unattended() {
+    } else if status.is_unattended() {
         "unattended"
     } else if status.pending() > 0 {
         "pending"
     } else if status.next().is_some() {
         "scheduled"
-    } else if !status.finished() {
+    } else if !status.is_finished() {
         "waiting"
     } else {
         "finished"

@@ -21,7 +21,7 @@ pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
 fn row(node: &NodeStatus) -> [String; 5] {
     [
         node.name().into(),
-        if node.draining() {
+        if node.is_draining() {
             "draining"
         } else {
             "serving"

@@ -39,7 +39,7 @@ pub(super) async fn list_nodes(
         name: node.name().into(),
         session: node.session().into(),
         labels: node.labels().into(),
-        draining: node.draining(),
+        draining: node.is_draining(),
         expires: Time(node.expires()),
     });
     let cursor = |node: &Node| format!("{}\t{}", node.name, node.session);

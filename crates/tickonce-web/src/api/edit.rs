@@ -194,7 +194,7 @@ async fn edit(
             return answer(app, name, warnings).await;
         }
         edit.judge(caller.role, app.allow_commands)?;
-        match app.client.replace(old, new.clone()).await {
+        match app.client.put_if(old, new.clone()).await {
             Err(error) if error.kind() == ErrorKind::Conflict => continue,
             replaced => replaced?,
         }

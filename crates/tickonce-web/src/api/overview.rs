@@ -165,7 +165,7 @@ fn earliest<'a, I: Iterator<Item = Timestamp>>(
     dues: impl Fn(&'a JobStatus) -> I,
     limit: usize,
 ) -> Vec<Coming> {
-    let attended = jobs.iter().filter(|job| !job.unattended());
+    let attended = jobs.iter().filter(|job| !job.is_unattended());
     let mut jobs = Vec::from_iter(attended.map(|job| (job.job().name(), dues(job))));
     let firsts =
         (jobs.iter_mut().enumerate()).filter_map(|(at, job)| Some(Reverse((job.1.next()?, at))));

@@ -94,7 +94,7 @@ fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
         count: trouble.count(),
         ended: trouble.ended(),
         run: trouble.run().map(|run| run.id().sequence),
-        quiet: kind != Kind::Stuck && (job.paused() || job.finished()),
+        quiet: kind != Kind::Stuck && (job.is_paused() || job.is_finished()),
     }
 }
 
@@ -136,10 +136,10 @@ impl Overdue {
         self.paused.retain(|_, seen| now < later(*seen, allowed));
         let mut visit = |job: &JobStatus| {
             let name = job.job().name();
-            if !alert.covers(name) || job.finished() {
+            if !alert.covers(name) || job.is_finished() {
                 return;
             }
-            if job.paused() {
+            if job.is_paused() {
                 self.paused.insert(name.into(), now);
             }
             let since = job.last_success().unwrap_or(job.created());

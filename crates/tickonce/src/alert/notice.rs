@@ -201,7 +201,7 @@ impl Event {
     }
 
     /// Whether it came back soon after an all-clear.
-    pub fn flapping(&self) -> bool {
+    pub fn is_flapping(&self) -> bool {
         self.flapping
     }
 

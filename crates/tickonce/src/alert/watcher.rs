@@ -189,8 +189,8 @@ async fn describe(
         let lapses = matches!(event.kind, Kind::Unattended | Kind::NoSuccess);
         event.closed = match client.job(job).await? {
             None => Some("the job was removed"),
-            Some(job) if lapses && job.paused() => Some("the job is paused"),
-            Some(job) if lapses && job.finished() => Some("the job's schedule has ended"),
+            Some(job) if lapses && job.is_paused() => Some("the job is paused"),
+            Some(job) if lapses && job.is_finished() => Some("the job's schedule has ended"),
             Some(_) => None,
         };
     } else if event.kind == Kind::Unattended {

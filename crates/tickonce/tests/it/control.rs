@@ -24,7 +24,7 @@ async fn a_pause_is_one_span_and_a_trigger_still_runs() {
     sleep(secs(20.0)).await;
     client.trigger_with("job", 3).await.unwrap();
     sleep(secs(20.0)).await;
-    assert!(client.job("job").await.unwrap().unwrap().paused());
+    assert!(client.job("job").await.unwrap().unwrap().is_paused());
     client.resume("job").await.unwrap();
     sleep(secs(6.0)).await;
     let expected = [

@@ -280,7 +280,7 @@ async fn redeclaring_changes_only_what_differs() {
             .await
             .unwrap()
             .unwrap()
-            .unattended()
+            .is_unattended()
     );
 }
 

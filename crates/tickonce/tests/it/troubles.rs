@@ -137,8 +137,8 @@ async fn the_second_of_two_editors_is_refused() {
     let old = every("a", 10.0);
     let _node = start(&store, old.clone()).await;
     let client = Client::new(store);
-    client.replace(&old, old.clone().priority(1)).await.unwrap();
-    let second = client.replace(&old, old.clone().priority(2)).await;
+    client.put_if(&old, old.clone().priority(1)).await.unwrap();
+    let second = client.put_if(&old, old.clone().priority(2)).await;
     assert_eq!(second.unwrap_err().kind(), ErrorKind::Conflict);
 
     let job = client.job("a").await.unwrap().unwrap();

@@ -122,13 +122,13 @@ impl Client {
 
     /// Puts `new` if the stored job is still `old`, and else fails with
     /// [`Conflict`](ErrorKind::Conflict), so that no edit is overwritten unseen.
-    pub async fn replace(&self, old: &Job, new: Job) -> Result<()> {
+    pub async fn put_if(&self, old: &Job, new: Job) -> Result<()> {
         let name = old.name();
-        let replace = |stored: Job| match stored == *old {
+        let put = |stored: Job| match stored == *old {
             true => Ok(new.clone()),
             false => Err(changed(name)),
         };
-        self.edit(name, replace).await
+        self.edit(name, put).await
     }
 
     /// Undoes edits and pauses, so that the job is as it is declared.

@@ -40,7 +40,7 @@ pub enum Condition {
     Running,
     /// A run is pending.
     Waiting,
-    /// It is [unattended](JobStatus::unattended).
+    /// It is [unattended](JobStatus::is_unattended).
     Unattended,
 }
 
@@ -113,10 +113,10 @@ impl Condition {
     fn holds(self, job: &JobStatus) -> bool {
         match self {
             Self::Troubled => !job.troubles().is_empty(),
-            Self::Paused => job.paused(),
+            Self::Paused => job.is_paused(),
             Self::Running => job.running() > 0,
             Self::Waiting => job.pending() > 0,
-            Self::Unattended => job.unattended(),
+            Self::Unattended => job.is_unattended(),
         }
     }
 }
@@ -247,7 +247,7 @@ impl Client {
             }
             for names in unsure.chunks(PAGE) {
                 let jobs = self.load(names, &nodes).await?;
-                census.unattended += jobs.iter().filter(|job| job.unattended()).count();
+                census.unattended += jobs.iter().filter(|job| job.is_unattended()).count();
             }
         }
         Ok(census)

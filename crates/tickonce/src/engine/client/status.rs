@@ -28,22 +28,22 @@ impl JobStatus {
     }
 
     /// Whether nothing but a trigger can fire it again.
-    pub fn finished(&self) -> bool {
+    pub fn is_finished(&self) -> bool {
         self.record.is_done()
     }
 
     /// Whether it is paused.
-    pub fn paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.record.is_paused()
     }
 
     /// Whether nodes declare or declared it, rather than a client having put it.
-    pub fn declared(&self) -> bool {
+    pub fn is_declared(&self) -> bool {
         !self.record.terms().undeclared
     }
 
     /// Whether a client's edit overrides its declaration.
-    pub fn edited(&self) -> bool {
+    pub fn is_edited(&self) -> bool {
         self.record.terms().overrides.is_some()
     }
 
@@ -54,15 +54,15 @@ impl JobStatus {
 
     /// Its next due time; `None` if it is paused, the schedule has ended, or a fixed delay is running.
     pub fn next(&self) -> Option<Timestamp> {
-        self.record.state.cursor.filter(|_| !self.paused())
+        self.record.state.cursor.filter(|_| !self.is_paused())
     }
 
     /// Its due times from the [next](Self::next) on, as if its runs took no time.
     pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
-        self.record.upcoming().take_while(|_| !self.paused())
+        self.record.upcoming().take_while(|_| !self.is_paused())
     }
 
-    /// The job as nodes declare it, whether or not it is [edited](Self::edited).
+    /// The job as nodes declare it, whether or not it is [edited](Self::is_edited).
     pub fn declaration(&self) -> Option<Job> {
         Some(self.record.spec.declaration()?.job.clone())
     }
@@ -110,7 +110,7 @@ impl JobStatus {
     }
 
     /// Whether it has firings to come and no live node can run it.
-    pub fn unattended(&self) -> bool {
+    pub fn is_unattended(&self) -> bool {
         self.unattended
     }
 }
@@ -209,7 +209,7 @@ impl NodeStatus {
     }
 
     /// Whether it is shutting down.
-    pub fn draining(&self) -> bool {
+    pub fn is_draining(&self) -> bool {
         self.draining
     }
 

@@ -72,11 +72,11 @@ async fn an_edit_holds_on_every_node_through_restarts_until_it_is_reset() {
         .nodes::<2>(&[Job::new("job", on("*/7 * * * * *"))])
         .await;
     rig.until(13.0).await;
-    assert!(client.job("job").await.unwrap().unwrap().edited());
+    assert!(client.job("job").await.unwrap().unwrap().is_edited());
     client.reset("job").await.unwrap();
     rig.until(22.0).await;
     assert_eq!(rig.dues("job"), [3, 6, 9, 12, 14, 21]);
-    assert!(!client.job("job").await.unwrap().unwrap().edited());
+    assert!(!client.job("job").await.unwrap().unwrap().is_edited());
 }
 
 #[tokio::test(start_paused = true)]
@@ -181,7 +181,7 @@ async fn a_restricted_handler_runs_only_what_its_node_declares() {
         (rig.states("job").await, rig.seen().len()),
         (vec![Succeeded, Failed], 1)
     );
-    assert!(client.job("put").await.unwrap().unwrap().unattended());
+    assert!(client.job("put").await.unwrap().unwrap().is_unattended());
 
     let _open = rig.node("1", &[]).await;
     rig.until(31.5).await;

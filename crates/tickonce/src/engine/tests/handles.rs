@@ -113,7 +113,14 @@ async fn a_job_that_two_nodes_cancel_at_once_is_forgotten_in_the_end() {
     rig.until(5.2).await;
     tokio::join!(nodes[0].1.cancel(), nodes[1].1.cancel());
     rig.until(50.0).await;
-    assert!(rig.client().job("job").await.unwrap().unwrap().unattended());
+    assert!(
+        rig.client()
+            .job("job")
+            .await
+            .unwrap()
+            .unwrap()
+            .is_unattended()
+    );
     rig.until(130.0).await;
     assert!(rig.client().job("job").await.unwrap().is_none());
     assert_eq!(

@@ -66,7 +66,14 @@ async fn a_job_runs_only_where_it_is_declared_and_waits_when_that_node_is_gone()
             .iter()
             .all(|run| (run.job == "new") == (run.node == "new"))
     );
-    let unattended = async || rig.client().job("new").await.unwrap().unwrap().unattended();
+    let unattended = async || {
+        rig.client()
+            .job("new")
+            .await
+            .unwrap()
+            .unwrap()
+            .is_unattended()
+    };
     assert!(!unattended().await);
 
     new.scheduler.shutdown().await.unwrap();

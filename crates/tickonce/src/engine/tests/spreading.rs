@@ -124,7 +124,7 @@ async fn a_job_runs_only_on_its_places_and_on_time() {
             .await
             .unwrap()
             .unwrap()
-            .unattended()
+            .is_unattended()
     );
 }
 
