@@ -242,7 +242,7 @@ fn state(status: &JobStatus) -> &'static str {
     } else if status.next().is_some() {
         "scheduled"
     } else if !status.is_finished() {
-        "waiting"
+        "on_demand"
     } else {
         "finished"
     }

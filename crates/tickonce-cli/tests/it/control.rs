@@ -413,7 +413,7 @@ fn added_jobs_get_events_and_payloads_and_follow_their_parents() {
     let _node = site.node("a", &["--allow-commands"]);
     let add = words("jobs add order --event orders -- sh -c");
     site.stdout(&[&add[..], &["echo $TICKONCE_PAYLOAD >> got"]].concat());
-    assert_eq!(show(&site, "order")["state"], "waiting");
+    assert_eq!(show(&site, "order")["state"], "on_demand");
     site.write(
         "more.toml",
         "[jobs.last]\nafter = ['next']\ncommand = 'echo >> last'\n\

@@ -55,8 +55,8 @@
  *   warnings?: Finding[] }} Job
  * @typedef {{ name: string, role: Role, sign_in: boolean, is_user: boolean, allow_commands: boolean,
  *   version: string, store: string }} Session
- * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], waiting: Run[] }} Lane
- * @typedef {Record<"jobs" | "running" | "waiting" | "paused" | "unattended" | "nodes", number>} Counts
+ * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], pending: Run[] }} Lane
+ * @typedef {Record<"jobs" | "running" | "pending" | "paused" | "unattended" | "nodes", number>} Counts
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], coming: Firing[], runs_from: string, coming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview

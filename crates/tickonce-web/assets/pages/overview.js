@@ -77,7 +77,7 @@ function figures(counts) {
     null,
     figure(t.nav.jobs, counts.jobs, "#/jobs"),
     figure(t.state.running, counts.running, only("running")),
-    figure(t.state.pending, counts.waiting, only("waiting")),
+    figure(t.state.pending, counts.pending, only("pending")),
     figure(t.state.paused, counts.paused, only("paused")),
     counts.unattended > 0 && figure(t.state.unattended, counts.unattended, only("unattended")),
     figure(t.nav.nodes, counts.nodes, "#/nodes"),
@@ -101,7 +101,7 @@ const nextPanel = (next) =>
   );
 
 /** @param {Lane} lane */
-function laneView({ name, limit, scope, running, waiting }) {
+function laneView({ name, limit, scope, running, pending }) {
   const line = (/** @type {Run} */ run) =>
     h(
       "li",
@@ -110,7 +110,7 @@ function laneView({ name, limit, scope, running, waiting }) {
       h("span.muted", null, run.started ? took(run) : ago(run.due)),
       stateLabel(run.state),
     );
-  const runs = [...running, ...waiting];
+  const runs = [...running, ...pending];
   return h(
     "div.lane",
     { key: name },
@@ -119,7 +119,7 @@ function laneView({ name, limit, scope, running, waiting }) {
       null,
       h("strong", null, name),
       h("span.muted", null, t.overview.limit[scope](limit)),
-      h("span", null, t.overview.laneLoad(running.length, waiting.length)),
+      h("span", null, t.overview.laneLoad(running.length, pending.length)),
     ),
     runs.length > 0 &&
       h(

@@ -223,7 +223,7 @@ export const en = {
     only: {
       troubled: "In trouble",
       running: "Running",
-      waiting: "Waiting",
+      pending: "Waiting",
       paused: "Paused",
       unattended: "Unattended",
     },

@@ -200,7 +200,7 @@ export const zh = {
     search: "搜索任务",
     filter: "筛选",
     all: "全部",
-    only: { troubled: "异常", running: "运行中", waiting: "等待中", paused: "已暂停", unattended: "无节点执行" },
+    only: { troubled: "异常", running: "运行中", pending: "等待中", paused: "已暂停", unattended: "无节点执行" },
     none: "还没有任务",
     first: "添加第一个任务",
     noneAdvice: "编写任务文件并用 tickonce serve 启动，或在此新建任务。",

@@ -85,7 +85,7 @@ pub(super) async fn revision(app: &App, job: &tickonce::Job) -> Result<String> {
 pub(super) struct Search {
     /// Only names that hold this text, in either letter case.
     search: Option<String>,
-    /// `troubled`, `paused`, `running`, `waiting` or `unattended`.
+    /// `troubled`, `paused`, `running`, `pending` or `unattended`.
     only: Option<String>,
 }
 
@@ -94,10 +94,10 @@ fn condition(word: &str) -> Result<Condition> {
         "troubled" => Condition::Troubled,
         "paused" => Condition::Paused,
         "running" => Condition::Running,
-        "waiting" => Condition::Waiting,
+        "pending" => Condition::Pending,
         "unattended" => Condition::Unattended,
         _ => {
-            let message = "`only` is troubled, paused, running, waiting or unattended";
+            let message = "`only` is troubled, paused, running, pending or unattended";
             return Err(bad_parameter("only", message));
         }
     })

@@ -37,7 +37,7 @@ const HORIZON: SignedDuration = SignedDuration::from_hours(400 * 24);
 struct Counts {
     jobs: usize,
     running: usize,
-    waiting: usize,
+    pending: usize,
     paused: usize,
     unattended: usize,
     nodes: usize,
@@ -58,7 +58,7 @@ struct Lane {
     /// `cluster` or `node`.
     scope: &'static str,
     running: Vec<Run>,
-    waiting: Vec<Run>,
+    pending: Vec<Run>,
 }
 
 /// The cluster, at most about a second ago.
@@ -87,7 +87,7 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
     let (now, census) = (client.now().await?, client.census().await?);
     let (attention, attention_more) = attention(client).await?;
     // These are among the soonest whenever they are due, and whether or not they will run.
-    let wanted = NEXT + census.running() + census.waiting() + census.unattended();
+    let wanted = NEXT + census.running() + census.pending() + census.unattended();
     let soonest = client.soonest(shifted(now, HORIZON), wanted).await?;
     let mut next = earliest(&soonest, |job| job.next().into_iter(), NEXT);
     if next.len() < NEXT && census.jobs() > LONGEST_PAGE {
@@ -103,14 +103,14 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
         limit: lane.limit(),
         scope: if lane.is_cluster() { "cluster" } else { "node" },
         running: view::runs(lane.running()),
-        waiting: view::runs(lane.waiting()),
+        pending: view::runs(lane.pending()),
     });
     Ok(Arc::new(Overview {
         now: Time(now),
         counts: Counts {
             jobs: census.jobs(),
             running: census.running(),
-            waiting: census.waiting(),
+            pending: census.pending(),
             paused: census.paused(),
             unattended: census.unattended(),
             nodes: nodes.len(),

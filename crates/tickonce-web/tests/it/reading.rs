@@ -72,13 +72,13 @@ async fn the_overview_says_what_failed_why_where_and_what_comes_next() {
         (&json!("disk full"), &json!("a"))
     );
     let counts =
-        json!({ "jobs": 5, "running": 1, "waiting": 1, "paused": 0, "unattended": 1, "nodes": 1 });
+        json!({ "jobs": 5, "running": 1, "pending": 1, "paused": 0, "unattended": 1, "nodes": 1 });
     assert_eq!(overview["counts"], counts);
     assert_eq!(
         each(&overview["next"], "job"),
         ["fine", "failing", "first", "second"]
     );
-    assert_eq!(each(&overview["lanes"][0]["waiting"], "job"), ["second"]);
+    assert_eq!(each(&overview["lanes"][0]["pending"], "job"), ["second"]);
 
     let paused = site.admin.post("jobs/fine/pause", json!({})).await.ok();
     assert_eq!(paused["upcoming"], json!([]));

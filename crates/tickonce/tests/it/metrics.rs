@@ -28,7 +28,7 @@ async fn gauges_show_the_queue_and_the_last_success_and_names_stay_text() {
     sleep(secs(35.0)).await;
 
     let metrics = Client::new(store).metrics().await;
-    assert_eq!(value(&metrics, r#"tickonce_lane_waiting{lane="l"}"#), 1.0);
+    assert_eq!(value(&metrics, r#"tickonce_lane_pending{lane="l"}"#), 1.0);
     assert_eq!(value(&metrics, r#"tickonce_jobs{condition="any"}"#), 4.0);
     let success = r#"tickonce_job_last_success_timestamp_seconds{job_name="a \"\\"}"#;
     assert_eq!(value(&metrics, success), 30.0);

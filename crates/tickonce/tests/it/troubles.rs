@@ -111,20 +111,20 @@ async fn jobs_are_found_and_counted_beyond_one_page_of_heads() {
     assert_eq!(names(only(Condition::Troubled)).await, ["z elsewhere"]);
     assert_eq!(names(only(Condition::Unattended)).await, ["z elsewhere"]);
     assert_eq!(names(only(Condition::Running)).await, ["x high"]);
-    assert_eq!(names(only(Condition::Waiting)).await, ["x low"]);
+    assert_eq!(names(only(Condition::Pending)).await, ["x low"]);
 
     let all = client.census().await.unwrap();
     let counts = [
         all.jobs(),
         all.running(),
-        all.waiting(),
+        all.pending(),
         all.paused(),
         all.unattended(),
     ];
     assert_eq!(counts, [2505, 1, 1, 1, 1]);
     let lane = client.lanes().await.unwrap().remove(0);
     assert_eq!(
-        [lane.running()[0].job(), lane.waiting()[0].job()],
+        [lane.running()[0].job(), lane.pending()[0].job()],
         ["x high", "x low"]
     );
     let soon = client.soonest(client.now().await.unwrap(), 10).await;

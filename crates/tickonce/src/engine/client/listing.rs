@@ -39,7 +39,7 @@ pub enum Condition {
     /// A run is running or stuck.
     Running,
     /// A run is pending.
-    Waiting,
+    Pending,
     /// It is [unattended](JobStatus::is_unattended).
     Unattended,
 }
@@ -105,7 +105,7 @@ impl Condition {
             Self::Troubled => head.flags.has(Flag::Troubled) || (!paused && unattended()),
             Self::Paused => paused,
             Self::Running => head.flags.has(Flag::Busy),
-            Self::Waiting => head.flags.has(Flag::Waiting),
+            Self::Pending => head.flags.has(Flag::Waiting),
             Self::Unattended => unattended(),
         }
     }
@@ -115,7 +115,7 @@ impl Condition {
             Self::Troubled => !job.troubles().is_empty(),
             Self::Paused => job.is_paused(),
             Self::Running => job.running() > 0,
-            Self::Waiting => job.pending() > 0,
+            Self::Pending => job.pending() > 0,
             Self::Unattended => job.is_unattended(),
         }
     }
@@ -126,7 +126,7 @@ impl Condition {
 pub struct Census {
     jobs: usize,
     running: usize,
-    waiting: usize,
+    pending: usize,
     paused: usize,
     unattended: usize,
 }
@@ -143,8 +143,8 @@ impl Census {
     }
 
     /// Those with a pending run.
-    pub fn waiting(&self) -> usize {
-        self.waiting
+    pub fn pending(&self) -> usize {
+        self.pending
     }
 
     /// Those that are paused.
@@ -238,7 +238,7 @@ impl Client {
             for (name, head) in self.heads(&mut after, HEADS).await? {
                 census.jobs += 1;
                 census.running += usize::from(head.flags.has(Flag::Busy));
-                census.waiting += usize::from(head.flags.has(Flag::Waiting));
+                census.pending += usize::from(head.flags.has(Flag::Waiting));
                 census.paused += usize::from(head.flags.has(Flag::Paused));
                 match is_unattended(&head, &nodes) {
                     Some(unattended) => census.unattended += usize::from(unattended),

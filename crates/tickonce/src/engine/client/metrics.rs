@@ -57,7 +57,7 @@ impl Client {
         let counts = [
             ("any", census.jobs()),
             ("running", census.running()),
-            ("waiting", census.waiting()),
+            ("pending", census.pending()),
             ("paused", census.paused()),
             ("unattended", census.unattended()),
         ];
@@ -67,8 +67,8 @@ impl Client {
         let lanes = &lanes[..lanes.len().min(LABELLED_JOBS)];
         let running = (lanes.iter()).map(|lane| (lane.name(), lane.running().len() as i64));
         gauges(all, ("lane_running", "Runs with a place", "lane"), running);
-        let waiting = (lanes.iter()).map(|lane| (lane.name(), lane.waiting().len() as i64));
-        gauges(all, ("lane_waiting", "Runs in the queue", "lane"), waiting);
+        let pending = (lanes.iter()).map(|lane| (lane.name(), lane.pending().len() as i64));
+        gauges(all, ("lane_pending", "Runs in the queue", "lane"), pending);
 
         let each = |value: fn(&JobStatus) -> i64| {
             (jobs.iter()).map(move |job| (job.job().name(), value(job)))

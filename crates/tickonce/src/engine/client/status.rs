@@ -120,7 +120,7 @@ impl JobStatus {
 pub struct LaneStatus {
     lane: Lane,
     running: Vec<Run>,
-    waiting: Vec<Run>,
+    pending: Vec<Run>,
 }
 
 impl LaneStatus {
@@ -133,11 +133,11 @@ impl LaneStatus {
         let mut runs: Vec<_> = jobs.iter().filter(is_in).flat_map(ranked).collect();
         runs.sort_by_key(|(priority, run)| (*priority, run.due(), run.id()));
         let runs = runs.into_iter().map(|(_, run)| run);
-        let (waiting, running) = runs.partition(|run| run.state() == RunState::Pending);
+        let (pending, running) = runs.partition(|run| run.state() == RunState::Pending);
         Self {
             lane: lane.clone(),
             running,
-            waiting,
+            pending,
         }
     }
 
@@ -167,8 +167,8 @@ impl LaneStatus {
     }
 
     /// The pending runs of its jobs, the next in turn first.
-    pub fn waiting(&self) -> &[Run] {
-        &self.waiting
+    pub fn pending(&self) -> &[Run] {
+        &self.pending
     }
 }
 
