@@ -13,7 +13,7 @@ export function useSite(jobs, start) {
     job: (name) => site.api("GET", `jobs/${encodeURIComponent(name)}`),
     /** Fires a job, and gives its run once that is in `state`. */
     async run(name, state) {
-      const { run: id } = await site.api("POST", `jobs/${encodeURIComponent(name)}/run`, {});
+      const { id } = await site.api("POST", `jobs/${encodeURIComponent(name)}/run`, {});
       return until(`${name} to be ${state}`, async () => {
         const run = await site.api("GET", `runs/${id}`);
         return run.state === state && run;

@@ -59,7 +59,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         }
         Command::Remove { id } => {
             access.remove_token(&id).await?;
-            let json = json!({ "id": id, "removed": true });
+            let json = json!({ "id": id, "result": "removed" });
             report(common, &json, format!("revoked token {id}"))
         }
     }

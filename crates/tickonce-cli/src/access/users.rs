@@ -66,7 +66,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         }
         Command::Remove { name } => {
             access.remove_user(&name).await?;
-            let json = json!({ "name": name, "removed": true });
+            let json = json!({ "name": name, "result": "removed" });
             report(common, &json, format!("removed user {name:?}"))
         }
     }

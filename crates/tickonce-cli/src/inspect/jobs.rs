@@ -1,7 +1,6 @@
 //! `tickonce jobs`.
 
 use serde::Serialize;
-use serde_json::Value;
 use tickonce::{Client, JobStatus, Run, Timestamp};
 
 use super::{PAGE, find_job};
@@ -92,8 +91,6 @@ pub(crate) async fn list(
 struct Details<'a> {
     #[serde(flatten)]
     view: View<'a>,
-    handler: Option<&'a str>,
-    command: Option<Value>,
     keys: Keys,
     declared_keys: Option<Keys>,
     /// The keys that an edit has made differ from the declaration, if only in a secret.
@@ -106,14 +103,11 @@ impl<'a> Details<'a> {
         let declared = status.declaration().as_ref().map(tickonce_file::keys);
         let before = declared.as_ref().unwrap_or(&keys);
         let edited = either(&keys, before).filter(|key| keys.get(*key) != before.get(*key));
-        let shown = hide(&keys);
         Self {
             view: View::of(status),
-            handler: status.job().handler_name(),
-            command: shown.get("command").cloned(),
             edited_keys: edited.cloned().collect(),
             declared_keys: declared.as_ref().map(hide),
-            keys: shown,
+            keys: hide(&keys),
         }
     }
 

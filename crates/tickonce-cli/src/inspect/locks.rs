@@ -59,7 +59,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 )));
             }
             if common.json {
-                text::print_json(&json!({ "name": name, "released": true }))?;
+                text::print_json(&json!({ "name": name, "result": "released" }))?;
             } else {
                 text::print_table([[format!("released lock {name:?}")]])?;
             }

@@ -67,11 +67,11 @@ fn adding_twice_is_harmless_and_a_different_job_needs_replace() {
         let (status, _, stderr) = add(different);
         assert!(status == 1 && stderr.contains("--replace"), "{stderr}");
     }
-    assert_eq!(show(&site, "x")["command"], json!(["true"]));
+    assert_eq!(show(&site, "x")["keys"]["command"], json!(["true"]));
     assert_eq!(add("--replace -- false").1, "replaced");
     let job = show(&site, "x");
     assert_eq!(
-        (&job["command"], &job["source"]),
+        (&job["keys"]["command"], &job["source"]),
         (&json!(["false"]), &json!("added"))
     );
     site.stdout(&words("jobs remove x"));

@@ -52,9 +52,8 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
         "paused": false, "edited": false, "source": "declared",
     });
     assert_eq!(site.json(&["jobs", "list"]), json!([job]));
-    job["handler"] = "command".into();
-    job["command"] = r#"printf "\033[2Jcleared\n"; exit 3"#.into();
-    job["keys"] = json!({ "every": "1h", "command": job["command"] });
+    let command = r#"printf "\033[2Jcleared\n"; exit 3"#;
+    job["keys"] = json!({ "every": "1h", "command": command });
     job["declared_keys"] = job["keys"].clone();
     job["edited_keys"] = json!([]);
     assert_eq!(site.json(&["jobs", "show", name]), job);

@@ -58,10 +58,10 @@
  * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], pending: Run[] }} Lane
  * @typedef {Record<"jobs" | "running" | "pending" | "paused" | "unattended" | "nodes", number>} Counts
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, next: Firing[], lanes: Lane[] }} Overview
- * @typedef {{ from: string, to: string, runs: Run[], coming: Firing[], runs_from: string, coming_until: string }} Timeline
+ * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
  * @typedef {{ name: string, session: string, labels: string[], draining: boolean, expires: string }} ClusterNode
- * @typedef {{ name: string, owner: string | null, token: string | null, expires: string | null }} Lock
+ * @typedef {{ name: string, holder: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry
  * @typedef {{ name: string, role: Role, created: string }} User
  * @typedef {{ id: string, name: string, role: Role, created: string, created_by: string, expires: string | null }} Token

@@ -15,7 +15,7 @@ import { toast } from "../ui/toast.js";
 /** @import { Lock, Page } from "../app/types.js" */
 
 /** @param {Lock} lock @param {string} layout */
-function releaseButton({ name, token, owner }, layout) {
+function releaseButton({ name, token, holder }, layout) {
   const release = () =>
     ask({
       title: t.locks.ask(name),
@@ -23,7 +23,7 @@ function releaseButton({ name, token, owner }, layout) {
       isDangerous: true,
       body: () => h("p", null, t.locks.warning),
       async submit() {
-        await send("DELETE", path`locks/${name}` + queryString({ layout, token, owner }));
+        await send("DELETE", path`locks/${name}` + queryString({ layout, token, holder }));
         toast(t.locks.released(name));
       },
     });
@@ -74,7 +74,7 @@ export function locksPage(query) {
           ? empty(filter.prefix ? t.locks.noMatch : t.locks.none, t.locks.noneAdvice)
           : table("locks", pager.items, (lock) => `${lock.name} ${lock.token}`, [
               [t.locks.lock, (lock) => h("span.name", null, lock.name)],
-              [t.locks.holder, (lock) => (lock.owner ? h("code", null, lock.owner) : NOTHING), "wide"],
+              [t.locks.holder, (lock) => (lock.holder ? h("code", null, lock.holder) : NOTHING), "wide"],
               [t.column.token, (lock) => (lock.token ? h("code", null, lock.token) : NOTHING), "wide muted"],
               [t.column.expires, (lock) => ago(lock.expires), "tight time"],
               [t.column.actions, (lock) => releaseButton(lock, layout), "tight controls"],

@@ -17,9 +17,9 @@ import { attempt, toast } from "./toast.js";
 
 /** @param {string} name @param {{ payload?: unknown }} [body] */
 async function fire(name, body = {}) {
-  /** @type {{ run: string }} */
-  const { run } = await send("POST", path`jobs/${name}/run`, body);
-  toast(t.done.fired(name), "good", [runLink(run), t.action.watch]);
+  /** @type {{ id: string }} */
+  const { id } = await send("POST", path`jobs/${name}/run`, body);
+  toast(t.done.fired(name), "good", [runLink(id), t.action.watch]);
 }
 
 /** @param {string} name @param {string} [kind] */

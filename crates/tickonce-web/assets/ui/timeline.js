@@ -18,7 +18,7 @@ const LEAST_WAIT = 2000;
 export const ROWS = 10;
 
 /** @param {Timeline} timeline @param {number} now */
-function marksByJob({ from, runs, coming }, now) {
+function marksByJob({ from, runs, upcoming }, now) {
   /** @type {Map<string, Mark[]>} */
   const jobs = new Map();
   const add = (/** @type {string} */ job, /** @type {Mark} */ mark) =>
@@ -32,7 +32,7 @@ function marksByJob({ from, runs, coming }, now) {
     if (run.attempt === 1 && due >= millis(from) && start - due > LEAST_WAIT)
       add(run.job, { start: due, end: start, tone: "idle", run });
   }
-  for (const { job, due } of coming) add(job, { start: millis(due), end: millis(due), tone: "coming" });
+  for (const { job, due } of upcoming) add(job, { start: millis(due), end: millis(due), tone: "coming" });
   return jobs;
 }
 
@@ -127,7 +127,7 @@ export function timelineView(timeline, now, limit) {
   const grid = gridTimes(from, to);
   const cuts = [
     [from, millis(timeline.runs_from)],
-    [millis(timeline.coming_until), to],
+    [millis(timeline.upcoming_until), to],
   ].filter(([start, end]) => end > start);
   const backdrop = [
     h("rect.future", { ...stretch(now, to), height: "100%" }),

@@ -51,7 +51,7 @@ pub(super) async fn list_nodes(
 pub(super) struct Lock {
     name: String,
     /// Null if it has been released and is kept by `at_least`, or the layout records no holder.
-    owner: Option<String>,
+    holder: Option<String>,
     /// The fencing token; null for a foreign holder.
     token: Option<String>,
     /// Null for a foreign lock that never does.
@@ -97,7 +97,7 @@ pub(super) async fn list_locks(
     let taken = layout.locks(&app)?.list(&prefix).await?;
     let taken = taken.iter().map(|lock| Lock {
         name: lock.name().into(),
-        owner: lock.holder().map(Into::into),
+        holder: lock.holder().map(Into::into),
         token: lock.token().map(|token| token.to_string()),
         expires: lock.expires().map(Time),
     });
@@ -111,21 +111,21 @@ pub(super) async fn list_locks(
 pub(super) struct HeldBy {
     /// Look first whether a holder has this token; if not, 412.
     token: Option<String>,
-    /// The same by its owner, for a foreign holder.
-    owner: Option<String>,
+    /// The same by its `holder`, for a foreign lock, which has no token.
+    holder: Option<String>,
 }
 
 impl HeldBy {
     fn is(&self, lock: &LockStatus) -> bool {
         let token = lock.token().map(|token| token.to_string());
         given(&self.token).is_none_or(|given| Some(given) == token.as_deref())
-            && given(&self.owner).is_none_or(|given| Some(given) == lock.holder())
+            && given(&self.holder).is_none_or(|given| Some(given) == lock.holder())
     }
 }
 
 /// Free a lock (operator)
 ///
-/// Without `token` or `owner` it is freed whoever holds it. A lock with a `limit` is freed of all its holders.
+/// Without `token` or `holder` it is freed whoever holds it. A lock with a `limit` is freed of all its holders.
 /// A live holder learns of it only at its next renewal, and until then may overlap with the next.
 #[utoipa::path(delete, path = "/api/v1/locks/{name}", tag = "cluster",
     params(("name" = String, Path), HeldBy, InLayout),

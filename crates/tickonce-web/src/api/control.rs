@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tickonce::RunId;
 use utoipa::ToSchema;
 
 use super::input::{Body, Document, Path, time};
@@ -48,22 +49,32 @@ pub(super) struct Trigger {
     payload: Option<Value>,
 }
 
+/// A run that has been queued.
 #[derive(Serialize, ToSchema)]
-pub(super) struct Triggered {
-    /// The new run's id.
-    run: String,
+pub(super) struct NewRun {
+    id: String,
+    job: String,
+}
+
+impl NewRun {
+    fn new(job: &str, id: RunId) -> Self {
+        Self {
+            id: id.to_string(),
+            job: job.into(),
+        }
+    }
 }
 
 /// Run a job now (operator)
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/run", tag = "jobs", params(("name" = String, Path)),
     request_body = Option<Trigger>,
-    responses((status = 200, description = "It is queued, behind any run under way", body = Triggered)))]
+    responses((status = 200, description = "It is queued, behind any run under way", body = NewRun)))]
 pub(super) async fn run_job(
     caller: Operator,
     State(app): State<App>,
     Path(name): Path,
     Body(trigger): Body<Trigger>,
-) -> Result<Json<Triggered>> {
+) -> Result<Json<NewRun>> {
     let run = match &trigger.payload {
         Some(payload) => {
             let status = find(&app, &name).await?;
@@ -72,13 +83,13 @@ pub(super) async fn run_job(
         }
         None => app.client.trigger(&name).await?,
     };
-    let run = run.to_string();
+    let run = NewRun::new(&name, run);
     // Nothing else shows a run's payload, so it may hold anything.
     let payload = (trigger.payload).map(|_| Change::new("payload", (), "[hidden]"));
-    let changes = [Change::new("run", (), &run)].into_iter().chain(payload);
+    let changes = [Change::new("run", (), &run.id)].into_iter().chain(payload);
     app.record(&caller, "job.run", &name, changes.collect())
         .await;
-    Ok(Json(Triggered { run }))
+    Ok(Json(run))
 }
 
 /// Both ends are included.
@@ -93,8 +104,7 @@ pub(super) struct Backfill {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Backfilled {
-    /// The new runs' ids.
-    runs: Vec<String>,
+    runs: Vec<NewRun>,
 }
 
 /// Run a job for each of its due times in a past span (operator)
@@ -112,19 +122,13 @@ pub(super) async fn backfill_job(
     let runs = runs.map_err(Problem::about("from"))?;
     let changes = vec![Change::new("from", (), from), Change::new("to", (), to)];
     app.record(&caller, "job.backfill", &name, changes).await;
-    let runs = runs.iter().map(ToString::to_string).collect();
+    let runs = runs.iter().map(|id| NewRun::new(&name, *id)).collect();
     Ok(Json(Backfilled { runs }))
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Delivery {
-    job: String,
-    run: String,
-}
-
-#[derive(Serialize, ToSchema)]
 pub(super) struct Emitted {
-    runs: Vec<Delivery>,
+    runs: Vec<NewRun>,
     /// Why each other job that should have got the event did not.
     errors: Vec<String>,
 }
@@ -142,12 +146,9 @@ pub(super) async fn emit(
     let emitted = app.client.emit(&topic, payload).await?;
     // Not stored: a program's events would soon push people's changes out of the audit log.
     tracing::info!(target: "tickonce::audit", user = caller.name, subject = topic, "event.emit");
-    let delivery = |(job, run): &(String, tickonce::RunId)| Delivery {
-        job: job.clone(),
-        run: run.to_string(),
-    };
+    let runs = emitted.runs().iter();
     Ok(Json(Emitted {
-        runs: emitted.runs().iter().map(delivery).collect(),
+        runs: runs.map(|(job, id)| NewRun::new(job, *id)).collect(),
         errors: emitted.errors().iter().map(ToString::to_string).collect(),
     }))
 }

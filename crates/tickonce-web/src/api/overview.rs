@@ -45,7 +45,7 @@ struct Counts {
 
 /// A firing to come.
 #[derive(Serialize, ToSchema)]
-struct Coming {
+struct Firing {
     job: String,
     due: Time,
 }
@@ -72,7 +72,7 @@ pub(crate) struct Overview {
     /// There may be more of them.
     attention_more: bool,
     /// The ten jobs that are due next.
-    next: Vec<Coming>,
+    next: Vec<Firing>,
     lanes: Vec<Lane>,
 }
 
@@ -123,7 +123,7 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
 }
 
 /// The earliest of each page. A page of unattended jobs can crowd them out of the soonest.
-async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Coming>> {
+async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Firing>> {
     let (mut next, mut coming) = (Some(JobFilter::new().limit(LONGEST_PAGE)), Vec::new());
     for _ in 0..ALL_PAGES {
         let Some(filter) = next.take() else { break };
@@ -164,7 +164,7 @@ fn earliest<'a, I: Iterator<Item = Timestamp>>(
     jobs: &'a [JobStatus],
     dues: impl Fn(&'a JobStatus) -> I,
     limit: usize,
-) -> Vec<Coming> {
+) -> Vec<Firing> {
     let attended = jobs.iter().filter(|job| !job.is_unattended());
     let mut jobs = Vec::from_iter(attended.map(|job| (job.job().name(), dues(job))));
     let firsts =
@@ -175,7 +175,7 @@ fn earliest<'a, I: Iterator<Item = Timestamp>>(
     {
         let (name, dues) = &mut jobs[at];
         heads.extend(dues.next().map(|due| Reverse((due, at))));
-        coming.push(Coming {
+        coming.push(Firing {
             job: (*name).into(),
             due: Time(due),
         });
@@ -202,11 +202,11 @@ pub(super) struct Timeline {
     /// Of the newest 1,000 that were recorded by `to`, and of the running, those that reach into the span.
     runs: Vec<Run>,
     /// Up to 2,000, earliest first. They are counted from now, so a span far ahead may get none.
-    coming: Vec<Coming>,
+    upcoming: Vec<Firing>,
     /// Later than `from` if there were more runs than fit.
     runs_from: Time,
     /// Earlier than `to` if there were more firings than fit.
-    coming_until: Time,
+    upcoming_until: Time,
 }
 
 /// The runs and the coming firings in a span of time
@@ -268,8 +268,8 @@ pub(super) async fn get_timeline(
         from: Time(from),
         to: Time(to),
         runs: view::runs(&runs),
-        coming,
+        upcoming: coming,
         runs_from: Time(cut.map_or(from, |cut| cut.clamp(from, to))),
-        coming_until: Time(until.max(from)),
+        upcoming_until: Time(until.max(from)),
     }))
 }

@@ -117,15 +117,15 @@ async fn the_timeline_keeps_to_its_span_and_says_where_it_is_cut() {
         sorted(&near["runs"]),
         ["failing", "fine", "first", "second"]
     );
-    assert_eq!(sorted(&near["coming"]), ["failing", "fine", "fine"]);
+    assert_eq!(sorted(&near["upcoming"]), ["failing", "fine", "fine"]);
     assert_eq!(
-        (&near["runs_from"], &near["coming_until"]),
+        (&near["runs_from"], &near["upcoming_until"]),
         (&near["from"], &near["to"])
     );
     let past = span("01T00:00:00", "01T00:01:30").await;
     assert_eq!(sorted(&past["runs"]), ["fine", "first"]);
     let far = span("01T00:00:00", "31T00:00:00").await;
-    assert_eq!(far["coming_until"], far["coming"][1999]["due"]);
+    assert_eq!(far["upcoming_until"], far["upcoming"][1999]["due"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -181,7 +181,7 @@ async fn each_attempt_knows_the_others_however_many_runs_lie_between() {
             .await;
         run.ok()["attempts"].take()
     };
-    let all = attempts(&first["run"]).await;
+    let all = attempts(&first["id"]).await;
     assert_eq!(each(&all, "attempt"), [1, 2, 3, 4]);
     for id in each(&all, "id") {
         assert_eq!(attempts(&id).await, all);
@@ -203,7 +203,7 @@ async fn events_and_backfills_give_their_runs() {
     }
     let span = json!({ "from": "2029-12-31T21:00:00Z", "to": "2029-12-31T23:00:00Z" });
     let filled = site.admin.post("jobs/ship/backfill", span).await.ok();
-    assert_eq!(filled["runs"].as_array().unwrap().len(), 3);
+    assert_eq!(each(&filled["runs"], "job"), ["ship"; 3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -237,7 +237,7 @@ async fn a_release_spares_a_holder_that_came_after_the_one_shown() {
     first.release().await.unwrap();
     assert_eq!(site.admin.delete(&stale).await.status, 404);
     let _second = lock.acquire().await.unwrap();
-    for path in [&stale, "locks/x?owner=another"] {
+    for path in [&stale, "locks/x?holder=another"] {
         assert_eq!(site.admin.delete(path).await.status, 412);
     }
     assert!(lock.try_acquire().await.unwrap().is_none());
