@@ -109,13 +109,17 @@ pub(super) async fn list_locks(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct HeldBy {
-    /// Look first whether a holder has this token; if not, 412.
+    /// Free only the holder that has this token; if none has, 412.
     token: Option<String>,
     /// The same by its `holder`, for a foreign lock, which has no token.
     holder: Option<String>,
 }
 
 impl HeldBy {
+    fn is_anyone(&self) -> bool {
+        given(&self.token).or(given(&self.holder)).is_none()
+    }
+
     fn is(&self, lock: &LockStatus) -> bool {
         let token = lock.token().map(|token| token.to_string());
         given(&self.token).is_none_or(|given| Some(given) == token.as_deref())
@@ -125,7 +129,7 @@ impl HeldBy {
 
 /// Free a lock (operator)
 ///
-/// Without `token` or `holder` it is freed whoever holds it. A lock with a `limit` is freed of all its holders.
+/// Without `token` or `holder` it is freed of all its holders, whoever they are.
 /// A live holder learns of it only at its next renewal, and until then may overlap with the next.
 #[utoipa::path(delete, path = "/api/v1/locks/{name}", tag = "cluster",
     params(("name" = String, Path), HeldBy, InLayout),
@@ -140,11 +144,19 @@ pub(super) async fn release_lock(
     let locks = layout.locks(&app)?;
     let mut holders = locks.list(&name).await?;
     holders.retain(|lock| lock.name() == name);
-    if !holders.is_empty() && !holders.iter().any(|lock| held_by.is(lock)) {
+    let (was_taken, mut freed) = (!holders.is_empty(), false);
+    if was_taken && held_by.is_anyone() {
+        freed = locks.force_release(&name).await?;
+    } else if was_taken {
+        for lock in holders.iter().filter(|lock| held_by.is(lock)) {
+            freed |= locks.force_release_if(lock).await?;
+        }
+    }
+    if !freed && was_taken && !held_by.is_anyone() {
         let message = format_args!("lock {name:?} has passed to another holder; look again");
         return Err(Problem::new(Code::Changed, message));
     }
-    if holders.is_empty() || !locks.force_release(&name).await? {
+    if !freed {
         let message = format_args!("lock {name:?} is not taken");
         return Err(Problem::new(Code::NotFound, message));
     }

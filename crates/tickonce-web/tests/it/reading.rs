@@ -246,6 +246,19 @@ async fn a_release_spares_a_holder_that_came_after_the_one_shown() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_release_by_token_spares_the_locks_other_holders() {
+    let site = site();
+    let lock = Locks::new(site.store.clone()).lock("x").limit(2);
+    let first = lock.acquire().await.unwrap();
+    sleep(Duration::from_secs(1)).await;
+    let second = lock.acquire().await.unwrap();
+    let path = format!("locks/x?token={}", first.token());
+    site.admin.delete(&path).await.ok();
+    let left = site.admin.walk("locks?", "token").await;
+    assert_eq!(left, [second.token().to_string()]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_dependents_or_unattended_jobs_do_not_hide_what_comes_next() {
     for is_dependent in [true, false] {
         let site = site();

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -56,6 +57,8 @@ impl Locks {
             token: holder.token,
             expires: holder.expires,
             now,
+            slot: holder.name.clone(),
+            owner: holder.owner.clone(),
         };
         Ok(holders.iter().map(status).collect())
     }
@@ -77,6 +80,20 @@ impl Locks {
         Ok(cleared)
     }
 
+    /// Frees the place of one holder from [`list`](Self::list), and says whether it
+    /// still had it. The other holders of a lock with a limit keep theirs.
+    ///
+    /// It looks and then frees, so one that takes the place between the two loses it.
+    pub async fn force_release_if(&self, listed: &LockStatus) -> Result<bool> {
+        let store = self.store.in_layout(self.layout)?;
+        let (_, holders) = self.holders(&listed.name).await?;
+        let is_listed = |holder: &Holder| {
+            (&holder.name, &holder.owner, holder.token)
+                == (&listed.slot, &listed.owner, listed.token)
+        };
+        Ok(holders.iter().any(is_listed) && store.call(store.locks().clear(&listed.slot)).await?)
+    }
+
     async fn holders(&self, prefix: &str) -> Result<(Timestamp, Vec<Holder>)> {
         if !prefix.trim().is_empty() {
             check_name("lock", prefix)?;
@@ -95,6 +112,9 @@ pub struct LockStatus {
     token: Option<u64>,
     expires: Option<Timestamp>,
     now: Timestamp,
+    /// As the store knows them.
+    slot: Arc<str>,
+    owner: Arc<str>,
 }
 
 impl LockStatus {

@@ -109,6 +109,18 @@ async fn a_grant_that_comes_too_late_is_an_error_and_is_given_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn freeing_a_listed_holder_spares_its_neighbour_and_its_successor() {
+    let locks = Locks::new(Store::memory());
+    let lock = locks.lock("x").limit(2);
+    let _both = [lock.acquire().await.unwrap(), lock.acquire().await.unwrap()];
+    let listed = locks.list("x").await.unwrap();
+    assert!(locks.force_release_if(&listed[1]).await.unwrap());
+    let _successor = lock.try_acquire().await.unwrap().unwrap();
+    assert!(!locks.force_release_if(&listed[1]).await.unwrap());
+    assert!(lock.try_acquire().await.unwrap().is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_holder_hears_of_a_forced_release_at_its_next_renewal() {
     let (locks, began) = (Locks::new(Store::memory()), Instant::now());
     let work = locks.lock("x");
