@@ -60,6 +60,16 @@ command = '''printf '<script>alert(2)</script>\033]8;;http://example.invalid\007
   },
 );
 
+test("the runs can be narrowed to one state", async () => {
+  await site.run("export", "failed");
+  await site.visit("#/runs", {}, async (page) => {
+    await button(page, "Lost").click();
+    await sees(page, "None in this part of the history");
+    await button(page, "Failed").click();
+    await sees(page, "exit status 3");
+  });
+});
+
 test("the overview shows a failure's cause, node and output, and one click runs it again", async () => {
   await site.run("export", "failed");
   await site.visit("", { as: "operator" }, async (page) => {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use serde_json::json;
-use tickonce::{Client, Run, RunFilter, RunId};
+use tickonce::{Client, Run, RunFilter, RunId, RunState};
 
 use super::{PAGE, find_job};
 use crate::args::Common;
@@ -20,6 +20,9 @@ pub(crate) enum Command {
         /// Only this job's runs
         #[arg(long, value_name = "NAME")]
         job: Option<String>,
+        /// Only the runs in this state, such as failed
+        #[arg(long)]
+        state: Option<RunState>,
         /// The most runs to list [default: 100]
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
@@ -64,12 +67,21 @@ fn suggest_job(name: &str) -> String {
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
     let client = common.client().await?;
     match command {
-        Command::List { job, limit } => {
-            let runs = list(&client, job.as_deref(), limit.unwrap_or(DEFAULT_LIMIT)).await?;
+        Command::List { job, state, limit } => {
+            let mut filter = RunFilter::new();
+            if let Some(job) = &job {
+                filter = filter.job(job);
+            }
+            if let Some(state) = state {
+                filter = filter.state(state);
+            }
+            let runs = list(&client, &filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
             // A removed job keeps its history, so its name is good while it has runs.
             if let Some(job) = &job
                 && runs.is_empty()
-                && page(&client, Some(job), None, 1).await?.is_empty()
+                && page(&client, &RunFilter::new().job(job), None, 1)
+                    .await?
+                    .is_empty()
             {
                 find_job(&client, job).await?;
             }
@@ -114,24 +126,21 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
 
 async fn page(
     client: &Client,
-    job: Option<&str>,
+    filter: &RunFilter,
     before: Option<&Run>,
     limit: usize,
 ) -> tickonce::Result<Vec<Run>> {
-    let mut filter = RunFilter::new().limit(limit.min(PAGE));
-    if let Some(job) = job {
-        filter = filter.job(job);
-    }
+    let mut filter = filter.clone().limit(limit.min(PAGE));
     if let Some(run) = before {
         filter = filter.before(run.id());
     }
     client.runs(&filter).await
 }
 
-async fn list(client: &Client, job: Option<&str>, limit: usize) -> tickonce::Result<Vec<Run>> {
+async fn list(client: &Client, filter: &RunFilter, limit: usize) -> tickonce::Result<Vec<Run>> {
     let mut runs = Vec::new();
     while runs.len() < limit {
-        let page = page(client, job, runs.last(), limit - runs.len()).await?;
+        let page = page(client, filter, runs.last(), limit - runs.len()).await?;
         if page.is_empty() {
             break;
         }
@@ -155,7 +164,7 @@ async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
     let job = which.job.unwrap_or_default();
     let mut runs = Vec::new();
     loop {
-        runs = page(client, Some(&job), runs.last(), PAGE).await?;
+        runs = page(client, &RunFilter::new().job(&job), runs.last(), PAGE).await?;
         if let Some(started) = runs.iter().position(|run| run.started().is_some()) {
             return Ok(runs.swap_remove(started));
         }

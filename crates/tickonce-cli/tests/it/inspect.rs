@@ -45,6 +45,10 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
     });
     assert_eq!(shown, expected);
     assert_eq!(site.json(&["runs", "list"]), json!([expected]));
+    for (state, runs) in [("failed", json!([expected])), ("timed-out", json!([]))] {
+        assert_eq!(site.json(&["runs", "list", "--state", state]), runs);
+    }
+    assert_eq!(site.run(&["runs", "list", "--state", "broken"]).0, 2);
     assert_eq!(site.json(&["runs", "show", "--job", name]), expected);
     let mut job = json!({
         "name": name, "state": "scheduled", "schedule": "every hour", "next": run.due + Duration::from_secs(3600),

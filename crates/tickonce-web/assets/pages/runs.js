@@ -4,39 +4,51 @@ import { h } from "../app/dom.js";
 import { listLink, remember } from "../app/links.js";
 import { refresh } from "../app/refresh.js";
 import { t } from "../text/language.js";
-import { debounced, searchBox } from "../ui/controls.js";
+import { debounced, searchBox, segments } from "../ui/controls.js";
 import { Pager } from "../ui/pager.js";
 import { empty, heading } from "../ui/parts.js";
 import { runsTable } from "../ui/runs-table.js";
 
-/** @import { Page, Run } from "../app/types.js" */
+/** @import { Page, Run, RunState } from "../app/types.js" */
+
+/** @type {RunState[]} */
+const STATES = ["running", "failed", "timed_out", "lost", "skipped"];
 
 /** @param {URLSearchParams} query @returns {Page} */
 export function runsPage(query) {
-  let job = query.get("job") ?? "";
+  /** @type {{ job: string, state: string }} */
+  const filter = { job: query.get("job") ?? "", state: STATES.find((state) => state === query.get("state")) ?? "" };
   /** @type {Pager<Run>} */
   const pager = new Pager("runs");
   const reload = debounced(refresh);
-  const narrow = (/** @type {string} */ text) => {
-    job = text;
-    remember(listLink("runs", { job }));
+  const narrow = (/** @type {Partial<typeof filter>} */ change) => {
+    remember(listLink("runs", Object.assign(filter, change)));
     pager.rewind();
     reload();
   };
-  const nothing = () =>
-    job
+  const nothing = () => {
+    const { job, state } = filter;
+    if (state) return empty(t.runs.noneInState, "");
+    return job
       ? empty(t.runs.noMatch, "", h("a.button", { href: listLink("jobs", { search: job }) }, t.jobs.search))
       : empty(t.runs.none, t.runs.noneAdvice);
+  };
+  const choices = () => STATES.map((state) => /** @type {[string, string]} */ ([state, t.state[state]]));
 
   return {
     title: () => t.nav.runs,
-    load: (signal) => pager.load(signal, { job }),
+    load: (signal) => pager.load(signal, { ...filter }),
     view: () => [
       heading(t.nav.runs),
       h(
         "section.panel",
         null,
-        h("div.toolbar", null, searchBox(t.runs.search, job, narrow)),
+        h(
+          "div.toolbar",
+          null,
+          searchBox(t.runs.search, filter.job, (job) => narrow({ job })),
+          segments(t.jobs.filter, [["", t.jobs.all], ...choices()], filter.state, (state) => narrow({ state })),
+        ),
         pager.items.length > 0 ? runsTable(pager.items, { withJob: true }) : nothing(),
         pager.view(),
       ),

@@ -264,6 +264,7 @@ export const en = {
     noneAdvice: "Every firing is listed here, whether it ran or not.",
     noneOfJob: "Wait for its first firing, or run it now.",
     noMatch: "No job of exactly that name has run",
+    noneInState: "None in this part of the history",
   },
   run: {
     title: "Run due",

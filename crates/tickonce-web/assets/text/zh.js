@@ -236,6 +236,7 @@ export const zh = {
     noneAdvice: "每次触发都会列在这里，无论是否实际运行。",
     noneOfJob: "等待首次触发，或立即运行。",
     noMatch: "没有与该名称完全一致的任务的运行记录",
+    noneInState: "这部分历史中没有此状态的运行记录",
   },
   run: {
     title: "运行 · 计划于",

@@ -6,11 +6,11 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
-use serde::Serialize;
-use tickonce::{Client, RunFilter, RunId};
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use tickonce::{Client, RunFilter, RunId, RunState};
+use utoipa::{IntoParams, ToSchema};
 
-use super::input::{OfJob, Paging, Path, Query, given};
+use super::input::{LONGEST_PAGE, OfJob, Paging, Path, Query, bad_parameter, given};
 use super::view::{self, Page, Run};
 use crate::app::App;
 use crate::audit::Change;
@@ -22,14 +22,24 @@ const SEARCHED_PAGES: usize = 20;
 const PAGE: usize = 200;
 /// A retry is recorded in the commit that ends the attempt before it.
 const SAME_COMMIT: Duration = Duration::from_secs(1);
+/// How much of the history one request searches for a state, in the longest pages.
+const STATE_PAGES: usize = 5;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct InState {
+    /// Only runs in this state, such as `failed`. One request looks at up to 5,000 runs.
+    state: Option<String>,
+}
 
 /// List the runs
-#[utoipa::path(get, path = "/api/v1/runs", tag = "runs", params(OfJob, Paging),
+#[utoipa::path(get, path = "/api/v1/runs", tag = "runs", params(OfJob, InState, Paging),
     responses((status = 200, description = "Newest first", body = Page<Run>)))]
 pub(super) async fn list_runs(
     _: Viewer,
     State(app): State<App>,
     Query(of): Query<OfJob, false>,
+    Query(only): Query<InState, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Run>>> {
     let limit = paging.limit()?;
@@ -40,8 +50,33 @@ pub(super) async fn list_runs(
     if let Some(last) = paging.after()? {
         filter = filter.before(last);
     }
+    if let Some(word) = given(&only.state) {
+        let state = word.parse().map_err(|fix| bad_parameter("state", fix))?;
+        return in_state(&app.client, filter, state, limit).await.map(Json);
+    }
     let runs = view::runs(&app.client.runs(&filter).await?);
     Ok(Json(Page::new(runs, limit, |run| run.id.clone())))
+}
+
+/// `RunFilter::state` would read on until its page is full, and hold up other requests.
+async fn in_state(
+    client: &Client,
+    filter: RunFilter,
+    state: RunState,
+    limit: usize,
+) -> Result<Page<Run>> {
+    let (mut filter, mut found) = (filter.limit(LONGEST_PAGE), Vec::new());
+    let mut searched = String::new();
+    for _ in 0..STATE_PAGES {
+        let runs = client.runs(&filter).await?;
+        let wanted = runs.iter().filter(|run| run.state() == state);
+        found.extend(wanted.map(Run::from));
+        let Some(oldest) = runs.last().filter(|_| found.len() <= limit) else {
+            return Ok(Page::new(found, limit, |run| run.id.clone()));
+        };
+        (filter, searched) = (filter.before(oldest.id()), oldest.id().to_string());
+    }
+    Ok(Page::cut_short(found, searched))
 }
 
 fn parse(id: &str) -> Result<RunId> {

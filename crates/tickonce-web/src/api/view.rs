@@ -27,7 +27,7 @@ pub(super) struct State(RunState);
 #[derive(Serialize, ToSchema)]
 pub(super) struct Page<T> {
     items: Vec<T>,
-    /// Pass it as `after` for the next page. Null on the last.
+    /// Pass it as `after` for the next page. Null on the last; any other may still be short or empty.
     next: Option<String>,
 }
 
@@ -38,6 +38,12 @@ impl<T> Page<T> {
         let more = items.len() > limit || items.len() == LONGEST_PAGE;
         items.truncate(limit);
         let next = items.last().filter(|_| more).map(cursor);
+        Self { items, next }
+    }
+
+    /// For a search that has stopped at `cursor`, with a page that is not full.
+    pub(super) fn cut_short(items: Vec<T>, cursor: String) -> Self {
+        let next = Some(cursor);
         Self { items, next }
     }
 

@@ -189,6 +189,28 @@ async fn each_attempt_knows_the_others_however_many_runs_lie_between() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_search_by_state_stops_in_time_and_goes_on_from_there() {
+    let site = site();
+    let began = site.client.now().await.unwrap();
+    let job = Job::new("busy", Schedule::every(Duration::from_secs(1)));
+    let node = Scheduler::builder(site.store.clone()).job(job, move |cx| async move {
+        match cx.due().duration_since(began).as_secs() {
+            ..3 | 3000 => Err(JobError::new("no")),
+            _ => Ok(()),
+        }
+    });
+    let _node = node.start().await.unwrap();
+    sleep(90 * MINUTE).await;
+    let first = site.admin.get("runs?state=failed").await.ok();
+    assert_eq!(each(&first["items"], "state"), ["failed"]);
+    assert!(first["next"].is_string());
+    let all = site.admin.walk("runs?state=failed", "state").await;
+    assert_eq!(all, ["failed"; 4]);
+    let refused = site.admin.get("runs?state=broken").await;
+    assert_eq!(refused.refusal(), (400, "state"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn events_and_backfills_give_their_runs() {
     let site = site();
     let job = cron("ship", "0 * * * *").event(Subscription::to("paid").when("/big", [true]));

@@ -91,6 +91,20 @@ impl RunState {
     }
 }
 
+/// Reads what `Display` gives, such as `timed_out`.
+impl FromStr for RunState {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let word = text.trim().to_ascii_lowercase().replace('-', "_");
+        Self::deserialize(Value::from(word)).map_err(|_| {
+            Error::invalid(
+                "a run's state is pending, running, stuck, succeeded, failed, timed_out, cancelled, lost or skipped",
+            )
+        })
+    }
+}
+
 impl fmt::Display for RunState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)

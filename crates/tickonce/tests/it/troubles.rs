@@ -132,6 +132,26 @@ async fn jobs_are_found_and_counted_beyond_one_page_of_heads() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn runs_are_found_by_state_beyond_one_page_of_history() {
+    let store = store();
+    let node = Scheduler::builder(store.clone()).job(every("a", 1.0), async |cx| {
+        match cx.due().as_second() {
+            3 | 5 | 1200 => Err(JobError::new("no disk")),
+            _ => Ok(()),
+        }
+    });
+    let _node = node.start().await.unwrap();
+    sleep(secs(1500.0)).await;
+    let client = Client::new(store);
+    let failed = RunFilter::new().state("failed".parse().unwrap()).limit(2);
+    let dues = |runs: &[Run]| Vec::from_iter(runs.iter().map(|run| run.due().as_second()));
+    let first = client.runs(&failed).await.unwrap();
+    assert_eq!(dues(&first), [1200, 5]);
+    let rest = client.runs(&failed.before(first[1].id())).await.unwrap();
+    assert_eq!(dues(&rest), [3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_second_of_two_editors_is_refused() {
     let store = store();
     let old = every("a", 10.0);

@@ -19,7 +19,7 @@ use super::{Name, session};
 use crate::job::SessionId;
 use crate::limits::PAGE;
 use crate::store::{Page, codec};
-use crate::{Result, Run, RunId, Store};
+use crate::{Result, Run, RunId, RunState, Store};
 
 /// Reads and changes the jobs and runs of a store. It runs nothing itself.
 #[derive(Clone, Debug)]
@@ -82,12 +82,27 @@ impl Client {
             sequence: i64::MAX,
             job_key: 0,
         };
-        self.history(Page {
+        let limit = filter.limit.min(PAGE);
+        let mut page = Page {
             job_key: filter.job.as_deref().map(RunId::job_key),
             before: filter.before.unwrap_or(newest),
-            limit: filter.limit.min(PAGE),
-        })
-        .await
+            limit,
+        };
+        let Some(state) = filter.state else {
+            return self.history(page).await;
+        };
+        page.limit = PAGE;
+        let mut found = Vec::new();
+        while found.len() < limit {
+            let runs = self.history(page).await?;
+            let Some(oldest) = runs.last() else { break };
+            page.before = oldest.id();
+            found.extend(runs.into_iter().filter(|run| run.state() == state));
+            // A memory store never waits, and runs may share this thread.
+            tokio::task::yield_now().await;
+        }
+        found.truncate(limit);
+        Ok(found)
     }
 
     /// The run with that id, unless it has been pruned.
@@ -117,6 +132,7 @@ impl Client {
 #[must_use]
 pub struct RunFilter {
     job: Option<Arc<str>>,
+    state: Option<RunState>,
     before: Option<RunId>,
     limit: usize,
 }
@@ -126,6 +142,7 @@ impl RunFilter {
     pub fn new() -> Self {
         Self {
             job: None,
+            state: None,
             before: None,
             limit: 100,
         }
@@ -134,6 +151,13 @@ impl RunFilter {
     /// Only this job's runs.
     pub fn job(mut self, name: impl AsRef<str>) -> Self {
         self.job = Some(name.as_ref().into());
+        self
+    }
+
+    /// Only runs in this state. The history is read back until the page is full,
+    /// so a rare state takes a look at all of it, or at all of one [job](Self::job)'s.
+    pub fn state(mut self, state: RunState) -> Self {
+        self.state = Some(state);
         self
     }
 
