@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::broadcast;
 
-use super::catalog::{Catalog, Named};
+use super::catalog::{Catalog, Named, unknown};
 use super::declaration::{self, Handler, Origin};
 use super::feed;
 use super::locking::Locking;
@@ -13,7 +13,7 @@ use super::runner::Middleware;
 use super::settings::Settings;
 #[cfg(feature = "alerts")]
 use crate::alert::Alert;
-use crate::{Job, JobError, Lane, Next, Result, Run, RunContext, RunFeed, Scheduler, Store};
+use crate::{Error, Job, JobError, Lane, Next, Result, Run, RunContext, RunFeed, Scheduler, Store};
 
 /// The jobs and settings of a [`Scheduler`] that has not started.
 #[must_use]
@@ -31,7 +31,7 @@ pub struct SchedulerBuilder {
     #[cfg(feature = "alerts")]
     alerts: Vec<Alert>,
     /// The first job that could not be made, kept for `start`.
-    fault: Option<crate::Error>,
+    fault: Option<Error>,
 }
 
 impl SchedulerBuilder {
@@ -54,7 +54,7 @@ impl SchedulerBuilder {
     }
 
     #[cfg(feature = "macros")]
-    pub(super) fn refuse(mut self, fault: crate::Error) -> Self {
+    pub(super) fn refuse(mut self, fault: Error) -> Self {
         self.fault.get_or_insert(fault);
         self
     }
@@ -104,6 +104,7 @@ impl SchedulerBuilder {
     /// Has the handler of this name run only the payloads that this node
     /// declares. Jobs that clients put are left to other nodes, and a run of a
     /// declared job whose payload a client has changed fails.
+    /// [`start`](Self::start) fails if there is no such handler.
     pub fn restrict(mut self, handler: impl Into<String>) -> Self {
         self.restricted.push(handler.into());
         self
@@ -119,7 +120,7 @@ impl SchedulerBuilder {
     /// [handed over](RunContext::is_handed_over). It always has its grace, and may
     /// be called when it is already cancelled. `Ok` is a success even then, so one
     /// that stops short returns an error. A job with a lock, `carry_on` or
-    /// `every_node` is not resumed.
+    /// `every_node` is not resumed. [`start`](Self::start) fails if there is no such handler.
     pub fn resumable(mut self, handler: impl Into<String>) -> Self {
         self.resumable.push(handler.into());
         self
@@ -218,10 +219,16 @@ impl SchedulerBuilder {
     }
 
     /// Checks every job and setting, joins the cluster, and returns once the
-    /// jobs are stored. If anything is invalid, nothing is stored.
+    /// jobs are stored. If anything is [`Invalid`](crate::ErrorKind::Invalid), nothing is stored.
     pub async fn start(self) -> Result<Scheduler> {
         self.fault.map_or(Ok(()), Err)?;
         self.settings.validate()?;
+        // A slip here would leave a handler open to every client.
+        for name in self.restricted.iter().chain(&self.resumable) {
+            if !self.handlers.contains_key(name) {
+                return Err(Error::invalid(unknown("handler", name, &self.handlers)));
+            }
+        }
         let (locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let named = |(name, handler)| {
             let restricted = self.restricted.contains(&name);

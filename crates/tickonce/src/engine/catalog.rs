@@ -25,7 +25,7 @@ pub(super) struct Catalog {
     pub(super) locking: Locking,
 }
 
-fn unknown<T>(what: &str, name: &str, known: &BTreeMap<String, T>) -> String {
+pub(super) fn unknown<T>(what: &str, name: &str, known: &BTreeMap<String, T>) -> String {
     let known: Vec<&String> = known.keys().collect();
     format!("there is no {what} {name:?}; this node has {known:?}")
 }

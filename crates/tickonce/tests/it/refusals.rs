@@ -62,6 +62,11 @@ async fn a_bad_setting_or_handler_is_refused_with_its_cause() {
         (refusal(|b| b.lease(secs(0.1))).await, "the lease is 100ms"),
         (refusal(|b| b.workers(0)).await, "at least one worker"),
         (refusal(|b| b.node("")).await, "the node name is empty"),
+        (
+            refusal(|b| mail(b).restrict("male")).await,
+            "no handler \"male\"",
+        ),
+        (refusal(|b| b.resumable("far")).await, "no handler \"far\""),
         (refusal(|b| b.declare(now("j"))).await, "names no handler"),
         (
             refusal(|b| mail(b).declare(now("j").handler("male"))).await,
