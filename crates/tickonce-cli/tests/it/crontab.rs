@@ -30,9 +30,9 @@ fn a_bare_percent_sign_cuts_a_crontabs_command_with_a_warning_but_no_other() {
     let (status, file, report) = site.run(&["import", "crontab", "tab"]);
     assert_eq!(status, 0, "{report}");
     let jobs = jobs(&file);
-    assert_eq!(jobs["date"]["command"], "date \"+");
-    assert_eq!(jobs["date"]["stdin"], "H:\nM\"\n");
-    assert_eq!(jobs["date-2"]["command"], "date +%F");
+    assert_eq!(jobs["date-16da43"]["command"], "date \"+");
+    assert_eq!(jobs["date-16da43"]["stdin"], "H:\nM\"\n");
+    assert_eq!(jobs["date-5d89c4"]["command"], "date +%F");
     let warnings = Vec::from_iter(report.lines().filter(|line| line.contains("warning:")));
     assert!(
         matches!(warnings[..], [only] if only.starts_with("tab:2: ") && only.contains("write \\%")),

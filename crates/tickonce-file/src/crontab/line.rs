@@ -40,6 +40,14 @@ pub(super) fn word(text: &str) -> (&str, &str) {
     (word, rest.trim_start_matches(BLANKS))
 }
 
+/// Whether the text starts with cronie's `-n`, and the command after it.
+pub(super) fn only_failures(text: &str) -> (bool, &str) {
+    match word(text) {
+        ("-n", command) => (true, command),
+        _ => (false, text),
+    }
+}
+
 fn assignment(line: &str) -> Option<(&str, &str)> {
     let (name, value) = line.split_once('=')?;
     let name = name.trim_end_matches(BLANKS);

@@ -6,6 +6,7 @@ mod column;
 mod line;
 mod mail;
 mod name;
+mod namesakes;
 mod percent;
 mod reader;
 mod settings;
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{FILE_BYTES, Keys, Mistakes};
+use namesakes::Namesakes;
 use reader::Reader;
 
 #[derive(Clone, Debug)]
@@ -56,9 +58,11 @@ pub fn translate(
     host: &dyn Host,
     now: Timestamp,
 ) -> Result<Translated, Mistakes> {
-    let mut reader = Reader::new(path, options, host, now);
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    for line in bytes.split(|byte| *byte == b'\n') {
+    let lines = bytes.split(|byte| *byte == b'\n');
+    let names = Namesakes::among(lines.clone(), options.system);
+    let mut reader = Reader::new(path, options, host, names, now);
+    for line in lines {
         if reader.read(line).is_break() {
             break;
         }

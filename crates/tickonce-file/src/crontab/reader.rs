@@ -11,12 +11,12 @@ use tickonce::{Dialect, Schedule};
 
 use super::line::{self, Entry, Line, word};
 use super::mail::{self, Mail, Route};
-use super::name;
+use super::namesakes::Namesakes;
 use super::percent::Cut;
 use super::settings::Settings;
 use super::{Host, Options, Translated, column, table, too_large};
 use crate::report::{SHOWN, shorten};
-use crate::{FILE_BYTES, Keys, Mistakes, Names, Needs, Writer, from_keys};
+use crate::{FILE_BYTES, Keys, Mistakes, Needs, Writer, from_keys};
 
 const HEADING: &str = "\
 Imported from a crontab. These keys keep a job as it was under cron:
@@ -38,7 +38,7 @@ pub(super) struct Reader<'a> {
     comments: Vec<String>,
 
     writer: Writer,
-    names: Names,
+    names: Namesakes,
     lines: HashMap<String, usize>,
     mail: Mail,
     mail_bytes: usize,
@@ -58,6 +58,7 @@ impl<'a> Reader<'a> {
         path: &'a Path,
         options: &'a Options,
         host: &'a dyn Host,
+        names: Namesakes,
         now: Timestamp,
     ) -> Self {
         let mut writer = Writer::new();
@@ -71,7 +72,7 @@ impl<'a> Reader<'a> {
             settings: Settings::default(),
             comments: Vec::new(),
             writer,
-            names: Names::default(),
+            names,
             lines: HashMap::new(),
             mail: Mail::default(),
             mail_bytes: 0,
@@ -160,10 +161,7 @@ impl<'a> Reader<'a> {
     fn entry(&mut self, entry: Entry<'_>) -> Result<(), String> {
         let (cron, schedule) = self.schedule(&entry)?;
         let (user, rest) = self.user(entry.rest)?;
-        let (only_failures, rest) = match word(rest) {
-            ("-n", rest) => (true, rest),
-            _ => (false, rest),
-        };
+        let (only_failures, rest) = line::only_failures(rest);
         let cut = self.command(rest)?;
         if entry.unlogged {
             self.warn(
@@ -171,7 +169,7 @@ impl<'a> Reader<'a> {
             );
         }
 
-        let name = self.names.take(&name::subject(&cut.command));
+        let name = self.names.take(&entry);
         let keys = self.keys(&cron, &schedule, user, cut);
         let (_, warnings) = from_keys(&name, &keys, Needs::Work, self.now).map_err(|findings| {
             Vec::from_iter(findings.iter().map(ToString::to_string)).join("; ")

@@ -173,13 +173,34 @@ fn a_name_says_what_the_command_does_and_holds_no_password() {
         ("curl https://ann:secret@example.org/ping", "curl"),
         ("[ -d /x ]", "job"),
         ("./清理.sh", "清理"),
-        ("/usr/local/bin/backup.sh --quick", "backup-2"),
     ];
     let text: String = cases
         .map(|(command, _)| format!("@daily {command}\n"))
         .concat();
     let names = Vec::from_iter(import(&text).jobs.into_iter().map(|job| job.0));
     assert_eq!(names, cases.map(|(_, name)| name));
+}
+
+#[test]
+fn namesakes_keep_their_names_wherever_they_stand() {
+    let mut lines = vec![
+        ("0 1 * * * backup --full", "backup-3430ae"),
+        ("0 2 * * * backup --quick", "backup-2bb8a3"),
+        ("0 3 * * * ping", "ping-2148e9"),
+        ("0 4 * * * ping", "ping-673e8e"),
+        ("0 5 * * * report", "report"),
+    ];
+    let check = |lines: &[(&str, &str)]| {
+        let text = String::from_iter(lines.iter().map(|(line, _)| format!("{line}\n")));
+        let names = Vec::from_iter(import(&text).jobs.into_iter().map(|job| job.0));
+        assert_eq!(names, Vec::from_iter(lines.iter().map(|line| line.1)));
+    };
+    check(&lines);
+    lines[0].0 = "30 1 * * * backup --full";
+    lines.insert(0, ("0 6 * * * backup --logs", "backup-27b0de"));
+    lines.reverse();
+    check(&lines);
+    check(&[("@daily x", "x-f0274c"), ("@daily x", "x-f0274c-2")]);
 }
 
 #[test]
