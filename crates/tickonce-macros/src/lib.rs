@@ -1,4 +1,7 @@
 //! The `#[tickonce::job]` attribute. Use it through the `tickonce` crate.
+//!
+//! Its keys are what stays. The code that it writes works only with the same
+//! release of `tickonce`, and may change in any.
 
 mod function;
 mod keys;

@@ -23,6 +23,13 @@
 //!
 //! Without [`identify`](Dashboard::identify) it has a sign-in of its own, whose users
 //! and tokens [`Access`] manages. Either way, whoever is not known is refused.
+//!
+//! # Compatibility
+//!
+//! What is documented here keeps working in later versions, and so do the routes and
+//! fields under `/api/v1`. The API has types of `tickonce`, of `http`, `http-body`,
+//! `bytes` and `serde` at version 1, and tower's `Service`. The page's markup and
+//! scripts, and the wording of errors, may change in any release.
 
 mod access;
 mod api;
@@ -45,6 +52,7 @@ use std::sync::Arc;
 use tickonce::Store;
 
 /// The settings of a dashboard. It shows the whole cluster that shares its store.
+#[derive(Clone)]
 #[must_use]
 pub struct Dashboard {
     store: Store,

@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The store holds tables or records that this version cannot read.
     Incompatible,
-    /// The name is already in use, or a live node declares the job.
+    /// The name is already in use, a live node declares the job, or another has changed it.
     Conflict,
     /// The scheduler has been shut down.
     Shutdown,

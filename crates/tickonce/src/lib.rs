@@ -23,12 +23,42 @@
 //! ```
 //!
 //! - [`Schedule`] says when, and [`Job`] adds a name and policies.
-//! - [`Store`] is where nodes meet: memory, SQLite (feature `sqlite`, on by
-//!   default) or PostgreSQL (feature `postgres`).
+//! - [`Store`] is where nodes meet: a database, or this process's memory.
 //! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
 //! - [`Client`] reads, adds and controls jobs from anywhere.
 //! - [`Locks`] gives locks that renew themselves, with or without a scheduler.
-//! - The module `alert` (feature `alerts`) tells people when jobs go wrong.
+//! - [`Documents`] keeps small values that all nodes share.
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `sqlite` (default), `postgres`, `mysql`, `redis` | That store, for jobs and locks |
+//! | `zookeeper`, `etcd` | That store, for [locks only](Store::holds_jobs) |
+//! | `macros` (default) | The attribute `#[tickonce::job]` |
+//! | `alerts` | The module `alert`, which tells people when jobs go wrong |
+//! | `metrics` | `Client::metrics`, for Prometheus |
+//!
+//! # Errors
+//!
+//! A call that uses the store fails with [`Unavailable`](ErrorKind::Unavailable) if
+//! that does not answer in 10 s, and with [`Incompatible`](ErrorKind::Incompatible)
+//! if it meets what a newer version wrote. Builders' setters check nothing: a bad
+//! name or setting is [`Invalid`](ErrorKind::Invalid) where it is first used.
+//!
+//! # Compatibility
+//!
+//! What is documented here keeps working in later versions. They may add enum
+//! variants, methods and fields of serialized forms, and may raise the [`limits`].
+//! The API has types of `jiff`, `serde` and `serde_json`, each at version 1.
+//!
+//! These may change in any release:
+//!
+//! - features whose names start with `_`
+//! - items that are hidden from these pages, which only `#[tickonce::job]` may use
+//! - the crates `tickonce-macros` and `tickonce-file`, when used directly
+//! - the wording of errors, reasons, notices, logs and schedules in words, and `Debug` output
+//! - what is inside a [`RunId`], an idempotency key and the `tickonce.` collections of [`Documents`]
 
 #[cfg(feature = "alerts")]
 pub mod alert;

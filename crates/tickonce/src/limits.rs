@@ -1,4 +1,6 @@
 //! The sizes past which input is refused or cut.
+//!
+//! A later version may raise any of them, and lowers none.
 
 use std::time::Duration;
 
@@ -23,16 +25,13 @@ pub const LIVE_RUNS: usize = 100;
 pub const LOCK_HOLDERS: u32 = 256;
 
 /// The most that the payloads of one job's pending and running runs may add up to.
-pub const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
+pub(crate) const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
 
 /// The largest value in [`Documents`](crate::Documents), in bytes of JSON.
 pub const DOCUMENT_BYTES: usize = 128 * 1024;
 
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;
-
-/// The most jobs that have a label of their own in the metrics.
-pub const LABELLED_JOBS: usize = 500;
 
 /// The most jobs or runs in one page of a listing.
 pub(crate) const PAGE: usize = 1000;

@@ -10,8 +10,10 @@ use prometheus_client::registry::Registry;
 use rustc_hash::FxHashSet;
 
 use crate::job::{Entry, Terms, trouble_of};
-use crate::limits::LABELLED_JOBS;
 use crate::{RunState, TroubleKind, locked};
+
+/// The most jobs that have a label of their own.
+pub(crate) const LABELLED_JOBS: usize = 500;
 
 /// Not `job`, which Prometheus gives to every target.
 pub(crate) const JOB: &str = "job_name";

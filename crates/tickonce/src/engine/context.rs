@@ -153,7 +153,8 @@ impl RunContext {
         fit(given.unwrap_or(&self.0.spec.terms().payload))
     }
 
-    /// The job's own payload, whatever fired this run.
+    /// The job's own payload, whatever fired this run. With [`run_payload`](Self::run_payload)
+    /// it serves a handler that needs both its settings and an event's data.
     pub fn job_payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
         fit(&self.0.spec.terms().payload)
     }

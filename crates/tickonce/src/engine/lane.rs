@@ -18,7 +18,7 @@ pub struct Lane {
 }
 
 /// What happens when more jobs wait for a [`Lane`] than its queue holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum WhenFull {

@@ -4,6 +4,7 @@ use crate::{Job, JobError, Result, RunContext, SchedulerBuilder};
 
 /// Implemented by the attribute, for the state that the fn of the job `J` takes.
 ///
+/// It is no part of the API, and may change in any release.
 /// It is on the state, not an associated type of `J`, so that a `pub` fn may take a private type.
 #[doc(hidden)]
 #[diagnostic::on_unimplemented(

@@ -36,6 +36,8 @@ impl PartialEq for Job {
 }
 
 /// Its settings in the form that stores keep, with defaults left out and durations in milliseconds.
+/// Later versions read it; an earlier one refuses a setting that it does not know.
+/// These are not the jobs file's keys, and a subscription's [filter](Subscription::filter) is left out.
 impl Serialize for Job {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         match &self.fault {

@@ -5,7 +5,8 @@ use super::RunState;
 
 /// Why a run failed. Its text is recorded as the run's reason.
 ///
-/// `?` converts any error into one, with the chain of its sources.
+/// `?` converts any error into one, with the chain of its sources. That is why it
+/// is no [`Error`] itself: it would have to convert into itself in two ways.
 #[derive(Clone, Debug)]
 pub struct JobError {
     message: String,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 /// What happens to a firing that falls due while the job is still running, on any node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Overlap {
@@ -22,7 +22,7 @@ pub enum Overlap {
 /// Firings have misfired when the oldest is later than
 /// [`Job::misfire_after`](crate::Job::misfire_after), or more than ten have
 /// piled up. Those that do not run are recorded as one skipped span.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Misfire {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::ser::SerializeStruct;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -12,6 +12,8 @@ use super::{SessionId, is_default};
 use crate::{Error, limits};
 
 /// Names a run within its namespace. Ids sort by the time the run was recorded.
+///
+/// `Display`, `FromStr` and serde use one text, which should not be taken apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RunId {
     /// Microseconds on the store's clock, made unique within the job.
@@ -56,6 +58,19 @@ impl FromStr for RunId {
                 "{text:?} is not a run id; one looks like 065e1f0a9c3b40-1f9c07d2a4e6b358"
             ))
         })
+    }
+}
+
+impl Serialize for RunId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for RunId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -373,10 +388,11 @@ impl Run {
     }
 }
 
+/// As `tickonce runs list --json` and the HTTP API give it.
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut run = serializer.serialize_struct("Run", 14)?;
-        run.serialize_field("id", &self.id().to_string())?;
+        run.serialize_field("id", &self.id())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
         run.serialize_field("attempt", &self.attempt())?;

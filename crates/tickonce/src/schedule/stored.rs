@@ -92,6 +92,7 @@ impl Stored {
     }
 }
 
+/// The form that stores keep, as for a [`Job`](crate::Job).
 impl Serialize for Schedule {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         Stored::new(self).serialize(to)

@@ -32,6 +32,7 @@ impl StoreBuilder {
     }
 
     /// Whether a missing SQLite file is created, or an error. Default: created.
+    /// It makes no difference to other stores.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
         self

@@ -32,6 +32,9 @@ const COLLECTION_BYTES: usize = 32;
 /// A key is a [name](crate::limits::NAME_BYTES), and a value is up to
 /// [`DOCUMENT_BYTES`]. Each write says how long to `keep` its value; `None` is
 /// until it is removed. An expired one is never seen, and the nodes delete it.
+///
+/// It needs a store that [holds jobs](Store::holds_jobs). A stored value that does
+/// not fit the type asked for is an error.
 #[derive(Clone, Debug)]
 pub struct Documents {
     store: Store,
@@ -77,7 +80,7 @@ struct Reading {
 
 impl Documents {
     /// The collection of this name, which is up to 32 bytes with no `/`.
-    /// Names that start with `tickonce.` are taken.
+    /// Names that start with `tickonce.` are for tickonce's own crates.
     pub fn new(store: Store, collection: impl AsRef<str>) -> Self {
         let collection = collection.as_ref().into();
         Self { store, collection }

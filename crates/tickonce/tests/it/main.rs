@@ -17,6 +17,7 @@ mod refusals;
     feature = "redis"
 ))]
 mod shared_stores;
+mod traits;
 mod troubles;
 
 use std::time::Duration;

@@ -9,8 +9,8 @@ use prometheus_client::registry::Registry;
 
 use super::{Client, JobFilter, JobStatus};
 use crate::Result;
-use crate::limits::{LABELLED_JOBS, PAGE};
-use crate::meter::{JOB, METER};
+use crate::limits::PAGE;
+use crate::meter::{JOB, LABELLED_JOBS, METER};
 
 /// How far to look for jobs that are not one-offs.
 const PAGES: usize = 5;

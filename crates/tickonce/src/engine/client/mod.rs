@@ -22,6 +22,9 @@ use crate::store::{Page, codec};
 use crate::{Result, Run, RunId, RunState, Store};
 
 /// Reads and changes the jobs and runs of a store. It runs nothing itself.
+///
+/// Clones are cheap. It needs a store that [holds jobs](Store::holds_jobs); with
+/// any other, [`Scheduler::store`](crate::Scheduler::store) gives one node's own.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) store: Store,
