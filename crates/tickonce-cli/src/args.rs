@@ -6,7 +6,9 @@ use clap::{Parser, Subcommand};
 use tickonce::lock::Layout;
 use tickonce::{Client, Store, StoreBuilder};
 
-use crate::{access, alerts, control, import, inspect, lock, next, process, serve};
+use crate::{
+    access, alerts, completions, control, import, inspect, lock, man, next, process, serve,
+};
 
 const STORE_VARIABLE: &str = "TICKONCE_STORE";
 const LOCKS_VARIABLE: &str = "TICKONCE_LOCKS";
@@ -32,6 +34,8 @@ pub(crate) struct Args {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Write a jobs file to start from
+    Init(FileArg),
     /// Run the jobs in a file, as one node
     Serve(serve::Args),
     /// Find the mistakes in a jobs file, without touching the store
@@ -67,6 +71,10 @@ pub(crate) enum Command {
     Import(import::Command),
     /// Print the store's jobs as a jobs file
     Export,
+    /// Print the script that completes these commands in a shell
+    Completions(completions::Args),
+    /// Write the man pages into a directory
+    Man(man::Args),
     #[command(hide = true, name = process::guard::SUBCOMMAND)]
     Guard,
     #[command(hide = true, name = process::output::DISCARD_SUBCOMMAND)]

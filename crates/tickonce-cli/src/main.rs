@@ -10,14 +10,17 @@ mod alerts;
 mod args;
 mod check;
 mod command;
+mod completions;
 mod control;
 mod crontab;
 mod export;
 mod failure;
 mod import;
+mod init;
 mod inspect;
 mod lock;
 mod log;
+mod man;
 mod next;
 mod process;
 mod serve;
@@ -41,6 +44,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
             return Ok(block_on(process::init::run())??);
         }
         Command::Serve(args) => block_on(serve::run(&common, args))??,
+        Command::Init(args) => init::run(&common, &args)?,
         Command::Check(args) => check::run(&common, &args)?,
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
@@ -54,6 +58,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Tokens(command) => block_on(access::tokens::run(&common, command))??,
         Command::Export => block_on(export::run(&common))??,
         Command::Alerts(command) => block_on(alerts::run(&common, command))??,
+        Command::Completions(args) => completions::run(&args)?,
+        Command::Man(args) => man::run(&args)?,
         Command::Guard => process::guard::run()?,
         Command::Discard => process::output::discard()?,
     }
