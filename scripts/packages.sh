@@ -84,24 +84,30 @@ install_venv() {
     touch "$folder/installed"
 }
 
-# Debian has only MariaDB, so MySQL comes from conda-forge.
-install_mysql() {
-    local folder=$cache/tickonce/mysql-8.4
+# Installs packages from conda-forge into a folder of the given name.
+install_conda() {
+    local folder=$cache/tickonce/$1
+    shift
     if [[ -e $folder/installed ]]; then return; fi
     if ! command -v micromamba >/dev/null; then
-        echo "Missing: micromamba, which installs MySQL 8.4 from conda-forge." >&2
+        echo "Missing: micromamba, which installs $* from conda-forge." >&2
         echo "Install it (macOS: brew install micromamba), put it on PATH, and run this again." >&2
         return 1
     fi
-    echo "Installing: MySQL 8.4 in $folder" >&2
+    echo "Installing: $* in $folder" >&2
     (
         umask 022
         # Whatever is there was left by an install that did not finish.
         rm -rf "$folder"
         micromamba create --yes --quiet --root-prefix "$cache/tickonce/micromamba" --prefix "$folder" \
-            --override-channels --channel conda-forge mysql-server=8.4 mysql-client=8.4
+            --override-channels --channel conda-forge "$@"
         touch "$folder/installed"
     )
+}
+
+# Debian has only MariaDB.
+install_mysql() {
+    install_conda mysql-8.4 mysql-server=8.4 mysql-client=8.4
 }
 
 install_pyxxl() {
