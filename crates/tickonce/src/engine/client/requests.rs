@@ -90,7 +90,7 @@ impl Client {
         self.request(name, self.new_request(), fill).await
     }
 
-    /// Fires each job that [subscribes](Job::event) to `topic` and whose
+    /// Fires each job that [subscribes](crate::Job::event) to `topic` and whose
     /// conditions the payload meets, once. One job's failure does not touch another.
     pub async fn emit(&self, topic: &str, event: impl Serialize) -> Result<Emitted> {
         check_name("topic", topic)?;
