@@ -9,7 +9,10 @@ use std::collections::HashMap;
 use super::line::{self, Entry, Line, word};
 use super::name;
 use super::percent::Cut;
-use crate::Names;
+use crate::{FILE_BYTES, Names};
+
+/// No imported job takes as few as 64 bytes, so the reader refuses a crontab with more.
+const MOST_JOBS: usize = FILE_BYTES as usize / 64;
 
 pub(super) struct Namesakes {
     system: bool,
@@ -22,11 +25,15 @@ impl Namesakes {
     /// The lines that cannot be read are left for the reader to report.
     pub(super) fn among<'a>(lines: impl Iterator<Item = &'a [u8]>, system: bool) -> Self {
         let mut fitting = HashMap::new();
-        for text in lines.filter_map(|line| str::from_utf8(line).ok()) {
-            if let Ok(Line::Entry(entry)) = line::read(text.trim_end_matches('\r')) {
-                for name in choices(&entry, system) {
-                    *fitting.entry(name).or_default() += 1;
-                }
+        let entries = lines.filter_map(|bytes| {
+            match line::read(str::from_utf8(bytes).ok()?.trim_end_matches('\r')) {
+                Ok(Line::Entry(entry)) => Some(entry),
+                _ => None,
+            }
+        });
+        for entry in entries.take(MOST_JOBS) {
+            for name in choices(&entry, system) {
+                *fitting.entry(name).or_default() += 1;
             }
         }
         Self {
