@@ -94,10 +94,10 @@ async fn the_overview_and_the_timeline_are_cut_where_they_say() {
         site.admin.delete("jobs/orphan%200").await;
     }
     let timeline = site.admin.get("timeline").await.ok();
-    let counts = ["runs", "coming"].map(|part| each(&timeline[part], "job").len());
+    let counts = ["runs", "upcoming"].map(|part| each(&timeline[part], "job").len());
     assert_eq!(counts, [1000, 2000]);
     assert_ne!(timeline["runs_from"], timeline["from"]);
-    assert_ne!(timeline["coming_until"], timeline["to"]);
+    assert_ne!(timeline["upcoming_until"], timeline["to"]);
 }
 
 #[tokio::test]
