@@ -324,7 +324,9 @@ fn a_run_whose_runtime_is_dropped_is_recorded_as_lost() {
     let store = Store::memory();
     let mut schedulers = Vec::new();
     for state in [RunState::Running, RunState::Lost] {
-        tokio::runtime::Runtime::new().unwrap().block_on(async {
+        // With more threads the node may outlive the run's task, and record it as cancelled.
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.enable_time().build().unwrap().block_on(async {
             schedulers.push(start(&store, now("job").payload(999)).await);
             let reached =
                 async || (runs(&store, "job").await.first()?.state() == state).then_some(());
