@@ -63,15 +63,12 @@ pub fn history(server: &Postgres, total: usize) -> Result<()> {
     let minutes = total / JOBS;
     server.sql(&format!(
         r#"WITH real AS MATERIALIZED (
-             SELECT *, regexp_replace(replace(body, '"sequence":' || sequence, '"sequence":%1$s'),
-                                      '\d{{4}}-\d\d-\d\dT[^"]+', '%2$s', 'g') AS form
+             SELECT *, regexp_replace(body, '\d{{16}}', '%1$s', 'g') AS form
              FROM tickonce_runs WHERE job LIKE 'job-%')
-           INSERT INTO tickonce_runs (sequence, job_key, finished, namespace, job, body, output)
-           SELECT sequence - back, job_key, finished - back, namespace, job,
-                  format(form, sequence - back, to_char(
-                    to_timestamp((sequence - back) / 1e6) AT TIME ZONE 'UTC',
-                    'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')),
-                  output
+           INSERT INTO tickonce_runs
+             (namespace_key, sequence, job_key, finished, namespace, job, body, output)
+           SELECT namespace_key, sequence - back, job_key, finished - back, namespace, job,
+                  format(form, sequence - back), output
            FROM generate_series(({minutes} - 1) * 60000000::bigint, 1, -60000000) back, real"#
     ));
     settle(server, "tickonce_runs WHERE job LIKE 'job-%'", total)

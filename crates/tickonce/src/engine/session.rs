@@ -7,14 +7,12 @@ use jiff::Timestamp;
 
 use super::cluster::Manifest;
 use super::settings::Settings;
-use crate::job::SessionId;
+use crate::job::{ALWAYS, SessionId};
 use crate::limits::LONGEST;
 use crate::lock::{Lease, Plan};
-use crate::store::{Body, Head, Kind, Select, Timed, Version, Write, codec};
+use crate::store::{Body, Head, Kind, SESSIONS, Select, Timed, Version, Write, codec};
 use crate::{Error, ErrorKind, Result, Store};
 
-/// Keeps sessions apart from other locks.
-const PREFIX: &str = "node/";
 pub(super) const RENEWALS_PER_LEASE: u32 = 6;
 const MOST_NODES: usize = 10_000;
 
@@ -29,7 +27,7 @@ impl Session {
         let id = SessionId::new(store.random(), lease);
         let ttl = lease.unwrap_or(LONGEST);
         let plan = Plan::renewed(ttl, RENEWALS_PER_LEASE);
-        let lease = Lease::try_acquire(store, format!("{PREFIX}{id}").into(), plan, None).await?;
+        let lease = Lease::try_acquire(store, format!("{SESSIONS}{id}").into(), plan, None).await?;
         let taken = || Error::new(ErrorKind::Unavailable, "the session's id is taken");
         Ok(Self {
             id,
@@ -45,9 +43,9 @@ impl Session {
 
 /// The unexpired sessions, with their expiry.
 pub(super) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>> {
-    let (_, holders) = store.call(store.locks().list(PREFIX)).await?;
+    let (_, holders) = store.call(store.locks().list(SESSIONS)).await?;
     let sessions = holders.into_iter().filter_map(|holder| {
-        let id = SessionId::parse(holder.name.strip_prefix(PREFIX)?)?;
+        let id = SessionId::parse(holder.name.strip_prefix(SESSIONS)?)?;
         Some((id, holder.expires?))
     });
     Ok(sessions.collect())
@@ -101,7 +99,7 @@ pub(super) async fn publish(
         let body = spec.clone().map(|spec| Body {
             head: Head {
                 version,
-                wake: Some(Timestamp::UNIX_EPOCH),
+                wake: Some(ALWAYS),
                 route: 0,
                 flags: Default::default(),
             },

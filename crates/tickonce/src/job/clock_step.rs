@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Retry, Terms, earlier, is_default, later};
+use super::{Record, Retry, Terms, earlier, is_default, later, micros};
 use crate::Schedule;
 
 /// Nodes' readings of the store's clock differ by far less than this.
@@ -25,22 +25,23 @@ type Stretch = (Timestamp, Timestamp);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Ledger {
     /// Every due time up to this one has been accounted for.
+    #[serde(with = "micros")]
     pub(super) settled: Timestamp,
     /// The latest long stretch in which a cron job did not fire. A clock that
     /// jumped ahead and came back lands here, and the job can go on at once.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     gap: Option<Stretch>,
     /// Stretches in the future that fired while the clock was ahead, nearest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "micros")]
     spent: Vec<Stretch>,
     /// How often the schedule has gone back, and the furthest that it had come.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     rewound: Option<(u64, Timestamp)>,
     /// While the job counts elapsed time: how far it had come by the calendar, which no step moves.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     by_calendar: Option<Timestamp>,
     /// While it follows the calendar: how far it had come by elapsed time, before a step back.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     by_elapsed: Option<Timestamp>,
 }
 

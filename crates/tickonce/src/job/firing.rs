@@ -13,6 +13,7 @@ use crate::limits::LIVE_RUNS;
 /// More firings than this at once have misfired, however short the period.
 const MOST_ON_TIME: u64 = 10;
 
+// Stored runs are told apart by these words, so they never change.
 pub(super) const OVERLAP: &str = "overlap: an earlier run had not ended";
 pub(super) const MISFIRE: &str = "misfire: no node took it in time";
 pub(super) const REPLACED: &str = "overlap: a later firing replaced it";

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::firing::{FULL, MISFIRE, OVERLAP, REPLACED};
-use super::{Entry, Record, Run, RunState, is_default, later};
+use super::{Entry, Record, Run, RunState, is_default, later, micros};
 
 /// How long a trouble is still listed once it has ended, for those who look only now and then.
 const REMEMBERED: Duration = Duration::from_secs(300);
-/// How the reason begins when a lane's queue had no room.
+/// How the reason begins when a lane's queue had no room. Part of the stored format.
 pub(crate) const CROWDED: &str = "the queue of lane";
 
 const RECENT: u32 = 12;
@@ -88,9 +88,10 @@ impl Trouble {
 /// Runs that ended badly, with no success between them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Spell {
+    #[serde(with = "micros")]
     since: Timestamp,
     count: u64,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     ended: Option<Timestamp>,
     run: Entry,
 }
@@ -210,5 +211,37 @@ impl Record {
         let mut troubles: Vec<Trouble> = spells.chain(stuck).chain(unattended).collect();
         troubles.sort_by_key(|trouble| (trouble.ended.is_some(), trouble.kind));
         troubles
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_reasons_keep_their_troubles() {
+        for (reason, kind) in [
+            (
+                "overlap: an earlier run had not ended",
+                TroubleKind::Overlapped,
+            ),
+            (
+                "overlap: a later firing replaced it",
+                TroubleKind::Overlapped,
+            ),
+            (
+                "overlap: the job had as many live runs as it may",
+                TroubleKind::Overlapped,
+            ),
+            ("misfire: no node took it in time", TroubleKind::Missed),
+            ("the queue of lane \"heavy\" was full", TroubleKind::Missed),
+        ] {
+            let run = Entry {
+                state: RunState::Skipped,
+                reason: Some(reason.into()),
+                ..Entry::pending(1, Timestamp::UNIX_EPOCH)
+            };
+            assert_eq!(trouble_of(&run), Some(kind), "{reason}");
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Record, earlier, later, request};
+use super::{Change, Record, earlier, later, micros, request};
 
 const TICK: Duration = Duration::from_micros(1);
 /// Jobs that are declared together are stored within this of each other.
@@ -16,7 +16,7 @@ const TOGETHER: Duration = Duration::from_secs(1);
 /// How many firings of a job have succeeded, and when the latest did. A new
 /// dependent knows only the time from which they count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Successes(Option<u64>, Timestamp);
+pub(crate) struct Successes(Option<u64>, #[serde(with = "micros")] Timestamp);
 
 impl Successes {
     pub(crate) const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH);

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::clock_step::Ledger;
 use super::edit::Edits;
 use super::health::Health;
-use super::{Entry, Overlap, Run, SessionId, Spec, Successes, Terms, is_default, later, parents};
+use super::{
+    Entry, Overlap, Run, SessionId, Spec, Successes, Terms, is_default, later, micros, parents,
+};
 use crate::schedule::millis;
 
 /// While a fast job is blocked, its skipped firings are written this often, as one span.
@@ -19,10 +21,14 @@ pub(super) const SKIP_INTERVAL: Duration = Duration::from_secs(1);
 /// In microseconds. A sequence that is further ahead of the clock was left there by a step.
 pub(crate) const CLOSE_AHEAD: i64 = 1_000_000;
 
+/// The wake of a record that every poll shows. It is no due time.
+pub(crate) const ALWAYS: Timestamp = Timestamp::UNIX_EPOCH;
+
 /// The part of a record that changes with every firing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     /// The next due time. `None` when the schedule has ended, or a fixed delay is running.
+    #[serde(with = "micros")]
     pub(crate) cursor: Option<Timestamp>,
     pub(super) ledger: Ledger,
     /// Runs that are not final, oldest firing first.
@@ -41,6 +47,7 @@ pub(crate) struct State {
     pub(super) fired: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) successes: Option<Successes>,
+    #[serde(with = "micros")]
     pub(crate) created: Timestamp,
     /// Each parent's successes that have been answered.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -52,7 +59,7 @@ pub(crate) struct State {
     #[serde(default, skip_serializing_if = "is_default", with = "millis")]
     pub(super) retention: Option<Duration>,
     /// Nobody could run the job when it fell due; it is not looked at before this.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(crate) parked: Option<Timestamp>,
     /// The node that stored the declaration before its manifest showed it, and the edition that will.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -226,7 +233,7 @@ impl Record {
     pub(crate) fn wake(&self) -> Option<Timestamp> {
         let action = self.state.parked.or_else(|| self.next_action(None));
         let started = self.running().filter_map(|run| run.started);
-        let depends = (!self.state.parents.is_empty()).then_some(Timestamp::UNIX_EPOCH);
+        let depends = (!self.state.parents.is_empty()).then_some(ALWAYS);
         started
             .chain(action)
             .chain(self.expiry())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{SessionId, is_default};
+use super::{SessionId, is_default, micros};
 use crate::{Error, limits};
 
 /// Names a run within its namespace. Ids sort by the time the run was recorded.
@@ -183,20 +183,21 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) sequence: i64,
+    #[serde(with = "micros")]
     pub(crate) due: Timestamp,
     pub(crate) state: RunState,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) reason: Option<Arc<str>>,
     /// For a skipped span: how many firings it covers, and the last one.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(crate) span: Option<(u64, Timestamp)>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) node: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) token: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(crate) started: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(crate) finished: Option<Timestamp>,
     /// Set exactly while the run is running or stuck.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -219,13 +220,13 @@ pub(crate) struct Entry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) shard: Option<(u32, u32)>,
     /// The node that a shard is meant for, and until when others leave it alone.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(super) pin: Option<(SessionId, Timestamp)>,
     /// Another shard of the firing has ended badly.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) spoilt: bool,
     /// The end of a backoff or of jitter.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
     pub(crate) not_before: Option<Timestamp>,
     /// Set if a client, an event or the parents fired it: an id that is unique to that.
     #[serde(default, skip_serializing_if = "is_default")]

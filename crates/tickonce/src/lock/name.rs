@@ -40,17 +40,14 @@ pub(super) fn plain(layout: Layout, stored: &str) -> &str {
 /// costs some fairness and no safety.
 pub(super) fn new_owner(store: &Store) -> Arc<str> {
     static LAST: AtomicI64 = AtomicI64::new(0);
-    static HOST: LazyLock<String> = LazyLock::new(|| {
+    static HOLDER: LazyLock<String> = LazyLock::new(|| {
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        host.chars()
-            .filter(char::is_ascii_graphic)
-            .take(64)
-            .collect()
+        let host = String::from_iter(host.chars().filter(char::is_ascii_graphic).take(64));
+        format!("{host}:{}", std::process::id())
     });
     LAST.fetch_max(Timestamp::now().as_microsecond(), Ordering::Relaxed);
     let time = LAST.fetch_add(1, Ordering::Relaxed);
-    let (random, process) = (store.random(), std::process::id());
-    format!("{time:014x}-{random:016x}@{}:{process}", *HOST).into()
+    format!("{time:014x}-{:016x}@{}", store.random(), *HOLDER).into()
 }
 
 /// The part of an owner that people care for. Java's are a host's name, or end in `@HOST…` too.

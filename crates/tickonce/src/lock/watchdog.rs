@@ -6,15 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tokio::sync::{Notify, watch};
 
-use super::Plan;
 use super::held::Term;
 use super::line::Lines;
+use super::{Layout, Plan};
 use crate::host::{Host, Moment};
 use crate::job::earlier;
-use crate::store::{Claim, LockStore, within};
+use crate::store::{Claim, LOCK_MEMORY, LockStore, SESSIONS, within};
 use crate::{Error, ErrorKind, Result, Store, locked};
 
 const BATCH: usize = 1000;
@@ -24,8 +24,6 @@ const CHORE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a slow call is weighed against the leases that wait behind it.
 const WEIGH_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
-/// A free lock's row keeps its token growing through a step of the clock this large.
-const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) type Ticket = u64;
@@ -134,7 +132,10 @@ impl Watchdog {
             lines: Lines::default(),
             unflushed: watch::Sender::new(()),
             state: Mutex::new(State {
-                next_tidy: store.host().now() + TIDY_INTERVAL,
+                next_tidy: match store.layout() {
+                    Layout::Native => store.host().now() + TIDY_INTERVAL,
+                    Layout::ShedLock => Moment::MAX,
+                },
                 ..State::default()
             }),
             woken: Notify::new(),
@@ -310,8 +311,8 @@ impl Watchdog {
 
     async fn tidy(&self) {
         // By the store's clock: ours, if a day ahead, would delete locks that are held.
-        // This is the one listing that every store makes cheap.
-        let Some((now, _)) = self.chore(self.locks.list("node/")).await else {
+        // This is the one listing that every store makes cheap in the native layout.
+        let Some((now, _)) = self.chore(self.locks.list(SESSIONS)).await else {
             return;
         };
         let before = earlier(now, LOCK_MEMORY);
@@ -329,8 +330,10 @@ impl State {
 
     /// Takes those that are due, and those nearly due, so that batches stay large.
     fn take_renewals(&mut self, now: Moment) -> Work {
-        let (mut tickets, mut claims, mut urgency) = (Vec::new(), Vec::new(), Urgency::NONE);
-        let mut names = FxHashSet::default();
+        let most = self.queue.len().min(BATCH);
+        let (mut tickets, mut claims) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut names = FxHashSet::with_capacity_and_hasher(most, FxBuildHasher);
+        let mut urgency = Urgency::NONE;
         while tickets.len() < BATCH
             && let Some(&(next, ticket)) = self.queue.first()
             && let watched = &self.leases[&ticket]

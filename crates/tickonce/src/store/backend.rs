@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{Flags, Text};
-use crate::job::Route;
+use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
 /// Random, so that none is reused even if a record is deleted or a write is lost.
@@ -32,6 +32,13 @@ pub(crate) struct Head {
     pub(crate) wake: Option<Timestamp>,
     pub(crate) route: Route,
     pub(crate) flags: Flags,
+}
+
+impl Head {
+    /// Whether every poll shows the record, whatever is due.
+    pub(crate) fn is_always_awake(&self) -> bool {
+        self.wake == Some(ALWAYS)
+    }
 }
 
 /// A record's body, in two parts so that the large one is rarely rewritten.
@@ -120,6 +127,12 @@ pub(crate) trait JobStore: Send + Sync {
     /// Deletes up to `limit` runs that finished before `before`, and says how many.
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize>;
 }
+
+/// The family of the locks that are nodes' sessions.
+pub(crate) const SESSIONS: &str = "node/";
+
+/// A free lock's row keeps its token growing through a step of the clock this large.
+pub(crate) const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
 
 /// A claim on a lock for `ttl` from now.
 ///
@@ -211,7 +224,7 @@ pub(crate) trait LockStore: Send + Sync {
     async fn clear(&self, name: &str) -> Result<bool>;
 
     /// The taken locks whose names start with `prefix`, in byte order. Every
-    /// node of a store that holds jobs lists `node/` twice a second.
+    /// node of a store that holds jobs lists [`SESSIONS`] twice a second.
     async fn list(&self, prefix: &str) -> Result<Timed<Vec<Holder>>>;
 
     /// Deletes what is left of up to `limit` native locks that expired before

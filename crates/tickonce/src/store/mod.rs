@@ -179,6 +179,10 @@ impl Store {
         self.backend().jobs.is_some()
     }
 
+    pub(crate) fn layout(&self) -> Layout {
+        self.layout
+    }
+
     pub(crate) fn backend(&self) -> &Backend {
         &self.shared.backend
     }

@@ -11,7 +11,7 @@ use super::codec;
 use crate::job::{Entry, Record};
 
 /// About what a run or a state takes besides its reasons and payloads.
-const BARE: usize = 300;
+const BARE: usize = 250;
 
 #[derive(Clone)]
 pub(crate) struct Text {
@@ -96,8 +96,7 @@ mod tests {
 
     #[test]
     fn a_run_with_a_payload_is_kept_as_the_text_that_it_is_weighed_by() {
-        let json =
-            r#"{"sequence":1,"due":"2030-01-01T00:00:00Z","state":"pending","payload":[[0,0]]}"#;
+        let json = r#"{"sequence":1,"due":1,"state":"pending","payload":[[0,0]]}"#;
         let run: Arc<Entry> = serde_json::from_str(json).unwrap();
         let text = Text::run(run.clone());
         assert_eq!(Arc::strong_count(&run), 1);

@@ -218,7 +218,7 @@ impl Client {
             let mut dependents = 0;
             heads.retain(|(_, head)| {
                 let is_live = head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
-                let only_follows = head.wake == Some(Timestamp::UNIX_EPOCH) && !is_live;
+                let only_follows = head.is_always_awake() && !is_live;
                 dependents += usize::from(only_follows);
                 !head.is_tombstone() && (!only_follows || dependents <= PAGE)
             });

@@ -108,7 +108,7 @@ impl Node {
     /// Those that have waited for a worker go first, each at most once a batch.
     /// But a crash loses the outcomes that wait, so they get half of a shared store's batch.
     fn next_ready(&mut self, starved: &mut usize, planned: usize) -> Option<Name> {
-        match planned < BATCH / 2 {
+        match self.store.is_local() || planned < BATCH / 2 {
             true => self.pop_starved(starved).or_else(|| self.pop_ready()),
             false => self.pop_ready().or_else(|| self.pop_starved(starved)),
         }

@@ -9,10 +9,12 @@ mod owner;
 mod parents;
 mod plan;
 mod poll;
+mod recheck;
 mod request;
 mod shutdown;
 mod slot;
 mod sweep;
+mod tidy;
 mod upkeep;
 
 pub(super) use commands::{Command, Receipt};
@@ -82,6 +84,8 @@ pub(super) struct Node {
     writes: Backoff,
     polls: poll::Polls,
     upkeep: upkeep::Upkeep,
+    rechecks: recheck::Rechecks,
+    tidying: tidy::Tidying,
     sweep: sweep::Sweep,
 
     /// `None` once every handle is gone.
@@ -130,7 +134,9 @@ impl Node {
             reads: Backoff::new("read", &settings),
             writes: Backoff::new("write", &settings),
             polls: poll::Polls::default(),
-            upkeep: upkeep::Upkeep::new(host.now()),
+            upkeep: upkeep::Upkeep::new(),
+            rechecks: recheck::Rechecks::new(host.now()),
+            tidying: tidy::Tidying::new(host.now()),
             sweep: sweep::Sweep::default(),
             inbox: Some(inbox),
             reports,
@@ -155,11 +161,12 @@ impl Node {
         let writes = self.store.backend().writes.as_ref();
         let mut writes = writes.map(|writes| writes.subscribe());
         loop {
+            let began = self.host.now();
             self.work();
             if self.has_stopped() {
                 return self.leave().await;
             }
-            let wake = self.next_wake();
+            let wake = self.next_wake(began);
             let session = self.session.as_ref().map(|session| session.lease.held());
             tokio::select! {
                 biased;
@@ -208,17 +215,17 @@ impl Node {
         self.send_poll();
     }
 
-    fn next_wake(&self) -> Option<Moment> {
-        let now = self.host.now();
+    /// A wait that has ended since the work `began` may have ended too late for it.
+    fn next_wake(&self, began: Moment) -> Option<Moment> {
         let backoffs = [self.reads.until, self.next_commit()].into_iter();
         let wakes = [
             self.timer.next().map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
-            self.lanes.next_ask(now),
+            self.lanes.next_ask(began),
             self.next_poll(),
             self.next_upkeep(),
             self.phase.deadline(),
-            backoffs.filter(|until| *until > now).min(),
+            backoffs.filter(|until| *until > began).min(),
         ];
         wakes.into_iter().flatten().min()
     }
@@ -278,9 +285,7 @@ impl Node {
     fn on_due(&mut self, name: Name) {
         match self.slots.get_mut(&name) {
             Some(slot) if slot.only_starts && slot.place == Place::Resting => {
-                if !std::mem::replace(&mut slot.starved, true) {
-                    self.starved.push_back(name);
-                }
+                slot.wait_for_worker(name, &mut self.starved);
             }
             _ => self.touch(&name),
         }
@@ -306,7 +311,8 @@ impl Node {
         );
         self.polls
             .hold_back(sample.received + Duration::from_secs(1));
-        self.upkeep.on_clock_step(by);
+        self.tidying.on_clock_step(by);
+        self.rechecks.soon();
         match by.is_positive() {
             true => self.reaper.on_step_ahead(),
             false => self.begin_sweep(),

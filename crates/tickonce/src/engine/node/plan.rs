@@ -247,9 +247,7 @@ impl Node {
 
         // Due, and yet there was nothing to do: it lacks a worker.
         if time.is_some_and(|time| time <= now) {
-            if !std::mem::replace(&mut slot.starved, true) {
-                self.starved.push_back(name.clone());
-            }
+            slot.wait_for_worker(name.clone(), &mut self.starved);
             // A deadline, for one, does not wait for that.
             time = (slot.record().and_then(Record::next_chore)).filter(|time| *time > now);
         }

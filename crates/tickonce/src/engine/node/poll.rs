@@ -185,12 +185,13 @@ impl Node {
         });
         let changed = (peers.iter().map(|(id, peer)| (*id, peer.0))).ne(before.iter().copied());
         if before.iter().any(|(id, _)| !peers.contains_key(id)) {
-            self.upkeep.recheck_soon();
+            self.rechecks.soon();
         }
 
         let dead = (poll.versions.keys().copied()).filter(|id| self.reaper.is_dead(*id));
         let unpublished = me.is_some_and(|me| !poll.versions.contains_key(&me));
-        self.upkeep.on_poll(dead.collect(), unpublished);
+        self.tidying.dead = dead.collect();
+        self.upkeep.on_poll(unpublished);
         changed
     }
 
@@ -199,8 +200,8 @@ impl Node {
         let late = earlier(poll.sample.time, self.settings.head_start());
         let is_unclaimed = |(name, head): &(Name, Head)| {
             let (route, placed) = Spec::split_route(head.route);
-            // A dependent wakes at all times.
-            (head.wake).is_some_and(|wake| Timestamp::UNIX_EPOCH < wake && wake <= late)
+            head.wake.is_some_and(|wake| wake <= late)
+                && !head.is_always_awake()
                 && !placed
                 && !([Flag::Busy, Flag::Waiting, Flag::Done].into_iter())
                     .any(|flag| head.flags.has(flag))

@@ -1,11 +1,12 @@
 //! What a node holds of one job.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::Receipt;
 use super::lanes::{Permit, Turn};
+use super::{Name, Receipt};
 use crate::engine::declaration::Origin;
 use crate::engine::timer;
 use crate::job::{Entry, Event, Record, SessionId};
@@ -107,6 +108,13 @@ impl Slot {
 
     pub(super) fn is_absent(&self) -> bool {
         matches!(self.known, Some(Known::Absent(_)))
+    }
+
+    /// Joins the line, unless it stands there already.
+    pub(super) fn wait_for_worker(&mut self, name: Name, starved: &mut VecDeque<Name>) {
+        if !std::mem::replace(&mut self.starved, true) {
+            starved.push_back(name);
+        }
     }
 
     /// Keeps only the latest of what repeats, so that an outage does not pile it up.

@@ -1,29 +1,18 @@
-//! A node's chores: its session and manifest, pruning, and rereading its declarations.
+//! A node's chores: its session and its manifest, and when the others are due.
 
-use std::collections::VecDeque;
 use std::time::Duration;
-
-use jiff::{SignedDuration, Timestamp};
 
 use super::request::Reply;
 use super::shutdown::Phase;
 use super::{Name, Node};
 use crate::engine::cluster::Manifest;
 use crate::engine::session::{self, Session};
-use crate::engine::subscribers;
 use crate::host::Moment;
-use crate::job::{SessionId, Spec, Stop, earlier};
+use crate::job::{SessionId, Spec, Stop};
 use crate::lock::Held;
-use crate::store::{Head, documents};
-use crate::{Result, Store};
 
 const OLD_SESSIONS: usize = 16;
-/// Finds records that were deleted or replaced behind the node's back.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(600);
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const PRUNE_BATCH: usize = 1000;
-/// A free lock's row keeps its token growing through a step of the clock this large.
-const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub(super) struct Upkeep {
@@ -35,30 +24,14 @@ pub(super) struct Upkeep {
     edition: u64,
     publishing: bool,
     next_publish: Moment,
-    tidying: bool,
-    clearing: bool,
-    next_prune: Moment,
-    /// Sessions whose manifests are left over.
-    dead: Vec<SessionId>,
-    /// How far the store's clock has jumped ahead. That much history is not old.
-    stepped: SignedDuration,
-    next_recheck: Moment,
-    /// A client that did not yet know of this node's declarations may remove one until about then.
-    late_recheck: Option<Moment>,
-    /// The same for each job that was added since, the earliest first.
-    added: VecDeque<(Moment, Name)>,
-    /// When the index entries of the declarations are next seen to.
-    next_entering: Moment,
     next_clock_check: Moment,
     next_starved_warning: Moment,
 }
 
 impl Upkeep {
-    pub(super) fn new(now: Moment) -> Self {
+    pub(super) fn new() -> Self {
         Self {
             manifest_changed: true,
-            next_recheck: now + RECHECK_INTERVAL,
-            next_entering: now + RECHECK_INTERVAL,
             ..Self::default()
         }
     }
@@ -67,19 +40,8 @@ impl Upkeep {
         self.manifest_changed = true;
     }
 
-    pub(super) fn recheck_soon(&mut self) {
-        self.next_recheck = Moment::ZERO;
-    }
-
-    pub(super) fn on_poll(&mut self, dead: Vec<SessionId>, unpublished: bool) {
-        self.dead = dead;
+    pub(super) fn on_poll(&mut self, unpublished: bool) {
         self.manifest_changed |= unpublished && !self.publishing;
-    }
-
-    pub(super) fn on_clock_step(&mut self, by: SignedDuration) {
-        self.stepped += by;
-        self.next_entering = Moment::ZERO;
-        self.recheck_soon();
     }
 
     pub(super) fn on_clock_check(&mut self, now: Moment) {
@@ -115,10 +77,9 @@ impl Node {
         if self.session.is_some() {
             tracing::info!("this node has a lease again");
             self.upkeep.republish();
-            self.upkeep.recheck_soon();
+            self.rechecks.soon();
             self.recheck_after_a_lease();
-            self.upkeep.next_entering = Moment::ZERO;
-            self.upkeep.next_prune = Moment::ZERO;
+            self.tidying.soon();
             // Jobs that were put to rest while there was no session have no timer.
             let names: Vec<Name> = self.slots.keys().cloned().collect();
             names.iter().for_each(|name| self.touch(name));
@@ -150,31 +111,6 @@ impl Node {
     pub(super) fn on_published(&mut self, published: bool) {
         self.upkeep.publishing = false;
         self.upkeep.manifest_changed |= !published;
-    }
-
-    pub(super) fn on_tidied(&mut self, tidied: Result<()>) {
-        self.upkeep.tidying = false;
-        if let Err(error) = tidied {
-            self.upkeep.next_entering = Moment::ZERO;
-            tracing::warn!("cannot prune: {error}");
-        }
-    }
-
-    /// Apart from the pruning, which can take long: until they are gone they take up room in every poll.
-    pub(super) fn clear_tombstones(&mut self, heads: Vec<(Name, Head)>) {
-        let now = self.now();
-        let over = heads.into_iter().filter(|(_, head)| head.wake <= Some(now));
-        let over: Vec<_> = over.map(|(name, head)| (name, head.version)).collect();
-        if over.is_empty() || std::mem::replace(&mut self.upkeep.clearing, true) {
-            return;
-        }
-        let store = self.store.clone();
-        self.request(async move { Reply::Cleared(store.clear_tombstones(&over).await) });
-    }
-
-    pub(super) fn on_cleared(&mut self, cleared: Result<()>) {
-        self.upkeep.clearing = false;
-        self.after_write(cleared);
     }
 
     /// With no polls to show the clock of a local store, an empty load does.
@@ -236,37 +172,6 @@ impl Node {
         }
     }
 
-    pub(super) fn recheck_after_a_lease(&mut self) {
-        let time = self.host.now() + self.settings.lease;
-        self.upkeep.late_recheck = (!self.store.is_local()).then_some(time);
-    }
-
-    pub(super) fn recheck_added_after_a_lease(&mut self, name: Name) {
-        if !self.store.is_local() {
-            let time = self.host.now() + self.settings.lease;
-            self.upkeep.added.push_back((time, name));
-        }
-    }
-
-    fn recheck(&mut self, now: Moment) {
-        while let Some((_, name)) = self.upkeep.added.pop_front_if(|added| added.0 <= now) {
-            if self.declarations.contains_key(&name) {
-                self.reload(&name);
-            }
-        }
-        let late = self.upkeep.late_recheck.take_if(|time| now >= *time);
-        if late.is_some() || now >= self.upkeep.next_recheck {
-            // Nothing happens to a local store behind the node's back.
-            self.upkeep.next_recheck = match self.store.is_local() {
-                true => Moment::MAX,
-                false => now + RECHECK_INTERVAL,
-            };
-            let names: Vec<Name> = self.declarations.keys().cloned().collect();
-            names.iter().for_each(|name| self.reload(name));
-        }
-        self.send_load();
-    }
-
     fn warn_if_starved(&mut self, now: Moment) {
         const PATIENCE: Duration = Duration::from_secs(5);
         const REMINDER: Duration = Duration::from_secs(60);
@@ -278,61 +183,5 @@ impl Node {
             let (workers, jobs) = (self.settings.workers, self.starved.len());
             tracing::warn!("all {workers} workers are busy, and {jobs} due jobs wait for one");
         }
-    }
-
-    fn send_tidy(&mut self, now: Moment) {
-        let prunes = now >= self.upkeep.next_prune;
-        if self.upkeep.tidying || (!prunes && self.upkeep.dead.is_empty()) {
-            return;
-        }
-        self.upkeep.tidying = true;
-        if prunes {
-            self.upkeep.next_prune = now + self.settings.prune_interval();
-        }
-        let jumped = self.upkeep.stepped.max(SignedDuration::ZERO).unsigned_abs();
-        let (store, time) = (self.store.clone(), earlier(self.now(), jumped));
-        let retention = prunes.then_some(self.settings.retention);
-        let dead = std::mem::take(&mut self.upkeep.dead);
-        // A declaration can be held back for longer than its entry lives.
-        let mut entries = Vec::new();
-        if prunes && now >= self.upkeep.next_entering {
-            self.upkeep.next_entering = now + RECHECK_INTERVAL;
-            let declared = self.declarations.values();
-            entries.extend(declared.filter_map(|ours| subscribers::entry(ours.spec.terms())));
-        }
-        let tidy = async move { Reply::Tidied(tidy(&store, dead, entries, time, retention).await) };
-        self.request(tidy);
-    }
-}
-
-async fn tidy(
-    store: &Store,
-    dead: Vec<SessionId>,
-    entries: Vec<Name>,
-    now: Timestamp,
-    retention: Option<Duration>,
-) -> Result<()> {
-    subscribers::enter(store, &entries).await?;
-    for session in dead {
-        session::publish(store, session, None).await?;
-    }
-    let Some(retention) = retention else {
-        return Ok(());
-    };
-    loop {
-        let began = store.host().now();
-        let runs = store.jobs().prune(earlier(now, retention), PRUNE_BATCH);
-        let runs = store.call(runs).await?;
-        let locks = store
-            .locks()
-            .forget(earlier(now, LOCK_MEMORY.min(retention)), PRUNE_BATCH);
-        let locks = store.call(locks).await?;
-        let documents = documents::prune(store, now, PRUNE_BATCH).await?;
-        let entries = subscribers::prune(store, now, PRUNE_BATCH).await?;
-        if runs.max(locks).max(documents).max(entries) < PRUNE_BATCH {
-            return Ok(());
-        }
-        // Resting as long as a batch took leaves the store to the firings.
-        tokio::time::sleep(store.host().now() - began).await;
     }
 }

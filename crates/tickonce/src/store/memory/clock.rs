@@ -39,6 +39,8 @@ impl Clock {
             *stepped = offset;
         }
         let now = later(self.start, self.host.now());
-        now.checked_add(*stepped).unwrap_or(now)
+        let now = now.checked_add(*stepped).unwrap_or(now);
+        // Records keep nothing finer.
+        Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
     }
 }

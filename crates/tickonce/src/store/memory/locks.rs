@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use super::Clock;
 use crate::job::later;
-use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, Timed};
 use crate::{Result, locked};
 
 pub(super) struct Locks {
@@ -128,7 +128,7 @@ impl LockStore for Locks {
         for claim in claims {
             self.extend(claim, &Arc::default());
             // Nodes on this store do not poll, and must hear of a session's end.
-            if claim.name.starts_with("node/") {
+            if claim.name.starts_with(SESSIONS) {
                 self.writes.send_modify(|count| *count += 1);
             }
         }

@@ -12,8 +12,9 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, MySqlConnection, Row as _};
 
+use super::sql::queries::Queries;
 use super::sql::server::{self, Hosts, Pools};
-use super::sql::{Access, Cells, Driver, Param, Queries, failure};
+use super::sql::{Access, Cells, Driver, Param, failure};
 use super::{Backend, StoreBuilder};
 use crate::{Error, ErrorKind, Result};
 

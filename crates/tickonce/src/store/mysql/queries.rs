@@ -4,7 +4,7 @@
 //! lookup for each row, so it locks no other rows and its own in order. MySQL
 //! needs `OF` to lock beside a `JSON_TABLE`; MariaDB lacks it, and skips the comment.
 
-use crate::store::sql::Queries;
+use crate::store::sql::queries::{Queries, history, history_of_job, list, output, release_one};
 
 /// The start of the statement, before any wait for a row. That can only make a
 /// lock look taken, and is after the call was sent, when a holder starts to count.
@@ -146,6 +146,9 @@ pub(super) const QUERIES: Queries = Queries {
 
          ", commit!(), "SET @writes = NULL; SELECT @places"
     ),
+    history: history!("namespace = $1"),
+    history_of_job: history_of_job!("namespace = $1"),
+    output: output!("namespace = $1"),
     prune: "
         DELETE FROM tickonce_runs WHERE namespace = $1 AND sequence < $2 AND finished < $2
         ORDER BY sequence LIMIT $3;
@@ -173,25 +176,16 @@ pub(super) const QUERIES: Queries = Queries {
                  ELSE VALUES(token) + $5 END;
          SELECT owner, token FROM tickonce_locks WHERE namespace = $1 AND name = $2"
     ),
-    leave: "UPDATE tickonce_locks SET waiter_expires = 0
-            WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: extend!(""),
     extend_at_once: Some(extend!("SKIP LOCKED")),
     renew_alike: None,
-    release_one: concat!(
-        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
-         WHERE namespace = $1 AND name = $2 AND owner = $3"
-    ),
+    release_one: release_one!(now!()),
     clear: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
          WHERE namespace = $1 AND name = $2 AND expires > ", now!(), ";
          SELECT ROW_COUNT()"
     ),
-    list: concat!(
-        "SELECT name, token, owner, expires FROM tickonce_locks
-         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
-         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
-    ),
+    list: list!(now!()),
     forget: "
         DELETE FROM tickonce_locks WHERE namespace = $1 AND expires < $2 ORDER BY name LIMIT $3;
         SELECT ROW_COUNT()",

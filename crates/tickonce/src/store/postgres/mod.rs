@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
 
+use super::sql::queries::Queries;
 use super::sql::server::{self, Hosts, Pools};
-use super::sql::{Access, Cells, Column, Driver, Param, Queries, failure};
+use super::sql::{Access, Cells, Column, Driver, Param, failure};
 use super::{Backend, StoreBuilder};
 use crate::{Error, ErrorKind, Result};
 

@@ -3,12 +3,28 @@
 //! Batches find their rows in a lateral subquery. That fixes the plan to one
 //! index lookup for each row, whatever the statistics say of a young table.
 
-use crate::store::sql::{Queries, acquire};
+use crate::store::sql::queries::{
+    Queries, acquire, history, history_of_job, list, output, release_one,
+};
 
 /// Not `now()`, which stands still while a statement waits for a row.
 macro_rules! now {
     () => {
         "(date_part('epoch', clock_timestamp()) * 1e6)::bigint"
+    };
+}
+
+/// Stands for the namespace in the history's indexes, where comparing text
+/// would be a tenth of the server's work. Part of the stored format.
+macro_rules! namespace_key {
+    () => {
+        "(SELECT ('x' || encode(sha256(convert_to($1, 'UTF8')), 'hex'))::bit(64)::bigint)"
+    };
+}
+
+macro_rules! our_runs {
+    () => {
+        concat!("namespace_key = ", namespace_key!())
     };
 }
 
@@ -112,65 +128,60 @@ pub(super) const QUERIES: Queries = Queries {
              SELECT * FROM updated UNION ALL SELECT * FROM deleted
              UNION ALL SELECT place FROM new WHERE (name IN (SELECT name FROM inserted)) IS TRUE
          ), history AS (
-             INSERT INTO tickonce_runs AS old (namespace, job, sequence, job_key, finished, body, output)
-             SELECT $1, job, sequence, job_key, finished, body, output
+             INSERT INTO tickonce_runs AS old
+                 (namespace_key, namespace, job, sequence, job_key, finished, body, output)
+             SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output
              FROM (SELECT unnest($11::text[]), unnest($12::bigint[]), unnest($13::bigint[]),
                           unnest($14::bigint[]), unnest($15::bigint[]), unnest($16::text[]),
                           unnest($17::bytea[]), unnest($18::bigint[]))
                   h (job, expected, sequence, job_key, finished, body, output, place)
              -- IS TRUE keeps the test a hashed lookup rather than a join.
              WHERE (place IN (SELECT place FROM applied)) IS TRUE
-             ON CONFLICT (namespace, sequence, job_key) DO UPDATE
+             ON CONFLICT (namespace_key, sequence, job_key) DO UPDATE
              SET finished = excluded.finished, body = excluded.body,
                  output = coalesce(excluded.output, old.output)
          )
          SELECT string_agg(place::text, ','), ", durably!(), " FROM applied"
     ),
-    prune: "
-        WITH deleted AS (
-            DELETE FROM tickonce_runs WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM tickonce_runs
-                WHERE namespace = $1 AND sequence < $2 AND finished < $2
-                ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
-            RETURNING 1)
-        SELECT count(*) FROM deleted",
+    history: history!(our_runs!()),
+    history_of_job: history_of_job!(our_runs!()),
+    output: output!(our_runs!()),
+    prune: concat!(
+        "WITH deleted AS (
+             DELETE FROM tickonce_runs WHERE ctid = ANY (ARRAY(
+                 SELECT ctid FROM tickonce_runs
+                 WHERE ", our_runs!(), " AND sequence < $2 AND finished < $2
+                 ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
+             RETURNING 1)
+         SELECT count(*) FROM deleted"
+    ),
     acquire: concat!(acquire!(now!()), ", ", durably!()),
-    leave: "UPDATE tickonce_locks SET waiter_expires = 0
-            WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: extend!(""),
     extend_at_once: Some(extend!("SKIP LOCKED")),
-    // It waits for no row, so one reading of the clock serves all. A row that
-    // changed after the statement began is locked but not updated, and not reported.
+    // One pass through the index, and one reading of the clock. A row's `xmax` shows
+    // that another transaction has it, or had, unless that is the one that wrote it.
+    // The subqueries keep the planner from going by the values, which are too many to weigh.
     renew_alike: Some(concat!(
-        "WITH held AS MATERIALIZED (
-             SELECT c.name, c.place, l.ctid AS at
-             FROM unnest($3::text[], $4::text[]) WITH ORDINALITY c (name, owner, place), LATERAL (
-                 SELECT ctid FROM tickonce_locks
-                 WHERE namespace = $1 AND name = c.name AND owner = c.owner
-                 FOR NO KEY UPDATE SKIP LOCKED) l
-         ), renewed AS (
+        "WITH renewed AS (
              UPDATE tickonce_locks SET expires = (SELECT ", now!(), " + $2)
-             WHERE ctid = ANY (ARRAY(SELECT at FROM held)) RETURNING name
+             WHERE namespace = (SELECT $1) AND name = ANY ((SELECT $3)::text[])
+               AND (xmax = 0 OR xmax = xmin)
+               AND ((name, owner) IN (SELECT unnest($3::text[]), unnest($4::text[]))) IS TRUE
+             RETURNING name
          )
-         SELECT string_agg(place::text, ','), ", durably!(), " FROM held
-         WHERE (SELECT count(*) FROM renewed) = (SELECT count(*) FROM held)
+         SELECT string_agg(place::text, ','), ", durably!(), "
+         FROM unnest($3::text[]) WITH ORDINALITY c (name, place)
+         WHERE (SELECT count(*) FROM renewed) = cardinality($3::text[])
             OR name IN (SELECT name FROM renewed)"
     )),
-    release_one: concat!(
-        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
-         WHERE namespace = $1 AND name = $2 AND owner = $3"
-    ),
+    release_one: release_one!(now!()),
     clear: concat!(
         "WITH cleared AS (
              UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
              WHERE namespace = $1 AND name = $2 AND expires > ", now!(), " RETURNING 1)
          SELECT count(*) FROM cleared"
     ),
-    list: concat!(
-        "SELECT name, token, owner, expires FROM tickonce_locks
-         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
-         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
-    ),
+    list: list!(now!()),
     forget: "
         WITH deleted AS (
             DELETE FROM tickonce_locks WHERE ctid = ANY (ARRAY(

@@ -24,6 +24,7 @@ CREATE INDEX IF NOT EXISTS tickonce_records_wake
     ON tickonce_records (namespace, kind, wake_second) WHERE wake_second IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
+    namespace_key bigint NOT NULL,
     sequence  bigint NOT NULL,
     job_key   bigint NOT NULL,
     finished  bigint,
@@ -31,9 +32,9 @@ CREATE TABLE IF NOT EXISTS tickonce_runs (
     job       text COLLATE "C" NOT NULL,
     body      text NOT NULL,
     output    bytea,
-    PRIMARY KEY (namespace, sequence, job_key)
+    PRIMARY KEY (namespace_key, sequence, job_key)
 ) WITH (fillfactor = 50);
-CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace, sequence);
+CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace_key, sequence);
 
 CREATE TABLE IF NOT EXISTS tickonce_locks (
     token     bigint NOT NULL,
@@ -45,5 +46,8 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     waiter    text COLLATE "C" NOT NULL DEFAULT '',
     PRIMARY KEY (namespace, name)
 ) WITH (fillfactor = 50);
+-- Statistics from when the table was small would say that a namespace has
+-- a row or two, and each batch of renewals would read all of them.
+ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
 
 INSERT INTO tickonce_schema VALUES (1) ON CONFLICT DO NOTHING;

@@ -18,11 +18,9 @@ use super::settings::Server;
 use super::view::View;
 use super::{read, slots, time};
 use crate::job::later;
-use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, Timed};
 use crate::{Error, Result};
 
-/// The locks that are listed so often that they have an index.
-const SESSIONS: &str = "node/";
 /// The most keys in one script, which blocks the server while it runs.
 const BATCH: usize = 1000;
 const SCAN_STEP: usize = 5000;
@@ -88,7 +86,7 @@ impl Locks {
         }
     }
 
-    /// The key of the index that lists `name`, if one does.
+    /// The key of the index that lists `name`, if one does. Only sessions are listed often enough.
     fn index(&self, name: &str) -> Option<&str> {
         (self.layout == Layout::Native && name.starts_with(SESSIONS)).then_some(&self.sessions)
     }

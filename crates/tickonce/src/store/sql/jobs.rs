@@ -15,20 +15,6 @@ const HEADS: &str = "
     SELECT name, version, wake, route, flags FROM tickonce_records
     WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4";
 
-/// MySQL would not use the key for a comparison of rows.
-const HISTORY: &str = "
-    SELECT job, body FROM tickonce_runs
-    WHERE namespace = $1 AND sequence <= $2 AND (sequence < $2 OR job_key < $3)
-    ORDER BY sequence DESC, job_key DESC LIMIT $4";
-
-const HISTORY_OF_JOB: &str = "
-    SELECT job, body FROM tickonce_runs
-    WHERE namespace = $1 AND sequence <= $2 AND job_key = $3
-    ORDER BY sequence DESC LIMIT $4";
-
-const OUTPUT: &str =
-    "SELECT output FROM tickonce_runs WHERE namespace = $1 AND sequence = $2 AND job_key = $3";
-
 fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
     let head = Head {
         version: row.int(1)?,
@@ -125,8 +111,12 @@ impl<D: Driver> JobStore for Sql<D> {
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
         let RunId { sequence, job_key } = page.before;
         let (query, sequence, job_key) = match page.job_key {
-            None => (HISTORY, sequence, job_key),
-            Some(key) => (HISTORY_OF_JOB, sequence - i64::from(key >= job_key), key),
+            None => (D::QUERIES.history, sequence, job_key),
+            Some(key) => (
+                D::QUERIES.history_of_job,
+                sequence - i64::from(key >= job_key),
+                key,
+            ),
         };
         let params = [Int(sequence), Int(job_key), Int(page.limit as i64)];
         let rows = self.fetch(Read, query, params).await?;
@@ -136,7 +126,7 @@ impl<D: Driver> JobStore for Sql<D> {
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
         let params = [Int(run.sequence), Int(run.job_key)];
-        let rows = self.fetch(Read, OUTPUT, params).await?;
+        let rows = self.fetch(Read, D::QUERIES.output, params).await?;
         let output = |row: &D::Row| Ok(row.blob(0)?.unwrap_or_default());
         rows.first().map(output).transpose()
     }

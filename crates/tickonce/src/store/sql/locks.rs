@@ -13,6 +13,9 @@ use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
 /// From this many claims, `renew_alike` saves more than planning it costs.
 const MANY: usize = 200;
 
+const LEAVE: &str = "
+    UPDATE tickonce_locks SET waiter_expires = 0 WHERE namespace = $1 AND name = $2 AND waiter = $3";
+
 fn texts(claims: &[Claim], cell: fn(&Claim) -> &str) -> Column<'_> {
     Texts(claims.iter().map(cell).map(Some).collect())
 }
@@ -54,7 +57,7 @@ impl<D: Driver> LockStore for Sql<D> {
 
     async fn leave(&self, claim: &Claim) -> Result<()> {
         let params = [Text(&claim.name), Text(&claim.owner)];
-        self.fetch(Write, D::QUERIES.leave, params).await.map(drop)
+        self.fetch(Write, LEAVE, params).await.map(drop)
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {

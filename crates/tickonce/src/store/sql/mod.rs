@@ -5,6 +5,7 @@
 
 mod jobs;
 mod locks;
+pub(super) mod queries;
 pub(super) mod schema;
 #[cfg(feature = "_sql_server")]
 pub(super) mod server;
@@ -17,79 +18,11 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::{ColumnIndex, Decode, Type, ValueRef};
 
+use queries::Queries;
+
 use super::{Backend, LockSide, Timed};
 use crate::host::Host;
 use crate::{Error, ErrorKind, Result};
-
-/// A dialect's queries. `$1` is always the namespace. "Places" are one cell
-/// that lists, with commas, the rows of a table parameter that applied, from 1.
-pub(super) struct Queries {
-    /// kind, until, limit → name, version, wake, route, flags; and a clock row.
-    pub(super) poll: &'static str,
-    /// kind, table of (name) → name, version, spec, state; and a clock row.
-    pub(super) load_names: &'static str,
-    /// kind, after, limit → the same.
-    pub(super) load_page: &'static str,
-    /// kind, table of (name, expected, version, wake, route, flags, spec, state),
-    /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
-    pub(super) commit: &'static str,
-    /// before, limit → count.
-    pub(super) prune: &'static str,
-    /// name, owner, ttl, wait or 0 → owner, token; or no row, if nothing changed.
-    pub(super) acquire: &'static str,
-    /// name, owner.
-    pub(super) leave: &'static str,
-    /// table of (name, owner, ttl, next owner) → places.
-    pub(super) extend: &'static str,
-    /// The same, but it skips rows that are locked. `None` where no row is locked alone.
-    pub(super) extend_at_once: Option<&'static str>,
-    /// ttl, table of (name, owner) → places. A quicker `extend_at_once` for large batches.
-    pub(super) renew_alike: Option<&'static str>,
-    /// name, owner, ttl.
-    pub(super) release_one: &'static str,
-    /// name → count.
-    pub(super) clear: &'static str,
-    /// from, to → name, token, owner, expires; and a clock row.
-    pub(super) list: &'static str,
-    /// before, limit → count.
-    pub(super) forget: &'static str,
-}
-
-/// `Queries::acquire` for the dialects that have `ON CONFLICT`.
-///
-/// The row that would have been inserted has the time as its token. That is
-/// from before any wait for the row, which can only make a lock look taken.
-/// A waiter's place is written again only when half of it has run out.
-/// A first sending that is overtaken by the second must not shorten the lease.
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-macro_rules! acquire {
-    ($now:expr) => {
-        concat!(
-            "INSERT INTO tickonce_locks AS l (namespace, name, owner, token, expires)
-             VALUES ($1, $2, $3, ", $now, ", ", $now, " + $4)
-             ON CONFLICT (namespace, name) DO UPDATE SET
-                 token = CASE WHEN l.owner = $3 OR l.expires > excluded.token THEN l.token
-                              WHEN l.token < excluded.token THEN excluded.token
-                              ELSE l.token + 1 END,
-                 owner = CASE WHEN l.expires <= excluded.token THEN $3 ELSE l.owner END,
-                 expires = CASE WHEN l.owner = $3 AND l.expires < excluded.expires
-                                  OR l.expires <= excluded.token
-                                THEN excluded.expires ELSE l.expires END,
-                 waiter = CASE WHEN l.owner <> $3 AND l.expires > excluded.token THEN $3
-                               ELSE l.waiter END,
-                 waiter_expires = CASE WHEN l.owner <> $3 AND l.expires > excluded.token
-                                       THEN excluded.token + $5
-                                       WHEN l.waiter = $3 THEN 0 ELSE l.waiter_expires END
-             WHERE l.owner = $3
-                OR (l.waiter_expires <= excluded.token OR l.waiter >= $3)
-                   AND (l.expires <= excluded.token
-                        OR $5 > 0 AND (l.waiter <> $3 OR l.waiter_expires < excluded.token + $5 / 2))
-             RETURNING owner, token"
-        )
-    };
-}
-#[cfg(any(feature = "postgres", feature = "sqlite"))]
-pub(super) use acquire;
 
 pub(super) enum Param<'a> {
     Int(i64),

@@ -15,7 +15,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
 use super::pool::Pool;
-use super::sql::{self, Access, Column, Driver, Param, Queries, failure};
+use super::sql::queries::Queries;
+use super::sql::{self, Access, Column, Driver, Param, failure};
 use super::{Backend, StoreBuilder};
 use crate::{Error, Result};
 

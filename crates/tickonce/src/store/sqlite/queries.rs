@@ -3,7 +3,9 @@
 //! A write of several statements begins with `BEGIN IMMEDIATE`: a plain one
 //! fails at once, whatever the busy timeout, when it turns into a write.
 
-use crate::store::sql::{Queries, acquire};
+use crate::store::sql::queries::{
+    Queries, acquire, history, history_of_job, list, output, release_one,
+};
 
 macro_rules! now {
     () => {
@@ -65,14 +67,15 @@ pub(super) const QUERIES: Queries = Queries {
               AND r.name = w.value ->> 0 AND r.version = w.value ->> 1);
 
         COMMIT",
+    history: history!("namespace = $1"),
+    history_of_job: history_of_job!("namespace = $1"),
+    output: output!("namespace = $1"),
     prune: "
         DELETE FROM tickonce_runs WHERE rowid IN (
             SELECT rowid FROM tickonce_runs
             WHERE namespace = $1 AND sequence < $2 AND finished < $2 ORDER BY sequence LIMIT $3);
         SELECT changes()",
     acquire: acquire!(now!()),
-    leave: "UPDATE tickonce_locks SET waiter_expires = 0
-            WHERE namespace = $1 AND name = $2 AND waiter = $3",
     extend: concat!(
         "BEGIN IMMEDIATE;
 
@@ -90,20 +93,13 @@ pub(super) const QUERIES: Queries = Queries {
     ),
     extend_at_once: None,
     renew_alike: None,
-    release_one: concat!(
-        "UPDATE tickonce_locks SET owner = '', expires = ", now!(), " + $4
-         WHERE namespace = $1 AND name = $2 AND owner = $3"
-    ),
+    release_one: release_one!(now!()),
     clear: concat!(
         "UPDATE tickonce_locks SET owner = '', expires = ", now!(), "
          WHERE namespace = $1 AND name = $2 AND expires > ", now!(), ";
          SELECT changes()"
     ),
-    list: concat!(
-        "SELECT name, token, owner, expires FROM tickonce_locks
-         WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ", now!(), "
-         UNION ALL SELECT NULL, ", now!(), ", NULL, NULL ORDER BY name"
-    ),
+    list: list!(now!()),
     forget: "
         DELETE FROM tickonce_locks WHERE namespace = $1 AND name IN (
             SELECT name FROM tickonce_locks WHERE namespace = $1 AND expires < $2 LIMIT $3);

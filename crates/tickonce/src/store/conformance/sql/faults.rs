@@ -156,10 +156,14 @@ pub(super) async fn a_large_batch_renews_only_its_own_rows_that_are_not_held_up(
         let owner = if n == 1 { "b" } else { "a" };
         acquire(&store, name, owner, LONG).await.unwrap();
     }
+    // A row that was locked by the transaction that wrote it is not held up.
+    acquire(&store, "003", "a", LONG).await.unwrap();
     let hold_up =
         "SELECT 1 FROM tickonce_locks WHERE namespace = 'default' AND name = '002' FOR UPDATE";
     let _other = in_open_transaction(db, hold_up).await;
     let mut claims = Vec::from_iter(all.iter().map(|name| claim(name, "a", 3 * LONG)));
+    // The second's owner is in the batch too, but not with that name.
+    claims[0] = claim("000", "b", 3 * LONG);
     for last_ttl in [3, 5] {
         claims[299] = claim("299", "a", last_ttl * LONG);
         let renewed = store.lock_side().renewals.renew_at_once(&claims).await;

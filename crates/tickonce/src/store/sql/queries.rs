@@ -1,0 +1,139 @@
+//! The queries that a dialect must have, and those that differ only by an expression.
+
+/// A dialect's queries. `$1` is always the namespace. "Places" are one cell
+/// that lists, with commas, the rows of a table parameter that applied, from 1.
+pub(in crate::store) struct Queries {
+    /// kind, until, limit → name, version, wake, route, flags; and a clock row.
+    pub(in crate::store) poll: &'static str,
+    /// kind, table of (name) → name, version, spec, state; and a clock row.
+    pub(in crate::store) load_names: &'static str,
+    /// kind, after, limit → the same.
+    pub(in crate::store) load_page: &'static str,
+    /// kind, table of (name, expected, version, wake, route, flags, spec, state),
+    /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
+    pub(in crate::store) commit: &'static str,
+    /// sequence, job_key, limit → job, body.
+    pub(in crate::store) history: &'static str,
+    /// The same, of one job.
+    pub(in crate::store) history_of_job: &'static str,
+    /// sequence, job_key → output.
+    pub(in crate::store) output: &'static str,
+    /// before, limit → count.
+    pub(in crate::store) prune: &'static str,
+    /// name, owner, ttl, wait or 0 → owner, token; or no row, if nothing changed.
+    pub(in crate::store) acquire: &'static str,
+    /// table of (name, owner, ttl, next owner) → places.
+    pub(in crate::store) extend: &'static str,
+    /// The same, but it skips rows that are locked. `None` where no row is locked alone.
+    pub(in crate::store) extend_at_once: Option<&'static str>,
+    /// ttl, table of (name, owner) → places. A quicker `extend_at_once` for large batches.
+    pub(in crate::store) renew_alike: Option<&'static str>,
+    /// name, owner, ttl.
+    pub(in crate::store) release_one: &'static str,
+    /// name → count.
+    pub(in crate::store) clear: &'static str,
+    /// from, to → name, token, owner, expires; and a clock row.
+    pub(in crate::store) list: &'static str,
+    /// before, limit → count.
+    pub(in crate::store) forget: &'static str,
+}
+
+/// `Queries::acquire` for the dialects that have `ON CONFLICT`.
+///
+/// The row that would have been inserted has the time as its token. That is
+/// from before any wait for the row, which can only make a lock look taken.
+/// A waiter's place is written again only when half of it has run out.
+/// A first sending that is overtaken by the second must not shorten the lease.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+macro_rules! acquire {
+    ($now:expr) => {
+        concat!(
+            "INSERT INTO tickonce_locks AS l (namespace, name, owner, token, expires)
+             VALUES ($1, $2, $3, ", $now, ", ", $now, " + $4)
+             ON CONFLICT (namespace, name) DO UPDATE SET
+                 token = CASE WHEN l.owner = $3 OR l.expires > excluded.token THEN l.token
+                              WHEN l.token < excluded.token THEN excluded.token
+                              ELSE l.token + 1 END,
+                 owner = CASE WHEN l.expires <= excluded.token THEN $3 ELSE l.owner END,
+                 expires = CASE WHEN l.owner = $3 AND l.expires < excluded.expires
+                                  OR l.expires <= excluded.token
+                                THEN excluded.expires ELSE l.expires END,
+                 waiter = CASE WHEN l.owner <> $3 AND l.expires > excluded.token THEN $3
+                               ELSE l.waiter END,
+                 waiter_expires = CASE WHEN l.owner <> $3 AND l.expires > excluded.token
+                                       THEN excluded.token + $5
+                                       WHEN l.waiter = $3 THEN 0 ELSE l.waiter_expires END
+             WHERE l.owner = $3
+                OR (l.waiter_expires <= excluded.token OR l.waiter >= $3)
+                   AND (l.expires <= excluded.token
+                        OR $5 > 0 AND (l.waiter <> $3 OR l.waiter_expires < excluded.token + $5 / 2))
+             RETURNING owner, token"
+        )
+    };
+}
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(in crate::store) use acquire;
+
+/// `Queries::history`, given the condition for the namespace's runs.
+macro_rules! history {
+    ($ours:expr) => {
+        // MySQL would not use the key for a comparison of rows.
+        concat!(
+            "SELECT job, body FROM tickonce_runs
+             WHERE ",
+            $ours,
+            " AND sequence <= $2 AND (sequence < $2 OR job_key < $3)
+             ORDER BY sequence DESC, job_key DESC LIMIT $4"
+        )
+    };
+}
+
+macro_rules! history_of_job {
+    ($ours:expr) => {
+        concat!(
+            "SELECT job, body FROM tickonce_runs
+             WHERE ",
+            $ours,
+            " AND sequence <= $2 AND job_key = $3
+             ORDER BY sequence DESC LIMIT $4"
+        )
+    };
+}
+
+macro_rules! output {
+    ($ours:expr) => {
+        concat!(
+            "SELECT output FROM tickonce_runs
+             WHERE ",
+            $ours,
+            " AND sequence = $2 AND job_key = $3"
+        )
+    };
+}
+
+macro_rules! release_one {
+    ($now:expr) => {
+        concat!(
+            "UPDATE tickonce_locks SET owner = '', expires = ",
+            $now,
+            " + $4
+             WHERE namespace = $1 AND name = $2 AND owner = $3"
+        )
+    };
+}
+
+macro_rules! list {
+    ($now:expr) => {
+        concat!(
+            "SELECT name, token, owner, expires FROM tickonce_locks
+             WHERE namespace = $1 AND name BETWEEN $2 AND $3 AND expires > ",
+            $now,
+            "
+             UNION ALL SELECT NULL, ",
+            $now,
+            ", NULL, NULL ORDER BY name"
+        )
+    };
+}
+
+pub(in crate::store) use {history, history_of_job, list, output, release_one};
