@@ -67,6 +67,10 @@ impl Server {
     fn dump_tables(&self, schema: &str, literals: fn(&str, Vec<&str>) -> String) -> Commands {
         let mut commands = vec![vec![schema.to_owned()]];
         for (table, columns) in TABLES {
+            let columns = match (self.name, table) {
+                ("postgres", "runs") => format!("namespace_key, {columns}"),
+                _ => columns.to_owned(),
+            };
             let table = format!("tickonce_{table}");
             let rows = self.run(&[literals(&table, columns.split(", ").collect())]);
             let insert = |row| vec![format!("INSERT INTO {table} ({columns}) VALUES ({row})")];
