@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tickonce::limits::PAGE;
 use tickonce::{Client, Job, Run, RunFilter, Store, Timestamp};
 use tickonce_testkit::history::{
     self, Attempt, History, Lane, Lock, Observed, Recorded, Rule, Scope, State, Time,
@@ -14,7 +15,6 @@ use crate::round::{PATIENCE, POLL, Round};
 use crate::tally::Tally;
 use crate::workload::{LANE, Task};
 
-const PAGE: usize = 1000;
 /// How many jobs are asked about at once.
 const AT_ONCE: usize = 4;
 /// For the store of a round that broke off, which may be down.

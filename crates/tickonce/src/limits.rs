@@ -33,8 +33,9 @@ pub const DOCUMENT_BYTES: usize = 128 * 1024;
 /// How much of an error's text is kept as a run's reason.
 pub(crate) const REASON_BYTES: usize = 2048;
 
-/// The most jobs or runs in one page of a listing.
-pub(crate) const PAGE: usize = 1000;
+/// The most jobs, runs or documents in one page of a listing.
+pub const PAGE: usize = 1000;
+
 /// A poll takes the earliest; the rest show up as those are dealt with.
 pub(crate) const POLLED_HEADS: usize = 100_000;
 

@@ -107,8 +107,8 @@ async fn each_job(
     loop {
         let jobs = client.jobs(&filter).await?;
         jobs.iter().for_each(&mut visit);
-        match jobs.get(PAGE - 1) {
-            Some(last) => filter = filter.after(last.job().name()),
+        match filter.next_page(&jobs) {
+            Some(next) => filter = next,
             None => return Ok(()),
         }
         // A memory store never waits, and runs may share this thread.

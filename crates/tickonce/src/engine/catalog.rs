@@ -137,7 +137,7 @@ impl Catalog {
         let named = self.named(name)?;
         match named.restricted {
             true => Err(format!(
-                "handler {name:?} runs only what this node declares, and the job was changed at run time; reset the job, or lift the restriction (serve --allow-commands)"
+                "handler {name:?} runs only what this node declares, and the job was changed at run time; reset the job, or start the node without that restriction"
             )),
             false => Ok(named.handler.clone()),
         }

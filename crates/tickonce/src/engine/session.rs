@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::cluster::Manifest;
 use super::settings::Settings;
-use crate::job::{ALWAYS, SessionId};
+use crate::job::{ALWAYS, SessionId, earlier, later};
 use crate::limits::LONGEST;
 use crate::lock::{Lease, Plan};
 use crate::store::{Body, Head, Kind, SESSIONS, Select, Timed, Version, Write, codec};
@@ -43,12 +43,25 @@ impl Session {
 
 /// The unexpired sessions, with their expiry.
 pub(super) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>> {
-    let (_, holders) = store.call(store.locks().list(SESSIONS)).await?;
+    Ok(expiries(store).await?.1)
+}
+
+/// Like [`list`], with the store's time.
+pub(super) async fn expiries(store: &Store) -> Result<Timed<BTreeMap<SessionId, Timestamp>>> {
+    let (now, holders) = store.call(store.locks().list(SESSIONS)).await?;
     let sessions = holders.into_iter().filter_map(|holder| {
         let id = SessionId::parse(holder.name.strip_prefix(SESSIONS)?)?;
         Some((id, holder.expires?))
     });
-    Ok(sessions.collect())
+    Ok((now, sessions.collect()))
+}
+
+/// Whether two renewals in a row are missing. One may only be on its way.
+pub(super) fn is_overdue(session: SessionId, expires: Timestamp, now: Timestamp) -> bool {
+    session.lease().is_some_and(|lease| {
+        let renewed = earlier(expires, lease);
+        now > later(renewed, lease / RENEWALS_PER_LEASE * 2)
+    })
 }
 
 /// The version of every manifest, live or not.

@@ -99,6 +99,26 @@ impl Job {
         &self.terms.payload
     }
 
+    /// The node names and labels that it runs [on](Self::on): none if it runs on any node.
+    pub fn places(&self) -> &[String] {
+        &self.terms.on
+    }
+
+    /// The [events](Self::event) that fire it, if any do.
+    pub fn subscription(&self) -> Option<&Subscription> {
+        self.terms.event.as_deref()
+    }
+
+    /// Its [timeout](Self::timeout), if it has one.
+    pub fn timeout_duration(&self) -> Option<Duration> {
+        self.terms.timeout
+    }
+
+    /// What a firing does on [overlap](Self::overlap).
+    pub fn overlap_policy(&self) -> Overlap {
+        self.terms.overlap
+    }
+
     /// When it would fire if it were stored at `now` and its runs took no
     /// time: its schedule, within its start, end and calendars.
     pub fn upcoming(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {

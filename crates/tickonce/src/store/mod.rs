@@ -64,7 +64,7 @@ pub(crate) const TOO_FAST: &str = "it keeps changing too fast; try again";
 
 /// A connection to the database that nodes share. Clones share it.
 ///
-/// `Display` gives its URL without credentials.
+/// `Display` gives its URL without credentials, and `memory:` for every memory store.
 #[derive(Clone)]
 pub struct Store {
     shared: Arc<Shared>,
@@ -130,7 +130,7 @@ impl Store {
 
     /// A memory store whose clock starts at `now`, for tests.
     pub fn memory_at(now: Timestamp) -> Self {
-        Self::new("memory:".into(), memory::open(now))
+        Self::new(url::MEMORY.into(), memory::open(now))
     }
 
     pub(crate) fn new(name: String, backend: Backend) -> Self {

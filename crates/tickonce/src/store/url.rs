@@ -1,5 +1,8 @@
 //! Store URLs in messages.
 
+/// The name of every memory store, however its URL was spelled.
+pub(super) const MEMORY: &str = "memory:";
+
 /// The scheme, in lower case.
 pub(super) fn scheme(url: &str) -> Option<String> {
     let (scheme, _) = url.split_once(':')?;
@@ -12,8 +15,10 @@ pub(super) fn scheme(url: &str) -> Option<String> {
 /// No URL parser is used: the ones that matter most here are the malformed
 /// ones, such as a password with an unescaped `/`, `?` or `@`.
 pub(super) fn redact(url: &str) -> String {
-    if matches!(scheme(url).as_deref(), Some("sqlite" | "memory")) {
-        return url.to_owned();
+    match scheme(url).as_deref() {
+        Some("memory") => return MEMORY.to_owned(),
+        Some("sqlite") => return url.to_owned(),
+        _ => {}
     }
     let Some((scheme, rest)) = url.split_once("://") else {
         let is_path = !url.contains(['=', '@', ':']);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use tickonce::{ErrorKind, RunState, Subscription, limits};
+use tickonce::{ErrorKind, Overlap, RunState, Subscription, limits};
 use tracing_subscriber::{fmt, prelude::*};
 
 use super::*;
@@ -277,4 +277,30 @@ async fn the_feed_shows_each_change_and_a_reader_that_stalls_holds_up_nothing() 
     node.shutdown().await.unwrap();
     assert!(prompt.next().await.is_none() && stalled.next().await.is_some());
     assert_eq!((prompt.missed(), stalled.missed()), (0, 1200 - 1024));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_job_gives_its_settings_back() {
+    let client = Client::new(store());
+    let orders = Subscription::to("order").when("/country", ["fr"]);
+    let job = on_demand("job").handler("work");
+    assert_eq!((job.places(), job.subscription()), (&[][..], None));
+    assert_eq!(job.timeout_duration(), None);
+    assert_eq!(job.overlap_policy(), Overlap::Skip);
+    let job = job.on(["a", "zone=eu"]).event(orders.clone());
+    let job = job.timeout(secs(9.0)).overlap(Overlap::Queue);
+    client.put(job).await.unwrap();
+    let status = client.job("job").await.unwrap().unwrap();
+    assert_eq!(status.job().places(), ["a", "zone=eu"]);
+    assert_eq!(status.job().subscription(), Some(&orders));
+    assert_eq!(status.job().timeout_duration(), Some(secs(9.0)));
+    assert_eq!(status.job().overlap_policy(), Overlap::Queue);
+}
+
+#[tokio::test]
+async fn every_memory_store_has_one_name() {
+    for url in ["memory:", "memory://", "MEMORY:", " memory:tests "] {
+        assert_eq!(Store::connect(url).await.unwrap().to_string(), "memory:");
+    }
+    assert_eq!(Store::memory().to_string(), "memory:");
 }

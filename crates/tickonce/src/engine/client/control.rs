@@ -13,8 +13,7 @@ use crate::{Error, ErrorKind, Job, Result, RunId};
 /// A node that starts looks only at the jobs that it declares.
 fn refuse_unstarted(spec: &Spec) -> Result<()> {
     if spec.terms().undeclared && spec.job.schedule().is_at_start() {
-        let fault =
-            "@reboot is only for jobs that nodes declare; put it in their jobs file or code";
+        let fault = "@reboot is only for jobs that nodes declare; declare it on each of them";
         return Err(about(spec.job.name(), ErrorKind::Invalid, fault));
     }
     Ok(())

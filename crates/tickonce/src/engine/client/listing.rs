@@ -55,7 +55,7 @@ impl JobFilter {
         }
     }
 
-    /// Only names that come after this one. Pass the last of a page to get the next.
+    /// Only names that come after this one.
     pub fn after(mut self, name: impl AsRef<str>) -> Self {
         // No name holds a NUL, and not every store can be asked about one.
         self.after = name.as_ref().split('\0').next().unwrap_or_default().into();
@@ -74,10 +74,28 @@ impl JobFilter {
         self
     }
 
-    /// At most this many, and never more than 1,000.
+    /// At most this many, and never more than [`PAGE`].
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = limit.min(PAGE);
         self
+    }
+
+    /// The filter for what follows `page`, which this one gave; `None` if that was not full.
+    ///
+    /// ```
+    /// # async fn list(client: tickonce::Client) -> tickonce::Result<()> {
+    /// let mut next = Some(tickonce::JobFilter::new());
+    /// while let Some(filter) = next {
+    ///     let page = client.jobs(&filter).await?;
+    ///     page.iter().for_each(|status| println!("{}", status.job().name()));
+    ///     next = filter.next_page(&page);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn next_page(self, page: &[JobStatus]) -> Option<Self> {
+        let last = page.last().filter(|_| page.len() >= self.limit)?;
+        Some(self.after(last.job().name()))
     }
 }
 
@@ -187,7 +205,7 @@ impl Client {
     }
 
     /// The jobs that have live runs or are next due by `until`, the earliest
-    /// first: at most `limit`, and never more than 1,000.
+    /// first: at most `limit`, and never more than [`PAGE`].
     pub async fn soonest(&self, until: Timestamp, limit: usize) -> Result<Vec<JobStatus>> {
         let limit = limit.min(PAGE);
         let mut heads = self.waking(until, limit + PAGE).await?;
@@ -298,6 +316,25 @@ mod tests {
 
     use super::*;
     use crate::{Job, Schedule, Store};
+
+    #[tokio::test]
+    async fn pages_follow_each_other_until_one_is_not_full() {
+        let client = Client::new(Store::memory());
+        for name in ["a1", "a2", "b", "a3", "a4"] {
+            let job = Job::new(name, Schedule::on_demand());
+            client.put(job.handler("work")).await.unwrap();
+        }
+        for (limit, expected) in [(0, ""), (2, "a1a2|a3a4|"), (3, "a1a2a3|a4")] {
+            let mut next = Some(JobFilter::new().search("a").limit(limit));
+            let mut pages: Vec<String> = Vec::new();
+            while let Some(filter) = next {
+                let page = client.jobs(&filter).await.unwrap();
+                pages.push(page.iter().map(|status| status.job().name()).collect());
+                next = filter.next_page(&page);
+            }
+            assert_eq!(pages.join("|"), expected);
+        }
+    }
 
     #[tokio::test]
     async fn a_long_scan_of_a_memory_store_lets_other_tasks_run() {

@@ -89,7 +89,7 @@ impl Client {
         let (mut filter, mut jobs) = (JobFilter::new().limit(PAGE), Vec::new());
         for _ in 0..PAGES {
             let page = self.jobs(&filter).await?;
-            let next = (page.get(PAGE - 1)).map(|last| filter.after(last.job().name()));
+            let next = filter.next_page(&page);
             jobs.extend(page.into_iter().filter(|job| job.job().terms.is_lasting()));
             match next.filter(|_| jobs.len() < LABELLED_JOBS) {
                 Some(next) => filter = next,

@@ -16,7 +16,6 @@ use jiff::Timestamp;
 
 use super::cluster::Manifest;
 use super::{Name, session};
-use crate::job::SessionId;
 use crate::limits::PAGE;
 use crate::store::{Page, codec};
 use crate::{Result, Run, RunId, RunState, Store};
@@ -58,25 +57,18 @@ impl Client {
 
     /// The live nodes, by name.
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
-        let nodes = self.sessions().await?;
-        let mut nodes: Vec<NodeStatus> = nodes.map(NodeStatus::new).collect();
+        let (now, live) = session::expiries(&self.store).await?;
+        let manifests = session::load(&self.store, live.keys().copied()).await?;
+        let status = |(id, (_, manifest))| NodeStatus::new(id, live[&id], manifest, now);
+        let mut nodes: Vec<NodeStatus> = manifests.into_iter().map(status).collect();
         nodes.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(nodes)
     }
 
     async fn manifests(&self) -> Result<Vec<Manifest>> {
-        Ok(self
-            .sessions()
-            .await?
-            .map(|(.., manifest)| manifest)
-            .collect())
-    }
-
-    /// The live ones, each with its expiry.
-    async fn sessions(&self) -> Result<impl Iterator<Item = (SessionId, Timestamp, Manifest)>> {
         let live = session::list(&self.store).await?;
-        let manifests = session::load(&self.store, live.keys().copied()).await?;
-        Ok((manifests.into_iter()).map(move |(id, (_, manifest))| (id, live[&id], manifest)))
+        let manifests = session::load(&self.store, live.into_keys()).await?;
+        Ok(manifests.into_values().map(|(_, node)| node).collect())
     }
 
     /// A page of the history, newest first. Runs that have not ended are in it too.
@@ -178,7 +170,7 @@ impl RunFilter {
         })
     }
 
-    /// At most this many, and never more than 1,000.
+    /// At most this many, and never more than [`PAGE`].
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = limit;
         self

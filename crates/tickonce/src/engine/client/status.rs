@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::engine::cluster::Manifest;
+use crate::engine::session;
 use crate::job::{Record, SessionId};
 use crate::{Job, Lane, Run, RunState, Trouble};
 
@@ -179,16 +180,23 @@ pub struct NodeStatus {
     session: String,
     labels: Vec<String>,
     draining: bool,
+    overdue: bool,
     expires: Timestamp,
 }
 
 impl NodeStatus {
-    pub(super) fn new((session, expires, manifest): (SessionId, Timestamp, Manifest)) -> Self {
+    pub(super) fn new(
+        id: SessionId,
+        expires: Timestamp,
+        manifest: Manifest,
+        read: Timestamp,
+    ) -> Self {
         Self {
             name: manifest.node,
-            session: session.to_string(),
+            session: id.to_string(),
             labels: manifest.labels,
             draining: manifest.draining,
+            overdue: session::is_overdue(id, expires, read),
             expires,
         }
     }
@@ -211,6 +219,12 @@ impl NodeStatus {
     /// Whether it is shutting down.
     pub fn is_draining(&self) -> bool {
         self.draining
+    }
+
+    /// Whether it has not renewed its lease for a third of it, and so has missed two renewals.
+    /// It is dead, frozen or cut off from the store, and stays listed until it [expires](Self::expires).
+    pub fn is_overdue(&self) -> bool {
+        self.overdue
     }
 
     /// When its lease runs out unless it is renewed.

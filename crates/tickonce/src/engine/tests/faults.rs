@@ -328,3 +328,20 @@ async fn a_put_job_goes_on_when_its_only_node_has_a_new_session() {
     rig.until(20.5).await;
     assert_eq!(rig.dues("job").last(), Some(&20));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_overdue_while_two_renewals_are_missing() {
+    let rig = Rig::new();
+    let nodes = rig.nodes::<2>(&[every_ten()]).await;
+    let client = Client::new(rig.server.connect().0);
+    let overdue_at = async |second| {
+        rig.until(second).await;
+        let nodes = client.nodes().await.unwrap();
+        Vec::from_iter(nodes.iter().map(|node| node.is_overdue()))
+    };
+    assert_eq!(overdue_at(3.5).await, [false, false]);
+    nodes[1].link.set(Fault::Stall);
+    assert_eq!(overdue_at(4.9).await, [false, false]);
+    assert_eq!(overdue_at(5.1).await, [false, true]);
+    assert_eq!(overdue_at(9.1).await, [false]);
+}

@@ -63,13 +63,10 @@ fn missing(path: &Path, create: bool) -> Option<Error> {
         None if !create && is_missing(&path) => format!("file {}", path.display()),
         None => return None,
     };
-    let fix = match create {
-        true => "create it",
-        false => "run this where serve runs",
-    };
+    let fix = if create { "; create it" } else { "" };
     Some(Error::new(
         crate::ErrorKind::Unavailable,
-        format_args!("there is no {what}; {fix}, or give --store"),
+        format_args!("there is no {what}{fix}"),
     ))
 }
 
