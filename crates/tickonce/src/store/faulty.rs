@@ -42,6 +42,8 @@ pub(crate) enum Fault {
     HangCommitReply,
     /// The next commit of jobs goes well, and a copy of it arrives after this long.
     EchoCommit(Duration),
+    /// Another transaction keeps every job's record locked.
+    HeldUp,
     /// Commits are sent twice, and the second answer comes back.
     ResendCommits,
 }
@@ -194,6 +196,11 @@ impl JobStore for Link {
                 self.set(Fault::None);
                 self.jobs.commit(kind, writes).await?;
                 std::future::pending().await
+            }
+            (Kind::Job, Fault::HeldUp) => {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                let refusals = async { Ok(vec![false; writes.len()]) };
+                self.pass("commit", Box::pin(refusals)).await
             }
             (_, Fault::ResendCommits) => {
                 self.jobs.commit(kind, writes).await?;

@@ -64,7 +64,7 @@ impl Node {
     /// No batch is sent before this.
     pub(super) fn next_commit(&self) -> Moment {
         let waiting = self.ready.len() + self.starved.len().min(self.runner.free());
-        match self.commits > 0 && !self.starved.is_empty() && waiting < BATCH {
+        match self.commits > 0 && self.lacks_workers() && waiting < BATCH {
             true => self.writes.until.max(self.lingers_until),
             false => self.writes.until,
         }
@@ -150,6 +150,7 @@ impl Node {
             newer.into_iter().for_each(|event| slot.push(event));
             (slot.summoned, slot.taken_from) = (false, None);
             slot.in_doubt = change.claimed > 0;
+            slot.refusals = slot.refusals.saturating_add((!applied.is_empty()).into());
             self.reload(name);
         }
     }
@@ -177,7 +178,7 @@ impl Node {
             && (!self.is_contested(&name, &change.record)
                 || self.cluster.is_served(&change.record));
         let slot = self.slot(&name);
-        slot.place = Place::Resting;
+        (slot.place, slot.refusals) = (Place::Resting, 0);
         slot.settle_start(me, change.history.iter().map(|(run, _)| &**run));
         if stood_in {
             slot.taken_from = owner;

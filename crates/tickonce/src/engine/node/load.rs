@@ -1,5 +1,7 @@
 //! Reads records, and squares "mine in the store" with "started here".
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
@@ -9,11 +11,13 @@ use super::slot::{Known, Place};
 use super::{Name, Node};
 use crate::RunState;
 use crate::engine::store_clock::Sample;
-use crate::job::{Entry, Event, Outcome, Record, Stop};
+use crate::job::{Entry, Event, Outcome, Record, Stop, later};
 use crate::lock::Held;
 use crate::store::{Kind, Select, Stored, codec};
 
 const BATCH: usize = 1000;
+/// So many refusals take about five seconds.
+const LONG_HELD_UP: u8 = 18;
 
 impl Node {
     pub(super) fn send_load(&mut self) {
@@ -44,9 +48,27 @@ impl Node {
             if slot.version() != stored.map(|stored| stored.version) {
                 // Whoever wrote it since has seen the step too, or will.
                 (slot.events).retain(|event| !matches!(event, Event::ClockStep(_)));
+                slot.refusals = 0;
             }
             self.learn(&name, known);
+            self.pause_if_held_up(&name);
         }
+    }
+
+    /// Another transaction has the record: mostly a commit that is about to end,
+    /// but it may be one that somebody has left open.
+    fn pause_if_held_up(&mut self, name: &Name) {
+        let now = self.now();
+        let Some(slot) = (self.slots.get_mut(name)).filter(|slot| slot.refusals > 1) else {
+            return;
+        };
+        if slot.refusals == LONG_HELD_UP {
+            tracing::warn!(job = &**name, "another transaction keeps its record locked");
+        }
+        let pause = Duration::from_millis(1 << slot.refusals.min(LONG_HELD_UP));
+        let until = later(now, pause.min(self.settings.poll_interval()));
+        (slot.place, slot.only_starts) = (Place::Resting, false);
+        self.timer.set(&mut slot.timer, name, Some(until));
     }
 
     fn read(&mut self, stored: &Stored) -> Known {

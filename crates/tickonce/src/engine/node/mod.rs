@@ -291,6 +291,11 @@ impl Node {
         }
     }
 
+    /// Due jobs join the line even when there are workers for them all.
+    fn lacks_workers(&self) -> bool {
+        self.starved.len() > self.runner.free()
+    }
+
     /// Has the job read again before it is planned.
     fn reload(&mut self, name: &Name) {
         let slot = self.slot(name);

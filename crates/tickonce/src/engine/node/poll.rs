@@ -178,10 +178,19 @@ impl Node {
         let before: Vec<_> = peers.iter().map(|(id, peer)| (*id, peer.0)).collect();
         peers.append(&mut poll.manifests);
         let me = self.session.as_ref().map(|session| session.id);
-        peers.retain(|id, _| {
+        peers.retain(|id, (version, peer)| {
             let ours = Some(*id) == me || self.old_sessions.contains(id);
             let listed = poll.sessions.contains_key(id) && poll.versions.contains_key(id);
-            listed && !ours && !self.reaper.is_dead(*id)
+            let is_live = listed && !self.reaper.is_dead(*id);
+            // One that shuts down changes its manifest first, and then deletes it.
+            let is_unchanged = poll.versions.get(id) == Some(version);
+            if !(is_live || ours || peer.draining)
+                && is_unchanged
+                && before.contains(&(*id, *version))
+            {
+                tracing::warn!(node = peer.node, "another node has stopped answering");
+            }
+            is_live && !ours
         });
         let changed = (peers.iter().map(|(id, peer)| (*id, peer.0))).ne(before.iter().copied());
         if before.iter().any(|(id, _)| !peers.contains_key(id)) {
@@ -212,7 +221,7 @@ impl Node {
                     .get(name)
                     .is_some_and(|slot| slot.record().is_some())
         };
-        !self.starved.is_empty() || poll.heads.iter().any(is_unclaimed)
+        self.lacks_workers() || poll.heads.iter().any(is_unclaimed)
     }
 
     fn take_in_heads(&mut self, poll: &Poll) {

@@ -60,6 +60,8 @@ pub(super) struct Slot {
     pub(super) token: Option<u64>,
     /// A claim may have applied unheard, and the record has not been read since.
     pub(super) in_doubt: bool,
+    /// How many writes in a row the store has refused, though the version was right.
+    pub(super) refusals: u8,
     /// The node started with this job, and the record is yet to hear of that.
     pub(super) owes_start: bool,
 

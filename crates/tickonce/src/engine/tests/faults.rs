@@ -345,3 +345,41 @@ async fn a_node_is_overdue_while_two_renewals_are_missing() {
     assert_eq!(overdue_at(5.1).await, [false, true]);
     assert_eq!(overdue_at(9.1).await, [false]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_stays_locked_is_tried_about_once_a_poll_until_it_is_free() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[each_second("job").payload(0.2)]).await;
+    // With an outcome to store, and then with a firing to claim.
+    for (from, until) in [(1.1, 11.1), (14.5, 24.5)] {
+        rig.until(from).await;
+        let before = node.link.calls("commit");
+        node.link.set(Fault::HeldUp);
+        rig.until(until).await;
+        let tries = node.link.calls("commit") - before;
+        assert!((15..60).contains(&tries), "{tries}");
+        node.link.set(Fault::None);
+    }
+    rig.until(28.5).await;
+    rig.assert_promises("job", 28).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_node_with_free_workers_steps_in_within_a_poll_and_a_half() {
+    let rig = Rig::new();
+    let shared = Vec::from_iter((0..10).map(|n| each_second(&format!("shared {n}"))));
+    let own = (0..40).map(|n| {
+        let schedule = Schedule::every(secs(0.04)).initial_delay(secs(0.001) * n);
+        Job::new(format!("own {n}"), schedule)
+    });
+    let silent = rig.node("0", &shared).await;
+    let busy = rig.node("1", &[shared, own.collect()].concat()).await;
+    busy.link.set(Fault::SlowReplies(secs(0.005)));
+    rig.until(2.5).await;
+    assert!(rig.seen().iter().any(|run| run.node == "0"));
+    silent.link.set(Fault::Stall);
+    rig.until(3.85).await;
+    for n in 0..10 {
+        assert_eq!(rig.dues(&format!("shared {n}")), [1, 2, 3]);
+    }
+}

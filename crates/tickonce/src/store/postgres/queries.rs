@@ -158,15 +158,16 @@ pub(super) const QUERIES: Queries = Queries {
     acquire: concat!(acquire!(now!()), ", ", durably!()),
     extend: extend!(""),
     extend_at_once: Some(extend!("SKIP LOCKED")),
-    // One pass through the index, and one reading of the clock. A row's `xmax` shows
-    // that another transaction has it, or had, unless that is the one that wrote it.
+    // One pass through the index, and one reading of the clock. Only a row whose `xmax`
+    // shows that another transaction has it, or had, is locked first to find out which.
     // The subqueries keep the planner from going by the values, which are too many to weigh.
     renew_alike: Some(concat!(
         "WITH renewed AS (
-             UPDATE tickonce_locks SET expires = (SELECT ", now!(), " + $2)
+             UPDATE tickonce_locks l SET expires = (SELECT ", now!(), " + $2)
              WHERE namespace = (SELECT $1) AND name = ANY ((SELECT $3)::text[])
-               AND (xmax = 0 OR xmax = xmin)
                AND ((name, owner) IN (SELECT unnest($3::text[]), unnest($4::text[]))) IS TRUE
+               AND (xmax = 0 OR xmax = xmin OR EXISTS (
+                   SELECT FROM tickonce_locks WHERE ctid = l.ctid FOR NO KEY UPDATE SKIP LOCKED))
              RETURNING name
          )
          SELECT string_agg(place::text, ','), ", durably!(), "

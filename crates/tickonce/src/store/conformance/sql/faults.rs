@@ -156,8 +156,9 @@ pub(super) async fn a_large_batch_renews_only_its_own_rows_that_are_not_held_up(
         let owner = if n == 1 { "b" } else { "a" };
         acquire(&store, name, owner, LONG).await.unwrap();
     }
-    // A row that was locked by the transaction that wrote it is not held up.
+    // A row that was locked earlier, by its holder or by a rival, is not held up.
     acquire(&store, "003", "a", LONG).await.unwrap();
+    assert_eq!(acquire(&store, "004", "b", LONG).await, None);
     let hold_up =
         "SELECT 1 FROM tickonce_locks WHERE namespace = 'default' AND name = '002' FOR UPDATE";
     let _other = in_open_transaction(db, hold_up).await;
