@@ -206,7 +206,8 @@ impl LockStore for Locks {
                 script.call(slot, &[&key, &self.token, &self.waiter(&claim.name)])
             }
             (Layout::Native, Some(index)) => {
-                script.call(slot, &[&key, &self.token, &self.waiter(&claim.name), index])
+                let keys: [&str; 4] = [&key, &self.token, &self.waiter(&claim.name), index];
+                script.call(slot, &keys)
             }
             (Layout::ShedLock, _) if self.client.settings.is_cluster() => {
                 let token = format!("tickonce:{{{}}}:token", slots::tag(slot));
