@@ -15,7 +15,7 @@ const PARAMETERS: [&str; 8] = [
     "auth", "code", "cred", "key", "pass", "secret", "sig", "token",
 ];
 
-/// The keys, with "[hidden]" for the values of variables and headers, and for the credentials in URLs.
+/// The keys, with `[hidden]` for the values of variables and headers, and for the credentials in URLs.
 pub fn hide(keys: &Keys) -> Keys {
     let entry = |(key, value): (&String, &Value)| match value.as_object() {
         Some(table) if TABLES.contains(&fold(key).as_str()) => {
@@ -42,7 +42,7 @@ fn hide_value(value: &Value) -> Value {
     }
 }
 
-/// The keys that were sent, with the stored value for each "[hidden]".
+/// The keys that were sent, with the stored value for each `[hidden]`.
 /// A URL's credentials are kept only while its host stays the same.
 pub fn unhide(sent: &Keys, stored: &Keys) -> Result<Keys, Vec<Finding>> {
     let (mut keys, mut findings) = (sent.clone(), Vec::new());

@@ -24,7 +24,7 @@ pub(crate) struct Edit<'a> {
     /// As its nodes declare it, if they do.
     pub(crate) declared: Option<&'a Job>,
     pub(crate) new: &'a Job,
-    /// It has values from the stored job that the caller was shown only as "[hidden]".
+    /// It has values from the stored job that the caller was shown only as `[hidden]`.
     pub(crate) keeps_hidden: bool,
 }
 
