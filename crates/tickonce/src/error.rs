@@ -5,10 +5,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The message names the job or store concerned, includes
 /// the cause, and never holds a password.
-#[derive(Clone, Debug)]
+///
+/// `Debug` gives the message too, so that it reads well when `main` returns it. `{:#?}` adds the kind.
+#[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    /// A SQL server has said that a table or a column is not there.
+    #[cfg(feature = "_sql")]
+    pub(crate) is_missing_table: bool,
 }
 
 /// What a caller can do about an [`Error`].
@@ -44,6 +49,8 @@ impl Error {
         Self {
             kind,
             message: message.to_string().into(),
+            #[cfg(feature = "_sql")]
+            is_missing_table: false,
         }
     }
 
@@ -51,9 +58,14 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
     /// Names what the error is about, in front of its message.
-    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
-        Self::new(self.kind, format_args!("{subject}: {}", self.message))
+    pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.message = format!("{subject}: {}", self.message).into();
+        self
     }
 }
 
@@ -63,4 +75,35 @@ impl fmt::Display for Error {
     }
 }
 
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !f.alternate() {
+            return f.write_str(&self.message);
+        }
+        f.debug_struct("Error")
+            .field("kind", &self.kind)
+            .field("message", &self.message)
+            .finish()
+    }
+}
+
 impl std::error::Error for Error {}
+
+/// The last of an error's sources. reqwest's own message says only that a request failed.
+#[cfg(any(feature = "alerts", feature = "etcd"))]
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_that_main_returns_reads_as_its_message() {
+        let error = Error::new(ErrorKind::Lost, "it was lost").about("lock \"x\"");
+        assert!(format!("{error:#?}").contains("kind: Lost"));
+        let boxed: Box<dyn std::error::Error> = error.into();
+        assert_eq!(format!("{boxed:?}"), "lock \"x\": it was lost");
+    }
+}

@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::{JobLock, Misfire, Overlap, Retry, Subscription, Terms, to_payload};
 use crate::limits::check_name;
+use crate::schedule::{saturating_round_up, whole_millis};
 use crate::{Calendar, Error, Result, Schedule};
 
-/// A name, a schedule, and the policies for its runs.
+/// A name, a schedule, and the policies for its runs. Durations are cut to whole milliseconds.
 ///
 /// ```
 /// use std::time::Duration;
@@ -151,13 +152,13 @@ impl Job {
     /// Stops a run this long after its start and records it as timed out.
     /// There is none by default; a run that passes an hour is logged.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = Some(timeout);
+        self.terms.timeout = Some(whole_millis(timeout));
         self
     }
 
     /// How long a run that was told to stop has to end by itself. Default: 3 s.
     pub fn grace(mut self, grace: Duration) -> Self {
-        self.terms.grace = Some(grace);
+        self.terms.grace = Some(whole_millis(grace));
         self
     }
 
@@ -175,7 +176,7 @@ impl Job {
 
     /// How late a firing may be before it has misfired. Default: 5 s.
     pub fn misfire_after(mut self, lateness: Duration) -> Self {
-        self.terms.misfire_after = Some(lateness);
+        self.terms.misfire_after = Some(whole_millis(lateness));
         self
     }
 
@@ -206,7 +207,7 @@ impl Job {
     /// Gives up on a firing this long after its due time, waiting and retries
     /// included, and records it as timed out. There is none by default.
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.terms.deadline = Some(deadline);
+        self.terms.deadline = Some(whole_millis(deadline));
         self
     }
 
@@ -274,7 +275,7 @@ impl Job {
     /// The schedule has no due time before this. A rate or delay begins then,
     /// and a rate keeps to that beat even if the time has passed.
     pub fn start(mut self, start: Timestamp) -> Self {
-        self.terms.start = crate::schedule::round_up(start);
+        self.terms.start = Some(saturating_round_up(start));
         self
     }
 
@@ -299,7 +300,7 @@ impl Job {
     /// Starts each scheduled firing up to this much after its due time, by an
     /// amount that follows from the job's name and that time.
     pub fn jitter(mut self, jitter: Duration) -> Self {
-        self.terms.jitter = jitter;
+        self.terms.jitter = whole_millis(jitter);
         self
     }
 

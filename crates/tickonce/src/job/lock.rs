@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 use crate::limits::{LOCK_HOLDERS, check_duration, check_name};
-use crate::schedule::millis;
+use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
 
 /// What Redisson's users expect.
@@ -58,19 +58,19 @@ impl JobLock {
 
     /// See [`Lock::ttl`](crate::lock::Lock::ttl).
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.ttl = Some(ttl);
+        self.ttl = Some(whole_millis(ttl));
         self
     }
 
     /// See [`Lock::at_least`](crate::lock::Lock::at_least).
     pub fn at_least(mut self, at_least: Duration) -> Self {
-        self.at_least = at_least;
+        self.at_least = whole_millis(at_least);
         self
     }
 
     /// See [`Lock::at_most`](crate::lock::Lock::at_most).
     pub fn at_most(mut self, at_most: Duration) -> Self {
-        self.at_most = Some(at_most);
+        self.at_most = Some(whole_millis(at_most));
         self
     }
 

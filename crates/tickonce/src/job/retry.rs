@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, RunState};
 use crate::limits::check_duration;
-use crate::schedule::millis;
+use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
 
 /// Long enough for a restarting service to be back.
@@ -38,13 +38,13 @@ impl Retry {
     /// The wait before the second attempt. It doubles for each further one, and
     /// up to a quarter is added at random. Default: 10 s.
     pub fn backoff(mut self, backoff: Duration) -> Self {
-        self.backoff = backoff;
+        self.backoff = whole_millis(backoff);
         self
     }
 
     /// Where the doubling stops. Default: an hour, or the backoff if that is longer.
     pub fn max_backoff(mut self, max_backoff: Duration) -> Self {
-        self.max_backoff = max_backoff;
+        self.max_backoff = whole_millis(max_backoff);
         self
     }
 

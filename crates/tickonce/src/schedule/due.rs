@@ -101,12 +101,17 @@ impl Schedule {
     }
 }
 
-pub(super) fn round_down(time: Timestamp) -> Option<Timestamp> {
+pub(crate) fn round_down(time: Timestamp) -> Option<Timestamp> {
     from_millis(time.as_nanosecond().div_euclid(MILLISECOND))
 }
 
 pub(crate) fn round_up(time: Timestamp) -> Option<Timestamp> {
     from_millis((time.as_nanosecond() + MILLISECOND - 1).div_euclid(MILLISECOND))
+}
+
+/// Like [`round_up`], but stays at the end of time.
+pub(crate) fn saturating_round_up(time: Timestamp) -> Timestamp {
+    round_up(time).or(round_down(time)).unwrap_or(time)
 }
 
 /// `time`, a whole millisecond, plus `times` periods.

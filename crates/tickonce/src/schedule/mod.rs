@@ -20,7 +20,7 @@ use crate::{Error, Result};
 pub use calendar::Calendar;
 use cron::Cron;
 pub use cron::Dialect;
-pub(crate) use due::round_up;
+pub(crate) use due::{round_down, round_up, saturating_round_up};
 use duration::InWords;
 pub use duration::parse_duration;
 pub use zone::time_zone;
@@ -42,6 +42,7 @@ pub use zone::time_zone;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Schedule {
     kind: Kind,
     initial_delay: Duration,
@@ -94,8 +95,7 @@ impl Schedule {
 
     /// Fires once, at `time` rounded up to a millisecond.
     pub fn at(time: Timestamp) -> Self {
-        let rounded = due::round_up(time).or(due::round_down(time));
-        Self::new(Kind::At(rounded.unwrap_or(time)))
+        Self::new(Kind::At(saturating_round_up(time)))
     }
 
     /// Fires once, `delay` after the job is first stored.
@@ -126,7 +126,6 @@ impl Schedule {
 
     /// Holds the first firing back until `delay` after the job is first
     /// stored. The default is none. A schedule that fires once cannot have one.
-    #[must_use]
     pub fn initial_delay(mut self, delay: Duration) -> Self {
         self.initial_delay = whole_millis(delay);
         self
@@ -242,6 +241,7 @@ impl FromStr for Dialect {
     }
 }
 
-fn whole_millis(duration: Duration) -> Duration {
+/// Cuts off what stores do not keep, so that a setting equals its stored self.
+pub(crate) fn whole_millis(duration: Duration) -> Duration {
     Duration::new(duration.as_secs(), duration.subsec_millis() * 1_000_000)
 }

@@ -1,5 +1,6 @@
 //! Small values that all nodes share, kept as records of their own kind.
 
+use std::any::type_name;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ const COLLECTION_BYTES: usize = 32;
 /// until it is removed. An expired one is never seen, and the nodes delete it.
 ///
 /// It needs a store that [holds jobs](Store::holds_jobs). A stored value that does
-/// not fit the type asked for is an error.
+/// not fit the type asked for is [`Incompatible`](ErrorKind::Incompatible).
 #[derive(Clone, Debug)]
 pub struct Documents {
     store: Store,
@@ -95,7 +96,7 @@ impl Documents {
     }
 
     /// The values whose keys start with `prefix` and come after `after`, in
-    /// byte order: at most `limit`, and never more than 1,000.
+    /// byte order: at most `limit`, and never more than [`PAGE`].
     pub async fn list<T: DeserializeOwned>(
         &self,
         prefix: &str,
@@ -245,14 +246,22 @@ impl Documents {
         stored: &Stored,
         now: Timestamp,
     ) -> Result<Option<Document<T>>> {
-        let kept: Kept<T> =
+        let key = &stored.name[self.collection.len() + 1..];
+        let kept: Kept<Box<RawValue>> =
             codec::decode(&stored.state).map_err(|error| error.about(&self.collection))?;
-        let document = Document {
-            key: stored.name[self.collection.len() + 1..].to_owned(),
+        if kept.expires.is_some_and(|end| end <= now) {
+            return Ok(None);
+        }
+        // serde's own message can quote the value, which may be a secret.
+        let value = serde_json::from_str(kept.value.get()).map_err(|_| {
+            let fault = format!("its value does not fit the type {}", type_name::<T>());
+            self.fault(key, ErrorKind::Incompatible, &fault)
+        })?;
+        Ok(Some(Document {
+            key: key.to_owned(),
             version: stored.version,
-            value: kept.value,
-        };
-        Ok(kept.expires.is_none_or(|end| now < end).then_some(document))
+            value,
+        }))
     }
 
     fn found<T: DeserializeOwned>(&self, reading: &Reading) -> Result<Option<Document<T>>> {
@@ -340,4 +349,28 @@ pub(crate) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result
             .await?;
     }
     Ok(deletes.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_of_another_type_is_refused_unquoted_until_it_expires() {
+        let (pins, keep) = (
+            Documents::new(Store::memory(), "pins"),
+            Duration::from_secs(9),
+        );
+        pins.put("ada", &"s3cret", Some(keep)).await.unwrap();
+        let error = pins.get::<u8>("ada").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Incompatible);
+        let message = "\"ada\" in pins: its value does not fit the type u8";
+        assert_eq!(error.to_string(), message);
+
+        tokio::time::sleep(keep).await;
+        assert!(pins.get::<u8>("ada").await.unwrap().is_none());
+        assert!(pins.list::<u8>("", None, 9).await.unwrap().is_empty());
+        let updated = pins.update("ada", None, |old: Option<u8>| old.or(Some(1)));
+        assert_eq!(updated.await.unwrap(), Some(1));
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use tickonce::{ErrorKind, Overlap, RunState, Subscription, limits};
+use tickonce::{ErrorKind, JobLock, Overlap, Retry, RunState, Subscription, limits};
 use tracing_subscriber::{fmt, prelude::*};
 
 use super::*;
@@ -303,4 +303,33 @@ async fn every_memory_store_has_one_name() {
         assert_eq!(Store::connect(url).await.unwrap().to_string(), "memory:");
     }
     assert_eq!(Store::memory().to_string(), "memory:");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_with_durations_finer_than_a_millisecond_can_be_added_again() {
+    let (client, third) = (Client::new(store()), secs(1.0 / 3.0));
+    let job = every("job", 1.0 / 3.0).handler("work");
+    let job = job.timeout(third).grace(third).misfire_after(third);
+    let job = job.jitter(third).deadline(third * 2);
+    let job = job.retry(Retry::attempts(2).backoff(third).max_backoff(third));
+    let job = job.lock(JobLock::new("x").ttl(third).at_least(third).at_most(third));
+    client.add(job.clone()).await.unwrap();
+    client.add(job.clone()).await.unwrap();
+    assert_eq!(*client.job("job").await.unwrap().unwrap().job(), job);
+    assert_eq!(job.timeout_duration(), Some(Duration::from_millis(333)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_starts_at_the_end_of_time_does_not_fire() {
+    let each_second = Schedule::cron("* * * * * *").unwrap();
+    for schedule in [
+        Schedule::every(secs(1.0)),
+        Schedule::delay(secs(1.0)),
+        each_second,
+    ] {
+        let (store, job) = (store(), Job::new("job", schedule));
+        let _node = start(&store, job.start(Timestamp::MAX)).await;
+        sleep(secs(5.0)).await;
+        assert_eq!(story(&store, "job").await, [""; 0]);
+    }
 }

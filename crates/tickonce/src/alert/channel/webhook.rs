@@ -1,4 +1,3 @@
-use std::error::Error;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -235,9 +234,7 @@ fn client(secure: bool, ca: Option<PathBuf>) -> Result<Client> {
 }
 
 fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().unwrap_or(&error).to_string()
+    crate::error::root_cause(&error.without_url())
 }
 
 /// The robots answer 200 to what they refuse, and put the verdict in the body.

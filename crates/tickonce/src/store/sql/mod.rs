@@ -181,9 +181,24 @@ fn places(rows: &[impl Cells], count: usize) -> Result<Vec<bool>> {
 /// Not a `From`, which would put sqlx in the public API.
 pub(super) fn failure(error: sqlx::Error) -> Error {
     match error {
-        sqlx::Error::Database(error) => Error::new(ErrorKind::Unavailable, error.message()),
+        sqlx::Error::Database(cause) => {
+            let mut error = Error::unavailable(cause.message());
+            error.is_missing_table = is_missing_table(&*cause);
+            error
+        }
         sqlx::Error::Io(error) => Error::new(ErrorKind::Unavailable, error),
         sqlx::Error::Configuration(error) => Error::invalid(error),
         error => Error::new(ErrorKind::Unavailable, error),
+    }
+}
+
+/// A missing column counts too.
+fn is_missing_table(error: &dyn sqlx::error::DatabaseError) -> bool {
+    match error.code().as_deref() {
+        // PostgreSQL's two, then MySQL's.
+        Some("42P01" | "42703" | "42S02" | "42S22") => true,
+        // SQLite has one code for every fault in a query, and speaks only English.
+        Some("1") => error.message().starts_with("no such "),
+        _ => false,
     }
 }
