@@ -217,9 +217,7 @@ impl Alert {
         let notice = Notice::new(self, &host.to_string_lossy(), Timestamp::now());
         match self.send(&notice).await {
             Ok(None) => Ok(()),
-            Ok(Some(cause)) | Err(cause) => {
-                Err(self.name_in(Error::new(ErrorKind::Unavailable, cause)))
-            }
+            Ok(Some(cause)) | Err(cause) => Err(self.name_in(Error::unavailable(cause))),
         }
     }
 

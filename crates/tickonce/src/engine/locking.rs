@@ -11,12 +11,11 @@ use jiff::Timestamp;
 use super::session::RENEWALS_PER_LEASE;
 use crate::job::{Outcome, Terms, later};
 use crate::lock::{Lease, Lock, Plan};
-use crate::store::Grant;
+use crate::store::{FIRINGS, Grant};
 use crate::{Error, Job, Lane, Misfire, Overlap, Result, RunContext, RunState, Store};
 
 /// Not worth a warning: it is how all nodes but one end each firing.
 pub(super) const TAKEN_ELSEWHERE: &str = "another node took it";
-const FIRING_PREFIX: &str = "job/";
 /// A mark this far ahead was not set by a right clock.
 const MARK_AHEAD: Duration = Duration::from_secs(60);
 
@@ -102,7 +101,7 @@ impl Locking {
         let mut token = None;
         let terms = cx.spec().terms();
         if let Some((store, lease)) = self.firings.as_ref().filter(|_| !terms.is_per_node()) {
-            let name = format!("{FIRING_PREFIX}{}", cx.job()).into();
+            let name = format!("{FIRINGS}{}", cx.job()).into();
             let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
             let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
             let firing = firing.await.map_err(|error| {

@@ -10,8 +10,8 @@ use super::settings::Settings;
 use crate::job::{ALWAYS, SessionId, earlier, later};
 use crate::limits::LONGEST;
 use crate::lock::{Lease, Plan};
-use crate::store::{Body, Head, Kind, SESSIONS, Select, Timed, Version, Write, codec};
-use crate::{Error, ErrorKind, Result, Store};
+use crate::store::{Body, Kind, SESSIONS, Select, Timed, Version, Write, codec};
+use crate::{Error, Result, Store};
 
 pub(super) const RENEWALS_PER_LEASE: u32 = 6;
 const MOST_NODES: usize = 10_000;
@@ -28,7 +28,7 @@ impl Session {
         let ttl = lease.unwrap_or(LONGEST);
         let plan = Plan::renewed(ttl, RENEWALS_PER_LEASE);
         let lease = Lease::try_acquire(store, format!("{SESSIONS}{id}").into(), plan, None).await?;
-        let taken = || Error::new(ErrorKind::Unavailable, "the session's id is taken");
+        let taken = || Error::unavailable("the session's id is taken");
         Ok(Self {
             id,
             lease: lease.map_err(|_| taken())?,
@@ -109,22 +109,8 @@ pub(super) async fn publish(
         if expected == spec.as_ref().map(|_| version) {
             return Ok(());
         }
-        let body = spec.clone().map(|spec| Body {
-            head: Head {
-                version,
-                wake: Some(ALWAYS),
-                route: 0,
-                flags: Default::default(),
-            },
-            spec: Some(spec),
-            state: "".into(),
-        });
-        let write = [Write {
-            name: session.to_string().into(),
-            expected,
-            body,
-            history: Vec::new(),
-        }];
+        let body = (spec.clone()).map(|spec| Body::plain(version, Some(ALWAYS), spec, "".into()));
+        let write = [Write::plain(session.to_string().into(), expected, body)];
         if store.call(store.jobs().commit(Kind::Node, &write)).await? == [true] {
             return Ok(());
         }

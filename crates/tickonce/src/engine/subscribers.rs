@@ -15,8 +15,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Name;
 use crate::job::{Spec, Terms, later};
 use crate::limits::PAGE;
-use crate::store::{Body, CONFLICTS, Head, Kind, Select, Stored, TOO_FAST, Version, Write, codec};
-use crate::{Error, ErrorKind, Result, Store};
+use crate::store::{Body, CONFLICTS, Kind, Select, Stored, TOO_FAST, Version, Write, codec};
+use crate::{Error, Result, Store};
 
 const LIFE: Duration = Duration::from_secs(86_400);
 const TOPIC_DIGITS: usize = 16;
@@ -31,22 +31,15 @@ pub(super) fn entry(job: &Terms) -> Option<Name> {
 }
 
 fn write(store: &Store, name: Name, expected: Option<Version>, end: Option<Timestamp>) -> Write {
-    let body = |end: Timestamp| Body {
-        head: Head {
-            version: store.new_version(),
-            wake: Some(end),
-            route: 0,
-            flags: Default::default(),
-        },
-        spec: Some("{}".into()),
-        state: codec::encode(&end).into(),
+    let body = |end| {
+        Body::plain(
+            store.new_version(),
+            Some(end),
+            "{}".into(),
+            codec::encode(&end),
+        )
     };
-    Write {
-        name,
-        expected,
-        body: end.map(body),
-        history: Vec::new(),
-    }
+    Write::plain(name, expected, end.map(body))
 }
 
 fn by_name(stored: &[Stored]) -> FxHashMap<&str, &Stored> {
@@ -80,7 +73,7 @@ async fn enter_page(store: &Store, entries: &[Name]) -> Result<()> {
         }
     }
     let message = format_args!("the index of subscribers: {TOO_FAST}");
-    Err(Error::new(ErrorKind::Unavailable, message))
+    Err(Error::unavailable(message))
 }
 
 /// Deletes or renews up to `limit` entries whose life had ended by `now`, and says how many.

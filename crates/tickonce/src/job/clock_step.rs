@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Retry, Terms, earlier, is_default, later, micros};
+use super::{Record, Retry, TICK, Terms, earlier, is_default, later, micros, whole_millisecond};
 use crate::Schedule;
 
 /// Nodes' readings of the store's clock differ by far less than this.
@@ -16,7 +16,6 @@ const TOLERANCE: Duration = Duration::from_secs(2);
 /// A shorter skipped span is not worth going back into.
 const SHORTEST_GAP: Duration = Duration::from_secs(60);
 const MOST_SPENT: usize = 4;
-const TICK: Duration = Duration::from_millis(1);
 
 /// The due times after the first of these, up to and including the second.
 type Stretch = (Timestamp, Timestamp);
@@ -182,7 +181,7 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
     if let Some(longest) = spec.terms().longest_wait() {
         if cursor > later(horizon, longest) {
             let wait = schedule.period().unwrap_or(longest);
-            let now = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+            let now = whole_millisecond(now);
             state.cursor = Some(later(now, wait));
             state.ledger.rewind();
             state.ledger.settled = now;

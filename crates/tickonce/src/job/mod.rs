@@ -50,6 +50,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+/// The least by which two due times differ.
+const TICK: Duration = Duration::from_millis(1);
+
+/// `time` as a due time.
+fn whole_millisecond(time: Timestamp) -> Timestamp {
+    crate::schedule::round_down(time).unwrap_or(time)
+}
+
 /// `time + wait`, or the end of time.
 pub(crate) fn later(time: Timestamp, wait: Duration) -> Timestamp {
     time.checked_add(wait).unwrap_or(Timestamp::MAX)

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::firing::{FULL, PAUSED, jittered, room};
-use super::request::whole_millis;
 use super::start::PINNED;
 use super::{Change, Entry, Outcome, RunState, SessionId, later};
 
@@ -26,7 +25,7 @@ pub(super) fn on_node_start(change: &mut Change, session: SessionId, now: Timest
         true => Some(PAUSED),
         false => (room(record) == 0).then_some(FULL),
     };
-    let due = whole_millis(now);
+    let due = super::whole_millisecond(now);
     let run = Entry {
         request: Some(session.random()),
         // Already split, so that it goes to this node alone.

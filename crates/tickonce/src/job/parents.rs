@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Change, Record, earlier, later, micros, request};
 
-const TICK: Duration = Duration::from_micros(1);
+const MICROSECOND: Duration = Duration::from_micros(1);
 /// Jobs that are declared together are stored within this of each other.
 const TOGETHER: Duration = Duration::from_secs(1);
 
@@ -24,9 +24,10 @@ impl Successes {
     /// The time only grows, so that it orders readings even if the record is made anew.
     pub(super) fn one_more(before: Option<Self>, at: Timestamp) -> Self {
         match before {
-            Some(Self(count, last)) => {
-                Self(Some(count.unwrap_or(0) + 1), at.max(later(last, TICK)))
-            }
+            Some(Self(count, last)) => Self(
+                Some(count.unwrap_or(0) + 1),
+                at.max(later(last, MICROSECOND)),
+            ),
             None => Self(Some(1), at),
         }
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::firing::{FULL, PAUSED, room, settle};
-use super::{Change, Entry, Outcome, Record, RunState, earlier, later};
+use super::{Change, Entry, Outcome, Record, RunState, earlier, later, whole_millisecond};
 use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// Firings that the schedule did not ask for. They wait their turn, whatever
@@ -74,7 +74,11 @@ impl Record {
 pub(super) fn on_request(change: &mut Change, request: &Request, now: Timestamp) {
     // So that the schedule's own firing is not taken for an overlap with this one.
     settle(change, now);
-    for due in request.backfill.as_deref().unwrap_or(&[whole_millis(now)]) {
+    for due in request
+        .backfill
+        .as_deref()
+        .unwrap_or(&[whole_millisecond(now)])
+    {
         let run = Entry {
             request: Some(request.id),
             payload: request.payload.clone(),
@@ -99,7 +103,7 @@ pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
         true => (0, PAUSED),
         false => (firings.min(room(&change.record)), FULL),
     };
-    let due = whole_millis(now);
+    let due = whole_millisecond(now);
     for _ in 0..kept {
         let sequence = change.enqueue(due, now);
         change.update(sequence, None, |run| run.request = Some(sequence as u64));
@@ -116,8 +120,4 @@ pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
             None,
         );
     }
-}
-
-pub(super) fn whole_millis(time: Timestamp) -> Timestamp {
-    Timestamp::from_millisecond(time.as_millisecond()).unwrap_or(time)
 }

@@ -3,6 +3,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::schedule::millis::rounded_up;
+
 /// One unbroken stay of a node in the cluster. Runs hang on it.
 ///
 /// It carries its lease, so that any node knows how long to watch it before
@@ -13,8 +15,7 @@ pub(crate) struct SessionId(u64, u64);
 impl SessionId {
     /// `lease` is `None` for a session that lasts until it is released.
     pub(crate) fn new(random: u64, lease: Option<Duration>) -> Self {
-        let millis = lease.map_or(0, |lease| lease.as_micros().div_ceil(1000));
-        Self(random, millis as u64)
+        Self(random, lease.map_or(0, rounded_up) as u64)
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

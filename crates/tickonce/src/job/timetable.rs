@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Terms, earlier, later};
+use super::{TICK, Terms, earlier, later};
 
-const TICK: Duration = Duration::from_millis(1);
 /// A job whose due times are excluded this many times running never fires.
 const MOST_EXCLUSIONS: usize = 20_000;
 

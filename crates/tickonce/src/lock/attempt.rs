@@ -75,7 +75,7 @@ impl Attempt {
             };
             if self.store.host().now() + self.plan.margin() >= sent + claim.ttl {
                 let message = "it took longer to answer than the lock's ttl allows";
-                let error = Error::new(ErrorKind::Unavailable, message);
+                let error = Error::unavailable(message);
                 return Err(error.about(format_args!("store {}", self.store)));
             }
             self.traces.doubt = None;

@@ -7,13 +7,14 @@ use jiff::Timestamp;
 
 use super::Layout;
 use crate::Store;
+use crate::store::USER_LOCKS;
 
 /// No user's name holds a control character, so no slot is another lock.
 const SLOT: char = '\u{1f}';
 
 pub(super) fn prefix(layout: Layout) -> &'static str {
     match layout {
-        Layout::Native => "lock/",
+        Layout::Native => USER_LOCKS,
         Layout::ShedLock => "",
     }
 }

@@ -8,7 +8,7 @@ use super::watchdog::Watchdog;
 use super::{Held, Lease, Plan, name};
 use crate::host::Moment;
 use crate::limits::LONGEST;
-use crate::store::Ask;
+use crate::store::{Ask, LANE_PLACES};
 use crate::{Error, ErrorKind, JobLock, Result, Store};
 
 const RENEWALS_PER_TTL: u32 = 3;
@@ -51,7 +51,7 @@ impl Lock {
     /// The places of a cluster-wide lane.
     pub(crate) fn of_lane(store: Store, lane: &str) -> Self {
         Self {
-            family: "lane/",
+            family: LANE_PLACES,
             ..Self::new(store, JobLock::new(lane))
         }
     }
@@ -60,7 +60,7 @@ impl Lock {
     #[cfg(feature = "alerts")]
     pub(crate) fn of_alert(store: Store, alert: &str) -> Self {
         Self {
-            family: "alert/",
+            family: crate::store::ALERT_WATCHES,
             ..Self::new(store, JobLock::new(alert))
         }
     }

@@ -15,7 +15,7 @@ use super::{Layout, Plan};
 use crate::host::{Host, Moment};
 use crate::job::earlier;
 use crate::store::{Claim, LOCK_MEMORY, LockStore, SESSIONS, within};
-use crate::{Error, ErrorKind, Result, Store, locked};
+use crate::{Error, Result, Store, locked};
 
 const BATCH: usize = 1000;
 /// The bounds of a call's timeout, which is half the time its most urgent lease has left.
@@ -294,7 +294,7 @@ impl Watchdog {
                 tokio::time::sleep(WEIGH_INTERVAL).await;
             }
             let message = "no answer, and a shorter lease cannot wait";
-            Err(Error::new(ErrorKind::Unavailable, message))
+            Err(Error::unavailable(message))
         };
         let call = async {
             tokio::select! { biased; answer = call => answer, error = outranked => error }

@@ -37,6 +37,11 @@ impl Millis for Option<Duration> {
     }
 }
 
+/// For a lease, which must never be shorter than it was asked for.
+pub(crate) fn rounded_up(duration: Duration) -> i64 {
+    (duration.as_nanos().div_ceil(1_000_000).try_into()).unwrap_or(i64::MAX)
+}
+
 pub(crate) fn serialize<T: Millis, S: Serializer>(value: &T, to: S) -> Result<S::Ok, S::Error> {
     value.store().serialize(to)
 }

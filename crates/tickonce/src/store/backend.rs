@@ -70,12 +70,45 @@ pub(crate) struct Write {
     pub(crate) history: Vec<Row>,
 }
 
+impl Write {
+    /// One that adds nothing to the history.
+    pub(crate) fn plain(name: Arc<str>, expected: Option<Version>, body: Option<Body>) -> Self {
+        Self {
+            name,
+            expected,
+            body,
+            history: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Body {
     pub(crate) head: Head,
     /// `None` keeps the stored one.
     pub(crate) spec: Option<Arc<str>>,
     pub(crate) state: Text,
+}
+
+impl Body {
+    /// For a record that is not a job, and so has no route and no flags.
+    pub(crate) fn plain(
+        version: Version,
+        wake: Option<Timestamp>,
+        spec: Arc<str>,
+        state: Arc<str>,
+    ) -> Self {
+        Self {
+            head: Head {
+                version,
+                wake,
+                route: 0,
+                flags: Flags::default(),
+            },
+            spec: Some(spec),
+            state: state.into(),
+        }
+    }
 }
 
 /// A run in the history.
@@ -128,16 +161,26 @@ pub(crate) trait JobStore: Send + Sync {
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize>;
 }
 
-/// The family of the locks that are nodes' sessions.
+// The families of native locks, as their stored names start.
+/// Those that users name.
+pub(crate) const USER_LOCKS: &str = "lock/";
+/// The places of cluster-wide lanes.
+pub(crate) const LANE_PLACES: &str = "lane/";
+/// Nodes' sessions.
 pub(crate) const SESSIONS: &str = "node/";
+/// The right to watch for an alert.
+#[cfg(feature = "alerts")]
+pub(crate) const ALERT_WATCHES: &str = "alert/";
+/// Jobs' firings, on a store that holds locks only.
+pub(crate) const FIRINGS: &str = "job/";
 
 /// A free lock's row keeps its token growing through a step of the clock this large.
 pub(crate) const LOCK_MEMORY: Duration = Duration::from_secs(86_400);
 
 /// A claim on a lock for `ttl` from now.
 ///
-/// In the native layout a name starts with its family (`lock/`, `lane/`, `node/`,
-/// `alert/` or `job/`), is up to 255 bytes long, and may hold the control character U+001F.
+/// In the native layout a name starts with its family, such as [`SESSIONS`],
+/// is up to 255 bytes long, and may hold the control character U+001F.
 #[derive(Clone, Debug)]
 pub(crate) struct Claim {
     pub(crate) name: Arc<str>,

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Body, Flags, Head, Kind, Select, Stored, Version, Write, codec};
+use super::{Body, Kind, Select, Stored, Version, Write, codec};
 use crate::job::later;
 use crate::limits::{DOCUMENT_BYTES, PAGE, check_name};
 use crate::{Error, ErrorKind, Result, Store};
@@ -294,22 +294,9 @@ impl Documents {
         }
         let version = self.store.new_version();
         let expires = keep.map(|keep| later(reading.now, keep));
-        let body = json.map(|value| Body {
-            head: Head {
-                version,
-                wake: expires,
-                route: 0,
-                flags: Flags::default(),
-            },
-            spec: Some("{}".into()),
-            state: codec::encode(&Kept { expires, value }).into(),
-        });
-        let write = [Write {
-            name: self.name(key)?,
-            expected,
-            body,
-            history: Vec::new(),
-        }];
+        let state = json.map(|value| codec::encode(&Kept { expires, value }));
+        let body = state.map(|state| Body::plain(version, expires, "{}".into(), state));
+        let write = [Write::plain(self.name(key)?, expected, body)];
         let commit = self.store.jobs().commit(Kind::Document, &write);
         let applied = self
             .store
@@ -336,12 +323,7 @@ pub(crate) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result
         .into_iter()
         .filter(|(_, head)| head.wake <= Some(time));
     let deletes: Vec<Write> = expired
-        .map(|(name, head)| Write {
-            name,
-            expected: Some(head.version),
-            body: None,
-            history: Vec::new(),
-        })
+        .map(|(name, head)| Write::plain(name, Some(head.version), None))
         .collect();
     if !deletes.is_empty() {
         store

@@ -13,7 +13,7 @@ use super::{
     Store, Stored, Timed, Write, memory,
 };
 use crate::host::Host;
-use crate::{Error, ErrorKind, Result, RunId, locked};
+use crate::{Error, Result, RunId, locked};
 
 /// The server's side.
 pub(crate) struct Server {
@@ -121,7 +121,7 @@ impl Server {
 }
 
 fn broken<T>() -> Result<T> {
-    Err(Error::new(ErrorKind::Unavailable, "the link is broken"))
+    Err(Error::unavailable("the link is broken"))
 }
 
 impl Link {

@@ -33,6 +33,14 @@ mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod text;
+#[cfg(any(
+    feature = "etcd",
+    feature = "mysql",
+    feature = "redis",
+    feature = "zookeeper"
+))]
+#[allow(dead_code, reason = "each backend uses only a part")]
+mod tls;
 mod tombstone;
 mod url;
 #[cfg(feature = "zookeeper")]
@@ -53,8 +61,8 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::host::Host;
-use crate::job::{CLOSE_AHEAD, Layout, Record, Sealed};
-use crate::{Error, ErrorKind, Result};
+use crate::job::Layout;
+use crate::{Error, Result};
 
 /// How long a call may take, connecting included.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -220,39 +228,6 @@ impl Store {
         self.random() as Version
     }
 
-    /// The write that stores `change` in the place of version `expected`, which
-    /// is `old`'s or a tombstone's, and the version that it leaves.
-    pub(crate) fn write(
-        &self,
-        (expected, old): (Option<Version>, Option<&Record>),
-        change: &Sealed,
-        now: Timestamp,
-    ) -> (Write, Option<Version>) {
-        let version = self.new_version();
-        let mut write = codec::write((expected, old), change, version);
-        if change.record.is_deleted() {
-            self.note_deletion(&change.record, now);
-            // Nothing reaches a local store late.
-            write.body = (!self.is_local()).then(|| tombstone::body(version, now));
-        }
-        let left = write.body.as_ref().map(|_| version);
-        (write, left)
-    }
-
-    /// A job can be deleted and made again before the clock has moved, if that is a paused one.
-    fn note_deletion(&self, record: &Record, now: Timestamp) {
-        let mut last = crate::locked(&self.shared.last_deleted_id);
-        // One that a step back has left far ahead would hide all later ones.
-        let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
-        let ids = [*last, record.last_id(), record.state.sequence];
-        *last = ids.into_iter().filter(near).max().unwrap_or(0);
-    }
-
-    /// The highest sequence or token of any job that was deleted through this store.
-    pub(crate) fn last_deleted_id(&self) -> i64 {
-        *crate::locked(&self.shared.last_deleted_id)
-    }
-
     /// Waits a random moment after a conflict, and longer after many.
     pub(crate) async fn give_way(&self, conflicts: u64) {
         let pause = self.random() % (conflicts.min(20) * 1000 + 1);
@@ -279,7 +254,7 @@ pub(crate) async fn within<T>(
 ) -> Result<T> {
     let silent = |_| {
         let message = format!("no answer within {timeout:?}");
-        Err(Error::new(ErrorKind::Unavailable, message))
+        Err(Error::unavailable(message))
     };
     #[cfg(feature = "metrics")]
     let began = std::time::Instant::now();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, oneshot};
 
-use crate::{Error, ErrorKind, Result, locked};
+use crate::{Error, Result, locked};
 
 type Connect<C> = Box<dyn Fn() -> BoxFuture<'static, Result<C>> + Send + Sync>;
 
@@ -71,7 +71,7 @@ impl<C: Send + 'static> Pool<C> {
                 idle.push(spare);
             }
         });
-        let silent = || Error::new(ErrorKind::Unavailable, "no answer while connecting");
+        let silent = || Error::unavailable("no answer while connecting");
         opened.await.map_err(|_| silent())?
     }
 

@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Body, Flag, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write};
+use super::{Body, Flag, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
 use crate::Result;
-use crate::job::later;
+use crate::job::{CLOSE_AHEAD, Record, Sealed, later};
 use crate::limits::PAGE;
 
 /// Longer than TCP goes on sending for a connection that was given up.
 const LIFE: Duration = Duration::from_secs(300);
 const NOTHING: &str = "null";
 
-pub(super) fn body(version: Version, now: Timestamp) -> Body {
+fn body(version: Version, now: Timestamp) -> Body {
     Body {
         head: Head {
             version,
@@ -43,6 +43,39 @@ impl Stored {
 }
 
 impl Store {
+    /// The write that stores `change` in the place of version `expected`, which
+    /// is `old`'s or a tombstone's, and the version that it leaves.
+    pub(crate) fn write(
+        &self,
+        (expected, old): (Option<Version>, Option<&Record>),
+        change: &Sealed,
+        now: Timestamp,
+    ) -> (Write, Option<Version>) {
+        let version = self.new_version();
+        let mut write = codec::write((expected, old), change, version);
+        if change.record.is_deleted() {
+            self.note_deletion(&change.record, now);
+            // Nothing reaches a local store late.
+            write.body = (!self.is_local()).then(|| body(version, now));
+        }
+        let left = write.body.as_ref().map(|_| version);
+        (write, left)
+    }
+
+    /// A job can be deleted and made again before the clock has moved, if that is a paused one.
+    fn note_deletion(&self, record: &Record, now: Timestamp) {
+        let mut last = crate::locked(&self.shared.last_deleted_id);
+        // One that a step back has left far ahead would hide all later ones.
+        let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
+        let ids = [*last, record.last_id(), record.state.sequence];
+        *last = ids.into_iter().filter(near).max().unwrap_or(0);
+    }
+
+    /// The highest sequence or token of any job that was deleted through this store.
+    pub(crate) fn last_deleted_id(&self) -> i64 {
+        *crate::locked(&self.shared.last_deleted_id)
+    }
+
     /// Those of these jobs that exist, in any order.
     pub(crate) async fn load_jobs(&self, names: &[Arc<str>]) -> Result<Timed<Vec<Stored>>> {
         let load = self.jobs().load(Kind::Job, Select::Names(names));
@@ -52,11 +85,8 @@ impl Store {
     }
 
     pub(crate) async fn clear_tombstones(&self, found: &[(Arc<str>, Version)]) -> Result<()> {
-        let deletion = |(name, version): &(Arc<str>, Version)| Write {
-            name: name.clone(),
-            expected: Some(*version),
-            body: None,
-            history: Vec::new(),
+        let deletion = |(name, version): &(Arc<str>, Version)| {
+            Write::plain(name.clone(), Some(*version), None)
         };
         for found in found.chunks(PAGE) {
             let writes: Vec<Write> = found.iter().map(deletion).collect();

@@ -9,8 +9,8 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
-use super::gateway::{Connection, NOT_FOUND, PERMISSION_DENIED, unavailable};
-use crate::Result;
+use super::gateway::{Connection, NOT_FOUND, PERMISSION_DENIED};
+use crate::{Error, Result};
 
 /// A transaction takes 128 operations, less those of any that it is nested in.
 const READS: usize = 128;
@@ -192,7 +192,9 @@ impl Connection {
     pub(super) async fn grant(&self, seconds: i64) -> Result<Lease> {
         let lease: Lease = self.call("lease/grant", &json!({ "TTL": seconds })).await?;
         if lease.id == 0 || lease.seconds < seconds {
-            return Err(unavailable(format_args!("no lease of {seconds} s granted")));
+            return Err(Error::unavailable(format_args!(
+                "no lease of {seconds} s granted"
+            )));
         }
         Ok(lease)
     }
@@ -224,7 +226,7 @@ impl Connection {
             lengths.extend(answers.iter().map(|lease| (lease.id, lease.seconds)));
             leases.retain(|id| !lengths.contains_key(id));
             if leases.len() == asked {
-                return Err(unavailable("a keep-alive got no answer"));
+                return Err(Error::unavailable("a keep-alive got no answer"));
             }
         }
         Ok(lengths)
@@ -240,5 +242,5 @@ impl Connection {
 
 fn answered<T>(answers: Vec<T>, asked: usize) -> Result<Vec<T>> {
     let complete = (answers.len() == asked).then_some(answers);
-    complete.ok_or_else(|| unavailable("a transaction was answered in part"))
+    complete.ok_or_else(|| Error::unavailable("a transaction was answered in part"))
 }

@@ -1,6 +1,5 @@
 //! Reaching a member: TLS, signing in, and one HTTP exchange.
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -14,7 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::api::encode;
+use crate::error::root_cause;
 use crate::store::address::{Address, ESCAPE};
+use crate::store::tls::Tls;
 use crate::{Error, ErrorKind, Result};
 
 /// How long a member has to itself before the next is tried as well.
@@ -54,58 +55,31 @@ pub(super) struct Refusal {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        unavailable(refusal.message)
+        Error::unavailable(refusal.message)
     }
-}
-
-pub(super) fn unavailable(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
-}
-
-/// reqwest's own message says only that the request failed.
-fn causes(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().unwrap_or(error).to_string()
-}
-
-fn read(parameter: &str, path: &str) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(|error| {
-        Error::invalid(format_args!("cannot read the `{parameter}` file: {error}"))
-    })
 }
 
 impl Gateway {
     pub(super) fn new(mut address: Address) -> Result<Self> {
-        let [tls, ca, cert, key] = ["tls", "ca", "cert", "key"].map(|key| address.params.take(key));
+        let given = Tls::take(&mut address.params)?;
         address.params.finish()?;
-        let has_files = ca.is_some() || cert.is_some();
-        let tls = match tls.map(|tls| tls.to_ascii_lowercase()).as_deref() {
-            None => has_files,
-            Some("true") => true,
-            Some("false") if !has_files => false,
-            Some("false") => return Err(Error::invalid("`ca` and `cert` need TLS; drop `tls`")),
-            Some(_) => return Err(Error::invalid("`tls` must be true or false")),
-        };
-        let roots = match ca {
-            Some(path) => {
-                let roots = Certificate::from_pem_bundle(&read("ca", &path)?).ok();
+        let tls = given.wanted == Some(true);
+        let roots = match given.ca {
+            Some(ca) => {
+                let roots = Certificate::from_pem_bundle(ca.text.as_bytes()).ok();
                 let roots = roots.filter(|roots| !roots.is_empty());
-                Some(roots.ok_or_else(|| Error::invalid("the `ca` file has no PEM certificate"))?)
+                Some(roots.ok_or_else(|| ca.unusable("it has no PEM certificate"))?)
             }
             None if tls => None,
             // Otherwise a machine without certificates could not even do without TLS.
             None => Some(Vec::new()),
         };
-        let identity = match (cert, key) {
-            (Some(cert), Some(key)) => {
-                let pem = [read("cert", &cert)?, read("key", &key)?].join(&b'\n');
-                Some(Identity::from_pem(&pem).map_err(|_| {
-                    Error::invalid("`cert` and `key` must be a PEM certificate and its plain key")
-                })?)
-            }
-            (None, None) => None,
-            _ => return Err(Error::invalid("give both `cert` and `key`, or neither")),
-        };
+        let identity = given.identity.map(|(cert, key)| {
+            Identity::from_pem(format!("{}\n{}", cert.text, key.text).as_bytes()).map_err(|_| {
+                Error::invalid("cert and key must be a PEM certificate and its plain key")
+            })
+        });
+        let identity = identity.transpose()?;
         let account = match (address.user, address.password) {
             (Some(user), Some(password)) => Some((user, password)),
             (None, None) => None,
@@ -158,7 +132,7 @@ impl Gateway {
             }
         }
         failures.dedup();
-        Err(unavailable(failures.join("; ")))
+        Err(Error::unavailable(failures.join("; ")))
     }
 
     /// Each connection has a client of its own, so that its socket closes with it.
@@ -175,7 +149,8 @@ impl Gateway {
         if let Some(identity) = &self.identity {
             client = client.identity(identity.clone());
         }
-        let unusable = |error| Error::invalid(format_args!("cannot use TLS: {}", causes(&error)));
+        let unusable =
+            |error| Error::invalid(format_args!("cannot use TLS: {}", root_cause(&error)));
         client.build().map_err(unusable)
     }
 
@@ -193,7 +168,7 @@ impl Gateway {
             let account = json!({ "name": name, "password": password });
             match connection.ask("auth/authenticate", &account).await? {
                 Ok(SignedIn { token }) => {
-                    let mut token = HeaderValue::try_from(token).map_err(unavailable)?;
+                    let mut token = HeaderValue::try_from(token).map_err(Error::unavailable)?;
                     token.set_sensitive(true);
                     connection.headers.insert(AUTHORIZATION, token);
                 }
@@ -279,7 +254,9 @@ impl Connection {
             let response = request.send().await?;
             Ok((response.status().as_u16(), response.bytes().await?.into()))
         };
-        exchange.await.map_err(|error| unavailable(causes(&error)))
+        exchange
+            .await
+            .map_err(|error| Error::unavailable(root_cause(&error)))
     }
 }
 
@@ -287,7 +264,7 @@ fn strange(status: u16, body: &[u8]) -> Error {
     let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
     // A success is not quoted: it may hold a token.
     let start = if status == 200 { "" } else { start.trim() };
-    unavailable(format_args!(
+    Error::unavailable(format_args!(
         "not an answer of etcd's JSON gateway: HTTP {status} {start:?}"
     ))
 }

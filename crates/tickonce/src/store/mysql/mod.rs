@@ -51,7 +51,7 @@ async fn connect(options: &MySqlConnectOptions) -> Result<MySqlConnection> {
     let is_off = |at| about.text(at).map(|flag| matches!(flag, Some("0" | "OFF")));
     if !(is_off(1)? && is_off(2)?) {
         let message = "the server is read-only; connect to the primary";
-        return Err(Error::new(ErrorKind::Unavailable, message));
+        return Err(Error::unavailable(message));
     }
     Ok(db)
 }

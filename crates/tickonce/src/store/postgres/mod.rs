@@ -13,7 +13,7 @@ use super::sql::queries::Queries;
 use super::sql::server::{self, Hosts, Pools};
 use super::sql::{Access, Cells, Column, Driver, Param, failure};
 use super::{Backend, StoreBuilder};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// A pooler passes the application's name on with `SET`, not when it connects.
 const GREETING: &str = "
@@ -39,7 +39,7 @@ async fn connect(options: &PgConnectOptions) -> Result<Connection> {
     // A standby's stale reads would make live nodes look dead.
     if about.text(0)? == Some("true") {
         let message = "the server is a standby; connect to the primary";
-        return Err(Error::new(ErrorKind::Unavailable, message));
+        return Err(Error::unavailable(message));
     }
     let pooled = about.text(1)? != Some("client");
     Ok(Connection { db, pooled })

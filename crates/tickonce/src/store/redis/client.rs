@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use redis::{FromRedisValue, Value};
 
+use super::read;
 use super::script::Call;
 use super::settings::{Mode, Server, Settings};
 use super::trip::{self, REPLICA_TIMEOUT_MS, Replies};
 use super::view::{Pending, View};
-use super::{read, unavailable};
-use crate::{Result, locked};
+use crate::{Error, Result, locked};
 
 /// Who must have a call's writes before it counts.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +107,7 @@ impl Client {
             outcome => outcome?,
         };
         if replicas < wanted {
-            return Err(unavailable(format_args!(
+            return Err(Error::unavailable(format_args!(
                 "{replicas} of {wanted} replicas acknowledged within {REPLICA_TIMEOUT_MS} ms"
             )));
         }

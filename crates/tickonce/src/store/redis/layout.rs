@@ -9,15 +9,10 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 
 use super::script::Script;
+use crate::job::Layout;
 
 const SHEDLOCK_HEAD: usize = "ADDED:2026-01-01T00:00:00.000Z@".len();
 const TOKEN_DIGITS: usize = 16;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Layout {
-    Native,
-    ShedLock,
-}
 
 pub(super) struct Scripts {
     pub(super) acquire: Script,

@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio_rustls::rustls::pki_types::ServerName;
 
+use super::read;
 use super::settings::{Account, Mode, Server, Settings};
-use super::{read, unavailable};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -42,14 +42,14 @@ impl Link {
 
     async fn dial(settings: &Settings, server: &Server) -> Result<Self> {
         let socket = TcpStream::connect((&*server.host, server.port)).await;
-        let socket = socket.map_err(unavailable)?;
-        socket.set_nodelay(true).map_err(unavailable)?;
+        let socket = socket.map_err(Error::unavailable)?;
+        socket.set_nodelay(true).map_err(Error::unavailable)?;
         let Some(tls) = &settings.tls else {
             return Self::over(socket).await;
         };
         let name = ServerName::try_from(server.host.clone()).map_err(Error::invalid)?;
         let stream = tls.connect(name, socket).await;
-        Self::over(stream.map_err(|error| unavailable(error).about("TLS"))?).await
+        Self::over(stream.map_err(|error| Error::unavailable(error).about("TLS"))?).await
     }
 
     async fn over(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
@@ -57,7 +57,7 @@ impl Link {
         // Callers have timeouts of their own.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let opened = MultiplexedConnection::new_with_config(&info, stream, config).await;
-        let (connection, drive) = opened.map_err(unavailable)?;
+        let (connection, drive) = opened.map_err(Error::unavailable)?;
         let mut driver = JoinSet::new();
         driver.spawn(drive);
         Ok(Self {
@@ -72,7 +72,7 @@ impl Link {
             _ => (&settings.account, "as [USER]:PASSWORD@ before the host"),
         };
         let refused = |code: &str| {
-            unavailable(format_args!(
+            Error::unavailable(format_args!(
                 "the password is wrong, missing or not wanted ({code}); it goes {where_to}"
             ))
         };
@@ -105,10 +105,12 @@ impl Link {
             }
             _ if is("mode", "cluster") => wrong_scheme("a node of a cluster", "redis+cluster://"),
             Role::Sentinel(_) | Role::ClusterNode => wrong_scheme("a single server", "redis://"),
-            Role::Primary if is("role", "replica") => Err(unavailable(match settings.mode {
-                Mode::Single => "it is a replica; connect to the primary",
-                _ => "it is a replica, though a sentinel names it as the primary",
-            })),
+            Role::Primary if is("role", "replica") => {
+                Err(Error::unavailable(match settings.mode {
+                    Mode::Single => "it is a replica; connect to the primary",
+                    _ => "it is a replica, though a sentinel names it as the primary",
+                }))
+            }
             Role::Primary if settings.database == 0 => Ok(()),
             Role::Primary => read(self.send(cmd("SELECT").arg(settings.database)).await?),
         }
@@ -117,12 +119,12 @@ impl Link {
     /// The server's refusal is a reply like any other.
     pub(super) async fn send(&mut self, command: &Cmd) -> Result<Value> {
         let reply = self.connection.send_packed_command(command).await;
-        reply.map_err(unavailable)
+        reply.map_err(Error::unavailable)
     }
 
     /// Sends the commands with no other call's between them.
     pub(super) async fn send_all(&mut self, commands: &Pipeline) -> Result<Vec<Value>> {
         let replies = (self.connection).send_packed_commands(commands, 0, commands.len());
-        replies.await.map_err(unavailable)
+        replies.await.map_err(Error::unavailable)
     }
 }

@@ -5,19 +5,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use redis::{Value, cmd};
 
 use super::client::{Ack, Client};
-use super::layout::Layout;
 use super::script::{Call, Script};
 use super::settings::Server;
 use super::view::View;
 use super::{read, slots, time};
-use crate::job::later;
+use crate::job::{Layout, later};
+use crate::schedule::millis;
 use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, Timed};
 use crate::{Error, Result};
 
@@ -49,10 +48,6 @@ pub(super) struct Locks {
     home: u16,
     token: String,
     sessions: String,
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000) as u64
 }
 
 impl Locks {
@@ -104,7 +99,7 @@ impl Locks {
             let mut call = script.call(slot, &keys.collect::<Vec<_>>());
             for claim in places.iter().map(|place| &claims[*place]) {
                 call.arg(&*self.layout.owner(&claim.owner));
-                call.arg(millis(claim.ttl));
+                call.arg(millis::rounded_up(claim.ttl));
             }
             (call, places)
         };
@@ -218,9 +213,9 @@ impl LockStore for Locks {
         let wait = ask.wait.filter(|_| self.layout == Layout::Native);
         // Redis refuses an expiry of zero.
         call.arg(&*self.layout.owner(&claim.owner))
-            .arg(millis(claim.ttl).max(1))
+            .arg(millis::rounded_up(claim.ttl).max(1))
             .arg(self.layout.head())
-            .arg(wait.map(|wait| millis(wait).max(1)));
+            .arg(wait.map(|wait| millis::rounded_up(wait).max(1)));
         Ok(match self.client.run(call, Ack::Replicas).await? {
             0 => Grant::Busy,
             token => Grant::Token(token),

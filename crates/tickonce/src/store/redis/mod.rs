@@ -16,7 +16,6 @@ mod tls;
 mod trip;
 mod view;
 
-use std::fmt;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -25,12 +24,12 @@ use jiff::Timestamp;
 use redis::{FromRedisValue, InfoDict, Value, cmd};
 
 use self::client::{Ack, Client};
-use self::layout::Layout;
 use self::locks::Locks;
 use self::script::Script;
 use self::settings::Settings;
 use super::{Backend, LockSide, StoreBuilder, schema};
 use crate::host::Host;
+use crate::job::Layout;
 use crate::{Error, ErrorKind, Result};
 
 /// How long connecting waits for an answer that can only lead to a warning.
@@ -76,10 +75,6 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
     })
 }
 
-fn unavailable(cause: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, cause)
-}
-
 fn damaged(what: &str) -> Error {
     let message = format!("{what} is not as this version writes it");
     Error::new(ErrorKind::Incompatible, message)
@@ -88,7 +83,8 @@ fn damaged(what: &str) -> Error {
 /// A reply as a `T`, unless it is an error.
 fn read<T: FromRedisValue>(reply: Value) -> Result<T> {
     // The crate's own message would quote the whole reply, payloads included.
-    T::from_redis_value(reply.extract_error().map_err(unavailable)?).map_err(|_| damaged("a reply"))
+    T::from_redis_value(reply.extract_error().map_err(Error::unavailable)?)
+        .map_err(|_| damaged("a reply"))
 }
 
 fn time(micros: i64) -> Result<Timestamp> {

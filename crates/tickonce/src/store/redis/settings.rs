@@ -7,6 +7,7 @@ use tokio_rustls::TlsConnector;
 
 use super::{slots, tls};
 use crate::store::address::Address;
+use crate::store::tls::Tls;
 use crate::store::url;
 use crate::{Error, Result};
 
@@ -95,7 +96,7 @@ impl Settings {
         } else {
             (Mode::Single, &*path)
         };
-        let tls = tls::Options::take(&mut params);
+        let tls = Tls::take(&mut params)?;
         let replicas = params.take("replicas").map_or(Ok(0), |text| text.parse());
         let prefix = params.take("shedlock_prefix");
         params.finish()?;
@@ -117,7 +118,7 @@ impl Settings {
             hosts: hosts.collect(),
             account: Account { user, password },
             database,
-            tls: tls.connector(scheme == "rediss")?,
+            tls: tls::connector(tls, scheme == "rediss")?,
             replicas: replicas
                 .map_err(|_| Error::invalid("replicas must be a whole number, such as 1"))?,
             base: format!(

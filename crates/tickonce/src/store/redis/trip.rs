@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use redis::{Pipeline, RedisError, Value};
 
+use super::read;
 use super::script::Call;
 use super::settings::Server;
 use super::view::View;
-use super::{read, unavailable};
-use crate::Result;
+use crate::{Error, Result};
 
 /// How long replicas have to acknowledge a write.
 pub(super) const REPLICA_TIMEOUT_MS: u32 = 1000;
@@ -86,7 +86,7 @@ impl Trip<'_> {
             legs = self.round(legs, true).await?;
         }
         match legs.first() {
-            Some(leg) => Err(unavailable("a slot is still being moved").about(&leg.server)),
+            Some(leg) => Err(Error::unavailable("a slot is still being moved").about(&leg.server)),
             None => Ok(()),
         }
     }
@@ -184,7 +184,7 @@ impl Trip<'_> {
                 (self.doubt)();
                 server
             }
-            _ => return Err(unavailable(error)),
+            _ => return Err(Error::unavailable(error)),
         };
         let leg = Leg {
             place,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::link::{Link, Role};
 use super::settings::{Mode, Server, Settings};
-use super::{damaged, read, unavailable};
+use super::{damaged, read};
 use crate::{Error, Result, locked};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -31,7 +31,7 @@ impl<T: Clone + Send + Sync + 'static> Pending<T> {
     pub(super) fn start(connect: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
         let task = tokio::spawn(timeout_at(deadline, connect));
-        let outcome = async { task.await.map_err(unavailable)?.map_err(silent)? };
+        let outcome = async { task.await.map_err(Error::unavailable)?.map_err(silent)? };
         let outcome = outcome.boxed().shared();
         Self { outcome, deadline }
     }
@@ -51,7 +51,7 @@ impl<T: Clone + Send + Sync + 'static> Pending<T> {
 }
 
 fn silent<E>(_: E) -> Error {
-    unavailable("no answer while connecting; check the address, and whether it needs TLS")
+    Error::unavailable("no answer while connecting; check the address, and whether it needs TLS")
 }
 
 pub(super) struct View {
@@ -95,7 +95,7 @@ impl View {
                 question.arg("get-master-addr-by-name").arg(master);
                 let answer: Option<(String, u16)> = read(sentinel.send(&question).await?)?;
                 let (name, port) = answer.ok_or_else(|| {
-                    unavailable(format_args!("{host} watches no master named {master:?}"))
+                    Error::unavailable(format_args!("{host} watches no master named {master:?}"))
                 })?;
                 (host.peer(&name, port), Role::Primary)
             }
@@ -114,7 +114,7 @@ impl View {
                 ranges.insert(read(first.clone())?, (read(last.clone())?, primary));
             }
             if ranges.is_empty() {
-                return Err(unavailable("its cluster serves no slots").about(host));
+                return Err(Error::unavailable("its cluster serves no slots").about(host));
             }
         } else {
             ranges.insert(0, (0, server.clone()));
@@ -131,7 +131,9 @@ impl View {
     pub(super) fn primary(&self, slot: u16) -> Result<&Server> {
         match self.ranges.range(..=slot).next_back() {
             Some((_, (last, server))) if slot <= *last => Ok(server),
-            _ => Err(unavailable(format_args!("no node serves slot {slot}"))),
+            _ => Err(Error::unavailable(format_args!(
+                "no node serves slot {slot}"
+            ))),
         }
     }
 

@@ -186,9 +186,9 @@ pub(super) fn failure(error: sqlx::Error) -> Error {
             error.is_missing_table = is_missing_table(&*cause);
             error
         }
-        sqlx::Error::Io(error) => Error::new(ErrorKind::Unavailable, error),
+        sqlx::Error::Io(error) => Error::unavailable(error),
         sqlx::Error::Configuration(error) => Error::invalid(error),
-        error => Error::new(ErrorKind::Unavailable, error),
+        error => Error::unavailable(error),
     }
 }
 

@@ -9,7 +9,7 @@ use super::shedlock::{self, Dialect};
 use super::{Access, Driver, schema};
 use crate::store::pool::Pool;
 use crate::store::{Backend, TIMEOUT};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The most connections of each kind. They are opened as they are needed.
 const READERS: usize = 3;
@@ -51,7 +51,7 @@ impl<O, C> Hosts<O, C> {
             };
             causes.push(format!("host {}: {cause}", at + 1));
         }
-        Err(Error::new(ErrorKind::Unavailable, causes.join("; ")))
+        Err(Error::unavailable(causes.join("; ")))
     }
 }
 

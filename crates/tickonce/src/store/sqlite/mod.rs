@@ -64,10 +64,7 @@ fn missing(path: &Path, create: bool) -> Option<Error> {
         None => return None,
     };
     let fix = if create { "; create it" } else { "" };
-    Some(Error::new(
-        crate::ErrorKind::Unavailable,
-        format_args!("there is no {what}{fix}"),
-    ))
+    Some(Error::unavailable(format_args!("there is no {what}{fix}")))
 }
 
 fn path(url: &str) -> Result<PathBuf> {

@@ -19,7 +19,7 @@ pub(super) fn blame(error: Error, database: &Path) -> Error {
     let message = format_args!(
         "the database is locked by process {process}; if that is frozen, resume or kill it"
     );
-    Error::new(ErrorKind::Unavailable, message)
+    Error::unavailable(message)
 }
 
 /// From the kernel's list, since opening and closing the file would drop this process's own locks.

@@ -15,7 +15,6 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use zookeeper_client::{self as zk, Client, Connector};
 
 use super::tls::Tls;
-use super::unavailable;
 use crate::{Error, Result};
 
 /// No lock hangs on it. The client gives up on a host that is silent for two fifths of it.
@@ -90,12 +89,14 @@ impl Dialer {
         };
         match connected {
             Ok(client) => Ok(client),
-            Err(zk::Error::AuthFailed) => Err(unavailable(
+            Err(zk::Error::AuthFailed) => Err(Error::unavailable(
                 "authentication failed; check the user, the password and the auth parameter",
             )),
             Err(zk::Error::NoHosts | zk::Error::Timeout) => {
                 let cause = timeout(DIAGNOSIS_TIMEOUT, self.diagnose(host, *port));
-                Err(cause.await.unwrap_or_else(|_| unavailable("no answer")))
+                Err(cause
+                    .await
+                    .unwrap_or_else(|_| Error::unavailable("no answer")))
             }
             Err(error) => Err(Error::invalid(error)),
         }
@@ -105,14 +106,14 @@ impl Dialer {
     async fn diagnose(&self, host: &str, port: u16) -> Error {
         let stream = match TcpStream::connect((host, port)).await {
             Ok(stream) => stream,
-            Err(error) => return unavailable(error),
+            Err(error) => return Error::unavailable(error),
         };
         let (Some(tls), Ok(name)) = (&self.tls, server_name(host)) else {
-            return unavailable(
+            return Error::unavailable(
                 "it gave no session; it may lack a quorum, be at maxClientCnxns, or need tls=true",
             );
         };
-        unavailable(tls.objection(name, stream).await.as_deref().unwrap_or(
+        Error::unavailable(tls.objection(name, stream).await.as_deref().unwrap_or(
             "it gave no session; it may lack a quorum, not speak TLS, or need another cert and key",
         ))
     }

@@ -9,8 +9,7 @@ use futures_util::future::{BoxFuture, Shared};
 use zookeeper_client::{Client, SessionState};
 
 use super::dial::Dialer;
-use super::unavailable;
-use crate::{Result, locked};
+use crate::{Error, Result, locked};
 
 type Connection = Arc<Shared<BoxFuture<'static, Result<Client>>>>;
 
@@ -50,7 +49,7 @@ impl Link {
             // whose timeouts shrink, would never get through a slow handshake.
             let dialer = self.dialer.clone();
             let dial = tokio::spawn(async move { dialer.dial().await });
-            let dial = dial.map(|dialed| dialed.map_err(unavailable)?);
+            let dial = dial.map(|dialed| dialed.map_err(Error::unavailable)?);
             Arc::new(dial.boxed().shared())
         });
         (connection.clone(), used)
@@ -72,7 +71,7 @@ impl Link {
         };
         let answer = tokio::select! {
             biased;
-            () = lost => return Err(unavailable("the connection was lost")),
+            () = lost => return Err(Error::unavailable("the connection was lost")),
             answer = call(client) => answer?,
         };
         suspicion.1 = None;

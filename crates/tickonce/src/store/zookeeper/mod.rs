@@ -14,7 +14,6 @@ mod tls;
 mod tree;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use zookeeper_client::{Acls, Client, SaslOptions};
@@ -113,17 +112,8 @@ fn root(what: &str, path: &str) -> Result<String> {
     )))
 }
 
-fn unavailable(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
-}
-
 fn contended() -> Error {
-    unavailable(format_args!("the lock changed under each of {TRIES} tries"))
-}
-
-/// Whole milliseconds, rounded up.
-fn millis(duration: Duration) -> i64 {
-    (duration.as_nanos().div_ceil(1_000_000).try_into()).unwrap_or(i64::MAX)
+    Error::unavailable(format_args!("the lock changed under each of {TRIES} tries"))
 }
 
 fn timestamp(millis: i64) -> Timestamp {

@@ -10,9 +10,9 @@ use zookeeper_client::{self as zk, Client, Stat};
 use super::link::Link;
 use super::record::{Place, Record, Step, escape, unescape};
 use super::tree::{Folder, Get, Op};
-use super::{TRIES, contended, timestamp, unavailable};
-use crate::Result;
+use super::{TRIES, contended, timestamp};
 use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed, schema};
+use crate::{Error, Result};
 
 /// How many locks `forget` looks at, so that it ends in time however many are held.
 const SURVEY: usize = 5000;
@@ -89,7 +89,7 @@ impl Native {
     async fn take(&self, client: Client, claim: &Claim, ask: Ask) -> Result<Grant> {
         let place = self.place(&claim.name);
         let token = |stat: Option<Stat>| {
-            let stat = stat.ok_or_else(|| unavailable("the server's answer has no stat"))?;
+            let stat = stat.ok_or_else(|| Error::unavailable("the server's answer has no stat"))?;
             Ok(Grant::Token(stat.czxid as u64))
         };
         // Most locks are free and have no node. One with a mark keeps its node.
@@ -188,7 +188,7 @@ impl Native {
 
 /// Not from a generator that the application may have seeded.
 fn random() -> Result<u64> {
-    getrandom::u64().map_err(unavailable)
+    getrandom::u64().map_err(Error::unavailable)
 }
 
 #[async_trait]

@@ -17,10 +17,11 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::timestamp;
 use super::tree::{Get, Got, Node, Op};
-use super::{millis, timestamp, unavailable};
-use crate::Result;
+use crate::schedule::millis;
 use crate::store::{Ask, Claim, Grant, Holder};
+use crate::{Error, Result};
 
 const OWNER: &str = "owner.";
 const NOTES: &str = "notes";
@@ -51,7 +52,11 @@ impl Place {
     }
 
     fn set_ttl(&self, ttl: Duration, version: Option<i32>) -> Op {
-        Op::Set(self.0.clone(), millis(ttl).to_string().into(), version)
+        Op::Set(
+            self.0.clone(),
+            millis::rounded_up(ttl).to_string().into(),
+            version,
+        )
     }
 
     /// Refused if anything is left of the lock.
@@ -172,7 +177,7 @@ impl<'a> Record<'a> {
             let Some(wait) = ask.wait else {
                 return Ok(Step::Answer(busy));
             };
-            let expires = self.now.saturating_add(millis(wait));
+            let expires = self.now.saturating_add(millis::rounded_up(wait));
             notes.waiter = Some((claim.owner.clone(), expires));
             return Ok(self.guarded(self.set_notes(&notes), busy));
         }
@@ -247,7 +252,7 @@ impl<'a> Record<'a> {
         };
         serde_json::from_slice(&node.data).map_err(|error| {
             let path = self.place.child(NOTES);
-            unavailable(format_args!("{path}: {error}; release the lock by force"))
+            Error::unavailable(format_args!("{path}: {error}; release the lock by force"))
         })
     }
 

@@ -17,7 +17,8 @@ use zookeeper_client::{self as zk, Client, Stat};
 
 use super::link::Link;
 use super::tree::{self, Folder, Get, Node, Op};
-use super::{TRIES, contended, millis, timestamp, unavailable};
+use super::{TRIES, contended, timestamp};
+use crate::schedule::millis;
 use crate::store::{Ask, Claim, Grant, Holder, LockStore, Timed};
 use crate::{Error, Result};
 
@@ -78,7 +79,7 @@ impl ShedLock {
                 return Ok(None);
             };
             match self.folder.commit(&client, &ops).await? {
-                Ok(None) => return Err(unavailable("the server's answer has no stat")),
+                Ok(None) => return Err(Error::unavailable("the server's answer has no stat")),
                 Ok(stat) => return Ok(stat),
                 Err(zk::Error::NoNode) if record.node.is_none() => {
                     self.folder.create(&client).await?;
@@ -215,7 +216,7 @@ impl Record {
     fn set_deadline(&self, ttl: Duration) -> Op {
         // The clock is rounded up as well, except to free the lock at once.
         let now = Timestamp::now().as_millisecond() + i64::from(!ttl.is_zero());
-        let until = timestamp(now.saturating_add(millis(ttl)));
+        let until = timestamp(now.saturating_add(millis::rounded_up(ttl)));
         let (path, data) = (self.path.clone(), format!("{until:.3}").into());
         match &self.node {
             Some(node) => Op::Set(path, data, Some(node.stat.version)),

@@ -1,6 +1,5 @@
-//! The URL's TLS parameters.
+//! TLS as the client takes it.
 
-use std::fs;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,8 +11,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 use zookeeper_client::TlsOptions;
 
-use super::choice;
 use crate::store::address::Params;
+use crate::store::tls;
 use crate::{Error, Result};
 
 pub(super) struct Tls {
@@ -24,32 +23,24 @@ pub(super) struct Tls {
 
 impl Tls {
     pub(super) fn from_params(params: &mut Params) -> Result<Option<Self>> {
-        let [tls, ca, cert, key] = ["tls", "ca", "cert", "key"].map(|key| params.take(key));
-        let has_files = ca.is_some() || cert.is_some() || key.is_some();
-        let refused = tls.is_some() && !choice("tls", tls.clone(), "false", "true")?;
-        match (refused, has_files) {
-            (true, true) => return Err(Error::invalid("tls=false contradicts ca, cert and key")),
-            (_, false) if refused || tls.is_none() => return Ok(None),
-            _ => {}
+        let given = tls::Tls::take(params)?;
+        if given.wanted != Some(true) {
+            return Ok(None);
         }
         // The client takes no provider but the process's, and panics if rustls cannot pick one.
         aws_lc_rs::default_provider().install_default().ok();
 
-        let roots = match ca {
-            Some(path) => read("ca", &path)?,
-            None => system_roots(),
-        };
+        let roots = given.ca.map_or_else(system_roots, |ca| ca.text);
         let options = TlsOptions::new().with_pem_ca(&roots).map_err(|error| {
             Error::invalid(format_args!(
                 "no authority to trust ({error}); give ca=PATH of a PEM certificate"
             ))
         })?;
-        let options = match (cert, key) {
-            (None, None) => options,
-            (Some(cert), Some(key)) => options
-                .with_pem_identity(&read("cert", &cert)?, &read("key", &key)?)
+        let options = match given.identity {
+            None => options,
+            Some((cert, key)) => options
+                .with_pem_identity(&cert.text, &key.text)
                 .map_err(|error| Error::invalid(format_args!("cert and key: {error}")))?,
-            _ => return Err(Error::invalid("give both cert and key, or neither")),
         };
         Ok(Some(Self { options, roots }))
     }
@@ -72,12 +63,6 @@ impl Tls {
         let error = error.get_ref()?.downcast_ref()?;
         matches!(error, rustls::Error::InvalidCertificate(_)).then(|| error.to_string())
     }
-}
-
-fn read(key: &str, path: &str) -> Result<String> {
-    let text = fs::read_to_string(path)
-        .map_err(|error| Error::invalid(format_args!("cannot read {key} {path:?}: {error}")))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The client takes authorities only as PEM.

@@ -5,7 +5,6 @@ use zookeeper_client::{
     self as zk, Acls, Client, CreateMode, MultiReadResult, MultiWriteError, MultiWriteResult, Stat,
 };
 
-use super::unavailable;
 use crate::{Error, Result};
 
 /// Locks in one request. A server hangs up at 1 MB, and with the longest names
@@ -145,7 +144,7 @@ impl Folder {
             zk::Error::Unimplemented => "; ZooKeeper 3.6 or later is needed",
             _ => "",
         };
-        unavailable(format_args!("{}: {error}{advice}", self.path))
+        Error::unavailable(format_args!("{}: {error}{advice}", self.path))
     }
 }
 

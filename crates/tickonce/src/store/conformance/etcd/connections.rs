@@ -39,10 +39,10 @@ async fn a_bad_url_is_refused_with_the_fix() {
         ("/app".into(), "namespace"),
         ("?ssl=true".into(), "shedlock_prefix, tls, ca, cert, key"),
         ("?tls=maybe".into(), "true or false"),
-        (format!("?tls=false&ca={empty}"), "need TLS"),
-        (format!("?ca={empty}.missing"), "cannot read the `ca` file"),
+        (format!("?tls=false&ca={empty}"), "contradicts"),
+        (format!("?ca={empty}.missing"), "cannot read ca"),
         (format!("?ca={empty}"), "no PEM certificate"),
-        (format!("?cert={empty}"), "both `cert` and `key`"),
+        (format!("?cert={empty}"), "together"),
         (format!("?cert={empty}&key={empty}"), "PEM certificate and"),
     ] {
         let error = refusal(&format!("etcd://{host}{rest}"), cause).await;

@@ -267,7 +267,7 @@ async fn a_bad_url_is_refused_before_any_connection() {
         ("mysql://127.0.0.1/db", "a user"),
         ("mysql://u:s3cret/db", "HOST:PORT"),
         ("mysql://u@127.0.0.1/db?useSSL=true", "other than tls"),
-        ("mysql://u@127.0.0.1/db?tls=false&ca=x", "cannot be false"),
+        ("mysql://u@127.0.0.1/db?tls=false&ca=x", "contradicts"),
         ("mysql://u@127.0.0.1/db?cert=x", "together"),
     ] {
         let error = schema::refusal(url).await;

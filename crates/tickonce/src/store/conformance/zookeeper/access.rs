@@ -32,7 +32,7 @@ async fn a_bad_url_is_refused_with_the_fix() {
     let long = format!("/{}", "x".repeat(201));
     for (rest, cause) in [
         ("?ssl=true", "other than auth, tls, ca, cert, key"),
-        ("?tls=yes", "tls must be false or true"),
+        ("?tls=yes", "tls must be true or false"),
         ("?tls=false&ca=x", "contradicts"),
         ("?ca=/no/such/file", "cannot read ca"),
         ("?auth=kerberos", "auth must be sasl or digest"),
