@@ -78,6 +78,18 @@ impl Params {
         self.given.remove(key)
     }
 
+    /// Like `take`, for a parameter that is not worth suggesting.
+    pub(super) fn take_unlisted(&mut self, key: &str) -> Option<String> {
+        self.given.remove(key)
+    }
+
+    /// Those that are written `name[KEY]`, with their whole keys.
+    pub(super) fn take_indexed(&mut self, name: &str) -> Vec<(String, String)> {
+        let start = format!("{name}[");
+        let is_one = |key: &String, _: &mut String| key.starts_with(&start) && key.ends_with(']');
+        self.given.extract_if(.., is_one).collect()
+    }
+
     /// Refuses what is left: a mistyped `sslmode` must not mean no TLS.
     pub(super) fn finish(self) -> Result<()> {
         if self.given.is_empty() {

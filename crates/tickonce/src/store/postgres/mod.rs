@@ -1,5 +1,6 @@
 //! PostgreSQL, version 12 and later, directly or through a pooler.
 
+mod foreign;
 mod literal;
 mod options;
 mod queries;

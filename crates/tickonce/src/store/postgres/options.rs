@@ -1,9 +1,12 @@
 //! The URL. sqlx reads it, so that the `PG*` variables and `~/.pgpass` apply.
 
+use std::collections::BTreeMap;
+
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
+use super::foreign;
 use crate::store::address::{ESCAPE, Params};
 use crate::store::sql::{failure, shedlock};
 use crate::{Error, Result};
@@ -24,16 +27,56 @@ const PARAMETERS: [&str; 12] = [
     "user",
 ];
 
+/// sqlx's other spellings.
+const ALIASES: [(&str, &str); 5] = [
+    ("ssl-ca", "sslrootcert"),
+    ("ssl-cert", "sslcert"),
+    ("ssl-key", "sslkey"),
+    ("ssl-mode", "sslmode"),
+    ("ssl-root-cert", "sslrootcert"),
+];
+
+/// The parameters that sqlx knows, under libpq's names.
+fn take_known(params: &mut Params) -> Result<BTreeMap<String, String>> {
+    let given = PARAMETERS.map(|key| Some((key.to_owned(), params.take(key)?)));
+    let mut known: BTreeMap<_, _> = given.into_iter().flatten().collect();
+    known.extend(params.take_indexed("options"));
+    for (alias, key) in ALIASES {
+        if let Some(value) = params.take_unlisted(alias)
+            && known.insert(key.into(), value).is_some()
+        {
+            return Err(Error::invalid(format_args!(
+                "{alias} is another name for {key}; give it once"
+            )));
+        }
+    }
+    Ok(known)
+}
+
 /// The options for each host.
 pub(super) fn parse(url: &str) -> Result<(Vec<PgConnectOptions>, shedlock::Settings)> {
     let (url, mut params) = Params::split(url)?;
-    let (mut query, mut has_root) = (String::new(), false);
-    for key in PARAMETERS {
-        if let Some(value) = params.take(key) {
-            query += &format!("{key}={}&", utf8_percent_encode(&value, NON_ALPHANUMERIC));
-            has_root |= key == "sslrootcert";
+    let mut known = take_known(&mut params)?;
+    // As in libpq, this is no file, and goes with no weaker mode.
+    if known
+        .get("sslrootcert")
+        .is_some_and(|root| root == "system")
+    {
+        known.remove("sslrootcert");
+        let mode = known.insert("sslmode".into(), "verify-full".into());
+        if mode.is_some_and(|mode| !mode.eq_ignore_ascii_case("verify-full")) {
+            return Err(Error::invalid(
+                "sslrootcert=system needs sslmode=verify-full",
+            ));
         }
     }
+    let has_root = known.contains_key("sslrootcert");
+    let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+    let pairs = known
+        .iter()
+        .map(|(key, value)| format!("{}={}&", encode(key), encode(value)));
+    let query = String::from_iter(pairs);
+    foreign::take(&mut params)?;
     let shedlock = shedlock::Settings::take(&mut params)?;
     params.finish()?;
 
@@ -65,4 +108,61 @@ fn complete(options: PgConnectOptions, has_root: bool) -> PgConnectOptions {
         // PgBouncer refuses a client that sends it.
         .extra_float_digits(None)
         .disable_statement_logging()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(query: &str) -> Result<PgConnectOptions> {
+        Ok(parse(&format!("postgres://u:p@db/app?{query}"))?
+            .0
+            .remove(0))
+    }
+
+    #[test]
+    fn an_applications_own_parameters_are_taken() {
+        let harmless = "connect_timeout=5&statement-cache-capacity=0&keepalives=1\
+            &target_session_attrs=read-write&channel_binding=prefer&gssencmode=disable";
+        assert_eq!(read(harmless).unwrap().get_database(), Some("app"));
+        let options = read("options[search_path]=shop").unwrap();
+        assert_eq!(options.get_options(), Some("-c search_path=shop"));
+        for query in [
+            "ssl-mode=verify-full",
+            "ssl-ca=ca.pem",
+            "sslrootcert=system",
+        ] {
+            let mode = read(query).unwrap().get_ssl_mode();
+            assert!(matches!(mode, PgSslMode::VerifyFull), "{query}: {mode:?}");
+        }
+    }
+
+    #[test]
+    fn a_protection_that_cannot_be_given_is_refused_by_name() {
+        for (query, fault) in [
+            (
+                "channel_binding=require",
+                "channel_binding cannot be honoured unless it is disable or prefer; use sslmode=verify-full",
+            ),
+            ("gssencmode=require", "gssencmode cannot"),
+            ("target_session_attrs=standby", "needs the primary"),
+            (
+                "ssl_min_protocol_version=TLSv1.3",
+                "ssl_min_protocol_version cannot",
+            ),
+            ("sslpassword=s3cret", "sslpassword cannot be honoured; "),
+            ("sslmode=require&ssl-mode=disable", "give it once"),
+            (
+                "sslrootcert=system&sslmode=require",
+                "needs sslmode=verify-full",
+            ),
+            ("s3cret@db", "a parameter other than"),
+        ] {
+            let message = read(query).unwrap_err().to_string();
+            assert!(
+                message.contains(fault) && !message.contains("s3cret"),
+                "{message}"
+            );
+        }
+    }
 }
