@@ -22,7 +22,7 @@ async fn set_status(db: &mut SqliteConnection, status: &str, token: u64) -> sqlx
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut db = SqliteConnection::connect("sqlite::memory:").await?;
-    let orders = "CREATE TABLE orders (id INTEGER, status TEXT, token INTEGER);
+    let orders = "CREATE TABLE orders (id INTEGER, status TEXT, token BIGINT NOT NULL DEFAULT 0);
                   INSERT INTO orders VALUES (42, 'new', 0)";
     sqlx::query(orders).execute(&mut db).await?;
     let lock = Locks::new(Store::memory()).lock("orders/42");

@@ -258,8 +258,9 @@ impl RunContext {
     /// handler may well wake before the engine does.
     pub(super) fn stop(&self) -> Option<Stop> {
         let lost = || self.lease().filter(|lease| lease.is_lost());
-        let cause = |_| match self.0.session.is_lost() {
+        let cause = |held: &Held| match self.0.session.is_lost() {
             true => Stop::LeaseLost,
+            false if held.reached_at_most() => Stop::LockAtMost,
             false => Stop::LockLost,
         };
         (self.0.stop.get().copied()).or_else(|| lost().map(cause))

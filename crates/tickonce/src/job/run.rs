@@ -137,6 +137,7 @@ pub(crate) enum Stop {
     Shutdown,
     LeaseLost,
     LockLost,
+    LockAtMost,
 }
 
 impl Stop {
@@ -148,7 +149,8 @@ impl Stop {
             Self::Cancelled => (RunState::Cancelled, "it was cancelled"),
             Self::Shutdown => (RunState::Cancelled, "its node shut down"),
             Self::LeaseLost => (RunState::Lost, "its node lost the lease"),
-            Self::LockLost => (RunState::Lost, "its lock was lost, or reached at_most"),
+            Self::LockLost => (RunState::Lost, "its lock was lost"),
+            Self::LockAtMost => (RunState::Lost, "its lock reached at_most"),
         };
         Outcome::new(state, reason)
     }

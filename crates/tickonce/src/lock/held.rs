@@ -32,28 +32,31 @@ pub(super) struct Term {
 struct Deadlines {
     lost: Moment,
     expires: Moment,
+    /// They are the end that the lock's settings give it, so no renewal follows.
+    is_last: bool,
 }
 
 impl Deadlines {
     /// Half the margin is the holder's time to stop. The other half covers
     /// the clocks' drift, and the lag of whatever does the stopping.
-    fn before(end: Moment, margin: Duration) -> Self {
+    fn before(end: Moment, margin: Duration, is_last: bool) -> Self {
         Self {
             lost: end.saturating_sub(margin),
             expires: end.saturating_sub(margin / 2),
+            is_last,
         }
     }
 }
 
 impl Term {
     /// `end` counts from before the request: a slow reply must shorten a lease, never stretch it.
-    pub(super) fn new(host: Host, end: Moment, margin: Duration) -> Arc<Self> {
+    pub(super) fn new(host: Host, end: Moment, margin: Duration, is_last: bool) -> Arc<Self> {
         #[cfg(test)]
         let end = crate::simulation::local_deadline(end);
         Arc::new(Self {
             host,
             margin,
-            deadlines: Mutex::new(Deadlines::before(end, margin)),
+            deadlines: Mutex::new(Deadlines::before(end, margin, is_last)),
             changed: Notify::new(),
         })
     }
@@ -94,15 +97,15 @@ impl Term {
     }
 
     /// Takes a renewal into account, unless it has come too late.
-    pub(super) fn extend(&self, end: Moment) {
+    pub(super) fn extend(&self, end: Moment, is_last: bool) {
         #[cfg(test)]
         let end = crate::simulation::local_deadline(end);
-        self.set(|_| Deadlines::before(end, self.margin));
+        self.set(|_| Deadlines::before(end, self.margin, is_last));
     }
 
     /// Tells the holder to stop now.
     pub(super) fn cut_short(&self) {
-        self.set(|now| Deadlines::before(now + self.margin, self.margin));
+        self.set(|now| Deadlines::before(now + self.margin, self.margin, false));
     }
 
     fn set(&self, new: impl FnOnce(Moment) -> Deadlines) {
@@ -133,13 +136,34 @@ impl Held {
     }
 
     /// The fencing token: higher than that of every earlier holder of the lock.
+    ///
+    /// It fits an `i64`. What is written to should keep it, and refuse a lower one:
+    ///
+    /// ```
+    /// # #[cfg(feature = "postgres")]
+    /// // ALTER TABLE orders ADD token bigint NOT NULL DEFAULT 0
+    /// async fn ship(db: &mut sqlx::PgConnection, held: &tickonce::lock::Held) -> sqlx::Result<bool> {
+    ///     let update = "UPDATE orders SET status = 'shipped', token = $1 WHERE id = 42 AND token <= $1";
+    ///     let done = sqlx::query(update).bind(held.token() as i64).execute(db).await?;
+    ///     Ok(done.rows_affected() == 1)
+    /// }
+    /// ```
     pub fn token(&self) -> u64 {
         self.token
     }
 
     /// Whether the holder must stop. Once true, it stays true.
+    #[must_use]
     pub fn is_lost(&self) -> bool {
         self.lost_in().is_zero()
+    }
+
+    /// Whether it is lost because it has reached its [`at_most`](super::Lock::at_most),
+    /// or the end of a ttl that is [not renewed](super::Lock::renew), and not by a fault or a release.
+    #[must_use]
+    pub fn reached_at_most(&self) -> bool {
+        let reached = |term: &Term| term.lost_in().is_zero() && locked(&term.deadlines).is_last;
+        self.parts.iter().any(|(term, _)| reached(term))
     }
 
     /// How long until the holder must begin to stop, unless the lease is renewed.

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::attempt::Attempt;
 use super::held::Term;
@@ -45,7 +46,8 @@ impl Lease {
     /// For a grant that was asked for at `sent`.
     pub(super) fn new(store: &Store, claim: Claim, plan: Plan, token: u64, sent: Moment) -> Self {
         let plan = plan.granted_at(store.host().now() - sent);
-        let term = Term::new(store.host(), sent + claim.ttl, plan.margin());
+        let is_last = plan.is_last(Duration::ZERO, claim.ttl);
+        let term = Term::new(store.host(), sent + claim.ttl, plan.margin(), is_last);
         Self {
             ticket: Watchdog::of(store).watch(&claim, plan, &term, sent),
             store: store.clone(),
@@ -58,7 +60,8 @@ impl Lease {
     }
 
     /// The fencing token: higher than that of every earlier holder of the lock.
-    /// A resource that refuses lower tokens is safe from a holder that was paused.
+    /// A resource that refuses lower tokens is safe from a holder that was paused:
+    /// see [`Held::token`].
     pub fn token(&self) -> u64 {
         self.held.token()
     }
@@ -70,6 +73,7 @@ impl Lease {
     }
 
     /// Whether the holder must stop. Once true, it stays true.
+    #[must_use]
     pub fn is_lost(&self) -> bool {
         self.held.is_lost()
     }

@@ -126,6 +126,22 @@ impl Lock {
     ///
     /// If the lease is lost, the work's future is dropped and this fails with
     /// [`Lost`](ErrorKind::Lost). To tidy up instead, hold a [`Lease`] yourself.
+    ///
+    /// The work's own error is inside the `Option`, and the compiler does not warn
+    /// if that is dropped. Take it out with [`transpose`](Option::transpose):
+    ///
+    /// ```
+    /// # async fn migrate() -> std::io::Result<u32> { Ok(3) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let locks = tickonce::Locks::new(tickonce::Store::memory());
+    /// let ran = locks.lock("migrate").try_run(|_| migrate()).await?;
+    /// match ran.transpose()? {
+    ///     Some(steps) => println!("applied {steps} steps"),
+    ///     None => println!("another is migrating"),
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn try_run<F: Future>(
         &self,
         work: impl FnOnce(Held) -> F,
@@ -160,7 +176,15 @@ impl Lock {
         };
         // Work that ends after its time, having blocked its thread, may have overlapped another's.
         let Some(output) = output.filter(|_| !lease.held().expires_in().is_zero()) else {
-            let error = Error::new(ErrorKind::Lost, "it was lost before the work had ended");
+            let cause = match (lease.held().reached_at_most(), self.renews) {
+                (true, true) => "it reached at_most",
+                (true, false) => "its time ran out",
+                (false, _) => "it was lost",
+            };
+            let error = Error::new(
+                ErrorKind::Lost,
+                format_args!("{cause} before the work had ended"),
+            );
             return Err(self.settings.name_in(error));
         };
         if let Err(error) = lease.release().await {

@@ -264,8 +264,9 @@ impl Watchdog {
             let interval = watched.plan.interval();
             watched.next = match answer {
                 Ok(renewed) if renewed[place] => {
-                    watched.term.extend(sent + claims[place].ttl);
-                    if watched.plan.is_last(sent - watched.born, claims[place].ttl) {
+                    let is_last = watched.plan.is_last(sent - watched.born, claims[place].ttl);
+                    watched.term.extend(sent + claims[place].ttl, is_last);
+                    if is_last {
                         continue;
                     }
                     sent + interval

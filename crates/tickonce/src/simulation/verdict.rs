@@ -22,7 +22,7 @@ const ROUND_TRIPS: u32 = 14;
 const PLACE: Duration = Duration::from_secs(2);
 
 /// A word of each reason that a run can end with, and what it is counted as.
-const REASONS: [(&str, &str); 17] = [
+const REASONS: [(&str, &str); 18] = [
     ("for now", "run: failed"),
     ("panicked", "run: panicked"),
     ("past its timeout", "run: timed out"),
@@ -33,6 +33,7 @@ const REASONS: [(&str, &str); 17] = [
     ("shut down", "run: stopped by a shutdown"),
     ("lost the lease", "run: stopped for its lease"),
     ("lock was lost", "run: stopped for its lock"),
+    ("reached at_most", "run: stopped for its lock"),
     ("stopped answering", "run: reaped"),
     ("had not ended", "run: skipped for an overlap"),
     ("misfire", "run: misfired"),

@@ -59,12 +59,25 @@ async fn a_run_stops_when_its_lock_is_lost_on_another_store() {
     );
     assert_eq!(rig.states("job").await, [Lost, Failed]);
     let history = rig.history("job").await;
-    assert!(history[0].reason().unwrap().contains("its lock"));
+    assert_eq!(history[0].reason(), Some("its lock was lost"));
     assert!(
         history[1]
             .reason()
             .unwrap()
             .starts_with("not started: lock \"x\": store")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_lock_reaches_at_most_says_so() {
+    let rig = Rig::new();
+    let job = locked(40.0).lock(JobLock::new("x").at_most(secs(5.0)));
+    let _node = rig.node("0", &[job.payload(99.0)]).await;
+    rig.until(10.0).await;
+    assert_eq!(rig.states("job").await, [Lost]);
+    assert_eq!(
+        rig.history("job").await[0].reason(),
+        Some("its lock reached at_most")
     );
 }
 

@@ -165,11 +165,40 @@ async fn at_most_and_a_fixed_ttl_end_a_holder_that_hangs() {
     for (setting, told, free, renewals) in settings {
         let ((ours, theirs, link), began) = (pair(), Instant::now());
         let lease = setting(ours).acquire().await.unwrap();
+        assert!(!lease.held().reached_at_most());
         lease.lost().await;
+        assert!(lease.held().reached_at_most());
         assert_near(began.elapsed().as_secs_f64(), told);
         assert_near(free_at(&theirs, began).await, free);
         assert_eq!(link.calls("renew"), renewals);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lock_that_ends_says_whether_it_was_lost_or_reached_at_most() {
+    for (fault, cause) in [
+        (Fault::None, "it reached at_most"),
+        (Fault::Refuse, "it was lost"),
+    ] {
+        let (ours, _, link) = pair();
+        let work = |_| {
+            link.set(fault);
+            std::future::pending::<()>()
+        };
+        let error = ours.at_most(secs(75.0)).run(work).await.unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            format!("lock \"x\": {cause} before the work had ended")
+        );
+    }
+    let released = pair()
+        .0
+        .at_most(secs(5.0))
+        .run(async |held| held)
+        .await
+        .unwrap();
+    sleep(secs(9.0)).await;
+    assert!(released.is_lost() && !released.reached_at_most());
 }
 
 #[tokio::test(start_paused = true)]
