@@ -23,6 +23,6 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         })
         .start()
         .await?;
-    tokio::signal::ctrl_c().await?;
+    tickonce::stop_signal().await;
     Ok(scheduler.shutdown().await?)
 }

@@ -2,7 +2,7 @@
 //! customer's schedule or a delayed task, and each firing runs on one of them.
 //!
 //! Without arguments it sends itself some requests and exits. Given a file, it
-//! serves until Ctrl-C, and the schedules outlive it.
+//! serves until Ctrl-C or TERM, and the schedules outlive it.
 //!
 //! ```sh
 //! cargo run -p tickonce --example service
@@ -138,7 +138,7 @@ async fn main() -> Result<(), Failure> {
         replica("c", &url).await?,
     );
     match file {
-        Some(_) => tokio::signal::ctrl_c().await?,
+        Some(_) => tickonce::stop_signal().await,
         None => demonstrate(&url, [a.1, b.1, c.1]).await?,
     }
     tokio::try_join!(a.0.shutdown(), b.0.shutdown(), c.0.shutdown())?;

@@ -17,7 +17,7 @@
 //!         })
 //!         .start()
 //!         .await?;
-//!     tokio::signal::ctrl_c().await?;
+//!     tickonce::stop_signal().await;
 //!     Ok(scheduler.shutdown().await?)
 //! }
 //! ```
@@ -36,6 +36,7 @@
 //! | `sqlite` (default), `postgres`, `mysql`, `redis` | That store, for jobs and locks |
 //! | `zookeeper`, `etcd` | That store, for [locks only](Store::holds_jobs) |
 //! | `macros` (default) | The attribute `#[tickonce::job]` |
+//! | `signal` (default) | `stop_signal`, which waits for TERM or Ctrl-C |
 //! | `alerts` | The module `alert`, which tells people when jobs go wrong |
 //! | `metrics` | `Client::metrics`, for Prometheus |
 //!
@@ -71,6 +72,8 @@ pub mod lock;
 #[cfg(feature = "metrics")]
 mod meter;
 mod schedule;
+#[cfg(feature = "signal")]
+mod signal;
 #[cfg(test)]
 mod simulation;
 mod store;
@@ -87,6 +90,8 @@ pub use job::{
 };
 pub use lock::{Lease, Locks};
 pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};
+#[cfg(feature = "signal")]
+pub use signal::stop_signal;
 pub use store::{Document, Documents, Store, StoreBuilder};
 
 #[cfg(feature = "macros")]

@@ -63,8 +63,13 @@ impl RunContext {
     }
 
     /// The job's name.
-    pub fn job(&self) -> &str {
+    pub fn job_name(&self) -> &str {
         self.0.spec.job.name()
+    }
+
+    /// The same as [`job_name`](Self::job_name).
+    pub fn job(&self) -> &str {
+        self.job_name()
     }
 
     /// The job as it stood when the run started on this node.
@@ -73,8 +78,13 @@ impl RunContext {
     }
 
     /// The run's id.
-    pub fn run(&self) -> RunId {
+    pub fn run_id(&self) -> RunId {
         self.0.id
+    }
+
+    /// The same as [`run_id`](Self::run_id).
+    pub fn run(&self) -> RunId {
+        self.run_id()
     }
 
     /// When the firing was due. Use it rather than the clock to decide what to
@@ -186,7 +196,7 @@ impl RunContext {
             if self.stop().is_some() {
                 return;
             }
-            match self.lease() {
+            match self.held() {
                 Some(lease) => {
                     tokio::select! { biased; () = stopped => {}, () = lease.lost() => {} }
                 }
@@ -212,16 +222,21 @@ impl RunContext {
     /// is left of the lease if that was lost.
     pub fn grace(&self) -> Duration {
         let grace = self.0.spec.terms().grace();
-        let lost = self.lease().filter(|lease| lease.is_lost());
+        let lost = self.held().filter(|lease| lease.is_lost());
         lost.map_or(grace, |lease| grace.min(lease.expires_in()))
     }
 
     /// What the run hangs on: the node's lease, and the job's
     /// [lock](crate::Job::lock) if it has one, whose token it then gives. `None`
     /// for a job that [carries on](crate::Job::carry_on).
-    pub fn lease(&self) -> Option<&Held> {
+    pub fn held(&self) -> Option<&Held> {
         let held = self.0.locks.get().map_or(&self.0.session, |locks| &locks.0);
         (!self.0.spec.terms().carry_on).then_some(held)
+    }
+
+    /// The same as [`held`](Self::held).
+    pub fn lease(&self) -> Option<&Held> {
+        self.held()
     }
 
     pub(super) fn hang_on(&self, leases: &[Lease], token: Option<u64>) {
@@ -257,7 +272,7 @@ impl RunContext {
     /// Why the run must stop. The lease is read directly: after a freeze the
     /// handler may well wake before the engine does.
     pub(super) fn stop(&self) -> Option<Stop> {
-        let lost = || self.lease().filter(|lease| lease.is_lost());
+        let lost = || self.held().filter(|lease| lease.is_lost());
         let cause = |held: &Held| match self.0.session.is_lost() {
             true => Stop::LeaseLost,
             false if held.reached_at_most() => Stop::LockAtMost,
@@ -289,8 +304,8 @@ fn fit<T: DeserializeOwned>(payload: &Value) -> Result<T, JobError> {
 impl fmt::Debug for RunContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RunContext")
-            .field("job", &self.job())
-            .field("run", &self.run())
+            .field("job", &self.job_name())
+            .field("run", &self.run_id())
             .field("due", &self.due())
             .finish_non_exhaustive()
     }

@@ -185,6 +185,9 @@ impl Scheduler {
     /// Hands this node's jobs over at once, lets its runs finish for up to the
     /// [drain](SchedulerBuilder::drain), stops the rest, and leaves the cluster.
     ///
+    /// At worst it takes the drain, the longest [grace](crate::Job::grace), and 9 s for a
+    /// store and alerts that do not answer: 37 s by default. Let the process have 40 s.
+    ///
     /// Fails if the store could not be told how some run ended; another node
     /// will record that run as lost.
     pub async fn shutdown(&self) -> Result<()> {

@@ -35,9 +35,13 @@ impl Session {
         })
     }
 
+    /// All of it has the time of one call to `store`, so that a shutdown has a bound.
     pub(super) async fn close(self, store: &Store) -> Result<()> {
-        self.lease.release().await?;
-        publish(store, self.id, None).await
+        let close = async {
+            self.lease.release().await?;
+            publish(store, self.id, None).await
+        };
+        store.call(async { Ok(close.await) }).await?
     }
 }
 

@@ -10,7 +10,7 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(500);
 /// As many as tokio has threads for blocking work.
 const WORKERS: usize = 512;
 const RETENTION: Duration = Duration::from_secs(30 * 86_400);
-/// With a job's grace, this fits in Kubernetes' 30 s.
+/// With a job's grace, runs have ended within Kubernetes' 30 s. A whole shutdown can take 37 s.
 const DRAIN: Duration = Duration::from_secs(25);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 

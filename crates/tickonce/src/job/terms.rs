@@ -14,7 +14,7 @@ use crate::{Calendar, Error, Result, Schedule};
 
 /// Longer than a take-over from a dead node, shorter than anyone calls on time.
 const MISFIRE_AFTER: Duration = Duration::from_secs(5);
-/// With the drain of 25 s, a shutdown fits in Kubernetes' 30 s.
+/// With the drain of 25 s, runs have ended within Kubernetes' 30 s.
 const GRACE: Duration = Duration::from_secs(3);
 /// Enough for a night of hourly firings, too few for a stampede.
 const CATCH_UP_LIMIT: u32 = 10;

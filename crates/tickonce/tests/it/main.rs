@@ -17,6 +17,8 @@ mod refusals;
     feature = "redis"
 ))]
 mod shared_stores;
+#[cfg(all(unix, feature = "signal"))]
+mod signal;
 mod traits;
 mod troubles;
 

@@ -383,3 +383,15 @@ async fn a_busy_node_with_free_workers_steps_in_within_a_poll_and_a_half() {
         assert_eq!(rig.dues(&format!("shared {n}")), [1, 2, 3]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_store_holds_a_shutdown_up_for_four_seconds() {
+    let rig = Rig::new();
+    let (store, link) = rig.server.connect();
+    let scheduler = Scheduler::builder(store).start().await.unwrap();
+    rig.until(1.0).await;
+    link.set(Fault::Stall);
+    let began = Instant::now();
+    scheduler.shutdown().await.unwrap();
+    assert_eq!(began.elapsed().as_secs_f64().round(), 4.0);
+}
