@@ -12,7 +12,7 @@ pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
     /// A SQL server has said that a table or a column is not there.
-    #[cfg(feature = "_sql")]
+    #[allow(dead_code, reason = "only the SQL stores ask")]
     pub(crate) is_missing_table: bool,
 }
 
@@ -49,7 +49,6 @@ impl Error {
         Self {
             kind,
             message: message.to_string().into(),
-            #[cfg(feature = "_sql")]
             is_missing_table: false,
         }
     }
@@ -88,12 +87,6 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// The last of an error's sources. reqwest's own message says only that a request failed.
-#[cfg(any(feature = "alerts", feature = "etcd"))]
-pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}
 
 #[cfg(test)]
 mod tests {

@@ -134,3 +134,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// The last of an error's sources. reqwest's own message says only that a request failed.
+#[cfg(any(feature = "alerts", feature = "etcd"))]
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::channel::{Channel, Closure};
 use super::{Mail, Notice, Webhook};
 use crate::limits::{check_duration, check_name};
-use crate::{Error, ErrorKind, JobError, Result};
+use crate::{Error, JobError, Result};
 
 /// Twice in a shift: hard to overlook, and too seldom to be filtered away.
 const REMIND: Duration = Duration::from_secs(4 * 3600);
@@ -210,7 +210,7 @@ impl Alert {
 
     /// Sends a test notice now. It needs no store.
     ///
-    /// Fails with [`Unavailable`](ErrorKind::Unavailable) unless every recipient was accepted.
+    /// Fails with [`Unavailable`](crate::ErrorKind::Unavailable) unless every recipient was accepted.
     pub async fn test(&self) -> Result<()> {
         self.validate()?;
         let host = gethostname::gethostname();

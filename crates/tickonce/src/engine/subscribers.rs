@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Name;
 use crate::job::{Spec, Terms, later};
 use crate::limits::PAGE;
-use crate::store::{Body, CONFLICTS, Kind, Select, Stored, TOO_FAST, Version, Write, codec};
+use crate::store::{Body, CONFLICTS, Head, Kind, Select, Stored, TOO_FAST, Version, Write, codec};
 use crate::{Error, Result, Store};
 
 const LIFE: Duration = Duration::from_secs(86_400);

@@ -234,7 +234,7 @@ fn client(secure: bool, ca: Option<PathBuf>) -> Result<Client> {
 }
 
 fn cause(error: reqwest::Error) -> String {
-    crate::error::root_cause(&error.without_url())
+    crate::root_cause(&error.without_url())
 }
 
 /// The robots answer 200 to what they refuse, and put the verdict in the body.

@@ -13,10 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::api::encode;
-use crate::error::root_cause;
 use crate::store::address::{Address, ESCAPE};
 use crate::store::tls::Tls;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, root_cause};
 
 /// How long a member has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(200);
@@ -256,7 +255,7 @@ impl Connection {
         };
         exchange
             .await
-            .map_err(|error| Error::unavailable(root_cause(&error)))
+            .map_err(|error: reqwest::Error| Error::unavailable(root_cause(&error)))
     }
 }
 

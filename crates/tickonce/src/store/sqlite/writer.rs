@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use crate::{Error, ErrorKind};
+use crate::Error;
 
 /// The byte of the `-shm` file that a writer locks, in SQLite's format for write-ahead logs.
 #[cfg(target_os = "linux")]

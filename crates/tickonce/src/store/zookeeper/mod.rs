@@ -27,7 +27,7 @@ use self::tree::Folder;
 use super::address::Address;
 use super::{Backend, LockSide, StoreBuilder};
 use crate::host::Host;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 2181;
 /// Keeps the paths of a batch well under the 1 MB at which a server hangs up.
