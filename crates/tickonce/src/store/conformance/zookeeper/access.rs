@@ -121,6 +121,6 @@ async fn a_server_that_asks_for_a_certificate_is_shown_ours() {
     let url = format!("{}?ca={}", server.url(), ca_file().display());
     assert_refused(&url, ErrorKind::Unavailable, "cert and key").await;
     let url = format!("{url}&cert={}", file("server.crt"));
-    assert_refused(&url, ErrorKind::Invalid, "both cert and key").await;
+    assert_refused(&url, ErrorKind::Invalid, "cert and key together").await;
     assert_works(&format!("{url}&key={}", file("server.key")), "x").await;
 }
