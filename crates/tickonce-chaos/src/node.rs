@@ -105,11 +105,11 @@ async fn work(
         entry.holds(JOBS_LOCK, 0, token);
     }
     let until = Instant::now() + lasts;
-    let obeys = || cx.is_cancelled() && !cx.lease().is_some_and(Held::is_lost);
+    let obeys = || cx.is_cancelled() && !cx.held().is_some_and(Held::is_lost);
     while Instant::now() < until && !obeys() && entry.goes_on() {
         sleep(beat).await;
     }
-    let fails = cx.job() == "retry" && fastrand::bool();
+    let fails = cx.job_name() == "retry" && fastrand::bool();
     entry.returns(!fails);
     match fails {
         true => Err(std::io::Error::other("it fails every other time").into()),

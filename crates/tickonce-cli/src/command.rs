@@ -35,7 +35,7 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
     };
     let ending = execute(&supervisor, &cx, &spec, &mut sink).await;
     if let Some(line) = last.text() {
-        tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job()), printable(&line));
+        tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job_name()), printable(&line));
     }
     match ending? {
         Ending::Exited(status) if status.success() => Ok(()),
@@ -56,7 +56,7 @@ async fn execute(
     let mut capture = Capture::attach(&mut command)?;
     let launch = Launch {
         command,
-        lease: cx.lease().cloned(),
+        lease: cx.held().cloned(),
         grace: cx.grace(),
         captured: Some(capture.pipe()),
     };
@@ -87,7 +87,7 @@ async fn execute(
     if let Err(error) = capture.finish(sink).await {
         tracing::warn!(
             "{}: cannot read the rest of the output: {error}",
-            printable(cx.job())
+            printable(cx.job_name())
         );
     }
     Ok(ending)
@@ -128,8 +128,8 @@ fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Resul
         account.assume(&mut command);
     }
     let values = [
-        cx.job().to_owned(),
-        cx.run().to_string(),
+        cx.job_name().to_owned(),
+        cx.run_id().to_string(),
         cx.due().to_string(),
         cx.attempt().to_string(),
         cx.token().to_string(),

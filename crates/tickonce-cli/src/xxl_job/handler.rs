@@ -32,7 +32,7 @@ pub(super) async fn run(admin: Arc<Admin>, cx: RunContext) -> Result<(), JobErro
         admin,
         cx,
         firing: cx.idempotency_key(),
-        job_id: task.job_id(cx.job()),
+        job_id: task.job_id(cx.job_name()),
         task,
     };
     let dispatch = match run.earlier().await? {
@@ -87,7 +87,7 @@ impl Run<'_> {
         let (ledger, cx) = (&self.admin.ledger, self.cx);
         let Some(dispatch) = self.stored().await?.map(Document::into_value) else {
             let is_old = cx.due() + KEEP / 2 < Timestamp::now();
-            if is_old && persist(|| ledger.may_have_forgotten(cx.run())).await? {
+            if is_old && persist(|| ledger.may_have_forgotten(cx.run_id())).await? {
                 return Err(JobError::lost(
                     "no node has watched it for a day, and what was sent is forgotten",
                 ));

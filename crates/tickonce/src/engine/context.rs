@@ -67,11 +67,6 @@ impl RunContext {
         self.0.spec.job.name()
     }
 
-    /// The same as [`job_name`](Self::job_name).
-    pub fn job(&self) -> &str {
-        self.job_name()
-    }
-
     /// The job as it stood when the run started on this node.
     pub fn definition(&self) -> &Job {
         &self.0.spec.job
@@ -80,11 +75,6 @@ impl RunContext {
     /// The run's id.
     pub fn run_id(&self) -> RunId {
         self.0.id
-    }
-
-    /// The same as [`run_id`](Self::run_id).
-    pub fn run(&self) -> RunId {
-        self.run_id()
     }
 
     /// When the firing was due. Use it rather than the clock to decide what to
@@ -232,11 +222,6 @@ impl RunContext {
     pub fn held(&self) -> Option<&Held> {
         let held = self.0.locks.get().map_or(&self.0.session, |locks| &locks.0);
         (!self.0.spec.terms().carry_on).then_some(held)
-    }
-
-    /// The same as [`held`](Self::held).
-    pub fn lease(&self) -> Option<&Held> {
-        self.held()
     }
 
     pub(super) fn hang_on(&self, leases: &[Lease], token: Option<u64>) {

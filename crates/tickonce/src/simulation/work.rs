@@ -142,7 +142,7 @@ fn hold(world: &World, lock: &str, token: u64, asked: Time) -> Hold {
 }
 
 pub(super) async fn middleware(cx: RunContext, next: Next) -> Result<(), JobError> {
-    match world::with(|world| world.temper(cx.job()).stubborn) {
+    match world::with(|world| world.temper(cx.job_name()).stubborn) {
         true => tokio::spawn(adopt(next.run(cx))).await?,
         false => next.run(cx).await,
     }
@@ -152,9 +152,9 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
     let key = cx.idempotency_key();
     let request = key.splitn(4, '-').nth(3);
     let run = Observed {
-        run: cx.run().to_string(),
+        run: cx.run_id().to_string(),
         attempt: Attempt {
-            job: cx.job().into(),
+            job: cx.job_name().into(),
             request: request.map(|hex| u64::from_str_radix(hex, 16).unwrap()),
             due: world.time_of(cx.due()),
             shard: cx.shard(),
@@ -164,7 +164,7 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
         token: cx.token(),
         start: world.now(),
         end: world.now(),
-        excused: cx.lease().is_none(),
+        excused: cx.held().is_none(),
         ..Observed::default()
     };
     let lock = cx.declared_lock().zip(cx.lock_token());
@@ -173,12 +173,17 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
         "run: began",
         format_args!("work {} is {run}", world.seen.opened + 1),
     );
-    Alive::begin(world, Some((cx.run(), run)), hold)
+    Alive::begin(world, Some((cx.run_id(), run)), hold)
 }
 
 pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
-    let (alive, temper, settling) =
-        world::with(|world| (observe(world, &cx), world.temper(cx.job()), world.settling));
+    let (alive, temper, settling) = world::with(|world| {
+        (
+            observe(world, &cx),
+            world.temper(cx.job_name()),
+            world.settling,
+        )
+    });
     let length = if settling {
         Duration::ZERO
     } else {
@@ -189,7 +194,7 @@ pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
     }
     if temper.stubborn {
         let lost = async {
-            let Some(lease) = cx.lease() else { return };
+            let Some(lease) = cx.held() else { return };
             lease.lost().await;
             alive.excuse();
         };

@@ -144,8 +144,8 @@ impl Runner {
             session,
             self.reports.clone(),
         );
-        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run(), "started");
-        let id = cx.run();
+        tracing::debug!(job = cx.job_name(), due = %cx.due(), run = %cx.run_id(), "started");
+        let id = cx.run_id();
         // Before its task exists, so that the handler starts nothing new.
         entry
             .stop
@@ -184,7 +184,7 @@ impl Runner {
         else {
             return;
         };
-        let wait = match run.cx.lease() {
+        let wait = match run.cx.held() {
             None if stop == Stop::LeaseLost => return,
             Some(lease) if lease.is_lost() => run.cx.grace(),
             _ => run.cx.grace() + SLACK,
@@ -203,7 +203,7 @@ impl Runner {
     }
 
     pub(super) fn stop_all(&mut self, stop: Stop) {
-        for id in self.runs().map(RunContext::run).collect::<Vec<_>>() {
+        for id in self.runs().map(RunContext::run_id).collect::<Vec<_>>() {
             self.stop(id, stop);
         }
     }
@@ -245,7 +245,7 @@ impl Runner {
             match run.alarm.take()?.1 {
                 Alarm::Limit(stop) => self.stop(id, stop),
                 Alarm::LongRun => {
-                    tracing::warn!(job = run.cx.job(), run = %id, "still running after an hour");
+                    tracing::warn!(job = run.cx.job_name(), run = %id, "still running after an hour");
                 }
                 Alarm::Abort => {
                     run.task.abort();

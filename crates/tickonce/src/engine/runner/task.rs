@@ -36,7 +36,8 @@ pub(super) fn run(
         leases: Vec::new(),
         outcome: Mutex::new(None),
     };
-    let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
+    let span =
+        tracing::info_span!("run", job = cx.job_name(), due = %cx.due(), attempt = cx.attempt());
     let run = async move {
         if !end.is_wanted() {
             return;
@@ -48,11 +49,11 @@ pub(super) fn run(
             return end.with(outcome);
         }
         // The engine watches the session. A run's own locks are watched here.
-        let locks = cx.lease().filter(|_| placed || !end.leases.is_empty());
+        let locks = cx.held().filter(|_| placed || !end.leases.is_empty());
         let watch = async {
             if let Some(locks) = locks {
                 locks.lost().await;
-                cx.report(Report::Lost(cx.run()));
+                cx.report(Report::Lost(cx.run_id()));
             }
             pending().await
         };
@@ -75,7 +76,7 @@ pub(super) fn run(
 /// could take between the thaw of a frozen process and the engine's abort.
 async fn while_leased<T>(cx: &RunContext, run: impl Future<Output = T>) -> Option<T> {
     let mut run = pin!(run);
-    poll_fn(|task| match cx.lease() {
+    poll_fn(|task| match cx.held() {
         Some(lease) if lease.is_lost() && (!cx.is_listening() || lease.expires_in().is_zero()) => {
             Poll::Ready(None)
         }
@@ -141,17 +142,17 @@ impl Drop for End {
     fn drop(&mut self) {
         let stopped = || self.cx.stop().unwrap_or(Stop::Shutdown).outcome();
         let outcome = locked(&self.outcome).take().unwrap_or_else(stopped);
-        let ended = Report::Ended(self.cx.run(), outcome, self.host.now());
+        let ended = Report::Ended(self.cx.run_id(), outcome, self.host.now());
         if self.leases.is_empty() {
             return self.cx.report(ended);
         }
         let (cx, leases) = (self.cx.clone(), std::mem::take(&mut self.leases));
-        cx.report(Report::Releasing(cx.run()));
+        cx.report(Report::Releasing(cx.run_id()));
         // Released first, so that the run that waits behind this one finds the locks free.
         let release = async move {
             for lease in leases.into_iter().rev() {
                 if let Err(error) = lease.release().await {
-                    tracing::warn!(job = cx.job(), "a lock is left to expire: {error}");
+                    tracing::warn!(job = cx.job_name(), "a lock is left to expire: {error}");
                 }
             }
             cx.report(ended);
