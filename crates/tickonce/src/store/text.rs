@@ -11,7 +11,7 @@ use super::codec;
 use crate::job::{Entry, Record};
 
 /// About what a run or a state takes besides its reasons and payloads.
-const BARE: usize = 250;
+const BARE: usize = 300;
 
 #[derive(Clone)]
 pub(crate) struct Text {
