@@ -30,8 +30,10 @@ const OUTPUT: &str = "target/bench";
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let done = match arguments.first().map(String::as_str) {
-        Some(node::tickonce::ROLE) => node::serve(node::tickonce::start),
-        Some(node::tokio_cron::ROLE) => node::serve(node::tokio_cron::start),
+        Some(node::tickonce::ROLE) => node::serve(node::tickonce::start, async |node| {
+            Ok(node.shutdown().await?)
+        }),
+        Some(node::tokio_cron::ROLE) => node::serve(node::tokio_cron::start, async |_| Ok(())),
         Some(locks::holder::ROLE) => block_on(locks::holder::serve()),
         _ if arguments.iter().any(|one| one == "-h" || one == "--help") => {
             println!("{}", options::usage());

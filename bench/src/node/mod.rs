@@ -12,10 +12,18 @@ pub use spec::{Engine, Spec, Work};
 use crate::Result;
 
 /// Keeps the scheduler that `start` gives running until the input ends.
-pub fn serve<S>(start: impl AsyncFnOnce(Spec) -> Result<S>) -> Result<()> {
+pub fn serve<S>(
+    start: impl AsyncFnOnce(Spec) -> Result<S>,
+    shut_down: impl AsyncFnOnce(&S) -> Result<()>,
+) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let _scheduler = runtime.block_on(start(Spec::from_environment()?))?;
+    let spec = Spec::from_environment()?;
+    let is_probe = spec.work == Work::Probe;
+    let scheduler = runtime.block_on(start(spec))?;
     journal::send_until_input_ends()?;
-    // Nobody needs the store again, so nothing is shut down.
+    // Only a probe's job is taken up again, and a run left open would block it for a lease.
+    if is_probe {
+        runtime.block_on(shut_down(&scheduler))?;
+    }
     std::process::exit(0)
 }
