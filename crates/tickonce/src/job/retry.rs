@@ -83,6 +83,7 @@ impl Retry {
             _ => false,
         };
         let wait = self.delay(attempt);
-        (worth_it && attempt < self.attempts).then(|| wait + wait / 1024 * (random % 256) as u32)
+        let jitter = whole_millis(wait / 1024 * (random % 256) as u32);
+        (worth_it && attempt < self.attempts).then(|| wait + jitter)
     }
 }

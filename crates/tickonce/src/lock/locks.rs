@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::watchdog::Watchdog;
 use super::{Layout, Lock, name};
 use crate::limits::check_name;
-use crate::store::Holder;
+use crate::store::{Claim, Holder};
 use crate::{JobLock, Result, Store};
 
 /// The locks of a store's namespace. Clones are cheap, and all leases of one
@@ -83,7 +83,8 @@ impl Locks {
     /// Frees the place of one holder from [`list`](Self::list), and says whether it
     /// still had it. The other holders of a lock with a limit keep theirs.
     ///
-    /// It looks and then frees, so one that takes the place between the two loses it.
+    /// A later holder is safe from it, except in ShedLock's layout and from a lock that
+    /// only `at_least` keeps. There it looks and then frees, whoever came in between.
     pub async fn force_release_if(&self, listed: &LockStatus) -> Result<bool> {
         let store = self.store.in_layout(self.layout)?;
         let (_, holders) = self.holders(&listed.name).await?;
@@ -91,7 +92,19 @@ impl Locks {
             (&holder.name, &holder.owner, holder.token)
                 == (&listed.slot, &listed.owner, listed.token)
         };
-        Ok(holders.iter().any(is_listed) && store.call(store.locks().clear(&listed.slot)).await?)
+        if !holders.iter().any(is_listed) {
+            return Ok(false);
+        }
+        if self.layout == Layout::ShedLock || listed.owner.is_empty() {
+            return store.call(store.locks().clear(&listed.slot)).await;
+        }
+        let claim = [Claim {
+            name: listed.slot.clone(),
+            owner: listed.owner.clone(),
+            ttl: Duration::ZERO,
+        }];
+        store.call(store.locks().release(&claim)).await?;
+        Ok(true)
     }
 
     async fn holders(&self, prefix: &str) -> Result<(Timestamp, Vec<Holder>)> {

@@ -19,6 +19,12 @@ fn refuse_unstarted(spec: &Spec) -> Result<()> {
     Ok(())
 }
 
+/// With the id by which its sender knows it, should the reply be lost.
+fn noted(mut change: Change, id: u32) -> Change {
+    change.record.state.edits.add(id);
+    change
+}
+
 fn changed(name: &str) -> Error {
     about(name, ErrorKind::Conflict, "another has changed it")
 }
@@ -102,11 +108,7 @@ impl Client {
                     }
                 }
                 sent = Some(record.state.edits.count());
-                let mut change = stepped(record, &Event::Put(new.clone()), now);
-                change
-                    .iter_mut()
-                    .for_each(|change| change.record.state.edits.add(id));
-                Ok(change)
+                Ok(stepped(record, &Event::Put(new.clone()), now).map(|change| noted(change, id)))
             };
             match self.update(name, None, put).await {
                 Err(error) if error.kind() == ErrorKind::Conflict => {}
@@ -138,16 +140,18 @@ impl Client {
     /// Resets the job if it is still `old`, and else fails with
     /// [`Conflict`](ErrorKind::Conflict), so that no edit is undone unseen.
     pub async fn reset_if(&self, old: &Job) -> Result<()> {
-        let (name, mut sent) = (old.name(), false);
+        let (name, id, mut sent) = (old.name(), self.store.random() as u32, None);
         let reset = |record: Option<&Record>, now| {
             let record = existing(name, record)?;
-            match record.spec.job == *old {
-                true => sent = true,
-                // An earlier sending has applied.
-                false if sent && record.terms().overrides.is_none() => return Ok(None),
-                false => return Err(changed(name)),
+            // An earlier sending has applied.
+            if sent.and_then(|since| record.state.edits.holds(id, since)) == Some(true) {
+                return Ok(None);
             }
-            Ok(stepped(record, &Event::Reset, now))
+            if record.spec.job != *old {
+                return Err(changed(name));
+            }
+            sent = Some(record.state.edits.count());
+            Ok(stepped(record, &Event::Reset, now).map(|change| noted(change, id)))
         };
         self.update(name, None, reset).await.map(drop)
     }

@@ -269,8 +269,28 @@ async fn a_reset_that_names_the_job_as_it_was_undoes_no_later_edit() {
     let refused = client.reset_if(&declared).await.unwrap_err();
     assert_eq!(refused.kind(), crate::ErrorKind::Conflict);
     assert_eq!(stored().await, edited);
-    client.reset_if(&edited).await.unwrap();
+    let (store, link) = rig.server.connect();
+    link.set(Fault::LoseCommitReplies(1));
+    Client::new(store).reset_if(&edited).await.unwrap();
     assert_eq!(stored().await, declared);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_that_another_clients_put_overtakes_is_a_conflict() {
+    let rig = Rig::new();
+    let old = each_second("job").handler("work");
+    rig.client().put(old.clone()).await.unwrap();
+    rig.client().pause("job").await.unwrap();
+    let (store, link) = rig.server.connect();
+    link.set(Fault::SlowReplies(secs(1.0)));
+    let slow = Client::new(store);
+    let overtake = async {
+        rig.until(0.5).await;
+        rig.client().put(old.clone().timeout(secs(9.0))).await
+    };
+    let (reset, put) = tokio::join!(slow.reset_if(&old), overtake);
+    put.unwrap();
+    assert_eq!(reset.unwrap_err().kind(), crate::ErrorKind::Conflict);
 }
 
 #[tokio::test(start_paused = true)]

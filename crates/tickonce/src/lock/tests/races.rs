@@ -113,3 +113,21 @@ async fn leases_too_short_for_a_slow_link_do_not_cost_a_longer_one() {
     .await;
     assert!(!long.is_lost());
 }
+
+#[tokio::test(start_paused = true)]
+async fn freeing_a_listed_holder_spares_one_that_came_meanwhile() {
+    let server = Server::at(Timestamp::now());
+    let (locks, (store, link)) = (Locks::new(server.connect().0), server.connect());
+    let first = locks.lock("x").acquire().await.unwrap();
+    let (slow, listed) = (Locks::new(store), locks.list("").await.unwrap());
+    link.set(Fault::SlowReplies(secs(1.0)));
+    let pass_on = async {
+        sleep(secs(0.5)).await;
+        first.release().await.unwrap();
+        locks.lock("x").acquire().await.unwrap()
+    };
+    let (freed, second) = tokio::join!(slow.force_release_if(&listed[0]), pass_on);
+    freed.unwrap();
+    let held = locks.list("").await.unwrap();
+    assert_eq!(held[0].token(), Some(second.token()));
+}

@@ -143,3 +143,13 @@ pub(super) async fn a_greedy_holder_does_not_starve_a_waiter(site: &Site) {
     tokio::join!(hog, wait);
     assert!(turns.load(SeqCst) <= 5);
 }
+
+pub(super) async fn another_process_can_free_a_listed_holder(site: &Site) {
+    let (ours, theirs) = (site.locks().await, site.locks().await);
+    let first = ours.lock("x").acquire().await.unwrap();
+    let listed = theirs.list("x").await.unwrap();
+    assert!(theirs.force_release_if(&listed[0]).await.unwrap());
+    let second = theirs.lock("x").try_acquire().await.unwrap().unwrap();
+    assert!(second.token() > first.token());
+    assert!(!theirs.force_release_if(&listed[0]).await.unwrap());
+}

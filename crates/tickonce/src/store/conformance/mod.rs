@@ -112,6 +112,7 @@ macro_rules! suite {
             locks::a_lock_can_be_cleared_and_its_tokens_still_grow,
             leases::contenders_never_hold_a_lock_together,
             leases::a_lease_is_renewed_past_its_ttl_and_listed,
+            leases::another_process_can_free_a_listed_holder,
         );
     };
     (@native $site:expr, $attributes:tt) => {
