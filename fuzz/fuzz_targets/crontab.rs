@@ -31,6 +31,8 @@ fuzz_target!(|input: &[u8]| {
         every_node: choice & 2 == 2,
         timezone: "Europe/Berlin".into(),
         owner: "ann".into(),
+        mail_failures: Vec::from_iter((choice & 4 == 4).then(|| "ops@example.org".into())),
+        smtp: (choice & 8 == 8).then(|| "smtp://example.org".into()),
     };
     let path = Path::new("tab");
     let messages = match translate(path, bytes, &options, &AnyHost, NOW) {

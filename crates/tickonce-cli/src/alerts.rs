@@ -1,9 +1,6 @@
-//! `tickonce alerts`, and giving the file's alerts this node's variables.
+//! `tickonce alerts`, and making the file's alerts on this node.
 
-use std::collections::BTreeSet;
-use std::env::{self, VarError};
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::path::Path;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -12,29 +9,23 @@ use tickonce::alert::{Alert, AlertStatus, Event};
 use tickonce_file::alert::Spec;
 use tickonce_file::time;
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
-use crate::{log, text};
-
-/// No secrets, and commands need them.
-const ORDINARY: [&str; 10] = [
-    "HOME", "HOSTNAME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "TMPDIR", "TZ", "USER",
-];
-
-/// Every variable that an alert has used. One that a reloaded file drops is still a secret.
-static USED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+use crate::{log, source, text, variables};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// Send a test notice through each alert of a jobs file, without touching the store
     Test {
+        #[command(flatten)]
+        jobs: source::Args,
         /// Only this alert
-        name: Option<String>,
-        /// The jobs file
-        #[arg(long, short, default_value = "tickonce.toml")]
-        file: PathBuf,
+        #[arg(long, value_name = "NAME")]
+        alert: Option<String>,
     },
     /// List the nodes' alerts, the troubles that are open, and sends that failed
+    ///
+    /// An alert for `output` alone keeps nothing in the store, and is not listed.
     List,
 }
 
@@ -42,41 +33,38 @@ pub(crate) enum Command {
 pub(crate) fn build(specs: &[Spec], link: Option<&str>) -> Result<Vec<Alert>, String> {
     specs
         .iter()
-        .map(|spec| spec.build(link, variable))
+        .map(|spec| spec.build(link, variables::read_secret))
         .collect()
 }
 
-fn variable(name: &str) -> Result<String, String> {
-    if !ORDINARY.contains(&name) {
-        (USED.lock().unwrap_or_else(PoisonError::into_inner)).insert(name.into());
-    }
-    // The error's own text would quote the value.
-    let fault = match env::var(name) {
-        Ok(value) if value.trim().is_empty() => "is empty",
-        // A secret that came from a file often keeps that file's last line end.
-        Ok(value) => return Ok(value.trim_end_matches(['\r', '\n']).into()),
-        Err(VarError::NotPresent) => "is not set",
-        Err(VarError::NotUnicode(_)) => "is not UTF-8 text",
-    };
-    Err(format!("the variable {name} {fault} on this node"))
+/// A warning if the alert needs a `sendmail` that this host lacks.
+pub(crate) fn doubt(spec: &Spec) -> Option<String> {
+    let program = spec.sendmail().filter(|program| !has_sendmail(program))?;
+    Some(format!(
+        "alert {:?} cannot send, since this host has no {program}; install a mail system, or name an SMTP server with `smtp` (for a crontab, --smtp)",
+        spec.name
+    ))
 }
 
-/// Keeps the alerts' secrets from a command.
-pub(crate) fn withhold_variables(command: &mut std::process::Command) {
-    for name in USED.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-        command.env_remove(name);
+/// Looks where the library will.
+pub(crate) fn has_sendmail(program: &str) -> bool {
+    if program.contains('/') {
+        return Path::new(program).is_file();
     }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/lib".into()]);
+    folders.any(|folder| folder.join(program).is_file())
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
     match command {
-        Command::Test { name, file } => test(common, name.as_deref(), &file).await,
+        Command::Test { jobs, alert } => test(common, alert.as_deref(), &jobs).await,
         Command::List => list(common).await,
     }
 }
 
-async fn test(common: &Common, name: Option<&str>, file: &Path) -> Result<(), Failure> {
-    let mut specs = tickonce_file::load(file, Timestamp::now())?.alerts;
+async fn test(common: &Common, name: Option<&str>, jobs: &source::Args) -> Result<(), Failure> {
+    let mut specs = jobs.load()?.alerts;
     let names: Vec<String> = specs.iter().map(|spec| spec.name.clone()).collect();
     specs.retain(|spec| name.is_none_or(|name| name == spec.name));
     if specs.is_empty() {
@@ -84,10 +72,8 @@ async fn test(common: &Common, name: Option<&str>, file: &Path) -> Result<(), Fa
             Some(name) => format!("no alert {name:?}, only {}", names.join(", ")),
             None => "no alert; add a table such as [alerts.ops]".into(),
         };
-        let file = file.display();
-        return Err(Failure::bad_input(format_args!(
-            "{file} has {fault}; another file is given with --file"
-        )));
+        let file = jobs.path().display();
+        return Err(Failure::bad_input(format_args!("{file} has {fault}")));
     }
     let alerts = build(&specs, None).map_err(Failure::BadInput)?;
     let outcomes = join_all(alerts.iter().map(Alert::test)).await;
@@ -146,6 +132,7 @@ async fn list(common: &Common) -> Result<(), Failure> {
         let blank = header.clone().map(|_| String::new());
         text::print_table([blank, header].into_iter().chain(rows))?;
     }
+    text::note("An alert for `output` alone is not listed; `tickonce alerts test` tries them all.");
     Ok(())
 }
 

@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::args::{Common, FileArg};
+use crate::common::Common;
 use crate::failure::Failure;
-use crate::text;
+use crate::{source, text};
 use tickonce_file::time;
 
-pub(crate) fn run(common: &Common, FileArg { file }: &FileArg) -> Result<(), Failure> {
+pub(crate) fn run(common: &Common, args: &source::Args) -> Result<(), Failure> {
     let now = Timestamp::now();
-    let loaded = tickonce_file::load(file, now)?;
+    let loaded = args.load()?;
     loaded
         .warnings
         .iter()
@@ -32,6 +32,6 @@ pub(crate) fn run(common: &Common, FileArg { file }: &FileArg) -> Result<(), Fai
     let jobs = text::count(loaded.jobs.len(), "job");
     Ok(text::print_table([[format!(
         "{}: {jobs}, no mistakes",
-        file.display()
+        args.path().display()
     )]])?)
 }

@@ -6,16 +6,15 @@ use std::process::{Command, Stdio};
 
 use tickonce::{JobError, RunContext};
 pub(crate) use tickonce_file::work::command::HANDLER;
-use tickonce_file::work::command::{Program, Spec, VARIABLES};
+use tickonce_file::work::command::{LOCK_TOKEN, Program, Spec, VARIABLES};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
-use crate::args::withhold_urls;
-use crate::lock::LOCK_TOKEN;
 use crate::process::account::{self, Account};
 use crate::process::output::Capture;
 use crate::process::{Ending, Launch, Supervisor};
 use crate::text::printable;
+use crate::variables;
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 /// What cron gives its commands.
@@ -138,9 +137,7 @@ fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Resul
         cx.shards().to_string(),
         cx.run_payload().unwrap_or(&spec.payload).to_string(),
     ];
-    crate::alerts::withhold_variables(&mut command);
-    crate::xxl_job::withhold_tokens(&mut command);
-    withhold_urls(&mut command)
+    variables::withhold(&mut command)
         .envs(&spec.env)
         .envs(VARIABLES.into_iter().zip(values))
         .stdin(

@@ -1,14 +1,15 @@
 //! What `import crontab` and `serve --crontab` share: the options, and what they ask of this host.
 
 use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use tickonce_file::crontab::{Host, Options, Translated, translate};
-use tickonce_file::{FILE_BYTES, Mistakes};
+use tickonce::alert::{Alert, Mail};
+use tickonce_file::crontab::{Host, Options, Translated, is_address, translate};
+use tickonce_file::work::variables::expand;
+use tickonce_file::{Mistakes, read_as};
 
 use crate::failure::Failure;
 use crate::process::account::Account;
@@ -28,6 +29,17 @@ pub(crate) struct Flags {
     /// The zone of the lines that have no CRON_TZ [default: this host's]
     #[arg(long, value_name = "ZONE", requires = "crontab")]
     timezone: Option<String>,
+    /// Mail this address when a job fails, is lost with its node or misses a firing; may be repeated
+    #[arg(
+        long,
+        value_name = "ADDRESS",
+        value_delimiter = ',',
+        requires = "crontab"
+    )]
+    mail_failures: Vec<String>,
+    /// Send mail through this server, and not the host's sendmail; '${NAME}' is a node's variable
+    #[arg(long, value_name = "URL", requires = "crontab")]
+    smtp: Option<String>,
 }
 
 impl Flags {
@@ -39,8 +51,35 @@ impl Flags {
             every_node: self.every_node,
             timezone: zone.iana_name().unwrap_or(&timezone).into(),
             owner: Account::own().name.to_string_lossy().into(),
+            mail_failures: self.recipients()?,
+            smtp: self.smtp.as_deref().map(server).transpose()?,
         })
     }
+
+    fn recipients(&self) -> Result<Vec<String>, Failure> {
+        let checked = |address: &String| match address.trim() {
+            address if is_address(address) && (self.smtp.is_none() || address.contains('@')) => {
+                Ok(address.to_owned())
+            }
+            address => Err(Failure::bad_input(format_args!(
+                "--mail-failures: {address:?} is not an address such as ops@example.org"
+            ))),
+        };
+        self.mail_failures.iter().map(checked).collect()
+    }
+}
+
+/// Judged here, since a mistake in the jobs file would name a line that the user never wrote.
+fn server(url: &str) -> Result<String, Failure> {
+    let wrong = |cause: String| Failure::bad_input(format_args!("--smtp: {cause}"));
+    let url = url.trim();
+    // The variables are those of the node that will serve.
+    if expand(url, |_| Ok(String::new())).map_err(wrong)? == url {
+        let anyone = "a@example.org";
+        let valid = Alert::mail("smtp", Mail::smtp(url, anyone, [anyone])).validate();
+        valid.map_err(|error| wrong(error.to_string().replace("alert \"smtp\": ", "")))?;
+    }
+    Ok(url.into())
 }
 
 /// A guess would move every job by hours, so there is none.
@@ -66,25 +105,7 @@ fn is_utc(zone: &TimeZone) -> bool {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, Mistakes> {
-    read_from(path, File::open(path))
-}
-
-/// `path` only names the source in a mistake.
-pub(crate) fn read_from(path: &Path, source: io::Result<impl Read>) -> Result<Vec<u8>, Mistakes> {
-    let mut bytes = Vec::new();
-    let cause = match source.and_then(|source| source.take(FILE_BYTES + 1).read_to_end(&mut bytes))
-    {
-        Ok(length) if length as u64 <= FILE_BYTES => return Ok(bytes),
-        Ok(_) => format!(
-            "a crontab may hold at most {} MiB; split it",
-            FILE_BYTES >> 20
-        ),
-        Err(error) => format!("cannot read the crontab: {error}"),
-    };
-    Err(Mistakes(vec![format!(
-        "{}: error: {cause}",
-        path.display()
-    )]))
+    read_as("crontab", path, File::open(path))
 }
 
 /// `progress` is moved to each line's number.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use tickonce::{JobStatus, Lane, Timestamp};
-use tickonce_file::{Keys, Needs, Writer, time};
+use tickonce_file::{Finding, Keys, Needs, Writer, time};
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
-use crate::{import, inspect, text};
+use crate::{lookup, text};
 
 const HEADING: &str = "Exported from a tickonce store, with edits and pauses.\n\
     Only jobs, lanes and calendars are here: copy any other tables from the nodes' own files.";
@@ -24,7 +24,7 @@ struct Table {
 
 pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
     let client = common.client().await?;
-    let statuses = inspect::jobs::list(&client, None, usize::MAX).await?;
+    let statuses = lookup::list_jobs(&client, None, usize::MAX).await?;
     let (now, is_served) = (client.now().await?, !client.nodes().await?.is_empty());
     let mut jobs: Vec<_> = statuses
         .iter()
@@ -65,7 +65,7 @@ pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
         writer.table("calendars", name, keys, &[]);
     }
     jobs.iter().for_each(|job| job.write("jobs", &mut writer));
-    Ok(import::print_file(&writer.finish())?)
+    Ok(text::print_file(&writer.finish())?)
 }
 
 impl Table {
@@ -115,7 +115,7 @@ fn job(status: &JobStatus, is_served: bool, now: Timestamp) -> Table {
         ),
         Some(_) => tickonce_file::from_keys(job.name(), &keys, Needs::Work, now)
             .err()
-            .map(|mistakes| Vec::from_iter(mistakes.iter().map(ToString::to_string)).join("; ")),
+            .map(|mistakes| Finding::join(&mistakes)),
     };
     match (&refusal, keys.get("handler")) {
         (Some(cause), _) => warnings.push(format!("it is written as a comment: {cause}")),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::args::{Common, FileArg};
+use crate::common::{Common, FileArg};
 use crate::failure::Failure;
 use crate::text;
 

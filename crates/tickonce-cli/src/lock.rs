@@ -7,15 +7,13 @@ use std::time::Duration;
 
 use tickonce::lock::{Layout, Lock};
 use tickonce::{JobLock, Lease, Locks, parse_duration};
+use tickonce_file::work::command::LOCK_TOKEN;
 use tokio::time::timeout;
 
-use crate::args::{Common, LayoutArg};
+use crate::common::{Common, DEFAULT_STORE, LayoutArg};
 use crate::failure::Failure;
 use crate::process::{Ending, Foreground, Supervisor};
 use crate::{log, text};
-
-/// The same under `serve`, where `TICKONCE_TOKEN` is the run's.
-pub(crate) const LOCK_TOKEN: &str = "TICKONCE_LOCK_TOKEN";
 
 const BUSY: u8 = 75;
 const LOST: u8 = 76;
@@ -35,8 +33,8 @@ pub(crate) struct Args {
     /// How long the lock outlives a holder that has died; it is renewed meanwhile [default: 30s]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     ttl: Option<Duration>,
-    /// Wait this long for a busy lock [default: try once]
-    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    /// Wait this long for a busy lock, or forever [default: try once]
+    #[arg(long, value_name = "DUR", value_parser = wait)]
     wait: Option<Duration>,
     /// Keep the lock taken for this long, even if the command ends sooner
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
@@ -47,6 +45,9 @@ pub(crate) struct Args {
     /// How many may hold the lock at once
     #[arg(long, value_name = "N", default_value = "1")]
     limit: u32,
+    /// Say nothing of a busy lock, as in a crontab
+    #[arg(long, short)]
+    quiet: bool,
     #[command(flatten)]
     layout: LayoutArg,
     /// The program and its arguments; no shell reads them
@@ -54,7 +55,19 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
+fn wait(text: &str) -> tickonce::Result<Duration> {
+    match text.trim().eq_ignore_ascii_case("forever") {
+        true => Ok(Duration::MAX),
+        false => parse_duration(text),
+    }
+}
+
 impl Args {
+    /// With `--at-least` it is what all servers but one expect, and cron would mail it.
+    fn tells_of_busy(&self) -> bool {
+        !self.quiet && (self.at_least.is_none() || io::stderr().is_terminal())
+    }
+
     /// Has the library judge the options before a store is opened, and perhaps created.
     fn validate(&self, layout: Layout) -> tickonce::Result<()> {
         let mut lock = JobLock::new(&self.name).layout(layout).limit(self.limit);
@@ -83,6 +96,9 @@ impl Args {
 pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure> {
     let mut foreground = Foreground::listen()?;
     args.validate(args.layout.get())?;
+    if common.locks_have_default_store() {
+        doubt_default_store(&args.name)?;
+    }
     // Cron mails whatever is printed.
     log::start(if io::stderr().is_terminal() {
         log::STORE_WARNINGS
@@ -109,13 +125,26 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
         Ok(Ok(Some(lease))) => hold(&args, lease, &supervisor, foreground).await,
         Ok(Err(error)) => Err(error.into()),
         Ok(Ok(None)) => {
-            if io::stderr().is_terminal() {
+            if args.tells_of_busy() {
                 text::note(&format!("tickonce: lock {:?} is busy", args.name));
             }
             Ok(BUSY.into())
         }
         Err(signal) => Ok(foreground.exit_by(signal)),
     }
+}
+
+/// Neither cron nor a node passes `TICKONCE_STORE` on, and a lock in the wrong store always succeeds.
+fn doubt_default_store(name: &str) -> Result<(), Failure> {
+    if std::env::var_os("TICKONCE_JOB").is_some() {
+        return Err(Failure::bad_input(
+            "a node does not give its store to commands; use the job's `lock` key, or give --store",
+        ));
+    }
+    text::note(&format!(
+        "warning: lock {name:?} holds only for this folder; give --store or TICKONCE_STORE (for this folder, {DEFAULT_STORE})"
+    ));
+    Ok(())
 }
 
 async fn hold(
@@ -132,7 +161,7 @@ async fn hold(
         .env(LOCK_TOKEN, lease.token().to_string());
     let ending = foreground.run(supervisor, command, lease.held()).await;
 
-    let lost = lease.is_lost();
+    let (lost, reached_at_most) = (lease.is_lost(), lease.held().reached_at_most());
     if lost {
         // The store is probably out of reach, and the lock about to expire.
         let _ = timeout(TIDY_PATIENCE, lease.release()).await;
@@ -145,9 +174,14 @@ async fn hold(
     let (status, cause) = match ending? {
         Ok(Ending::Exited(status)) => return Ok(foreground.exit_as(status)),
         Ok(Ending::OutOfLease | Ending::Stopped(_)) => {
-            let or = args.at_most.map_or("", |_| " or reached --at-most");
-            let cause = format!("lock {name:?} was lost{or}, so the command was ended");
-            (LOST, cause)
+            let what = match reached_at_most {
+                true => "reached --at-most",
+                false => "was lost",
+            };
+            (
+                LOST,
+                format!("lock {name:?} {what}, so the command was ended"),
+            )
         }
         Err(_) if lost => (
             LOST,

@@ -10,32 +10,36 @@ mod alerts;
 mod args;
 mod check;
 mod command;
+mod common;
 mod completions;
 mod control;
 mod crontab;
 mod export;
 mod failure;
+mod http;
+mod http_client;
 mod import;
 mod init;
 mod inspect;
 mod lock;
 mod log;
+mod lookup;
 mod man;
 mod next;
 mod process;
 mod serve;
+mod source;
 mod text;
+mod variables;
 mod xxl_job;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 use args::{Args, Command};
 use failure::Failure;
 
 fn main() -> ExitCode {
-    run(Args::parse()).unwrap_or_else(Failure::report)
+    run(Args::read()).unwrap_or_else(Failure::report)
 }
 
 fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
@@ -49,7 +53,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
         Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
-        Command::Nodes => block_on(inspect::nodes::run(&common))??,
+        Command::Nodes { .. } => block_on(inspect::nodes::run(&common))??,
         Command::Emit(args) => block_on(control::emit::run(&common, args))??,
         Command::Lock(args) => return block_on(lock::run(&common, args))?,
         Command::Locks(command) => block_on(inspect::locks::run(&common, command))??,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use tickonce::{Dialect, Schedule};
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 use tickonce_file::time::Written;

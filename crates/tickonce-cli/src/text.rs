@@ -3,19 +3,8 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-
-/// Spells out the characters that would move a terminal's cursor or reorder its text.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
-}
+use tickonce_file::FILE_BYTES;
+pub(crate) use tickonce_file::printable;
 
 /// "1 job", "2 jobs".
 pub(crate) fn count(number: usize, noun: &str) -> String {
@@ -31,6 +20,19 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     serde_json::to_writer_pretty(&mut out, value)?;
     writeln!(out)?;
+    out.flush()
+}
+
+/// A jobs file, on standard output.
+pub(crate) fn print_file(file: &str) -> io::Result<()> {
+    if file.len() as u64 > FILE_BYTES {
+        note(&format!(
+            "warning: a jobs file may hold at most {} MiB, and this one is larger; split it",
+            FILE_BYTES >> 20
+        ));
+    }
+    let mut out = io::stdout().lock();
+    out.write_all(file.as_bytes())?;
     out.flush()
 }
 

@@ -53,12 +53,7 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> C
         let changed = add(calendar.clone());
         match changed.validate() {
             Ok(()) => calendar = changed,
-            Err(error) => {
-                let cause = error
-                    .to_string()
-                    .replacen(&format!("calendar {name:?}: "), "", 1);
-                fields.refuse(key, cause);
-            }
+            Err(error) => fields.refuse(key, crate::report::cause("calendar", name, &error)),
         }
     };
     set("dates", &|calendar| calendar.dates(dates.clone()));

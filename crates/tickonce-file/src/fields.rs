@@ -86,6 +86,22 @@ impl<'a, 'r> Fields<'a, 'r> {
         read(*value).map_err(|cause| self.refuse(key, cause)).ok()
     }
 
+    /// The keys of the table under `key`, and its place. `example` follows "such as" if it is no table.
+    pub(super) fn table(
+        &mut self,
+        key: &str,
+        known: &[&'static str],
+        example: &str,
+    ) -> Option<(usize, Fields<'a, '_>)> {
+        let at = self.place(key)?;
+        let (source, table) = self.get(key, |value| match value.table() {
+            Ok(table) => Ok((value.source, table)),
+            Err(_) => Err(format!("expected a table, such as {example}")),
+        })?;
+        let advice = |_: &str| format!("the keys of `{key}` are {}", known.join(", "));
+        Some((at, Fields::new(source, table, known, self.report, advice)))
+    }
+
     /// The right items of `key`, which is an array or one item. A wrong one is reported at its own line.
     pub(super) fn list<T>(
         &mut self,

@@ -10,13 +10,7 @@ const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "op
 
 pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     let (payload_key, payload) = job.json("payload").unwrap_or_default();
-    let at = job.place("http")?;
-    let (source, table) = job.get("http", |value| match value.table() {
-        Ok(table) => Ok((value.source, table)),
-        Err(_) => Err("expected a table, such as { url = \"https://example.org/path\" }".into()),
-    })?;
-    let advice = |_: &str| format!("the keys of `http` are {}", KEYS.join(", "));
-    let mut fields = Fields::new(source, table, &KEYS, job.report, advice);
+    let (at, mut fields) = job.table("http", &KEYS, r#"{ url = "https://example.org/path" }"#)?;
     if !fields.is_meant("url") {
         fields.report.mistake(at, "`http`: it needs a `url`");
     }

@@ -9,9 +9,9 @@ use toml::de::DeString;
 
 use super::fields::Fields;
 use super::links::{self, Defined};
-use super::report::Report;
-use super::value::Value;
-use super::{Named, Needs, http, lock, policy, schedule, xxl_job};
+use super::report::{self, Report};
+use super::value::{Named, Value};
+use super::{Needs, http, lock, policy, schedule, xxl_job};
 use crate::work;
 use crate::work::command::{self, Program, Spec};
 
@@ -141,12 +141,10 @@ fn work(
 
 /// The library's verdict, without the job's name, which the report adds.
 pub(super) fn valid(job: Job) -> Result<Job, String> {
-    let Err(error) = job.validate() else {
-        return Ok(job);
-    };
-    let message = error.to_string();
-    let cause = message.strip_prefix(&format!("job {:?}: ", job.name()));
-    Err(cause.unwrap_or(&message).to_owned())
+    match job.validate() {
+        Ok(()) => Ok(job),
+        Err(error) => Err(report::cause("job", job.name(), &error)),
+    }
 }
 
 /// Adds `key` to the job, and says whether it did. The library checks each key as it
@@ -217,7 +215,7 @@ fn program(value: Value<'_>) -> Result<Program, String> {
 fn variable(name: &str, value: Value<'_>) -> Result<String, String> {
     if name.is_empty() || name.contains(['=', '\0']) {
         Err("a variable's name cannot be empty or hold `=` or NUL; rename it".into())
-    } else if command::VARIABLES.contains(&name) {
+    } else if command::is_reserved(name) {
         Err("tickonce sets this variable for each run; choose another name".into())
     } else {
         value.argument()

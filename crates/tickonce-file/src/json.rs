@@ -39,6 +39,11 @@ impl Finding {
         }
     }
 
+    /// All of them, on one line.
+    pub fn join(findings: &[Self]) -> String {
+        Vec::from_iter(findings.iter().map(Self::to_string)).join("; ")
+    }
+
     fn whole(message: String) -> Self {
         Self {
             field: None,

@@ -3,6 +3,7 @@
 use tickonce::{Lane, WhenFull};
 
 use super::fields::Fields;
+use super::report::cause;
 use super::value::Value;
 
 pub(super) const KEYS: [&str; 4] = ["limit", "scope", "queue", "when_full"];
@@ -31,11 +32,10 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> L
         let message = "it has no limit; add one, such as limit = 1";
         fields.report.mistake(heading, message);
     }
-    let subject = fields.report.subject().to_owned();
     let lane = fields.get("limit", |value| {
         let lane = new(name, value.number()?);
         let valid = lane.validate().map(|()| lane);
-        valid.map_err(|error| error.to_string().replacen(&subject, "", 1))
+        valid.map_err(|error| cause("lane", name, &error))
     });
     let mut lane = lane.unwrap_or_else(|| new(name, 1));
     if let Some(jobs) = fields.get("queue", Value::number::<u32>) {

@@ -16,11 +16,10 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, job: &str) -> Option<JobLock> {
     if let Some(wanted) = value.boolean() {
         return wanted.then(|| JobLock::new(job));
     }
-    let Ok(table) = value.table() else {
+    if value.table().is_err() {
         return fields.get("lock", named);
-    };
-    let advice = |_: &str| format!("a lock's keys are {}", KEYS.join(", "));
-    let mut fields = Fields::new(value.source, table, &KEYS, fields.report, advice);
+    }
+    let (_, mut fields) = fields.table("lock", &KEYS, r#"{ name = "warehouse" }"#)?;
     let mut lock = fields.get("name", named).unwrap_or(JobLock::new(job));
 
     // The library checks each key as it is added, so that its complaint gets the right line.

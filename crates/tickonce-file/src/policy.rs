@@ -64,17 +64,9 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, job: &mut Job) {
 }
 
 fn retry(fields: &mut Fields<'_, '_>, job: &Job) -> Option<Retry> {
-    let (value, at) = (fields.get("retry", Ok)?, fields.place("retry")?);
-    let Ok(table) = value.table() else {
-        // A bare number could count the attempts or only the further ones.
-        fields.refuse(
-            "retry",
-            "expected a table, such as { attempts = 3 }, where attempts counts the first",
-        );
-        return None;
-    };
-    let advice = |_: &str| format!("the keys of `retry` are {}", RETRY_KEYS.join(", "));
-    let mut fields = Fields::new(value.source, table, &RETRY_KEYS, fields.report, advice);
+    // A bare number could count the attempts or only the further ones.
+    let example = "{ attempts = 3 }, where attempts counts the first";
+    let (at, mut fields) = fields.table("retry", &RETRY_KEYS, example)?;
     if !fields.is_meant("attempts") {
         fields
             .report

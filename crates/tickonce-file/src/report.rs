@@ -185,3 +185,10 @@ pub(super) fn shorten(mut message: String) -> String {
     }
     message
 }
+
+/// The library's message about the `what` of that name, without the name, which a report adds.
+pub(super) fn cause(what: &str, name: &str, error: &tickonce::Error) -> String {
+    error
+        .to_string()
+        .replacen(&format!("{what} {name:?}: "), "", 1)
+}

@@ -12,6 +12,9 @@ use crate::nearest::nearest;
 
 type Result<T> = std::result::Result<T, String>;
 
+/// A name, its place, and what stands under it.
+pub(super) type Named<'a> = (&'a str, usize, Value<'a>);
+
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub(super) source: &'a str,

@@ -55,15 +55,7 @@ impl Writer {
     fn comment_lines(&mut self, text: &str) {
         for line in text.lines() {
             self.0 += if line.is_empty() { "#" } else { "# " };
-            for c in line.chars() {
-                // TOML refuses the first kind, and the others would make the file look other than it is.
-                match c.is_control()
-                    || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-                {
-                    true => self.0.extend(c.escape_default()),
-                    false => self.0.push(c),
-                }
-            }
+            self.0 += &printable(line);
             self.0.push('\n');
         }
     }
@@ -87,6 +79,28 @@ impl Writer {
             _ => self.0 += &line,
         }
     }
+}
+
+/// The keys of an object that have a value.
+pub fn table(object: Value) -> Keys {
+    let Value::Object(mut keys) = object else {
+        return Keys::new();
+    };
+    keys.retain(|_, value| !value.is_null());
+    keys
+}
+
+/// Spells out the characters that would move a terminal's cursor or reorder its text.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
 }
 
 /// A job's keys in the file's order, each with its value on one line, to be read and not parsed.

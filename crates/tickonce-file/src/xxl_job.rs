@@ -48,13 +48,8 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         "carry_on",
         "a run on an executor carries on by itself; remove it",
     );
-    let at = job.place("xxl_job")?;
-    let (source, table) = job.get("xxl_job", |value| match value.table() {
-        Ok(table) => Ok((value.source, table)),
-        Err(_) => Err("expected a table, such as { app = \"shop\", handler = \"report\" }".into()),
-    })?;
-    let advice = |_: &str| format!("the keys of `xxl_job` are {}", KEYS.join(", "));
-    let mut fields = Fields::new(source, table, &KEYS, job.report, advice);
+    let (at, mut fields) =
+        job.table("xxl_job", &KEYS, r#"{ app = "shop", handler = "report" }"#)?;
     let missing = match ["app", "handler", "glue", "source"].map(|key| fields.is_meant(key)) {
         [false, ..] => Some("`app`, the name under which its executors register"),
         [_, false, false, false] => Some("`handler`, or else `glue` and `source`"),

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { Cluster, PASSWORD } from "./cluster.js";
-import { button, confirm, field, row, sees, useSite } from "./harness.js";
+import { button, confirm, field, row, sees, told, useSite } from "./harness.js";
 
 const site = useSite('[jobs.report]\non_demand = true\ncommand = "true"\n', async ({ cluster }) => {
   const node = await cluster.node("only");
@@ -68,7 +68,7 @@ test("what was typed outlasts the end of a session", async () => {
 test("a viewer's controls do nothing and say why", async () => {
   await site.visit("#/jobs/report", { as: "viewer", refusals: ["403", "404"] }, async (page) => {
     await button(page, "Run now").press("Enter");
-    await sees(page.getByRole("status"), "This needs the operator role.");
+    await told(page, "This needs the operator role.");
     assert.equal(await page.getByRole("link", { name: "Access" }).count(), 0);
     await page.goto(`${site.node.url}#/access`);
     await sees(page, "Your role does not allow this");

@@ -54,5 +54,12 @@ export async function openTab(browser, node, { cookie, refusals = [], ...options
   await page.addInitScript(() =>
     addEventListener("securitypolicyviolation", (event) => console.error(`CSP: ${event.violatedDirective}`)),
   );
+  // A toast goes after a few seconds, which a busy machine can spend between two looks at the page.
+  page.toasts = new Set();
+  await page.exposeFunction("noteToast", (text) => void page.toasts.add(text));
+  await page.addInitScript(() => {
+    const note = () => document.querySelectorAll(".toast").forEach((toast) => window.noteToast(toast.textContent));
+    new MutationObserver(note).observe(document, { childList: true, subtree: true });
+  });
   return page;
 }

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { scheduleInChinese } from "../assets/text/zh-server.js";
 import { until } from "./cluster.js";
-import { button, confirm, field, focused, region, sees, useSite } from "./harness.js";
+import { button, confirm, field, focused, region, sees, told, useSite } from "./harness.js";
 
 const site = useSite(
   `
@@ -58,6 +58,7 @@ test("a job is previewed as it is typed, refused at the wrong field, created, ru
     assert.equal(await focused(page), "timeout");
     await field(page, "Timeout").fill("5m");
     await saved(page, "Create job");
+    await told(page, "only nodes started with --allow-commands run this job");
     const keys = {
       cron: "30 9 * * MON-FRI",
       timezone: "Europe/Berlin",

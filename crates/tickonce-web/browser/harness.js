@@ -44,6 +44,9 @@ export function useSite(jobs, start) {
 }
 
 export const sees = (scope, text) => scope.getByText(text).first().waitFor();
+/** Waits until a toast has said `text`, though it may have gone since. */
+export const told = (page, text) =>
+  until(`a toast of "${text}"`, () => [...page.toasts].some((toast) => toast.includes(text)));
 export const button = (scope, name) => scope.getByRole("button", { name, exact: true });
 export const field = (scope, label) =>
   scope.getByLabel(label, { exact: true }).and(scope.locator("input, textarea, select"));

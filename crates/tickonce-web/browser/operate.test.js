@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { until } from "./cluster.js";
-import { button, confirm, field, focused, region, row, sees, useSite } from "./harness.js";
+import { button, confirm, field, focused, region, row, sees, told, useSite } from "./harness.js";
 
 const MARKUP = `<img src=x onerror="alert(1)"> a/b?#%`;
 
@@ -42,6 +42,11 @@ command = "true"
 every = "1s"
 command = "sleep 600"
 paused = true
+
+[jobs.doomed]
+on_demand = true
+command = "sleep 600"
+on = "doomed"
 
 [jobs.locked]
 on_demand = true
@@ -198,11 +203,11 @@ test("a backfill is typed in the viewer's zone, and fills the history and the ch
     await field(page, "From").fill("2024-03-01T09:00");
     await field(page, "To").fill("2024-03-20T09:00");
     await confirm(page, "Backfill");
-    await sees(page, "Queued 19 runs");
+    await told(page, "Queued 19 runs");
     assert.equal(await page.evaluate(() => document.activeElement.ariaLabel), "More actions");
     await sees(region(page, "Durations"), /(19|20) runs since/);
     await button(page, "Next").click();
-    await sees(region(page, "History"), "1 Mar 2024 10:00:00");
+    await sees(region(page, "History"), /^1 Mar 2024 10:00:00/);
     await sees(page, "Page 2");
   });
 });
@@ -221,6 +226,18 @@ test("the keyboard alone reaches a job and the nodes", async () => {
     await page.keyboard.press("Escape");
     await page.keyboard.type("gn");
     await sees(row(page, "far"), "zone=eu");
+  });
+});
+
+test("a node that has died is silent, and the run that is lost with it has no duration", async () => {
+  const node = await site.cluster.node("doomed", { flags: ["--lease", "15s"] });
+  const { id } = await site.run("doomed", "running");
+  await site.visit("#/nodes", {}, async (page) => {
+    await node.stop();
+    await sees(row(page, "doomed"), "Silent");
+    await until("the loss", async () => (await site.api("GET", `runs/${id}`)).state === "lost");
+    await page.goto(`${site.node.url}#/jobs/doomed`);
+    assert.equal(await row(page, "Lost").locator("td.number").textContent(), "–");
   });
 });
 

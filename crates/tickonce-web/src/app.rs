@@ -12,7 +12,7 @@ use http::request::Parts;
 use tickonce::{Client, Locks, Store};
 use tower_http::csrf::CsrfLayer;
 
-use crate::access::Caller;
+use crate::access::{Caller, FirstAdmin};
 use crate::api::{self, health::Scrapers, overview::Overview};
 use crate::audit::Change;
 use crate::cache::Cache;
@@ -36,6 +36,8 @@ pub(crate) struct Shared {
     pub(crate) locks: Locks,
     pub(crate) access: Access,
     pub(crate) identify: Option<Identify>,
+    /// None where the host has given another way in.
+    pub(crate) first_admin: Option<FirstAdmin>,
     pub(crate) allow_commands: bool,
     pub(crate) work: Gate,
     pub(crate) sign_ins: Gate,
@@ -65,7 +67,9 @@ impl Shared {
 
 pub(crate) fn router(settings: Dashboard) -> Router {
     let store = settings.store;
+    let has_way_in = settings.identify.is_some() || settings.admin_token.is_some();
     let app = Arc::new(Shared {
+        first_admin: (!has_way_in).then(FirstAdmin::new),
         client: Client::new(store.clone()),
         locks: Locks::new(settings.locks.unwrap_or_else(|| store.clone())),
         access: Access::new(store.clone()).with_admin_token(settings.admin_token),

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use tickonce::{Client, Documents, Store};
 use utoipa::ToSchema;
 
-use crate::api::view::Time;
 use crate::error::Result;
+use crate::time::Time;
 
 /// Of each [group](Entry::group).
 const MOST_ENTRIES: u64 = 10_000;

@@ -41,6 +41,7 @@ mod error;
 mod guard;
 mod policy;
 mod service;
+mod time;
 
 pub use access::{Access, AdminToken, Identity, Role, Token, User};
 pub use error::Error;

@@ -4,14 +4,18 @@ mod password;
 pub(crate) mod tokens;
 pub(crate) mod users;
 
-use tickonce::{ErrorKind, Store};
+use tickonce::ErrorKind;
 use tickonce_web::Access;
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 
-fn access(store: Store) -> Result<Access, Failure> {
+async fn access(common: &Common, creates: bool) -> Result<Access, Failure> {
+    let store = match creates {
+        true => common.create_store().await?,
+        false => common.open_store().await?,
+    };
     if store.to_string() == "memory:" {
         return Err(Failure::bad_input(
             "a memory store is its node's alone; start that node with TICKONCE_ADMIN_TOKEN",

@@ -8,7 +8,7 @@ use tickonce_file::time;
 use tickonce_web::{Role, Token};
 
 use super::{access, report};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 
@@ -35,10 +35,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let access = access(match command {
-        Command::Add { .. } => common.create_store().await?,
-        _ => common.open_store().await?,
-    })?;
+    let access = access(common, matches!(command, Command::Add { .. })).await?;
     match command {
         Command::List if common.json => Ok(text::print_json(&access.tokens().await?)?),
         Command::List => {

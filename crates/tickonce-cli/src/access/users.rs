@@ -5,7 +5,7 @@ use tickonce_file::time;
 use tickonce_web::{Role, User};
 
 use super::{access, password, report};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 
@@ -41,10 +41,7 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let access = access(match command {
-        Command::Add { .. } => common.create_store().await?,
-        _ => common.open_store().await?,
-    })?;
+    let access = access(common, matches!(command, Command::Add { .. })).await?;
     match command {
         Command::List if common.json => Ok(text::print_json(&access.users().await?)?),
         Command::List => {

@@ -8,7 +8,7 @@ use tickonce_file::Needs;
 
 use super::definition::{self, KeyFlags};
 use super::{confirm, warn_if_unattended, warn_of_new_command};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 

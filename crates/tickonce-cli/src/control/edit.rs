@@ -8,9 +8,9 @@ use tickonce_file::{Keys, Needs, patch};
 
 use super::definition::{self, KeyFlags};
 use super::{confirm, warn_if_unattended, warn_of_new_command};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
-use crate::inspect::find_job;
+use crate::lookup::find_job;
 use crate::text;
 
 #[derive(clap::Args)]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{fire, parse_json};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 

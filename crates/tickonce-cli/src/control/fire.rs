@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tickonce::RunId;
 
 use super::{parse_json, warn_if_unattended};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 use tickonce_file::time::Written;

@@ -9,7 +9,7 @@ mod fire;
 use serde_json::json;
 use tickonce::{Client, RunId};
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 

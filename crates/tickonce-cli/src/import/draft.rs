@@ -5,9 +5,8 @@ use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish};
 use jiff::Timestamp;
-use tickonce_file::{Keys, Names, Needs, Writer};
+use tickonce_file::{Finding, Keys, Names, Needs, Writer};
 
-use super::print_file;
 use crate::failure::Failure;
 use crate::text;
 
@@ -68,8 +67,7 @@ impl Import {
                 true
             }
             Err(mistakes) => {
-                let causes: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
-                self.leave_out(place, &causes.join("; "), name, keys, comments);
+                self.leave_out(place, &Finding::join(&mistakes), name, keys, comments);
                 false
             }
         }
@@ -111,7 +109,7 @@ impl Import {
         self.warnings.iter().for_each(|line| text::note(line));
         let file = self.writer.finish();
         tickonce_file::parse(Path::new("the imported file"), file.as_bytes(), self.now)?;
-        print_file(&file)?;
+        text::print_file(&file)?;
         let mut summary = format!("Imported {}", text::count(self.jobs, "job"));
         if self.left_out > 0 {
             summary += &format!(" and left out {}", self.left_out);

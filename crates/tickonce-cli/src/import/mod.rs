@@ -1,5 +1,7 @@
 //! `tickonce import`: another scheduler's jobs, as a jobs file.
 
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod connect;
 mod crontab;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod draft;
@@ -10,12 +12,7 @@ mod sql;
 #[cfg(feature = "mysql")]
 mod xxl_job;
 
-use std::io::{self, Write};
-
-use tickonce_file::FILE_BYTES;
-
 use crate::failure::Failure;
-use crate::text;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 use draft::Import;
 
@@ -39,16 +36,4 @@ pub(crate) async fn run(command: Command) -> Result<(), Failure> {
         #[cfg(feature = "mysql")]
         Command::XxlJob(args) => xxl_job::run(args).await,
     }
-}
-
-pub(crate) fn print_file(file: &str) -> io::Result<()> {
-    if file.len() as u64 > FILE_BYTES {
-        text::note(&format!(
-            "warning: a jobs file may hold at most {} MiB, and this one is larger; split it",
-            FILE_BYTES >> 20
-        ));
-    }
-    let mut out = io::stdout().lock();
-    out.write_all(file.as_bytes())?;
-    out.flush()
 }

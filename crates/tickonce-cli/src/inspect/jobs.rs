@@ -1,11 +1,11 @@
 //! `tickonce jobs`.
 
 use serde::Serialize;
-use tickonce::{Client, JobStatus, Run, Timestamp};
+use tickonce::{JobStatus, Run, Timestamp};
 
-use super::{PAGE, find_job};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
+use crate::lookup::{find_job, list_jobs};
 use crate::{control, text};
 use tickonce_file::{Keys, hide, time};
 
@@ -36,7 +36,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         Command::List { after, limit } => {
             // One more tells whether this is the last page.
             let wanted = limit.saturating_add(1);
-            let mut jobs = list(&common.client().await?, after.as_deref(), wanted).await?;
+            let mut jobs = list_jobs(&common.client().await?, after.as_deref(), wanted).await?;
             let has_more = jobs.len() > limit;
             jobs.truncate(limit);
             let views = jobs.iter().map(View::of);
@@ -64,26 +64,6 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         Command::Control(command) => control::run(common, command).await?,
     }
     Ok(())
-}
-
-pub(crate) async fn list(
-    client: &Client,
-    after: Option<&str>,
-    limit: usize,
-) -> tickonce::Result<Vec<JobStatus>> {
-    let mut jobs: Vec<JobStatus> = Vec::new();
-    while jobs.len() < limit {
-        let after = jobs.last().map(|last| last.job().name()).or(after);
-        let filter = tickonce::JobFilter::new().after(after.unwrap_or_default());
-        let page = client
-            .jobs(&filter.limit(PAGE.min(limit - jobs.len())))
-            .await?;
-        if page.is_empty() {
-            break;
-        }
-        jobs.extend(page);
-    }
-    Ok(jobs)
 }
 
 /// Secrets are hidden.
@@ -141,6 +121,7 @@ fn either<'a>(a: &'a Keys, b: &'a Keys) -> impl Iterator<Item = &'a String> {
     a.keys().chain(b.keys().filter(|key| !a.contains_key(*key)))
 }
 
+/// Each field is as in the API's job.
 #[derive(Serialize)]
 struct View<'a> {
     name: &'a str,
@@ -152,7 +133,8 @@ struct View<'a> {
     unattended: bool,
     paused: bool,
     edited: bool,
-    source: &'static str,
+    declared: bool,
+    finished: bool,
     last: Option<&'a Run>,
 }
 
@@ -160,7 +142,7 @@ impl<'a> View<'a> {
     fn of(status: &'a JobStatus) -> Self {
         Self {
             name: status.job().name(),
-            state: state(status),
+            state: tickonce_file::state(status),
             schedule: status.job().describe(),
             next: status.next(),
             running: status.running(),
@@ -168,11 +150,8 @@ impl<'a> View<'a> {
             unattended: status.is_unattended(),
             paused: status.is_paused(),
             edited: status.is_edited(),
-            source: if status.is_declared() {
-                "declared"
-            } else {
-                "added"
-            },
+            declared: status.is_declared(),
+            finished: status.is_finished(),
             last: status.last(),
         }
     }
@@ -180,7 +159,7 @@ impl<'a> View<'a> {
     fn origin(&self) -> String {
         format!(
             "{}{}",
-            self.source,
+            if self.declared { "declared" } else { "added" },
             if self.edited { ", edited" } else { "" }
         )
     }
@@ -221,23 +200,5 @@ impl<'a> View<'a> {
             ("last run", last),
         ]
         .map(|(label, value)| [label.into(), value])
-    }
-}
-
-fn state(status: &JobStatus) -> &'static str {
-    if status.running() > 0 {
-        "running"
-    } else if status.is_paused() {
-        "paused"
-    } else if status.is_unattended() {
-        "unattended"
-    } else if status.pending() > 0 {
-        "pending"
-    } else if status.next().is_some() {
-        "scheduled"
-    } else if !status.is_finished() {
-        "on_demand"
-    } else {
-        "finished"
     }
 }

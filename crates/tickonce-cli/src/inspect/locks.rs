@@ -5,7 +5,7 @@ use serde_json::json;
 use tickonce::Locks;
 use tickonce::lock::{Layout, LockStatus};
 
-use crate::args::{Common, LayoutArg};
+use crate::common::{Common, LayoutArg};
 use crate::failure::Failure;
 use crate::{log, text};
 

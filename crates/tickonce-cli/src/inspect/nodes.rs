@@ -2,10 +2,16 @@
 
 use tickonce::NodeStatus;
 
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
 use tickonce_file::time;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// The same as no command
+    List,
+}
 
 pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
     let nodes = common.client().await?.nodes().await?;
@@ -19,14 +25,14 @@ pub(crate) async fn run(common: &Common) -> Result<(), Failure> {
 }
 
 fn row(node: &NodeStatus) -> [String; 5] {
+    let state = match (node.is_overdue(), node.is_draining()) {
+        (true, _) => "silent",
+        (_, true) => "draining",
+        _ => "serving",
+    };
     [
         node.name().into(),
-        if node.is_draining() {
-            "draining"
-        } else {
-            "serving"
-        }
-        .into(),
+        state.into(),
         time::show(node.expires()),
         node.session().into(),
         node.labels().join(","),

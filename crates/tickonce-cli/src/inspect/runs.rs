@@ -3,11 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 
 use serde_json::json;
+use tickonce::limits::PAGE;
 use tickonce::{Client, Run, RunFilter, RunId, RunState};
 
-use super::{PAGE, find_job};
-use crate::args::Common;
+use crate::common::Common;
 use crate::failure::Failure;
+use crate::lookup::find_job;
 use crate::{control, text};
 use tickonce_file::time;
 
@@ -93,6 +94,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 ]
                 .map(String::from);
                 text::print_table([header].into_iter().chain(runs.iter().map(row)))?;
+                name_the_option(&runs);
             }
             if limit.is_none() && runs.len() == DEFAULT_LIMIT {
                 text::note(&format!(
@@ -107,6 +109,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 text::print_json(&run)?;
             } else {
                 text::print_table(details(&run))?;
+                name_the_option(&[run]);
             }
         }
         Command::Logs(which) => {
@@ -177,6 +180,14 @@ async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
     }
 }
 
+/// The reason is the library's, which knows nothing of the binary's options.
+fn name_the_option(runs: &[Run]) {
+    let mut reasons = runs.iter().filter_map(Run::reason);
+    if reasons.any(|reason| reason.ends_with("without that restriction")) {
+        text::note("For `tickonce serve`, --allow-commands lifts that restriction.");
+    }
+}
+
 fn row(run: &Run) -> [String; 9] {
     let state = match run.firings() {
         1 => run.state().to_string(),
@@ -222,7 +233,9 @@ fn shard(run: &Run) -> Option<String> {
 }
 
 fn took(run: &Run) -> String {
-    match run.started().zip(run.finished()) {
+    // A lost run is finished when that is noticed, which may be long after it ended.
+    let ended = run.finished().filter(|_| run.state() != RunState::Lost);
+    match run.started().zip(ended) {
         Some((started, finished)) => {
             let millis = finished.duration_since(started).as_millis() as i64;
             format!("{:#}", jiff::SignedDuration::from_millis(millis.max(0)))

@@ -160,11 +160,11 @@ fn refusal(name: &str, cause: &str) -> io::Error {
     io::Error::other(format!("cannot run a command as {name:?}: {cause}"))
 }
 
-/// Only Linux can take that from root, and only there is this file.
+/// Only Linux can take that from root.
 fn lacks_kill() -> bool {
-    const CAP_KILL: u64 = 1 << 5;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let held = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
-    held.and_then(|held| u64::from_str_radix(held.trim(), 16).ok())
-        .is_some_and(|held| held & CAP_KILL == 0)
+    #[cfg(target_os = "linux")]
+    if let Ok(held) = rustix::thread::capabilities(None) {
+        return !held.effective.contains(rustix::thread::CapabilitySet::KILL);
+    }
+    false
 }

@@ -21,7 +21,7 @@ pub(super) fn this_program() -> io::Result<Command> {
 /// terminal or a service manager sends to everything. It ends when its input does.
 pub(super) fn command(subcommand: &str) -> io::Result<Command> {
     let mut command = this_program()?;
-    crate::args::withhold_urls(&mut command)
+    crate::variables::withhold(&mut command)
         .arg(subcommand)
         .stdout(Stdio::null())
         // Writing to a log that nobody reads would block it.

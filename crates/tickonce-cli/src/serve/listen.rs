@@ -5,11 +5,12 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use axum::Router;
 use tickonce::{Scheduler, Store};
+use tickonce_file::work::variables::ADMIN_TOKEN;
 use tickonce_web::{Access, AdminToken, Dashboard};
 use tokio::runtime::{Builder, Handle};
 
 use super::connections;
-use crate::args::{ADMIN_TOKEN_VARIABLE, Common};
+use crate::common::Common;
 use crate::failure::Failure;
 
 #[derive(Clone)]
@@ -94,7 +95,7 @@ impl Listener {
     async fn again(&self, store: &Store, same: tickonce::StoreBuilder) -> Result<Store, Failure> {
         // A second writer of one file would compete with the node's, and not queue with it.
         let name = store.to_string().to_lowercase();
-        if name.starts_with("memory:") || name.starts_with("sqlite:") {
+        if name == "memory:" || name.starts_with("sqlite:") {
             return Ok(store.clone());
         }
         let connected = self.runtime.spawn(same.connect()).await;
@@ -131,9 +132,9 @@ impl Listener {
 }
 
 fn admin_token() -> Result<Option<AdminToken>, Failure> {
-    let text = std::env::var_os(ADMIN_TOKEN_VARIABLE).filter(|text| !text.is_empty());
+    let text = std::env::var_os(ADMIN_TOKEN).filter(|text| !text.is_empty());
     let token = text.map(|text| text.to_string_lossy().parse()).transpose();
-    token.map_err(|error| Failure::bad_input(format_args!("{ADMIN_TOKEN_VARIABLE}: {error}")))
+    token.map_err(|error| Failure::bad_input(format_args!("{ADMIN_TOKEN}: {error}")))
 }
 
 fn link(mut address: SocketAddr) -> String {

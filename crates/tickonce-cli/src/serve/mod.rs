@@ -1,14 +1,12 @@
 //! `tickonce serve`: one node, from its start to its hand-over.
 
 mod connections;
-pub(crate) mod http;
 mod listen;
+mod loader;
 mod reload;
-mod source;
 
 use std::io;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +15,14 @@ use tickonce::alert::Alert;
 use tickonce::{Scheduler, SchedulerBuilder, Store, parse_duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::args::{Common, FileArg};
+use crate::common::Common;
 use crate::failure::Failure;
+use crate::http_client::Clients;
 use crate::process::{Supervisor, helper};
-use crate::{command, log, text};
+use crate::{command, http, log, source, text};
 use listen::Listener;
+use loader::Loader;
 use reload::Watcher;
-use source::Source;
 use tickonce_file::Loaded;
 
 /// How long a start that has been told to stop may still take. Letting it finish is
@@ -33,12 +32,7 @@ const START_PATIENCE: Duration = Duration::from_secs(3);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    jobs: FileArg,
-    /// Run the jobs of a crontab, in place of a jobs file
-    #[arg(long, value_name = "FILE", conflicts_with = "file")]
-    crontab: Option<PathBuf>,
-    #[command(flatten)]
-    crontab_flags: crate::crontab::Flags,
+    jobs: source::Args,
     /// How the log on standard error is written
     #[arg(
         long,
@@ -66,9 +60,9 @@ pub(crate) struct Args {
     /// How long finished runs stay in the history [default: 30d]
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     retention: Option<Duration>,
-    /// How long runs may take to finish at shutdown
-    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "25s")]
-    drain: Duration,
+    /// How long runs may take to finish at shutdown [default: 25s]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    drain: Option<Duration>,
     /// Where to serve the dashboard and the API: HOST:PORT, or off
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8421")]
     #[arg(env = "TICKONCE_LISTEN", value_parser = listen::address)]
@@ -88,10 +82,6 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Args {
-    fn path(&self) -> &Path {
-        self.crontab.as_ref().unwrap_or(&self.jobs.file)
-    }
-
     fn builder(&self, store: Store) -> SchedulerBuilder {
         let mut builder = Scheduler::builder(store).workers(self.workers.get());
         if let Some(node) = &self.node {
@@ -106,7 +96,10 @@ impl Args {
         if let Some(retention) = self.retention {
             builder = builder.retention(retention);
         }
-        builder.drain(self.drain)
+        if let Some(drain) = self.drain {
+            builder = builder.drain(drain);
+        }
+        builder
     }
 
     /// Has the library judge the options before a real store is opened, and perhaps created.
@@ -129,7 +122,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     log::start_in(args.log_format, "error,tickonce=info");
 
     let prepare = async {
-        let (mut watcher, mut jobs) = Watcher::load(Source::new(&args)?).await?;
+        let (mut watcher, mut jobs) = Watcher::load(Loader::new(&args)?).await?;
         let mut listener = Listener::bind(&args.listen)?;
         watcher.link = listener.as_ref().map(Listener::alert_link).transpose()?;
         let alerts = watcher.alerts(&jobs.alerts).map_err(Failure::BadInput)?;
@@ -183,13 +176,13 @@ async fn start(
     let serving = format!(
         "serving {} from {} on {store}",
         text::count(jobs.len(), "job"),
-        args.path().display()
+        args.jobs.path().display()
     );
     let admin = crate::xxl_job::Admin::start(xxl_job, &store).await?;
     let mut builder = args.builder(store).handler(command::HANDLER, move |cx| {
         command::run(supervisor.clone(), cx)
     });
-    let clients = Arc::new(http::Clients::default());
+    let clients = Arc::new(Clients::default());
     builder = builder.handler(http::HANDLER, move |cx| http::run(clients.clone(), cx));
     if let Some(locks) = locks {
         builder = builder.locks(locks);
@@ -221,9 +214,16 @@ async fn start(
     Ok(scheduler)
 }
 
-async fn shut_down(scheduler: &Scheduler, drain: Duration, mut stop: Stop) -> Result<(), Failure> {
+async fn shut_down(
+    scheduler: &Scheduler,
+    drain: Option<Duration>,
+    mut stop: Stop,
+) -> Result<(), Failure> {
+    let time = drain.map_or("the default time".into(), |drain| {
+        format!("up to {drain:?}")
+    });
     tracing::info!(
-        "stopping: runs have up to {drain:?} to finish (--drain); a second signal stops them now"
+        "stopping: runs have {time} to finish (--drain); a second signal stops them now"
     );
     let mut draining = pin!(scheduler.shutdown());
     tokio::select! {

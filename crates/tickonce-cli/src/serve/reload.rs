@@ -13,7 +13,7 @@ use tickonce::{Lane, Scheduler, Store};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
-use super::source::Source;
+use super::loader::Loader;
 use crate::failure::Failure;
 use crate::text::{count, printable};
 use tickonce_file::alert::Spec;
@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(500);
 type Stamp = Option<[i128; 7]>;
 
 pub(super) struct Watcher {
-    source: Source,
+    loader: Loader,
     /// The version that was last applied or reported.
     handled: Stamp,
     /// Those that the node started with, and keeps.
@@ -37,16 +37,16 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) async fn load(source: Source) -> Result<(Self, Loaded), Failure> {
-        let handled = stamp(&source.path).await;
-        let file = source.clone();
+    pub(super) async fn load(loader: Loader) -> Result<(Self, Loaded), Failure> {
+        let handled = stamp(loader.path()).await;
+        let file = loader.clone();
         let loading = spawn_blocking(move || file.parse(&file.read()?));
         let loaded = loading.await.map_err(std::io::Error::from)??;
         log(&loaded.warnings);
         let lanes = loaded.lanes.clone();
         Ok((
             Self {
-                source,
+                loader,
                 handled,
                 lanes,
                 link: None,
@@ -57,7 +57,7 @@ impl Watcher {
     }
 
     pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
-        self.source.fit_to(store, loaded);
+        self.loader.fit_to(store, loaded);
     }
 
     pub(super) fn alerts(&self, specs: &[Spec]) -> Result<Vec<Alert>, String> {
@@ -71,7 +71,7 @@ impl Watcher {
                 _ = hangup.recv() => true,
                 () = tokio::time::sleep(POLL) => false,
             };
-            let current = stamp(&self.source.path).await;
+            let current = stamp(self.loader.path()).await;
             if asked || (current == previous && current != self.handled) {
                 self.reload(scheduler, current).await;
                 self.handled = current;
@@ -81,7 +81,7 @@ impl Watcher {
     }
 
     async fn reload(&self, scheduler: &Scheduler, version: Stamp) {
-        let name = printable(&self.source.path.to_string_lossy());
+        let name = printable(&self.loader.path().to_string_lossy());
         let keep = |cause: &str| {
             tracing::error!("{name} was not reloaded, and the old jobs go on: {cause}")
         };
@@ -89,9 +89,9 @@ impl Watcher {
             keep("it is missing, or not a regular file");
             return;
         }
-        let source = self.source.clone();
-        let read = spawn_blocking(move || reread(&source)).await;
-        if stamp(&self.source.path).await != version {
+        let loader = self.loader.clone();
+        let read = spawn_blocking(move || reread(&loader)).await;
+        if stamp(self.loader.path()).await != version {
             // It changed under us, and is read again once it has settled.
             return;
         }
@@ -140,12 +140,12 @@ impl Watcher {
 }
 
 /// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
-fn reread(source: &Source) -> Result<Option<Loaded>, Mistakes> {
-    let bytes = source.read()?;
+fn reread(loader: &Loader) -> Result<Option<Loaded>, Mistakes> {
+    let bytes = loader.read()?;
     if bytes.trim_ascii().is_empty() {
         return Ok(None);
     }
-    source.parse(&bytes).map(Some)
+    loader.parse(&bytes).map(Some)
 }
 
 async fn stamp(path: &Path) -> Stamp {

@@ -1,6 +1,5 @@
 //! Requests to one executor.
 
-use std::error::Error;
 use std::time::Duration;
 
 use reqwest::header::HeaderValue;
@@ -12,6 +11,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::protocol::{APP_HEADER, GOOD, LogPage, Reply, TOKEN_HEADER, Trigger};
 use super::{Admin, tokens};
+use crate::http_client::root_cause;
 
 /// For a question, as in xxl-job.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -176,8 +176,7 @@ impl Executor<'_> {
 
 /// No connection is ever used twice, so one that was not made has carried nothing.
 fn fault(error: reqwest::Error) -> Fault {
-    let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let cause = causes.last().unwrap_or(&error).to_string();
+    let cause = root_cause(&error);
     match error.is_connect() || error.is_builder() {
         true => Fault::Unreachable(cause),
         false => Fault::Unanswered(cause),

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::Value;
 use tickonce::{Document, JobError, Overlap, RunContext};
 use tickonce_file::work::xxl_job::{Route, Spec, Task, fingerprint};
@@ -53,23 +52,6 @@ pub(super) async fn run(admin: Arc<Admin>, cx: RunContext) -> Result<(), JobErro
     }
     .until_ended()
     .await
-}
-
-/// Those of the job's settings that an executor is told.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Policies {
-    timeout: Option<u64>,
-    overlap: Overlap,
-}
-
-impl Policies {
-    fn of(cx: &RunContext) -> Self {
-        let settings = serde_json::to_value(cx.definition());
-        settings
-            .and_then(serde_json::from_value)
-            .unwrap_or_default()
-    }
 }
 
 struct Run<'a> {
@@ -249,7 +231,7 @@ impl Run<'_> {
     }
 
     async fn trigger(&self, dispatch: &Dispatch) -> Result<(), Fault> {
-        let (task, cx, policies) = (&self.task, self.cx, Policies::of(self.cx));
+        let (task, cx, job) = (&self.task, self.cx, self.cx.definition());
         let params: Cow<str> = match cx.run_payload() {
             None | Some(Value::Null) => task.params.as_deref().unwrap_or_default().into(),
             Some(Value::String(text)) => text.into(),
@@ -261,8 +243,12 @@ impl Run<'_> {
         };
         let source = task.source.as_deref().unwrap_or_default();
         // Two shards can meet on one executor, and must not kill each other.
-        let covers = policies.overlap == Overlap::Replace && cx.shards() == 1;
-        let seconds = policies.timeout.unwrap_or(0).div_ceil(1000);
+        let covers = job.overlap_policy() == Overlap::Replace && cx.shards() == 1;
+        let seconds = job
+            .timeout_duration()
+            .unwrap_or_default()
+            .as_millis()
+            .div_ceil(1000);
         let trigger = Trigger {
             job_id: self.job_id,
             executor_handler: task.handler.as_deref().unwrap_or_default(),

@@ -14,28 +14,18 @@ mod routing;
 mod tokens;
 mod watch;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use tickonce::{SchedulerBuilder, Store};
 use tickonce_file::work::xxl_job::{HANDLER, Settings};
 
 use crate::failure::Failure;
-use crate::serve::http::Clients;
+use crate::http_client::Clients;
 use ledger::Ledger;
 use registry::Registry;
 pub(crate) use routes::router;
 use tokens::Tokens;
-
-/// Those that hold tokens.
-static VARIABLES: OnceLock<Vec<String>> = OnceLock::new();
-
-/// Keeps the tokens from a command, to which each would be a shell on the executors.
-pub(crate) fn withhold_tokens(command: &mut std::process::Command) {
-    for name in VARIABLES.get().into_iter().flatten() {
-        command.env_remove(name);
-    }
-}
 
 pub(crate) struct Admin {
     settings: Settings,
@@ -56,7 +46,6 @@ impl Admin {
             return Ok(None);
         };
         let tokens = Tokens::read(&settings).map_err(Failure::BadInput)?;
-        VARIABLES.get_or_init(|| settings.variables().cloned().collect());
         let registry = Registry::new(store, settings.expiry);
         registry.check().await.map_err(|error| {
             Failure::Failed(format!("[xxl_job] needs a store that keeps jobs: {error}"))

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use tickonce::limits::PAGE;
 use tickonce::{Document, Documents, Result, Store};
 use tickonce_file::work::xxl_job::EXECUTORS_OF_APP;
 
 /// Of all apps together.
 const EXECUTORS: usize = 5000;
-const PAGE: usize = 1000;
 
 /// One empty value for each, under "APP ADDRESS", which the store's clock expires.
 pub(super) struct Registry {

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use subtle::ConstantTimeEq;
 use tickonce_file::work::xxl_job::Settings;
 
+use crate::variables;
+
 pub(super) struct Token(String);
 
 pub(super) struct Tokens {
@@ -14,16 +16,15 @@ pub(super) struct Tokens {
 
 impl Token {
     fn read(variable: &str) -> Result<Self, String> {
-        let value = std::env::var_os(variable).unwrap_or_default();
-        let fault = match value.to_str().map(str::trim) {
-            Some("") => "is not set, or empty",
-            Some(token) if token.bytes().all(|c| matches!(c, b' '..=b'~')) => {
-                return Ok(Self(token.to_owned()));
+        let fault = match variables::read_secret(variable) {
+            Ok(token) if token.trim().bytes().all(|c| matches!(c, b' '..=b'~')) => {
+                return Ok(Self(token.trim().to_owned()));
             }
-            _ => "holds more than printable ASCII",
+            Ok(_) => format!("the variable {variable} holds more than printable ASCII"),
+            Err(fault) => fault,
         };
         Err(format!(
-            "[xxl_job]: the variable {variable} {fault}; set it to the executors' access token"
+            "[xxl_job]: {fault}; set it to the executors' access token"
         ))
     }
 

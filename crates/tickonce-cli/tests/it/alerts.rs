@@ -145,12 +145,12 @@ fn a_test_fails_on_a_robots_refusal_without_repeating_its_key() {
     let refusal =
         "error: alert \"robot\": webhook: WeCom refused it with code 93000: no [hidden]\n";
     assert_eq!(stderr, refusal);
-    let one = site.json(&["alerts", "test", "plain"]);
+    let one = site.json(&["alerts", "test", "tickonce.toml", "--alert", "plain"]);
     assert_eq!(
         one,
         json!([{ "name": "plain", "sent": true, "error": null }])
     );
-    assert_eq!(site.run(&["alerts", "test", "other"]).0, 2);
+    assert_eq!(site.run(&["alerts", "test", "--alert", "other"]).0, 2);
     assert_eq!(hook.wait(3).len(), 3);
     assert!(!site.path("tickonce.db").exists());
 }
@@ -173,6 +173,9 @@ fn output_goes_to_sendmail_as_from_cron() {
         assert!(site.program("sh").args(write).status().unwrap().success());
         std::fs::set_permissions(site.path("sendmail"), PermissionsExt::from_mode(0o755)).unwrap();
     };
+    let missing = "alert \"cron\" cannot send, since this host has no ./sendmail";
+    let apart = [&FAST[..], &["--store", "memory:"]].concat();
+    assert!(site.node("a", &apart).log().contains(missing));
     install("echo no such queue >&2; sleep 0.1; exit 75");
     let (status, _, stderr) = site.run(&["alerts", "test"]);
     assert!(
@@ -181,7 +184,8 @@ fn output_goes_to_sendmail_as_from_cron() {
     );
 
     install("{ echo \"$@\"; cat; } > new; mv new mail");
-    let _node = site.node("a", &FAST);
+    let node = site.node("a", &FAST);
+    assert!(!node.log().contains(missing));
     let mail = site.wait_lines("mail", 1);
     assert_eq!(mail[0], "-i -f jobs@example.org root b@example.org");
     for line in [
@@ -221,5 +225,28 @@ fn a_failure_is_mailed_over_starttls_with_a_password_from_the_environment() {
     assert!(
         body.contains("Node: a\n") && body.contains("  磁盘已满 []\n"),
         "{body}"
+    );
+}
+
+#[test]
+fn a_job_that_only_one_node_can_run_tells_of_that_nodes_death() {
+    let hook = Hook::start(String::new());
+    let site = Site::new(&format!(
+        "[jobs.b-is-up]\non_demand = true\non = 'b'\ncommand = 'true'\n\
+         [alerts.ops]\nwebhook.url = {:?}",
+        hook.url
+    ));
+    let lease = ["--lease", "8s"];
+    let (b, _a) = (site.node("b", &lease), site.node("a", &lease));
+    drop(b);
+    wait_until("the node to be silent", || {
+        let nodes = site.stdout(&["nodes"]);
+        let is_b = |line: &str| line.starts_with("b ") && line.contains(" silent ");
+        nodes.lines().any(is_b).then_some(())
+    });
+    let event = &hook.wait(1)[0]["events"][0];
+    assert!(
+        event["job"] == "b-is-up" && event["kind"] == "unattended",
+        "{event}"
     );
 }

@@ -233,6 +233,12 @@ fn a_node_freezes(site: &Site) {
     frozen.signal(Signal::CONT);
     frozen.wait_log("lease", 1);
     assert_eq!(site.wait_ended("stubborn").state, "lost");
+    let table = site.stdout(&["runs", "list", "--state", "lost"]);
+    let took = table
+        .split_whitespace()
+        .skip_while(|word| *word != "lost")
+        .nth(1);
+    assert_eq!(took, Some("-"), "{table}");
     assert!(
         site.wait_pids("pids", 4)[2..]
             .iter()

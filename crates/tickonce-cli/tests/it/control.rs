@@ -71,8 +71,8 @@ fn adding_twice_is_harmless_and_a_different_job_needs_replace() {
     assert_eq!(add("--replace -- false").1, "replaced");
     let job = show(&site, "x");
     assert_eq!(
-        (&job["keys"]["command"], &job["source"]),
-        (&json!(["false"]), &json!("added"))
+        (&job["keys"]["command"], &job["declared"]),
+        (&json!(["false"]), &json!(false))
     );
     site.stdout(&words("jobs remove x"));
     assert_refused(&site, "jobs show x", 1, "no job");

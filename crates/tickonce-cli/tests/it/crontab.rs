@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
+use tickonce_testkit::{Security, Smtp, wait_until};
 
 use crate::site::{BINARY, Site};
 
@@ -73,7 +74,11 @@ fn a_bad_crontab_gives_status_2_and_neither_a_file_nor_a_store() {
         ("@daily ./x\n", &["--system"], "leave out --system"),
     ] {
         let site = crontab(text);
-        for command in [["import", "crontab", "tab"], ["serve", "--crontab", "tab"]] {
+        for command in [
+            ["import", "crontab", "tab"],
+            ["serve", "--crontab", "tab"],
+            ["check", "--crontab", "tab"],
+        ] {
             let (status, stdout, stderr) = site.run(&[&command, flags].concat());
             assert!(
                 status == 2 && stdout.is_empty() && stderr.contains(said),
@@ -84,6 +89,8 @@ fn a_bad_crontab_gives_status_2_and_neither_a_file_nor_a_store() {
     }
     let site = crontab("");
     assert_eq!(site.run(&["import", "crontab", "missing"]).0, 2);
+    let (status, _, said) = site.run(&["import", "crontab", "postgres://ann:s3cret@db/jobs"]);
+    assert!(status == 2 && !said.contains("s3cret"), "{said}");
     assert_eq!(site.run(&["serve", "--system"]).0, 2);
     assert_eq!(
         site.run(&["serve", "tickonce.toml", "--crontab", "tab"]).0,
@@ -281,5 +288,65 @@ fn as_root_a_user_has_its_own_ids_groups_and_rights_and_is_still_stopped() {
         let mut refused = site.spawn(&mut serve);
         assert_eq!(refused.wait().code(), Some(2));
         assert!(refused.log().contains(needed));
+    }
+}
+
+#[test]
+#[ignore = "needs aiosmtpd; run scripts/test"]
+fn three_nodes_mail_a_silent_failure_once_whether_the_crontab_is_served_or_imported() {
+    let server = Smtp::start(Security::Plain);
+    let site = crontab("MAILTO=''\n@yearly false >/dev/null 2>&1\n").with("SMTP_URL", server.url());
+    let mail = [
+        "--mail-failures",
+        "ops@example.org",
+        "--smtp",
+        "${SMTP_URL}",
+    ];
+    let served = [&["--crontab", "tab"][..], &mail].concat();
+    site.write(
+        "tickonce.toml",
+        &site.stdout(&[&["import", "crontab", "tab"][..], &mail].concat()),
+    );
+    let mut nodes = [
+        site.node("a", &served),
+        site.node("b", &served),
+        site.node("c", &[]),
+    ];
+    site.stdout(&["jobs", "run", "false"]);
+    wait_until("a mail", || server.mails().pop());
+    nodes.iter_mut().for_each(|node| node.stop());
+    site.stdout(&[&["alerts", "test"][..], &served].concat());
+
+    let read = |mail: &String| serde_json::from_str::<Value>(mail).unwrap()["headers"].take();
+    let mails = wait_until("the test", || {
+        Some(server.mails()).filter(|all| all.len() > 1)
+    });
+    let mails = Vec::from_iter(mails.iter().map(read));
+    assert_eq!(mails.len(), 2, "{mails:?}");
+    assert_eq!(mails[0]["subject"], "[tickonce] false failed");
+    assert_eq!(mails[0]["to"], "ops@example.org");
+}
+
+#[test]
+fn an_import_says_how_to_hear_of_failures_and_refuses_mail_that_cannot_go() {
+    let site = crontab("@daily ./x\n");
+    let import = |flags: &[&str]| site.run(&[&["import", "crontab", "tab"], flags].concat());
+    assert!(import(&[]).2.contains("--mail-failures ADDRESS"));
+    assert_eq!(site.json(&["check", "--crontab", "tab"])[0]["name"], "x");
+    for (flags, said) in [
+        (&["--mail-failures", "a b"][..], "--mail-failures: "),
+        (
+            &["--mail-failures", "root", "--smtp", "smtp://example.org"],
+            "--mail-failures: ",
+        ),
+        (&["--smtp", "http://ann:s3cret@example.org"], "--smtp: "),
+        (&["--smtp", "${"], "--smtp: "),
+    ] {
+        let (status, file, stderr) = import(flags);
+        assert!(status == 2 && file.is_empty(), "{flags:?}: {stderr}");
+        assert!(
+            stderr.contains(said) && !stderr.contains("s3cret"),
+            "{stderr}"
+        );
     }
 }

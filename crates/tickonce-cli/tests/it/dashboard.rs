@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tickonce_testkit::wait_until;
+use tickonce_testkit::{Ensemble, Etcd, ZooKeeper, wait_until};
 
 use crate::site::{BINARY, Node, Site, is_alive};
 
@@ -111,6 +111,7 @@ fn the_first_start_prints_a_way_in_that_stays_out_of_the_log() {
     let (link, code) = printed.split_once("#/setup/").unwrap();
     assert!(link.ends_with(&format!("http://{}/", server.address)));
     assert_eq!(server.get("", "/api/v1/jobs").0, 401);
+    server.node.wait_log("the dashboard has no admin yet", 1);
     assert_eq!(server.get("", "/readyz").0, 200);
     let setup = json!({ "code": code, "name": "ops", "password": "correct horse" });
     assert_eq!(
@@ -324,4 +325,81 @@ fn jobs_fire_while_a_flood_holds_up_every_call_of_the_dashboard() {
         std::collections::BTreeSet::from_iter(statuses),
         [200, 503].into()
     );
+}
+
+#[test]
+fn a_jobs_fields_on_the_command_line_are_those_of_the_api() {
+    let site = Site::new(
+        "[jobs.asked]\non_demand = true\ncommand = 'true'\n\
+         [jobs.done]\nonce_after = '1ms'\ncommand = 'true'\n",
+    );
+    let server = Server::start(&site, "a", &[]);
+    site.wait_ended("done");
+    site.stdout(&["jobs", "add", "stray", "--once-after", "1d", "--", "true"]);
+    for (name, state, declared) in [
+        ("asked", "on_demand", true),
+        ("done", "finished", true),
+        ("stray", "unattended", false),
+    ] {
+        let shown = site.json(&["jobs", "show", name]);
+        assert!(
+            shown["state"] == state && shown["declared"] == declared,
+            "{shown}"
+        );
+        let (_, served) = server.get(ADMIN_TOKEN, &format!("/api/v1/jobs/{name}"));
+        for (field, value) in shown.as_object().unwrap() {
+            assert!(
+                field == "edited_keys" || served.get(field) == Some(value),
+                "{field}: {served}"
+            );
+        }
+    }
+    let (_, nodes) = server.get(ADMIN_TOKEN, "/api/v1/nodes");
+    for command in [&["nodes"][..], &["nodes", "list"]] {
+        assert_eq!(
+            site.json(command)[0]["session"],
+            nodes["items"][0]["session"]
+        );
+    }
+    for state in ["timed_out", "timed-out"] {
+        assert_eq!(
+            server
+                .get(ADMIN_TOKEN, &format!("/api/v1/runs?state={state}"))
+                .0,
+            200
+        );
+    }
+}
+
+#[test]
+fn no_spelling_of_a_memory_store_takes_a_token() {
+    for store in ["memory:", "MEMORY:", "memory://"] {
+        let add = ["tokens", "add", "a", "--role", "admin", "--store", store];
+        let (status, _, stderr) = Site::new("").run(&add);
+        assert!(
+            status == 2 && stderr.contains("TICKONCE_ADMIN_TOKEN"),
+            "{store}: {stderr}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs etcd and ZooKeeper; run scripts/test"]
+fn a_node_is_not_ready_while_a_store_that_holds_only_locks_is_away() {
+    let check = |store: &Ensemble| {
+        let site = Site::new("").on(store.url());
+        let server = Server::start(&site, "a", &[]);
+        let becomes = |status| {
+            wait_until("readiness to change", || {
+                (server.get("", "/readyz").0 == status).then_some(())
+            });
+        };
+        becomes(200);
+        store.stop();
+        becomes(503);
+        store.restart();
+        becomes(200);
+    };
+    check(&Etcd::start());
+    check(&ZooKeeper::start());
 }

@@ -237,3 +237,18 @@ fn a_clients_request_is_sent_only_where_commands_are_allowed() {
         (1, 1)
     );
 }
+
+#[test]
+fn a_variable_loses_its_line_end_and_an_empty_one_sends_nothing() {
+    let server = Server::start();
+    let jobs = job("kept", "url = 'URL/200', body = '<${KEY}>'")
+        + &job("blank", "url = 'URL/204', body = '${BLANK}'");
+    let site = Site::new(&jobs.replace("URL", &server.url))
+        .with("KEY", "from a file\r\n")
+        .with("BLANK", "");
+    let _node = site.node("a", &[]);
+    assert!(server.wait("POST /200", 1)[0].ends_with("<from a file>"));
+    let reason = site.wait_ended("blank").reason.unwrap();
+    assert!(reason.contains("BLANK is empty"), "{reason}");
+    assert_eq!(server.requests("POST /204"), [""; 0]);
+}

@@ -53,7 +53,7 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
     let mut job = json!({
         "name": name, "state": "scheduled", "schedule": "every hour", "next": run.due + Duration::from_secs(3600),
         "running": 0, "pending": 0, "unattended": false, "last": expected,
-        "paused": false, "edited": false, "source": "declared",
+        "paused": false, "edited": false, "declared": true, "finished": false,
     });
     assert_eq!(site.json(&["jobs", "list"]), json!([job]));
     let command = r#"printf "\033[2Jcleared\n"; exit 3"#;

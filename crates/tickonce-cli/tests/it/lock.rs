@@ -16,6 +16,10 @@ const FAMILY: &str = r#"
     sh -c 'trap "" TERM; echo $$ >> pids; exec sleep 100' &
     echo $$ >> pids; wait"#;
 
+fn named_store() -> Site {
+    Site::new("").on("sqlite:tickonce.db".into())
+}
+
 fn lock(site: &Site, options: &[&str], script: &str) -> Command {
     site.command(&[&["lock", "a"], options, &["--", "sh", "-c", script]].concat())
 }
@@ -62,7 +66,7 @@ fn streams_arguments_environment_and_status_pass_through() {
 
 #[test]
 fn each_way_to_end_has_its_status_and_frees_the_lock() {
-    let site = Site::new("");
+    let site = named_store();
     for (command, status, message) in [
         (&["true"][..], 0, ""),
         (&["sh", "-c", "kill -KILL $$"], 137, ""),
@@ -83,13 +87,22 @@ fn each_way_to_end_has_its_status_and_frees_the_lock() {
 }
 
 #[test]
-fn a_busy_lock_is_silent_and_a_waiter_follows_with_a_higher_token() {
-    let site = Site::new("");
+fn a_busy_lock_is_named_unless_quiet_and_a_waiter_follows_with_a_higher_token() {
+    let site = named_store();
     let mut first = holder(&site, &[]);
-    let mut waiter = start(&site, &["--wait", "1m"], "echo $TICKONCE_TOKEN >> held");
-    for wait in [&[][..], &["--wait", "300ms"]] {
-        let args = [&["lock", "a"], wait, &["--", "echo", "ran"]].concat();
-        assert_eq!(site.run(&args), (75, String::new(), String::new()));
+    let mut waiter = start(
+        &site,
+        &["--wait", "forever"],
+        "echo $TICKONCE_TOKEN >> held",
+    );
+    let busy = "tickonce: lock \"a\" is busy\n";
+    for (options, said) in [
+        (&[][..], busy),
+        (&["--wait", "300ms"], busy),
+        (&["--quiet"], ""),
+    ] {
+        let args = [&["lock", "a"], options, &["--", "echo", "ran"]].concat();
+        assert_eq!(site.run(&args), (75, String::new(), said.into()));
     }
     assert_eq!(try_once(&site, &["--namespace", "other"]), 0);
     assert_eq!(site.lines("held").len(), 1);
@@ -101,7 +114,7 @@ fn a_busy_lock_is_silent_and_a_waiter_follows_with_a_higher_token() {
 
 #[test]
 fn a_limit_lets_that_many_in() {
-    let (site, limit) = (Site::new(""), ["--limit", "2"]);
+    let (site, limit) = (named_store(), ["--limit", "2"]);
     let _holders = [holder(&site, &limit), holder(&site, &limit)];
     assert_eq!(try_once(&site, &limit), 75);
 }
@@ -119,7 +132,7 @@ fn three_servers_run_a_crontab_line_once(site: &Site) {
 
 #[test]
 fn at_least_runs_a_crontab_line_once_on_sqlite() {
-    three_servers_run_a_crontab_line_once(&Site::new(""));
+    three_servers_run_a_crontab_line_once(&named_store());
 }
 
 #[test]
@@ -131,7 +144,7 @@ fn at_least_runs_a_crontab_line_once_on_postgres() {
 
 #[test]
 fn signals_reach_the_command_which_keeps_the_lock_until_it_ends() {
-    let site = Site::new("");
+    let site = named_store();
     let script = "for s in HUP TERM USR1 USR2; do trap \"echo $s >> heard\" $s; done
         echo ready >> heard; until [ -e go ]; do sleep 0.05; done; exit 3";
     let mut holder = start(&site, &[], script);
@@ -150,7 +163,7 @@ fn signals_reach_the_command_which_keeps_the_lock_until_it_ends() {
 
 #[test]
 fn what_a_signalled_shell_leaves_running_is_gone_before_the_next_holder_starts() {
-    let site = Site::new("");
+    let site = named_store();
     let mut holder = start(&site, &[], FAMILY);
     site.wait_pids("pids", 2);
     let script =
@@ -163,7 +176,7 @@ fn what_a_signalled_shell_leaves_running_is_gone_before_the_next_holder_starts()
 
 #[test]
 fn what_a_command_puts_in_the_background_is_left_alone() {
-    let site = Site::new("");
+    let site = named_store();
     let script = format!("({UNTIL_GO}; echo >> survived) &");
     assert!(start(&site, &[], &script).wait().success());
     assert_free(&site);
@@ -173,7 +186,7 @@ fn what_a_command_puts_in_the_background_is_left_alone() {
 
 #[test]
 fn under_nohup_the_command_ignores_a_hangup_too() {
-    let site = Site::new("");
+    let site = named_store();
     let mut nohup = site.program("nohup");
     nohup.args([BINARY, "lock", "a", "--", "sh", "-c", "kill -HUP $$ $PPID"]);
     assert_eq!(nohup.output().unwrap().status.code(), Some(0));
@@ -181,7 +194,7 @@ fn under_nohup_the_command_ignores_a_hangup_too() {
 
 #[test]
 fn a_signal_while_waiting_leaves_nothing_behind() {
-    let site = Site::new("");
+    let site = named_store();
     let _holder = holder(&site, &["--ttl", "10m"]);
     let mut waiter = start(&site, &["--wait", "10m"], "echo >> ran");
     // It starts its guard just before it asks, which takes less time than another's whole try.
@@ -215,14 +228,14 @@ fn assert_lost(mut holder: Node) {
 
 #[test]
 fn the_command_dies_with_a_holder_that_is_killed() {
-    outlived(&Site::new(""), &["--ttl", "4s"], &[], |holder| {
+    outlived(&named_store(), &["--ttl", "4s"], &[], |holder| {
         holder.signal(Signal::KILL);
     });
 }
 
 #[test]
 fn the_command_dies_while_its_holder_is_frozen() {
-    let site = Site::new("");
+    let site = named_store();
     // Frozen between two renewals, it holds no lock on the SQLite file.
     let holder = outlived(&site, &["--ttl", "6s"], &[], |holder| {
         holder.signal(Signal::STOP);
@@ -233,7 +246,9 @@ fn the_command_dies_while_its_holder_is_frozen() {
 
 #[test]
 fn at_most_ends_the_command() {
-    assert_lost(outlived(&Site::new(""), &["--at-most", "4s"], &[], |_| ()));
+    let mut holder = outlived(&named_store(), &["--at-most", "4s"], &[], |_| ());
+    assert_eq!(holder.wait().code(), Some(76));
+    assert!(holder.log().contains("lock \"a\" reached --at-most"));
 }
 
 #[test]
@@ -251,16 +266,16 @@ fn the_command_dies_when_the_store_is_out_of_reach_and_that_is_never_busy() {
 
 #[test]
 fn a_lock_is_renewed_past_its_ttl() {
-    let site = Site::new("");
+    let site = named_store();
     assert!(start(&site, &["--ttl", "4s"], "sleep 6").wait().success());
 }
 
 #[test]
 fn locks_are_listed_and_releasing_one_ends_its_command() {
-    let site = Site::new("");
+    let site = named_store();
     let holder = start(
         &site,
-        &["--ttl", "6s"],
+        &["--ttl", "6s", "--at-most", "1h"],
         &format!("echo $TICKONCE_TOKEN > token; {FAMILY}"),
     );
     let (pids, token) = (site.wait_pids("pids", 2), site.lines("token").remove(0));
@@ -321,7 +336,7 @@ fn bad_input_is_refused_with_the_reason_before_a_store_is_made() {
         (&["a", "--limit", "0"], "limit is 0"),
         (&["a", "--limit", "2", "--shedlock"], "one holder"),
         (&["a", "--locks", "nowhere:"], "not a store's URL"),
-        (&["a", "echo"], "-- <COMMAND>"),
+        (&["a", "echo"], "put -- before the command"),
     ] {
         let (status, stdout, stderr) = site.run(&[&["lock"], args, &["--", "echo"]].concat());
         assert_eq!((status, stdout.as_str()), (2, ""), "{args:?}: {stderr}");
@@ -330,4 +345,27 @@ fn bad_input_is_refused_with_the_reason_before_a_store_is_made() {
     assert_eq!(site.run(&["lock", "a", "--"]).0, 2);
     assert!(!site.path("tickonce.db").exists());
     assert_eq!(try_once(&site, &["--store", "memory:", "--shedlock"]), 2);
+}
+
+#[test]
+fn the_default_store_gets_a_warning_and_is_refused_inside_a_job() {
+    let site = Site::new(&format!(
+        "[jobs.inner]\ncron = '@reboot'\ncommand = ['{BINARY}', 'lock', 'a', '--', 'true']\n"
+    ));
+    let _node = site.node("a", &["--store", "sqlite:node.db"]);
+    let store = ["--store", "sqlite:node.db"];
+    wait_until("the refusal", || {
+        let runs = site.json(&[&["runs", "list"][..], &store].concat());
+        (runs[0]["reason"] == "exit status 2").then_some(())
+    });
+    let output = site.stdout(&[&["runs", "logs", "--job", "inner"][..], &store].concat());
+    assert!(output.contains("the job's `lock` key"), "{output}");
+    assert!(!site.path("tickonce.db").exists());
+
+    let (status, _, stderr) = site.run(&["lock", "a", "--", "true"]);
+    assert!(
+        status == 0 && stderr.contains("holds only for this folder"),
+        "{stderr}"
+    );
+    assert_eq!(stderr.lines().count(), 1);
 }

@@ -266,3 +266,20 @@ fn bad_options_are_refused_before_connecting_and_repeat_no_password() {
         );
     }
 }
+
+#[test]
+fn the_parameters_of_a_stores_url_are_no_bad_input() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    // Hangs up on whoever comes.
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    for (scheme, query, expected) in [
+        ("postgres", "application_name=a&shedlock_table=b", 1),
+        ("mysql", "shedlock_session_zone=UTC", 1),
+        ("postgres", "requireSSL=true", 2),
+    ] {
+        let url = format!("{scheme}://ann@{address}/jobs?{query}");
+        let (status, _, stderr) = Site::new("").run(&["import", "quartz", &url]);
+        assert_eq!(status, expected, "{query}: {stderr}");
+    }
+}

@@ -32,8 +32,7 @@ fn every_help_is_as_recorded() {
 fn the_openapi_document_is_as_recorded() {
     let site = Site::new("");
     let server = Server::start(&site, "a", &[]);
-    let token = site.stdout(&["tokens", "add", "reader", "--role", "viewer"]);
-    let (status, mut document) = server.get(token.trim(), "/api/v1/openapi.json");
+    let (status, mut document) = server.get("", "/api/v1/openapi.json");
     assert_eq!(status, 200);
     document.sort_all_objects();
     expect_file!["../../../../snapshots/openapi.json"].assert_eq(&format!("{document:#}\n"));

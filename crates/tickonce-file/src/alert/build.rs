@@ -2,8 +2,9 @@
 
 use tickonce::alert::{Alert, Format, Kind, Mail, Webhook};
 
-use super::Spec;
+use super::{SENDMAIL, Spec};
 use crate::fields::Fields;
+use crate::report::cause;
 use crate::work::variables::expand;
 
 type Result<T> = std::result::Result<T, String>;
@@ -39,16 +40,7 @@ impl Spec {
         let Ok(alert) = self.channel(fill) else {
             return;
         };
-        let subject = fields.report.subject().to_owned();
-        let fault = |alert: &Alert| {
-            Some(
-                alert
-                    .validate()
-                    .err()?
-                    .to_string()
-                    .replacen(&subject, "", 1),
-            )
-        };
+        let fault = |alert: &Alert| Some(cause("alert", &self.name, &alert.validate().err()?));
         if let Some(fault) = fault(&alert) {
             fields.refuse(
                 if self.mail.is_some() {
@@ -96,7 +88,7 @@ fn mail(spec: &super::Mail, fill: Fill<'_>) -> Result<Mail> {
     let to = to.collect::<Result<Vec<_>>>()?;
     let from = (spec.from.as_ref().map(|from| fill(from, ADDRESS))).transpose()?;
     let Some(url) = &spec.smtp else {
-        let program = fill(spec.sendmail.as_deref().unwrap_or("sendmail"), "sendmail")?;
+        let program = fill(spec.sendmail.as_deref().unwrap_or(SENDMAIL), SENDMAIL)?;
         return Ok(from
             .into_iter()
             .fold(Mail::sendmail(program, to), Mail::sender));

@@ -38,6 +38,7 @@ const KINDS: [&str; 10] = [
     "store",
     "output",
 ];
+pub const SENDMAIL: &str = "sendmail";
 const FORMATS: [&str; 5] = ["json", "slack", "dingtalk", "feishu", "wecom"];
 
 /// An alert as it is written, with its `${NAME}`s still in it. It has no
@@ -54,6 +55,15 @@ pub struct Spec {
     no_success: Option<Duration>,
     link: Option<String>,
     timeout: Option<Duration>,
+}
+
+impl Spec {
+    /// The program that it hands its mail to, unless that depends on a variable.
+    pub fn sendmail(&self) -> Option<&str> {
+        let mail = self.mail.as_ref().filter(|mail| mail.smtp.is_none())?;
+        let program = mail.sendmail.as_deref().unwrap_or(SENDMAIL);
+        (!program.contains("${")).then_some(program)
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -140,19 +150,13 @@ fn inner<T>(
     keys: &[&'static str],
     read: fn(usize, &mut Fields<'_, '_>) -> Option<T>,
 ) -> Option<T> {
-    let (at, all) = (alert.place(key)?, keys.join(", "));
-    let (source, table) = alert.get(key, |value| match value.table() {
-        Ok(table) => Ok((value.source, table)),
-        Err(_) => Err(format!(
-            "expected a table, such as {{ {} = \"…\" }}; its keys are {all}",
-            keys[0]
-        )),
-    })?;
-    let advice = |_: &str| format!("the keys of `{key}` are {all}");
-    read(
-        at,
-        &mut Fields::new(source, table, keys, alert.report, advice),
-    )
+    let example = format!(
+        "{{ {} = \"…\" }}; its keys are {}",
+        keys[0],
+        keys.join(", ")
+    );
+    let (at, mut fields) = alert.table(key, keys, &example)?;
+    read(at, &mut fields)
 }
 
 fn mail(at: usize, fields: &mut Fields<'_, '_>) -> Option<Mail> {

@@ -1,10 +1,10 @@
-//! Where cron mailed each job's output, as alerts.
+//! Where cron mailed each job's output, and who is to hear of failures, as alerts.
 
 use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::table;
+use super::{Options, table};
 use crate::{Names, Writer};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -35,22 +35,49 @@ impl Mail {
         bytes
     }
 
-    pub(super) fn write(self, writer: &mut Writer) {
+    /// Gives whether any of the alerts uses `sendmail`. `jobs` is how many the file has.
+    pub(super) fn write(
+        self,
+        writer: &mut Writer,
+        options: &Options,
+        from: Option<&String>,
+        jobs: usize,
+    ) -> bool {
+        let mut uses_sendmail = false;
+        let mut mail = |to: &[String], from: Option<&String>| {
+            let mut addresses = to.iter().chain(from);
+            match &options.smtp {
+                Some(smtp) if addresses.all(|address| address.contains('@')) => {
+                    json!({ "smtp": smtp, "from": from.unwrap_or(&to[0]), "to": to })
+                }
+                _ => {
+                    uses_sendmail = true;
+                    json!({ "sendmail": true, "from": from, "to": to })
+                }
+            }
+        };
         let mut names = Names::default();
-        for (route, jobs) in self.routes {
+        for (route, named) in self.routes {
             let (on, comment) = match route.only_failures {
                 true => ("failed", "cron mailed only these jobs' failures (-n)."),
-                false => (
-                    "output",
-                    "As cron did, this mails whatever these jobs print.",
-                ),
+                false => ("output", "As cron did, this mails whatever the jobs print."),
             };
+            // So that it covers the jobs that are added later. Failures are another matter:
+            // they would be told for all of the store's jobs, and not only for this node's.
+            let named = (route.only_failures || named.len() < jobs).then_some(named);
             let mailbox = route.to[0].split('@').next().unwrap_or_default();
             let name = names.take(&format!("mail {mailbox}"));
-            let mail = json!({ "sendmail": true, "from": route.from, "to": route.to });
-            let keys = table(json!({ "mail": mail, "jobs": jobs, "on": [on] }));
+            let mail = mail(&route.to, route.from.as_ref());
+            let keys = table(json!({ "mail": mail, "jobs": named, "on": [on] }));
             writer.table("alerts", &name, &keys, &[comment.into()]);
         }
+        if !options.mail_failures.is_empty() {
+            let from = from.filter(|from| from.contains('@'));
+            let keys = table(json!({ "mail": mail(&options.mail_failures, from) }));
+            let comment = "Tells of any job that fails, is lost with its node or misses a firing.";
+            writer.table("alerts", "failures", &keys, &[comment.into()]);
+        }
+        uses_sendmail
     }
 }
 
@@ -65,7 +92,7 @@ pub(super) fn addresses(value: &str) -> Option<Vec<String>> {
 }
 
 /// A local user's name is one too.
-pub(super) fn is_address(text: &str) -> bool {
+pub fn is_address(text: &str) -> bool {
     let is_atom = |atom: &str, signs: &str| {
         let allowed = |c: char| c.is_ascii_alphanumeric() || signs.contains(c);
         !atom.is_empty() && !atom.starts_with('-') && atom.chars().all(allowed)

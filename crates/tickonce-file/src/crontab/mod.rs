@@ -17,9 +17,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
-use crate::{FILE_BYTES, Keys, Mistakes};
+use crate::{FILE_BYTES, Mistakes, table};
+pub use mail::is_address;
 use namesakes::Namesakes;
 use reader::Reader;
 
@@ -32,6 +32,10 @@ pub struct Options {
     pub timezone: String,
     /// Who gets the mail of a user's crontab with no `MAILTO`.
     pub owner: String,
+    /// Who is told of every job's troubles, which cron did not do.
+    pub mail_failures: Vec<String>,
+    /// The server for mail that is not for a local user, in place of `sendmail`.
+    pub smtp: Option<String>,
 }
 
 /// What is asked of the host, only in order to warn.
@@ -48,6 +52,8 @@ pub struct Translated {
     /// Each job's line in the crontab, by its name.
     pub lines: HashMap<String, usize>,
     pub warnings: Vec<String>,
+    /// Whether an alert needs the node to have that program.
+    pub uses_sendmail: bool,
 }
 
 /// `now` serves only to warn of a schedule that never fires.
@@ -75,13 +81,4 @@ fn too_large() -> String {
         "the jobs would take more than {} MiB, the most that a jobs file holds, since each repeats the variables above it; split the crontab",
         FILE_BYTES >> 20
     )
-}
-
-/// The keys of an object that have a value.
-fn table(object: Value) -> Keys {
-    let Value::Object(mut keys) = object else {
-        return Keys::new();
-    };
-    keys.retain(|_, value| !value.is_null());
-    keys
 }

@@ -16,7 +16,7 @@ use super::percent::Cut;
 use super::settings::Settings;
 use super::{Host, Options, Translated, column, table, too_large};
 use crate::report::{SHOWN, shorten};
-use crate::{FILE_BYTES, Keys, Mistakes, Needs, Writer, from_keys};
+use crate::{FILE_BYTES, Finding, Keys, Mistakes, Needs, Writer, from_keys};
 
 const HEADING: &str = "\
 Imported from a crontab. These keys keep a job as it was under cron:
@@ -127,7 +127,8 @@ impl<'a> Reader<'a> {
                 "{path}: warning: there are no jobs in this crontab"
             ));
         }
-        self.mail.write(&mut self.writer);
+        let (from, jobs) = (self.settings.mail_from.as_ref(), self.lines.len());
+        let uses_sendmail = self.mail.write(&mut self.writer, self.options, from, jobs);
         if self.writer.bytes() as u64 > FILE_BYTES {
             return Err(Mistakes(vec![format!("{path}: error: {}", too_large())]));
         }
@@ -135,6 +136,7 @@ impl<'a> Reader<'a> {
             file: self.writer.finish(),
             lines: self.lines,
             warnings: self.warnings,
+            uses_sendmail,
         })
     }
 
@@ -163,6 +165,11 @@ impl<'a> Reader<'a> {
         let (user, rest) = self.user(entry.rest)?;
         let (only_failures, rest) = line::only_failures(rest);
         let cut = self.command(rest)?;
+        let is_flock = |word: &str| word.rsplit('/').next() == Some("flock");
+        let is_per_host = self.options.every_node || schedule.is_at_start();
+        if !is_per_host && cut.command.split_whitespace().any(is_flock) {
+            self.warn("flock keeps runs apart on one host only; across nodes, give the imported job overlap = \"skip\", or a `lock` if several jobs share the file");
+        }
         if entry.unlogged {
             self.warn(
                 "the leading `-` is not carried over: every run is in the history and the log",
@@ -171,9 +178,8 @@ impl<'a> Reader<'a> {
 
         let name = self.names.take(&entry);
         let keys = self.keys(&cron, &schedule, user, cut);
-        let (_, warnings) = from_keys(&name, &keys, Needs::Work, self.now).map_err(|findings| {
-            Vec::from_iter(findings.iter().map(ToString::to_string)).join("; ")
-        })?;
+        let (_, warnings) = from_keys(&name, &keys, Needs::Work, self.now)
+            .map_err(|findings| Finding::join(&findings))?;
         warnings
             .iter()
             .for_each(|warning| self.warn(&warning.message));

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::mail;
 use crate::Keys;
-use crate::work::command::VARIABLES;
+use crate::work::command::is_reserved;
 
 /// cronie's limit.
 const LONGEST_DELAY_MINUTES: u32 = 24 * 60;
@@ -32,7 +32,7 @@ impl Settings {
                 self.mail_to = Some(addresses.unwrap_or_default());
                 return Ok(warning);
             }
-            _ if VARIABLES.contains(&name) => {
+            _ if is_reserved(name) => {
                 return Err(format!(
                     "tickonce sets {name} for each run; choose another name"
                 ));

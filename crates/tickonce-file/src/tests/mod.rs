@@ -1,5 +1,7 @@
+use std::path::Path;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::json;
 use tickonce::lock::Layout;
 use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
@@ -106,6 +108,14 @@ fn a_file_reads_the_same_however_it_was_saved_or_typed() {
     }
     let once = |spelling| jobs(&with(&format!("every = '1s'\nmisfire = '{spelling}'")));
     assert_eq!(once("run_once"), once("Run-Once"));
+    let joined = |sign: &str| {
+        let text = "[lanes.a]\nlimit = 1\nqueue = 1\nwhen_full = 'drop+oldest'\n\
+                    [alerts.a]\nwebhook.url = 'https://example.org'\non = ['timed+out', 'no+success']\n\
+                    no_success = '1h'";
+        let loaded = load(text.replace('+', sign)).unwrap();
+        (loaded.lanes, loaded.alerts)
+    };
+    assert!(joined("-") == joined("_"));
 }
 
 #[test]
@@ -206,8 +216,9 @@ fn a_mistake_is_reported_once_with_its_line_and_fix() {
         (every("lock.layout = 'shedlock'\nlock.limit = 2"), 4, "one holder"),
         (every("lock = { layout = 'shedlok' }"), 3, "did you mean \"shedlock\"?"),
         (every("lock = { limit = 0 }"), 3, "limit is 0"),
-        (every("lock = { wait = '1m' }"), 3, "a lock's keys are"),
+        (every("lock = { wait = '1m' }"), 3, "the keys of `lock` are"),
         (every("env = ['A=1']"), 3, "expected a table"),
+        (every("env.TICKONCE_LOCK_TOKEN = 1"), 3, "another name"),
         (every("env = { TICKONCE_JOB = 'x' }"), 3, "another name"),
         (every("cwd = \"a\\u0000\""), 3, "NUL"),
         (every("payload = nan"), 3, "NaN"),

@@ -19,6 +19,14 @@ pub const VARIABLES: [&str; 9] = [
     "TICKONCE_PAYLOAD",
 ];
 
+/// Set for a run that holds a lock, and under `tickonce lock`.
+pub const LOCK_TOKEN: &str = "TICKONCE_LOCK_TOKEN";
+
+/// Whether a job's own value for this variable would be overwritten.
+pub(crate) fn is_reserved(variable: &str) -> bool {
+    VARIABLES.contains(&variable) || variable == LOCK_TOKEN
+}
+
 /// A command job's payload, with the jobs file's keys. Equal files must give equal
 /// bytes on every node, so maps are sorted and nothing is resolved in advance.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

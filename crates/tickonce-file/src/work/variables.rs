@@ -1,7 +1,10 @@
 //! `${NAME}`: a node's variable, in a value of the file.
 
-/// As from commands, since they may hold passwords.
-const WITHHELD: [&str; 3] = ["TICKONCE_STORE", "TICKONCE_LOCKS", "TICKONCE_ADMIN_TOKEN"];
+pub const STORE: &str = "TICKONCE_STORE";
+pub const LOCKS: &str = "TICKONCE_LOCKS";
+pub const ADMIN_TOKEN: &str = "TICKONCE_ADMIN_TOKEN";
+/// Kept from the file's values and from commands, since they may hold passwords.
+pub const WITHHELD: [&str; 3] = [STORE, LOCKS, ADMIN_TOKEN];
 
 /// Replaces each `${NAME}` with what `value` gives, and `$${` with `${`. Values are not expanded in turn.
 pub fn expand(

@@ -125,14 +125,6 @@ pub struct App {
     pub addresses: Vec<String>,
 }
 
-impl Settings {
-    /// The names of all variables that hold tokens.
-    pub fn variables(&self) -> impl Iterator<Item = &String> {
-        let own = self.apps.values().filter_map(|app| app.token.as_ref());
-        std::iter::once(&self.token).chain(own)
-    }
-}
-
 pub fn check_app(name: &str) -> Result<(), String> {
     match name.len() {
         0 => Err("an app's name cannot be empty".into()),

@@ -60,7 +60,8 @@
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
- * @typedef {{ name: string, session: string, labels: string[], draining: boolean, expires: string }} ClusterNode
+ * @typedef {{ name: string, session: string, labels: string[], draining: boolean, overdue: boolean,
+ *   expires: string }} ClusterNode
  * @typedef {{ name: string, holder: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry
  * @typedef {{ name: string, role: Role, created: string }} User

@@ -12,10 +12,12 @@ import { ago, empty, heading, NOTHING, table, tag } from "../ui/parts.js";
 const labels = (node) => (node.labels.length > 0 ? node.labels.map((text) => tag(text)) : NOTHING);
 
 /** @param {ClusterNode} node */
-const state = (node) =>
-  node.draining
+function state(node) {
+  if (node.overdue) return h("span.state.bad", null, icon("unplugged"), t.nodes.silent);
+  return node.draining
     ? h("span.state.warn", null, icon("pending"), t.nodes.draining)
     : h("span.state.good", null, icon("succeeded"), t.nodes.live);
+}
 
 /** @returns {Page} */
 export function nodesPage() {

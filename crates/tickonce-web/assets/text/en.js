@@ -160,7 +160,8 @@ export const en = {
     token: "Token",
     useToken: "Use a token instead",
     usePassword: "Use a password instead",
-    noAccount: "No account yet? Ask an admin, or open the set-up link that tickonce serve prints until there is one.",
+    noAccount:
+      "No account yet? Ask an admin. The first admin comes from the link that tickonce serve prints, from tickonce users add, or from Access::setup_code in a Rust service.",
     noCookie: "The browser did not keep the sign-in cookie. Allow cookies for this site.",
     setupTitle: "Create the first admin",
     setupNote: "This link works once. The account is valid on every node of this store.",
@@ -300,6 +301,7 @@ export const en = {
     noneAdvice: "Nothing fires until one is. Start tickonce serve, or your service, on this store.",
     live: "Live",
     draining: "Shutting down",
+    silent: "Silent",
     labels: "Labels",
     session: "Session",
     leaseEnds: "Lease ends",

@@ -85,8 +85,9 @@ export function untilDue(time) {
 }
 
 /** How long a run took, or has taken so far. @param {import("../app/types.js").Run} run */
-export function elapsed({ started, finished }) {
-  if (!started) return undefined;
+export function elapsed({ state, started, finished }) {
+  // A lost run is finished when that is noticed, which may be long after it ended.
+  if (!started || state === "lost") return undefined;
   return finished
     ? millis(finished) - millis(started)
     : Math.max(0, Math.floor((now() - millis(started)) / SECOND) * SECOND);

@@ -146,7 +146,8 @@ export const zh = {
     token: "令牌",
     useToken: "改用令牌登录",
     usePassword: "改用密码登录",
-    noAccount: "还没有账号？请联系管理员；若尚无管理员，请打开 tickonce serve 输出的初始化链接。",
+    noAccount:
+      "还没有账号？请联系管理员。首位管理员可通过 tickonce serve 输出的链接、tickonce users add，或 Rust 服务中的 Access::setup_code 创建。",
     noCookie: "浏览器没有保存登录 Cookie，请允许此站点使用 Cookie。",
     setupTitle: "创建首位管理员",
     setupNote: "此链接只能使用一次。账号在使用同一存储的所有节点上有效。",
@@ -271,6 +272,7 @@ export const zh = {
     noneAdvice: "没有节点时任务不会触发。请在此存储上启动 tickonce serve 或你的服务。",
     live: "在线",
     draining: "正在关闭",
+    silent: "无响应",
     labels: "标签",
     session: "会话",
     leaseEnds: "租约到期",

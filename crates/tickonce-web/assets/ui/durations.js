@@ -13,7 +13,7 @@ const LEAST_SLOTS = 24;
 
 /** @param {Run[]} history Newest first. */
 export function durationsPanel(history) {
-  const runs = history.filter((run) => run.started && run.finished).reverse();
+  const runs = history.filter((run) => run.finished && elapsed(run) !== undefined).reverse();
   if (runs.length < 2) return null;
   const spans = runs.map((run) => elapsed(run) ?? 0);
   const sorted = spans.toSorted((a, b) => a - b);

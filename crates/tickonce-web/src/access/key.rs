@@ -3,6 +3,7 @@
 //! The seal only shows that a credential was once given out here, so that made-up
 //! ones cost the store nothing. What lets its holder in is its hash in the store.
 
+use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -48,11 +49,12 @@ impl Key {
         }
     }
 
-    /// A keyed hash in hex. It is cut to half at most, which rules out extending the text.
+    /// The start of an HMAC-SHA256, in hex. Every token that was ever given out depends on it.
     pub(crate) fn digest<const BYTES: usize>(&self, purpose: &str, text: &str) -> String {
-        const { assert!(BYTES <= 16) };
-        let digest = Sha256::digest(format!("{}\0{purpose}\0{text}", self.key));
-        hex::encode(&digest[..BYTES])
+        let mac = Hmac::<Sha256>::new_from_slice(self.key.as_bytes());
+        let mac = mac.expect("HMAC takes a key of any length");
+        let digest = mac.chain_update(format!("{purpose}\0{text}")).finalize();
+        hex::encode(&digest.into_bytes()[..BYTES])
     }
 
     /// The text for its holder, and what is kept of it.
@@ -75,6 +77,13 @@ impl Key {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// The expected value comes from Python's `hmac`.
+    #[test]
+    fn the_digest_is_hmac_sha256() {
+        let key = Key { key: "00ff".into() };
+        assert_eq!(key.digest::<12>("seal", "text"), "288e59aac6f624ea359c8b0e");
+    }
 
     #[test]
     fn only_the_very_text_opens_and_only_with_its_own_key() {

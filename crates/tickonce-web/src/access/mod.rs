@@ -2,6 +2,7 @@
 //! them there, so a change holds on all nodes at once.
 
 mod attempts;
+mod first_admin;
 mod identity;
 mod key;
 mod password;
@@ -9,6 +10,7 @@ mod sessions;
 mod tokens;
 mod users;
 
+pub(crate) use first_admin::FirstAdmin;
 pub use identity::{Identity, Role};
 pub(crate) use key::{Key, hash};
 pub(crate) use sessions::{Caller, Claim, SESSION_LIFE};

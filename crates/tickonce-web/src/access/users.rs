@@ -124,7 +124,7 @@ impl Access {
 
     pub(crate) async fn set_up(&self, code: &str, name: &str, password: &str) -> Result<Caller> {
         let spent = || {
-            let message = "this link has been used or has expired; sign in, or add an admin with `tickonce users add`";
+            let message = "this link has been used or has expired; sign in, or add an admin with `tickonce users add` (in an app, `Access::add_user`)";
             Problem::new(Code::Forbidden, message).at("code")
         };
         let code = self.key().await?.open(code.trim()).ok_or_else(spent)?;

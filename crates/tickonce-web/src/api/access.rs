@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::input::{Body, OfJob, Paging, Path, Query, given};
-use super::view::{Page, Role, Time};
+use super::view::{Page, Role};
 use crate::app::App;
 use crate::audit::Entry;
 use crate::error::{Code, Problem, Result};
 use crate::guard::{Admin, Viewer};
+use crate::time::Time;
 
 /// Someone who signs in with a password.
 #[derive(Serialize, ToSchema)]

@@ -9,10 +9,11 @@ use tickonce::lock::{Layout, LockStatus};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Paging, Path, Query, bad_parameter, given};
-use super::view::{Page, Time};
+use super::view::Page;
 use crate::app::App;
 use crate::error::{Code, Problem, Result};
 use crate::guard::{Operator, Viewer};
+use crate::time::Time;
 
 /// A live node.
 #[derive(Serialize, ToSchema)]
@@ -23,6 +24,8 @@ pub(super) struct Node {
     labels: Vec<String>,
     /// It is shutting down.
     draining: bool,
+    /// It has missed two renewals, so it is dead, frozen or cut off from the store.
+    overdue: bool,
     /// When its lease runs out unless it is renewed.
     expires: Time,
 }
@@ -40,6 +43,7 @@ pub(super) async fn list_nodes(
         session: node.session().into(),
         labels: node.labels().into(),
         draining: node.is_draining(),
+        overdue: node.is_overdue(),
         expires: Time(node.expires()),
     });
     let cursor = |node: &Node| format!("{}\t{}", node.name, node.session);

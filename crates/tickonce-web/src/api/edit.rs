@@ -14,13 +14,13 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Body, Path};
 use super::jobs::{Job, Keys, UPCOMING, find, revision};
-use super::view::Time;
 use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Code, Finding, Problem, Result};
 use crate::guard::{Operator, Viewer};
 use crate::policy::Edit;
+use crate::time::Time;
 
 /// How often an edit is made again on a job that others keep editing.
 const CONFLICTS: usize = 100;
@@ -93,7 +93,7 @@ pub(super) async fn add_job(
     bare.validate().map_err(Problem::about("name"))?;
     let sent = unhide(&sent.0, &Default::default()).map_err(Problem::findings)?;
     let read = from_keys(&name, &sent, Needs::Work, app.client.now().await?);
-    let (new, warnings) = read.map_err(Problem::findings)?;
+    let (new, mut warnings) = read.map_err(Problem::findings)?;
     let edit = Edit {
         stored: None,
         declared: None,
@@ -101,6 +101,7 @@ pub(super) async fn add_job(
         keeps_hidden: false,
     };
     edit.judge(caller.role, app.allow_commands)?;
+    warnings.extend(edit.warning());
 
     let taken =
         || Problem::new(Code::Conflict, format!("there is a job {name:?} already")).at("name");
@@ -182,7 +183,7 @@ async fn edit(
             .as_ref()
             .is_some_and(|job| job.handler_name().is_none());
         let needs = if is_code { Needs::Nothing } else { Needs::Work };
-        let (new, warnings) = from_keys(name, &whole, needs, now).map_err(Problem::findings)?;
+        let (new, mut warnings) = from_keys(name, &whole, needs, now).map_err(Problem::findings)?;
         let edit = Edit {
             stored: Some(old),
             declared: declared.as_ref(),
@@ -194,6 +195,7 @@ async fn edit(
             return answer(app, name, warnings).await;
         }
         edit.judge(caller.role, app.allow_commands)?;
+        warnings.extend(edit.warning());
         match app.client.put_if(old, new.clone()).await {
             Err(error) if error.kind() == ErrorKind::Conflict => continue,
             replaced => replaced?,

@@ -19,6 +19,7 @@ use crate::guard;
 const STORE_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a scraper's token is taken on trust while the store cannot be asked.
 const TRUSTED_FOR: Duration = Duration::from_secs(3600);
+const UNUSED_PREFIX: &str = "tickonce.readyz";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 async fn promptly(call: impl Future<Output = Result<()>>) -> Result<()> {
@@ -38,7 +39,13 @@ pub(super) async fn healthz() -> &'static str {
 #[utoipa::path(get, path = "/readyz", tag = "node", security(()),
     responses((status = 200, description = "It does; if not, 503", body = String)))]
 pub(super) async fn readyz(State(app): State<App>) -> Result<&'static str> {
-    let probe = promptly(async { Ok(app.client.now().await.map(drop)?) });
+    let probe = promptly(async {
+        // A node on ZooKeeper or etcd has its jobs in memory, and can fire none without its locks.
+        match app.store.to_string() == "memory:" {
+            true => Ok(app.locks.list(UNUSED_PREFIX).await.map(drop)?),
+            false => Ok(app.client.now().await.map(drop)?),
+        }
+    });
     app.ready.get(probe).await?;
     Ok("ok\n")
 }

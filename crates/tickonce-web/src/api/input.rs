@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tickonce::limits::PAGE;
 use utoipa::IntoParams;
 
 use crate::error::{Problem, Result};
 
-const PAGE: usize = 50;
-pub(super) const LONGEST_PAGE: usize = 1000;
+const DEFAULT_LIMIT: usize = 50;
 
 /// A JSON body, whatever type it claims: `curl -d` claims a form's.
 pub(super) struct Body<T>(pub(super) T);
@@ -149,8 +149,8 @@ impl Paging {
 
     pub(super) fn limit(&self) -> Result<usize> {
         match given(&self.limit).map(str::parse::<usize>) {
-            None => Ok(PAGE),
-            Some(Ok(limit @ 1..)) => Ok(limit.min(LONGEST_PAGE)),
+            None => Ok(DEFAULT_LIMIT),
+            Some(Ok(limit @ 1..)) => Ok(limit.min(PAGE)),
             Some(_) => Err(bad_parameter("limit", "`limit` is a number from 1 to 1000")),
         }
     }

@@ -10,10 +10,11 @@ use tickonce::{Condition, JobFilter, JobStatus};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Paging, Path, Query, bad_parameter, given};
-use super::view::{self, JobSummary, Page, Run, Time};
+use super::view::{self, JobSummary, Page, Run};
 use crate::app::App;
 use crate::error::{Finding, Problem, Result};
 use crate::guard::Viewer;
+use crate::time::Time;
 
 pub(super) const UPCOMING: usize = 5;
 

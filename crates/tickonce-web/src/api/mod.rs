@@ -10,7 +10,7 @@ mod jobs;
 pub(crate) mod overview;
 mod runs;
 mod session;
-pub(crate) mod view;
+mod view;
 
 use std::sync::LazyLock;
 
@@ -24,16 +24,17 @@ use utoipa_axum::routes;
 
 use crate::app::App;
 use crate::error::Refusal;
-use crate::guard::{self, Viewer};
+use crate::guard;
 
 type Routes = OpenApiRouter<App>;
 
 /// They are open, or guard themselves.
-fn probes() -> Routes {
+fn unguarded() -> Routes {
     Routes::new()
         .routes(routes!(health::healthz))
         .routes(routes!(health::readyz))
         .routes(routes!(health::metrics))
+        .routes(routes!(get_openapi))
 }
 
 fn signing_in() -> Routes {
@@ -69,7 +70,6 @@ fn signed_in() -> Routes {
         .routes(routes!(cluster::list_locks))
         .routes(routes!(cluster::release_lock))
         .routes(routes!(access::list_audit))
-        .routes(routes!(get_openapi))
 }
 
 /// Of no use behind a host's own sign-in.
@@ -83,7 +83,7 @@ fn accounts() -> Routes {
 }
 
 pub(crate) fn router(app: App) -> Router {
-    let (mut open, mut closed) = (probes(), signed_in());
+    let (mut open, mut closed) = (unguarded(), signed_in());
     if app.identify.is_none() {
         let guard = from_fn_with_state(app.clone(), guard::signing_in);
         open = open.merge(signing_in().route_layer(guard));
@@ -107,7 +107,7 @@ pub(crate) fn router(app: App) -> Router {
 struct Heading;
 
 fn describe() -> openapi::OpenApi {
-    let parts = [probes(), signing_in(), signed_in(), accounts()].into_iter();
+    let parts = [unguarded(), signing_in(), signed_in(), accounts()].into_iter();
     let all = parts.fold(Routes::with_openapi(Heading::openapi()), Routes::merge);
     let mut document = all.into_openapi();
     let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build();
@@ -135,9 +135,9 @@ fn describe() -> openapi::OpenApi {
 }
 
 /// This document
-#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node",
+#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node", security(()),
     responses((status = 200, description = "OpenAPI", body = Object)))]
-async fn get_openapi(_: Viewer) -> Json<&'static openapi::OpenApi> {
+async fn get_openapi() -> Json<&'static openapi::OpenApi> {
     static DOCUMENT: LazyLock<openapi::OpenApi> = LazyLock::new(describe);
     Json(&DOCUMENT)
 }

@@ -8,14 +8,16 @@ use axum::Json;
 use axum::extract::State;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use tickonce::limits::PAGE;
 use tickonce::{Client, Condition, JobFilter, JobStatus, RunFilter, Trouble, TroubleKind};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{LONGEST_PAGE, Query, bad_parameter, given, time};
-use super::view::{self, JobSummary, Run, Time};
+use super::input::{Query, bad_parameter, given, time};
+use super::view::{self, JobSummary, Run};
 use crate::app::App;
 use crate::error::Result;
 use crate::guard::Viewer;
+use crate::time::Time;
 
 const ATTENTION: usize = 50;
 /// How many pages of troubled jobs are read to find the worst. They come by name, and
@@ -90,7 +92,7 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
     let wanted = NEXT + census.running() + census.pending() + census.unattended();
     let soonest = client.soonest(shifted(now, HORIZON), wanted).await?;
     let mut next = earliest(&soonest, |job| job.next().into_iter(), NEXT);
-    if next.len() < NEXT && census.jobs() > LONGEST_PAGE {
+    if next.len() < NEXT && census.jobs() > PAGE {
         next.extend(next_by_name(client, shifted(now, HORIZON)).await?);
         next.sort_by(|a, b| (a.due.0, &a.job).cmp(&(b.due.0, &b.job)));
         let mut listed = HashSet::new();
@@ -124,11 +126,11 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
 
 /// The earliest of each page. A page of unattended jobs can crowd them out of the soonest.
 async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Firing>> {
-    let (mut next, mut coming) = (Some(JobFilter::new().limit(LONGEST_PAGE)), Vec::new());
+    let (mut next, mut coming) = (Some(JobFilter::new().limit(PAGE)), Vec::new());
     for _ in 0..ALL_PAGES {
         let Some(filter) = next.take() else { break };
         let page = client.jobs(&filter).await?;
-        next = (page.get(LONGEST_PAGE - 1)).map(|last| filter.after(last.job().name()));
+        next = filter.next_page(&page);
         let due = |job: &JobStatus| job.next().filter(|due| *due <= until).into_iter();
         coming.extend(earliest(&page, due, NEXT));
     }
@@ -141,11 +143,11 @@ async fn attention(client: &Client) -> Result<(Vec<JobSummary>, bool)> {
     let rank = |one: Trouble| (one.kind(), Reverse(one.since()));
     let worst = |job: &JobStatus| job.troubles().into_iter().filter(counts).map(rank).min();
     let troubled = JobFilter::new().only(Condition::Troubled);
-    let (mut next, mut ranked) = (Some(troubled.limit(LONGEST_PAGE)), Vec::new());
+    let (mut next, mut ranked) = (Some(troubled.limit(PAGE)), Vec::new());
     for _ in 0..TROUBLED_PAGES {
         let Some(filter) = next.take() else { break };
         let page = client.jobs(&filter).await?;
-        next = (page.get(LONGEST_PAGE - 1)).map(|last| filter.after(last.job().name()));
+        next = filter.next_page(&page);
         ranked.extend(page.into_iter().filter_map(|job| Some((worst(&job)?, job))));
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.truncate(ATTENTION + 1);

@@ -7,10 +7,11 @@ use axum::extract::State;
 use axum::response::IntoResponse;
 use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
+use tickonce::limits::PAGE;
 use tickonce::{Client, RunFilter, RunId, RunState};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{LONGEST_PAGE, OfJob, Paging, Path, Query, bad_parameter, given};
+use super::input::{OfJob, Paging, Path, Query, bad_parameter, given};
 use super::view::{self, Page, Run};
 use crate::app::App;
 use crate::audit::Change;
@@ -19,7 +20,7 @@ use crate::guard::{Operator, Viewer};
 
 /// How much of a job's history is searched for the runs of one firing.
 const SEARCHED_PAGES: usize = 20;
-const PAGE: usize = 200;
+const SEARCHED_RUNS: usize = 200;
 /// A retry is recorded in the commit that ends the attempt before it.
 const SAME_COMMIT: Duration = Duration::from_secs(1);
 /// How much of the history one request searches for a state, in the longest pages.
@@ -65,7 +66,7 @@ async fn in_state(
     state: RunState,
     limit: usize,
 ) -> Result<Page<Run>> {
-    let (mut filter, mut found) = (filter.limit(LONGEST_PAGE), Vec::new());
+    let (mut filter, mut found) = (filter.limit(PAGE), Vec::new());
     let mut searched = String::new();
     for _ in 0..STATE_PAGES {
         let runs = client.runs(&filter).await?;
@@ -118,7 +119,7 @@ pub(super) async fn get_run(
 /// The history is read only backwards, so this looks back from the end of the last
 /// attempt that it knows, again and again until that finds no later one.
 async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Run>> {
-    let all = RunFilter::new().job(run.job()).limit(PAGE);
+    let all = RunFilter::new().job(run.job()).limit(SEARCHED_RUNS);
     let end = |runs: &[tickonce::Run]| {
         let ends: Option<Vec<_>> = runs.iter().map(tickonce::Run::finished).collect();
         ends?.into_iter().max()?.checked_add(SAME_COMMIT).ok()
@@ -130,7 +131,7 @@ async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Ru
     for _ in 0..SEARCHED_PAGES {
         let page = client.runs(&filter).await?;
         newest = page.first().map_or(newest, |first| newest.max(first.id()));
-        let oldest = page.get(PAGE - 1).map(tickonce::Run::id);
+        let oldest = page.get(SEARCHED_RUNS - 1).map(tickonce::Run::id);
         found.extend(
             page.into_iter()
                 .filter(|other| other.firing() == run.firing()),

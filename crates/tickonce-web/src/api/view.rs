@@ -1,17 +1,13 @@
 //! What several routes answer with.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tickonce::limits::PAGE;
 use tickonce::{JobStatus, RunState, TroubleKind};
 use utoipa::ToSchema;
 
-use super::input::{LONGEST_PAGE, Paging};
+use super::input::Paging;
 use crate::error::Result;
-
-/// RFC 3339, in UTC.
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
-#[schema(value_type = String, format = DateTime)]
-pub(crate) struct Time(pub(crate) Timestamp);
+use crate::time::Time;
 
 /// `viewer`, `operator` or `admin`.
 #[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
@@ -35,7 +31,7 @@ impl<T> Page<T> {
     /// `items` is the answer to a request for one more than `limit`.
     pub(super) fn new(mut items: Vec<T>, limit: usize, cursor: impl Fn(&T) -> String) -> Self {
         // The library gives no more than the longest page, so there it is a guess.
-        let more = items.len() > limit || items.len() == LONGEST_PAGE;
+        let more = items.len() > limit || items.len() == PAGE;
         items.truncate(limit);
         let next = items.last().filter(|_| more).map(cursor);
         Self { items, next }
@@ -126,6 +122,8 @@ pub(super) struct Trouble {
 #[derive(Serialize, ToSchema)]
 pub(super) struct JobSummary {
     pub(super) name: String,
+    /// The first that applies of `running`, `paused`, `unattended`, `pending`, `scheduled`, `on_demand` and `finished`.
+    state: &'static str,
     /// In plain words.
     schedule: String,
     /// `command`, `http`, `xxl_job`, `handler`, or `code` for a Rust closure.
@@ -162,6 +160,7 @@ impl From<&JobStatus> for JobSummary {
         };
         Self {
             name: job.name().into(),
+            state: tickonce_file::state(status),
             schedule: job.describe(),
             work: job.handler_name().map_or("code", work),
             next: status.next().map(Time),

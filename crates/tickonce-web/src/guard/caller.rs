@@ -41,7 +41,10 @@ pub(crate) async fn claim(app: &App, request: &Parts) -> Result<Claim> {
     } else {
         None
     };
-    claim.ok_or_else(unauthenticated)
+    claim.ok_or_else(|| match &app.first_admin {
+        Some(first_admin) => first_admin.advise(&app.access, &unauthenticated()),
+        None => unauthenticated(),
+    })
 }
 
 impl Caller {

@@ -9,7 +9,7 @@ mod tests;
 use serde_json::{Value, json};
 use tickonce::Job;
 use tickonce_file::work::{self, variables};
-use tickonce_file::{Keys, hide};
+use tickonce_file::{Finding, Keys, hide};
 
 use crate::Role;
 use crate::error::{Code, Problem, Result};
@@ -56,6 +56,20 @@ impl Edit<'_> {
             Some(key) => may_execute(key, role, allow_commands),
             None => Ok(()),
         }
+    }
+
+    /// This node may allow commands while others that would take the job do not.
+    pub(crate) fn warning(&self) -> Option<Finding> {
+        let is_new = self.known().all(|job| !same_work(job, self.new));
+        let key = kind(self.new).filter(|_| is_new)?;
+        let message = match self.declared {
+            Some(_) => format!(
+                "`{key}` now differs from the jobs file's, so the job fails on nodes started without --allow-commands"
+            ),
+            None => "only nodes started with --allow-commands run this job".into(),
+        };
+        let field = Some(key.into());
+        Some(Finding { field, message })
     }
 
     fn judge_work(&self, role: Role, allow_commands: bool) -> Result<()> {
@@ -142,13 +156,14 @@ fn may_execute(key: &str, role: Role, allow_commands: bool) -> Result<()> {
     let need = match (role >= Role::Admin, allow_commands) {
         (true, true) => return Ok(()),
         (false, true) => "the role admin",
-        (true, false) => "a node that was started with --allow-commands",
-        (false, false) => "the role admin, and a node that was started with --allow-commands",
+        (true, false) => ALLOWED,
+        (false, false) => &format!("the role admin, and {ALLOWED}"),
     };
     let message = format!("`{key}` decides what nodes execute, so setting it needs {need}");
     Err(forbidden(key, &message))
 }
 
+const ALLOWED: &str = "a dashboard that allows commands (`serve --allow-commands`, or `Dashboard::allow_commands` in an app)";
 const NEW_DESTINATION: &str =
     "this would send the hidden values somewhere new; give them again, or remove them";
 const NEW_VARIABLE: &str = "a value set through the API cannot read a node's variables; put it in the jobs file, or write $${ for a plain ${";
@@ -173,8 +188,8 @@ fn executes_payloads(job: &Job) -> bool {
 
 /// Whether it would execute the payloads of events that `other` does not.
 fn opens_to_events(new: &Job, other: &Job) -> bool {
-    let event = |job: &Job| json!(job)["event"].take();
-    executes_payloads(new) && !event(new).is_null() && event(new) != event(other)
+    let event = new.subscription();
+    executes_payloads(new) && event.is_some() && event != other.subscription()
 }
 
 fn same_work(a: &Job, b: &Job) -> bool {
@@ -190,8 +205,7 @@ fn first_difference(stored: Option<&Job>, new: &Job) -> Option<String> {
 
 /// Whether it may run on no node that `other` may not.
 fn stays_within(new: &Job, other: &Job) -> bool {
-    let places = |job: &Job| json!(job)["on"].as_array().cloned().unwrap_or_default();
-    let (wanted, allowed) = (places(new), places(other));
+    let (wanted, allowed) = (new.places(), other.places());
     let is_within = !wanted.is_empty() && wanted.iter().all(|place| allowed.contains(place));
     allowed.is_empty() || is_within
 }

@@ -421,3 +421,30 @@ async fn a_reset_leaves_a_job_as_paused_as_it_is_declared() {
         assert_eq!([&job["paused"], &job["edited"]], [paused, false]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_command_that_only_some_nodes_will_run_gets_a_warning() {
+    let site = Site::on(&Store::memory(), true);
+    let _node = node(
+        &site.store,
+        json!({ "a": { "every": "1h", "command": "old" } }),
+    )
+    .await;
+    let warned = |job: Value| job["warnings"].to_string().contains("--allow-commands");
+    for (keys, expected) in [
+        (json!({ "timeout": "1m" }), false),
+        (json!({ "command": "new" }), true),
+        (json!({ "timeout": "2m" }), false),
+        (json!({ "command": "old" }), false),
+    ] {
+        assert_eq!(
+            warned(site.admin.patch("jobs/a", keys.clone()).await.ok()),
+            expected,
+            "{keys}"
+        );
+    }
+    for (work, expected) in [("command", true), ("handler", false)] {
+        let job = json!({ "name": work, "every": "1h", work: "mail" });
+        assert_eq!(warned(site.admin.post("jobs", job).await.ok()), expected);
+    }
+}

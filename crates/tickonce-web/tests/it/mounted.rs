@@ -67,3 +67,15 @@ async fn the_page_is_at_the_mount_path_with_a_slash_and_may_load_nothing_foreign
         assert!(policy.starts_with("default-src 'none';") && !policy.contains("unsafe"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_its_own_sign_in_a_refusal_says_how_to_get_the_first_admin() {
+    let site = Site::new();
+    let dashboard = Dashboard::new(site.store.clone()).build();
+    let bare = Caller::of(Router::new().nest_service("/jobs", dashboard), "/jobs");
+    for (stranger, is_advised) in [(bare, true), (mounted(&site, "/jobs", "/jobs"), false)] {
+        let answer = stranger.get("session").await;
+        assert_eq!(answer.status, 401);
+        assert_eq!(answer.text.contains("Access::setup_code"), is_advised);
+    }
+}

@@ -31,7 +31,7 @@ fn no_route_is_added_without_its_description() {
 #[tokio::test(start_paused = true)]
 async fn the_document_and_the_router_have_the_same_operations() {
     let site = Site::new();
-    let answer = site.admin.get("openapi.json").await;
+    let answer = site.stranger.get("openapi.json").await;
     let mut ids = BTreeSet::new();
     for (method, path, operation) in operations(&answer.json) {
         let answer = site.admin.send(&method, &path, "").await;
@@ -93,6 +93,7 @@ async fn every_operation_needs_the_role_that_it_states() {
     assert_eq!(
         open,
         [
+            "GET /api/v1/openapi.json",
             "GET /healthz",
             "GET /readyz",
             "POST /api/v1/session",

@@ -7,9 +7,9 @@ mod job;
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tickonce::{Timestamp, time_zone};
-use tickonce_file::{Keys, Needs};
+use tickonce_file::{Finding, Needs, table};
 
 use super::Import;
 use super::sql::{Row, Source};
@@ -72,7 +72,7 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
         // Known now, so that no job is made to wait for one that is left out.
         if let Err(mistakes) = tickonce_file::from_keys(&draft.name, &draft.keys, Needs::Work, now)
         {
-            draft.fault = Some(Vec::from_iter(mistakes.iter().map(ToString::to_string)).join("; "));
+            draft.fault = Some(Finding::join(&mistakes));
         }
     }
     family::link(&mut import, &mut drafts);
@@ -162,13 +162,4 @@ fn list<'a>(row: &'a Row, column: &str) -> impl Iterator<Item = &'a str> + use<'
         .unwrap_or_default()
         .split([',', '，', ';', '\n']);
     items.map(str::trim).filter(|item| !item.is_empty())
-}
-
-/// Without its nulls.
-fn table(value: Value) -> Keys {
-    let Value::Object(mut keys) = value else {
-        return Keys::new();
-    };
-    keys.retain(|_, value| !value.is_null());
-    keys
 }

@@ -23,14 +23,14 @@ fn the_routes_are_off_unless_configured_and_never_open_without_a_token() {
     assert!(reply["code"].is_null(), "{reply}");
 
     let site = site("", "");
-    for value in [None, Some(" ")] {
+    for (value, fault) in [(None, "is not set"), (Some(" "), "is empty")] {
         let mut serve = site.serve("a", &[]);
         serve
             .env_remove("XXL_JOB_TOKEN")
             .envs(value.map(|value| ("XXL_JOB_TOKEN", value)));
         let mut node = site.spawn(&mut serve);
         assert_eq!(node.wait().code(), Some(2));
-        assert!(node.log().contains("XXL_JOB_TOKEN is not set"));
+        assert!(node.log().contains(&format!("XXL_JOB_TOKEN {fault}")));
     }
     let a = admin(&site, "a", &[]);
     let mock = Mock::start(|_| None);

@@ -33,6 +33,8 @@ fn options(system: bool) -> Options {
         every_node: false,
         timezone: HOST_ZONE.into(),
         owner: "ann".into(),
+        mail_failures: Vec::new(),
+        smtp: None,
     }
 }
 
@@ -64,7 +66,11 @@ impl Imported {
 
     /// The only alert that covers the job.
     fn alert(&self, job: &str) -> Option<&Value> {
-        let covers = |alert: &&Value| alert["jobs"].as_array().unwrap().contains(&json!(job));
+        let covers = |alert: &&Value| {
+            alert["jobs"]
+                .as_array()
+                .is_none_or(|jobs| jobs.contains(&json!(job)))
+        };
         let mut alerts = self.alerts.iter().filter(covers);
         let alert = alerts.next();
         assert_eq!(alerts.next(), None);
@@ -250,6 +256,27 @@ fn backslashes_pair_up_in_the_command_but_not_in_its_input() {
 }
 
 #[test]
+fn failures_are_mailed_for_every_job_and_only_local_users_still_need_sendmail() {
+    let options = Options {
+        mail_failures: vec!["ops@example.org".into()],
+        smtp: Some("${SMTP_URL}".into()),
+        ..options(false)
+    };
+    let by_smtp = |to: &str| json!({ "smtp": "${SMTP_URL}", "from": to, "to": [to] });
+    let failures = json!({ "mail": by_smtp("ops@example.org") });
+    let imported = Imported::new("MAILTO=a@example.org\n@daily x\n@daily y", &options);
+    let output = json!({ "mail": by_smtp("a@example.org"), "on": ["output"] });
+    assert_eq!(imported.alerts, [failures.clone(), output]);
+    assert!(!imported.translated.uses_sendmail);
+
+    let imported = Imported::new("@daily x\nMAILTO=''\n@daily y", &options);
+    let mail = json!({ "sendmail": true, "to": ["ann"] });
+    let output = json!({ "mail": mail, "on": ["output"], "jobs": ["x"] });
+    assert_eq!(imported.alerts, [failures, output]);
+    assert!(imported.translated.uses_sendmail);
+}
+
+#[test]
 fn what_will_differ_is_reported_with_its_line() {
     for (line, warning) in [
         ("0 0 * * sat-sun x", "ends on Sunday"),
@@ -258,6 +285,7 @@ fn what_will_differ_is_reported_with_its_line() {
         ("*/90 * * * * x", "step 90"),
         ("-0 0 * * * x", "leading `-`"),
         ("@daily -n x", "with -n"),
+        ("@daily /usr/bin/flock -n /tmp/x x", "one host only"),
         ("@daily echo a\\\\b", "two backslashes"),
         ("MAILTO=$USER", "send no mail"),
         ("MAILTO=ann # me", "send no mail"),
@@ -283,7 +311,7 @@ fn what_will_differ_is_reported_with_its_line() {
 
 #[test]
 fn each_bad_line_is_named_with_its_number_and_its_fix() {
-    let cases: [(&[u8], _); 17] = [
+    let cases: [(&[u8], _); 18] = [
         (b"61 * * * * x", "61 is out of range"),
         (b"0 22-2 * * * x", "runs backwards"),
         (b"* * * * /bin/x y", "day-of-week field"),
@@ -297,6 +325,7 @@ fn each_bad_line_is_named_with_its_number_and_its_fix() {
         (b"A=\"secret\" # note", "line of its own"),
         (b"  && secret", "on one line"),
         (b"CRON_TZ=Europe/Lisbn", "Europe/Lisbon"),
+        (b"TICKONCE_LOCK_TOKEN=1", "another name"),
         (b"TICKONCE_JOB=x", "another name"),
         (b"@daily caf\xe9", "UTF-8"),
         ("0\u{a0}2 * * * x y".as_bytes(), "no-break"),

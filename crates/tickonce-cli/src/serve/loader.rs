@@ -1,45 +1,38 @@
-//! Where a node's jobs come from: a jobs file or a crontab.
+//! Reading the jobs for this very node: its users, its mail system and its store.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::Path;
 
-use indicatif::ProgressBar;
-use jiff::Timestamp;
-use serde_json::json;
 use tickonce::{Job, Overlap, Store};
-use tickonce_file::crontab::Options;
 use tickonce_file::{Loaded, Mistakes};
 
 use super::Args;
 use crate::failure::Failure;
 use crate::process::account::Account;
-use crate::{command, crontab};
+use crate::source::{Source, UserLine};
+use crate::{alerts, command};
 
 /// Finding a line takes another pass over the file.
 const USERS_SHOWN: usize = 10;
 
 #[derive(Clone)]
-pub(super) struct Source {
-    pub(super) path: PathBuf,
-    /// None for a jobs file.
-    crontab: Option<Options>,
+pub(super) struct Loader {
+    source: Source,
     /// This node's name and labels, as a job's `on` has them.
     places: Vec<String>,
     /// The store cannot let a crontab's runs overlap, and a crontab has no way to say otherwise.
     skips_overlaps: bool,
 }
 
-impl Source {
+impl Loader {
     pub(super) fn new(args: &Args) -> Result<Self, Failure> {
         let host = || gethostname::gethostname().to_string_lossy().into();
         let labels = args
             .labels
             .iter()
             .map(|(key, value)| format!("{key}={value}"));
-        let options = args.crontab.as_ref().map(|_| args.crontab_flags.options());
         Ok(Self {
-            path: args.path().into(),
-            crontab: options.transpose()?,
+            source: args.jobs.source()?,
             places: labels
                 .chain([args.node.clone().unwrap_or_else(host)])
                 .collect(),
@@ -47,9 +40,13 @@ impl Source {
         })
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.source.path
+    }
+
     /// Fits `loaded`, and all that is read later, to what the store can do.
     pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
-        if self.crontab.is_some() && !store.holds_jobs() {
+        if self.source.is_crontab() && !store.holds_jobs() {
             tracing::warn!(
                 "store {store} holds locks only, so unlike under cron a firing is skipped while its job still runs"
             );
@@ -65,41 +62,26 @@ impl Source {
     }
 
     pub(super) fn read(&self) -> Result<Vec<u8>, Mistakes> {
-        match self.crontab {
-            Some(_) => crontab::read(&self.path),
-            None => tickonce_file::read(&self.path),
-        }
+        self.source.read()
     }
 
     /// Blocks.
     pub(super) fn parse(&self, bytes: &[u8]) -> Result<Loaded, Mistakes> {
-        let (path, now) = (&self.path, Timestamp::now());
-        let Some(options) = &self.crontab else {
-            let loaded = tickonce_file::parse(path, bytes, now)?;
-            self.check_users(&loaded, |job| tickonce_file::line_of(bytes, job, "user"))?;
-            return Ok(loaded);
-        };
-        // By way of the jobs file, so that serving a crontab and importing it cannot differ.
-        let imported = crontab::to_jobs_file(path, bytes, options, ProgressBar::hidden())?;
-        let mut loaded = tickonce_file::parse(path, imported.file.as_bytes(), now)?;
-        self.check_users(&loaded, |job| imported.lines.get(job).copied())?;
+        let mut loaded =
+            (self.source).parse(bytes, |loaded, line| self.check_users(loaded, line))?;
         self.fit(&mut loaded);
-        loaded.warnings = imported.warnings;
+        (loaded.warnings).extend(loaded.alerts.iter().filter_map(alerts::doubt));
         Ok(loaded)
     }
 
     /// Refuses the first job of each user whose commands this node would get, and could not start.
-    fn check_users(
-        &self,
-        loaded: &Loaded,
-        line_of: impl Fn(&str) -> Option<usize>,
-    ) -> Result<(), Mistakes> {
+    fn check_users(&self, loaded: &Loaded, line_of: UserLine<'_>) -> Result<(), Mistakes> {
         let mut seen = HashSet::new();
         let mistakes = loaded.jobs.iter().filter_map(|job| {
             let user = job.payload_json()["user"].as_str()?;
             let is_ours = job.handler_name() == Some(command::HANDLER) && self.is_among_places(job);
             let refusal = (is_ours && seen.insert(user)).then(|| Account::check(user).err())??;
-            let (path, name) = (self.path.display(), job.name());
+            let (path, name) = (self.source.path.display(), job.name());
             let line = line_of(name).unwrap_or(1);
             Some(format!("{path}:{line}: error: job {name:?}: {refusal}"))
         });
@@ -110,8 +92,7 @@ impl Source {
     }
 
     fn is_among_places(&self, job: &Job) -> bool {
-        let settings = json!(job);
-        let is_ours = |place| self.places.iter().any(|ours| place == ours.as_str());
-        (settings["on"].as_array()).is_none_or(|places| places.iter().any(is_ours))
+        let places = job.places();
+        places.is_empty() || places.iter().any(|place| self.places.contains(place))
     }
 }

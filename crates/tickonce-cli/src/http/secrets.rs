@@ -1,11 +1,11 @@
 //! Putting the node's variables into a request, and keeping its secrets out of what is recorded.
 
-use std::env::{self, VarError};
-
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use tickonce_file::credentials_in;
 use tickonce_file::work::variables::expand;
+
+use crate::variables;
 
 const HIDDEN: &[u8] = b"[hidden]";
 /// `\u0026` for `&`.
@@ -28,11 +28,7 @@ pub(super) struct Secrets(Vec<String>);
 impl Secrets {
     pub(super) fn expand(&mut self, text: &str) -> Result<String, String> {
         expand(text, |name| {
-            // The error's own text would quote the value.
-            let value = env::var(name).map_err(|error| match error {
-                VarError::NotPresent => format!("the variable {name} is not set on this node"),
-                VarError::NotUnicode(_) => format!("the variable {name} is not UTF-8 text"),
-            })?;
+            let value = variables::read(name)?;
             self.add(&value);
             Ok(value)
         })

@@ -2,18 +2,17 @@
 
 mod secrets;
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use reqwest::{Client, Request, StatusCode, redirect};
+use reqwest::{Request, StatusCode};
 use tickonce::{JobError, RunContext, limits, parse_duration};
-use tokio::sync::OnceCell;
 use tracing::Dispatch;
 use tracing::instrument::WithSubscriber;
 
+use crate::http_client::{Clients, root_cause};
 use secrets::Secrets;
 pub(crate) use spec::HANDLER;
 use tickonce_file::work::http::{self as spec, HEADERS, Spec};
@@ -24,15 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const RESPONSE_BYTES: usize = limits::OUTPUT_BYTES - 4096;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-/// Made at first use, and apart, so that only HTTPS needs the system to have root certificates.
-#[derive(Default)]
-pub(crate) struct Clients {
-    plain: OnceCell<Client>,
-    secure: OnceCell<Client>,
-    connect_timeout: Option<Duration>,
-}
-
-pub(super) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), JobError> {
+pub(crate) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), JobError> {
     // Never `payload()`: whoever may trigger the job or emit an event would choose the request.
     let spec: Spec = cx.job_payload()?;
     let mut secrets = Secrets::default();
@@ -54,9 +45,7 @@ pub(super) async fn run(clients: Arc<Clients>, cx: RunContext) -> Result<(), Job
         ))),
         Ok(Ok(status)) => Err(JobError::new(format_args!("HTTP {status}"))),
         Ok(Err(error)) => {
-            let error = error.without_url();
-            let causes = std::iter::successors(error.source(), |&cause| cause.source());
-            let cause = causes.last().unwrap_or(&error).to_string();
+            let cause = root_cause(&error.without_url());
             let cause = secrets.hide(cause.as_bytes(), cause.len());
             let cause = String::from_utf8_lossy(&cause);
             Err(JobError::new(format_args!("the request failed: {cause}")))
@@ -153,37 +142,4 @@ async fn exchange(
         cx.write("\n[the rest of the response is left out]\n");
     }
     Ok(response.status())
-}
-
-impl Clients {
-    /// With these, a host that does not take the connection in time fails as one that refuses it.
-    pub(crate) fn connecting_within(limit: Duration) -> Self {
-        Self {
-            connect_timeout: Some(limit),
-            ..Self::default()
-        }
-    }
-
-    pub(crate) async fn get(&self, secure: bool) -> reqwest::Result<&Client> {
-        let build = || async {
-            let mut builder = Client::builder()
-                .tls_backend_rustls()
-                .no_proxy()
-                // It would take the headers, secrets and all, to wherever the server says.
-                .redirect(redirect::Policy::none())
-                .http1_only()
-                // A kept connection that the server has just closed would fail a run.
-                .pool_max_idle_per_host(0)
-                .user_agent(concat!("tickonce/", env!("CARGO_PKG_VERSION")));
-            if let Some(limit) = self.connect_timeout {
-                builder = builder.connect_timeout(limit);
-            }
-            match secure {
-                true => builder.build(),
-                false => builder.tls_certs_only([]).build(),
-            }
-        };
-        let cell = if secure { &self.secure } else { &self.plain };
-        cell.get_or_try_init(build).await
-    }
 }

@@ -1,0 +1,86 @@
+//! Where jobs come from: a jobs file or a crontab.
+
+use std::path::{Path, PathBuf};
+
+use indicatif::ProgressBar;
+use jiff::Timestamp;
+use tickonce_file::crontab::Options;
+use tickonce_file::{Loaded, Mistakes};
+
+use crate::common::FileArg;
+use crate::crontab;
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    jobs: FileArg,
+    /// Take the jobs from a crontab, in place of a jobs file
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    crontab: Option<PathBuf>,
+    #[command(flatten)]
+    flags: crontab::Flags,
+}
+
+impl Args {
+    pub(crate) fn path(&self) -> &Path {
+        self.crontab.as_ref().unwrap_or(&self.jobs.file)
+    }
+
+    pub(crate) fn source(&self) -> Result<Source, Failure> {
+        let options = self.crontab.as_ref().map(|_| self.flags.options());
+        Ok(Source {
+            path: self.path().into(),
+            crontab: options.transpose()?,
+        })
+    }
+
+    pub(crate) fn load(&self) -> Result<Loaded, Failure> {
+        let source = self.source()?;
+        Ok(source.parse(&source.read()?, |_, _| Ok(()))?)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub(crate) path: PathBuf,
+    /// None for a jobs file.
+    crontab: Option<Options>,
+}
+
+/// Gives the line that names a job's user.
+pub(crate) type UserLine<'a> = &'a dyn Fn(&str) -> Option<usize>;
+
+impl Source {
+    pub(crate) fn is_crontab(&self) -> bool {
+        self.crontab.is_some()
+    }
+
+    pub(crate) fn read(&self) -> Result<Vec<u8>, Mistakes> {
+        match self.crontab {
+            Some(_) => crontab::read(&self.path),
+            None => tickonce_file::read(&self.path),
+        }
+    }
+
+    /// `check` may refuse jobs that have no mistake in them. Blocks.
+    pub(crate) fn parse(
+        &self,
+        bytes: &[u8],
+        check: impl FnOnce(&Loaded, UserLine<'_>) -> Result<(), Mistakes>,
+    ) -> Result<Loaded, Mistakes> {
+        let (path, now) = (&self.path, Timestamp::now());
+        let Some(options) = &self.crontab else {
+            let loaded = tickonce_file::parse(path, bytes, now)?;
+            check(&loaded, &|job| tickonce_file::line_of(bytes, job, "user"))?;
+            return Ok(loaded);
+        };
+        // By way of the jobs file, so that serving a crontab and importing it cannot differ.
+        let imported = crontab::to_jobs_file(path, bytes, options, ProgressBar::hidden())?;
+        let mut loaded = tickonce_file::parse(path, imported.file.as_bytes(), now)?;
+        check(&loaded, &|job| imported.lines.get(job).copied())?;
+        loaded.warnings = imported.warnings;
+        Ok(loaded)
+    }
+}

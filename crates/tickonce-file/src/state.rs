@@ -1,0 +1,21 @@
+//! The one word for where a job stands, which the command line and the API both give.
+
+use tickonce::JobStatus;
+
+pub fn state(status: &JobStatus) -> &'static str {
+    if status.running() > 0 {
+        "running"
+    } else if status.is_paused() {
+        "paused"
+    } else if status.is_unattended() {
+        "unattended"
+    } else if status.pending() > 0 {
+        "pending"
+    } else if status.next().is_some() {
+        "scheduled"
+    } else if !status.is_finished() {
+        "on_demand"
+    } else {
+        "finished"
+    }
+}
