@@ -413,3 +413,17 @@ fn a_step_of_the_clock_that_sqlite_shares_leaves_a_rate_undisturbed() {
     let log = the_wall_clock_steps(None);
     assert_eq!(log.matches("stepped by").count(), 2, "{log}");
 }
+
+#[test]
+fn a_node_logs_one_that_died_idle_and_not_one_that_left() {
+    let site = Site::new("[jobs.idle]\non_demand = true\ncommand = 'true'");
+    let [mut leaves, dies, stays] = ["leaves", "dies", "stays"].map(|name| site.node(name, &LEASE));
+    leaves.stop();
+    dies.signal(Signal::KILL);
+    stays.wait_log("another node has stopped answering", 1);
+    let log = stays.log();
+    assert!(
+        log.contains("node=\"dies\"") && !log.contains("leaves"),
+        "{log}"
+    );
+}
