@@ -70,7 +70,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("Sign in at http://{}{door}", listener.local_addr()?);
     tokio::select! {
         served = axum::serve(listener, app).into_future() => served?,
-        stopped = tokio::signal::ctrl_c() => stopped?,
+        () = tickonce::stop_signal() => {}
     }
     Ok(scheduler.shutdown().await?)
 }
