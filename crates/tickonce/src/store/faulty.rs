@@ -42,8 +42,8 @@ pub(crate) enum Fault {
     HangCommitReply,
     /// The next commit of jobs goes well, and a copy of it arrives after this long.
     EchoCommit(Duration),
-    /// Another transaction keeps every job's record locked.
-    HeldUp,
+    /// Another transaction keeps this job's record locked.
+    HeldUp(&'static str),
     /// Commits are sent twice, and the second answer comes back.
     ResendCommits,
 }
@@ -197,10 +197,13 @@ impl JobStore for Link {
                 self.jobs.commit(kind, writes).await?;
                 std::future::pending().await
             }
-            (Kind::Job, Fault::HeldUp) => {
+            (Kind::Job, Fault::HeldUp(job)) => {
                 tokio::time::sleep(Duration::from_millis(1)).await;
-                let refusals = async { Ok(vec![false; writes.len()]) };
-                self.pass("commit", Box::pin(refusals)).await
+                let mut writes = writes.to_vec();
+                for write in writes.iter_mut().filter(|write| *write.name == *job) {
+                    write.expected = Some(0);
+                }
+                self.pass("commit", self.jobs.commit(kind, &writes)).await
             }
             (_, Fault::ResendCommits) => {
                 self.jobs.commit(kind, writes).await?;

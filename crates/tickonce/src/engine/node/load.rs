@@ -59,13 +59,17 @@ impl Node {
     /// but it may be one that somebody has left open.
     fn pause_if_held_up(&mut self, name: &Name) {
         let now = self.now();
-        let Some(slot) = (self.slots.get_mut(name)).filter(|slot| slot.refusals > 1) else {
+        let Some(slot) = (self.slots.get_mut(name)).filter(|slot| slot.is_held_up()) else {
             return;
         };
         if slot.refusals == LONG_HELD_UP {
             tracing::warn!(job = &**name, "another transaction keeps its record locked");
         }
         let pause = Duration::from_millis(1 << slot.refusals.min(LONG_HELD_UP));
+        if pause >= self.settings.poll_interval() {
+            // Or its whole lane would wait with it.
+            slot.permit = None;
+        }
         let until = later(now, pause.min(self.settings.poll_interval()));
         (slot.place, slot.only_starts) = (Place::Resting, false);
         self.timer.set(&mut slot.timer, name, Some(until));

@@ -219,7 +219,7 @@ impl Node {
                 && self
                     .slots
                     .get(name)
-                    .is_some_and(|slot| slot.record().is_some())
+                    .is_some_and(|slot| slot.record().is_some() && !slot.is_held_up())
         };
         self.lacks_workers() || poll.heads.iter().any(is_unclaimed)
     }

@@ -112,6 +112,10 @@ impl Slot {
         matches!(self.known, Some(Known::Absent(_)))
     }
 
+    pub(super) fn is_held_up(&self) -> bool {
+        self.refusals > 1
+    }
+
     /// Joins the line, unless it stands there already.
     pub(super) fn wait_for_worker(&mut self, name: Name, starved: &mut VecDeque<Name>) {
         if !std::mem::replace(&mut self.starved, true) {

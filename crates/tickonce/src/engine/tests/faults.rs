@@ -354,7 +354,7 @@ async fn a_record_that_stays_locked_is_tried_about_once_a_poll_until_it_is_free(
     for (from, until) in [(1.1, 11.1), (14.5, 24.5)] {
         rig.until(from).await;
         let before = node.link.calls("commit");
-        node.link.set(Fault::HeldUp);
+        node.link.set(Fault::HeldUp("job"));
         rig.until(until).await;
         let tries = node.link.calls("commit") - before;
         assert!((15..60).contains(&tries), "{tries}");
@@ -365,7 +365,39 @@ async fn a_record_that_stays_locked_is_tried_about_once_a_poll_until_it_is_free(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_locked_record_leaves_its_lane_to_the_others() {
+    let rig = Rig::new();
+    let (store, link) = rig.server.connect();
+    let job = |name| Job::new(name, Schedule::on_demand()).handler("work");
+    let builder = rig.builder(store, "0").lane(crate::Lane::node("lane", 1));
+    let builder = builder.declare(job("locked").lane("lane"));
+    let _node = builder
+        .declare(job("free").lane("lane"))
+        .start()
+        .await
+        .unwrap();
+    link.set(Fault::HeldUp("locked"));
+    rig.client().trigger("locked").await.unwrap();
+    rig.until(1.0).await;
+    rig.client().trigger("free").await.unwrap();
+    rig.until(4.0).await;
+    assert_eq!(rig.states("free").await, [RunState::Succeeded]);
+    link.set(Fault::None);
+    rig.until(5.0).await;
+    assert_eq!(rig.states("locked").await, [RunState::Succeeded]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_busy_node_with_free_workers_steps_in_within_a_poll_and_a_half() {
+    steps_in_despite(Fault::SlowReplies(secs(0.005))).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_a_locked_record_steps_in_within_a_poll_and_a_half() {
+    steps_in_despite(Fault::HeldUp("own 0")).await;
+}
+
+async fn steps_in_despite(fault: Fault) {
     let rig = Rig::new();
     let shared = Vec::from_iter((0..10).map(|n| each_second(&format!("shared {n}"))));
     let own = (0..40).map(|n| {
@@ -374,7 +406,7 @@ async fn a_busy_node_with_free_workers_steps_in_within_a_poll_and_a_half() {
     });
     let silent = rig.node("0", &shared).await;
     let busy = rig.node("1", &[shared, own.collect()].concat()).await;
-    busy.link.set(Fault::SlowReplies(secs(0.005)));
+    busy.link.set(fault);
     rig.until(2.5).await;
     assert!(rig.seen().iter().any(|run| run.node == "0"));
     silent.link.set(Fault::Stall);
