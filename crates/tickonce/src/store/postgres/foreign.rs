@@ -7,7 +7,7 @@ use crate::store::address::Params;
 use crate::{Error, Result};
 
 /// These tune what tickonce does in its own way, and protect nothing.
-const IGNORED: [&str; 16] = [
+const IGNORED: [&str; 15] = [
     "client_encoding",
     "connect_timeout",
     "fallback_application_name",
@@ -21,7 +21,6 @@ const IGNORED: [&str; 16] = [
     "load_balance_hosts",
     "pgbouncer",
     "sslcompression",
-    "sslnegotiation",
     "statement-cache-capacity",
     "tcp_user_timeout",
 ];
@@ -31,7 +30,7 @@ const USE_SSLMODE: &str = "use sslmode=verify-full";
 const USE_OPTIONS: &str = "use options=-csearch_path%3DSCHEMA";
 
 /// Each with the values that ask for no more than happens anyway, and the advice for any other.
-const GUARDED: [(&str, &[&str], &str); 21] = [
+const GUARDED: [(&str, &[&str], &str); 22] = [
     ("channel_binding", &["disable", "prefer"], USE_SSLMODE),
     ("currentschema", &[], USE_OPTIONS),
     ("gssencmode", &["disable", "prefer"], USE_SSLMODE),
@@ -54,6 +53,7 @@ const GUARDED: [(&str, &[&str], &str); 21] = [
     ("sslcrl", &[], REMOVE),
     ("sslcrldir", &[], REMOVE),
     ("sslkeylogfile", &[], REMOVE),
+    ("sslnegotiation", &["postgres"], USE_SSLMODE),
     (
         "sslpassword",
         &[],

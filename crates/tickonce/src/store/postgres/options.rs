@@ -83,6 +83,10 @@ pub(super) fn parse(url: &str) -> Result<(Vec<PgConnectOptions>, shedlock::Setti
     let malformed = |cause: &str| Error::invalid(format_args!("{cause}; {ESCAPE}"));
     let parts = url.split_once("://");
     let (_, rest) = parts.ok_or_else(|| malformed("expected postgres://"))?;
+    // sqlx would take the parameters for a fragment, and drop them.
+    if rest.contains('#') {
+        return Err(malformed("the URL has a #"));
+    }
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let (account, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     let host = |host: &str| {
@@ -138,6 +142,12 @@ mod tests {
     }
 
     #[test]
+    fn a_hash_sign_does_not_hide_the_parameters() {
+        let refusal = parse("postgres://u:p@db/app#1?sslmode=verify-full").err();
+        assert!(refusal.unwrap().to_string().contains("%23"));
+    }
+
+    #[test]
     fn a_protection_that_cannot_be_given_is_refused_by_name() {
         for (query, fault) in [
             (
@@ -145,6 +155,7 @@ mod tests {
                 "channel_binding cannot be honoured unless it is disable or prefer; use sslmode=verify-full",
             ),
             ("gssencmode=require", "gssencmode cannot"),
+            ("sslnegotiation=direct", "sslnegotiation cannot"),
             ("target_session_attrs=standby", "needs the primary"),
             (
                 "ssl_min_protocol_version=TLSv1.3",
