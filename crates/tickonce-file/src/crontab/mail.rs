@@ -35,25 +35,22 @@ impl Mail {
         bytes
     }
 
-    /// Gives whether any of the alerts uses `sendmail`. `jobs` is how many the file has.
+    /// Gives whether any of the alerts uses `sendmail`.
     pub(super) fn write(
         self,
         writer: &mut Writer,
         options: &Options,
         from: Option<&String>,
-        jobs: usize,
     ) -> bool {
         let mut uses_sendmail = false;
-        let mut mail = |to: &[String], from: Option<&String>| {
-            let mut addresses = to.iter().chain(from);
-            match &options.smtp {
-                Some(smtp) if addresses.all(|address| address.contains('@')) => {
-                    json!({ "smtp": smtp, "from": from.unwrap_or(&to[0]), "to": to })
-                }
-                _ => {
-                    uses_sendmail = true;
-                    json!({ "sendmail": true, "from": from, "to": to })
-                }
+        let mut mail = |to: &[String], from: Option<&String>| match &options.smtp {
+            Some(smtp) if to.iter().all(|address| address.contains('@')) => {
+                let from = from.filter(|from| from.contains('@'));
+                json!({ "smtp": smtp, "from": from.unwrap_or(&to[0]), "to": to })
+            }
+            _ => {
+                uses_sendmail = true;
+                json!({ "sendmail": true, "from": from, "to": to })
             }
         };
         let mut names = Names::default();
@@ -62,17 +59,14 @@ impl Mail {
                 true => ("failed", "cron mailed only these jobs' failures (-n)."),
                 false => ("output", "As cron did, this mails whatever the jobs print."),
             };
-            // So that it covers the jobs that are added later. Failures are another matter:
-            // they would be told for all of the store's jobs, and not only for this node's.
-            let named = (route.only_failures || named.len() < jobs).then_some(named);
             let mailbox = route.to[0].split('@').next().unwrap_or_default();
             let name = names.take(&format!("mail {mailbox}"));
             let mail = mail(&route.to, route.from.as_ref());
+            // Always by name, or a job that is added later would have its output mailed too.
             let keys = table(json!({ "mail": mail, "jobs": named, "on": [on] }));
             writer.table("alerts", &name, &keys, &[comment.into()]);
         }
         if !options.mail_failures.is_empty() {
-            let from = from.filter(|from| from.contains('@'));
             let keys = table(json!({ "mail": mail(&options.mail_failures, from) }));
             let comment = "Tells of any job that fails, is lost with its node or misses a firing.";
             writer.table("alerts", "failures", &keys, &[comment.into()]);

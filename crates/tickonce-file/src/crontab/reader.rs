@@ -127,8 +127,8 @@ impl<'a> Reader<'a> {
                 "{path}: warning: there are no jobs in this crontab"
             ));
         }
-        let (from, jobs) = (self.settings.mail_from.as_ref(), self.lines.len());
-        let uses_sendmail = self.mail.write(&mut self.writer, self.options, from, jobs);
+        let from = self.settings.mail_from.as_ref();
+        let uses_sendmail = self.mail.write(&mut self.writer, self.options, from);
         if self.writer.bytes() as u64 > FILE_BYTES {
             return Err(Mistakes(vec![format!("{path}: error: {}", too_large())]));
         }

@@ -66,11 +66,7 @@ impl Imported {
 
     /// The only alert that covers the job.
     fn alert(&self, job: &str) -> Option<&Value> {
-        let covers = |alert: &&Value| {
-            alert["jobs"]
-                .as_array()
-                .is_none_or(|jobs| jobs.contains(&json!(job)))
-        };
+        let covers = |alert: &&Value| alert["jobs"].as_array().unwrap().contains(&json!(job));
         let mut alerts = self.alerts.iter().filter(covers);
         let alert = alerts.next();
         assert_eq!(alerts.next(), None);
@@ -264,8 +260,11 @@ fn failures_are_mailed_for_every_job_and_only_local_users_still_need_sendmail() 
     };
     let by_smtp = |to: &str| json!({ "smtp": "${SMTP_URL}", "from": to, "to": [to] });
     let failures = json!({ "mail": by_smtp("ops@example.org") });
-    let imported = Imported::new("MAILTO=a@example.org\n@daily x\n@daily y", &options);
-    let output = json!({ "mail": by_smtp("a@example.org"), "on": ["output"] });
+    let imported = Imported::new(
+        "MAILFROM=root\nMAILTO=a@example.org\n@daily x\n@daily y",
+        &options,
+    );
+    let output = json!({ "mail": by_smtp("a@example.org"), "on": ["output"], "jobs": ["x", "y"] });
     assert_eq!(imported.alerts, [failures.clone(), output]);
     assert!(!imported.translated.uses_sendmail);
 
