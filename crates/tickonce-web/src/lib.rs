@@ -22,7 +22,8 @@
 //! ```
 //!
 //! Without [`identify`](Dashboard::identify) it has a sign-in of its own, whose users
-//! and tokens [`Access`] manages. Either way, whoever is not known is refused.
+//! and tokens [`Access`] manages. Either way, whoever is not known gets only
+//! the page's files, the OpenAPI document and the probes.
 //!
 //! # Compatibility
 //!

@@ -16,6 +16,7 @@ use std::sync::LazyLock;
 
 use axum::middleware::from_fn_with_state;
 use axum::{Json, Router};
+use serde_json::value::{RawValue, to_raw_value};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
@@ -137,7 +138,9 @@ fn describe() -> openapi::OpenApi {
 /// This document
 #[utoipa::path(get, path = "/api/v1/openapi.json", tag = "node", security(()),
     responses((status = 200, description = "OpenAPI", body = Object)))]
-async fn get_openapi() -> Json<&'static openapi::OpenApi> {
-    static DOCUMENT: LazyLock<openapi::OpenApi> = LazyLock::new(describe);
+async fn get_openapi() -> Json<&'static RawValue> {
+    // As text, since anyone may ask.
+    static DOCUMENT: LazyLock<Box<RawValue>> =
+        LazyLock::new(|| to_raw_value(&describe()).expect("its maps have text keys"));
     Json(&DOCUMENT)
 }
