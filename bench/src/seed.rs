@@ -22,7 +22,7 @@ pub async fn first_jobs(server: &Postgres) -> Result<Scheduler> {
     let node = Scheduler::builder(Store::connect(server.url()).await?).retention(YEAR);
     let node = node.handler(HANDLER, async |cx| {
         cx.write("one line of output\n");
-        match cx.job_name().ends_with('7') {
+        match cx.job().ends_with('7') {
             true => Err(JobError::new("it failed")),
             false => Ok(()),
         }

@@ -85,7 +85,7 @@ impl Journal {
     pub(crate) fn run<'a>(&'a self, cx: &'a RunContext) -> Entry<'a> {
         let entry = self.entry(cx.held().expect("no job carries on"));
         let (now, in_time) = entry.look();
-        let (id, job, due) = (entry.id, cx.job_name(), cx.due().as_microsecond());
+        let (id, job, due) = (entry.id, cx.job(), cx.due().as_microsecond());
         let (shard, attempt, run, token) = (cx.shard(), cx.attempt(), cx.run_id(), cx.token());
         say(format_args!(
             "run {id} {now} {in_time} {token} {job} {due} {shard} {attempt} {run}"

@@ -109,7 +109,7 @@ async fn work(
     while Instant::now() < until && !obeys() && entry.goes_on() {
         sleep(beat).await;
     }
-    let fails = cx.job_name() == "retry" && fastrand::bool();
+    let fails = cx.job() == "retry" && fastrand::bool();
     entry.returns(!fails);
     match fails {
         true => Err(std::io::Error::other("it fails every other time").into()),

@@ -34,7 +34,7 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
     };
     let ending = execute(&supervisor, &cx, &spec, &mut sink).await;
     if let Some(line) = last.text() {
-        tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job_name()), printable(&line));
+        tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job()), printable(&line));
     }
     match ending? {
         Ending::Exited(status) if status.success() => Ok(()),
@@ -86,7 +86,7 @@ async fn execute(
     if let Err(error) = capture.finish(sink).await {
         tracing::warn!(
             "{}: cannot read the rest of the output: {error}",
-            printable(cx.job_name())
+            printable(cx.job())
         );
     }
     Ok(ending)
@@ -127,7 +127,7 @@ fn prepare(spec: &Spec, account: Option<&Account>, cx: &RunContext) -> io::Resul
         account.assume(&mut command);
     }
     let values = [
-        cx.job_name().to_owned(),
+        cx.job().to_owned(),
         cx.run_id().to_string(),
         cx.due().to_string(),
         cx.attempt().to_string(),

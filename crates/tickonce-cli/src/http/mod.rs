@@ -73,7 +73,7 @@ fn prepare(spec: &Spec, cx: &RunContext, secrets: &mut Secrets) -> Result<Reques
     let values = [
         cx.idempotency_key(),
         cx.token().to_string(),
-        utf8_percent_encode(cx.job_name(), ESCAPED).to_string(),
+        utf8_percent_encode(cx.job(), ESCAPED).to_string(),
         cx.due().to_string(),
         cx.attempt().to_string(),
         cx.shard().to_string(),

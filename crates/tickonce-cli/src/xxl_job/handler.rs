@@ -31,7 +31,7 @@ pub(super) async fn run(admin: Arc<Admin>, cx: RunContext) -> Result<(), JobErro
         admin,
         cx,
         firing: cx.idempotency_key(),
-        job_id: task.job_id(cx.job_name()),
+        job_id: task.job_id(cx.job()),
         task,
     };
     let dispatch = match run.earlier().await? {

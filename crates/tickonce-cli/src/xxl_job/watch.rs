@@ -162,11 +162,7 @@ impl Watch<'_> {
             Ok(()) => {}
             Err(fault) => {
                 let note = format!("the run may go on: asked to kill it, {address} {fault}");
-                tracing::warn!(
-                    job = self.cx.job_name(),
-                    "{}",
-                    crate::text::printable(&note)
-                );
+                tracing::warn!(job = self.cx.job(), "{}", crate::text::printable(&note));
                 self.cx.write(format!("[{note}]\n"));
             }
         }

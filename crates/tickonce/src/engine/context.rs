@@ -63,7 +63,7 @@ impl RunContext {
     }
 
     /// The job's name.
-    pub fn job_name(&self) -> &str {
+    pub fn job(&self) -> &str {
         self.0.spec.job.name()
     }
 
@@ -289,7 +289,7 @@ fn fit<T: DeserializeOwned>(payload: &Value) -> Result<T, JobError> {
 impl fmt::Debug for RunContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RunContext")
-            .field("job", &self.job_name())
+            .field("job", &self.job())
             .field("run", &self.run_id())
             .field("due", &self.due())
             .finish_non_exhaustive()

@@ -101,7 +101,7 @@ impl Locking {
         let mut token = None;
         let terms = cx.spec().terms();
         if let Some((store, lease)) = self.firings.as_ref().filter(|_| !terms.is_per_node()) {
-            let name = format!("{FIRINGS}{}", cx.job_name()).into();
+            let name = format!("{FIRINGS}{}", cx.job()).into();
             let plan = Plan::renewed(*lease, RENEWALS_PER_LEASE);
             let firing = Lease::try_acquire(store, name, plan, Some(cx.due().as_millisecond()));
             let firing = firing.await.map_err(|error| {

@@ -142,7 +142,7 @@ fn hold(world: &World, lock: &str, token: u64, asked: Time) -> Hold {
 }
 
 pub(super) async fn middleware(cx: RunContext, next: Next) -> Result<(), JobError> {
-    match world::with(|world| world.temper(cx.job_name()).stubborn) {
+    match world::with(|world| world.temper(cx.job()).stubborn) {
         true => tokio::spawn(adopt(next.run(cx))).await?,
         false => next.run(cx).await,
     }
@@ -154,7 +154,7 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
     let run = Observed {
         run: cx.run_id().to_string(),
         attempt: Attempt {
-            job: cx.job_name().into(),
+            job: cx.job().into(),
             request: request.map(|hex| u64::from_str_radix(hex, 16).unwrap()),
             due: world.time_of(cx.due()),
             shard: cx.shard(),
@@ -177,13 +177,8 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
 }
 
 pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
-    let (alive, temper, settling) = world::with(|world| {
-        (
-            observe(world, &cx),
-            world.temper(cx.job_name()),
-            world.settling,
-        )
-    });
+    let (alive, temper, settling) =
+        world::with(|world| (observe(world, &cx), world.temper(cx.job()), world.settling));
     let length = if settling {
         Duration::ZERO
     } else {

@@ -141,7 +141,7 @@ async fn any_error_fails_the_run_and_a_permanent_one_stays_so() {
     }
     #[tickonce::job(once_after = "0s", retry(attempts = 2))]
     async fn cx(cx: tickonce::RunContext) -> Result<(), JobError> {
-        Err(JobError::permanent(cx.job_name()))
+        Err(JobError::permanent(cx.job()))
     }
 
     let store = store();

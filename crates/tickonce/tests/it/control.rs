@@ -152,9 +152,7 @@ async fn an_event_starts_each_job_that_matches_once() {
             let got = got.clone();
             node.job(on_demand(name).event(wanted), move |cx| {
                 let total = cx.payload::<Value>().unwrap()["total"].clone();
-                got.lock()
-                    .unwrap()
-                    .push(format!("{} {total}", cx.job_name()));
+                got.lock().unwrap().push(format!("{} {total}", cx.job()));
                 async { Ok(()) }
             })
         },

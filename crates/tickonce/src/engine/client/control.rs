@@ -139,6 +139,7 @@ impl Client {
 
     /// Resets the job if it is still `old`, and else fails with
     /// [`Conflict`](ErrorKind::Conflict), so that no edit is undone unseen.
+    /// A [pause](Self::pause) is no part of a [`Job`], and is undone whenever it was made.
     pub async fn reset_if(&self, old: &Job) -> Result<()> {
         let (name, id, mut sent) = (old.name(), self.store.random() as u32, None);
         let reset = |record: Option<&Record>, now| {

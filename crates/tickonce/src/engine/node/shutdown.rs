@@ -65,7 +65,7 @@ impl Node {
     pub(super) async fn leave(mut self) -> Result<()> {
         self.requests.shutdown().await;
         for cx in self.runner.runs() {
-            tracing::warn!(job = cx.job_name(), run = %cx.run_id(), "left behind: it has not stopped");
+            tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");
         }
         if let Some(session) = self.session.take()
             && let Err(error) = session.close(&self.store.impatient(LAST_WORDS)).await

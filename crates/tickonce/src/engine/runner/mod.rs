@@ -144,7 +144,7 @@ impl Runner {
             session,
             self.reports.clone(),
         );
-        tracing::debug!(job = cx.job_name(), due = %cx.due(), run = %cx.run_id(), "started");
+        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run_id(), "started");
         let id = cx.run_id();
         // Before its task exists, so that the handler starts nothing new.
         entry
@@ -245,7 +245,7 @@ impl Runner {
             match run.alarm.take()?.1 {
                 Alarm::Limit(stop) => self.stop(id, stop),
                 Alarm::LongRun => {
-                    tracing::warn!(job = run.cx.job_name(), run = %id, "still running after an hour");
+                    tracing::warn!(job = run.cx.job(), run = %id, "still running after an hour");
                 }
                 Alarm::Abort => {
                     run.task.abort();

@@ -36,8 +36,7 @@ pub(super) fn run(
         leases: Vec::new(),
         outcome: Mutex::new(None),
     };
-    let span =
-        tracing::info_span!("run", job = cx.job_name(), due = %cx.due(), attempt = cx.attempt());
+    let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
     let run = async move {
         if !end.is_wanted() {
             return;
@@ -152,7 +151,7 @@ impl Drop for End {
         let release = async move {
             for lease in leases.into_iter().rev() {
                 if let Err(error) = lease.release().await {
-                    tracing::warn!(job = cx.job_name(), "a lock is left to expire: {error}");
+                    tracing::warn!(job = cx.job(), "a lock is left to expire: {error}");
                 }
             }
             cx.report(ended);

@@ -87,7 +87,7 @@ impl Rig {
             let mut all = seen.lock().unwrap();
             let ending = Ending(seen.clone(), all.len(), origin);
             all.push(Seen {
-                job: cx.job_name().into(),
+                job: cx.job().into(),
                 node: cx.node().into(),
                 due: cx.due(),
                 token: cx.token(),
