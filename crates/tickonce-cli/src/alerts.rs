@@ -25,7 +25,7 @@ pub(crate) enum Command {
     },
     /// List the nodes' alerts, the troubles that are open, and sends that failed
     ///
-    /// An alert for `output` alone keeps nothing in the store, and is not listed.
+    /// An alert for `output` alone is listed once it has tried to send.
     List,
 }
 
@@ -132,7 +132,7 @@ async fn list(common: &Common) -> Result<(), Failure> {
         let blank = header.clone().map(|_| String::new());
         text::print_table([blank, header].into_iter().chain(rows))?;
     }
-    text::note("An alert for `output` alone is not listed; `tickonce alerts test` tries them all.");
+    text::note("An alert for `output` alone is listed once it has tried to send.");
     Ok(())
 }
 
