@@ -219,9 +219,7 @@ async fn shut_down(
     drain: Option<Duration>,
     mut stop: Stop,
 ) -> Result<(), Failure> {
-    let time = drain.map_or("the default time".into(), |drain| {
-        format!("up to {drain:?}")
-    });
+    let time = drain.map_or("time".into(), |drain| format!("up to {drain:?}"));
     tracing::info!(
         "stopping: runs have {time} to finish (--drain); a second signal stops them now"
     );
