@@ -229,7 +229,12 @@ impl Node {
         let spare = self.host.now() >= self.polls.held_back && !self.is_behind(poll);
         let mut spare = if spare { self.runner.free() } else { 0 };
 
-        for (name, head) in &poll.heads {
+        // A locked record stays the longest overdue, and would get the spare workers at every poll.
+        let is_held_up = |name| self.slots.get(name).is_some_and(|slot| slot.is_held_up());
+        let (held_up, others): (Vec<_>, Vec<_>) =
+            poll.heads.iter().partition(|(name, _)| is_held_up(name));
+
+        for (name, head) in others.into_iter().chain(held_up) {
             let (route, placed) = Spec::split_route(head.route);
             let ours = self.declarations.get(name).map(|ours| ours.spec.route);
             let known = self.slots.get(name).and_then(|slot| slot.base());

@@ -417,6 +417,30 @@ async fn steps_in_despite(fault: Fault) {
 }
 
 #[tokio::test(start_paused = true)]
+async fn anothers_locked_record_does_not_use_up_the_last_free_worker() {
+    let rig = Rig::new();
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let jobs = names.map(|name| each_second(name).handler("work"));
+    let silent = rig.node("0", &jobs).await;
+    let (store, link) = rig.server.connect();
+    let builder = rig.builder(store, "1").workers(1);
+    let builder = jobs.into_iter().fold(builder, SchedulerBuilder::declare);
+    let _small = builder.start().await.unwrap();
+    rig.until(2.5).await;
+    let last_node = |job: &str| {
+        let last = rig.seen().into_iter().rfind(|run| run.job == job);
+        last.unwrap().node
+    };
+    let theirs = Vec::from_iter(names.into_iter().filter(|job| last_node(job) == "0"));
+    link.set(Fault::HeldUp(theirs[0]));
+    silent.link.set(Fault::Stall);
+    // Before the silent node's lease has ended.
+    rig.until(6.9).await;
+    assert_eq!(last_node(theirs[0]), "0");
+    assert_eq!(last_node(theirs[1]), "1");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_silent_store_holds_a_shutdown_up_for_four_seconds() {
     let rig = Rig::new();
     let (store, link) = rig.server.connect();
