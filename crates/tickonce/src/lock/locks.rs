@@ -83,8 +83,9 @@ impl Locks {
     /// Frees the place of one holder from [`list`](Self::list), and says whether it
     /// still had it. The other holders of a lock with a limit keep theirs.
     ///
-    /// A later holder is safe from it, except in ShedLock's layout and from a lock that
-    /// only `at_least` keeps. There it looks and then frees, whoever came in between.
+    /// A later holder is safe from it, except in ShedLock's layout, from a lock that only
+    /// `at_least` keeps, and from one that tickonce did not write. There it looks and then
+    /// frees, whoever came in between.
     pub async fn force_release_if(&self, listed: &LockStatus) -> Result<bool> {
         let store = self.store.in_layout(self.layout)?;
         let (_, holders) = self.holders(&listed.name).await?;
@@ -95,7 +96,7 @@ impl Locks {
         if !holders.iter().any(is_listed) {
             return Ok(false);
         }
-        if self.layout == Layout::ShedLock || listed.owner.is_empty() {
+        if self.layout == Layout::ShedLock || listed.owner.is_empty() || listed.token.is_none() {
             return store.call(store.locks().clear(&listed.slot)).await;
         }
         let claim = [Claim {

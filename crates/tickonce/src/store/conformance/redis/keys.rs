@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::*;
+use crate::store::USER_LOCKS;
 
 /// How often the server has run `command` since its counters were reset.
 fn calls(server: &Redis, command: &str) -> u32 {
@@ -49,6 +50,20 @@ async fn every_key_of_a_lock_expires() {
         store.locks().leave(&claim(name, "b")).await.unwrap();
     }
     assert_eq!(server.cli(&["dbsize"]), "1", "the namespace's last token");
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; run scripts/test"]
+async fn a_listed_key_that_another_program_wrote_can_be_freed() {
+    let site = site(SINGLE.url());
+    let locks = site.locks().await;
+    let _held = locks.lock("x").acquire().await.unwrap();
+    let key = format!("tickonce:{{{}}}:held:{USER_LOCKS}x", site.namespace);
+    SINGLE.cli(&["set", &key, "other"]);
+    let listed = locks.list("x").await.unwrap();
+    assert_eq!(listed[0].token(), None);
+    assert!(locks.force_release_if(&listed[0]).await.unwrap());
+    assert!(locks.list("x").await.unwrap().is_empty());
 }
 
 #[tokio::test]
