@@ -26,7 +26,7 @@ const IGNORED: [&str; 15] = [
 ];
 
 const REMOVE: &str = "remove it";
-const USE_SSLMODE: &str = "use sslmode=verify-full";
+const USE_SSLMODE: &str = "remove it, and use sslmode=verify-full";
 const USE_OPTIONS: &str = "use options=-csearch_path%3DSCHEMA";
 
 /// Each with the values that ask for no more than happens anyway, and the advice for any other.

@@ -152,7 +152,7 @@ mod tests {
         for (query, fault) in [
             (
                 "channel_binding=require",
-                "channel_binding cannot be honoured unless it is disable or prefer; use sslmode=verify-full",
+                "channel_binding cannot be honoured unless it is disable or prefer; remove it, and use sslmode=verify-full",
             ),
             ("gssencmode=require", "gssencmode cannot"),
             ("sslnegotiation=direct", "sslnegotiation cannot"),
