@@ -39,7 +39,8 @@ const saved = async (page, label = "Save") => {
 };
 
 test("a job is previewed as it is typed, refused at the wrong field, created, run and removed", async () => {
-  await site.visit("#/jobs", { refusals: ["422"] }, async (page) => {
+  // The job's page may refresh between the removal and its answer.
+  await site.visit("#/jobs", { refusals: ["422", "404"] }, async (page) => {
     await page.getByRole("link", { name: "New job" }).click();
     await button(page, "Create job").click();
     await sees(page, "This is needed.");
