@@ -21,7 +21,7 @@ spec:
     metadata:
       labels: { app.kubernetes.io/name: tickonce }
     spec:
-      # Longer than --drain (25 s) and a job's grace (3 s) together.
+      # Longer than a shutdown can take: 37 s, with the default --drain and grace.
       terminationGracePeriodSeconds: 40
       # Commands inherit the node's files and variables, so it gets none that it does not need.
       automountServiceAccountToken: false

@@ -15,7 +15,7 @@ use crate::text;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Store a job, to run on nodes started with --allow-commands
+    /// Store a job; one without a handler runs on nodes started with --allow-commands
     Add(Box<add::Args>),
     /// Change a job; for a declared one, until it is reset
     Edit(Box<edit::Args>),
