@@ -167,7 +167,9 @@ pub(super) async fn a_large_batch_renews_only_its_own_rows_that_are_not_held_up(
     claims[0] = claim("000", "b", 3 * LONG);
     for last_ttl in [3, 5] {
         claims[299] = claim("299", "a", last_ttl * LONG);
-        let renewed = store.lock_side().renewals.renew_at_once(&claims).await;
+        let renewed = store.lock_side().renewals.renew_at_once(&claims);
+        let renewed = tokio::time::timeout(Duration::from_secs(30), renewed).await;
+        let renewed = renewed.expect("no wait for the held row");
         let expected = Vec::from_iter((0..300).map(|n| n > 2));
         assert_eq!(renewed.unwrap(), Some(expected));
 
