@@ -4,6 +4,7 @@ FROM rust:1.94-slim-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock README.md LICENSE-APACHE LICENSE-MIT ./
 COPY crates crates
+COPY dev dev
 RUN cargo install --locked --path crates/tickonce-cli --root /installed
 
 # Jobs need a shell. Certificates are for TLS to stores, webhooks and HTTP jobs, and curl for the health check.

@@ -1,4 +1,4 @@
-//! What users rely on, against its copy in snapshots/.
+//! What users rely on, against its copy in dev/snapshots/.
 //!
 //! After a change that breaks nobody: `UPDATE_EXPECT=1 scripts/test snapshots`
 
@@ -25,7 +25,7 @@ fn help(site: &Site, command: &[&str]) -> String {
 
 #[test]
 fn every_help_is_as_recorded() {
-    expect_file!["../../../../snapshots/help.txt"].assert_eq(&help(&Site::new(""), &[]));
+    expect_file!["../../../../dev/snapshots/help.txt"].assert_eq(&help(&Site::new(""), &[]));
 }
 
 #[test]
@@ -35,5 +35,5 @@ fn the_openapi_document_is_as_recorded() {
     let (status, mut document) = server.get("", "/api/v1/openapi.json");
     assert_eq!(status, 200);
     document.sort_all_objects();
-    expect_file!["../../../../snapshots/openapi.json"].assert_eq(&format!("{document:#}\n"));
+    expect_file!["../../../../dev/snapshots/openapi.json"].assert_eq(&format!("{document:#}\n"));
 }

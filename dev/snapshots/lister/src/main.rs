@@ -14,7 +14,7 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("{json}: {error}");
-            eprintln!("snapshots/lister/Cargo.toml says which versions of Rust this can read.");
+            eprintln!("dev/snapshots/lister/Cargo.toml says which versions of Rust this can read.");
             ExitCode::FAILURE
         }
     }
