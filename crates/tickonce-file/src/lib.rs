@@ -33,7 +33,6 @@ mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;
-pub mod time;
 mod value;
 pub mod work;
 mod writer;
@@ -49,6 +48,7 @@ pub use overrides::{library_keys, overridden_keys};
 pub use patch::patch;
 pub use secrets::{credentials_in, hide, unhide};
 pub use state::state;
+pub use tickonce_core::time;
 pub use writer::{Writer, lines, printable, table};
 
 use tickonce::{Job, Lane};

@@ -12,7 +12,7 @@ use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Lit, LitBool, LitStr, Result, Token};
 
-use crate::shared::{limits, parse_duration};
+use tickonce_core::{limits, parse_duration};
 
 pub(crate) struct Keys(Vec<Key>);
 

@@ -7,7 +7,6 @@ mod function;
 mod keys;
 mod policies;
 mod schedule;
-mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +15,6 @@ use quote::quote;
 use syn::ext::IdentExt;
 
 use keys::Keys;
-// The shared files look for these at the root of their crate.
-use shared::{Error, Result};
 
 /// The keys are checked at compile time, by the parsers that the library itself uses.
 #[proc_macro_attribute]

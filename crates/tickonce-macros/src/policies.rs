@@ -6,7 +6,7 @@ use syn::Result;
 
 use crate::keys::{Key, Keys, Value};
 use crate::schedule::RECURRING;
-use crate::shared::limits::{LIVE_RUNS, LOCK_HOLDERS};
+use tickonce_core::limits::{LIVE_RUNS, LOCK_HOLDERS};
 
 #[rustfmt::skip]
 pub(crate) const KEYS: [&str; 25] = [

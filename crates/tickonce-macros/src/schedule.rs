@@ -5,7 +5,8 @@ use quote::{format_ident, quote};
 use syn::{Error, Result};
 
 use crate::keys::{Key, Keys};
-use crate::shared::{Dialect, Written, check_cron, parse_duration, time_zone};
+use tickonce_core::time::Written;
+use tickonce_core::{Dialect, Schedule, parse_duration, time_zone};
 
 #[rustfmt::skip]
 pub(crate) const KEYS: [&str; 13] = [
@@ -91,7 +92,7 @@ fn kind(keys: &Keys) -> Result<Option<&Key>> {
 fn cron(keys: &Keys, key: &Key) -> Result<TokenStream> {
     let dialects = Dialect::ALL.map(|dialect| (dialect.name(), dialect));
     let dialect = keys.get("dialect", |key| key.choice(&dialects))?;
-    let expression = key.parsed(|text| check_cron(dialect, text).map(|()| text.to_owned()))?;
+    let expression = key.parsed(|text| Schedule::parse(dialect, text).map(|_| text.to_owned()))?;
     let zone = keys
         .get("timezone", |key| key.parsed(time_zone).and(key.text()))?
         .into_iter();

@@ -57,23 +57,21 @@
 //!
 //! - features whose names start with `_`
 //! - items that are hidden from these pages, which only `#[tickonce::job]` may use
-//! - the crates `tickonce-macros` and `tickonce-file`, when used directly
+//! - the crates `tickonce-core`, `tickonce-macros` and `tickonce-file`, when used directly
 //! - the wording of errors, reasons, notices, logs and schedules in words, and `Debug` output
 //! - what is inside a [`RunId`], an idempotency key and the `tickonce.` collections of [`Documents`]
 
 #[cfg(feature = "alerts")]
 pub mod alert;
-mod engine;
-mod error;
+mod client;
+mod cluster;
 mod host;
-mod job;
-pub mod limits;
 pub mod lock;
 #[cfg(feature = "metrics")]
 mod meter;
+mod node;
 mod pulse;
-mod safeguard;
-mod schedule;
+mod scheduler;
 #[cfg(feature = "signal")]
 mod signal;
 #[cfg(test)]
@@ -84,28 +82,30 @@ mod store;
 #[allow(dead_code, reason = "each client uses only a part")]
 pub mod tls;
 
-pub use engine::{
-    Census, Client, Condition, Emitted, JobFilter, JobHandle, JobStatus, Lane, LaneStatus, Next,
-    NodeStatus, NodeTrouble, NodeTroubleKind, Put, RunContext, RunFeed, RunFilter, Scheduler,
-    SchedulerBuilder, WhenFull, run_output,
+pub use client::{
+    Census, Client, Condition, Emitted, JobFilter, JobStatus, LaneStatus, NodeStatus, NodeTrouble,
+    NodeTroubleKind, Put, RunFilter,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use cluster::feed::RunFeed;
+pub use cluster::lane::{Lane, WhenFull};
 pub use jiff::{Timestamp, civil};
-pub use job::{
-    Job, JobError, JobLock, Misfire, Overlap, Retry, Run, RunId, RunState, Subscription, Trouble,
-    TroubleKind,
-};
 pub use lock::{Lease, Locks};
-#[doc(hidden)]
-pub use schedule::JAVA_ZONE_IDS;
-pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};
+pub use node::context::RunContext;
+pub use node::runner::{Next, run_output};
+pub use scheduler::{JobHandle, Scheduler, SchedulerBuilder};
 #[cfg(feature = "signal")]
 pub use signal::stop_signal;
 pub use store::{Document, Documents, Store, StoreBuilder};
+#[doc(inline)]
+pub use tickonce_core::{
+    Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Misfire, Overlap, Result, Retry,
+    Run, RunId, RunState, Schedule, Subscription, Trouble, TroubleKind, limits, parse_duration,
+    time_zone,
+};
 
 #[cfg(feature = "macros")]
 #[doc(hidden)]
-pub use engine::StateOf;
+pub use scheduler::StateOf;
 /// Makes a job of an async fn, to be [registered](SchedulerBuilder::register) by the fn's name.
 ///
 /// ```
@@ -138,6 +138,11 @@ pub use engine::StateOf;
 pub use tickonce_macros::job;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tickonce_core::{job, schedule};
+
+/// A job's name.
+type Name = std::sync::Arc<str>;
 
 /// No code under these locks leaves their data half-changed, so poison is ignored.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -111,13 +111,14 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
         TroubleKind::NoParent => Kind::NoParent,
         TroubleKind::InvalidEdit => Kind::InvalidEdit,
         TroubleKind::Clock => Kind::Clock,
-        TroubleKind::Failed => Kind::Failed,
         TroubleKind::TimedOut => Kind::TimedOut,
         TroubleKind::Lost => Kind::Lost,
         TroubleKind::Stuck => Kind::Stuck,
         TroubleKind::Missed => Kind::Missed,
         TroubleKind::Overlapped => Kind::Overlapped,
         TroubleKind::Unattended => Kind::Unattended,
+        // Also a kind that has no line here yet, which must not go untold.
+        _ => Kind::Failed,
     };
     Sight {
         job: job.job().name().into(),

@@ -14,8 +14,8 @@ const SLOT: char = '\u{1f}';
 
 pub(super) fn prefix(layout: Layout) -> &'static str {
     match layout {
-        Layout::Native => USER_LOCKS,
         Layout::ShedLock => "",
+        _ => USER_LOCKS,
     }
 }
 

@@ -158,7 +158,7 @@ impl Watchdog {
             state: Mutex::new(State {
                 next_tidy: match store.layout() {
                     Layout::Native => store.host().now() + TIDY_INTERVAL,
-                    Layout::ShedLock => Moment::MAX,
+                    _ => Moment::MAX,
                 },
                 ..State::default()
             }),

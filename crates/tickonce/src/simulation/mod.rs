@@ -33,8 +33,8 @@ use std::time::Duration;
 use tickonce_testkit::history::Violation;
 
 use crate::host::Moment;
-use crate::safeguard::{Safeguard, WITHOUT};
 use cast::Trouble;
+use tickonce_core::safeguard::{Safeguard, WITHOUT};
 use world::{Tally, World};
 
 #[derive(Clone, Copy, Default)]

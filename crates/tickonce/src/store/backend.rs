@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{Flags, Text};
+use super::{Bucket, Buckets, Flag, Flags, Text};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
@@ -129,6 +129,53 @@ pub(crate) struct Page {
     pub(crate) limit: usize,
 }
 
+/// What one node asks to see of the jobs. Its cost does not grow with other nodes' shares.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Share {
+    /// Of the jobs in these buckets, it sees the earliest `limit` that wake at or before `until`.
+    pub(crate) buckets: Buckets,
+    pub(crate) until: Timestamp,
+    pub(crate) limit: usize,
+    /// Of the jobs in other buckets that are neither [busy](Flag::Busy) nor always awake,
+    /// it sees the earliest `overdue_limit` that wake at or before `overdue`.
+    pub(crate) overdue: Timestamp,
+    pub(crate) overdue_limit: usize,
+}
+
+impl Share {
+    /// Picks from all the jobs that wake by `until`, the earliest first.
+    pub(crate) fn pick(&self, heads: Vec<(Arc<str>, Head)>) -> Due {
+        let is_own =
+            |(name, head): &(Arc<str>, Head)| self.buckets.has(Bucket::of(name, head.route));
+        let (mut own, mut overdue): (Vec<_>, Vec<_>) = heads.into_iter().partition(is_own);
+        overdue.retain(|(_, head)| {
+            !head.flags.has(Flag::Busy)
+                && !head.is_always_awake()
+                && head.wake <= Some(self.overdue)
+        });
+        own.truncate(self.limit);
+        overdue.truncate(self.overdue_limit);
+        Due { own, overdue }
+    }
+}
+
+/// The two lists of a [`Share`], each with the earliest first.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Due {
+    pub(crate) own: Vec<(Arc<str>, Head)>,
+    pub(crate) overdue: Vec<(Arc<str>, Head)>,
+}
+
+/// Word of a change, for nodes that would otherwise learn of it at their next poll.
+/// It is only a hint: it may be lost, repeated, late or false.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Announcement {
+    /// A job's record has been written, and was given this head.
+    Job(Arc<str>, Head),
+    /// Something else has changed, or announcements have been missed.
+    Poll,
+}
+
 /// An answer, and the store's clock at some moment of the call.
 pub(crate) type Timed<T> = (Timestamp, T);
 
@@ -144,6 +191,21 @@ pub(crate) trait JobStore: Send + Sync {
         until: Timestamp,
         limit: usize,
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>>;
+
+    /// A node's share of the jobs that are due.
+    async fn due(&self, share: Share) -> Result<Timed<Due>> {
+        let (now, heads) = self.poll(Kind::Job, share.until, i32::MAX as usize).await?;
+        Ok((now, share.pick(heads)))
+    }
+
+    /// Tells the namespace's listeners, if the store can. It is no part of any commit.
+    async fn announce(&self, _announcements: &[Announcement]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Passes announcements to `heard`, connecting again whenever it must, until it is
+    /// dropped. It ends at once, or as soon as it finds out, where none can be heard.
+    async fn listen(&self, _heard: &(dyn Fn(Announcement) + Send + Sync)) {}
 
     /// The records whose names come after `after`, in byte order.
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>>;

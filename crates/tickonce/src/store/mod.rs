@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "each backend uses only a part")]
 mod address;
 mod backend;
+mod bucket;
 mod builder;
 pub(crate) mod codec;
 #[cfg(test)]
@@ -49,6 +50,7 @@ mod url;
 mod zookeeper;
 
 pub(crate) use backend::*;
+pub(crate) use bucket::{Bucket, Buckets};
 pub use builder::StoreBuilder;
 pub use documents::{Document, Documents};
 pub(crate) use flags::{Flag, Flags};

@@ -1,6 +1,6 @@
 //! The names that Java has for time zones, and IANA does not.
 
-use tickonce::JAVA_ZONE_IDS;
+use tickonce_core::schedule::JAVA_ZONE_IDS;
 
 /// The offsets of other than whole hours that some zone keeps all year.
 #[rustfmt::skip]

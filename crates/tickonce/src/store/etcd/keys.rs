@@ -35,8 +35,8 @@ impl Keys {
 
     pub(super) fn lock(&self, name: &str) -> String {
         match self.layout {
-            Layout::Native => format!("{}held/{name}", self.root),
             Layout::ShedLock => format!("{}{name}", self.root),
+            _ => format!("{}held/{name}", self.root),
         }
     }
 
@@ -51,8 +51,8 @@ impl Keys {
     /// A lock's value. The owner of a hold is empty.
     pub(super) fn value(&self, owner: &str, now: Timestamp) -> Vec<u8> {
         match self.layout {
-            Layout::Native => owner.into(),
             Layout::ShedLock => format!("ADDED:{now:.3}@{OURS}{owner}").into(),
+            _ => owner.into(),
         }
     }
 
@@ -60,8 +60,8 @@ impl Keys {
     pub(super) fn owner<'a>(&self, value: &'a [u8]) -> Option<&'a str> {
         let value = str::from_utf8(value).ok()?;
         match self.layout {
-            Layout::Native => Some(value),
             Layout::ShedLock => value.split_once('@')?.1.strip_prefix(OURS),
+            _ => Some(value),
         }
     }
 }

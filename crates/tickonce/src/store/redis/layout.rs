@@ -39,42 +39,40 @@ impl Scripts {
     }
 }
 
-impl Layout {
-    pub(super) fn scripts(self) -> &'static Scripts {
-        static NATIVE: LazyLock<Scripts> = LazyLock::new(|| Scripts::new(0));
-        static SHEDLOCK: LazyLock<Scripts> = LazyLock::new(|| Scripts::new(SHEDLOCK_HEAD));
-        match self {
-            Self::Native => &NATIVE,
-            Self::ShedLock => &SHEDLOCK,
-        }
+pub(super) fn scripts(layout: Layout) -> &'static Scripts {
+    static NATIVE: LazyLock<Scripts> = LazyLock::new(|| Scripts::new(0));
+    static SHEDLOCK: LazyLock<Scripts> = LazyLock::new(|| Scripts::new(SHEDLOCK_HEAD));
+    match layout {
+        Layout::ShedLock => &SHEDLOCK,
+        _ => &NATIVE,
     }
+}
 
-    pub(super) fn head(self) -> String {
-        match self {
-            Self::Native => String::new(),
-            Self::ShedLock => format!("ADDED:{:.3}@", Timestamp::now()),
-        }
+pub(super) fn head(layout: Layout) -> String {
+    match layout {
+        Layout::ShedLock => format!("ADDED:{:.3}@", Timestamp::now()),
+        _ => String::new(),
     }
+}
 
-    /// An owner as it is stored. ShedLock puts the host before the unique part.
-    pub(super) fn owner(self, owner: &str) -> Cow<'_, str> {
-        match (self, owner.split_once('@')) {
-            (Self::ShedLock, Some((unique, host))) => format!("{host}:{unique}").into(),
-            _ => owner.into(),
-        }
+/// An owner as it is stored. ShedLock puts the host before the unique part.
+pub(super) fn owner(layout: Layout, owner: &str) -> Cow<'_, str> {
+    match (layout, owner.split_once('@')) {
+        (Layout::ShedLock, Some((unique, host))) => format!("{host}:{unique}").into(),
+        _ => owner.into(),
     }
+}
 
-    /// The owner and token in a value that was written here.
-    pub(super) fn read(self, value: &str) -> Option<(String, u64)> {
-        let (rest, token) = value.rsplit_once('#')?;
-        let token = token.parse().ok().filter(|_| token.len() == TOKEN_DIGITS)?;
-        if self == Self::Native {
-            return Some((rest.to_owned(), token));
-        }
-        let owner = rest.get(SHEDLOCK_HEAD..)?;
-        Some(match owner.rsplit_once(':') {
-            Some((host, unique)) => (format!("{unique}@{host}"), token),
-            None => (owner.to_owned(), token),
-        })
+/// The owner and token in a value that was written here.
+pub(super) fn read(layout: Layout, value: &str) -> Option<(String, u64)> {
+    let (rest, token) = value.rsplit_once('#')?;
+    let token = token.parse().ok().filter(|_| token.len() == TOKEN_DIGITS)?;
+    if layout == Layout::Native {
+        return Some((rest.to_owned(), token));
     }
+    let owner = rest.get(SHEDLOCK_HEAD..)?;
+    Some(match owner.rsplit_once(':') {
+        Some((host, unique)) => (format!("{unique}@{host}"), token),
+        None => (owner.to_owned(), token),
+    })
 }

@@ -16,7 +16,7 @@ use super::client::{Ack, Client};
 use super::script::{Call, Script};
 use super::settings::Server;
 use super::view::View;
-use super::{read, slots, time, trip};
+use super::{layout, read, slots, time, trip};
 use crate::host::Host;
 use crate::job::{Layout, later};
 use crate::schedule::millis;
@@ -61,8 +61,8 @@ impl Locks {
         Self {
             layout,
             prefix: match layout {
-                Layout::Native => format!("{base}held:"),
                 Layout::ShedLock => settings.shedlock_base.clone(),
+                _ => format!("{base}held:"),
             },
             home: settings.slot(base),
             token: format!("{base}token"),
@@ -82,8 +82,8 @@ impl Locks {
 
     fn slot(&self, key: &str) -> u16 {
         match self.layout {
-            Layout::Native => self.home,
             Layout::ShedLock => self.client.settings.slot(key),
+            _ => self.home,
         }
     }
 
@@ -104,7 +104,7 @@ impl Locks {
             let keys = places.iter().map(|place| &*keys[*place]).chain(index);
             let mut call = script.call(slot, &keys.collect::<Vec<_>>());
             for claim in places.iter().map(|place| &claims[*place]) {
-                call.arg(&*self.layout.owner(&claim.owner));
+                call.arg(&*layout::owner(self.layout, &claim.owner));
                 call.arg(millis::rounded_up(claim.ttl));
             }
             (call, places)
@@ -139,10 +139,12 @@ impl Locks {
             true => format!("{}withheld:{key}", settings.base),
             false => format!("tickonce:{{{}}}:withheld:{key}", slots::tag(slot)),
         };
-        let mut call = self.layout.scripts().withhold.call(slot, &[key, done]);
-        call.arg(&*self.layout.owner(&claim.owner))
+        let mut call = layout::scripts(self.layout)
+            .withhold
+            .call(slot, &[key, done]);
+        call.arg(&*layout::owner(self.layout, &claim.owner))
             .arg(millis::rounded_up(rest))
-            .arg(self.layout.head());
+            .arg(layout::head(self.layout));
         Ok(Some(call))
     }
 
@@ -189,8 +191,8 @@ impl Locks {
         // No server redirects a scan, so an old view would miss keys and not know.
         let view = self.client.look_afresh().await?;
         let servers = match self.layout {
-            Layout::Native => [view.primary(self.home)?].into(),
             Layout::ShedLock => view.primaries(),
+            _ => [view.primary(self.home)?].into(),
         };
         let start = self.key(prefix);
         let scans = servers.into_iter().map(|at| scan(&view, at, &start));
@@ -222,7 +224,7 @@ impl Locks {
     }
 
     fn holder(&self, key: &str, value: &str, expires: Option<jiff::Timestamp>) -> Holder {
-        let ours = self.layout.read(value).filter(|_| expires.is_some());
+        let ours = layout::read(self.layout, value).filter(|_| expires.is_some());
         let (owner, token) = ours.unzip();
         Holder {
             name: key[self.prefix.len()..].into(),
@@ -260,7 +262,7 @@ impl LockStore for Locks {
         if ask.mark.is_some() {
             return Err(Error::invalid("it holds jobs, and so keeps no marks"));
         }
-        let (key, script) = (self.key(&claim.name), &self.layout.scripts().acquire);
+        let (key, script) = (self.key(&claim.name), &layout::scripts(self.layout).acquire);
         let slot = self.slot(&key);
         let mut call = match (self.layout, self.index(&claim.name)) {
             (Layout::Native, None) => {
@@ -274,13 +276,13 @@ impl LockStore for Locks {
                 let token = format!("tickonce:{{{}}}:token", slots::tag(slot));
                 script.call(slot, &[&key, &token])
             }
-            (Layout::ShedLock, _) => script.call(slot, &[&key, &self.token]),
+            _ => script.call(slot, &[&key, &self.token]),
         };
         let wait = ask.wait.filter(|_| self.layout == Layout::Native);
         // Redis refuses an expiry of zero.
-        call.arg(&*self.layout.owner(&claim.owner))
+        call.arg(&*layout::owner(self.layout, &claim.owner))
             .arg(millis::rounded_up(claim.ttl).max(1))
-            .arg(self.layout.head())
+            .arg(layout::head(self.layout))
             .arg(wait.map(|wait| millis::rounded_up(wait).max(1)));
         self.open_renewals(slot).await?;
         let (calls, refusal) = ([call], |view| self.refusal_after_restart(view, claim));
@@ -309,7 +311,7 @@ impl LockStore for Locks {
     }
 
     async fn renew(&self, claims: &[Claim]) -> Result<Vec<bool>> {
-        let (calls, places) = self.batches(&self.layout.scripts().renew, claims);
+        let (calls, places) = self.batches(&layout::scripts(self.layout).renew, claims);
         let replies = self.client.run_all(&calls, Ack::Replicas).await?;
         let mut renewed = vec![false; claims.len()];
         for (places, reply) in places.into_iter().zip(replies) {
@@ -336,7 +338,7 @@ impl LockStore for Locks {
 
     async fn release(&self, claims: &[Claim]) -> Result<()> {
         for claims in claims.chunks(BATCH) {
-            let (calls, _) = self.batches(&self.layout.scripts().release, claims);
+            let (calls, _) = self.batches(&layout::scripts(self.layout).release, claims);
             self.client.run_all(&calls, Ack::Primary).await?;
         }
         Ok(())
@@ -345,7 +347,9 @@ impl LockStore for Locks {
     async fn clear(&self, name: &str) -> Result<bool> {
         let key = self.key(name);
         let keys: Vec<_> = [&*key].into_iter().chain(self.index(name)).collect();
-        let call = self.layout.scripts().clear.call(self.slot(&key), &keys);
+        let call = layout::scripts(self.layout)
+            .clear
+            .call(self.slot(&key), &keys);
         self.client.run(call, Ack::Primary).await
     }
 

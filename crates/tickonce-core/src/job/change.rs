@@ -1,0 +1,135 @@
+//! A record on its way to the store, and the few ways in which its runs change.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::end::{self, Verdict};
+use super::record::CLOSE_AHEAD;
+use super::{Entry, Outcome, Record};
+
+/// The latest form of a run that changed, and its output if that did.
+type Changed = (Arc<Entry>, Option<Arc<[u8]>>);
+
+#[derive(Clone, Debug)]
+pub struct Change<R = Record> {
+    pub record: R,
+    pub history: Vec<Changed>,
+    /// How many runs the claimant must start if the commit applies.
+    pub claimed: usize,
+}
+
+/// A change that is complete, and shares its record with the write that stores it.
+pub type Sealed = Change<Arc<Record>>;
+
+impl Change {
+    /// No change yet.
+    pub fn to(record: Record) -> Self {
+        Self {
+            record,
+            history: Vec::new(),
+            claimed: 0,
+        }
+    }
+
+    pub fn seal(mut self) -> Sealed {
+        self.record.state.revision += 1;
+        Change {
+            record: Arc::new(self.record),
+            history: self.history,
+            claimed: self.claimed,
+        }
+    }
+
+    pub fn differs_from(&self, record: &Record) -> bool {
+        !self.history.is_empty()
+            || !self.record.spec.is_same(&record.spec)
+            || self.record.state != record.state
+    }
+
+    pub(super) fn position(&self, sequence: i64) -> Option<usize> {
+        let mut live = self.record.state.live.iter();
+        live.position(|run| run.sequence == sequence)
+    }
+
+    /// For changes that the history does not show.
+    pub(super) fn live_mut(&mut self, sequence: i64) -> Option<&mut Entry> {
+        let at = self.position(sequence)?;
+        Some(&mut self.record.state.live[at])
+    }
+
+    /// Adds a pending run for `due` and returns its sequence.
+    pub(super) fn enqueue(&mut self, due: Timestamp, now: Timestamp) -> i64 {
+        self.enqueue_behind(Entry::pending(0, due), now)
+    }
+
+    /// Adds `run` under a new sequence: behind the run whose sequence it has, or last.
+    pub(super) fn enqueue_behind(&mut self, mut run: Entry, now: Timestamp) -> i64 {
+        let behind = self.position(run.sequence).filter(|_| run.firing.is_some());
+        let state = &mut self.record.state;
+        let micros = now.as_microsecond();
+        // Unlike a token, a sequence follows a clock that steps back: history is pruned by it.
+        state.sequence = match state.sequence - micros {
+            0..CLOSE_AHEAD => state.sequence + 1,
+            _ => micros,
+        };
+        run.sequence = state.sequence;
+        self.history.push((Arc::new(run.clone()), None));
+        // Most records have one at a time, and room for four is over a kilobyte.
+        state.live.reserve_exact(usize::from(state.live.is_empty()));
+        state
+            .live
+            .insert(behind.map_or(state.live.len(), |at| at + 1), run);
+        state.sequence
+    }
+
+    /// Edits a run, if it is still live, and writes it to the history.
+    pub(super) fn update(
+        &mut self,
+        sequence: i64,
+        output: Option<&Arc<[u8]>>,
+        edit: impl FnOnce(&mut Entry),
+    ) {
+        let Some(at) = self.position(sequence) else {
+            return;
+        };
+        let run = &mut self.record.state.live[at];
+        edit(run);
+        let mut history = self.history.iter_mut();
+        match history.find(|(row, _)| row.sequence == sequence) {
+            Some((row, kept)) => {
+                Arc::make_mut(row).clone_from(run);
+                *kept = output.cloned().or(kept.take());
+            }
+            None => self.history.push((Arc::new(run.clone()), output.cloned())),
+        }
+    }
+
+    /// Writes a run that is no longer live to the history.
+    pub(super) fn rewrite(&mut self, run: Entry, output: Option<&Arc<[u8]>>) {
+        self.history.retain(|(row, _)| row.sequence != run.sequence);
+        self.history.push((Arc::new(run), output.cloned()));
+    }
+
+    /// Gives a live run its final state.
+    pub(super) fn end(
+        &mut self,
+        sequence: i64,
+        outcome: &Outcome,
+        at: Timestamp,
+        output: Option<&Arc<[u8]>>,
+    ) {
+        end::conclude(self, sequence, (outcome, Verdict::Final), at, output);
+    }
+
+    pub(super) fn end_all(
+        &mut self,
+        chosen: impl Fn(&Entry) -> bool,
+        outcome: &Outcome,
+        at: Timestamp,
+    ) {
+        while let Some(run) = self.record.state.live.iter().find(|run| chosen(run)) {
+            self.end(run.sequence, outcome, at, None);
+        }
+    }
+}

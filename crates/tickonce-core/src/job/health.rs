@@ -1,0 +1,361 @@
+//! How a job has fared lately. It is in the job's record, and changes in the
+//! commit that ends a run, so no crash can come between a failure and its report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::reason::{CROWDED, FULL, MISFIRE, OVERLAP, PASSED, RAN_AHEAD, REPLACED};
+use super::undone::{Undone, Work};
+use super::{Entry, RunState, TroubleKind, is_default, later, micros};
+use crate::safeguard::Safeguard;
+
+/// How long a trouble is still listed once it has ended, for those who look only now and then.
+const REMEMBERED: Duration = Duration::from_secs(300);
+/// Runs' lengths are remembered for at least this many days, so that a weekly peak is usual.
+const LENGTH_DAYS: i64 = 8;
+
+const RECENT: u32 = 12;
+const BITS: u32 = 4;
+/// A state is stored as its place here, from 1.
+const FINAL: [RunState; 7] = [
+    RunState::Succeeded,
+    RunState::Failed,
+    RunState::TimedOut,
+    RunState::Cancelled,
+    RunState::Lost,
+    RunState::Skipped,
+    RunState::Interrupted,
+];
+
+/// Runs that ended badly, with no success between them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Spell {
+    #[serde(with = "micros")]
+    pub(super) since: Timestamp,
+    pub(super) count: u64,
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
+    pub(super) ended: Option<Timestamp>,
+    pub(super) run: Entry,
+}
+
+/// The day on which a stretch began, and the longest success in it and in the one before, in milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Lengths(i64, u64, u64);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Health {
+    /// The latest final states, the newest in the lowest bits.
+    recent: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    lengths: Option<Lengths>,
+    #[serde(skip_serializing_if = "is_default")]
+    failed: Option<Arc<Spell>>,
+    #[serde(skip_serializing_if = "is_default")]
+    missed: Option<Arc<Spell>>,
+    #[serde(skip_serializing_if = "is_default")]
+    overlapped: Option<Arc<Spell>>,
+    #[serde(skip_serializing_if = "is_default")]
+    lock_busy: Option<Arc<Spell>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) undone: Option<Arc<Undone>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) missing_parent: Option<Arc<MissingParent>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct MissingParent {
+    pub(super) name: Arc<str>,
+    #[serde(with = "micros")]
+    pub(super) since: Timestamp,
+}
+
+/// What it means that a firing's last attempt ended so. `None` is a success, or somebody's choice.
+pub fn trouble_of(run: &Entry) -> Option<TroubleKind> {
+    Some(
+        match (run.state, run.reason.as_deref().unwrap_or_default()) {
+            (RunState::Failed, _) => TroubleKind::Failed,
+            (RunState::TimedOut, _) => TroubleKind::TimedOut,
+            (RunState::Lost, _) => TroubleKind::Lost,
+            (RunState::Interrupted, _) if Safeguard::InterruptedTrouble.is_on() => {
+                TroubleKind::Interrupted
+            }
+            (RunState::Skipped, OVERLAP | REPLACED) => TroubleKind::Overlapped,
+            (RunState::Skipped, MISFIRE | FULL | PASSED) => TroubleKind::Missed,
+            (RunState::Skipped, why) if why.starts_with(RAN_AHEAD) => TroubleKind::Missed,
+            // The attempt before it raised no trouble, since this one was to follow.
+            (RunState::Skipped, why) if why.starts_with(CROWDED) || run.retries > 0 => {
+                TroubleKind::Missed
+            }
+            _ => return None,
+        },
+    )
+}
+
+impl Health {
+    /// With `corrects`, the state takes the place of the latest.
+    pub(super) fn on_end(&mut self, state: RunState, corrects: bool) {
+        let code = FINAL.iter().position(|one| *one == state);
+        let before = self.recent >> (BITS * u32::from(corrects));
+        let recent = before << BITS | code.map_or(0, |code| code as u64 + 1);
+        self.recent = recent & ((1 << (RECENT * BITS)) - 1);
+    }
+
+    pub(super) fn on_trouble(&mut self, kind: TroubleKind, run: &Entry, work: Work, at: Timestamp) {
+        let spell = match kind {
+            TroubleKind::Overlapped => &mut self.overlapped,
+            _ if work != Work::Usual => {
+                return Arc::make_mut(self.undone.get_or_insert_default()).add(kind, run, work, at);
+            }
+            TroubleKind::Missed => &mut self.missed,
+            TroubleKind::LockBusy => &mut self.lock_busy,
+            _ => &mut self.failed,
+        };
+        let open = spell.as_deref().filter(|spell| spell.ended.is_none());
+        let (since, before) = open.map_or((at, 0), |spell| (spell.since.min(at), spell.count));
+        *spell = Some(Arc::new(Spell {
+            since,
+            count: before.saturating_add(run.span.map_or(1, |span| span.0)),
+            ended: None,
+            run: Entry {
+                payload: None,
+                ..run.clone()
+            },
+        }));
+    }
+
+    /// Forgets that a run was lost, and says whether its true outcome bears on the job's troubles.
+    /// It does not if other firings of the same work have ended since.
+    pub(super) fn take_back(&mut self, run: &Entry, work: Work) -> bool {
+        if work != Work::Usual {
+            self.edit_undone(|undone| {
+                (undone.failures).retain(|one| one.run.sequence != run.sequence)
+            });
+            return true;
+        }
+        let Some(spell) = (self.failed.as_mut()).filter(|spell| spell.ended.is_none()) else {
+            return self
+                .failed
+                .iter()
+                .all(|spell| spell.run.sequence < run.sequence);
+        };
+        if spell.run.firing() != run.firing() {
+            return spell.run.sequence < run.sequence;
+        }
+        Arc::make_mut(spell).count -= 1;
+        self.failed.take_if(|spell| spell.count == 0);
+        true
+    }
+
+    /// A whole firing has succeeded, and `run` was the last of it.
+    pub(super) fn on_success(&mut self, run: &Entry, work: Work, at: Timestamp) {
+        self.edit_undone(|undone| undone.remove(work));
+        let repeats = |spell: &Spell| {
+            let last_due = spell.run.span.map_or(spell.run.due, |span| span.1);
+            work == Work::Due(last_due.as_millisecond())
+        };
+        let is_usual = work == Work::Usual || run.request.is_none();
+        // A success that is stored late mends nothing that a later run has met since.
+        // Firings that overlapped are recorded with the end of the run that they met.
+        let is_newer = |other: &Entry| {
+            other.sequence > run.sequence
+                && other.finished > Some(at)
+                && trouble_of(other) != Some(TroubleKind::Overlapped)
+        };
+        self.end_spells(at, |spell| {
+            (is_usual && !is_newer(&spell.run)) || repeats(spell)
+        });
+    }
+
+    /// Ends the troubles of the firing with this first sequence, or all that firings have left.
+    pub(super) fn dismiss(&mut self, firing: Option<i64>, at: Timestamp) {
+        let is_meant = |run: &Entry| firing.is_none_or(|firing| run.firing() == firing);
+        self.end_spells(at, |spell| is_meant(&spell.run));
+        self.edit_undone(|undone| undone.failures.retain(|one| !is_meant(&one.run)));
+        if firing.is_none() {
+            self.undone = None;
+        }
+    }
+
+    pub(super) fn end_spells(&mut self, at: Timestamp, is_over: impl Fn(&Spell) -> bool) {
+        for spell in self.spells_mut() {
+            spell.take_if(|spell| spell.ended.is_some_and(|end| later(end, REMEMBERED) <= at));
+            if let Some(open) =
+                (spell.as_mut()).filter(|spell| spell.ended.is_none() && is_over(spell))
+            {
+                Arc::make_mut(open).ended = Some(at);
+            }
+        }
+    }
+
+    fn edit_undone(&mut self, edit: impl FnOnce(&mut Undone)) {
+        self.undone.as_mut().map(Arc::make_mut).map(edit);
+        self.undone.take_if(|undone| undone.all().next().is_none());
+    }
+
+    /// Of those that a default alert tells of.
+    pub(super) fn has_open_trouble(&self) -> bool {
+        let is_open =
+            |(kind, spell): (_, &Spell)| kind != TroubleKind::Overlapped && spell.ended.is_none();
+        self.undone.is_some() || self.spells().any(is_open)
+    }
+
+    /// A run has succeeded, and took this long.
+    pub(super) fn on_duration(&mut self, took: Duration, now: Timestamp) {
+        let (today, took) = (now.as_second() / 86_400, took.as_millis() as u64);
+        self.lengths = Some(match self.lengths {
+            Some(Lengths(day, longest, before)) if (day..day + LENGTH_DAYS).contains(&today) => {
+                Lengths(day, longest.max(took), before)
+            }
+            over => Lengths(today, took, over.map_or(0, |over| over.1)),
+        });
+    }
+
+    /// The longest that a run has lately taken to succeed.
+    pub(super) fn usual_length(&self) -> Option<Duration> {
+        (self.lengths).map(|Lengths(_, longest, before)| Duration::from_millis(longest.max(before)))
+    }
+
+    /// What has to last before it is a trouble must not wait for the clock to get back to where it was.
+    pub(super) fn bring_back(&mut self, horizon: Timestamp, now: Timestamp) {
+        // Nor must a trouble look newer than every success until then.
+        for spell in self.spells_mut().into_iter().flatten() {
+            if spell.ended.is_none() && spell.run.finished > Some(horizon) {
+                Arc::make_mut(spell).run.finished = Some(now);
+            }
+        }
+        if let Some(spell) = self
+            .lock_busy
+            .as_mut()
+            .filter(|spell| spell.since > horizon)
+        {
+            Arc::make_mut(spell).since = now;
+        }
+        if let Some(missing) =
+            (self.missing_parent.as_mut()).filter(|missing| missing.since > horizon)
+        {
+            Arc::make_mut(missing).since = now;
+        }
+    }
+
+    /// Notes that the runs it names are in the history of `job`.
+    pub(super) fn file_under(&mut self, job: &Arc<str>) {
+        for spell in self.spells_mut().into_iter().flatten() {
+            (Arc::make_mut(spell).run.former_job).get_or_insert_with(|| job.clone());
+        }
+        self.edit_undone(|undone| {
+            for failure in undone.failures.iter_mut().chain(&mut undone.dropped) {
+                failure.run.former_job.get_or_insert_with(|| job.clone());
+            }
+        });
+    }
+
+    /// Keeps what went wrong in a record while it stood by, as a run for a node's start can.
+    pub(super) fn keep_own_spells(&mut self, mut own: Self) {
+        for (spell, own) in self.spells_mut().into_iter().zip(own.spells_mut()) {
+            let is_open =
+                |own: &mut Arc<Spell>| own.ended.is_none() && own.run.former_job.is_none();
+            *spell = own.take_if(is_open).or(spell.take());
+        }
+    }
+
+    fn spells_mut(&mut self) -> [&mut Option<Arc<Spell>>; 4] {
+        [
+            &mut self.failed,
+            &mut self.missed,
+            &mut self.overlapped,
+            &mut self.lock_busy,
+        ]
+    }
+
+    pub(super) fn spells(&self) -> impl Iterator<Item = (TroubleKind, &Spell)> {
+        let failed = (self.failed.as_deref()).and_then(|spell| trouble_of(&spell.run));
+        let spells = [
+            (failed.unwrap_or(TroubleKind::Failed), &self.failed),
+            (TroubleKind::Missed, &self.missed),
+            (TroubleKind::Overlapped, &self.overlapped),
+            (TroubleKind::LockBusy, &self.lock_busy),
+        ];
+        (spells.into_iter()).filter_map(|(kind, spell)| Some((kind, spell.as_deref()?)))
+    }
+
+    /// Oldest first.
+    pub(super) fn recent(&self) -> Vec<RunState> {
+        let code = |place| self.recent >> (place * BITS) & ((1 << BITS) - 1);
+        let state = |place| FINAL.get((code(place) as usize).checked_sub(1)?).copied();
+        (0..RECENT).rev().filter_map(state).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_reasons_keep_their_troubles() {
+        use TroubleKind::{Missed, Overlapped};
+        for (reason, kind) in [
+            ("overlap: an earlier run had not ended", Overlapped),
+            ("overlap: a later firing replaced it", Overlapped),
+            ("overlap: the job had as many live runs as it may", Missed),
+            ("misfire: no node took it in time", Missed),
+            ("the queue of lane \"heavy\" was full", Missed),
+        ] {
+            let run = Entry {
+                state: RunState::Skipped,
+                reason: Some(reason.into()),
+                ..Entry::pending(1, Timestamp::UNIX_EPOCH)
+            };
+            assert_eq!(trouble_of(&run), Some(kind), "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_long_run_stays_usual_for_over_a_week_and_is_then_forgotten() {
+        let mut health = Health::default();
+        let mut usual_on = |day: i64, took: u64| {
+            let now = Timestamp::from_second(day * 86_400).unwrap();
+            health.on_duration(Duration::from_secs(took), now);
+            health.usual_length().unwrap().as_secs()
+        };
+        assert_eq!(usual_on(0, 600), 600);
+        let later: Vec<u64> = (1..=16).map(|day| usual_on(day, 1)).collect();
+        assert_eq!(later, [vec![600; 15], vec![1]].concat());
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn run(sequence: i64, state: &str, finished: i64) -> Entry {
+        let entry = serde_json::json!({ "sequence": sequence, "due": sequence, "state": state });
+        Entry {
+            finished: Some(at(finished)),
+            ..serde_json::from_value(entry).unwrap()
+        }
+    }
+
+    #[test]
+    fn a_success_that_is_stored_late_leaves_a_newer_trouble_open() {
+        for kind in [TroubleKind::Failed, TroubleKind::LockBusy] {
+            let mut health = Health::default();
+            health.on_trouble(kind, &run(2, "failed", 20), Work::Usual, at(20));
+            health.on_success(&run(1, "succeeded", 10), Work::Usual, at(10));
+            assert!(health.has_open_trouble());
+            health.on_success(&run(3, "succeeded", 30), Work::Usual, at(30));
+            assert!(!health.has_open_trouble());
+        }
+    }
+
+    #[test]
+    fn a_success_after_the_clock_has_stepped_back_ends_a_trouble() {
+        let (mut health, failed) = (Health::default(), run(9, "failed", 900));
+        health.on_trouble(TroubleKind::Failed, &failed, Work::Usual, at(900));
+        health.bring_back(at(15), at(10));
+        health.on_success(&run(1, "succeeded", 20), Work::Usual, at(20));
+        assert!(!health.has_open_trouble());
+    }
+}

@@ -1,0 +1,154 @@
+//! Dependents. A parent only counts its successes, and knows nothing of them.
+//! A dependent's owner reads the counts, and the dependent records which it has answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::health::MissingParent;
+use super::{Change, Record, Terms, earlier, later, micros, request};
+
+const MICROSECOND: Duration = Duration::from_micros(1);
+/// Jobs that are declared together are stored within this of each other.
+const TOGETHER: Duration = Duration::from_secs(1);
+
+/// How many firings of a job have succeeded, and when the latest did. A new
+/// dependent knows only the time from which they count.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Successes(Option<u64>, #[serde(with = "micros")] Timestamp);
+
+impl Successes {
+    pub const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH);
+
+    /// The time only grows, so that it orders readings even if the record is made anew.
+    pub(super) fn one_more(before: Option<Self>, at: Timestamp) -> Self {
+        match before {
+            Some(Self(count, last)) => Self(
+                Some(count.unwrap_or(0) + 1),
+                at.max(later(last, MICROSECOND)),
+            ),
+            None => Self(Some(1), at),
+        }
+    }
+
+    pub fn time(self) -> Timestamp {
+        self.1
+    }
+
+    pub fn latest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        (one.into_iter().chain(other)).max_by_key(|successes| (successes.0 != Some(0), successes.1))
+    }
+
+    fn is_old(self, answered: Self) -> bool {
+        self.0 == Some(0) || self.1 <= answered.1
+    }
+
+    fn since(self, answered: Self) -> u64 {
+        match (self.0, answered.0) {
+            _ if self.is_old(answered) => 0,
+            (Some(count), Some(answered)) if count > answered => count - answered,
+            _ => 1,
+        }
+    }
+}
+
+/// Carries what has been answered over to a parent's new name, or back to its old one.
+pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
+    let Record { spec, state } = record;
+    let new = spec.terms();
+    let forth = new.renamed_parents.iter().map(|(to, from)| (from, to));
+    for (from, to) in forth.chain(&old.renamed_parents) {
+        if let Some(&answered) = state.parents.get(from).filter(|_| new.after.contains(to)) {
+            state.parents.entry(to.clone()).or_insert(answered);
+        }
+    }
+}
+
+/// Brings the record's parents in line with its spec. A new one counts from now.
+pub(super) fn follow(record: &mut Record, now: Timestamp) {
+    let Record { spec, state } = record;
+    state
+        .parents
+        .retain(|parent, _| spec.terms().after.contains(parent));
+    (state.health.missing_parent).take_if(|missing| !spec.terms().after.contains(&missing.name));
+    for parent in &spec.terms().after {
+        let unseen = Successes(None, earlier(now, TOGETHER));
+        state.parents.entry(parent.clone()).or_insert(unseen);
+    }
+}
+
+type Seen = [(Arc<str>, Successes)];
+
+fn of(parent: &str, seen: &Seen) -> Option<Successes> {
+    Some(seen.iter().find(|seen| *seen.0 == *parent)?.1)
+}
+
+/// The count from which a new parent's successes are to be answered.
+fn baseline(parent: &str, answered: Successes, seen: &Seen) -> Option<u64> {
+    let latest = of(parent, seen).filter(|_| answered.0.is_none())?;
+    Some(latest.0? - u64::from(!latest.is_old(answered)))
+}
+
+impl Record {
+    /// Whether it has a parent whose successes it has never seen counted.
+    pub fn has_new_parents(&self) -> bool {
+        self.state
+            .parents
+            .values()
+            .any(|answered| answered.0.is_none())
+    }
+
+    /// Takes the first reading of each new parent, so that every success after it counts.
+    pub fn count_parents(&mut self, seen: &Seen) {
+        for (parent, answered) in &mut self.state.parents {
+            answered.0 = baseline(parent, *answered, seen).or(answered.0);
+        }
+    }
+
+    pub fn missing_parent(&self) -> Option<&Arc<str>> {
+        Some(&self.state.health.missing_parent.as_ref()?.name)
+    }
+
+    pub fn learns_from(&self, seen: &Seen) -> bool {
+        let mut parents = self.state.parents.iter();
+        self.firings_owed(seen) > 0
+            || parents.any(|(parent, answered)| baseline(parent, *answered, seen).is_some())
+    }
+
+    /// As many as every parent has succeeded since the last time, or as all have together.
+    fn firings_owed(&self, seen: &Seen) -> u64 {
+        if self.state.removed || self.is_dormant() {
+            return 0;
+        }
+        let news = (self.state.parents.iter())
+            .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
+        match self.terms().any_parent {
+            true => news.sum(),
+            false => news.min().unwrap_or(0),
+        }
+    }
+}
+
+pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
+    change.record.count_parents(seen);
+    let firings = change.record.firings_owed(seen);
+    if firings > 0 {
+        for (parent, answered) in &mut change.record.state.parents {
+            let news = of(parent, seen).filter(|latest| !latest.is_old(*answered));
+            *answered = news.unwrap_or(*answered);
+        }
+        request::after_parents(change, firings, now);
+    }
+}
+
+pub(super) fn note_missing(record: &mut Record, parent: Option<&Arc<str>>, now: Timestamp) {
+    let parent = parent.filter(|parent| record.terms().after.contains(parent));
+    if parent != record.missing_parent() {
+        let missing = parent
+            .cloned()
+            .map(|name| MissingParent { name, since: now });
+        record.state.health.missing_parent = missing.map(Arc::new);
+    }
+}

@@ -1,0 +1,279 @@
+//! A job passes from one name to another, and so from one record to another.
+//!
+//! No commit covers two records, so it takes two: the old one hands over and stands by, and
+//! then the new one takes over. At most one of them is ever at work. Any node can make
+//! either step, and a node that declares the old name again takes the job back the same way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Change, Entry, Event, Job, Outcome, Record, Run, RunId, RunState, Spec, Successes, Terms, edit,
+    is_default, micros, unheard,
+};
+use crate::safeguard::Safeguard;
+
+/// How many names' histories a job shows.
+const MOST_FORMER: usize = 8;
+
+/// A record that waits for the job to be handed over to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standby {
+    pub other: Arc<str>,
+    #[serde(with = "micros")]
+    pub(super) since: Timestamp,
+    /// If this one has had the job: when the record that it handed over to was created.
+    /// A later record of that name inherits nothing.
+    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
+    heir: Option<Timestamp>,
+    /// The runs that were pending then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pending: Vec<Entry>,
+}
+
+impl Standby {
+    pub(super) fn for_former_name(terms: &Terms, now: Timestamp) -> Option<Box<Self>> {
+        Some(Box::new(Self {
+            other: (terms.renamed_from.clone()).filter(|_| Safeguard::Handover.is_on())?,
+            since: now,
+            heir: None,
+            pending: Vec::new(),
+        }))
+    }
+
+    pub(super) fn has_handed_over(&self) -> bool {
+        self.heir.is_some()
+    }
+}
+
+/// A name that the job has had, and the last sequence of its history under that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Former {
+    pub name: Arc<str>,
+    pub until: i64,
+}
+
+impl Record {
+    /// Not if the run's job was renamed, and this one was given the old name afterwards.
+    pub fn may_have_had(&self, run: &Run) -> bool {
+        let (state, sequence) = (&self.state, run.entry.sequence);
+        let is_former = |former: &Former| former.name == run.job && sequence <= former.until;
+        state.handovers == 0
+            || sequence >= state.created.as_microsecond()
+            || state.former.iter().any(is_former)
+    }
+}
+
+/// The next step for a record that stands by.
+pub enum Move {
+    Wait,
+    /// The other record stands by too, and has a step to make first.
+    OtherFirst,
+    ApplyToOther(Event),
+    Apply(Event),
+}
+
+fn is_handed_to(from: &Record, to: &Record) -> bool {
+    let names = |one: &Record, other: &Record| {
+        (one.state.standby.as_ref()).is_some_and(|standby| standby.other == other.terms().name)
+    };
+    names(from, to)
+        && names(to, from)
+        && from.state.standby.as_ref().and_then(|standby| standby.heir) == Some(to.state.created)
+        && from.state.handovers > to.state.handovers
+}
+
+/// `is_declared` says whether a live node declares `other`.
+pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Move {
+    let alone = Move::Apply(Event::GoAlone {
+        handovers: ours.state.handovers,
+    });
+    let Some(other) = other.filter(|other| !other.state.removed) else {
+        return alone;
+    };
+    if is_handed_to(other, ours) {
+        return Move::Apply(Event::TakeOver(Arc::new(other.clone())));
+    }
+    let name = &ours.terms().name;
+    let renames =
+        |one: &Record, from: &Record| one.terms().renamed_from.as_ref() == Some(&from.terms().name);
+    match &other.state.standby {
+        Some(_) if is_handed_to(ours, other) => Move::OtherFirst,
+        Some(standby) if standby.other != *name && !standby.has_handed_over() => Move::OtherFirst,
+        Some(_) => alone,
+        // The rename is over and done with, so the old name is free for a new job.
+        None if ours.has_handed_over() && !renames(other, ours) && !renames(ours, other) => alone,
+        // The key was a mistake, and has been taken out.
+        None if is_declared && !renames(other, ours) && !renames(ours, other) => alone,
+        None if other.is_busy() || (is_declared && !other.terms().undeclared) => Move::Wait,
+        None => Move::ApplyToOther(Event::HandOver {
+            heir: name.clone(),
+            created: ours.state.created,
+            handovers: ours.state.handovers,
+        }),
+    }
+}
+
+/// Has the record stand by if its `new` terms name a former job that it has not met.
+pub(super) fn follow(record: &mut Record, new: &Terms, now: Timestamp) {
+    let is_known = |name: &Arc<str>| {
+        record.terms().renamed_from.as_ref() == Some(name)
+            || record
+                .state
+                .standby
+                .iter()
+                .any(|standby| standby.other == *name)
+            || record
+                .state
+                .former
+                .last()
+                .is_some_and(|former| former.name == *name)
+    };
+    if new.renamed_from.iter().all(is_known) {
+        return;
+    }
+    if record.has_handed_over() {
+        start_afresh(record, now);
+    }
+    record.state.standby = Standby::for_former_name(new, now);
+}
+
+pub(super) fn hand_over(
+    change: &mut Change,
+    heir: (&Arc<str>, Timestamp),
+    handovers: u64,
+    now: Timestamp,
+) {
+    let record = &change.record;
+    if record.state.standby.is_some() || record.state.removed || record.is_busy() {
+        return;
+    }
+    // Only a handler under the old name could have taken it up.
+    let lost = Outcome::new(
+        RunState::Lost,
+        "the job was renamed while its work went on elsewhere",
+    );
+    change.end_all(Entry::has_begun, &lost, now);
+    unheard::leave_behind(&mut change.record);
+    // The heir goes on from here, so the ends below must leave no mark.
+    let (pending, before) = (
+        change.record.state.live.clone(),
+        change.record.state.clone(),
+    );
+    let moved = Outcome::new(
+        RunState::Cancelled,
+        &format!("it goes on in job {:?}", heir.0),
+    );
+    change.end_all(|_| true, &moved, now);
+
+    let state = &mut change.record.state;
+    (state.health, state.last, state.cursor) = (before.health, before.last, before.cursor);
+    state.health.file_under(&change.record.spec.terms().name);
+    (state.handovers, state.parked) = (state.handovers.max(handovers) + 1, None);
+    state.standby = Some(Box::new(Standby {
+        other: heir.0.clone(),
+        since: now,
+        heir: Some(heir.1),
+        pending,
+    }));
+}
+
+pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
+    if !is_handed_to(from, &change.record) {
+        return;
+    }
+    let (ours, theirs, name) = (change.record.spec.clone(), &from.state, &from.terms().name);
+    let state = &mut change.record.state;
+    let has_had_it = state
+        .standby
+        .take()
+        .is_some_and(|standby| standby.has_handed_over());
+    // It was at work under its own name before it was said to be the other's heir.
+    let is_further = !has_had_it
+        && state.ledger.has_fired(state.created)
+        && state.ledger.settled > theirs.ledger.settled;
+
+    (state.handovers, state.retired) = (theirs.handovers, false);
+    (state.token, state.sequence) = (
+        state.token.max(theirs.token),
+        state.sequence.max(theirs.sequence),
+    );
+    state.former.clone_from(&theirs.former);
+    state.former.push(Former {
+        name: name.clone(),
+        until: theirs.sequence,
+    });
+    state
+        .former
+        .drain(..state.former.len().saturating_sub(MOST_FORMER));
+    for run in theirs.standby.iter().flat_map(|standby| &standby.pending) {
+        let run = Entry {
+            sequence: 0,
+            firing: Some(run.firing()),
+            first_job_key: run.first_job_key.or(Some(RunId::job_key(name))),
+            ..run.clone()
+        };
+        change.enqueue_behind(run, now);
+    }
+    if is_further {
+        return;
+    }
+
+    let state = &mut change.record.state;
+    (state.cursor, state.fired, state.paused) = (theirs.cursor, theirs.fired, theirs.paused);
+    (state.ledger, state.parents) = (theirs.ledger.clone(), theirs.parents.clone());
+    state.successes = Successes::latest(state.successes, theirs.successes);
+    let own = std::mem::replace(&mut state.health, theirs.health.clone());
+    state.health.file_under(name);
+    state.health.keep_own_spells(own);
+    state.last.clone_from(&theirs.last);
+    if let Some(last) = &mut state.last {
+        (Arc::make_mut(last).former_job).get_or_insert_with(|| name.clone());
+    }
+    // From here on it is as if the old job had been given the new one's declaration.
+    let spec = match ours.declaration() {
+        Some(declared) => Spec::with_edits(&declared, from.spec.edits()),
+        None => ours,
+    };
+    let created = std::mem::replace(&mut state.created, theirs.created);
+    change.record.spec = from.spec.clone();
+    edit::replace(change, spec, now);
+    change.record.state.created = created;
+}
+
+/// There is no other record to take over from.
+pub(super) fn go_alone(record: &mut Record, handovers: u64, now: Timestamp) {
+    let standby = (record.state.standby).take_if(|_| record.state.handovers == handovers);
+    if standby.is_some_and(|standby| standby.has_handed_over()) {
+        start_afresh(record, now);
+    }
+}
+
+/// What it had is another's now. Its counters stay, since they must only grow.
+pub(super) fn start_afresh(record: &mut Record, now: Timestamp) {
+    let spec = record.spec.overridden().unwrap_or(record.spec.clone());
+    let old = std::mem::replace(record, Record::new(spec, now)).state;
+    let state = &mut record.state;
+    (state.sequence, state.token, state.handovers) = (old.sequence, old.token, old.handovers);
+    (state.live, state.successes, state.standby) = (old.live, old.successes, None);
+    (state.edits, state.revision) = (old.edits, old.revision);
+}
+
+/// Tells each of these jobs, which are declared together, the former names of its parents.
+pub fn link_renamed_parents<'a>(jobs: impl IntoIterator<Item = &'a mut Job>) {
+    let jobs: Vec<&mut Terms> = jobs.into_iter().map(|job| &mut job.terms).collect();
+    let rename = |job: &&mut Terms| Some((job.name.clone(), job.renamed_from.clone()?));
+    let renamed: BTreeMap<Arc<str>, Arc<str>> = jobs.iter().filter_map(rename).collect();
+    for job in jobs {
+        let parents = job
+            .after
+            .iter()
+            .filter_map(|parent| renamed.get_key_value(parent));
+        job.renamed_parents = parents
+            .map(|(new, old)| (new.clone(), old.clone()))
+            .collect();
+    }
+}

@@ -1,0 +1,157 @@
+//! A job with its stored text, and the route by which nodes know it.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Job, Override, Terms, overrides};
+
+/// The fingerprint of a declaration, or of the handler of a job that nobody
+/// declares. Nodes publish theirs, so that each knows who can run a job
+/// without reading its record.
+///
+/// It is even. A record's head adds 1 if only the record can tell which of
+/// those nodes looks after it.
+pub type Route = i64;
+
+#[derive(Debug, PartialEq)]
+pub struct Spec {
+    pub job: Job,
+    pub json: Arc<str>,
+    pub route: Route,
+}
+
+fn fingerprint(text: &str) -> Route {
+    xxh3_64(text.as_bytes()) as Route & !1
+}
+
+impl Spec {
+    pub fn new(job: Job) -> Arc<Self> {
+        let json = serde_json::to_string(&job.terms).expect("a job's maps have text keys");
+        Self::assemble(job, json.into())
+    }
+
+    pub fn parse(json: Arc<str>) -> serde_json::Result<Arc<Self>> {
+        let job = Job::from_terms(serde_json::from_str(&json)?);
+        Ok(Self::assemble(job, json))
+    }
+
+    fn assemble(job: Job, json: Arc<str>) -> Arc<Self> {
+        let terms = &job.terms;
+        let route = match &terms.handler {
+            Some(handler) if terms.undeclared => Self::route_of_handler(handler),
+            _ => fingerprint(terms.overrides.as_ref().unwrap_or(&json)),
+        };
+        Arc::new(Self { job, json, route })
+    }
+
+    pub fn route_of_handler(name: &str) -> Route {
+        fingerprint(&format!("handler {name}"))
+    }
+
+    /// Shared by all declarations of this name that run at a node's start.
+    pub fn route_of_start(name: &str) -> Route {
+        fingerprint(&format!("start {name}"))
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.job.terms
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.json == other.json
+    }
+
+    /// Whether its owner depends on more than its name and route.
+    pub fn is_placed(&self) -> bool {
+        let terms = self.terms();
+        terms.fans_out() || terms.lane.is_some() || !terms.on.is_empty()
+    }
+
+    pub fn head_route(&self) -> Route {
+        self.route | Route::from(self.is_placed())
+    }
+
+    /// The route in a head, and whether the job is placed.
+    pub fn split_route(head: Route) -> (Route, bool) {
+        (head & !1, head & 1 == 1)
+    }
+
+    /// The declaration that an edit stands in for.
+    pub fn overridden(&self) -> Option<Arc<Self>> {
+        Self::parse(self.terms().overrides.clone()?).ok()
+    }
+
+    /// The keys that stand in for its declaration's.
+    pub fn edits(&self) -> Vec<Override> {
+        let terms = self.terms();
+        // Format 1 stored an edit as the whole job.
+        let whole = terms.edits.is_empty().then(|| self.overridden()).flatten();
+        match whole {
+            Some(declared) => overrides::between(declared.terms(), terms),
+            None => terms.edits.clone(),
+        }
+    }
+
+    /// `declared`, with `edits` standing in for some of its keys.
+    pub fn with_edits(declared: &Arc<Self>, mut edits: Vec<Override>) -> Arc<Self> {
+        if edits.is_empty() {
+            return declared.clone();
+        }
+        let base = declared.terms();
+        let settings = overrides::apply(base, &mut edits);
+        Self::new(Job::from_terms(Terms {
+            anchored: base.anchored,
+            forget_after: base.forget_after,
+            renamed_parents: base.renamed_parents.clone(),
+            overrides: Some(declared.json.clone()),
+            edits,
+            ..settings
+        }))
+    }
+
+    /// What a client's `job` makes of the `stored` one: overrides of its declaration, if it has one.
+    pub fn edited(job: &Job, stored: Option<&Arc<Self>>) -> Arc<Self> {
+        let Some((stored, declared)) = stored.zip(stored.and_then(Self::declaration)) else {
+            return Self::new(Job::from_terms(Terms {
+                undeclared: true,
+                ..job.terms.settings()
+            }));
+        };
+        let old = (stored.terms(), stored.edits());
+        Self::with_edits(
+            &declared,
+            overrides::after_edit(declared.terms(), old, &job.terms),
+        )
+    }
+
+    /// The declaration that this is, or stands in for.
+    pub fn declaration(self: &Arc<Self>) -> Option<Arc<Self>> {
+        let own = || (!self.terms().undeclared).then(|| self.clone());
+        self.overridden().or_else(own)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_of_format_1_is_the_keys_in_which_it_differs() {
+        let job = |command: &str, rest: &str| {
+            let start = r#"{"name":"job","schedule":{"every_ms":1000},"handler":"command""#;
+            format!(r#"{start},"payload":{{"command":"{command}"}}{rest}}}"#)
+        };
+        let overrides = serde_json::to_string(&job("old", "")).unwrap();
+        let stored = job(
+            "old",
+            &format!(r#","timeout":5000,"overrides":{overrides}"#),
+        );
+        let edits = Spec::parse(stored.into()).unwrap().edits();
+        assert_eq!(Vec::from_iter(edits.iter().map(Override::key)), ["timeout"]);
+
+        let deployed = Spec::parse(job("new", "").into()).unwrap();
+        let expected = Spec::parse(job("new", r#","timeout":5000"#).into()).unwrap();
+        assert_eq!(Spec::with_edits(&deployed, edits).job, expected.job);
+    }
+}

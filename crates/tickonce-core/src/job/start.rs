@@ -1,0 +1,262 @@
+//! Which pending runs may start, when, and on which node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::reason::{FULL, NODE_LEFT, OVERLAP, REPLACED};
+use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, Stop, later, lock_wait};
+use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
+
+/// How long a shard is left to the node that it is meant for: a few polls.
+pub(super) const PINNED: Duration = Duration::from_millis(1500);
+
+/// A node that offers to start runs.
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub node: Arc<str>,
+    pub session: SessionId,
+    /// How many it has room for.
+    pub workers: usize,
+    /// For a job that fans out: the live nodes that can run it.
+    pub nodes: Vec<SessionId>,
+    pub retention: Duration,
+    /// Whether its handler for the job can take up a run that another node began.
+    pub resumes: bool,
+}
+
+impl Entry {
+    /// The node that has the run, or that it is meant for.
+    fn place(&self) -> Option<SessionId> {
+        self.session.or(self.pin.map(|pin| pin.0))
+    }
+}
+
+impl Record {
+    /// The pending runs that neither a pause nor another run of the job holds back.
+    pub(super) fn eligible(&self) -> impl Iterator<Item = &Entry> {
+        let (side_by_side, every_node) = (
+            self.terms().overlap == Overlap::Allow,
+            self.terms().is_per_node(),
+        );
+        // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
+        let line = move |run: &Entry| match run.place().filter(|_| every_node) {
+            _ if side_by_side && !run.catching_up => None,
+            None if every_node => None,
+            place => Some(place),
+        };
+        let pending =
+            || (self.state.live.iter()).filter(|run| run.is_pending() && !self.holds(run));
+        pending().filter(move |run| {
+            let mut all = self.running().chain(pending());
+            line(run).is_none()
+                || (all.find(|other| line(other) == line(run)))
+                    .is_some_and(|head| head.firing() == run.firing())
+        })
+    }
+
+    /// A firing that began whole is retried whole, even if the job has been given shards since.
+    fn is_unsplit(&self, run: &Entry) -> bool {
+        self.terms().fans_out() && run.shard.is_none() && run.retries == 0 && !run.awaits_lock
+    }
+
+    /// The run that `node`, or any node, can start first, and from when.
+    ///
+    /// Not from its due time: it is ready even if the store's clock has stepped back.
+    pub fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
+        let from = |run: &Entry| {
+            let from = run.not_before.unwrap_or(Timestamp::UNIX_EPOCH);
+            match run.pin.filter(|pin| node.is_some_and(|node| node != pin.0)) {
+                Some(_) if self.terms().is_per_node() => None,
+                Some((_, until)) => Some(from.max(until)),
+                None => Some(from),
+            }
+        };
+        let runs = (self.eligible()).filter(|run| !self.is_unsplit(run) && !run.awaits_lock);
+        let runs = runs.filter_map(|run| Some((from(run)?, run)));
+        runs.min_by_key(|(from, _)| *from)
+    }
+
+    fn unsplit(&self) -> impl Iterator<Item = (Timestamp, &Entry)> {
+        let has_room = self.state.live.len() <= LIVE_RUNS;
+        let runs = self
+            .eligible()
+            .filter(move |run| has_room && self.is_unsplit(run));
+        runs.map(|run| (run.not_before.unwrap_or(Timestamp::UNIX_EPOCH), run))
+    }
+
+    /// The runs that only one node may start, and when to see whether it is still there.
+    fn bound(&self) -> impl Iterator<Item = (SessionId, Timestamp, &Entry)> {
+        let runs = self.eligible().filter(|_| self.terms().is_per_node());
+        runs.filter_map(|run| run.pin.map(|(session, until)| (session, until, run)))
+    }
+
+    /// When a firing is next to be split, or a node to be looked for.
+    pub(super) fn next_split(&self) -> Option<Timestamp> {
+        if !self.terms().fans_out() {
+            return None;
+        }
+        let splits = self.unsplit().map(|(from, _)| from);
+        splits.chain(self.bound().map(|(_, until, _)| until)).min()
+    }
+}
+
+pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
+    give_up_late(change, now);
+    lock_wait::give_up(change, now);
+    if change.record.terms().fans_out() {
+        // A node with another declaration may act when no node has the stored one.
+        let nodes = match &claimant.nodes[..] {
+            [] => std::slice::from_ref(&claimant.session),
+            nodes => nodes,
+        };
+        give_up_absent(change, nodes, now);
+        split(change, nodes, now);
+    }
+    if change.record.terms().is_per_node() {
+        // A retry from before the job ran on every node has to join some node's line.
+        let live = change.record.state.live.iter_mut();
+        for run in live.filter(|run| run.retries > 0 && run.place().is_none()) {
+            run.pin = Some((claimant.session, later(now, PINNED)));
+        }
+    }
+    let terms = change.record.terms();
+    // Each of these ties a run to its node.
+    let resumable =
+        claimant.resumes && !(terms.is_per_node() || terms.carry_on || terms.lock.is_some());
+    for _ in 0..claimant.workers {
+        let next = change.record.next_start(Some(claimant.session));
+        let Some((_, run)) = next.filter(|(from, _)| *from <= now) else {
+            break;
+        };
+        let sequence = run.sequence;
+        let state = &mut change.record.state;
+        // The clock's floor keeps tokens growing even if the record was lost.
+        state.token = (state.token + 1).max(now.as_microsecond().max(0) as u64);
+        let token = state.token;
+        change.claimed += 1;
+        change.update(sequence, None, |run| {
+            (run.state, run.reason) = (RunState::Running, None);
+            run.node = Some(claimant.node.clone());
+            run.session = Some(claimant.session);
+            run.token = Some(token);
+            run.started.get_or_insert(now);
+            run.resumable = resumable;
+        });
+    }
+}
+
+fn give_up_late(change: &mut Change, now: Timestamp) {
+    if change.record.terms().deadline.is_none() {
+        return;
+    }
+    let record = &change.record;
+    let late = (record.waiting()).filter(|run| record.deadline_of(run) <= Some(now));
+    let late: Vec<i64> = late.map(|run| run.sequence).collect();
+    let outcome = Outcome::new(
+        RunState::TimedOut,
+        "its deadline passed before it could start",
+    );
+    change.end_all(|run| late.contains(&run.sequence), &outcome, now);
+}
+
+fn give_up_absent(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
+    let overdue = change.record.bound().filter(|(_, until, _)| *until <= now);
+    let overdue: Vec<_> = overdue
+        .map(|(session, _, run)| (session, run.sequence))
+        .collect();
+    for (session, sequence) in overdue {
+        if !nodes.contains(&session) {
+            let outcome = Outcome::new(RunState::Skipped, NODE_LEFT);
+            change.end(sequence, &outcome, now, None);
+        } else if let Some(run) = change.live_mut(sequence) {
+            run.pin = Some((session, later(now, PINNED)));
+        }
+    }
+}
+
+/// Turns each firing whose turn has come into one run for each shard or node.
+fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
+    let nodes = &nodes[..nodes.len().min(LIVE_RUNS)];
+    let shards = change
+        .record
+        .terms()
+        .shards
+        .unwrap_or(nodes.len().max(1) as u32);
+    loop {
+        let Some((_, first)) = change.record.unsplit().find(|(from, _)| *from <= now) else {
+            return;
+        };
+        let mut previous = first.clone();
+        let mut pins = nodes.iter().cycle().map(|node| (*node, later(now, PINNED)));
+        change.update(previous.sequence, None, |run| {
+            (run.shard, run.pin) = (Some((0, shards)), pins.next());
+        });
+        for shard in 1..shards {
+            (previous.shard, previous.pin) = (Some((shard, shards)), pins.next());
+            previous.firing = Some(previous.firing());
+            previous.sequence = change.enqueue_behind(previous.clone(), now);
+        }
+        if change.record.terms().is_per_node()
+            && previous.request.is_none()
+            && !previous.catching_up
+        {
+            (nodes.iter()).for_each(|node| meet_overlap(change, previous.firing(), *node, now));
+        }
+    }
+}
+
+/// Makes a running run the first of `shards`, as its handler asks.
+pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: Timestamp) {
+    let Some(first) = change
+        .record
+        .claimed(token)
+        .filter(|run| run.shard.is_none())
+    else {
+        return;
+    };
+    let (mut previous, stop) = (first.unclaimed(), first.stop);
+    let live = &change.record.state.live;
+    let payloads = live.iter().map(Entry::payload_bytes).sum::<usize>()
+        + first.payload_bytes() * (shards as usize - 1);
+    let full = live.len() > LIVE_RUNS || payloads > LIVE_PAYLOAD_BYTES;
+    let stopped = stop.or(change.record.state.removed.then_some(Stop::Cancelled));
+    let unwanted =
+        (stopped.map(Stop::outcome)).or(full.then(|| Outcome::new(RunState::Skipped, FULL)));
+
+    change.update(previous.sequence, None, |run| run.shard = Some((0, shards)));
+    (previous.firing, previous.not_before) = (Some(previous.firing()), None);
+    for shard in 1..shards {
+        previous.shard = Some((shard, shards));
+        previous.sequence = change.enqueue_behind(previous.clone(), now);
+        if let Some(outcome) = &unwanted {
+            change.end(previous.sequence, outcome, now, None);
+        }
+    }
+}
+
+/// Applies the overlap policy to one node's run of a firing, so that a slow or dead node holds up no other.
+fn meet_overlap(change: &mut Change, firing: i64, node: SessionId, now: Timestamp) {
+    let here = |run: &Entry| run.place() == Some(node);
+    let earlier = |run: &Entry| here(run) && run.firing() != firing;
+    let mut in_the_way = change.record.state.live.iter().filter(|run| earlier(run));
+    let skips = match change.record.terms().overlap {
+        Overlap::Allow => false,
+        Overlap::Skip => in_the_way.next().is_some(),
+        Overlap::Queue => in_the_way.any(Entry::is_pending),
+        Overlap::Replace => {
+            let replaced = Outcome::new(RunState::Skipped, REPLACED);
+            change.end_all(|run| earlier(run) && run.is_replaceable(), &replaced, now);
+            let live = change.record.state.live.iter_mut();
+            for run in live.filter(|run| earlier(run) && !run.is_pending()) {
+                run.stop.get_or_insert(Stop::Replaced);
+            }
+            false
+        }
+    };
+    if skips {
+        let skipped = Outcome::new(RunState::Skipped, OVERLAP);
+        change.end_all(|run| here(run) && run.firing() == firing, &skipped, now);
+    }
+}

@@ -1,0 +1,426 @@
+//! What is wrong with a job: what its runs have left in the record, and what
+//! shows only against the time and the live nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, Record, Run, RunState, later, lock_wait};
+use crate::safeguard::Safeguard;
+
+/// A node's restart takes some seconds, however short its lease is.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(10);
+/// A run may take this many times as long as any has lately.
+const HUNG_FACTOR: u32 = 3;
+/// For a run with no success to compare it with, and for a deploy that renames a job.
+const LONG: Duration = Duration::from_secs(3600);
+
+/// How long something that a restart or a failover would explain may last before it is a trouble.
+pub fn patience(lease: Duration) -> Duration {
+    (lease * 2).max(SHORTEST_PATIENCE)
+}
+
+/// What is wrong with a job. The patience that some kinds have is two leases, and at least 10 s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TroubleKind {
+    /// A run was told to stop, and has not.
+    Stuck,
+    /// A run with no timeout or deadline has taken three times as long as any that lately
+    /// succeeded, and the patience longer. With no success to go by, it has taken an hour.
+    Hung,
+    /// A firing's last attempt failed.
+    Failed,
+    /// A firing's last attempt ran past its timeout, or the firing past its deadline.
+    TimedOut,
+    /// A firing's last attempt was lost with its node.
+    Lost,
+    /// A firing's last attempt was stopped by its own node.
+    Interrupted,
+    /// It is not paused, and no live node can run it. For a retired job, only while it has runs that wait.
+    Unattended,
+    /// It has been due for the patience, and the nodes that can run it have not started it.
+    Late,
+    /// Firings were skipped because no node took them in time, or there was no room for them to wait.
+    Missed,
+    /// A busy lock has kept it from running for the patience.
+    LockBusy,
+    /// One of its parents has been removed or retired.
+    NoParent,
+    /// An edited key does not go with its declaration any more, and is left out.
+    InvalidEdit,
+    /// Its next due time fired while the store's clock was ahead, and will not fire again.
+    Clock,
+    /// Firings were skipped because an earlier run had not ended.
+    Overlapped,
+}
+
+/// Something that is wrong with a job, or lately was.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Trouble {
+    kind: TroubleKind,
+    since: Timestamp,
+    count: u64,
+    ended: Option<Timestamp>,
+    cause: String,
+    run: Option<Run>,
+    undone: Vec<Run>,
+}
+
+impl Trouble {
+    fn new(kind: TroubleKind, since: Timestamp, cause: impl Into<String>) -> Self {
+        Self {
+            kind,
+            since,
+            count: 1,
+            ended: None,
+            cause: cause.into(),
+            run: None,
+            undone: Vec::new(),
+        }
+    }
+
+    /// One whose cause is the run's reason.
+    fn of_run(kind: TroubleKind, since: Timestamp, run: Run) -> Self {
+        Self::new(kind, since, run.reason().unwrap_or_default()).hitting(run)
+    }
+
+    fn hitting(mut self, run: Run) -> Self {
+        self.run = Some(run);
+        self
+    }
+
+    /// What is wrong. Where firings have ended badly in several ways, the latest counts.
+    pub fn kind(&self) -> TroubleKind {
+        self.kind
+    }
+
+    /// When it began. For a stuck or hung run, when that started.
+    pub fn since(&self) -> Timestamp {
+        self.since
+    }
+
+    /// How many firings or shards it has hit.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// When a firing next succeeded, or it was dismissed (`Client::dismiss`).
+    /// The trouble is listed for at least five minutes more.
+    pub fn ended(&self) -> Option<Timestamp> {
+        self.ended
+    }
+
+    /// Why, in words.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// The latest run that it hit.
+    pub fn run(&self) -> Option<&Run> {
+        self.run.as_ref()
+    }
+
+    /// If it is about work that no other firing does (an event, a trigger's payload, or a due
+    /// time that was caught up or filled in): the last run of each such firing, up to 100 and
+    /// the oldest first. Each stays until it is retried (`Client::retry`) with success,
+    /// or dismissed (`Client::dismiss_run`).
+    pub fn undone(&self) -> &[Run] {
+        &self.undone
+    }
+}
+
+/// What the live nodes mean for one job.
+#[derive(Clone, Debug)]
+pub struct Attendance {
+    /// When the first of the nodes that can run it joined; `None` if there is none.
+    pub since: Option<Timestamp>,
+    /// Whether a live node has one of its runs, even if it no longer has the job.
+    pub is_running: bool,
+    /// One of them whose workers are all taken.
+    pub saturated: Option<Arc<str>>,
+    pub patience: Duration,
+}
+
+fn in_words(time: Duration) -> String {
+    format!(
+        "{:#}",
+        SignedDuration::from_secs(time.as_secs().max(1) as i64)
+    )
+}
+
+/// A record as it was read.
+struct Reading<'a> {
+    record: &'a Record,
+    nodes: &'a Attendance,
+    now: Timestamp,
+}
+
+impl Record {
+    /// Whether the record alone gives reason to look for troubles.
+    pub fn is_troubled(&self) -> bool {
+        let health = &self.state.health;
+        health.spells().next().is_some()
+            || health.undone.is_some()
+            || health.missing_parent.is_some()
+            || self.running().any(|run| run.state == RunState::Stuck)
+            || self.terms().edits.iter().any(|edit| edit.fault.is_some())
+            || self.state.ledger.is_ahead()
+    }
+
+    /// How its latest runs ended, the oldest first.
+    pub fn recent(&self) -> Vec<RunState> {
+        self.state.health.recent()
+    }
+
+    pub fn is_unattended(&self, nodes: &Attendance) -> bool {
+        nodes.since.is_none() && !nodes.is_running && !self.is_done() && !self.is_dormant()
+    }
+
+    /// Those that have not ended come first, and among them the worst.
+    pub fn troubles(&self, nodes: &Attendance, now: Timestamp) -> Vec<Trouble> {
+        let reading = Reading {
+            record: self,
+            nodes,
+            now,
+        };
+        let mut troubles: Vec<Trouble> = reading.spells().collect();
+        let of_runs = [
+            reading.undone().filter(|_| !self.has_handed_over()),
+            reading.stuck(),
+            reading.hung(),
+            reading.lock_wait(),
+        ];
+        troubles.extend(of_runs.into_iter().flatten());
+        troubles.extend(reading.late().or_else(|| reading.long_standby()));
+        troubles.extend(reading.stranded_runs());
+        if !self.is_dormant() {
+            troubles.extend(reading.invalid_edit());
+        }
+        if !self.is_held() {
+            let of_schedule = [reading.unattended(), reading.no_parent(), reading.clock()];
+            troubles.extend(of_schedule.into_iter().flatten());
+        }
+        troubles.sort_by_key(|trouble| (trouble.ended.is_some(), trouble.kind));
+        troubles
+    }
+}
+
+impl Reading<'_> {
+    fn has_lasted(&self, since: Timestamp, time: Duration) -> bool {
+        later(since, time) <= self.now
+    }
+
+    fn spells(&self) -> impl Iterator<Item = Trouble> {
+        self.record
+            .state
+            .health
+            .spells()
+            // Those from before a handover have gone to the new name with the job.
+            .filter(|(_, spell)| spell.run.former_job.is_none() || !self.record.has_handed_over())
+            .filter_map(|(kind, spell)| {
+                // A frequent job that loses its lock now and then has its work done by the next firing.
+                let is_brief =
+                    later(spell.since, self.nodes.patience) > spell.ended.unwrap_or(self.now);
+                (kind != TroubleKind::LockBusy || !is_brief).then(|| Trouble {
+                    count: spell.count,
+                    ended: spell.ended,
+                    ..Trouble::of_run(kind, spell.since, self.record.run(&spell.run))
+                })
+            })
+    }
+
+    fn undone(&self) -> Option<Trouble> {
+        let undone = self.record.state.health.undone.as_ref()?;
+        let (oldest, latest) = (undone.all().next()?, undone.all().next_back()?);
+        // Whoever took the job away knew of these. They are back if it is.
+        if self.record.state.retired && Some(latest.at) <= self.record.state.changed {
+            return None;
+        }
+        Some(Trouble {
+            count: undone.failures.len() as u64 + undone.more,
+            undone: undone.all().map(|one| self.record.run(&one.run)).collect(),
+            ..Trouble::of_run(latest.kind, oldest.at, self.record.run(&latest.run))
+        })
+    }
+
+    fn stuck(&self) -> Option<Trouble> {
+        let mut stuck = (self.record.running()).filter(|run| run.state == RunState::Stuck);
+        let run = stuck.next()?;
+        let since = run.started.unwrap_or(self.now);
+        Some(Trouble {
+            count: 1 + stuck.count() as u64,
+            ..Trouble::of_run(TroubleKind::Stuck, since, self.record.run(run))
+        })
+    }
+
+    fn hung(&self) -> Option<Trouble> {
+        let (record, patience) = (self.record, self.nodes.patience);
+        let terms = record.terms();
+        let limit = terms.timeout.into_iter().chain(terms.deadline).min();
+        let usual = record.state.health.usual_length();
+        let allowed = match (limit, usual) {
+            (Some(limit), _) => limit + terms.grace() + patience,
+            (None, Some(usual)) => (usual * HUNG_FACTOR).max(usual + patience),
+            (None, None) => LONG,
+        };
+        // Nodes that have only just come have yet to find out whether the run's node is dead.
+        let watched = match self.nodes.since {
+            Some(since) => self.has_lasted(since, patience),
+            None => self.nodes.is_running,
+        };
+        let is_hung = |run: &&Entry| {
+            run.state == RunState::Running
+                && run.started.is_some_and(|at| self.has_lasted(at, allowed))
+        };
+        let mut hung = record.running().filter(is_hung);
+        let run = (hung.next()).filter(|_| watched && Safeguard::HungTrouble.is_on())?;
+        let cause = match (limit, usual) {
+            (Some(_), _) => "its time is over, and its node has not recorded its end".into(),
+            (None, Some(usual)) => format!(
+                "it is still running, and no recent run took over {}; cancel it, or give the job a timeout",
+                in_words(usual)
+            ),
+            (None, None) => {
+                "it is still running after an hour; cancel it, or give the job a timeout".into()
+            }
+        };
+        Some(Trouble {
+            count: 1 + hung.count() as u64,
+            ..Trouble::new(TroubleKind::Hung, run.started?, cause).hitting(record.run(run))
+        })
+    }
+
+    fn lock_wait(&self) -> Option<Trouble> {
+        let is_long = |run: &&Entry| {
+            run.awaits_lock
+                && !lock_wait::is_one_of_many(self.record.terms(), run)
+                && (run.refused).is_some_and(|since| self.has_lasted(since, self.nodes.patience))
+        };
+        let run = self.record.waiting().find(is_long)?;
+        let since = run.refused.filter(|_| Safeguard::LockTrouble.is_on())?;
+        Some(Trouble::of_run(
+            TroubleKind::LockBusy,
+            since,
+            self.record.run(run),
+        ))
+    }
+
+    fn late(&self) -> Option<Trouble> {
+        let (record, nodes) = (self.record, self.nodes);
+        let firing = (record.state.cursor).filter(|_| !record.is_held() && !record.is_blocked());
+        // To wait in a lane is the job's own choice.
+        let should_start = record.terms().lane.is_none() || nodes.saturated.is_some();
+        let ready = |run: &Entry| {
+            let recorded = Timestamp::from_microsecond(run.sequence).ok();
+            recorded
+                .max(run.not_before)
+                .filter(|_| should_start && !run.awaits_lock)
+        };
+        let due = record.eligible().filter_map(ready).chain(firing).min()?;
+        // A job that works off a backlog is not late.
+        let progress = record
+            .state
+            .last
+            .as_ref()
+            .filter(|run| run.started.is_some());
+        let since = Some(due)
+            .max(progress.and_then(|run| run.finished))?
+            .max(nodes.since?);
+        if !self.has_lasted(since, nodes.patience) || !Safeguard::LateTrouble.is_on() {
+            return None;
+        }
+        let cause = match &nodes.saturated {
+            Some(node) => format!("it is due, and all workers of node {node:?} are taken"),
+            None => "it is due, and no node has started it; see the nodes' logs".into(),
+        };
+        Some(Trouble::new(TroubleKind::Late, due, cause))
+    }
+
+    fn long_standby(&self) -> Option<Trouble> {
+        let standby = self.record.state.standby.as_ref()?;
+        let since = standby.since.max(self.nodes.since?);
+        let cause = format!(
+            "it waits to take over from job {:?}, which is still declared or running",
+            standby.other
+        );
+        (self.has_lasted(since, LONG)).then(|| Trouble::new(TroubleKind::Late, since, cause))
+    }
+
+    fn unattended(&self) -> Option<Trouble> {
+        let state = &self.record.state;
+        let dues = (state.live.iter().map(|run| run.due)).chain(state.cursor);
+        let cause = "no live node can run it; start one that has it, or pause or remove the job";
+        (self.record.is_unattended(self.nodes)).then(|| {
+            Trouble::new(
+                TroubleKind::Unattended,
+                dues.fold(self.now, Timestamp::min),
+                cause,
+            )
+        })
+    }
+
+    /// To retire a job is to end its schedule, and says nothing of the work that it has accepted.
+    fn stranded_runs(&self) -> Option<Trouble> {
+        let state = &self.record.state;
+        let is_accepted = |run: &&Entry| run.is_pending() && !run.is_untouched();
+        let count = state.live.iter().filter(is_accepted).count() as u64;
+        let is_stranded =
+            state.retired && count > 0 && self.nodes.since.is_none() && !self.record.is_paused();
+        let cause =
+            "it is retired, and has runs that wait; declare it again, cancel them, or remove it";
+        is_stranded.then(|| Trouble {
+            count,
+            ..Trouble::new(
+                TroubleKind::Unattended,
+                state.changed.unwrap_or(self.now),
+                cause,
+            )
+        })
+    }
+
+    fn no_parent(&self) -> Option<Trouble> {
+        let missing = self.record.state.health.missing_parent.as_ref()?;
+        let cause = format!(
+            "its parent {:?} has been removed or retired; bring that back, or change or remove this job",
+            missing.name
+        );
+        // A deploy that takes both away does not do so in one instant.
+        (self.has_lasted(missing.since, SHORTEST_PATIENCE) && Safeguard::NoParentTrouble.is_on())
+            .then(|| Trouble::new(TroubleKind::NoParent, missing.since, cause))
+    }
+
+    fn invalid_edit(&self) -> Option<Trouble> {
+        let mut edits = self.record.terms().edits.iter();
+        let (edit, fault) = edits.find_map(|edit| Some((edit, edit.fault.as_ref()?)))?;
+        let cause = format!(
+            "the edit of `{}` is left out, since {fault}; reset that key, or edit it again",
+            edit.key()
+        );
+        let since = self
+            .record
+            .state
+            .changed
+            .unwrap_or(self.record.state.created);
+        (Safeguard::InvalidEditTrouble.is_on())
+            .then(|| Trouble::new(TroubleKind::InvalidEdit, since, cause))
+    }
+
+    fn clock(&self) -> Option<Trouble> {
+        let (state, terms) = (&self.record.state, self.record.terms());
+        let since = state
+            .ledger
+            .put_right()
+            .filter(|_| terms.schedule.follows_calendar())?;
+        let (due, next) = (terms.next_after(self.now)?, state.cursor?);
+        (due < next && later(self.now, self.nodes.patience) < next).then(|| {
+            let cause = format!(
+                "its firing of {due} came early, while the store's clock was ahead, so it next fires at {next}; run it by hand meanwhile"
+            );
+            Trouble::new(TroubleKind::Clock, since, cause)
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! The pure part of tickonce: schedules, a job's keys, its record, and every
+//! decision about it. It has no runtime, reads no clock and calls no store.
+//!
+//! Use it through the crate `tickonce`, which re-exports what these pages show.
+//! The hidden items are for tickonce's own crates, and change in any release.
+
+mod error;
+#[doc(hidden)]
+pub mod job;
+pub mod limits;
+#[doc(hidden)]
+pub mod safeguard;
+#[doc(hidden)]
+pub mod schedule;
+#[doc(hidden)]
+pub mod time;
+
+pub use error::{Error, ErrorKind, Result};
+pub use jiff::{Timestamp, civil};
+#[doc(inline)]
+pub use job::{
+    Job, JobError, JobLock, Layout, Misfire, Overlap, Retry, Run, RunId, RunState, Subscription,
+    Trouble, TroubleKind,
+};
+#[doc(inline)]
+pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};

@@ -1,0 +1,76 @@
+//! The sizes past which input is refused or cut.
+//!
+//! A later version may raise any of them, and lowers none.
+
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// The longest name of a job, lock, handler, node or namespace, in bytes of UTF-8.
+pub const NAME_BYTES: usize = 200;
+
+/// The largest payload of a job, in bytes of JSON.
+pub const PAYLOAD_BYTES: usize = 64 * 1024;
+
+/// How much of a run's output is kept: the first quarter of this and the last
+/// three quarters, with a line between that says how much was left out.
+pub const OUTPUT_BYTES: usize = 64 * 1024;
+
+/// The most runs of one job that are pending or running at once. Further
+/// firings are recorded as skipped, and further requests are refused. The
+/// shards of one firing may come on top.
+pub const LIVE_RUNS: usize = 100;
+
+/// The most holders that a lock can be given room for.
+pub const LOCK_HOLDERS: u32 = 256;
+
+/// The most that the payloads of one job's pending and running runs may add up to.
+pub(crate) const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
+
+/// The largest value in `Documents`, in bytes of JSON.
+pub const DOCUMENT_BYTES: usize = 128 * 1024;
+
+/// How much of an error's text is kept as a run's reason.
+#[doc(hidden)]
+pub const REASON_BYTES: usize = 2048;
+
+/// The most jobs, runs or documents in one page of a listing.
+pub const PAGE: usize = 1000;
+
+/// A poll takes the earliest; the rest show up as those are dealt with.
+#[doc(hidden)]
+pub const POLLED_HEADS: usize = 100_000;
+
+/// The longest duration of any setting, 100 years, so that adding one never overflows.
+#[doc(hidden)]
+pub const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
+
+/// Refuses a name that some store could not keep, or that no one could read.
+#[doc(hidden)]
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    let fault = if name.len() > NAME_BYTES {
+        let start = &name[..name.floor_char_boundary(24)];
+        format!(
+            "{start:?}… is {} bytes long; the limit is {NAME_BYTES}",
+            name.len()
+        )
+    } else if name.trim().is_empty() {
+        "is empty".to_owned()
+    } else if name.contains(char::is_control) {
+        format!("{name:?} holds a control character; use printable text")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(format_args!("the {what} name {fault}")))
+}
+
+/// Refuses a duration below `least` or above [`LONGEST`].
+#[doc(hidden)]
+pub fn check_duration(what: &str, value: Duration, least: Duration) -> Result<()> {
+    if (least..=LONGEST).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!(
+        "{what} is {value:?}; it must be between {least:?} and 100 years"
+    )))
+}

@@ -1,1 +1,0 @@
-../../../tickonce/src/schedule/duration.rs

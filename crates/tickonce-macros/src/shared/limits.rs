@@ -1,1 +1,0 @@
-../../../tickonce/src/limits.rs

@@ -1,1 +1,0 @@
-../../../tickonce-file/src/time.rs

@@ -1,1 +1,0 @@
-../../../tickonce/src/schedule/zone.rs

@@ -1,0 +1,104 @@
+//! Carries a renamed job from one record to the other.
+
+use super::Client;
+use super::update::{about, stepped};
+use crate::Name;
+use crate::cluster::links::MOST_RENAMES;
+use crate::job::{Event, Move, Record, next_move};
+use crate::{ErrorKind, Result, Run};
+
+impl Client {
+    /// Has the record of this name take the job over, if it stands by and the other name is free.
+    pub(crate) async fn take_over(&self, name: &Name) -> Result<()> {
+        // Each waits for the one after it.
+        let mut chain = vec![name.clone()];
+        for _ in 0..MOST_RENAMES * 4 {
+            let Some(name) = chain.last().cloned() else {
+                break;
+            };
+            let Some((ours, other_name, other)) = self.standing_by(&name).await? else {
+                chain.pop();
+                continue;
+            };
+            // After the record, so that whoever has stored that is among them.
+            let nodes = self.live_nodes().await?;
+            let working = || nodes.all.iter().filter(|node| !node.draining);
+            let is_declared =
+                (other.as_ref()).is_some_and(|other| working().any(|node| node.serves(other)));
+            match next_move(&ours, other.as_ref(), is_declared) {
+                Move::Wait => break,
+                Move::OtherFirst => chain.push(other_name),
+                Move::ApplyToOther(event) => self.make_move(&other_name, &event).await?,
+                Move::Apply(event) => {
+                    if other.is_none() && !ours.has_handed_over() {
+                        tracing::warn!(
+                            job = &*name,
+                            "there is no job {other_name:?} to take over from, so it starts as a new one"
+                        );
+                    }
+                    self.make_move(&name, &event).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The name that the job of this run has now; `None` if that job is gone.
+    pub async fn job_of(&self, run: &Run) -> Result<Option<String>> {
+        let name = self.present_name(&run.job).await?;
+        let (.., record) = self.read(&name).await?;
+        let is_its_job = |record: &Record| !record.state.removed && record.may_have_had(run);
+        Ok(record.filter(is_its_job).map(|_| name.to_string()))
+    }
+
+    pub(super) async fn existing_job_of(&self, run: &Run) -> Result<String> {
+        let gone = || {
+            about(
+                run.job(),
+                ErrorKind::NotFound,
+                "the job that had this run is gone",
+            )
+        };
+        self.job_of(run).await?.ok_or_else(gone)
+    }
+
+    /// The name under which the job is at work now.
+    pub(super) async fn present_name(&self, asked: &Name) -> Result<Name> {
+        let mut name = asked.clone();
+        for _ in 0..MOST_RENAMES * 2 {
+            let Some((ours, other_name, other)) = self.standing_by(&name).await? else {
+                return Ok(name);
+            };
+            match next_move(&ours, other.as_ref(), false) {
+                // Only a node that declares an old name may start it afresh.
+                Move::Apply(Event::GoAlone { .. }) if ours.has_handed_over() => name = other_name,
+                Move::Apply(event) => self.make_move(&name, &event).await?,
+                _ => name = other_name,
+            }
+        }
+        Err(about(
+            asked,
+            ErrorKind::Unavailable,
+            "it is being renamed; try again",
+        ))
+    }
+
+    /// The record if it stands by, with the other name and its record.
+    async fn standing_by(&self, name: &str) -> Result<Option<(Record, Name, Option<Record>)>> {
+        let (.., record) = self.read(name).await?;
+        let other =
+            (record.as_ref()).and_then(|record| Some(record.state.standby.as_ref()?.other.clone()));
+        let Some((record, other)) = record.zip(other) else {
+            return Ok(None);
+        };
+        let (.., theirs) = self.read(&other).await?;
+        Ok(Some((record, other, theirs)))
+    }
+
+    async fn make_move(&self, name: &str, event: &Event) -> Result<()> {
+        let apply = |record: Option<&Record>, now| {
+            Ok(record.and_then(|record| stepped(record, event, now)))
+        };
+        self.update(name, None, apply).await.map(drop)
+    }
+}

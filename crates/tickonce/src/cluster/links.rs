@@ -1,0 +1,143 @@
+//! What ties a job to others: its parents, and the topic that it subscribes to.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Name;
+use crate::cluster::retention;
+use crate::cluster::subscribers;
+use crate::job::{Record, Successes, Terms};
+use crate::limits::PAGE;
+use crate::store::codec;
+use crate::{Error, Result, Store};
+
+/// How many names are followed from one that a job has had, or is to have.
+pub(crate) const MOST_RENAMES: usize = 8;
+
+/// Refuses an unknown parent or a cycle, then lists the jobs' own retentions and enters the
+/// subscribers in the index. That comes before the jobs are stored, so that none is ever missing.
+pub(crate) async fn prepare(store: &Store, jobs: &[&Terms]) -> Result<()> {
+    check_parents(store, jobs).await?;
+    retention::enter(store, jobs.iter().filter_map(|job| job.retention).collect()).await?;
+    let entries: Vec<Name> = jobs
+        .iter()
+        .flat_map(|job| subscribers::entries(job))
+        .collect();
+    subscribers::enter(store, &entries).await
+}
+
+/// What a dependent needs to know of a job that is stored.
+pub(crate) struct Parent {
+    pub(crate) name: Name,
+    pub(crate) successes: Successes,
+    /// It is retired, or on its way out.
+    pub(crate) is_gone: bool,
+}
+
+/// Those of these jobs that are stored. One that is being renamed is read under both names.
+pub(crate) async fn parents(store: &Store, names: &[Name]) -> Result<Vec<Parent>> {
+    let mut all = Vec::new();
+    for record in records(store, names).await? {
+        let mut parent = Parent {
+            name: record.terms().name.clone(),
+            successes: Successes::NONE,
+            is_gone: true,
+        };
+        let (mut next, mut names) = (Some(record), 0..MOST_RENAMES);
+        while let Some(record) = names.next().and(next.take()) {
+            let state = &record.state;
+            parent.successes = Successes::latest(Some(parent.successes), state.successes)
+                .unwrap_or(Successes::NONE);
+            parent.is_gone &= state.retired || state.removed || record.has_handed_over();
+            if let Some(standby) = &state.standby {
+                next = records(store, std::slice::from_ref(&standby.other))
+                    .await?
+                    .pop();
+            }
+        }
+        all.push(parent);
+    }
+    Ok(all)
+}
+
+/// Those of these jobs that are stored. One that cannot be read is reported by the nodes that would run it.
+pub(crate) async fn records(store: &Store, names: &[Name]) -> Result<Vec<Record>> {
+    let mut all = Vec::new();
+    for names in names.chunks(PAGE) {
+        let (_, stored) = store.load_jobs(names).await?;
+        all.extend(
+            stored
+                .iter()
+                .filter_map(|stored| codec::record(stored, None).ok()),
+        );
+    }
+    Ok(all)
+}
+
+async fn check_parents(store: &Store, jobs: &[&Terms]) -> Result<()> {
+    if jobs.iter().all(|job| job.after.is_empty()) {
+        return Ok(());
+    }
+    let given = jobs.iter().map(|job| (job.name.clone(), job.after.clone()));
+    let mut graph: BTreeMap<Name, Vec<Name>> = given.collect();
+    let mut missing = FxHashSet::default();
+    loop {
+        let unread = |parent: &&Name| !graph.contains_key(*parent);
+        let wanted: FxHashSet<Name> = graph.values().flatten().filter(unread).cloned().collect();
+        let wanted: Vec<Name> = wanted.into_iter().take(PAGE).collect();
+        if wanted.is_empty() {
+            break;
+        }
+        let (_, stored) = store.load_jobs(&wanted).await?;
+        for stored in &stored {
+            graph.insert(
+                stored.name.clone(),
+                codec::record(stored, None)?.terms().after.clone(),
+            );
+        }
+        for name in wanted {
+            graph.entry(name).or_insert_with_key(|name| {
+                missing.insert(name.clone());
+                Vec::new()
+            });
+        }
+    }
+    for job in jobs {
+        if let Some(parent) = job.after.iter().find(|parent| missing.contains(*parent)) {
+            return Err(Error::invalid(format_args!(
+                "job {:?}: its parent {parent:?} is neither declared here nor in the store",
+                job.name
+            )));
+        }
+    }
+    cycle(&graph).map_or(Ok(()), |cycle| {
+        Err(Error::invalid(format_args!(
+            "these jobs wait for each other in a cycle: {cycle:?}"
+        )))
+    })
+}
+
+/// A depth-first search with its own stack, since a chain can be as long as the file.
+fn cycle(graph: &BTreeMap<Name, Vec<Name>>) -> Option<Vec<&Name>> {
+    // Whether each job that has been met is still on the path.
+    let mut on_path: FxHashMap<&Name, bool> = FxHashMap::default();
+    for (root, parents) in graph {
+        let mut path = vec![(root, parents.iter())];
+        while let Some((job, parents)) = path.last_mut() {
+            on_path.insert(*job, true);
+            match parents.find(|parent| on_path.get(parent) != Some(&false)) {
+                Some(parent) if on_path.contains_key(parent) => {
+                    let path = path.iter().map(|(job, _)| *job);
+                    return Some(path.skip_while(|job| *job != parent).take(20).collect());
+                }
+                Some(parent) => path.push((parent, graph[parent].iter())),
+                None => {
+                    on_path.insert(*job, false);
+                    path.pop();
+                }
+            }
+        }
+    }
+    None
+}

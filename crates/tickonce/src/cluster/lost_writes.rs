@@ -1,0 +1,50 @@
+//! The notes that nodes leave when they find that the store has lost writes: one for each node.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::limits::PAGE;
+use crate::{Documents, Result, Store};
+
+const COLLECTION: &str = "tickonce.lost-writes";
+/// Nothing shows when a person has checked what was lost, so a note lapses by itself.
+const KEPT: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LostWrites {
+    pub(crate) node: String,
+    pub(crate) noticed: Timestamp,
+    /// What the node missed first.
+    pub(crate) missing: String,
+}
+
+impl LostWrites {
+    pub(crate) fn cause(&self) -> String {
+        format!(
+            "the store has lost {}; a run may have been repeated, \
+             and recently added jobs, triggers, edits and pauses may be gone; \
+             check those, and then run `tickonce nodes dismiss` with this node's name",
+            self.missing
+        )
+    }
+}
+
+fn documents(store: &Store) -> Documents {
+    Documents::new(store.clone(), COLLECTION)
+}
+
+pub(crate) async fn note(store: &Store, loss: &LostWrites) -> Result<()> {
+    documents(store).put(&loss.node, loss, Some(KEPT)).await
+}
+
+pub(crate) async fn list(store: &Store) -> Result<Vec<LostWrites>> {
+    let all = documents(store).list("", None, PAGE).await?;
+    Ok(all.into_iter().map(|note| note.into_value()).collect())
+}
+
+/// Says whether the node had a note.
+pub(crate) async fn dismiss(store: &Store, node: &str) -> Result<bool> {
+    documents(store).remove(node).await
+}

@@ -1,0 +1,115 @@
+//! The other live nodes, and which of them a job belongs to. Pure.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::Lane;
+use crate::job::{Record, Route, SessionId, Spec, Terms};
+use crate::schedule::millis;
+use crate::store::Version;
+
+/// What a node publishes about itself, in a record named after its session.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    #[serde(skip)]
+    pub(crate) session: Option<SessionId>,
+    /// Counts the node's manifests.
+    #[serde(default)]
+    pub(crate) edition: u64,
+    pub(crate) node: String,
+    /// Each as `KEY=VALUE`.
+    pub(crate) labels: Vec<String>,
+    /// Its declarations, starts and handlers.
+    pub(crate) routes: FxHashSet<Route>,
+    pub(crate) lanes: Vec<Lane>,
+    /// It takes no more work.
+    pub(crate) draining: bool,
+    /// The same in all of a node's sessions.
+    #[serde(default)]
+    pub(crate) process: Option<u64>,
+    /// When its session was opened.
+    #[serde(default)]
+    pub(crate) joined: Timestamp,
+    #[serde(default, with = "millis")]
+    pub(crate) lease: Duration,
+    /// Due jobs have waited for a worker for some time.
+    #[serde(default)]
+    pub(crate) saturated: bool,
+    /// Why its commits keep failing.
+    #[serde(default)]
+    pub(crate) write_fault: Option<Arc<str>>,
+    /// Since when, and why, it has kept its old jobs in the place of new ones.
+    #[serde(default)]
+    pub(crate) refused_reload: Option<(Timestamp, Arc<str>)>,
+}
+
+impl Manifest {
+    /// Whether both are one node's, and that has opened a new session since it wrote `older`.
+    pub(crate) fn supersedes(&self, older: &Self) -> bool {
+        self.process.is_some() && self.process == older.process && self.edition > older.edition
+    }
+
+    /// Whether the node has the record's route, or stored it too lately for this to show.
+    pub(crate) fn serves(&self, record: &Record) -> bool {
+        let is_newer = |(session, edition)| Some(session) == self.session && edition > self.edition;
+        self.routes.contains(&record.spec.route) || record.state.declarer.is_some_and(is_newer)
+    }
+
+    pub(crate) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {
+        // A node's start cannot wait for an older declaration to go.
+        let starts = |terms: &Terms| {
+            terms.schedule.is_at_start() && self.routes.contains(&Spec::route_of_start(&terms.name))
+        };
+        (self.routes.contains(&route) || terms.is_some_and(starts))
+            && terms.is_none_or(|terms| terms.may_run_on(&self.node, &self.labels))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Cluster {
+    pub(crate) peers: BTreeMap<SessionId, (Version, Manifest)>,
+}
+
+/// Rendezvous hashing: a node that comes or goes moves only its own share.
+/// Nodes may disagree for a moment, which costs a compare-and-set and nothing else.
+fn rank(key: &str, node: SessionId) -> u64 {
+    xxh3_64_with_seed(key.as_bytes(), node.random())
+}
+
+pub(crate) fn first(key: &str, nodes: impl Iterator<Item = SessionId>) -> Option<SessionId> {
+    nodes.max_by_key(|node| rank(key, *node))
+}
+
+pub(crate) fn ranked(key: &str, nodes: impl Iterator<Item = SessionId>) -> Vec<SessionId> {
+    let mut nodes: Vec<SessionId> = nodes.collect();
+    nodes.sort_by_key(|node| Reverse(rank(key, *node)));
+    nodes
+}
+
+impl Cluster {
+    pub(crate) fn working(&self) -> impl Iterator<Item = (SessionId, &Manifest)> {
+        let peers = self.peers.iter().map(|(id, (_, manifest))| (*id, manifest));
+        peers.filter(|(_, manifest)| !manifest.draining)
+    }
+
+    /// The peers that have the route and, given `terms`, are among the job's places.
+    pub(crate) fn able(
+        &self,
+        route: Route,
+        terms: Option<&Terms>,
+    ) -> impl Iterator<Item = SessionId> {
+        (self.working()).filter_map(move |(id, peer)| peer.can_run(route, terms).then_some(id))
+    }
+
+    /// Whether another node declares the job just so.
+    pub(crate) fn is_served(&self, record: &Record) -> bool {
+        self.working().any(|(_, peer)| peer.serves(record))
+    }
+}

@@ -1,0 +1,12 @@
+//! What nodes and clients share beside the jobs' records: who is there, the
+//! indexes, and what is to be kept for how long.
+
+pub(crate) mod deaths;
+pub(crate) mod feed;
+pub(crate) mod lane;
+pub(crate) mod links;
+pub(crate) mod lost_writes;
+pub(crate) mod members;
+pub(crate) mod retention;
+pub(crate) mod session;
+pub(crate) mod subscribers;

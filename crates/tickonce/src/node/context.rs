@@ -1,0 +1,344 @@
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc};
+
+use crate::job::{Entry, Outcome, Spec, Stop};
+use crate::limits::LIVE_RUNS;
+use crate::lock::Held;
+use crate::node::output::Output;
+use crate::node::runner::Report;
+use crate::{Job, JobError, Lease, RunId, locked};
+
+/// What a handler knows about its run. Clones are cheap.
+#[derive(Clone)]
+pub struct RunContext(Arc<Shared>);
+
+struct Shared {
+    id: RunId,
+    entry: Arc<Entry>,
+    spec: Arc<Spec>,
+    restricted: bool,
+    /// How many shards the handler has split the firing into.
+    split: OnceLock<u32>,
+    /// With its place in a cluster-wide lane, if it has one.
+    session: Held,
+    /// The session with the run's locks, and the token to show instead of the record's.
+    locks: OnceLock<(Held, Option<u64>)>,
+    stop: OnceLock<Stop>,
+    stopped: Notify,
+    /// The handler has asked about cancellation, so it will end by itself.
+    listening: AtomicBool,
+    /// The handler waits for work that dropping it would not stop.
+    outlasting: AtomicBool,
+    output: Mutex<Output>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+impl RunContext {
+    pub(crate) fn new(
+        entry: Entry,
+        spec: Arc<Spec>,
+        restricted: bool,
+        session: Held,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            id: RunId::new(spec.job.name(), entry.sequence),
+            listening: AtomicBool::new(entry.resumable),
+            outlasting: AtomicBool::new(false),
+            entry: Arc::new(entry),
+            spec,
+            restricted,
+            split: OnceLock::new(),
+            session,
+            locks: OnceLock::new(),
+            stop: OnceLock::new(),
+            stopped: Notify::new(),
+            output: Mutex::default(),
+            reports,
+        }))
+    }
+
+    /// The job's name.
+    pub fn job(&self) -> &str {
+        self.0.spec.job.name()
+    }
+
+    /// The job as it stood when the run started on this node.
+    pub fn definition(&self) -> &Job {
+        &self.0.spec.job
+    }
+
+    /// The run's id.
+    pub fn run_id(&self) -> RunId {
+        self.0.id
+    }
+
+    /// When the firing was due. Use it rather than the clock to decide what to
+    /// work on: a firing that is caught up has its own time.
+    pub fn due(&self) -> Timestamp {
+        self.0.entry.due
+    }
+
+    /// Which attempt at the firing this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.0.entry.retries + 1
+    }
+
+    /// Which shard of the firing this is, from 0.
+    pub fn shard(&self) -> u32 {
+        self.0.entry.shard().0
+    }
+
+    /// How many shards the firing has.
+    pub fn shards(&self) -> u32 {
+        self.0
+            .split
+            .get()
+            .copied()
+            .unwrap_or(self.0.entry.shard().1)
+    }
+
+    /// Makes this run the first of that many [shards](crate::Job::shards), up
+    /// to 100, for a handler that learns their number only as it starts. The
+    /// others start within about a second, on any node.
+    ///
+    /// It does nothing if the firing is already split, so read
+    /// [`shards`](Self::shards) afterwards.
+    pub fn split(&self, shards: u32) {
+        let shards = shards.min(LIVE_RUNS as u32);
+        if shards > 1 && self.0.entry.shard.is_none() && self.0.split.set(shards).is_ok() {
+            self.report(Report::Split(self.0.id));
+        }
+    }
+
+    /// The fencing token: higher than that of every earlier run of the job.
+    /// A resource that refuses lower tokens is safe from a run that was paused.
+    pub fn token(&self) -> u64 {
+        let shared = self.0.locks.get().and_then(|locks| locks.1);
+        shared.unwrap_or_else(|| self.claim())
+    }
+
+    /// The fencing token of the job's [lock](crate::Job::lock), if it has one.
+    /// Use this one for a resource that the lock's other holders write to as well.
+    pub fn lock_token(&self) -> Option<u64> {
+        let locks = self.0.spec.terms().lock.as_ref().and(self.0.locks.get());
+        locks.map(|locks| locks.0.token())
+    }
+
+    /// The name of this node.
+    pub fn node(&self) -> &str {
+        self.0.entry.node.as_deref().unwrap_or_default()
+    }
+
+    /// Short ASCII text that is the same for every attempt at this shard of this
+    /// firing, and for no other in the namespace.
+    pub fn idempotency_key(&self) -> String {
+        let entry = &self.0.entry;
+        let job = entry.first_job_key.unwrap_or(self.0.id.job_key);
+        let key = format!("{job:016x}-{}-{}", entry.due.as_microsecond(), self.shard());
+        match entry.request {
+            Some(request) => format!("{key}-{request:x}"),
+            None => key,
+        }
+    }
+
+    /// The payload of the trigger or event that fired this run, or else the job's.
+    /// For a [restricted](crate::SchedulerBuilder::restrict) handler it is always the job's.
+    /// One that does not fit `T` is a [permanent](JobError::permanent) error.
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
+        let given = self.run_payload().filter(|_| !self.0.restricted);
+        fit(given.unwrap_or(&self.0.spec.terms().payload))
+    }
+
+    /// The job's own payload, whatever fired this run. With [`run_payload`](Self::run_payload)
+    /// it serves a handler that needs both its settings and an event's data.
+    pub fn job_payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
+        fit(&self.0.spec.terms().payload)
+    }
+
+    /// The payload of the trigger or event that fired this run, if it had one.
+    pub fn run_payload(&self) -> Option<&Value> {
+        self.0.entry.payload.as_ref().map(|payload| &payload[0])
+    }
+
+    /// Adds to the run's output, which is stored about once a second and cut
+    /// to [`OUTPUT_BYTES`](crate::limits::OUTPUT_BYTES). It never waits.
+    pub fn write(&self, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        if locked(&self.0.output).write(bytes) {
+            self.report(Report::Wrote(self.0.id));
+        }
+    }
+
+    /// Resolves when the run must stop: on a timeout, a replacement, a cancel,
+    /// a shutdown or the loss of the lease.
+    ///
+    /// A handler that has called this or [`is_cancelled`](Self::is_cancelled)
+    /// then has its [`grace`](Self::grace) to return. Any other async handler
+    /// is dropped at once.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + '_ {
+        self.0.listening.store(true, Ordering::Relaxed);
+        async {
+            let stopped = self.0.stopped.notified();
+            if self.stop().is_some() {
+                return;
+            }
+            match self.held() {
+                Some(lease) => {
+                    tokio::select! { biased; () = stopped => {}, () = lease.lost() => {} }
+                }
+                None => stopped.await,
+            }
+        }
+    }
+
+    /// Whether the run must stop. A blocking handler cannot be dropped, so it
+    /// should ask often; one that outlasts its grace is reported as stuck.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.listening.store(true, Ordering::Relaxed);
+        self.stop().is_some()
+    }
+
+    /// Whether it is cancelled only here: its handler is
+    /// [resumable](crate::SchedulerBuilder::resumable), and another node is to go on with it.
+    pub fn is_handed_over(&self) -> bool {
+        self.0.entry.resumable && matches!(self.stop(), Some(Stop::Shutdown | Stop::LeaseLost))
+    }
+
+    /// How long the handler has once it is cancelled: the job's grace, or what
+    /// is left of the lease if that was lost.
+    pub fn grace(&self) -> Duration {
+        let grace = self.0.spec.terms().grace();
+        let lost = self.held().filter(|lease| lease.is_lost());
+        lost.map_or(grace, |lease| grace.min(lease.expires_in()))
+    }
+
+    /// For a handler that has been told to stop, and whose work goes on elsewhere:
+    /// asks not to be dropped after its grace, and says whether that is granted.
+    /// It is for a timeout, a deadline, a cancel and a replacement.
+    ///
+    /// After the grace the run is then reported as stuck. It keeps its lock and its
+    /// place in its lane, and is not retried, until the handler returns, the node
+    /// shuts down or the lease is lost. `Ok` is a success, so work that was cut
+    /// short returns an error.
+    pub fn outlast_grace(&self) -> bool {
+        use Stop::{Cancelled, Deadline, Replaced, Timeout};
+        let is_granted = self.is_cancelled()
+            && matches!(self.stop(), Some(Timeout | Deadline | Cancelled | Replaced));
+        self.0.outlasting.store(is_granted, Ordering::Relaxed);
+        self.is_outlasting()
+    }
+
+    /// What the run hangs on: the node's lease, and the job's
+    /// [lock](crate::Job::lock) if it has one, whose token it then gives. `None`
+    /// for a job that [carries on](crate::Job::carry_on).
+    pub fn held(&self) -> Option<&Held> {
+        let held = self.0.locks.get().map_or(&self.0.session, |locks| &locks.0);
+        (!self.0.spec.terms().carry_on).then_some(held)
+    }
+
+    pub(crate) fn hang_on(&self, leases: &[Lease], token: Option<u64>) {
+        if !leases.is_empty() {
+            let locks = leases.iter().map(Lease::held);
+            let held = locks.fold(self.0.session.clone(), Held::and);
+            self.0.locks.get_or_init(|| (held, token));
+        }
+    }
+
+    /// The token under which the run is in its record.
+    pub(crate) fn claim(&self) -> u64 {
+        self.0.entry.token.unwrap_or_default()
+    }
+
+    /// The run as it was claimed.
+    pub(crate) fn entry(&self) -> &Arc<Entry> {
+        &self.0.entry
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    #[cfg(test)]
+    pub(crate) fn declared_lock(&self) -> Option<&str> {
+        Some(&self.0.spec.terms().lock.as_ref()?.name)
+    }
+
+    pub(crate) fn is_resumable(&self) -> bool {
+        self.0.entry.resumable
+    }
+
+    pub(crate) fn is_outlasting(&self) -> bool {
+        self.0.outlasting.load(Ordering::Relaxed) && !self.held().is_some_and(Held::is_lost)
+    }
+
+    pub(crate) fn is_listening(&self) -> bool {
+        self.0.listening.load(Ordering::Relaxed)
+    }
+
+    /// Why the run must stop. The lease is read directly: after a freeze the
+    /// handler may well wake before the engine does.
+    pub(crate) fn stop(&self) -> Option<Stop> {
+        let lost = || self.held().filter(|lease| lease.is_lost());
+        let cause = |held: &Held| match self.0.session.is_lost() {
+            true => Stop::LeaseLost,
+            false if held.reached_at_most() => Stop::LockAtMost,
+            false => Stop::LockLost,
+        };
+        (self.0.stop.get().copied()).or_else(|| lost().map(cause))
+    }
+
+    /// How the run ends if it is stopped for `stop`, with the cause of a lease's loss.
+    pub(crate) fn outcome_of(&self, stop: Stop) -> Outcome {
+        let outcome = stop.outcome();
+        let lost = self
+            .held()
+            .filter(|_| matches!(stop, Stop::LeaseLost | Stop::LockLost));
+        match (&outcome.reason, lost.and_then(Held::cause_of_loss)) {
+            (Some(reason), Some(cause)) => {
+                Outcome::new(outcome.state, &format!("{reason}: {cause}"))
+            }
+            _ => outcome,
+        }
+    }
+
+    pub(crate) fn tell_to_stop(&self, stop: Stop) {
+        self.0.stop.get_or_init(|| stop);
+        self.0.stopped.notify_waiters();
+    }
+
+    pub(crate) fn take_output(&self) -> Option<Arc<[u8]>> {
+        locked(&self.0.output).take()
+    }
+
+    pub(crate) fn whole_output(&self) -> Option<Arc<[u8]>> {
+        locked(&self.0.output).all()
+    }
+
+    pub(crate) fn report(&self, report: Report) {
+        // Nobody listens once the scheduler has gone.
+        self.0.reports.send(report).ok();
+    }
+}
+
+fn fit<T: DeserializeOwned>(payload: &Value) -> Result<T, JobError> {
+    let misfit = |error| JobError::permanent(format_args!("the payload does not fit: {error}"));
+    T::deserialize(payload).map_err(misfit)
+}
+
+impl fmt::Debug for RunContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunContext")
+            .field("job", &self.job())
+            .field("run", &self.run_id())
+            .field("due", &self.due())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,84 @@
+//! The jobs that this node declares, with the code that runs them.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use rustc_hash::FxHashSet;
+
+use crate::Name;
+use crate::RunContext;
+use crate::cluster::links;
+use crate::job::Spec;
+use crate::{Error, ErrorKind, JobError, Result, Store};
+
+type Ended = Result<(), JobError>;
+
+#[derive(Clone)]
+pub(crate) enum Handler {
+    Async(Arc<dyn Fn(RunContext) -> BoxFuture<'static, Ended> + Send + Sync>),
+    Blocking(Arc<dyn Fn(RunContext) -> Ended + Send + Sync>),
+}
+
+impl Handler {
+    pub(crate) fn new<F>(handler: impl Fn(RunContext) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Ended> + Send + 'static,
+    {
+        Self::Async(Arc::new(move |cx| Box::pin(handler(cx))))
+    }
+}
+
+/// How a declaration came, which decides how it goes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    /// With its closure, at the start. It stays.
+    Built,
+    /// With a handler's name. It stays until the next `redeclare`.
+    Named,
+    /// While running, with this handle's id. It stays until cancelled or done.
+    Added(u64),
+}
+
+#[derive(Clone)]
+pub(crate) struct Declaration {
+    pub(crate) spec: Arc<Spec>,
+    pub(crate) handler: Handler,
+    pub(crate) origin: Origin,
+}
+
+impl Declaration {
+    pub(crate) fn name(&self) -> &Name {
+        &self.spec.terms().name
+    }
+}
+
+/// Checks what takes more than one job to tell, and readies the store for them.
+pub(crate) async fn prepare(store: &Store, declarations: &[Declaration]) -> Result<()> {
+    let mut names = FxHashSet::default();
+    if let Some(twice) = declarations.iter().find(|one| !names.insert(one.name())) {
+        let name = twice.name();
+        return Err(Error::invalid(format_args!(
+            "job {name:?} is declared twice"
+        )));
+    }
+    let jobs: Vec<_> = declarations.iter().map(|one| one.spec.terms()).collect();
+    let mut former = FxHashSet::default();
+    for (name, old) in jobs
+        .iter()
+        .filter_map(|job| Some((&job.name, job.renamed_from.as_ref()?)))
+    {
+        if names.contains(old) || !former.insert(old) {
+            return Err(Error::invalid(format_args!(
+                "job {name:?} is renamed from {old:?}, and another job here has or had that name; keep one of them"
+            )));
+        }
+    }
+    links::prepare(store, &jobs).await
+}
+
+pub(crate) fn name_taken(name: &str) -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        format_args!("this scheduler already has a job {name:?}"),
+    )
+}

@@ -1,0 +1,225 @@
+//! The locks that a run takes before its handler is called.
+//!
+//! On a store that holds locks only, each node keeps its own records in memory
+//! and goes for every firing. The firing's lock, marked with its due time, lets
+//! one through.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::cluster::session::RENEWALS_PER_LEASE;
+use crate::job::{Outcome, RAN_AHEAD, Terms, later};
+use crate::lock::{Lease, Lock, Plan};
+use crate::pulse::Pulse;
+use crate::store::{FIRINGS, Grant};
+use crate::{Error, Job, JobLock, Lane, Misfire, Overlap, Result, RunContext, RunState, Store};
+
+/// Not worth a warning: it is how all nodes but one end each firing.
+pub(crate) const TAKEN_ELSEWHERE: &str = "another node took it";
+/// A mark this far ahead was not set by a right clock.
+const MARK_AHEAD: Duration = Duration::from_secs(60);
+
+/// Time enough for the node that has won a job's lock to take the firing too.
+const WINNERS_LEAD: Duration = Duration::from_secs(1);
+
+/// A lock that a node has waited for on a run's behalf, with the settings that it was taken with.
+pub(crate) type Awaited = (JobLock, Lease);
+
+pub(crate) struct Locking {
+    /// Where jobs' own locks are.
+    locks: Store,
+    /// The store that holds locks only, and the lease.
+    firings: Option<(Store, Duration)>,
+}
+
+impl Locking {
+    /// Also gives the store for the job records.
+    pub(crate) fn new(
+        store: Store,
+        locks: Option<Store>,
+        lease: Duration,
+    ) -> Result<(Self, Store)> {
+        let locks = locks.unwrap_or_else(|| store.clone());
+        let (firings, records) = if store.holds_jobs() {
+            (None, store)
+        } else {
+            let honoured = store.locks().check("lease", lease);
+            honoured.map_err(|error| error.about("the lease"))?;
+            (Some((store, lease)), Store::memory())
+        };
+        Ok((Self { locks, firings }, records))
+    }
+
+    /// Has every lock that it takes hang on the node's loop.
+    pub(crate) fn tie_to(&mut self, pulse: &Arc<Pulse>) {
+        for store in (self.firings.iter_mut().map(|(store, _)| store)).chain([&mut self.locks]) {
+            *store = store.tied_to(pulse);
+        }
+    }
+
+    /// Refuses a job that the stores cannot honour, and fits the rest to them.
+    pub(crate) fn admit(&self, job: &mut Job) -> Result<()> {
+        let terms = &mut job.terms;
+        let about = |error: Error| error.about(format_args!("job {:?}", terms.name));
+        if let Some((_, lock)) = self.lock_of(terms) {
+            lock.prepare().map_err(about)?;
+        }
+        self.refuse_unshared(needs_shared_state(terms))
+            .map_err(about)?;
+        terms.anchored = self.firings.is_some() && terms.schedule.period().is_some();
+        Ok(())
+    }
+
+    pub(crate) fn admit_lane(&self, lane: &Lane) -> Result<()> {
+        lane.validate()?;
+        let shared = self.refuse_unshared(lane.cluster.then_some("a cluster-wide lane"));
+        shared.map_err(|error| error.about(format_args!("lane {:?}", lane.name)))
+    }
+
+    pub(crate) fn refuse_unshared(&self, policy: Option<&str>) -> Result<()> {
+        let (Some((store, _)), Some(policy)) = (&self.firings, policy) else {
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!(
+            "{policy} needs state that nodes share, and store {store} holds locks only; do without, or keep jobs in a database"
+        )))
+    }
+
+    pub(crate) fn lock_of(&self, terms: &Terms) -> Option<(JobLock, Lock)> {
+        let settings = terms.lock.as_deref()?;
+        Some((
+            settings.clone(),
+            Lock::new(self.locks.clone(), settings.clone()),
+        ))
+    }
+
+    /// Whether the job's runs may have a lock to take.
+    pub(crate) fn concerns(&self, terms: &Terms) -> bool {
+        self.firings.is_some() || terms.lock.is_some()
+    }
+
+    /// Takes the run's locks into `leases`, or says how the run ends without them.
+    pub(crate) async fn take(
+        &self,
+        cx: &RunContext,
+        awaited: Option<Awaited>,
+        leases: &mut Vec<Lease>,
+    ) -> Result<(), Outcome> {
+        let terms = cx.spec().terms();
+        let firings = self.firings.as_ref().filter(|_| !terms.is_per_node());
+        // A firing that was marked and then waited would be lost with this node, so its lock comes first.
+        if let Some((store, _)) = firings.filter(|_| terms.waits_for_lock(cx.entry())) {
+            let own = match self.take_own(cx, awaited, WINNERS_LEAD).await {
+                Err(busy) if busy.lock_busy && is_running_elsewhere(store, cx.job()).await => {
+                    return Err(skipped(TAKEN_ELSEWHERE));
+                }
+                own => own?,
+            };
+            let token = take_firing(firings, cx, leases).await;
+            leases.extend(own);
+            cx.hang_on(leases, token?);
+        } else {
+            let token = take_firing(firings, cx, leases).await?;
+            leases.extend(self.take_own(cx, awaited, Duration::ZERO).await?);
+            cx.hang_on(leases, token);
+        }
+        Ok(())
+    }
+
+    /// Takes the job's own lock, if it has one.
+    async fn take_own(
+        &self,
+        cx: &RunContext,
+        awaited: Option<Awaited>,
+        wait: Duration,
+    ) -> Result<Option<Lease>, Outcome> {
+        let Some((settings, lock)) = self.lock_of(cx.spec().terms()) else {
+            return Ok(None);
+        };
+        if let Some((_, lease)) =
+            awaited.filter(|(taken, lease)| *taken == settings && !lease.is_lost())
+        {
+            return Ok(Some(lease));
+        }
+        match lock.wait(wait).try_acquire().await {
+            Ok(Some(lease)) => Ok(Some(lease)),
+            Ok(None) => Err(Outcome {
+                lock_busy: !settings.marks_work_done(),
+                ..skipped(&format!("lock {:?} is busy", settings.name))
+            }),
+            Err(error) => Err(Outcome::new(
+                RunState::Failed,
+                &format!("not started: {error}"),
+            )),
+        }
+    }
+}
+
+fn skipped(reason: &str) -> Outcome {
+    Outcome::new(RunState::Skipped, reason)
+}
+
+/// Makes the firing this node's, if `firings` are decided by locks, and gives its token.
+async fn take_firing(
+    firings: Option<&(Store, Duration)>,
+    cx: &RunContext,
+    leases: &mut Vec<Lease>,
+) -> Result<Option<u64>, Outcome> {
+    let Some((store, lease)) = firings else {
+        return Ok(None);
+    };
+    let (terms, plan) = (cx.spec().terms(), Plan::renewed(*lease, RENEWALS_PER_LEASE));
+    let mark = Some(cx.due().as_millisecond());
+    // Nodes that still have the job under its former name go for the firing there.
+    for job in terms.renamed_from.iter().chain([&terms.name]) {
+        let firing = Lease::try_acquire(store, format!("{FIRINGS}{job}").into(), plan, mark);
+        let firing = firing.await.map_err(|error| {
+            let reason = format!("not started here, and perhaps on no other node: {error}");
+            Outcome::new(RunState::Failed, &reason)
+        })?;
+        leases.push(firing.map_err(|refusal| skipped(&refusal_reason(refusal)))?);
+    }
+    Ok(leases.last().map(Lease::token))
+}
+
+/// In doubt it is not, and the run waits.
+async fn is_running_elsewhere(store: &Store, job: &str) -> bool {
+    let name = format!("{FIRINGS}{job}");
+    let listed = store.call(store.locks().list(&name)).await;
+    listed.is_ok_and(|(_, holders)| holders.iter().any(|holder| *holder.name == name))
+}
+
+fn refusal_reason(refusal: Grant) -> String {
+    let Grant::Marked(mark) = refusal else {
+        return "overlap: an earlier run had not ended on another node".into();
+    };
+    match Timestamp::from_millisecond(mark) {
+        Ok(mark) if mark > later(Timestamp::now(), MARK_AHEAD) => {
+            format!("{RAN_AHEAD} {mark}; check the nodes' clocks")
+        }
+        _ => TAKEN_ELSEWHERE.into(),
+    }
+}
+
+fn needs_shared_state(terms: &Terms) -> Option<&'static str> {
+    let schedule = &terms.schedule;
+    if schedule.is_delay() {
+        Some("a fixed delay")
+    } else if schedule.longest_wait().is_some() && schedule.period().is_none() {
+        Some("a one-shot after a delay")
+    } else if terms.overlap != Overlap::Skip {
+        Some("an overlap other than skip")
+    } else if terms.misfire == Misfire::CatchUp {
+        Some("catching up")
+    } else if terms.retry.is_some() && !terms.is_per_node() {
+        Some("retrying")
+    } else if terms.shards.is_some() || terms.max_runs.is_some() {
+        Some("a count of shards or runs")
+    } else if terms.is_standing() {
+        Some("firing on demand")
+    } else {
+        None
+    }
+}

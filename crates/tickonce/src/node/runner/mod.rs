@@ -1,0 +1,344 @@
+//! The runs on this node: their workers, timeouts and output.
+
+mod middleware;
+mod task;
+
+pub(crate) use middleware::Middleware;
+pub use middleware::{Next, run_output};
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
+
+use crate::Name;
+use crate::RunContext;
+use crate::host::{self, Host, Moment};
+use crate::job::{Ending, Entry, Event, Outcome, Record, Stop};
+use crate::lock::{Held, Lock};
+use crate::node::Permit;
+use crate::node::catalog::Catalog;
+use crate::node::declaration::Declaration;
+use crate::node::locking::Awaited;
+use crate::node::store_clock::StoreClock;
+use crate::{JobLock, RunId};
+
+const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
+const LONG_RUN: Duration = Duration::from_secs(3600);
+/// On top of the grace, for a handler that spends all of it waiting for a child.
+const SLACK: Duration = Duration::from_secs(1);
+/// An aborted task that has not ended by then is blocking its thread.
+const ABORT_TIME: Duration = Duration::from_millis(250);
+
+/// From a run's task to the engine. There are at most five in the channel for each run.
+pub(crate) enum Report {
+    Wrote(RunId),
+    Split(RunId),
+    /// One of its own locks.
+    Lost(RunId),
+    /// The handler is done, and `Ended` follows when its locks are released.
+    Releasing(RunId),
+    /// With no outcome if another node is to go on with it.
+    Ended(RunId, Option<Outcome>, Moment),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Alarm {
+    Limit(Stop),
+    LongRun,
+    Abort,
+    Stuck,
+}
+
+struct Active {
+    cx: RunContext,
+    began: Moment,
+    task: AbortHandle,
+    alarm: Option<(Moment, Alarm)>,
+    /// Its place in its lane.
+    permit: Option<Permit>,
+    stuck: bool,
+    releasing: bool,
+}
+
+pub(crate) struct Runner {
+    host: Host,
+    workers: usize,
+    catalog: Arc<Catalog>,
+    /// Workers kept for claims that are on their way to the store.
+    pub(crate) reserved: usize,
+    active: FxHashMap<RunId, Active>,
+    alarms: BTreeSet<(Moment, RunId)>,
+    unsaved_output: VecDeque<(Moment, RunId)>,
+    reports: mpsc::UnboundedSender<Report>,
+}
+
+impl Runner {
+    pub(crate) fn new(
+        host: Host,
+        workers: usize,
+        catalog: Arc<Catalog>,
+        reports: mpsc::UnboundedSender<Report>,
+    ) -> Self {
+        Self {
+            host,
+            workers,
+            catalog,
+            reserved: 0,
+            active: FxHashMap::default(),
+            alarms: BTreeSet::new(),
+            unsaved_output: VecDeque::new(),
+            reports,
+        }
+    }
+
+    pub(crate) fn free(&self) -> usize {
+        self.workers
+            .saturating_sub(self.active.len() + self.reserved)
+    }
+
+    pub(crate) fn resumes(&self, record: &Record) -> bool {
+        self.catalog.resumes(&record.spec.job)
+    }
+
+    /// The lock that a run of the record takes on this node.
+    pub(crate) fn lock_of(
+        &self,
+        record: &Record,
+        ours: Option<&Declaration>,
+    ) -> Option<(JobLock, Lock)> {
+        let (spec, _) = self.catalog.assignment(record, ours);
+        self.catalog.locking.lock_of(spec.terms())
+    }
+
+    pub(crate) fn runs(&self) -> impl Iterator<Item = &RunContext> {
+        self.active.values().map(|run| &run.cx)
+    }
+
+    /// Whether every run has ended or been reported as stuck.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.active.values().all(|run| run.stuck)
+    }
+
+    /// The longest that stopping every run can take.
+    pub(crate) fn longest_stop(&self) -> Duration {
+        let graces = self.runs().map(|cx| cx.grace() + SLACK + ABORT_TIME);
+        graces.max().unwrap_or_default()
+    }
+
+    /// `ran` is how long ago it began, and `left` the time to its deadline.
+    pub(crate) fn start(
+        &mut self,
+        (record, entry): (&Record, &Entry),
+        ours: Option<&Declaration>,
+        (mut session, permit, awaited): (Held, Option<Permit>, Option<Awaited>),
+        (ran, left): (Duration, Option<Duration>),
+    ) -> RunId {
+        let (spec, handler) = self.catalog.assignment(record, ours);
+        let place = permit.as_ref().and_then(Permit::held);
+        if let Some(place) = place {
+            session = place.clone().and(&session);
+        }
+        let timeout = spec
+            .terms()
+            .timeout
+            .map(|timeout| (timeout.saturating_sub(ran), Stop::Timeout));
+        let limit = timeout
+            .into_iter()
+            .chain(left.map(|left| (left, Stop::Deadline)));
+
+        let restricted = self.catalog.restricts(&spec.job);
+        let cx = RunContext::new(
+            entry.clone(),
+            spec,
+            restricted,
+            session,
+            self.reports.clone(),
+        );
+        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run_id(), "started");
+        let id = cx.run_id();
+        // Before its task exists, so that the handler starts nothing new.
+        entry
+            .stop
+            .into_iter()
+            .for_each(|stop| cx.tell_to_stop(stop));
+        let task = task::run(
+            handler,
+            cx.clone(),
+            self.host,
+            self.catalog.clone(),
+            (place.is_some(), awaited),
+        );
+        let run = Active {
+            task: tokio::spawn(host::task(task)).abort_handle(),
+            cx,
+            began: self.host.now().saturating_sub(ran),
+            alarm: None,
+            permit,
+            stuck: false,
+            releasing: false,
+        };
+        self.active.insert(id, run);
+        match limit.min_by_key(|limit| limit.0) {
+            Some((wait, stop)) => self.set_alarm(id, wait, Alarm::Limit(stop)),
+            None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
+        }
+        entry.stop.into_iter().for_each(|stop| self.stop(id, stop));
+        id
+    }
+
+    /// Tells a run to stop, and sees to it that it does or is reported.
+    pub(crate) fn stop(&mut self, id: RunId, stop: Stop) {
+        let Some(run) = self.active.get(&id).filter(|run| !run.releasing) else {
+            return;
+        };
+        if run.stuck {
+            // One that was let outlast its grace may not outlast its lease.
+            if !run.cx.is_outlasting() {
+                run.task.abort();
+            }
+            return;
+        }
+        let wait = match run.cx.held() {
+            None if stop == Stop::LeaseLost => return,
+            Some(lease) if lease.is_lost() => run.cx.grace(),
+            _ => run.cx.grace() + SLACK,
+        };
+        run.cx.tell_to_stop(stop);
+        if !run.cx.is_listening() {
+            run.task.abort();
+        }
+        // A second reason to stop can only shorten the wait.
+        let sooner = |(at, alarm): (Moment, Alarm)| {
+            matches!(alarm, Alarm::Limit(_) | Alarm::LongRun) || self.host.now() + wait < at
+        };
+        if run.alarm.is_none_or(sooner) {
+            self.set_alarm(id, wait, Alarm::Abort);
+        }
+    }
+
+    pub(crate) fn stop_all(&mut self, stop: Stop) {
+        for id in self.runs().map(RunContext::run_id).collect::<Vec<_>>() {
+            self.stop(id, stop);
+        }
+    }
+
+    fn set_alarm(&mut self, id: RunId, wait: Duration, alarm: Alarm) {
+        if let Some(run) = self.active.get_mut(&id) {
+            let at = self.host.now() + wait;
+            if let Some((old, _)) = run.alarm.replace((at, alarm)) {
+                self.alarms.remove(&(old, id));
+            }
+            self.alarms.insert((at, id));
+        }
+    }
+
+    fn clear_alarm(&mut self, id: RunId) {
+        if let Some((at, _)) = self.active.get_mut(&id).and_then(|run| run.alarm.take()) {
+            self.alarms.remove(&(at, id));
+        }
+    }
+
+    pub(crate) fn next_alarm(&self) -> Option<Moment> {
+        let firsts = [self.alarms.first(), self.unsaved_output.front()];
+        firsts.into_iter().flatten().map(|first| first.0).min()
+    }
+
+    /// Acts on the alarms that are due, until one has news for a job's record.
+    pub(crate) fn ring(&mut self, now: Moment) -> Option<(Name, Event)> {
+        while let Some((_, id)) = self.unsaved_output.pop_front_if(|first| first.0 <= now) {
+            if let Some(Active { cx, .. }) = self.active.get(&id)
+                && let Some(output) = cx.take_output()
+            {
+                let token = cx.claim();
+                return Some((name(cx), Event::Output { token, output }));
+            }
+        }
+        while self.alarms.first().is_some_and(|first| first.0 <= now) {
+            let (_, id) = self.alarms.pop_first()?;
+            let run = self.active.get_mut(&id)?;
+            match run.alarm.take()?.1 {
+                Alarm::Limit(stop) => self.stop(id, stop),
+                Alarm::LongRun => {
+                    tracing::warn!(job = run.cx.job(), run = %id, "still running after an hour");
+                }
+                Alarm::Abort => {
+                    if !run.cx.is_outlasting() {
+                        run.task.abort();
+                    }
+                    self.set_alarm(id, ABORT_TIME, Alarm::Stuck);
+                }
+                Alarm::Stuck => {
+                    run.stuck = true;
+                    if !run.cx.is_outlasting() {
+                        run.permit = None;
+                    }
+                    let (token, stop) = (run.cx.claim(), run.cx.stop()?);
+                    return Some((name(&run.cx), Event::Stuck { token, stop }));
+                }
+            }
+        }
+        None
+    }
+
+    pub(crate) fn on_report(
+        &mut self,
+        report: Report,
+        clock: &StoreClock,
+    ) -> Option<(Name, Event)> {
+        match report {
+            Report::Wrote(id) => {
+                let at = self.host.now() + OUTPUT_INTERVAL;
+                self.unsaved_output.push_back((at, id));
+                None
+            }
+            Report::Split(id) => {
+                let cx = &self.active.get(&id)?.cx;
+                let (token, shards) = (cx.claim(), cx.shards());
+                Some((name(cx), Event::Split { token, shards }))
+            }
+            Report::Lost(id) => {
+                self.stop(id, self.active.get(&id)?.cx.stop()?);
+                None
+            }
+            Report::Releasing(id) => {
+                self.clear_alarm(id);
+                self.active.get_mut(&id)?.releasing = true;
+                None
+            }
+            Report::Ended(id, outcome, at) => {
+                self.clear_alarm(id);
+                let Active { cx, began, .. } = self.active.remove(&id)?;
+                let Some(outcome) = outcome else {
+                    return Some((name(&cx), Event::Unclaim { token: cx.claim() }));
+                };
+                let finish = Event::Finish(Ending {
+                    run: cx.entry().clone(),
+                    outcome,
+                    at: clock.time_at(at),
+                    took: at.saturating_sub(began),
+                    // What was sent before is not stored if the run had been given up as lost.
+                    output: cx.whole_output(),
+                });
+                Some((name(&cx), finish))
+            }
+        }
+    }
+}
+
+fn name(cx: &RunContext) -> Name {
+    cx.spec().terms().name.clone()
+}
+
+impl Drop for Runner {
+    /// No run may outlive the engine unwarned, even if that panicked.
+    fn drop(&mut self) {
+        for run in self.active.values() {
+            run.cx.tell_to_stop(Stop::Shutdown);
+            run.task.abort();
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Runs one handler, and reports its end whatever happens to it.
+
+use std::any::Any;
+use std::future::{pending, poll_fn};
+use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
+use tracing::Instrument;
+
+use super::middleware::CURRENT;
+use super::{Next, Report};
+use crate::host::{self, Host};
+use crate::job::{Outcome, Stop};
+use crate::node::catalog::Catalog;
+use crate::node::declaration::Handler;
+use crate::node::locking::Awaited;
+use crate::{JobError, Lease, RunContext, RunState, locked};
+
+/// A store that hangs must not hold an outcome back for longer than a shutdown waits for it.
+const LONGEST_RELEASE: Duration = Duration::from_secs(2);
+
+type Returned = Result<Result<(), JobError>, Box<dyn Any + Send>>;
+
+/// `placed` says that the run also hangs on a place in a cluster-wide lane,
+/// and `awaited` is its lock, if the node has waited for that.
+pub(super) fn run(
+    handler: Handler,
+    cx: RunContext,
+    host: Host,
+    catalog: Arc<Catalog>,
+    (placed, awaited): (bool, Option<Awaited>),
+) -> impl Future<Output = ()> {
+    // Made out here, so that a task that is aborted before its first poll reports too.
+    let mut end = End {
+        cx: cx.clone(),
+        host,
+        leases: Vec::new(),
+        outcome: Mutex::new(None),
+    };
+    let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
+    let run = async move {
+        if !end.is_wanted() {
+            return;
+        }
+        // Boxed, or every run's task would have room for it.
+        if catalog.locking.concerns(cx.spec().terms())
+            && let Err(outcome) =
+                Box::pin(catalog.locking.take(&cx, awaited, &mut end.leases)).await
+        {
+            return end.with(outcome);
+        }
+        // The engine watches the session. A run's own locks are watched here.
+        let locks = cx.held().filter(|_| placed || !end.leases.is_empty());
+        let watch = async {
+            if let Some(locks) = locks {
+                locks.lost().await;
+                cx.report(Report::Lost(cx.run_id()));
+            }
+            pending().await
+        };
+        let end = Arc::new(end);
+        let call = async {
+            let call = CURRENT.scope(
+                cx.clone(),
+                Next::new(catalog, handler, end.clone()).run(cx.clone()),
+            );
+            if let Some(returned) = while_leased(&cx, AssertUnwindSafe(call).catch_unwind()).await {
+                end.keep(&returned);
+            }
+        };
+        tokio::select! { biased; () = call => {}, () = watch => {} }
+    };
+    run.instrument(span)
+}
+
+/// Never resumes a handler past its lease, not even for the one step that it
+/// could take between the thaw of a frozen process and the engine's abort.
+async fn while_leased<T>(cx: &RunContext, run: impl Future<Output = T>) -> Option<T> {
+    let mut run = pin!(run);
+    poll_fn(|task| match cx.held() {
+        Some(lease) if lease.is_lost() && (!cx.is_listening() || lease.expires_in().is_zero()) => {
+            Poll::Ready(None)
+        }
+        _ => run.as_mut().poll(task).map(Some),
+    })
+    .await
+}
+
+/// Reports when it is dropped, which is after the handler's future is.
+pub(super) struct End {
+    cx: RunContext,
+    host: Host,
+    leases: Vec<Lease>,
+    outcome: Mutex<Option<Outcome>>,
+}
+
+impl End {
+    fn with(&self, outcome: Outcome) {
+        *locked(&self.outcome) = Some(outcome);
+    }
+
+    /// Puts the run's payload to its subscription's filter, and ends the run if that says no.
+    fn is_wanted(&self) -> bool {
+        let subscription = self.cx.spec().terms().event.as_ref();
+        let Some((subscription, payload)) = subscription.zip(self.cx.run_payload()) else {
+            return true;
+        };
+        match std::panic::catch_unwind(AssertUnwindSafe(|| subscription.passes(payload))) {
+            Ok(true) => return true,
+            Ok(false) => self.with(Outcome::new(
+                RunState::Skipped,
+                "the job's filter refused the payload",
+            )),
+            Err(panic) => self.keep(&Err(panic)),
+        }
+        false
+    }
+
+    pub(super) fn keep(&self, returned: &Returned) {
+        // A handler that never looked has done its whole work, unless it took too long.
+        let heeded =
+            |stop: &Stop| matches!(stop, Stop::Timeout | Stop::Deadline) || self.cx.is_listening();
+        let failed = |reason: &str| Outcome::new(RunState::Failed, reason);
+        self.with(match (self.cx.stop().filter(heeded), returned) {
+            // The work may have ended in time, while no node was watching.
+            (_, Ok(Ok(()))) if self.cx.is_resumable() || self.cx.is_outlasting() => {
+                Outcome::SUCCEEDED
+            }
+            (Some(stop), _) => stop.outcome(),
+            (None, Ok(Ok(()))) => Outcome::SUCCEEDED,
+            (None, Ok(Err(error))) => Outcome {
+                permanent: error.permanent,
+                ..Outcome::new(error.state, &error.to_string())
+            },
+            (None, Err(panic)) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
+                failed(&format!("panicked: {}", text.unwrap_or("no message")))
+            }
+        });
+    }
+}
+
+impl Drop for End {
+    fn drop(&mut self) {
+        let stopped = || self.cx.stop().unwrap_or(Stop::Shutdown).outcome();
+        let outcome = locked(&self.outcome).take().unwrap_or_else(stopped);
+        // Before the locks are released, since that makes them read as lost.
+        let ended = match self.cx.stop().filter(|stop| stop.outcome() == outcome) {
+            Some(_) if self.cx.is_handed_over() => None,
+            Some(stop) => Some(self.cx.outcome_of(stop)),
+            // Also if the handler had returned before it was told to stop.
+            None => Some(outcome),
+        };
+        let ended = Report::Ended(self.cx.run_id(), ended, self.host.now());
+        if self.leases.is_empty() {
+            return self.cx.report(ended);
+        }
+        let (cx, leases) = (self.cx.clone(), std::mem::take(&mut self.leases));
+        cx.report(Report::Releasing(cx.run_id()));
+        // Released first, so that the run that waits behind this one finds the locks free.
+        let release = async move {
+            let release = async {
+                for lease in leases.into_iter().rev() {
+                    if let Err(error) = lease.release().await {
+                        tracing::warn!(job = cx.job(), "a lock is left to expire: {error}");
+                    }
+                }
+            };
+            // A lease that is dropped is released in the background.
+            tokio::time::timeout(LONGEST_RELEASE, release).await.ok();
+            cx.report(ended);
+        };
+        if let Ok(runtime) = Handle::try_current() {
+            runtime.spawn(host::task(release));
+        }
+    }
+}

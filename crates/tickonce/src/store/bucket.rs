@@ -1,0 +1,59 @@
+//! Jobs are dealt into buckets, so that a node can ask the store for its own share.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::job::{Route, Spec};
+
+/// With 32 nodes, the busiest has about a third more than the average.
+const HASHED: u16 = 1024;
+
+/// The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Bucket(pub(crate) u16);
+
+impl Bucket {
+    /// In every node's share. It has the jobs that their names do not assign to one node.
+    pub(crate) const COMMON: Self = Self(HASHED);
+
+    /// Of the job that has this name, and this route in its head.
+    pub(crate) fn of(name: &str, head_route: Route) -> Self {
+        match Spec::split_route(head_route) {
+            (_, true) => Self::COMMON,
+            (_, false) => Self::of_name(name),
+        }
+    }
+
+    pub(crate) fn of_name(name: &str) -> Self {
+        Self((xxh3_64(name.as_bytes()) % u64::from(HASHED)) as u16)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..=HASHED).map(Self)
+    }
+}
+
+/// A set of buckets.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Buckets([u64; HASHED as usize / 64 + 1]);
+
+impl Buckets {
+    pub(crate) fn all() -> Self {
+        Bucket::all().collect()
+    }
+
+    pub(crate) fn has(&self, Bucket(number): Bucket) -> bool {
+        self.0[usize::from(number / 64)] >> (number % 64) & 1 == 1
+    }
+
+    pub(crate) fn add(&mut self, Bucket(number): Bucket) {
+        self.0[usize::from(number / 64)] |= 1 << (number % 64);
+    }
+}
+
+impl FromIterator<Bucket> for Buckets {
+    fn from_iter<I: IntoIterator<Item = Bucket>>(buckets: I) -> Self {
+        let mut set = Self::default();
+        buckets.into_iter().for_each(|bucket| set.add(bucket));
+        set
+    }
+}
