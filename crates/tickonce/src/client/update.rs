@@ -6,7 +6,7 @@ use super::Client;
 use crate::cluster::links;
 use crate::job::{Change, Event, Record, step};
 use crate::limits::check_name;
-use crate::store::{CONFLICTS, Kind, Select, TOO_FAST, Version, codec};
+use crate::store::{Announcement, CONFLICTS, Kind, Select, TOO_FAST, Version, Write, codec};
 use crate::{Error, ErrorKind, Result, RunId};
 
 /// How often a change is tried on a store that fails.
@@ -122,7 +122,12 @@ impl Client {
                 .call(self.store.jobs().commit(Kind::Job, &write))
                 .await
             {
-                Ok(applied) if applied == [true] => return Ok(runs),
+                Ok(applied) if applied == [true] => {
+                    let [Write { name, body, .. }] = write;
+                    let change = body.map(|body| Announcement::Job(name, body.head));
+                    self.store.announce(change.as_slice()).await;
+                    return Ok(runs);
+                }
                 Err(error) if failures + 1 == FAILURES => return Err(error),
                 answer => failures += u32::from(answer.is_err()),
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::Lane;
 use crate::job::{Record, Route, SessionId, Spec, Terms};
@@ -28,6 +28,9 @@ pub(crate) struct Manifest {
     pub(crate) labels: Vec<String>,
     /// Its declarations, starts and handlers.
     pub(crate) routes: FxHashSet<Route>,
+    /// The [fingerprints](fingerprint) of the jobs whose successes it waits for.
+    #[serde(default)]
+    pub(crate) parents: FxHashSet<u64>,
     pub(crate) lanes: Vec<Lane>,
     /// It takes no more work.
     pub(crate) draining: bool,
@@ -56,6 +59,11 @@ impl Manifest {
         self.process.is_some() && self.process == older.process && self.edition > older.edition
     }
 
+    pub(crate) fn takes_same_jobs(&self, other: &Self) -> bool {
+        (self.draining, &self.node, &self.labels, &self.routes)
+            == (other.draining, &other.node, &other.labels, &other.routes)
+    }
+
     /// Whether the node has the record's route, or stored it too lately for this to show.
     pub(crate) fn serves(&self, record: &Record) -> bool {
         let is_newer = |(session, edition)| Some(session) == self.session && edition > self.edition;
@@ -79,21 +87,43 @@ pub(crate) struct Cluster {
 
 /// Rendezvous hashing: a node that comes or goes moves only its own share.
 /// Nodes may disagree for a moment, which costs a compare-and-set and nothing else.
-fn rank(key: &str, node: SessionId) -> u64 {
-    xxh3_64_with_seed(key.as_bytes(), node.random())
+pub(crate) fn rank(key: &[u8], node: SessionId) -> u64 {
+    xxh3_64_with_seed(key, node.random())
 }
 
-pub(crate) fn first(key: &str, nodes: impl Iterator<Item = SessionId>) -> Option<SessionId> {
+pub(crate) fn first(key: &[u8], nodes: impl Iterator<Item = SessionId>) -> Option<SessionId> {
     nodes.max_by_key(|node| rank(key, *node))
 }
 
-pub(crate) fn ranked(key: &str, nodes: impl Iterator<Item = SessionId>) -> Vec<SessionId> {
+pub(crate) fn ranked(key: &[u8], nodes: impl Iterator<Item = SessionId>) -> Vec<SessionId> {
     let mut nodes: Vec<SessionId> = nodes.collect();
     nodes.sort_by_key(|node| Reverse(rank(key, *node)));
     nodes
 }
 
+pub(crate) fn fingerprint(job: &str) -> u64 {
+    xxh3_64(job.as_bytes())
+}
+
 impl Cluster {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.peers.is_empty()
+    }
+
+    pub(crate) fn has(&self, session: SessionId) -> bool {
+        self.peers.contains_key(&session)
+    }
+
+    /// Of each one's manifest.
+    pub(crate) fn versions(&self) -> BTreeMap<SessionId, Version> {
+        self.peers.iter().map(|(id, peer)| (*id, peer.0)).collect()
+    }
+
+    /// Whether another node waits for the successes of this job.
+    pub(crate) fn follow(&self, parent: &str) -> bool {
+        (self.working()).any(|(_, peer)| peer.parents.contains(&fingerprint(parent)))
+    }
+
     pub(crate) fn working(&self) -> impl Iterator<Item = (SessionId, &Manifest)> {
         let peers = self.peers.iter().map(|(id, (_, manifest))| (*id, manifest));
         peers.filter(|(_, manifest)| !manifest.draining)

@@ -25,6 +25,10 @@ fn key(topic: &str, job: &str) -> Name {
     format!("{:016x}{job}", xxh3_64(topic.as_bytes())).into()
 }
 
+pub(crate) fn job_of(entry: &str) -> Name {
+    entry.get(TOPIC_DIGITS..).unwrap_or_default().into()
+}
+
 /// The topic of a job's dependents. No event can have it, since it holds a control character.
 pub(crate) fn topic_of_parent(name: &str) -> String {
     format!("\u{1f}{name}")
@@ -93,7 +97,6 @@ pub(crate) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result
     if heads.is_empty() {
         return Ok(0);
     }
-    let job_of = |entry: &Name| Name::from(entry.get(TOPIC_DIGITS..).unwrap_or_default());
     let jobs: BTreeSet<Name> = heads.iter().map(|(entry, _)| job_of(entry)).collect();
     let jobs: Vec<Name> = jobs.into_iter().collect();
     let (_, stored) = store.load_jobs(&jobs).await?;

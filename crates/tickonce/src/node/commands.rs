@@ -1,30 +1,32 @@
-//! What a node's handles ask of it.
+//! What a node's handles ask of it, and how they are answered.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{SetOnce, mpsc, oneshot};
 
-use super::shutdown::Phase;
-use super::slot::Waiter;
-use super::{Name, Node};
-use crate::job::{Event, Stop};
-use crate::node::declaration::{Declaration, Origin, name_taken};
-use crate::{Error, ErrorKind, Result, Run};
+use super::declaration::Declaration;
+use crate::job::Entry;
+use crate::{Error, ErrorKind, Name, Result, Run};
 
 pub(crate) enum Command {
-    Add(Declaration, watch::Sender<Option<Option<Run>>>, Receipt),
+    Add(Declaration, Receipt),
     Redeclare(Vec<Declaration>, Receipt),
     /// With the cause.
     NoteRefusedReload(Arc<str>),
     Withdraw {
         name: Name,
-        id: u64,
+        /// Tells this handle's job from another of the same name.
+        end: JobEnd,
         interrupt: bool,
         done: oneshot::Sender<()>,
     },
+    /// With the drain.
     Shutdown(Duration),
+}
+
+pub(crate) fn shut_down() -> Error {
+    Error::new(ErrorKind::Shutdown, "the scheduler has been shut down")
 }
 
 /// A promise of an answer. It is `Ok` when every clone has been signed, and
@@ -58,136 +60,85 @@ impl Drop for Receipt {
     }
 }
 
-pub(crate) fn shut_down() -> Error {
-    Error::new(ErrorKind::Shutdown, "the scheduler has been shut down")
+/// The end of a job that was added at run time, as its handles see it: its last
+/// run, if it had one, or `None` if the scheduler stopped first.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct JobEnd(Arc<SetOnce<Option<Box<Option<Run>>>>>);
+
+impl JobEnd {
+    pub(crate) async fn wait(&self) -> Result<Option<Run>> {
+        self.0
+            .wait()
+            .await
+            .as_deref()
+            .cloned()
+            .ok_or_else(shut_down)
+    }
 }
 
-impl Node {
-    pub(super) fn on_command(&mut self, command: Option<Command>) {
-        let working = self.phase == Phase::Working;
-        match command {
-            Some(Command::Add(declaration, outcome, receipt)) if working => {
-                self.add(declaration, outcome, receipt);
-            }
-            Some(Command::Redeclare(declarations, receipt)) if working => {
-                self.redeclare(declarations, receipt);
-            }
-            Some(Command::Add(..) | Command::Redeclare(..)) => {}
-            Some(Command::Withdraw {
-                name,
-                id,
-                interrupt,
-                done,
-            }) => {
-                self.withdraw(&name, id, interrupt);
-                done.send(()).ok();
-            }
-            Some(Command::NoteRefusedReload(cause)) => {
-                self.upkeep.set_refused_reload(Some((self.now(), cause)))
-            }
-            Some(Command::Shutdown(drain)) => self.begin_shutdown(drain),
-            None => {
-                self.inbox = None;
-                self.begin_shutdown(Duration::ZERO);
-            }
-        }
+impl PartialEq for JobEnd {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+/// The node's side of a [`JobEnd`]. Dropped with no answer, it says that the scheduler has stopped.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Waiter(pub(crate) JobEnd);
+
+impl Waiter {
+    pub(super) fn answer(&self, last: Option<Run>) {
+        self.0.0.set(Some(Box::new(last))).ok();
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.0.set(None).ok();
+    }
+}
+
+/// Those who wait for the node to deal with one job.
+#[derive(Default)]
+pub(super) struct Callers {
+    /// For the job to be stored.
+    receipts: Vec<Receipt>,
+    /// For the job, which they have cancelled, to be over: for this node's runs
+    /// up to that token to end. Later ones belong to the next job of the name.
+    withdrawn: Vec<(Waiter, u64)>,
+    /// The last run of a record that has been deleted.
+    pub(super) last_of_deleted: Option<Arc<Entry>>,
+}
+
+impl Callers {
+    pub(super) fn is_empty(&self) -> bool {
+        self.receipts.is_empty() && self.withdrawn.is_empty()
     }
 
-    pub(super) fn declare(&mut self, declaration: Declaration, receipt: Option<Receipt>) {
-        let name = declaration.name().clone();
-        let route = declaration.spec.route;
-        let old = self.declarations.insert(name.clone(), declaration);
-        if old.is_none_or(|old| old.spec.route != route) {
-            self.upkeep.republish();
-            let slot = self.slot(&name);
-            slot.receipts.extend(receipt);
-            slot.retires_until = None;
-            self.reload(&name);
-        }
+    pub(super) fn add_receipt(&mut self, receipt: Receipt) {
+        self.receipts.reserve_exact(1);
+        self.receipts.push(receipt);
     }
 
-    pub(super) fn undeclare(&mut self, name: &Name) {
-        self.declarations.remove(name);
-        self.recall.on_undeclared(name);
-        self.upkeep.republish();
+    pub(super) fn sign_receipts(&mut self) {
+        self.receipts.drain(..).for_each(Receipt::sign);
     }
 
-    fn add(
-        &mut self,
-        declaration: Declaration,
-        outcome: watch::Sender<Option<Option<Run>>>,
-        mut receipt: Receipt,
-    ) {
-        let name = declaration.name();
-        if self.declarations.contains_key(name) {
-            return receipt.refuse(name_taken(name));
-        }
-        self.slot(name).waiters.push(Waiter {
-            id: declaration.origin,
-            outcome,
-            withdrawn: None,
-        });
-        self.recheck_added_after_a_lease(name.clone());
-        self.declare(declaration, Some(receipt));
+    pub(super) fn refuse_receipts(&mut self, error: &Error) {
+        (self.receipts.drain(..)).for_each(|mut receipt| receipt.refuse(error.clone()));
     }
 
-    fn redeclare(&mut self, declarations: Vec<Declaration>, mut receipt: Receipt) {
-        let names: FxHashSet<&Name> = declarations.iter().map(Declaration::name).collect();
-        let former = (declarations.iter()).filter_map(|new| new.spec.terms().renamed_from.as_ref());
-        let former: FxHashSet<&Name> = former.collect();
-        let mut dropped = Vec::new();
-        for (name, old) in &self.declarations {
-            match (old.origin == Origin::Named, names.contains(name)) {
-                (true, false) => dropped.push(name.clone()),
-                (false, true) => return receipt.refuse(name_taken(name)),
-                _ => {}
-            }
-        }
-        for name in dropped {
-            // A job that is renamed, or named back, is at work under this name until it has handed over.
-            let was_called = self.declarations[&name].spec.terms().renamed_from.as_ref();
-            let goes_on =
-                former.contains(&name) || was_called.is_some_and(|old| names.contains(old));
-            self.undeclare(&name);
-            self.slot(&name).retires_until =
-                (!goes_on).then(|| self.host.now() + self.settings.lease);
-            self.touch(&name);
-        }
-        for mut declaration in declarations {
-            // The record shares the old spec, so an unchanged job would be held twice.
-            // A subscription's filter is not in the text that is compared.
-            if let Some(old) = self.declarations.get(declaration.name())
-                && old.spec.is_same(&declaration.spec)
-                && declaration.spec.terms().event.is_none()
-            {
-                declaration.spec = old.spec.clone();
-            }
-            self.declare(declaration, None);
-        }
-        self.upkeep.set_refused_reload(None);
-        self.recheck_after_a_lease();
-        receipt.sign();
+    pub(super) fn add_withdrawn(&mut self, waiter: Waiter, token: u64) {
+        self.withdrawn.push((waiter, token));
     }
 
-    fn withdraw(&mut self, name: &Name, id: u64, interrupt: bool) {
-        let id = Origin::Added(id);
-        let Some(slot) = self.slots.get_mut(name) else {
-            return;
-        };
-        let Some(waiter) = slot.waiters.iter_mut().find(|waiter| waiter.id == id) else {
-            return;
-        };
-        let first = waiter.withdrawn.is_none();
-        waiter.withdrawn.get_or_insert(slot.token.unwrap_or(0));
-        // If the name has been added again, its runs are no longer this handle's.
-        if interrupt && (first || !self.declarations.contains_key(name)) {
-            for (run, _) in &slot.runs {
-                self.runner.stop(*run, Stop::Cancelled);
-            }
-        }
-        if first {
-            self.undeclare(name);
-            self.push(name, Event::Remove);
-        }
+    pub(super) fn has_withdrawn(&self, end: &JobEnd) -> bool {
+        self.withdrawn.iter().any(|(waiter, _)| waiter.0 == *end)
+    }
+
+    /// Those for whose token `is_over` holds.
+    pub(super) fn take_withdrawn(&mut self, is_over: impl Fn(u64) -> bool) -> Vec<Waiter> {
+        let over = self.withdrawn.extract_if(.., |(_, token)| is_over(*token));
+        over.map(|(waiter, _)| waiter).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! The jobs that this node declares, with the code that runs them.
 
+use std::borrow::Borrow;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -9,6 +11,7 @@ use crate::Name;
 use crate::RunContext;
 use crate::cluster::links;
 use crate::job::Spec;
+use crate::node::Waiter;
 use crate::{Error, ErrorKind, JobError, Result, Store};
 
 type Ended = Result<(), JobError>;
@@ -29,17 +32,17 @@ impl Handler {
 }
 
 /// How a declaration came, which decides how it goes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Origin {
     /// With its closure, at the start. It stays.
     Built,
     /// With a handler's name. It stays until the next `redeclare`.
     Named,
-    /// While running, with this handle's id. It stays until cancelled or done.
-    Added(u64),
+    /// While running. It stays until cancelled or done.
+    Added(Waiter),
 }
 
-#[derive(Clone)]
+/// A set of these is looked up by name.
 pub(crate) struct Declaration {
     pub(crate) spec: Arc<Spec>,
     pub(crate) handler: Handler,
@@ -50,7 +53,39 @@ impl Declaration {
     pub(crate) fn name(&self) -> &Name {
         &self.spec.terms().name
     }
+
+    /// Who waits for its end, if it was added while running.
+    pub(crate) fn waiter(&self) -> Option<&Waiter> {
+        match &self.origin {
+            Origin::Added(waiter) => Some(waiter),
+            Origin::Built | Origin::Named => None,
+        }
+    }
+
+    pub(crate) fn runs_at_start(&self) -> bool {
+        self.spec.job.schedule().is_at_start()
+    }
 }
+
+impl Borrow<str> for Declaration {
+    fn borrow(&self) -> &str {
+        self.name()
+    }
+}
+
+impl Hash for Declaration {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl PartialEq for Declaration {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Declaration {}
 
 /// Checks what takes more than one job to tell, and readies the store for them.
 pub(crate) async fn prepare(store: &Store, declarations: &[Declaration]) -> Result<()> {

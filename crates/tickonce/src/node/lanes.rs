@@ -1,217 +1,227 @@
 //! The queues of the lanes, and the permits that let a job start one run.
+//!
+//! A job is in one queue or has one permit, or neither. Its run is pending in
+//! its record all the while, so nothing here needs to outlive the node.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::request::Reply;
-use super::slot::Slot;
-use super::{Name, Node};
+use super::calls::{Calls, Reply};
+use super::jobs::Jobs;
+use super::planner::LaneWait;
+use super::settings::Settings;
 use crate::host::Moment;
-use crate::job::{CROWDED, Entry, Event, Record};
+use crate::job::{CROWDED, Event, LaneQueue, Record, SessionId, Shed, Turn};
 use crate::lock::{Held, Lock};
-use crate::{Lane, Lease, Result, WhenFull};
+use crate::{Lane, Lease, Name, WhenFull};
 
-/// A wait for a cluster-wide place is begun again this often, if it is still wanted.
+/// A wait for a cluster-wide permit is begun again this often, if it is still wanted.
 const WAIT: Duration = Duration::from_secs(30);
 
-/// A job's place in a queue: priority, then the due time and sequence of its next run.
-pub(super) type Turn = (Reverse<i32>, Timestamp, i64, Name);
-
-/// One of a lane's places. Dropping it frees that.
+/// Leave for one run of a lane. Dropping it frees that.
 pub(crate) struct Permit {
-    place: OwnedSemaphorePermit,
-    lease: Option<Lease>,
+    here: OwnedSemaphorePermit,
+    in_cluster: Option<Lease>,
 }
 
 impl Permit {
     pub(crate) fn held(&self) -> Option<&Held> {
-        self.lease.as_ref().map(Lease::held)
+        self.in_cluster.as_ref().map(Lease::held)
     }
 }
 
-#[derive(Clone, Copy)]
-struct Waiter {
-    first_in_line: bool,
-    /// Its run is to be resumed. The work goes on elsewhere, so it cannot be turned away.
-    has_begun: bool,
-}
-
-struct Queue {
+struct Gate {
     lane: Lane,
-    places: Arc<Semaphore>,
-    waiting: BTreeMap<Turn, Waiter>,
-    asking: bool,
-    ask_again: Moment,
+    free: Arc<Semaphore>,
+    queue: LaneQueue,
+    is_asking: bool,
+    next_ask: Moment,
 }
 
-pub(super) struct Lanes(Vec<Queue>);
+pub(super) struct Lanes {
+    gates: Vec<Gate>,
+    /// With the index of the lane.
+    queued: FxHashMap<Name, (usize, Turn)>,
+    permits: FxHashMap<Name, Permit>,
+    lease: Duration,
+    retry_after: Duration,
+}
 
 impl Lanes {
-    pub(super) fn new<'a>(lanes: impl Iterator<Item = &'a Lane>) -> Self {
-        let queue = |lane: &Lane| Queue {
+    pub(super) fn new<'a>(lanes: impl Iterator<Item = &'a Lane>, settings: &Settings) -> Self {
+        let gate = |lane: &Lane| Gate {
             lane: lane.clone(),
-            places: Arc::new(Semaphore::new(lane.limit as usize)),
-            waiting: BTreeMap::new(),
-            asking: false,
-            ask_again: Moment::ZERO,
+            free: Arc::new(Semaphore::new(lane.limit as usize)),
+            queue: LaneQueue::default(),
+            is_asking: false,
+            next_ask: Moment::ZERO,
         };
-        Self(lanes.map(queue).collect())
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = &Lane> {
-        self.0.iter().map(|queue| &queue.lane)
-    }
-
-    fn position(&self, record: &Record) -> Option<usize> {
-        let name = record.terms().lane.as_ref()?;
-        self.0.iter().position(|queue| queue.lane.name == *name)
-    }
-
-    pub(super) fn of(&self, record: &Record) -> Option<&Lane> {
-        Some(&self.0[self.position(record)?].lane)
-    }
-
-    /// An edit may have moved the job since it was given the permit.
-    pub(super) fn admits(&self, permit: &Permit, record: &Record) -> bool {
-        (self.position(record))
-            .is_some_and(|lane| Arc::ptr_eq(&self.0[lane].places, permit.place.semaphore()))
-    }
-
-    pub(super) fn join(
-        &mut self,
-        record: &Record,
-        run: &Entry,
-        first_in_line: bool,
-    ) -> Option<(usize, Turn)> {
-        let (lane, terms) = (self.position(record)?, record.terms());
-        let turn = (
-            Reverse(terms.priority),
-            run.due,
-            run.sequence,
-            terms.name.clone(),
-        );
-        let waiter = Waiter {
-            first_in_line,
-            has_begun: run.has_begun(),
-        };
-        self.0[lane].waiting.insert(turn.clone(), waiter);
-        Some((lane, turn))
-    }
-
-    pub(super) fn leave(&mut self, slot: &mut Slot) {
-        if let Some((lane, turn)) = slot.turn.take() {
-            self.0[lane].waiting.remove(&turn);
+        Self {
+            gates: lanes.map(gate).collect(),
+            queued: FxHashMap::default(),
+            permits: FxHashMap::default(),
+            lease: settings.lease,
+            retry_after: settings.poll_interval(),
         }
     }
 
-    /// Whether some job waits although its lane has a place for it.
-    pub(super) fn has_runs_to_start(&self) -> bool {
-        (self.0.iter())
-            .any(|queue| !queue.waiting.is_empty() && queue.places.available_permits() > 0)
+    fn index(&self, record: &Record) -> Option<usize> {
+        let name = record.terms().lane.as_ref()?;
+        self.gates.iter().position(|gate| gate.lane.name == *name)
     }
 
-    pub(super) fn next_ask(&self, now: Moment) -> Option<Moment> {
-        let waiting = self.0.iter().filter(|queue| !queue.waiting.is_empty());
+    pub(super) fn has_lane_of(&self, record: &Record) -> bool {
+        self.index(record).is_some()
+    }
+
+    /// How many runs of the job may start, as far as its lane is concerned.
+    pub(super) fn runs_allowed(&self, record: &Record) -> usize {
+        match self.has_lane_of(record) {
+            true => self.permits.contains_key(&record.terms().name).into(),
+            false => usize::MAX,
+        }
+    }
+
+    /// Takes the job's permit back if an edit has moved it to another lane.
+    pub(super) fn check_permit(&mut self, record: &Record) {
+        let (name, lane) = (&record.terms().name, self.index(record));
+        let fits = |permit: &Permit| {
+            lane.is_some_and(|lane| Arc::ptr_eq(&self.gates[lane].free, permit.here.semaphore()))
+        };
+        if self.permits.get(name).is_some_and(|permit| !fits(permit)) {
+            self.permits.remove(name);
+        }
+    }
+
+    pub(super) fn take_permit(&mut self, name: &str) -> Option<Permit> {
+        (self.permits.remove(name)).filter(|permit| !permit.held().is_some_and(Held::is_lost))
+    }
+
+    /// Has a job that rests wait as the planner says.
+    pub(super) fn set(
+        &mut self,
+        name: &Name,
+        record: Option<&Record>,
+        me: Option<SessionId>,
+        wait: LaneWait,
+    ) {
+        if let Some((lane, turn)) = self.queued.remove(name) {
+            self.gates[lane].queue.leave(&turn);
+        }
+        if wait != LaneWait::Admitted {
+            self.permits.remove(name);
+        }
+        if let (LaneWait::Queued { as_owner }, Some(record)) = (wait, record)
+            && let (Some(lane), Some((_, run))) = (self.index(record), record.next_start(me))
+        {
+            let turn = self.gates[lane].queue.join(record, run, as_owner);
+            self.queued.insert(name.clone(), (lane, turn));
+        }
+    }
+
+    /// Whether some job waits although its lane has room for it.
+    pub(super) fn has_runs_to_start(&self) -> bool {
+        (self.gates.iter()).any(|gate| !gate.queue.is_empty() && gate.free.available_permits() > 0)
+    }
+
+    pub(super) fn next_wake(&self, now: Moment) -> Option<Moment> {
+        let waiting = self.gates.iter().filter(|gate| !gate.queue.is_empty());
         waiting
-            .map(|queue| queue.ask_again)
+            .map(|gate| gate.next_ask)
             .filter(|at| *at > now)
             .min()
     }
-}
 
-impl Node {
-    /// Gives out a place for each of `workers`, at most.
-    pub(super) fn dispatch_lanes(&mut self, workers: usize) {
-        let mut workers = self.me().map_or(0, |_| workers);
-        for lane in 0..self.lanes.0.len() {
+    /// Gives out a permit for each of `workers`, at most, and turns away what overfills a queue.
+    pub(super) fn admit(
+        &mut self,
+        mut workers: usize,
+        jobs: &mut Jobs,
+        calls: &mut Calls,
+        now: Moment,
+    ) {
+        for lane in 0..self.gates.len() {
             while workers > 0
-                && let queue = &self.lanes.0[lane]
-                && let Some((_, &Waiter { first_in_line, .. })) = queue.waiting.first_key_value()
-                && !queue.asking
-                && self.host.now() >= queue.ask_again
-                && let Ok(place) = queue.places.clone().try_acquire_owned()
+                && let gate = &mut self.gates[lane]
+                && let Some(as_owner) = gate.queue.owns_first()
+                && !gate.is_asking
+                && now >= gate.next_ask
+                && let Ok(here) = gate.free.clone().try_acquire_owned()
             {
                 workers -= 1;
-                match queue.lane.cluster {
-                    true => self.ask_for_place(lane, place, first_in_line),
-                    false => self.grant(lane, Permit { place, lease: None }),
+                if !gate.lane.cluster {
+                    self.grant(
+                        lane,
+                        Permit {
+                            here,
+                            in_cluster: None,
+                        },
+                        jobs,
+                    );
+                    continue;
                 }
+                gate.is_asking = true;
+                let lock =
+                    Lock::of_lane(calls.store().clone(), &gate.lane.name).limit(gate.lane.limit);
+                // A node that only stands in asks once, and so gets a permit only if the owner is not waiting for it.
+                let lock =
+                    (lock.ttl(self.lease)).wait(if as_owner { WAIT } else { Duration::ZERO });
+                calls.spawn(|_| async move {
+                    let permit = |lease| Permit {
+                        here,
+                        in_cluster: Some(lease),
+                    };
+                    Reply::Permit(
+                        lane,
+                        lock.try_acquire().await.map(|lease| lease.map(permit)),
+                    )
+                });
             }
-            self.shed(lane);
+            self.shed(lane, jobs);
         }
     }
 
-    /// A node that only stands by asks once, and so gets a place only if the owner is not waiting for it.
-    fn ask_for_place(&mut self, lane: usize, place: OwnedSemaphorePermit, waits: bool) {
-        let queue = &mut self.lanes.0[lane];
-        queue.asking = true;
-        let lock = Lock::of_lane(self.store.clone(), &queue.lane.name).limit(queue.lane.limit);
-        let lock = lock
-            .ttl(self.settings.lease)
-            .wait(if waits { WAIT } else { Duration::ZERO });
-        self.request(async move {
-            let permit = |lease| Permit {
-                place,
-                lease: Some(lease),
-            };
-            Reply::Placed(
-                lane,
-                lock.try_acquire().await.map(|lease| lease.map(permit)),
-            )
-        });
-    }
-
-    pub(super) fn on_place(&mut self, lane: usize, permit: Result<Option<Permit>>) {
-        self.lanes.0[lane].asking = false;
-        match self.after_write(permit).flatten() {
-            Some(permit) => self.grant(lane, permit),
-            None => self.lanes.0[lane].ask_again = self.host.now() + self.settings.poll_interval(),
+    pub(super) fn on_answer(
+        &mut self,
+        lane: usize,
+        permit: Option<Permit>,
+        jobs: &mut Jobs,
+        now: Moment,
+    ) {
+        self.gates[lane].is_asking = false;
+        match permit {
+            Some(permit) => self.grant(lane, permit, jobs),
+            None => self.gates[lane].next_ask = now + self.retry_after,
         }
     }
 
-    fn grant(&mut self, lane: usize, permit: Permit) {
-        if let Some(((.., name), _)) = self.lanes.0[lane].waiting.pop_first() {
-            let slot = self.slot(&name);
-            (slot.permit, slot.turn, slot.summoned) = (Some(permit), None, true);
-            self.touch(&name);
+    fn grant(&mut self, lane: usize, permit: Permit, jobs: &mut Jobs) {
+        if let Some(Turn { job, .. }) = self.gates[lane].queue.pop_first() {
+            self.queued.remove(&job);
+            jobs.slot(&job).stand_in.may_act = true;
+            jobs.wake(&job);
+            self.permits.insert(job, permit);
         }
     }
 
-    /// Applies the rule for a full queue to the jobs that this node looks after.
-    fn shed(&mut self, lane: usize) {
-        loop {
-            let queue = &mut self.lanes.0[lane];
-            let about_to_start = queue.places.available_permits() + usize::from(queue.asking);
-            let room = queue.lane.queue.saturating_add(about_to_start);
-            let ours = || {
-                queue
-                    .waiting
-                    .iter()
-                    .filter(|(_, waiter)| waiter.first_in_line && !waiter.has_begun)
-                    .map(|(turn, _)| turn)
-            };
-            let newest_wins = match queue.lane.when_full {
-                WhenFull::Wait => return,
-                _ if queue.waiting.len() <= room || ours().count() <= room => return,
-                rule => rule == WhenFull::DropOldest,
-            };
-            // Among runs that were due together, the lowest priority goes.
-            let victim = match newest_wins {
-                true => ours().min_by_key(|turn| (turn.1, Reverse(turn.0), turn.2)),
-                false => ours().max_by_key(|turn| (turn.1, turn.0, turn.2)),
-            };
-            let Some(victim) = victim.cloned() else {
-                return;
-            };
-            queue.waiting.remove(&victim);
-            let reason = format!("{CROWDED} {:?} was full", queue.lane.name).into();
-            let (_, _, sequence, name) = victim;
-            self.push(&name, Event::Crowded { sequence, reason });
+    fn shed(&mut self, lane: usize, jobs: &mut Jobs) {
+        let gate = &mut self.gates[lane];
+        let rule = match gate.lane.when_full {
+            WhenFull::Wait => return,
+            WhenFull::RefuseNewest => Shed::Newest,
+            WhenFull::DropOldest => Shed::Oldest,
+        };
+        let about_to_start = gate.free.available_permits() + usize::from(gate.is_asking);
+        for Turn { job, sequence, .. } in gate
+            .queue
+            .shed(gate.lane.queue.saturating_add(about_to_start), rule)
+        {
+            self.queued.remove(&job);
+            let reason = format!("{CROWDED} {:?} was full", gate.lane.name).into();
+            jobs.push(&job, Event::Crowded { sequence, reason });
         }
     }
 }

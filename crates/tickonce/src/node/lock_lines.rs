@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::request::Reply;
-use super::slot::Slot;
-use super::{Name, Node};
-use crate::ErrorKind;
+use super::calls::{Calls, Reply};
+use super::locking::Awaited;
 use crate::host::Moment;
 use crate::job::Event;
 use crate::lock::Lock;
-use crate::node::locking::Awaited;
+use crate::{ErrorKind, JobLock, Lease, Name};
 
-#[derive(Default)]
+/// A lock that it has been granted goes to a run within two polls, or is given back.
 pub(super) struct LockLines {
+    poll_interval: Duration,
     /// The sequence of the run that each waits for. Dropping the sender leaves the line.
     waiting: BTreeMap<Name, (i64, oneshot::Sender<()>)>,
     /// Each with the moment at which it is given back, if no run has taken it.
@@ -24,52 +23,34 @@ pub(super) struct LockLines {
 }
 
 impl LockLines {
-    pub(super) fn take(&mut self, name: &Name) -> Option<Awaited> {
-        Some(self.granted.remove(name)?.1)
-    }
-
-    pub(super) fn next_end(&self) -> Option<Moment> {
-        Some(self.ends.front()?.0)
-    }
-
-    /// A run that lacks a worker or a place in its lane must not keep others from the lock.
-    pub(super) fn give_back(&mut self, now: Moment) {
-        while let Some((end, name)) = self.ends.pop_front_if(|first| first.0 <= now) {
-            if self
-                .granted
-                .get(&name)
-                .is_some_and(|granted| granted.0 == end)
-            {
-                self.granted.remove(&name);
-            }
+    pub(super) fn new(poll_interval: Duration) -> Self {
+        Self {
+            poll_interval,
+            waiting: BTreeMap::new(),
+            granted: BTreeMap::new(),
+            ends: VecDeque::new(),
         }
     }
-}
 
-impl Node {
-    /// Joins or leaves the line, as the record now asks.
-    pub(super) fn stand_in_line(&mut self, name: &Name, slot: &Slot) {
-        let is_ours = |record: &&_| {
-            self.can_run(record) && self.is_first_in_line(slot, record) && self.is_current(record)
-        };
-        let wanted = (slot.record().zip(self.me())).and_then(|(record, me)| {
-            let run = record.awaiting_lock(me)?;
-            is_ours(&record).then_some((record, run.sequence))
-        });
-        let Some((record, sequence)) = wanted else {
-            self.lock_lines.waiting.remove(name);
+    /// Stands in line for the run with this sequence, or for none of the job's.
+    pub(super) fn set(
+        &mut self,
+        name: &Name,
+        sequence: Option<i64>,
+        lock: impl FnOnce() -> Option<(JobLock, Lock)>,
+        calls: &mut Calls,
+    ) {
+        let Some(sequence) = sequence else {
+            self.waiting.remove(name);
             return;
         };
-        if (self.lock_lines.waiting.get(name)).is_some_and(|waiting| waiting.0 == sequence) {
+        if self.waits_for(name, sequence) {
             return;
         }
-        let (place, left) = oneshot::channel();
-        self.lock_lines
-            .waiting
-            .insert(name.clone(), (sequence, place));
-        let lock = self.runner.lock_of(record, self.declarations.get(name));
-        let (name, pause) = (name.clone(), self.settings.poll_interval());
-        self.request(async move {
+        let (stay, left) = oneshot::channel();
+        self.waiting.insert(name.clone(), (sequence, stay));
+        let (name, lock, pause) = (name.clone(), lock(), self.poll_interval);
+        calls.spawn(|_| async move {
             let granted = async {
                 let (settings, lock) = lock?;
                 Some((settings, acquire(&lock, pause).await?))
@@ -77,28 +58,54 @@ impl Node {
             tokio::select! {
                 biased;
                 _ = left => Reply::Nothing,
-                granted = granted => Reply::Granted(name, sequence, granted.map(Box::new)),
+                granted = granted => Reply::Lock(name, sequence, granted.map(Box::new)),
             }
         });
     }
 
-    /// With no lock, the run finds out for itself what is wrong.
-    pub(super) fn on_grant(&mut self, name: Name, sequence: i64, granted: Option<Awaited>) {
-        let lines = &mut self.lock_lines;
-        if (lines.waiting.get(&name)).is_none_or(|waiting| waiting.0 != sequence) {
-            return;
+    fn waits_for(&self, name: &str, sequence: i64) -> bool {
+        (self.waiting.get(name)).is_some_and(|waiting| waiting.0 == sequence)
+    }
+
+    /// Gives the event that lets the run start. With no lock, it finds out for itself what is wrong.
+    pub(super) fn on_answer(
+        &mut self,
+        name: &Name,
+        sequence: i64,
+        granted: Option<Awaited>,
+        now: Moment,
+    ) -> Option<Event> {
+        if !self.waits_for(name, sequence) {
+            return None;
         }
-        lines.waiting.remove(&name);
+        self.waiting.remove(name);
         if let Some(granted) = granted {
-            let end = self.host.now() + self.settings.poll_interval() * 2;
-            lines.granted.insert(name.clone(), (end, granted));
-            lines.ends.push_back((end, name.clone()));
+            let end = now + self.poll_interval * 2;
+            self.granted.insert(name.clone(), (end, granted));
+            self.ends.push_back((end, name.clone()));
         }
-        self.push(&name, Event::LockFree { sequence });
+        Some(Event::LockFree { sequence })
+    }
+
+    pub(super) fn take(&mut self, name: &str) -> Option<Awaited> {
+        Some(self.granted.remove(name)?.1)
+    }
+
+    pub(super) fn next_wake(&self) -> Option<Moment> {
+        Some(self.ends.front()?.0)
+    }
+
+    /// A run that lacks a worker or its lane's permit must not keep others from the lock.
+    pub(super) fn give_back(&mut self, now: Moment) {
+        while let Some((end, name)) = self.ends.pop_front_if(|first| first.0 <= now) {
+            if (self.granted.get(&name)).is_some_and(|granted| granted.0 == end) {
+                self.granted.remove(&name);
+            }
+        }
     }
 }
 
-async fn acquire(lock: &Lock, pause: Duration) -> Option<crate::Lease> {
+async fn acquire(lock: &Lock, pause: Duration) -> Option<Lease> {
     loop {
         match lock.acquire().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => tokio::time::sleep(pause).await,

@@ -1,115 +1,109 @@
-//! A node's one task. It never waits for the store or for job code: both run
-//! in other tasks, and report back here.
+//! A node's one task. It never waits for the store or for job code: both run in
+//! other tasks, and report back here.
+//!
+//! Each part owns its state. This file only carries messages between them, and
+//! [`Node::fire`] is the life of a firing.
 
-mod burials;
+mod calls;
 pub(crate) mod catalog;
 mod commands;
-mod commit;
+mod committer;
 pub(crate) mod context;
 pub(crate) mod declaration;
-mod handovers;
+mod declarer;
+mod herald;
+mod janitor;
+mod jobs;
 mod lanes;
-mod load;
+mod loader;
 mod lock_lines;
 pub(crate) mod locking;
+mod membership;
 mod memory;
 mod output;
-mod owner;
 mod parents;
-mod plan;
-mod poll;
+mod planner;
+mod poller;
+mod publisher;
 mod reaper;
-mod recall;
-mod recheck;
-mod request;
+mod roster;
 pub(crate) mod runner;
 pub(crate) mod settings;
-mod shutdown;
 mod slot;
+mod starter;
 mod store_clock;
-mod sweep;
-mod tidy;
 mod timer;
-mod upkeep;
+mod triage;
+mod witness;
 
-pub(crate) use commands::{Command, Receipt, shut_down};
+pub(crate) use commands::{Command, JobEnd, Receipt, Waiter, shut_down};
 pub(crate) use lanes::Permit;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use jiff::Timestamp;
-use rustc_hash::FxHashMap;
 use tokio::sync::{broadcast, mpsc};
-use tokio::task::JoinSet;
 
-use crate::Name;
-use crate::cluster::members::Cluster;
 use crate::cluster::session::{self, Session};
-use crate::host::{Host, Moment};
-use crate::job::{Event, Route, SessionId};
-use crate::node::catalog::Catalog;
-use crate::node::declaration::Declaration;
-use crate::node::reaper::Reaper;
-use crate::node::runner::{Report, Runner};
-use crate::node::settings::Settings;
-use crate::node::store_clock::{Sample, StoreClock};
-use crate::node::timer::Timer;
+use crate::host::Moment;
+use crate::job::{Event, Stop, later};
 use crate::pulse::Pulse;
-use crate::{Result, Run, Store};
-use request::{Backoff, Reply};
-use shutdown::Phase;
-use slot::{Place, Slot};
+use crate::{Error, ErrorKind, Name, Result, Run, Store};
+use calls::{Calls, Reply};
+use catalog::Catalog;
+use committer::{Batch, Committer, Sent};
+use declaration::Declaration;
+use declarer::Declarer;
+use herald::Herald;
+use janitor::Janitor;
+use jobs::Jobs;
+use lanes::Lanes;
+use loader::Loader;
+use lock_lines::LockLines;
+use membership::{LAST_WORDS, Membership, PeerChange, Phase, Traces};
+use parents::Parents;
+use planner::{Planner, Standing};
+use poller::{Poll, Poller};
+use publisher::Publisher;
+use roster::Roster;
+use runner::{Report, Runner};
+use settings::Settings;
+use slot::{Duty, Known};
+use starter::Starter;
+use store_clock::{Now, Sample, StoreClock};
+use triage::Triage;
+use witness::{Evidence, Witness};
 
 /// How many messages are taken in before the node turns to its other work.
 const BURST: usize = 1024;
+/// After a step of the clock, owners need this long to move their cursors. No job is taken from them meanwhile.
+const SETTLING: Duration = Duration::from_secs(1);
 
 pub(crate) struct Node {
     settings: Settings,
-    store: Store,
-    host: Host,
     clock: StoreClock,
-    phase: Phase,
-    pulse: Arc<Pulse>,
-
-    session: Option<Session>,
-    /// The latest of those that were lost: their claims may still turn up.
-    old_sessions: VecDeque<SessionId>,
-    cluster: Cluster,
-    reaper: Reaper,
-
-    declarations: FxHashMap<Name, Declaration>,
-    /// Of the handlers that run what clients put.
-    open_routes: Vec<Route>,
-    slots: FxHashMap<Name, Box<Slot>>,
-    lanes: lanes::Lanes,
-    lock_lines: lock_lines::LockLines,
-    handovers: handovers::Handovers,
-    parents: parents::Parents,
-    feed: broadcast::Sender<Run>,
-    timer: Timer,
-    /// The jobs that have something to commit, to load, or to start when a worker is free.
-    ready: VecDeque<Name>,
-    stale: VecDeque<Name>,
-    starved: VecDeque<Name>,
+    calls: Calls,
+    // Who is there.
+    membership: Membership,
+    roster: Roster,
+    publisher: Publisher,
+    // The life of a firing.
+    poller: Poller,
+    loader: Loader,
+    jobs: Jobs,
+    committer: Committer,
     runner: Runner,
-
-    requests: JoinSet<Reply>,
-    commits: usize,
-    lingers_until: Moment,
-    loading: bool,
-    reads: Backoff,
-    writes: Backoff,
-    polls: poll::Polls,
-    upkeep: upkeep::Upkeep,
-    rechecks: recheck::Rechecks,
-    tidying: tidy::Tidying,
-    burials: burials::Burials,
-    sweep: sweep::Sweep,
-    recall: recall::Recall,
+    herald: Herald,
+    // What a job may wait for.
+    lanes: Lanes,
+    lock_lines: LockLines,
+    parents: Parents,
+    // Beside the firings.
+    witness: Witness,
+    janitor: Janitor,
 
     /// `None` once every handle is gone.
-    inbox: Option<mpsc::UnboundedReceiver<Command>>,
+    commands: Option<mpsc::UnboundedReceiver<Command>>,
     reports: mpsc::UnboundedReceiver<Report>,
 }
 
@@ -122,151 +116,181 @@ impl Node {
         feed: broadcast::Sender<Run>,
         declarations: Vec<Declaration>,
         receipt: Receipt,
-        inbox: mpsc::UnboundedReceiver<Command>,
+        commands: mpsc::UnboundedReceiver<Command>,
     ) -> Result<Self> {
-        let (host, store) = (store.host(), &store.tied_to(&pulse));
-        let (sample, _) = request::sampled(host, session::manifests(store)).await?;
-        let (reporter, reports) = mpsc::unbounded_channel();
+        let (host, is_local, store) = (store.host(), store.is_local(), &store.tied_to(&pulse));
+        let (sample, _) = Sample::of(host, session::manifests(store)).await?;
+        let session = Session::open(store, settings.lease).await?;
+        let (id, (reporter, reports)) = (session.id, mpsc::unbounded_channel());
+        let mut calls = Calls::new(store, pulse, &settings);
+        let lanes = Vec::from_iter(catalog.lanes.values().cloned());
         let mut node = Self {
-            store: store.impatient(settings.call_timeout()),
-            host,
             clock: StoreClock::new(sample),
-            phase: Phase::Working,
-            pulse,
-            session: Some(Session::open(store, settings.lease).await?),
-            old_sessions: VecDeque::new(),
-            cluster: Cluster::default(),
-            reaper: Reaper::new(settings.longest_silence()),
-            declarations: FxHashMap::default(),
-            open_routes: catalog.open_routes().collect(),
-            slots: FxHashMap::default(),
-            lanes: lanes::Lanes::new(catalog.lanes.values()),
-            lock_lines: lock_lines::LockLines::default(),
-            handovers: handovers::Handovers::default(),
-            parents: parents::Parents::new(),
-            feed,
-            timer: Timer::default(),
-            ready: VecDeque::new(),
-            stale: VecDeque::new(),
-            starved: VecDeque::new(),
+            membership: Membership::new(session, &settings),
+            roster: Roster::new(&settings, &catalog),
+            poller: Poller::new(&settings, &mut calls, is_local),
+            loader: Loader::new(is_local),
+            jobs: Jobs::default(),
+            committer: Committer::new(is_local),
             runner: Runner::new(host, settings.workers, catalog, reporter),
-            requests: JoinSet::new(),
-            commits: 0,
-            lingers_until: Moment::ZERO,
-            loading: false,
-            reads: Backoff::new("read", &settings),
-            writes: Backoff::new("write", &settings),
-            polls: poll::Polls::default(),
-            upkeep: upkeep::Upkeep::new(store.random(), host.now()),
-            rechecks: recheck::Rechecks::new(host.now()),
-            tidying: tidy::Tidying::new(host.now()),
-            burials: burials::Burials::default(),
-            sweep: sweep::Sweep::default(),
-            recall: recall::Recall::default(),
-            inbox: Some(inbox),
+            herald: Herald::new(feed),
+            lanes: Lanes::new(lanes.iter(), &settings),
+            lock_lines: LockLines::new(settings.poll_interval()),
+            parents: Parents::new(settings.parents_per_poll),
+            witness: Witness::new(settings.clone(), is_local),
+            janitor: Janitor::new(&settings, is_local, host.now()),
+            publisher: Publisher::new(settings.clone(), lanes, store.random(), host.now()),
+            commands: Some(commands),
             reports,
+            calls,
             settings,
         };
+        node.roster.set_me(Some(id));
         for declaration in declarations {
-            node.slot(declaration.name()).owes_start = true;
-            node.declare(declaration, Some(receipt.clone()));
+            node.jobs.slot(declaration.name()).duty = Some(Duty::TellOfStart);
+            node.declarer().declare(declaration, Some(receipt.clone()));
         }
         receipt.sign();
         // Before any job is stored, so that no other node takes it for abandoned.
-        if let Some((id, manifest)) = node.take_manifest() {
-            session::publish(store, id, Some(manifest)).await?;
-        }
-        node.recheck_after_a_lease();
-        node.burials.on_join(host.now(), node.settings.lease);
-        node.sweep_if_stepped_back().await?;
+        let manifest =
+            (node.publisher).next_edition(id, (&node.roster, &node.parents, &node.clock));
+        session::publish(store, id, Some(manifest)).await?;
+        let horizon = node.poller.horizon(node.now().time);
+        (node
+            .janitor
+            .look_for_step_back(store, &node.roster, horizon))
+        .await?;
         let first = node.poll().await?;
         node.on_poll(first);
         Ok(node)
     }
 
     pub(crate) async fn run(mut self) -> Result<()> {
-        let writes = self.store.backend().writes.as_ref();
-        let mut writes = writes.map(|writes| writes.subscribe());
+        let host = self.calls.store().host();
         loop {
-            let began = self.host.now();
-            self.pulse.beat(began);
+            let began = host.now();
+            self.calls.pulse().beat(began);
             self.work();
             if self.has_stopped() {
                 return self.leave().await;
             }
             let wake = self.next_wake(began);
-            self.pulse
-                .beat(wake.map_or(Moment::MAX, |wake| wake.max(self.host.now())));
-            let session = self.session.as_ref().map(|session| session.lease.held());
+            (self.calls.pulse()).beat(wake.map_or(Moment::MAX, |wake| wake.max(host.now())));
             tokio::select! {
                 biased;
-                Some(reply) = self.requests.join_next() => match reply {
-                    Ok(reply) => self.on_reply(reply),
-                    Err(failure) if failure.is_panic() => std::panic::resume_unwind(failure.into_panic()),
-                    // The runtime is going down.
-                    Err(_) => return Err(commands::shut_down()),
-                },
+                Some(reply) = self.calls.next_reply() => self.on_reply(reply?),
                 Some(report) = self.reports.recv() => self.on_report(report),
-                command = or_never(self.inbox.as_mut().map(|inbox| inbox.recv())) => self.on_command(command),
-                () = or_never(wake.map(|wake| self.host.sleep_until(wake))) => {}
-                () = or_never(session.map(|session| session.lost())) => {}
-                _ = or_never(writes.as_mut().map(|writes| writes.changed())) => {}
+                command = or_never(self.commands.as_mut().map(|commands| commands.recv())) => self.on_command(command),
+                () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
+                () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
+                () = self.poller.inbox().filled() => {}
             }
         }
     }
 
     /// Does all that can be done without waiting.
     fn work(&mut self) {
-        self.check_session();
-        self.take_reports();
+        if self.membership.drop_lost_session() {
+            self.roster.set_me(None);
+            self.runner.stop_all(Stop::LeaseLost);
+        }
+        self.committer.on_wake();
+        self.start_claimed_runs();
+        self.record_ended_runs();
         for _ in 0..BURST {
-            let Some(Ok(command)) = self.inbox.as_mut().map(|inbox| inbox.try_recv()) else {
+            let Some(Ok(command)) = self.commands.as_mut().map(|commands| commands.try_recv())
+            else {
                 break;
             };
             self.on_command(Some(command));
         }
-        while let Some((name, event)) = self.runner.ring(self.host.now()) {
-            self.push(&name, event);
+        let now = self.now().moment;
+        while let Some((name, event)) = self.runner.ring(now) {
+            self.jobs.push(&name, event);
         }
-        self.advance_shutdown();
-        self.lock_lines.give_back(self.host.now());
-        let now = self.now();
-        while let Some(name) = self.timer.pop_due(now) {
-            self.on_due(name);
-        }
+        self.advance_shutdown(now);
+        self.lock_lines.give_back(now);
         // Counted before other jobs take them, or a busy node would never get to its lanes.
-        let workers = self.runner.free();
-        self.send_commits();
+        let workers = self.roster.me().map_or(0, |_| self.runner.free());
+        self.fire();
         // After those, so that jobs that fell due together are all in their queues.
-        self.dispatch_lanes(workers);
-        self.send_commits();
-        self.send_load();
-        self.send_upkeep();
-        self.send_handovers();
-        self.send_sweep();
-        self.send_poll();
+        (self.lanes).admit(workers, &mut self.jobs, &mut self.calls, now);
+        self.fire();
+        self.send_calls();
     }
 
-    /// A wait that has ended since the work `began` may have ended too late for it.
-    fn next_wake(&self, began: Moment) -> Option<Moment> {
-        let backoffs = [self.reads.until, self.next_commit()].into_iter();
-        let wakes = [
-            self.timer.next().map(|time| self.clock.moment_of(time)),
-            self.runner.next_alarm(),
-            self.lanes.next_ask(began),
-            self.lock_lines.next_end(),
-            self.handovers.next_try(),
-            // While it waits for the store, the loop still has to show that it is alive.
-            (!self.store.is_local()).then(|| began + self.settings.lease / 8),
-            self.next_poll(),
-            self.next_upkeep(),
-            self.phase.deadline(),
-            backoffs.filter(|until| *until > began).min(),
-        ];
-        wakes.into_iter().flatten().min()
+    /// The life of a firing. A shared store answers later, so there a job goes
+    /// round in two turns of the node's loop, and once more to store its outcome.
+    fn fire(&mut self) {
+        loop {
+            self.learn_what_is_due();
+            let Some(batch) = self.decide() else { return };
+            let has_committed = self.commit(batch);
+            self.start_claimed_runs();
+            self.record_ended_runs();
+            if !has_committed {
+                return;
+            }
+        }
     }
 
-    fn take_reports(&mut self) {
+    /// From announcements and the timer. Polls bring the rest, in [`Self::on_poll`].
+    fn learn_what_is_due(&mut self) {
+        let now = self.now();
+        let horizon = self.poller.horizon(now.time);
+        for (name, head) in self.poller.take_announcements() {
+            self.parents.on_head(&name, head.version);
+            self.triage(now).announced(&name, head, horizon);
+            // Only a poll shows whether the others keep up.
+            if !self.roster.peers().is_empty() {
+                self.poller.request();
+            }
+        }
+        self.jobs.ring(now.time);
+    }
+
+    /// Plans the jobs that have been woken, and keeps a worker for each run that they claim.
+    fn decide(&mut self) -> Option<Batch> {
+        let now = self.now();
+        let mut batch =
+            (self.committer).begin(&self.calls, &self.jobs, self.runner.free(), now.moment)?;
+        while let Some(name) = batch.next_job(&mut self.jobs, self.runner.free() > 0) {
+            let change =
+                (self.jobs.get(&name)).and_then(|slot| self.planner(now).plan(&name, slot));
+            let Some(change) = change else {
+                self.rest(&name, now);
+                continue;
+            };
+            self.runner.reserved += change.claimed;
+            batch.add(name, change, &mut self.jobs, self.calls.store(), now.time);
+        }
+        Some(batch)
+    }
+
+    fn commit(&mut self, batch: Batch) -> bool {
+        let now = self.now().moment;
+        self.committer.send(batch, &mut self.calls, now)
+    }
+
+    /// Takes in the commits that have been answered. One that failed is planned again on what is stored by then.
+    fn start_claimed_runs(&mut self) {
+        while let Some((batch, applied)) = self.committer.take_answer() {
+            let (applied, now) = (self.calls.after_vital_write(applied), self.now());
+            for (index, sent) in batch.into_iter().enumerate() {
+                self.runner.reserved -= sent.change.claimed;
+                if applied.as_ref().and_then(|applied| applied.get(index)) == Some(&true) {
+                    self.on_stored(sent, now);
+                    continue;
+                }
+                let slot = self.jobs.slot(&sent.name);
+                slot.refusals = slot.refusals.saturating_add(applied.is_some().into());
+                (self.jobs).retry_commit(&sent.name, sent.events, sent.change.claimed > 0);
+            }
+        }
+    }
+
+    /// Each outcome becomes an event, which the job's next commit stores.
+    fn record_ended_runs(&mut self) {
         for _ in 0..BURST {
             let Ok(report) = self.reports.try_recv() else {
                 break;
@@ -276,99 +300,434 @@ impl Node {
     }
 
     fn on_report(&mut self, report: Report) {
-        if let Some((name, event)) = self.runner.on_report(report, &self.clock) {
-            if let Event::Finish(ending) = &event
-                && !self.store.is_local()
-            {
-                self.recall.memory.keep_ending(&name, ending);
-            }
-            let slot = self.slot(&name);
-            if let Some(token) = event.ended_token() {
-                slot.runs.retain(|run| run.1 != token);
-                // Whoever ends a run starts the one that waits behind it.
-                slot.summoned = true;
-            }
-            slot.push(event);
-            if slot.place == Place::Resting {
-                self.touch(&name);
-            }
-        }
-    }
-
-    /// The time on the store's clock.
-    fn now(&self) -> Timestamp {
-        self.clock.time_at(self.host.now())
-    }
-
-    fn slot(&mut self, name: &Name) -> &mut Slot {
-        self.slots.entry(name.clone()).or_default()
-    }
-
-    fn push(&mut self, name: &Name, event: Event) {
-        self.slot(name).push(event);
-        self.touch(name);
-    }
-
-    /// Has the job planned soon. One that is on its way anywhere will be anyway.
-    fn touch(&mut self, name: &Name) {
-        let slot = self.slot(name);
-        match slot.place {
-            Place::Resting if slot.known.is_none() => self.reload(name),
-            Place::Resting => {
-                slot.place = Place::Ready;
-                self.ready.push_back(name.clone());
-            }
-            Place::Ready | Place::Loading | Place::Committing => {}
-        }
-    }
-
-    /// A job that can only start goes straight to the line for a worker.
-    fn on_due(&mut self, name: Name) {
-        match self.slots.get_mut(&name) {
-            Some(slot) if slot.only_starts && slot.place == Place::Resting => {
-                slot.wait_for_worker(name, &mut self.starved);
-            }
-            _ => self.touch(&name),
-        }
-    }
-
-    /// Due jobs join the line even when there are workers for them all.
-    fn lacks_workers(&self) -> bool {
-        self.starved.len() > self.runner.free()
-    }
-
-    /// Has the job read again before it is planned.
-    fn reload(&mut self, name: &Name) {
-        let slot = self.slot(name);
-        if matches!(slot.place, Place::Resting | Place::Ready) {
-            slot.place = Place::Loading;
-            self.stale.push_back(name.clone());
-        }
-    }
-
-    fn observe_clock(&mut self, sample: Sample) {
-        let Some(by) = self.clock.observe(sample) else {
+        let Some((name, event)) = self.runner.on_report(report, &self.clock) else {
             return;
         };
-        let seconds = by.as_secs_f64();
-        tracing::warn!(
-            "the clock of store {} stepped by {seconds:+.1} s",
-            self.store
-        );
-        self.polls.on_clock_step(sample.received);
-        self.tidying.on_clock_step(by);
-        self.rechecks.soon();
-        self.upkeep.republish();
-        match by.is_positive() {
-            true => self.reaper.on_step_ahead(),
-            false => self.begin_sweep(),
+        if let Event::Finish(ending) = &event {
+            self.witness.on_ending(&name, ending);
         }
-        let known = self
-            .slots
-            .iter()
-            .filter(|(_, slot)| slot.record().is_some());
-        for name in known.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
-            self.push(&name, Event::ClockStep(by));
+        // Whoever ends a run starts the one that waits behind it.
+        self.jobs.slot(&name).stand_in.may_act |= event.ended_token().is_some();
+        self.jobs.push(&name, event);
+    }
+
+    fn on_stored(&mut self, sent: Sent, now: Now) {
+        let (slot, record) = (self.jobs.slot(&sent.name), &sent.change.record);
+        (self.herald).on_stored(&sent, slot.record().map(|old| &**old), &self.roster);
+        slot.on_stored(&sent.change, &self.roster);
+        if record.is_deleted() {
+            self.janitor.on_deleted(record, now.time);
+        }
+        let known = match sent.version {
+            Some(version) if !record.is_deleted() => Known::Record(version, sent.change.record),
+            tombstone => Known::Absent(tombstone),
+        };
+        self.learn(&sent.name, known, now);
+    }
+
+    /// Takes `known` for what the store holds, starts and stops runs as it says, and has the job planned again.
+    fn learn(&mut self, name: &Name, known: Known, now: Now) {
+        let slot = self.jobs.slot(name);
+        let evidence = Evidence {
+            membership: &self.membership,
+            is_declared: self.roster.declaration(name).is_some(),
+            has_clock_stepped: self.clock.has_stepped_within(Duration::MAX, now.moment),
+            now,
+        };
+        self.witness.check(name, slot, &known, &evidence);
+        let seen = slot.learn(known, self.poller.sent(), self.roster.me());
+        let mut starter = Starter {
+            roster: &self.roster,
+            membership: &self.membership,
+            runner: &mut self.runner,
+            lanes: &mut self.lanes,
+            lock_lines: &mut self.lock_lines,
+            witness: &mut self.witness,
+            poller: &mut self.poller,
+            now: now.time,
+        };
+        starter.reconcile(name, slot, seen);
+        let (pause, longest) = (loader::pause_for(name, slot), self.settings.poll_interval());
+        if pause >= Some(longest) {
+            // Or its whole lane would wait with it.
+            self.lanes.take_permit(name);
+        }
+        // Not only at rest: a job that is faster than the store never gets there.
+        if slot
+            .record()
+            .is_some_and(|record| !record.terms().after.is_empty())
+        {
+            self.follow_parents(name, now);
+        }
+        (self.jobs).end_call(name, pause.map(|pause| later(now.time, pause.min(longest))));
+        self.parents.on_learnt(name, &mut self.jobs, &self.roster);
+    }
+
+    fn follow_parents(&mut self, name: &Name, now: Now) {
+        let needed = (self.jobs.get(name)).map(|slot| self.planner(now).parents_needed(name, slot));
+        self.parents.follow(name, needed.unwrap_or_default());
+    }
+
+    /// Has a job that has nothing to store wait for whatever comes next.
+    fn rest(&mut self, name: &Name, now: Now) {
+        self.follow_parents(name, now);
+        let Some(slot) = self.jobs.get(name) else {
+            return;
+        };
+        let planner = self.planner(now);
+        let (standing, duty) = (planner.standing(name, slot), planner.duty_left(name, slot));
+        let slot = self.jobs.slot(name);
+        (slot.events, slot.duty) = (Vec::new(), duty);
+        if standing == Standing::AwaitsPoll {
+            self.poller.hurry();
+        }
+        self.declarer().on_rest(name, standing);
+
+        let Some(slot) = self.jobs.get(name) else {
+            return;
+        };
+        let wait = self.planner(now).wait(name, slot, standing);
+        let record = slot.record().map(|record| &**record);
+        let lock = || self.runner.lock_of(record?, self.roster.declaration(name));
+        (self.lock_lines).set(name, wait.for_lock, lock, &mut self.calls);
+        self.lanes.set(name, record, self.roster.me(), wait.in_lane);
+        self.janitor.set_standing_by(name, wait.for_handover);
+        if wait.for_worker {
+            self.jobs.wait_for_worker(name);
+        }
+        if let Some(record) = self.jobs.rest(name, wait.alarm, wait.keep) {
+            self.witness.remember(name, record);
+        }
+    }
+
+    /// Makes the calls, other than commits, that are due.
+    fn send_calls(&mut self) {
+        let (now, has_runs) = (self.now(), self.runner.runs().next().is_some());
+        if self.witness.take_suspicion() {
+            self.janitor.recheck_soon();
+        }
+        if self.parents.take_change() {
+            self.publisher.republish();
+        }
+        let starved = (self.jobs.waiting_for_worker()).max(self.lanes.has_runs_to_start().into());
+        let starved = if self.runner.free() == 0 { starved } else { 0 };
+        let fault = self.calls.pulse().write_fault().map(|(_, cause)| cause);
+        self.publisher.set_health(starved, fault, now.moment);
+
+        let (calls, sources) = (&mut self.calls, (&self.roster, &self.parents, &self.clock));
+        self.loader.send(calls, &mut self.jobs, now.moment);
+        self.membership.send(calls, now.moment, has_runs);
+        self.publisher
+            .send(calls, &self.membership, sources, now.moment);
+        self.herald.send(calls);
+        self.witness.send(calls, now.moment);
+        self.parents.send(calls, now.moment);
+        let me = (self.membership.phase() == Phase::Working)
+            .then_some(|| self.publisher.introduction(&self.clock));
+        self.janitor
+            .send(calls, (&self.roster, &mut self.jobs), me, now);
+        self.loader.send(calls, &mut self.jobs, now.moment);
+        if self
+            .poller
+            .next_wake(calls)
+            .is_some_and(|at| at <= now.moment)
+        {
+            let poll = self.poll();
+            self.calls.spawn(|_| async { Reply::Poll(poll.await) });
+        }
+    }
+
+    /// A wait that has ended since the work `began` may have ended too late for it.
+    fn next_wake(&self, began: Moment) -> Option<Moment> {
+        let calls = &self.calls;
+        let backoffs = [
+            calls.next_read(),
+            (self.committer).next_send(calls, &self.jobs, self.runner.free()),
+        ];
+        let wakes = [
+            self.jobs
+                .next_alarm()
+                .map(|time| self.clock.moment_of(time)),
+            self.runner.next_alarm(),
+            self.lanes.next_wake(began),
+            self.lock_lines.next_wake(),
+            self.janitor.next_wake(),
+            self.poller.next_wake(calls),
+            self.loader.next_wake(calls),
+            self.publisher.next_wake(&self.membership, calls),
+            self.membership.next_wake(began),
+            backoffs.into_iter().filter(|until| *until > began).min(),
+        ];
+        wakes.into_iter().flatten().min()
+    }
+
+    fn on_reply(&mut self, reply: Reply) {
+        let (now, calls, jobs) = (self.now(), &mut self.calls, &mut self.jobs);
+        match reply {
+            Reply::Poll(poll) => match calls.after_read(poll) {
+                Some(poll) => self.on_poll(poll),
+                None => self.poller.on_failure(),
+            },
+            Reply::Load(names, loaded) => {
+                let Some((sample, stored)) = calls.after_read(loaded) else {
+                    return self.loader.on_failure(names, jobs);
+                };
+                let now = self.observe_clock(sample);
+                let parts = (&self.roster, &mut self.jobs, &mut self.witness);
+                for (name, known) in
+                    (self.loader).on_answer((names, stored), parts, &mut self.calls, now)
+                {
+                    self.learn(&name, known, now);
+                }
+            }
+            Reply::Commit(answer) => self.committer.on_answer(answer),
+            Reply::Parents(names, read) => {
+                (self.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
+            }
+            Reply::Session(session) => {
+                self.membership.on_opened(calls.after_vital_write(session));
+                self.on_new_session(now.moment);
+            }
+            Reply::Manifest(stored) => self.publisher.on_sent(calls.after_write(stored).is_some()),
+            Reply::Permit(lane, permit) => {
+                (self.lanes).on_answer(lane, calls.after_write(permit).flatten(), jobs, now.moment)
+            }
+            Reply::Lock(name, sequence, lock) => {
+                let free = (self.lock_lines).on_answer(
+                    &name,
+                    sequence,
+                    lock.map(|lock| *lock),
+                    now.moment,
+                );
+                free.into_iter().for_each(|free| jobs.push(&name, free));
+            }
+            Reply::Loss(loss, noted) => self
+                .witness
+                .on_sent(*loss, calls.after_write(noted).is_some()),
+            Reply::Chore(done) => self.janitor.on_done(done, calls, (&self.roster, jobs), now),
+            Reply::Announcements => self.herald.on_sent(),
+            Reply::Nothing => {}
+        }
+    }
+
+    fn poll(&mut self) -> impl Future<Output = Result<Box<Poll>>> + use<> {
+        let now = self.now();
+        let state = (self.spare_workers(now), self.witness.is_wary(now.moment));
+        (self.poller).poll(
+            &self.calls,
+            (&mut self.roster, &self.membership, &self.jobs),
+            state,
+            now,
+        )
+    }
+
+    /// How many workers the node can lend to other nodes' jobs.
+    fn spare_workers(&self, now: Now) -> usize {
+        let free = self.runner.free();
+        let is_needed = self.jobs.waiting_for_worker() > free;
+        if is_needed || self.clock.has_stepped_within(SETTLING, now.moment) {
+            0
+        } else {
+            free
+        }
+    }
+
+    fn on_poll(&mut self, poll: Box<Poll>) {
+        let previous = self.poller.answered();
+        let late = self.poller.on_answer(&poll, self.membership.id());
+        let now = self.observe_clock(poll.sample());
+        let Poll { listing, mut heads } = *poll;
+        let mut news = self.membership.take_in(listing, self.roster.peers_mut());
+        match news.traces {
+            Traces::ManifestLost => (self.witness).on_loss(now, || "this node's own record".into()),
+            // Until it has been renewed again, a session's expiry is by the clock as it was.
+            Traces::RenewalLost
+                if !self
+                    .clock
+                    .has_stepped_within(self.settings.lease, now.moment) =>
+            {
+                self.witness.become_wary(now.moment);
+            }
+            Traces::RenewalLost | Traces::Whole => {}
+        }
+        if news.is_unpublished {
+            self.publisher.on_missing();
+        }
+        if news.peers >= PeerChange::Owners {
+            self.roster.on_routes_changed();
+        }
+        self.janitor.on_poll(&mut news, late, now.moment);
+        self.parents.on_poll(late);
+        if let Some(heads) = &mut heads {
+            (heads.list.iter()).for_each(|(name, head)| self.parents.on_head(name, head.version));
+            let tombstones = heads.list.extract_if(.., |(_, head)| head.is_tombstone());
+            (self.janitor).on_tombstones(tombstones.collect(), &mut self.calls, now.time);
+            let spare = self.spare_workers(now);
+            self.triage(now).polled(heads, spare);
+        }
+        self.triage(now).review(heads.as_ref(), &news, previous);
+    }
+
+    fn observe_clock(&mut self, sample: Sample) -> Now {
+        let (step, now) = (self.clock.observe(sample), self.now());
+        let Some(by) = step else { return now };
+        let (store, seconds) = (self.calls.store(), by.as_secs_f64());
+        tracing::warn!("the clock of store {store} stepped by {seconds:+.1} s");
+        self.janitor.on_clock_step(by, &self.roster, now.moment);
+        self.publisher.republish();
+        if by.is_positive() {
+            self.membership.on_step_ahead();
+        }
+        for name in self.jobs.names() {
+            if self.jobs.record(&name).is_some() {
+                self.jobs.push(&name, Event::ClockStep(by));
+            }
+        }
+        now
+    }
+
+    fn on_new_session(&mut self, now: Moment) {
+        let Some(session) = self.membership.id() else {
+            return;
+        };
+        tracing::info!("this node has a lease again");
+        self.roster.set_me(self.membership.working_id());
+        // Or the others would give them up with the old session.
+        for cx in self.runner.runs().filter(|cx| cx.held().is_none()) {
+            let token = cx.claim();
+            self.jobs
+                .push(&cx.job().into(), Event::Adopt { token, session });
+        }
+        self.publisher.on_new_session(now);
+        self.janitor.on_new_session(now);
+        self.witness.become_wary(now);
+        self.poller.request();
+        // Jobs that were put to rest while there was no session have no alarm.
+        self.jobs.wake_all();
+    }
+
+    /// `None` says that every handle is gone.
+    fn on_command(&mut self, command: Option<Command>) {
+        let (now, is_working) = (self.now(), self.membership.phase() == Phase::Working);
+        self.commands.take_if(|_| command.is_none());
+        match command.unwrap_or(Command::Shutdown(Duration::ZERO)) {
+            Command::Add(..) | Command::Redeclare(..) if !is_working => {}
+            Command::Add(declaration, receipt) => {
+                (self.janitor).on_declared(Some(declaration.name()), now.moment);
+                self.declarer().add(declaration, receipt);
+            }
+            Command::Redeclare(declarations, mut receipt) => {
+                let lease = self.settings.lease;
+                if let Err(error) = self.declarer().redeclare(declarations, now.moment, lease) {
+                    return receipt.refuse(error);
+                }
+                self.publisher.set_refused_reload(None);
+                self.janitor.on_declared(None, now.moment);
+                receipt.sign();
+            }
+            Command::NoteRefusedReload(cause) => {
+                self.publisher.set_refused_reload(Some((now.time, cause)))
+            }
+            Command::Withdraw {
+                name,
+                end,
+                interrupt,
+                done,
+            } => {
+                let runs = self.declarer().withdraw(&name, &end).into_iter();
+                (runs.filter(|_| interrupt)).for_each(|run| self.runner.stop(run, Stop::Cancelled));
+                done.send(()).ok();
+            }
+            Command::Shutdown(drain) => {
+                if is_working {
+                    self.publisher.republish();
+                }
+                self.membership.drain(now.moment + drain);
+                self.roster.set_me(None);
+            }
+        }
+    }
+
+    fn advance_shutdown(&mut self, now: Moment) {
+        let is_drained = || self.runner.runs().next().is_none() && self.jobs.unsaved() == 0;
+        if matches!(self.membership.phase(), Phase::Draining(until) if until <= now || is_drained())
+        {
+            self.runner.stop_all(Stop::Shutdown);
+            (self.membership).stop(now + self.runner.longest_stop() + LAST_WORDS);
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        let Phase::Stopping(until) = self.membership.phase() else {
+            return false;
+        };
+        // A claim in doubt is worth a short wait: found, it is handed back rather than lost.
+        let is_saved = self.jobs.unsaved() == 0 && !self.jobs.has_claims_in_doubt();
+        (is_saved && !self.publisher.is_sending() && self.runner.is_settled())
+            || until <= self.now().moment
+    }
+
+    async fn leave(mut self) -> Result<()> {
+        self.calls.pulse().end();
+        self.calls.abort_all().await;
+        for cx in self.runner.runs() {
+            tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");
+        }
+        let store = self.calls.store();
+        self.membership.leave(store).await;
+        match self.jobs.unsaved() {
+            0 => Ok(()),
+            unsaved => Err(Error::new(
+                ErrorKind::Unavailable,
+                format_args!(
+                    "store {store}: the last changes to {unsaved} jobs could not be stored; their runs may be recorded as lost"
+                ),
+            )),
+        }
+    }
+
+    fn now(&self) -> Now {
+        let moment = self.calls.store().host().now();
+        Now {
+            moment,
+            time: self.clock.time_at(moment),
+        }
+    }
+
+    fn planner(&self, now: Now) -> Planner<'_> {
+        Planner {
+            settings: &self.settings,
+            roster: &self.roster,
+            membership: &self.membership,
+            poller: &self.poller,
+            lanes: &self.lanes,
+            parents: &self.parents,
+            runner: &self.runner,
+            store: self.calls.store(),
+            coming_edition: self.publisher.coming_edition(),
+            wary_until: (self.witness.wary_until(now.moment))
+                .map(|until| self.clock.time_at(until)),
+            now,
+        }
+    }
+
+    fn triage(&mut self, now: Now) -> Triage<'_> {
+        Triage {
+            roster: &self.roster,
+            membership: &self.membership,
+            witness: &self.witness,
+            jobs: &mut self.jobs,
+            head_start: self.settings.head_start(),
+            now,
+        }
+    }
+
+    fn declarer(&mut self) -> Declarer<'_> {
+        Declarer {
+            roster: &mut self.roster,
+            jobs: &mut self.jobs,
+            publisher: &mut self.publisher,
+            witness: &mut self.witness,
         }
     }
 }

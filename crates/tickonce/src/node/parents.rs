@@ -1,157 +1,284 @@
-//! Watches the parents of the dependents that this node looks after.
+//! Follows the parents of the dependents that this node looks after.
+//!
+//! A parent is read again when there is a sign that it has changed: the node has
+//! its record, or a poll or an announcement shows its head. A few more are read
+//! with each poll, in turn, so that a missed sign delays a firing and never loses it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
-use super::slot::Slot;
-use super::{Name, Node};
-use crate::cluster::links;
+use rustc_hash::FxHashMap;
+
+use super::calls::{Calls, Reply};
+use super::jobs::Jobs;
+use super::roster::Roster;
+use crate::Name;
+use crate::cluster::{links, members};
+use crate::host::Moment;
 use crate::job::{Event, Record, Spec, Successes};
-use crate::{Result, Store};
+use crate::limits::PAGE;
+use crate::store::Version;
 
-#[derive(Default)]
-pub(super) struct Parent {
+/// A poll after this many finds every peer aware of what this node had begun to follow.
+const POLLS_TO_SPREAD: u64 = 4;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Reading {
+    /// `None` if it is not stored.
     successes: Option<Successes>,
     /// It is stored, and neither retired nor on its way out.
     is_there: bool,
-    dependents: Vec<Name>,
 }
 
-pub(super) type Parents = BTreeMap<Name, Parent>;
-
-pub(super) async fn read(store: &Store, parents: &mut Parents) -> Result<()> {
-    let names: Vec<Name> = parents.keys().cloned().collect();
-    for read in links::parents(store, &names).await? {
-        let parent = parents.entry(read.name).or_default();
-        (parent.successes, parent.is_there) = (Some(read.successes), !read.is_gone);
-    }
-    Ok(())
+#[derive(Default)]
+struct Parent {
+    reading: Option<Reading>,
+    /// The last that was seen of its record.
+    version: Option<Version>,
+    /// A dependent is to be told of the next reading, even if that is like the last.
+    is_awaited: bool,
 }
 
-impl Node {
-    fn follows(&self, record: &Record) -> bool {
-        !record.terms().after.is_empty() && !record.is_dormant() && self.owns(record)
+#[derive(Default)]
+pub(super) struct Parents {
+    by_name: BTreeMap<Name, Parent>,
+    /// Each parent with each of its dependents, and the same the other way round.
+    edges: BTreeSet<(Name, Name)>,
+    of_dependent: FxHashMap<Name, Vec<Name>>,
+    stale: BTreeSet<Name>,
+    is_reading: bool,
+    /// How many are read with each poll, and the last whose turn it was.
+    per_poll: usize,
+    turn: Name,
+    polls: u64,
+    /// Those that are new, by the poll at which they are read a second time.
+    new: BTreeMap<u64, BTreeSet<Name>>,
+    has_changed: bool,
+}
+
+impl Parents {
+    pub(super) fn new(per_poll: usize) -> Self {
+        Self {
+            per_poll,
+            ..Self::default()
+        }
     }
 
-    pub(super) fn parents_to_read(&self) -> Parents {
-        let mut parents = Parents::new();
-        let records = self.slots.values().filter_map(|slot| slot.record());
-        for dependent in records
-            .filter(|record| self.follows(record))
-            .map(Record::terms)
+    /// For the manifest, so that the other nodes show these jobs' successes.
+    pub(super) fn fingerprints(&self) -> impl Iterator<Item = u64> {
+        self.by_name.keys().map(|name| members::fingerprint(name))
+    }
+
+    /// Whether the parents that are followed have changed since the last call.
+    pub(super) fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
+    }
+
+    /// Follows just these parents for `dependent`.
+    pub(super) fn follow(&mut self, dependent: &Name, parents: Vec<Name>) {
+        if self
+            .of_dependent
+            .get(dependent)
+            .map_or(&[][..], Vec::as_slice)
+            == parents
         {
-            for parent in &dependent.after {
-                parents
-                    .entry(parent.clone())
+            return;
+        }
+        for name in &parents {
+            self.edges.insert((name.clone(), dependent.clone()));
+            if !self.by_name.contains_key(name) {
+                self.has_changed = true;
+                self.new
+                    .entry(self.polls + POLLS_TO_SPREAD)
                     .or_default()
-                    .dependents
-                    .push(dependent.name.clone());
+                    .insert(name.clone());
+            }
+            self.by_name.entry(name.clone()).or_default().is_awaited = true;
+            self.stale.insert(name.clone());
+        }
+        let old = self.of_dependent.remove(dependent).unwrap_or_default();
+        for name in old.iter().filter(|name| !parents.contains(name)) {
+            self.edges.remove(&(name.clone(), dependent.clone()));
+            if self.dependents(name).next().is_none() {
+                self.has_changed |= self.by_name.remove(name).is_some();
+                self.new.values_mut().for_each(|new| _ = new.remove(name));
             }
         }
-        let declared = self
-            .declarations
-            .iter()
-            .filter(|(_, ours)| !ours.spec.terms().after.is_empty());
-        for (name, ours) in declared {
-            let is_unstored = |slot: &Slot| {
-                slot.record()
-                    .is_none_or(|stored| self.is_contested(name, stored) || stored.state.retired)
-            };
-            if self.slots.get(name).is_some_and(|slot| is_unstored(slot)) {
-                for parent in &ours.spec.terms().after {
-                    parents.entry(parent.clone()).or_default();
-                }
-            }
+        if !parents.is_empty() {
+            self.of_dependent.insert(dependent.clone(), parents);
         }
-        parents
+    }
+
+    fn dependents<'a>(&'a self, parent: &'a Name) -> impl Iterator<Item = &'a Name> {
+        let edges = self.edges.range((parent.clone(), Name::default())..);
+        edges.map_while(move |(name, dependent)| (name == parent).then_some(dependent))
+    }
+
+    fn reading(&self, name: &str) -> Option<Reading> {
+        self.by_name.get(name)?.reading
     }
 
     /// A dependent is stored with its parents' counts. Were they read later,
     /// all the successes in between would pass for one. A renamed parent's
     /// count does not start from nothing, so that parent must be stored first.
-    pub(super) fn has_read_parents(&self, spec: &Spec) -> bool {
+    pub(super) fn are_read(&self, spec: &Spec) -> bool {
         let terms = spec.terms();
         terms.after.iter().all(|name| {
             let is_renamed = terms.renamed_parents.contains_key(name);
-            (self.parents.get(name)).is_some_and(|parent| parent.successes.is_some() || !is_renamed)
+            (self.reading(name)).is_some_and(|read| read.successes.is_some() || !is_renamed)
         })
     }
 
     pub(super) fn first_reading(&self, record: &Record) -> Vec<(Name, Successes)> {
-        let reading = |parent: &Name| {
-            let successes = self.parents.get(parent)?.successes;
-            Some((parent.clone(), successes.unwrap_or(Successes::NONE)))
+        let successes = |name: &Name| {
+            Some((
+                name.clone(),
+                self.reading(name)?.successes.unwrap_or(Successes::NONE),
+            ))
         };
-        record.terms().after.iter().filter_map(reading).collect()
+        record.terms().after.iter().filter_map(successes).collect()
     }
 
-    pub(super) fn has_unwatched_parents(&self, record: &Record) -> bool {
-        let name = &record.terms().name;
-        let watched = |parent| {
-            self.parents
-                .get(parent)
-                .is_some_and(|p| p.dependents.contains(name))
+    /// The successes that the dependent has yet to answer.
+    pub(super) fn news_for(&self, record: &Record) -> Option<Event> {
+        let successes = |name: &Name| Some((name.clone(), self.reading(name)?.successes?));
+        let seen = Vec::from_iter(record.terms().after.iter().filter_map(successes));
+        record.learns_from(&seen).then_some(Event::Parents(seen))
+    }
+
+    /// The event that corrects which parent the dependent has as missing, if it is wrong about that.
+    fn correction(&self, record: &Record, roster: &Roster) -> Option<Event> {
+        // One that is declared here is about to be stored.
+        let is_missing = |name: &&Name| {
+            self.reading(name).is_some_and(|read| !read.is_there)
+                && roster.declaration(name).is_none()
         };
-        self.follows(record) && !record.terms().after.iter().all(watched)
+        let parents = &record.terms().after;
+        let is_known = parents.iter().all(|name| self.reading(name).is_some());
+        let missing = parents.iter().find(is_missing);
+        (is_known
+            && !record.is_dormant()
+            && missing != record.missing_parent()
+            && roster.owns(record))
+        .then(|| Event::MissingParent(missing.cloned()))
     }
 
-    pub(super) fn on_parents(&mut self, parents: Parents) {
-        self.parents = parents;
-        for (name, parent) in &mut self.parents {
-            // This node may have stored a success while the poll was on its way.
-            let known = self
-                .slots
-                .get(name)
-                .and_then(|slot| slot.record()?.state.successes);
-            parent.successes = Successes::latest(parent.successes, known);
-        }
-        let mut dependents: Vec<Name> = self
-            .parents
-            .values()
-            .flat_map(|p| p.dependents.clone())
-            .collect();
-        dependents.sort();
-        dependents.dedup();
-        self.tell(&dependents);
-    }
-
-    /// A success that this node learns of need not wait for a poll.
-    pub(super) fn on_parent(&mut self, name: &Name, record: Option<&Record>) {
-        let is_there = record.is_some_and(|record| !record.state.retired && !record.state.removed);
-        if (self.parents.get(name)).is_some_and(|parent| parent.is_there != is_there) {
-            self.polls.want();
-        }
-        let successes = record.and_then(|record| record.state.successes);
-        if let Some(parent) = self
-            .parents
-            .get_mut(name)
-            .filter(|parent| successes.is_some() && parent.successes != successes)
+    pub(super) fn on_head(&mut self, name: &Name, version: Version) {
+        if let Some(parent) = self.by_name.get_mut(name)
+            && parent.version.replace(version) != Some(version)
         {
-            parent.successes = Successes::latest(parent.successes, successes);
-            let dependents = parent.dependents.clone();
-            self.tell(&dependents);
+            self.stale.insert(name.clone());
         }
     }
 
-    fn tell(&mut self, dependents: &[Name]) {
-        for name in dependents {
-            let Some(record) = self.slots.get(name).and_then(|slot| slot.record()) else {
+    /// The node has learnt what is stored of a job, which may be a parent, a dependent or both.
+    pub(super) fn on_learnt(&mut self, name: &Name, jobs: &mut Jobs, roster: &Roster) {
+        if self.by_name.is_empty() {
+            return;
+        }
+        let (version, record) = jobs.record(name).unzip();
+        // Another node may know better, so they are read before it is corrected.
+        if let Some(record) = record.filter(|record| self.correction(record, roster).is_some()) {
+            for name in &record.terms().after {
+                self.by_name
+                    .entry(name.clone())
+                    .and_modify(|parent| parent.is_awaited = true);
+                self.stale.insert(name.clone());
+            }
+        }
+        let Some(parent) = self.by_name.get_mut(name) else {
+            return;
+        };
+        parent.version = version;
+        let is_there = record.is_some_and(|record| !record.state.retired && !record.state.removed);
+        let successes = record.and_then(|record| record.state.successes);
+        let Some(read) = parent.reading.as_mut() else {
+            self.stale.insert(name.clone());
+            return;
+        };
+        let has_succeeded = successes.is_some() && successes != read.successes;
+        // A reading that is on its way may be older.
+        if read.is_there != is_there || (has_succeeded && self.is_reading) {
+            self.stale.insert(name.clone());
+        }
+        if has_succeeded {
+            read.successes = Successes::latest(read.successes, successes);
+            self.dependents(name)
+                .for_each(|dependent| jobs.wake(dependent));
+        }
+    }
+
+    /// If it came `late`, a success may have been shown for too short a time.
+    pub(super) fn on_poll(&mut self, late: bool) {
+        self.polls += 1;
+        self.stale
+            .extend(self.new.remove(&self.polls).into_iter().flatten());
+        let after = self
+            .by_name
+            .range::<str, _>((Bound::Excluded(&*self.turn), Bound::Unbounded));
+        let count = if late { usize::MAX } else { self.per_poll };
+        for (name, _) in after
+            .chain(&self.by_name)
+            .take(count.min(self.by_name.len()))
+        {
+            self.stale.insert(name.clone());
+            self.turn = name.clone();
+        }
+    }
+
+    pub(super) fn send(&mut self, calls: &mut Calls, now: Moment) {
+        if self.stale.is_empty() || self.is_reading || now < calls.next_read() {
+            return;
+        }
+        self.is_reading = true;
+        let names = Vec::from_iter(std::iter::from_fn(|| self.stale.pop_first()).take(PAGE));
+        calls.spawn(|store| async move {
+            let read = links::parents(&store, &names).await;
+            Reply::Parents(names, read)
+        });
+    }
+
+    pub(super) fn on_answer(
+        &mut self,
+        names: Vec<Name>,
+        read: Option<Vec<links::Parent>>,
+        jobs: &mut Jobs,
+        roster: &Roster,
+    ) {
+        self.is_reading = false;
+        let Some(read) = read else {
+            return self.stale.extend(names);
+        };
+        let read: FxHashMap<_, _> = read
+            .into_iter()
+            .map(|one| (one.name.clone(), one))
+            .collect();
+        let mut told = BTreeSet::new();
+        for name in &names {
+            let Some(parent) = self.by_name.get_mut(name) else {
                 continue;
             };
-            let latest =
-                |parent: &Name| Some((parent.clone(), self.parents.get(parent)?.successes?));
-            let seen: Vec<_> = record.terms().after.iter().filter_map(latest).collect();
-            // One that is declared here is about to be stored.
-            let is_missing = |parent: &&Name| {
-                self.parents.get(*parent).is_some_and(|read| !read.is_there)
-                    && !self.declarations.contains_key(*parent)
-            };
-            let missing = record.terms().after.iter().find(is_missing);
-            let missing = (missing != record.missing_parent())
-                .then(|| Event::MissingParent(missing.cloned()));
-            let news = record.learns_from(&seen).then_some(Event::Parents(seen));
-            news.into_iter()
-                .chain(missing)
-                .for_each(|event| self.push(name, event));
+            // This node may have stored a success while the answer was on its way.
+            let held = jobs
+                .record(name)
+                .and_then(|(_, record)| record.state.successes);
+            let reading = Some(Reading {
+                successes: Successes::latest(read.get(name).map(|read| read.successes), held),
+                is_there: read.get(name).is_some_and(|read| !read.is_gone),
+            });
+            let has_changed = std::mem::replace(&mut parent.reading, reading) != reading;
+            if std::mem::take(&mut parent.is_awaited) || has_changed {
+                told.extend(self.dependents(name).cloned());
+            }
+        }
+        for name in &told {
+            match jobs
+                .record(name)
+                .and_then(|(_, record)| self.correction(record, roster))
+            {
+                Some(correction) => jobs.push(name, correction),
+                None => jobs.wake(name),
+            }
         }
     }
 }

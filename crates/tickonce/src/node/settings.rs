@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub(crate) workers: usize,
     pub(crate) retention: Duration,
     pub(crate) drain: Duration,
+    /// How many parents are read with each poll, whether or not they have shown a change.
+    pub(crate) parents_per_poll: usize,
 }
 
 impl Settings {
@@ -33,6 +35,7 @@ impl Settings {
             workers: WORKERS,
             retention: RETENTION,
             drain: DRAIN,
+            parents_per_poll: 32,
         }
     }
 

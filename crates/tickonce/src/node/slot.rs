@@ -1,57 +1,79 @@
-//! What a node holds of one job.
+//! What a node holds of one job while it has something to do with it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use tokio::sync::watch;
-
-use super::lanes::{Permit, Turn};
-use super::{Name, Receipt};
+use super::commands::Callers;
+use super::roster::Roster;
+use crate::RunId;
 use crate::host::Moment;
-use crate::job::{Entry, Event, Record, SessionId};
-use crate::node::declaration::Origin;
-use crate::node::timer;
-use crate::store::Version;
-use crate::{Run, RunId};
-
-/// At most one request is about a job at any time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Place {
-    #[default]
-    Resting,
-    Ready,
-    Loading,
-    Committing,
-}
+use crate::job::{Entry, Event, Record, Sealed, SessionId};
+use crate::store::{Head, Version};
 
 /// What the store was last seen to hold.
 pub(super) enum Known {
     /// With the version of its tombstone, if it has one.
     Absent(Option<Version>),
     Record(Version, Arc<Record>),
-    /// From a newer version, and left alone.
+    /// From a newer version, or not valid here. It is left alone.
     Unreadable(Version),
 }
 
-/// Someone who waits for the job to be over.
-pub(super) struct Waiter {
-    pub(super) id: Origin,
-    pub(super) outcome: watch::Sender<Option<Option<Run>>>,
-    /// The job was cancelled here, so only this node's runs up to this token
-    /// matter. Later ones belong to the next job of that name.
-    pub(super) withdrawn: Option<u64>,
+impl Known {
+    pub(super) fn record(&self) -> Option<&Arc<Record>> {
+        match self {
+            Self::Record(_, record) => Some(record),
+            Self::Absent(_) | Self::Unreadable(_) => None,
+        }
+    }
+
+    pub(super) fn version(&self) -> Option<Version> {
+        match self {
+            Self::Record(version, _) | Self::Unreadable(version) => Some(*version),
+            Self::Absent(tombstone) => *tombstone,
+        }
+    }
+
+    /// Whether the store held just this when the record had `head`.
+    pub(super) fn matches(&self, head: &Head) -> bool {
+        self.version() == Some(head.version)
+            || (matches!(self, Self::Absent(None)) && head.is_tombstone())
+    }
+}
+
+/// Polls are numbered, to tell whether one is newer than what a slot knows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct PollMarks {
+    /// The last poll that was sent before the record was learnt, and before its route was.
+    pub(super) learnt: u64,
+    pub(super) route_learnt: u64,
+    /// The last poll that showed the job.
+    pub(super) shown: u64,
+}
+
+/// How far this node acts for the job's owner.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StandIn {
+    /// The last poll showed it overdue or long busy, though it is another node's.
+    pub(super) is_watching: bool,
+    /// The next plan may start what is overdue.
+    pub(super) may_act: bool,
+    /// The owner that failed to act. This node takes its place until it shows a sign of life.
+    pub(super) replaced: Option<SessionId>,
+}
+
+/// What a change of this node's declarations still has to bring about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Duty {
+    /// The node has started with the job, and the record is yet to hear of that.
+    TellOfStart,
+    /// The job has been left out. It is retired if the other nodes drop it too before then.
+    Retire(Moment),
 }
 
 #[derive(Default)]
 pub(super) struct Slot {
-    pub(super) place: Place,
+    /// `None` until it has been read.
     pub(super) known: Option<Known>,
-    /// The last poll that was sent before `known` was learnt, and before its route was.
-    pub(super) learnt: u64,
-    pub(super) route_learnt: u64,
-    /// The last poll that showed the job.
-    pub(super) polled: u64,
-
     /// Not yet known to be stored.
     pub(super) events: Vec<Event>,
     /// The id and token of each run that is on this node.
@@ -59,105 +81,102 @@ pub(super) struct Slot {
     /// The highest token seen in the record. A run of this node's with a higher
     /// one has not been started; no other ever is.
     pub(super) token: Option<u64>,
-    /// A claim may have applied unheard, and the record has not been read since.
-    pub(super) in_doubt: bool,
     /// How many writes in a row the store has refused, though the version was right.
     pub(super) refusals: u8,
-    /// The node started with this job, and the record is yet to hear of that.
-    pub(super) owes_start: bool,
-    /// New declarations have left the job out. It is retired if the other nodes drop it too by then.
-    pub(super) retires_until: Option<Moment>,
-
-    pub(super) timer: Option<timer::Key>,
-    /// When its time comes, there is nothing to do for it without a worker.
-    pub(super) only_starts: bool,
-    pub(super) starved: bool,
-    /// Its lane and its place in the queue, or its leave to start one run.
-    pub(super) turn: Option<(usize, Turn)>,
-    pub(super) permit: Option<Permit>,
-    /// It has been logged that another declaration holds.
-    pub(super) held_back: bool,
-    /// It is planned again when the next poll has shown who declares it.
-    pub(super) awaits_poll: bool,
-    /// Overdue or long busy in the last poll, though another node's.
-    pub(super) watched: bool,
-    /// The next plan may act for the owner.
-    pub(super) summoned: bool,
-    /// The owner that failed to act. This node stands in until it shows a sign of life.
-    pub(super) taken_from: Option<SessionId>,
-
-    pub(super) receipts: Vec<Receipt>,
-    pub(super) waiters: Vec<Waiter>,
-    /// The last run of a record that has been deleted.
-    pub(super) last: Option<Arc<Entry>>,
+    pub(super) polls: PollMarks,
+    pub(super) stand_in: StandIn,
+    pub(super) duty: Option<Duty>,
+    pub(super) callers: Callers,
 }
 
 impl Slot {
-    pub(super) fn record(&self) -> Option<&Record> {
-        self.base().map(|(_, record)| record)
-    }
-
-    pub(super) fn shared_record(&self) -> Option<Arc<Record>> {
-        match self.known.as_ref()? {
-            Known::Record(_, record) => Some(record.clone()),
-            Known::Absent(_) | Known::Unreadable(_) => None,
-        }
-    }
-
-    /// Whether `record` lacks writes that this node is about to restore.
-    pub(super) fn is_restoring(&self, record: &Record) -> bool {
-        (self.events.iter())
-            .any(|event| matches!(event, Event::Recall(known) if record.is_behind(known)))
-    }
-
-    pub(super) fn base(&self) -> Option<(Version, &Record)> {
-        match self.known.as_ref()? {
-            Known::Record(version, record) => Some((*version, record)),
-            Known::Absent(_) | Known::Unreadable(_) => None,
-        }
+    pub(super) fn record(&self) -> Option<&Arc<Record>> {
+        self.known.as_ref()?.record()
     }
 
     pub(super) fn version(&self) -> Option<Version> {
-        match self.known.as_ref()? {
-            Known::Record(version, _) | Known::Unreadable(version) => Some(*version),
-            Known::Absent(tombstone) => *tombstone,
-        }
+        self.known.as_ref()?.version()
     }
 
     pub(super) fn is_absent(&self) -> bool {
         matches!(self.known, Some(Known::Absent(_)))
     }
 
+    pub(super) fn is_unreadable(&self) -> bool {
+        matches!(self.known, Some(Known::Unreadable(_)))
+    }
+
+    /// Whether another transaction seems to keep the record locked.
     pub(super) fn is_held_up(&self) -> bool {
         self.refusals > 1
     }
 
-    /// Joins the line, unless it stands there already.
-    pub(super) fn wait_for_worker(&mut self, name: Name, starved: &mut VecDeque<Name>) {
-        if !std::mem::replace(&mut self.starved, true) {
-            starved.push_back(name);
+    /// Takes `known` for what the store holds, as of a time after poll `sent` was.
+    /// Gives the highest token that had been seen before.
+    pub(super) fn learn(&mut self, known: Known, sent: u64, me: Option<SessionId>) -> Option<u64> {
+        let seen = self.token;
+        self.polls.learnt = sent;
+        match &known {
+            Known::Record(_, record) => {
+                if self
+                    .record()
+                    .is_none_or(|old| old.spec.route != record.spec.route)
+                {
+                    self.polls.route_learnt = sent;
+                }
+                self.token = seen.max(Some(record.state.token));
+                self.look_for_start(me, record.state.live.iter());
+            }
+            Known::Absent(_) => {
+                self.token = Some(0);
+                // They were about the record that has gone, and must not meet its successor.
+                self.events.clear();
+            }
+            Known::Unreadable(_) => {}
+        }
+        self.known = Some(known);
+        seen
+    }
+
+    /// This node's `change` has been applied.
+    pub(super) fn on_stored(&mut self, change: &Sealed, roster: &Roster) {
+        let record = &change.record;
+        self.refusals = 0;
+        self.look_for_start(roster.me(), change.history.iter().map(|(run, _)| &**run));
+        if change.claimed > 0 && !roster.owns(record) {
+            self.stand_in.replaced = roster.owner(record);
+        }
+        // Not only at rest: a job that is faster than the store never gets there.
+        if !record.state.removed && !self.is_removing() && roster.is_current(record) {
+            self.callers.sign_receipts();
+        }
+        if record.is_deleted() {
+            self.callers.last_of_deleted = record.state.last.clone();
         }
     }
 
-    /// Keeps only the latest of what repeats, so that an outage does not pile it up.
+    /// Keeps only a run's latest output, so that an outage does not pile it up.
     pub(super) fn push(&mut self, event: Event) {
         self.events.retain(|old| match (old, &event) {
             (Event::Output { token: old, .. }, Event::Output { token, .. }) => old != token,
-            (Event::Parents(_), Event::Parents(_)) => false,
             (Event::MissingParent(_), Event::MissingParent(_)) => false,
             _ => true,
         });
+        if let Some(token) = event.ended_token() {
+            self.runs.retain(|run| run.1 != token);
+        }
         self.events.push(event);
     }
 
     /// Notes that the start of node `me` is on record, if it is among these stored runs.
-    pub(super) fn settle_start<'a>(
+    fn look_for_start<'a>(
         &mut self,
         me: Option<SessionId>,
         mut runs: impl Iterator<Item = &'a Entry>,
     ) {
-        if let Some(me) = me.filter(|_| self.owes_start) {
-            self.owes_start = !runs.any(|run| run.greets(me));
+        if let Some(me) = me {
+            (self.duty)
+                .take_if(|duty| *duty == Duty::TellOfStart && runs.any(|run| run.greets(me)));
         }
     }
 
@@ -167,15 +186,31 @@ impl Slot {
         self.runs.iter().any(|run| run.1 == token) || self.events.iter().any(ends_it)
     }
 
+    /// The sessions of the record's running runs that this node knows no more of.
+    pub(super) fn foreign_sessions(&self) -> impl Iterator<Item = SessionId> {
+        let runs = self
+            .record()
+            .into_iter()
+            .flat_map(|record| record.running());
+        runs.filter(|run| !run.token.is_some_and(|token| self.accounts_for(token)))
+            .filter_map(|run| run.session)
+    }
+
     /// Whether the job was cancelled here, and the record does not show it yet.
     pub(super) fn is_removing(&self) -> bool {
         (self.events.iter()).any(|event| matches!(event, Event::Remove))
     }
 
-    /// Whether this node has to hold the job, whoever owns it.
+    /// Whether `record` lacks writes that this node is about to restore.
+    pub(super) fn is_restoring(&self, record: &Record) -> bool {
+        (self.events.iter())
+            .any(|event| matches!(event, Event::Recall(known) if record.is_behind(known)))
+    }
+
+    /// Whether this node has to follow the job, whoever owns it.
     pub(super) fn is_involved(&self) -> bool {
-        self.owes_start
-            || self.retires_until.is_some()
-            || !(self.runs.is_empty() && self.waiters.is_empty() && self.receipts.is_empty())
+        self.duty.is_some()
+            || self.stand_in.replaced.is_some()
+            || !(self.runs.is_empty() && self.callers.is_empty())
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::host::Moment;
+use crate::Result;
+use crate::host::{Host, Moment};
+use crate::store::Timed;
 
 /// Anything smaller is taken for drift.
 const SMALLEST_STEP: i64 = 1_000_000;
@@ -17,7 +19,31 @@ pub(crate) struct Sample {
     pub(crate) received: Moment,
 }
 
+/// One instant, on this machine's steady clock and on the store's.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Now {
+    pub(super) moment: Moment,
+    pub(super) time: Timestamp,
+}
+
 impl Sample {
+    pub(super) async fn of<T>(
+        host: Host,
+        call: impl Future<Output = Result<Timed<T>>>,
+    ) -> Result<(Self, T)> {
+        let sent = host.now();
+        let (time, answer) = call.await?;
+        let received = host.now();
+        Ok((
+            Self {
+                sent,
+                time,
+                received,
+            },
+            answer,
+        ))
+    }
+
     /// The bounds of "store time minus moment", in microseconds.
     fn bounds(self) -> (i64, i64) {
         let time = self.time.as_microsecond();
@@ -29,12 +55,16 @@ fn micros(moment: Moment) -> i64 {
     moment.as_micros() as i64
 }
 
+pub(super) fn micros_rounded_up(time: Timestamp) -> i64 {
+    time.as_microsecond() + i64::from(time.subsec_nanosecond() % 1000 > 0)
+}
+
 pub(crate) struct StoreClock {
     /// The offset is between these. The lower is used, so nothing fires early.
     low: i64,
     high: i64,
-    /// A reply to an earlier request may still show the clock before its step.
-    stepped_at: Moment,
+    /// When the latest step was seen.
+    stepped_at: Option<Moment>,
 }
 
 impl StoreClock {
@@ -43,7 +73,7 @@ impl StoreClock {
         Self {
             low,
             high,
-            stepped_at: Moment::ZERO,
+            stepped_at: None,
         }
     }
 
@@ -52,13 +82,18 @@ impl StoreClock {
     }
 
     pub(crate) fn moment_of(&self, time: Timestamp) -> Moment {
-        let ceiling = time.as_microsecond() + i64::from(time.subsec_nanosecond() % 1000 > 0);
-        Duration::from_micros((ceiling - self.low).max(0) as u64)
+        Duration::from_micros((micros_rounded_up(time) - self.low).max(0) as u64)
+    }
+
+    pub(super) fn has_stepped_within(&self, time: Duration, now: Moment) -> bool {
+        self.stepped_at
+            .is_some_and(|at| now.saturating_sub(at) < time)
     }
 
     /// Returns the step that the store's clock has made, if any.
     pub(crate) fn observe(&mut self, sample: Sample) -> Option<SignedDuration> {
-        if sample.sent < self.stepped_at {
+        // A reply to an earlier request may still show the clock before its step.
+        if Some(sample.sent) < self.stepped_at {
             return None;
         }
         let (low, high) = sample.bounds();
@@ -69,7 +104,7 @@ impl StoreClock {
         }
         if apart > SMALLEST_STEP {
             let by = SignedDuration::from_micros(low - self.low);
-            (self.low, self.high, self.stepped_at) = (low, high, sample.received);
+            (self.low, self.high, self.stepped_at) = (low, high, Some(sample.received));
             return Some(by);
         }
         // Drift: slide to the nearest edge, so that one slow reply makes nothing late.

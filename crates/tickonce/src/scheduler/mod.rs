@@ -24,7 +24,7 @@ use crate::limits::REASON_BYTES;
 use crate::node::catalog::Catalog;
 use crate::node::declaration::{self, Declaration, Handler, Origin};
 use crate::node::settings::Settings;
-use crate::node::{Command, Node, Receipt, shut_down};
+use crate::node::{Command, JobEnd, Node, Receipt, Waiter, shut_down};
 use crate::pulse::Pulse;
 use crate::{Client, Job, JobError, Result, Run, RunContext, Store};
 
@@ -168,19 +168,18 @@ impl Scheduler {
             true => settings.retention.min(LOCAL_MEMORY),
             false => settings.retention,
         });
-        let id = store.random();
-        let declaration = (self.0.catalog).declaration(job, Some((handler, Origin::Added(id))))?;
+        let end = JobEnd::default();
+        let origin = Origin::Added(Waiter(end.clone()));
+        let declaration = (self.0.catalog).declaration(job, Some((handler, origin)))?;
         declaration::prepare(store, std::slice::from_ref(&declaration)).await?;
         let name = declaration.name().clone();
-        let (waiter, outcome) = watch::channel(None);
         let (receipt, stored) = Receipt::new();
-        self.send(Command::Add(declaration, waiter, receipt))?;
+        self.send(Command::Add(declaration, receipt))?;
         stored.await?;
         Ok(JobHandle {
             name,
-            id,
+            end,
             commands: self.0.commands.downgrade(),
-            outcome,
         })
     }
 
@@ -261,9 +260,8 @@ impl Scheduler {
 #[derive(Clone)]
 pub struct JobHandle {
     name: Name,
-    id: u64,
+    end: JobEnd,
     commands: mpsc::WeakUnboundedSender<Command>,
-    outcome: watch::Receiver<Option<Option<Run>>>,
 }
 
 impl JobHandle {
@@ -277,7 +275,7 @@ impl JobHandle {
     ///
     /// Fails with [`Shutdown`](crate::ErrorKind::Shutdown) if the scheduler stops first.
     pub async fn outcome(&self) -> Result<Option<Run>> {
-        settled(&self.outcome).await
+        self.end.wait().await
     }
 
     /// Ends the job and lets a run that has started finish. Once this returns,
@@ -295,7 +293,7 @@ impl JobHandle {
         let (done, withdrawn) = oneshot::channel();
         let command = Command::Withdraw {
             name: self.name.clone(),
-            id: self.id,
+            end: self.end.clone(),
             interrupt,
             done,
         };

@@ -27,6 +27,11 @@ impl Bucket {
         Self((xxh3_64(name.as_bytes()) % u64::from(HASHED)) as u16)
     }
 
+    /// What nodes are ranked by, to choose its owner.
+    pub(crate) fn key(self) -> [u8; 2] {
+        self.0.to_le_bytes()
+    }
+
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..=HASHED).map(Self)
     }
@@ -38,7 +43,9 @@ pub(crate) struct Buckets([u64; HASHED as usize / 64 + 1]);
 
 impl Buckets {
     pub(crate) fn all() -> Self {
-        Bucket::all().collect()
+        let mut all = Self([u64::MAX; _]);
+        all.0[HASHED as usize / 64] = 1;
+        all
     }
 
     pub(crate) fn has(&self, Bucket(number): Bucket) -> bool {

@@ -114,7 +114,7 @@ impl Server {
             },
             shedlock: None,
             host: self.backend.host,
-            writes: None,
+            local: None,
         };
         // From the thread's generator, so that a test's seed decides which node gets which job.
         let seed = fastrand::u64(..);
@@ -167,8 +167,11 @@ impl JobStore for Link {
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
-        self.pass("heads", self.jobs.heads(kind, after, limit))
-            .await
+        let name = match kind {
+            Kind::Subscriber => "heads of subscribers",
+            _ => "heads",
+        };
+        self.pass(name, self.jobs.heads(kind, after, limit)).await
     }
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {

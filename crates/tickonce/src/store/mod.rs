@@ -15,6 +15,7 @@ mod etcd;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod flags;
+mod inbox;
 mod memory;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -54,6 +55,7 @@ pub(crate) use bucket::{Bucket, Buckets};
 pub use builder::StoreBuilder;
 pub use documents::{Document, Documents};
 pub(crate) use flags::{Flag, Flags};
+pub(crate) use inbox::{Inbox, Listeners};
 pub(crate) use text::Text;
 
 use std::any::Any;
@@ -62,7 +64,6 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::sync::watch;
 
 use crate::host::Host;
 use crate::job::Layout;
@@ -95,8 +96,8 @@ pub(crate) struct Backend {
     /// The locks as ShedLock lays them out, if it does so on this store.
     pub(crate) shedlock: Option<LockSide>,
     pub(crate) host: Host,
-    /// For a store inside this process: counts its commits and releases.
-    pub(crate) writes: Option<watch::Sender<u64>>,
+    /// For a store inside this process: the nodes that it tells of every change.
+    pub(crate) local: Option<Arc<Listeners>>,
 }
 
 #[derive(Clone)]
@@ -243,7 +244,7 @@ impl Store {
     /// Whether the store lives and dies with this process. Then it needs no
     /// polls and no heartbeats, which would also slow virtual time down.
     pub(crate) fn is_local(&self) -> bool {
-        self.backend().writes.is_some()
+        self.backend().local.is_some()
     }
 
     pub(crate) fn random(&self) -> u64 {

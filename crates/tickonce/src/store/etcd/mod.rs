@@ -63,6 +63,6 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
         locks: side(Keys::native(&builder.namespace)),
         shedlock: Some(side(shedlock)),
         host: Host::System,
-        writes: None,
+        local: None,
     })
 }

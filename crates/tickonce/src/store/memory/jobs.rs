@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use tokio::sync::watch;
 
 use super::Clock;
-use crate::store::{Head, JobStore, Kind, Page, Row, Select, Stored, Text, Timed, Write};
+use crate::store::{
+    Announcement, Flag, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Text,
+    Timed, Write,
+};
 use crate::{Result, RunId, locked};
 
 /// The oldest runs go when the history takes more than this.
@@ -16,7 +18,7 @@ const HISTORY_BYTES: usize = 64 << 20;
 
 pub(super) struct Jobs {
     clock: Clock,
-    writes: watch::Sender<u64>,
+    listeners: Arc<Listeners>,
     tables: Mutex<Tables>,
 }
 
@@ -44,10 +46,10 @@ struct Record {
 }
 
 impl Jobs {
-    pub(super) fn new(clock: Clock, writes: watch::Sender<u64>) -> Self {
+    pub(super) fn new(clock: Clock, listeners: Arc<Listeners>) -> Self {
         Self {
             clock,
-            writes,
+            listeners,
             tables: Mutex::default(),
         }
     }
@@ -73,6 +75,19 @@ fn stored((name, record): (&Arc<str>, &Record)) -> Stored {
 
 fn head((name, record): (&Arc<str>, &Record)) -> (Arc<str>, Head) {
     (name.clone(), record.head)
+}
+
+fn announcement(write: &Write) -> Announcement {
+    let deleted = Head {
+        version: 0,
+        wake: None,
+        route: 0,
+        flags: Flags(Flag::Tombstone as i64),
+    };
+    Announcement::Job(
+        write.name.clone(),
+        write.body.as_ref().map_or(deleted, |body| body.head),
+    )
 }
 
 impl Records {
@@ -195,8 +210,15 @@ impl JobStore for Jobs {
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
         let mut tables = locked(&self.tables);
         let applied = writes.iter().map(|write| tables.write(kind, write));
-        let applied = applied.collect();
-        self.writes.send_modify(|count| *count += 1);
+        let applied = Vec::from_iter(applied);
+        let changes = writes.iter().zip(&applied).filter(|(_, applied)| **applied);
+        match kind {
+            Kind::Job => self
+                .listeners
+                .tell(changes.map(|(write, _)| announcement(write))),
+            Kind::Node => self.listeners.tell([Announcement::Poll].into_iter()),
+            Kind::Subscriber | Kind::Document => {}
+        }
         Ok(applied)
     }
 

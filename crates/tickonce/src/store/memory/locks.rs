@@ -4,16 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio::sync::watch;
 
 use super::Clock;
 use crate::job::later;
-use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, Timed};
+use crate::store::{
+    Announcement, Ask, Claim, Grant, Holder, Listeners, LockStore, SESSIONS, Timed,
+};
 use crate::{Result, locked};
 
 pub(super) struct Locks {
     clock: Clock,
-    writes: watch::Sender<u64>,
+    listeners: Arc<Listeners>,
     table: Mutex<Table>,
 }
 
@@ -49,10 +50,10 @@ impl Row {
 }
 
 impl Locks {
-    pub(super) fn new(clock: Clock, writes: watch::Sender<u64>) -> Self {
+    pub(super) fn new(clock: Clock, listeners: Arc<Listeners>) -> Self {
         Self {
             clock,
-            writes,
+            listeners,
             table: Mutex::default(),
         }
     }
@@ -129,7 +130,7 @@ impl LockStore for Locks {
             self.extend(claim, &Arc::default());
             // Nodes on this store do not poll, and must hear of a session's end.
             if claim.name.starts_with(SESSIONS) {
-                self.writes.send_modify(|count| *count += 1);
+                self.listeners.tell([Announcement::Poll].into_iter());
             }
         }
         Ok(())

@@ -7,9 +7,8 @@ mod locks;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::sync::watch;
 
-use super::{Backend, LockSide};
+use super::{Backend, Listeners, LockSide};
 use crate::host::Host;
 
 pub(super) fn open(now: Timestamp) -> Backend {
@@ -21,16 +20,16 @@ pub(super) fn open(now: Timestamp) -> Backend {
 type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
-    let writes = watch::Sender::new(0);
-    let locks = Arc::new(locks::Locks::new(clock.clone(), writes.clone()));
+    let listeners = Arc::<Listeners>::default();
+    let locks = Arc::new(locks::Locks::new(clock.clone(), listeners.clone()));
     Backend {
-        jobs: Some(Arc::new(jobs::Jobs::new(clock, writes.clone()))),
+        jobs: Some(Arc::new(jobs::Jobs::new(clock, listeners.clone()))),
         locks: LockSide {
             main: locks.clone(),
             renewals: locks,
         },
         shedlock: None,
         host,
-        writes: Some(writes),
+        local: Some(listeners),
     }
 }

@@ -68,7 +68,7 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
         locks: side(Layout::Native),
         shedlock: Some(side(Layout::ShedLock)),
         host: Host::System,
-        writes: None,
+        local: None,
     })
 }
 

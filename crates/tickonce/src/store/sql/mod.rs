@@ -134,7 +134,7 @@ pub(super) fn backend<D: Driver>(namespace: &str, driver: Arc<D>, renewals: D) -
         },
         shedlock: None,
         host: Host::System,
-        writes: None,
+        local: None,
     }
 }
 

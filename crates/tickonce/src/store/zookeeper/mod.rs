@@ -85,7 +85,7 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
             renewals: Arc::new(ShedLock::new(&renewals, &shedlock)),
         }),
         host: Host::System,
-        writes: None,
+        local: None,
     })
 }
 

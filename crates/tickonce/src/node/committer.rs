@@ -1,0 +1,205 @@
+//! Sends plans to the store in batches.
+//!
+//! Every batch is answered once, and no new one is begun while an answer waits to be taken in.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+
+use super::calls::{Calls, Reply};
+use super::jobs::Jobs;
+use crate::host::Moment;
+use crate::job::{Change, Event, Sealed};
+use crate::store::{Head, Kind, Version, Write};
+use crate::{Name, Result, Store};
+
+const BATCH: usize = 500;
+const BATCH_BYTES: usize = 4 << 20;
+/// Batches are prepared and applied while the store makes another durable.
+const IN_FLIGHT: usize = 3;
+/// While jobs wait for workers and a batch is in flight, the next has this long to fill.
+/// Else the first few runs to end would each cost the store a transaction.
+const LINGER: Duration = Duration::from_millis(25);
+
+/// How batches are made, which depends on what a round trip costs.
+#[derive(Clone, Copy)]
+struct Batching {
+    jobs: usize,
+    /// For how many of them the jobs that have waited for a worker go first.
+    starts_first: usize,
+    /// How many jobs are committed in the node's own task before a task is spawned, so that others get to run.
+    inline: usize,
+}
+
+/// A crash loses the outcomes that wait, so they get half of each batch.
+const SHARED: Batching = Batching {
+    jobs: BATCH,
+    starts_first: BATCH / 2,
+    inline: 0,
+};
+/// There is no round trip to share, and a small batch reuses memory that is still in the cache.
+const LOCAL: Batching = Batching {
+    jobs: 8,
+    starts_first: 8,
+    inline: BATCH,
+};
+
+/// A plan on its way, with the events that must be tried again if it fails.
+pub(super) struct Sent {
+    pub(super) name: Name,
+    pub(super) change: Sealed,
+    /// `None` if it leaves nothing in the store.
+    pub(super) version: Option<Version>,
+    pub(super) head: Option<Head>,
+    pub(super) events: Vec<Event>,
+}
+
+/// A batch, and whether each of its writes was applied.
+pub(super) type Answer = (Vec<Sent>, Result<Vec<bool>>);
+
+pub(super) struct Batch {
+    batching: Batching,
+    sent: Vec<Sent>,
+    writes: Vec<Write>,
+    bytes: usize,
+    /// Each job in the line for a worker gets at most one turn.
+    turns_left: usize,
+}
+
+impl Batch {
+    /// The next job to plan, while there is room.
+    pub(super) fn next_job(&mut self, jobs: &mut Jobs, has_worker: bool) -> Option<Name> {
+        if self.sent.len() >= self.batching.jobs || self.bytes >= BATCH_BYTES {
+            return None;
+        }
+        let mut to_start =
+            |jobs: &mut Jobs| has_worker.then(|| jobs.pop_to_start(&mut self.turns_left))?;
+        match self.sent.len() < self.batching.starts_first {
+            true => to_start(jobs).or_else(|| jobs.pop_to_plan()),
+            false => jobs.pop_to_plan().or_else(|| to_start(jobs)),
+        }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        name: Name,
+        change: Change,
+        jobs: &mut Jobs,
+        store: &Store,
+        now: Timestamp,
+    ) {
+        let (change, slot) = (change.seal(), jobs.slot(&name));
+        let old = slot.record().map(|record| &**record);
+        let (write, version) = store.write((slot.version(), old), &change, now);
+        let (head, events) = (
+            write.body.as_ref().map(|body| body.head),
+            jobs.begin_commit(&name),
+        );
+        self.bytes += size(&write);
+        self.writes.push(write);
+        self.sent.push(Sent {
+            name,
+            change,
+            version,
+            head,
+            events,
+        });
+    }
+}
+
+fn size(write: &Write) -> usize {
+    let body = (write.body.iter())
+        .map(|body| body.state.weight() + body.spec.as_deref().map_or(0, str::len));
+    let rows = write.history.iter();
+    let rows = rows.map(|row| row.body.weight() + row.output.as_deref().map_or(0, <[u8]>::len));
+    body.chain(rows).sum()
+}
+
+pub(super) struct Committer {
+    batching: Batching,
+    inline_left: usize,
+    in_flight: usize,
+    lingers_until: Moment,
+    answers: VecDeque<Answer>,
+}
+
+impl Committer {
+    pub(super) fn new(is_local: bool) -> Self {
+        Self {
+            batching: if is_local { LOCAL } else { SHARED },
+            inline_left: 0,
+            in_flight: 0,
+            lingers_until: Moment::ZERO,
+            answers: VecDeque::new(),
+        }
+    }
+
+    /// The node's task has let others run.
+    pub(super) fn on_wake(&mut self) {
+        self.inline_left = self.batching.inline;
+    }
+
+    /// No batch is sent before this.
+    pub(super) fn next_send(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Moment {
+        let starved = jobs.waiting_for_worker();
+        let could_send = jobs.waiting_for_plan() + starved.min(free_workers);
+        match self.in_flight > 0 && starved > free_workers && could_send < BATCH {
+            true => calls.next_write().max(self.lingers_until),
+            false => calls.next_write(),
+        }
+    }
+
+    /// An empty batch, if one may be sent now.
+    pub(super) fn begin(
+        &self,
+        calls: &Calls,
+        jobs: &Jobs,
+        free_workers: usize,
+        now: Moment,
+    ) -> Option<Batch> {
+        let is_free = self.in_flight < IN_FLIGHT && self.answers.is_empty();
+        (is_free && now >= self.next_send(calls, jobs, free_workers)).then(|| Batch {
+            batching: self.batching,
+            sent: Vec::new(),
+            writes: Vec::new(),
+            bytes: 0,
+            turns_left: jobs.waiting_for_worker(),
+        })
+    }
+
+    /// Says whether the batch had anything to send.
+    pub(super) fn send(
+        &mut self,
+        Batch { sent, writes, .. }: Batch,
+        calls: &mut Calls,
+        now: Moment,
+    ) -> bool {
+        if sent.is_empty() {
+            return false;
+        }
+        (self.in_flight, self.lingers_until) = (self.in_flight + 1, now + LINGER);
+        let is_inline = self.inline_left > 0;
+        self.inline_left = self.inline_left.saturating_sub(sent.len());
+        let store = calls.store().clone();
+        let mut commit = Box::pin(async move {
+            let applied = store.call(store.jobs().commit(Kind::Job, &writes)).await;
+            (sent, applied)
+        });
+        match is_inline.then(|| commit.as_mut().now_or_never()).flatten() {
+            Some(answer) => self.on_answer(answer),
+            None => calls.spawn(|_| commit.map(Reply::Commit)),
+        }
+        true
+    }
+
+    pub(super) fn on_answer(&mut self, answer: Answer) {
+        self.in_flight -= 1;
+        self.answers.push_back(answer);
+    }
+
+    pub(super) fn take_answer(&mut self) -> Option<Answer> {
+        self.answers.pop_front()
+    }
+}

@@ -1,0 +1,392 @@
+//! Chooses the events for a job, and what it waits for when there are none. Pure.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::declaration::Declaration;
+use super::jobs::Keep;
+use super::lanes::Lanes;
+use super::membership::Membership;
+use super::parents::Parents;
+use super::poller::{HORIZON, Poller};
+use super::roster::Roster;
+use super::runner::Runner;
+use super::settings::Settings;
+use super::slot::{Duty, Known, Slot};
+use super::store_clock::Now;
+use super::timer::Need;
+use crate::job::{Change, Claimant, Event, Record, SessionId, later, step};
+use crate::{Name, Store};
+
+/// How long a due job waits for a node that is only just declaring it.
+const UNATTENDED_AFTER: Duration = Duration::from_secs(5);
+
+/// All that a node knows at one instant, apart from the job itself.
+pub(super) struct Planner<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) roster: &'a Roster,
+    pub(super) membership: &'a Membership,
+    pub(super) poller: &'a Poller,
+    pub(super) lanes: &'a Lanes,
+    pub(super) parents: &'a Parents,
+    pub(super) runner: &'a Runner,
+    pub(super) store: &'a Store,
+    /// The edition of the manifest that will show the present declarations, unless one does.
+    pub(super) coming_edition: Option<u64>,
+    /// The store may have lost writes, so no run is claimed before this.
+    pub(super) wary_until: Option<Timestamp>,
+    pub(super) now: Now,
+}
+
+/// How this node's declaration of a job, or its lack of one, stands to what is stored.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Standing {
+    Settled,
+    /// Another live node declares the job as it is stored, and that holds until it has gone.
+    HeldBack,
+    /// The next poll will show who else declares it.
+    AwaitsPoll,
+    /// Its parents must be read before it is stored.
+    AwaitsParents,
+}
+
+/// What a job that has nothing to store waits for.
+pub(super) struct Wait {
+    pub(super) alarm: Option<(Timestamp, Need)>,
+    /// It is due, and lacks only a worker.
+    pub(super) for_worker: bool,
+    pub(super) in_lane: LaneWait,
+    /// The sequence of the run whose lock this node is to stand in line for.
+    pub(super) for_lock: Option<i64>,
+    /// It stands by for its other name, and this node is to try to take over.
+    pub(super) for_handover: bool,
+    pub(super) keep: Keep,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum LaneWait {
+    No,
+    /// It keeps its permit, and takes its turn for a worker with the other jobs.
+    Admitted,
+    Queued {
+        as_owner: bool,
+    },
+}
+
+impl Planner<'_> {
+    /// What should be stored for the job now, if that differs from what is.
+    pub(super) fn plan(&self, name: &Name, slot: &Slot) -> Option<Change> {
+        let (roster, now) = (self.roster, self.now.time);
+        let declaration = self.working_declaration(name);
+        let storable = declaration.filter(|ours| self.parents.are_read(&ours.spec));
+        let mut change = Change::to(match slot.known.as_ref()? {
+            Known::Record(_, record) => Record::clone(record),
+            Known::Absent(tombstone) => {
+                let mut record = Record::new(storable?.spec.clone(), now);
+                record.state.follows_removal = tombstone.is_some();
+                record.above(self.store.last_deleted_id(now))
+            }
+            Known::Unreadable(_) => return None,
+        });
+        let mut declares = slot.record().is_none();
+
+        let mut removing = false;
+        for event in slot.events.iter().filter(|_| slot.record().is_some()) {
+            let removes = matches!(event, Event::Remove);
+            let is_anothers =
+                || change.record.terms().undeclared || roster.peers().is_served(&change.record);
+            if !(removes && is_anothers()) {
+                removing |= removes;
+                step(&mut change, event, now);
+            }
+        }
+        // A run that carries on here past its session will be ended by its own outcome.
+        for session in slot
+            .foreign_sessions()
+            .filter(|id| self.membership.is_dead(*id))
+        {
+            step(&mut change, &Event::Reap(session), now);
+        }
+        // Not in the commit that removes: were its reply lost, both would happen again.
+        if let Some(declaration) = storable.filter(|_| !removing)
+            && self.should_store_declaration(slot, &change.record)
+        {
+            step(&mut change, &Event::Declare(declaration.spec.clone()), now);
+            declares = true;
+        }
+        let may_retire = matches!(slot.duty, Some(Duty::Retire(until)) if self.now.moment < until);
+        if may_retire && self.is_left_by_all(slot, &change.record) {
+            step(&mut change, &Event::Retire, now);
+        }
+        if declares {
+            change.record.state.declarer = roster.me().zip(self.coming_edition);
+            let parents = self.parents.first_reading(&change.record);
+            change.record.count_parents(&parents);
+        }
+        // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
+        if slot.record().is_none() && !self.store.is_local() {
+            return Some(change);
+        }
+        if self.follows_parents(&change.record)
+            && let Some(successes) = self.parents.news_for(&change.record)
+        {
+            step(&mut change, &successes, now);
+        }
+        if let Some(me) = roster.me().filter(|_| slot.duty == Some(Duty::TellOfStart))
+            && roster.can_run(&change.record)
+            // It would run its own declaration, which may have another schedule.
+            && (roster.declares_start(name) || !roster.is_contested(&change.record))
+        {
+            step(&mut change, &Event::NodeStart(me), now);
+        }
+        if !removing && let Some(claimant) = self.claimant(slot, &change.record) {
+            step(&mut change, &Event::Due(claimant), now);
+        }
+        if self
+            .caretaking_time(&change.record)
+            .is_some_and(|time| time <= now)
+        {
+            step(&mut change, &Event::Unattended, now);
+        }
+        let is_same = slot.record().is_some_and(|old| !change.differs_from(old));
+        (!is_same).then_some(change)
+    }
+
+    fn working_declaration(&self, name: &str) -> Option<&Declaration> {
+        self.roster.me().and(self.roster.declaration(name))
+    }
+
+    /// A node publishes before it stores, or else names itself in the record. So
+    /// a poll sent after the record was read shows whoever declared it.
+    fn has_heard_all_sides(&self, slot: &Slot) -> bool {
+        self.poller.answered() > slot.polls.route_learnt
+    }
+
+    /// Whether no other node declares the job as it is stored.
+    fn is_left_by_all(&self, slot: &Slot, record: &Record) -> bool {
+        self.has_heard_all_sides(slot) && !self.roster.peers().is_served(record)
+    }
+
+    fn should_store_declaration(&self, slot: &Slot, record: &Record) -> bool {
+        match self.roster.is_contested(record) {
+            true => record.terms().undeclared || self.is_left_by_all(slot, record),
+            false => record.state.retired,
+        }
+    }
+
+    fn follows_parents(&self, record: &Record) -> bool {
+        !record.terms().after.is_empty() && !record.is_dormant() && self.roster.owns(record)
+    }
+
+    /// Whether this node acts the moment that the job is due. Only the node that has a run can skip firings for it.
+    fn is_first_in_line(&self, slot: &Slot, record: &Record) -> bool {
+        slot.stand_in.replaced.is_some()
+            || record.overlaps_on(self.roster.me())
+            || self.roster.owns(record)
+    }
+
+    /// With no worker, such a job stays due and costs no write. Others still
+    /// have to skip, replace, queue or time out.
+    fn only_starts(&self, record: &Record) -> bool {
+        let terms = record.terms();
+        !(record.is_busy()
+            || self.lanes.has_lane_of(record)
+            || record.state.live.iter().any(|run| run.awaits_lock)
+            || terms.deadline.is_some()
+            || terms.fans_out())
+    }
+
+    fn runner_of(&self, record: &Record) -> Option<SessionId> {
+        self.roster.me().filter(|_| self.roster.can_run(record))
+    }
+
+    fn claimant(&self, slot: &Slot, record: &Record) -> Option<Claimant> {
+        let (session, terms, now) = (self.runner_of(record)?, record.terms(), self.now.time);
+        let workers = self.runner.free().min(self.lanes.runs_allowed(record));
+        let is_due_for =
+            |time| (record.next_action(Some(session))).is_some_and(|due| later(due, time) <= now);
+        let in_turn = self.is_first_in_line(slot, record)
+            || (slot.stand_in.may_act && is_due_for(self.settings.head_start()));
+        let can_act = (workers > 0 || !self.only_starts(record)) && self.wary_until.is_none();
+        // One that is not due may be waiting for where the clock has been, and that takes no worker to put right.
+        let is_worthwhile = can_act || !is_due_for(Duration::ZERO);
+        (in_turn && is_worthwhile && self.roster.is_current(record)).then(|| Claimant {
+            node: self.settings.node.clone(),
+            session,
+            workers,
+            nodes: match terms.fans_out() {
+                true => self.roster.sharers(record),
+                false => Vec::new(),
+            },
+            retention: self.settings.retention,
+            resumes: self.runner.resumes(record),
+        })
+    }
+
+    /// When to forget a job that is over, or park one that nobody can run, if that falls to this node.
+    fn caretaking_time(&self, record: &Record) -> Option<Timestamp> {
+        let parks = |due| (record.state.parked).unwrap_or(later(due, UNATTENDED_AFTER));
+        let due = (!self.roster.can_run(record))
+            .then(|| record.next_action(None))
+            .flatten();
+        let expiry =
+            (record.expiry()).filter(|_| self.roster.declaration(&record.terms().name).is_none());
+        due.map(parks)
+            .or(expiry)
+            .filter(|_| self.roster.owns(record))
+    }
+
+    /// This node's declaration of the job, unless that is what is stored.
+    fn unstored(&self, name: &str, slot: &Slot) -> Option<&Declaration> {
+        let is_stored =
+            |record: &Record| !(self.roster.is_contested(record) || record.state.retired);
+        (self.working_declaration(name))
+            .filter(|_| slot.is_absent() || slot.record().is_some_and(|record| !is_stored(record)))
+    }
+
+    /// The jobs whose successes this node needs to know for this one.
+    pub(super) fn parents_needed(&self, name: &str, slot: &Slot) -> Vec<Name> {
+        let stored = slot.record().filter(|record| self.follows_parents(record));
+        let specs = (stored.map(|record| &record.spec))
+            .into_iter()
+            .chain(self.unstored(name, slot).map(|ours| &ours.spec));
+        specs
+            .flat_map(|spec| spec.terms().after.iter().cloned())
+            .collect()
+    }
+
+    pub(super) fn standing(&self, name: &str, slot: &Slot) -> Standing {
+        let is_contested = slot
+            .record()
+            .is_some_and(|record| self.roster.is_contested(record));
+        if (is_contested
+            || self
+                .duty_left(name, slot)
+                .is_some_and(|duty| duty != Duty::TellOfStart))
+            && !self.has_heard_all_sides(slot)
+        {
+            Standing::AwaitsPoll
+        } else if (self.unstored(name, slot)).is_some_and(|ours| !self.parents.are_read(&ours.spec))
+        {
+            Standing::AwaitsParents
+        } else if is_contested {
+            Standing::HeldBack
+        } else {
+            Standing::Settled
+        }
+    }
+
+    /// The slot's duty, if a later plan can still fulfil it.
+    pub(super) fn duty_left(&self, name: &str, slot: &Slot) -> Option<Duty> {
+        let record = slot.record();
+        slot.duty.filter(|duty| match *duty {
+            Duty::Retire(until) => {
+                self.now.moment < until && record.is_some_and(|record| !record.state.retired)
+            }
+            // Only a session, or the storing of this node's declaration, can give the start a use.
+            Duty::TellOfStart => {
+                self.roster.declares_start(name)
+                    && (self.roster.me().is_none()
+                        || record.is_some_and(|record| self.roster.is_contested(record)))
+            }
+        })
+    }
+
+    pub(super) fn wait(&self, name: &str, slot: &Slot, standing: Standing) -> Wait {
+        let must_stay =
+            standing != Standing::Settled || slot.stand_in.is_watching || slot.is_involved();
+        let is_awaited =
+            (self.roster.declaration(name)).is_some_and(|ours| ours.waiter().is_some());
+        let mut wait = Wait {
+            alarm: None,
+            for_worker: false,
+            in_lane: LaneWait::No,
+            for_lock: None,
+            for_handover: false,
+            keep: Keep::Nothing,
+        };
+        let Some(record) = slot.record() else {
+            // One that cannot be read is kept so that it is not read again at each poll.
+            if must_stay || is_awaited || (slot.is_unreadable() && slot.polls.shown > 0) {
+                wait.keep = Keep::Slot;
+            }
+            return wait;
+        };
+        let (now, me) = (self.now.time, self.runner_of(record));
+        let is_ours = self.is_first_in_line(slot, record);
+        let (turn, in_lane) = me.map_or((None, LaneWait::No), |me| {
+            self.next_turn(slot, record, me, is_ours)
+        });
+        let need = match turn.is_some() && self.only_starts(record) {
+            true => Need::Worker,
+            false => Need::Plan,
+        };
+        let mut time = turn.or_else(|| self.caretaking_time(record));
+        // It is due, and yet the plan had nothing to do.
+        wait.for_worker = time.is_some_and(|time| time <= now);
+        if wait.for_worker {
+            // A deadline, for one, does not wait for a worker.
+            time = record
+                .next_chore(self.roster.me())
+                .filter(|time| *time > now);
+        }
+        wait.in_lane = in_lane;
+        wait.for_handover = me.is_some() && record.state.standby.is_some();
+        wait.for_lock = (me.filter(|_| is_ours && self.roster.is_current(record)))
+            .and_then(|me| Some(record.awaiting_lock(me)?.sequence));
+
+        let wake = record.wake();
+        let wakes_by = |time| wake.is_some_and(|wake| wake <= time);
+        // A placed job is kept so that it is not read again at each poll. A declared one is even
+        // if it is not due soon, so that a step of the clock can move it.
+        let is_kept = is_awaited
+            || (wakes_by(self.poller.horizon(now))
+                && (is_ours || (record.spec.is_placed() && me.is_some())))
+            || (is_ours && self.working_declaration(name).is_some())
+            || self.follows_parents(record);
+        if must_stay
+            || wait.for_handover
+            || in_lane != LaneWait::No
+            || (is_kept && wakes_by(later(now, HORIZON)))
+        {
+            wait.keep = Keep::Slot;
+        } else if is_kept {
+            // Another node's job is looked after again when that is to act.
+            (wait.keep, time) = (Keep::Record, time.or(wake));
+        }
+        wait.alarm = time.map(|time| (time, need));
+        wait
+    }
+
+    /// When to plan the job again, and whether it waits in its lane meanwhile.
+    fn next_turn(
+        &self,
+        slot: &Slot,
+        record: &Record,
+        me: SessionId,
+        is_ours: bool,
+    ) -> (Option<Timestamp>, LaneWait) {
+        let now = self.now.time;
+        let start = (self.lanes.has_lane_of(record) && self.wary_until.is_none())
+            .then(|| record.next_start(Some(me)));
+        let Some((from, _)) = start.flatten().filter(|(from, _)| *from <= now) else {
+            let action = record.next_action(Some(me)).filter(|_| is_ours);
+            return (
+                action.map(|time| self.wary_until.map_or(time, |end| time.max(end))),
+                LaneWait::No,
+            );
+        };
+        if is_ours && self.lanes.runs_allowed(record) > 0 && self.runner.free() == 0 {
+            return (Some(now), LaneWait::Admitted);
+        }
+        // A permit that it could not use would be given back and asked for again, without end.
+        let may_step_in =
+            slot.stand_in.is_watching && later(from, self.settings.head_start()) <= now;
+        let in_lane = match (is_ours || may_step_in) && self.roster.is_current(record) {
+            true => LaneWait::Queued { as_owner: is_ours },
+            false => LaneWait::No,
+        };
+        (record.next_chore(Some(me)).filter(|_| is_ours), in_lane)
+    }
+}

@@ -1,0 +1,226 @@
+//! Asks the store who is there and what is due, and listens for word of changes.
+//!
+//! One poll is on its way at a time. A shared store is polled steadily, and its
+//! announcements only save waiting. A local one announces every change, so a
+//! node that is alone on it lists the jobs just once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::calls::{Calls, Reply};
+use super::jobs::Jobs;
+use super::membership::{Listing, Membership};
+use super::roster::Roster;
+use super::settings::Settings;
+use super::store_clock::{Now, Sample};
+use crate::host::Moment;
+use crate::job::{SessionId, earlier, later};
+use crate::limits::POLLED_HEADS;
+use crate::store::{Bucket, Buckets, Due, Head, Inbox, Share};
+use crate::{Name, Result};
+
+/// How far ahead a poll looks.
+pub(super) const HORIZON: Duration = Duration::from_secs(2);
+/// The most overdue jobs of other nodes that one poll shows.
+const MOST_OVERDUE: usize = 512;
+
+pub(super) struct Poll {
+    pub(super) listing: Listing,
+    /// `None` if announcements have told all.
+    pub(super) heads: Option<Heads>,
+}
+
+impl Poll {
+    /// Of its last call.
+    pub(super) fn sample(&self) -> Sample {
+        (self.heads.as_ref()).map_or(self.listing.sample(), |heads| heads.sample)
+    }
+}
+
+pub(super) struct Heads {
+    /// Of the poll.
+    pub(super) number: u64,
+    pub(super) sample: Sample,
+    /// Every record in these buckets that wakes before `until` is in the list.
+    pub(super) buckets: Buckets,
+    pub(super) until: Timestamp,
+    pub(super) list: Vec<(Name, Head)>,
+}
+
+/// When the next poll is needed.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Steady,
+    /// With the session in which the jobs were last listed, if no other node was there then.
+    OnRequest {
+        listed_alone: Option<SessionId>,
+    },
+}
+
+pub(super) struct Poller {
+    interval: Duration,
+    head_start: Duration,
+    pace: Pace,
+    inbox: Arc<Inbox>,
+    /// How many polls have been sent, and the number of the last that was answered.
+    sent: u64,
+    answered: u64,
+    is_polling: bool,
+    is_wanted: bool,
+    next: Moment,
+    /// When the last poll that was answered asked for the jobs.
+    last_looked: Option<Moment>,
+}
+
+impl Poller {
+    pub(super) fn new(settings: &Settings, calls: &mut Calls, is_local: bool) -> Self {
+        let (inbox, listening) = calls.store().listen();
+        calls.spawn(|_| async {
+            listening.await;
+            Reply::Nothing
+        });
+        Self {
+            interval: settings.poll_interval(),
+            head_start: settings.head_start(),
+            pace: match is_local {
+                true => Pace::OnRequest { listed_alone: None },
+                false => Pace::Steady,
+            },
+            inbox,
+            sent: 0,
+            answered: 0,
+            is_polling: false,
+            is_wanted: false,
+            next: Moment::ZERO,
+            last_looked: None,
+        }
+    }
+
+    pub(super) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    pub(super) fn answered(&self) -> u64 {
+        self.answered
+    }
+
+    /// A job that wakes later than this shows in a poll that is yet to come.
+    pub(super) fn horizon(&self, now: Timestamp) -> Timestamp {
+        match self.pace {
+            Pace::Steady => later(now, HORIZON),
+            Pace::OnRequest { .. } => Timestamp::MAX,
+        }
+    }
+
+    /// Has a poll come within the usual interval.
+    pub(super) fn request(&mut self) {
+        self.is_wanted = true;
+    }
+
+    /// Has a poll come now.
+    pub(super) fn hurry(&mut self) {
+        (self.is_wanted, self.next) = (true, Moment::ZERO);
+    }
+
+    pub(super) fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    /// The jobs that have been announced since the last call.
+    pub(super) fn take_announcements(&mut self) -> impl Iterator<Item = (Name, Head)> + use<> {
+        let (jobs, asks_for_poll) = self.inbox.take();
+        self.is_wanted |= asks_for_poll;
+        jobs.into_iter()
+    }
+
+    pub(super) fn next_wake(&self, calls: &Calls) -> Option<Moment> {
+        let is_wanted = self.is_wanted || self.pace == Pace::Steady;
+        (is_wanted && !self.is_polling).then(|| self.next.max(calls.next_read()))
+    }
+
+    /// `spare` is how many workers the node could lend to others. If it is `wary`, it looks at every job.
+    pub(super) fn poll(
+        &mut self,
+        calls: &Calls,
+        (roster, membership, jobs): (&mut Roster, &Membership, &Jobs),
+        (spare, wary): (usize, bool),
+        now: Now,
+    ) -> impl Future<Output = Result<Box<Poll>>> + use<> {
+        (self.is_polling, self.is_wanted, self.next) = (true, false, now.moment + self.interval);
+        self.sent += 1;
+        let is_steady = self.pace == Pace::Steady;
+        let mut buckets = match is_steady && !wary {
+            true => roster.share(|peer| membership.is_silent(peer)),
+            false => Buckets::all(),
+        };
+        let (mut referenced, is_whole) = (BTreeSet::new(), buckets == Buckets::all());
+        for (name, slot) in jobs.slots() {
+            let running = slot
+                .record()
+                .into_iter()
+                .flat_map(|record| record.running());
+            referenced.extend(running.filter_map(|run| run.session));
+            // Not for every job that it watches, or the share would spread to all buckets.
+            if !is_whole && (slot.is_involved() || !slot.stand_in.is_watching) {
+                buckets.add(Bucket::of_name(name));
+            }
+        }
+        let share = Share {
+            buckets,
+            until: self.horizon(now.time),
+            limit: if is_steady { POLLED_HEADS } else { usize::MAX },
+            overdue: earlier(now.time, self.head_start),
+            overdue_limit: if is_whole { 0 } else { spare.min(MOST_OVERDUE) },
+        };
+        let (store, number) = (calls.store().clone(), self.sent);
+        let (me, known) = (membership.id(), roster.peers().versions());
+        let has_heard_all = me.is_some() && self.pace == Pace::OnRequest { listed_alone: me };
+        async move {
+            let listing = Listing::read(&store, me, &known, referenced).await?;
+            if has_heard_all && !listing.has_others_than(me) {
+                return Ok(Box::new(Poll {
+                    listing,
+                    heads: None,
+                }));
+            }
+            let due = store.call(store.jobs().due(share));
+            let (
+                sample,
+                Due {
+                    own: mut list,
+                    overdue,
+                },
+            ) = Sample::of(store.host(), due).await?;
+            let last = list.last().filter(|_| list.len() == share.limit);
+            let until = last.and_then(|(_, head)| head.wake).unwrap_or(share.until);
+            list.extend(overdue);
+            let heads = Some(Heads {
+                number,
+                sample,
+                buckets,
+                until,
+                list,
+            });
+            Ok(Box::new(Poll { listing, heads }))
+        }
+    }
+
+    pub(super) fn on_failure(&mut self) {
+        (self.is_polling, self.is_wanted) = (false, true);
+    }
+
+    /// Says whether it came so long after the last that something may have shown only in between.
+    pub(super) fn on_answer(&mut self, poll: &Poll, me: Option<SessionId>) -> bool {
+        (self.is_polling, self.answered) = (false, self.sent);
+        let last = self.last_looked.replace(poll.sample().sent);
+        let Pace::OnRequest { listed_alone } = &mut self.pace else {
+            return last.is_some_and(|last| poll.sample().received > last + HORIZON);
+        };
+        let is_listed = poll.heads.is_some() || *listed_alone == me;
+        *listed_alone = me.filter(|_| is_listed && !poll.listing.has_others_than(me));
+        false
+    }
+}

@@ -1,0 +1,187 @@
+//! Keeps this node's manifest in the store up to date.
+//!
+//! One write is on its way at a time, and each edition is higher than the last.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::calls::{Calls, REMINDER, Reply};
+use super::membership::{Membership, Phase};
+use super::parents::Parents;
+use super::roster::Roster;
+use super::settings::Settings;
+use super::store_clock::StoreClock;
+use crate::Lane;
+use crate::cluster::members::Manifest;
+use crate::cluster::session;
+use crate::host::Moment;
+use crate::job::SessionId;
+
+/// How long due jobs wait for a worker before the node says so.
+const SATURATED_AFTER: Duration = Duration::from_secs(5);
+/// The pause after a manifest grows with it, so that adding jobs one by one costs the same for each.
+const PAUSE_FOR_EACH_ROUTE: Duration = Duration::from_micros(5);
+
+pub(super) struct Publisher {
+    settings: Settings,
+    lanes: Vec<Lane>,
+    /// Tells this node's sessions from those of others with its name.
+    process: u64,
+    /// When the session was opened.
+    joined: Moment,
+    /// Of the last manifest that was sent.
+    edition: u64,
+    is_outdated: bool,
+    is_sending: bool,
+    next_send: Moment,
+    /// Since when due jobs have waited, with no worker free.
+    starved_since: Option<Moment>,
+    next_warning: Moment,
+    saturated: bool,
+    write_fault: Option<Arc<str>>,
+    refused_reload: Option<(Timestamp, Arc<str>)>,
+}
+
+impl Publisher {
+    pub(super) fn new(settings: Settings, lanes: Vec<Lane>, process: u64, joined: Moment) -> Self {
+        Self {
+            settings,
+            lanes,
+            process,
+            joined,
+            edition: 0,
+            is_outdated: true,
+            is_sending: false,
+            next_send: Moment::ZERO,
+            starved_since: None,
+            next_warning: Moment::ZERO,
+            saturated: false,
+            write_fault: None,
+            refused_reload: None,
+        }
+    }
+
+    pub(super) fn republish(&mut self) {
+        self.is_outdated = true;
+    }
+
+    pub(super) fn on_new_session(&mut self, now: Moment) {
+        (self.joined, self.is_outdated) = (now, true);
+    }
+
+    /// A poll has not found the manifest.
+    pub(super) fn on_missing(&mut self) {
+        self.is_outdated |= !self.is_sending;
+    }
+
+    pub(super) fn set_refused_reload(&mut self, refusal: Option<(Timestamp, Arc<str>)>) {
+        self.is_outdated |= refusal != self.refused_reload;
+        self.refused_reload = refusal;
+    }
+
+    /// Has the manifest say why this node does not start what is due. `starved`
+    /// is how many jobs wait while no worker is free.
+    pub(super) fn set_health(
+        &mut self,
+        starved: usize,
+        write_fault: Option<Arc<str>>,
+        now: Moment,
+    ) {
+        self.starved_since = (starved > 0).then(|| self.starved_since.unwrap_or(now));
+        let saturated = (self.starved_since).is_some_and(|since| now >= since + SATURATED_AFTER);
+        if saturated && now >= self.next_warning {
+            self.next_warning = now + REMINDER;
+            let workers = self.settings.workers;
+            tracing::warn!("all {workers} workers are busy, and {starved} due jobs wait for one");
+        }
+        if (saturated, write_fault.is_some()) != (self.saturated, self.write_fault.is_some()) {
+            (self.saturated, self.write_fault, self.is_outdated) = (saturated, write_fault, true);
+        }
+    }
+
+    /// The edition that will show the present declarations, unless one does already.
+    pub(super) fn coming_edition(&self) -> Option<u64> {
+        (self.is_outdated || self.is_sending).then(|| self.edition + u64::from(self.is_outdated))
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        self.is_sending
+    }
+
+    /// The part of the manifest that says who this node is.
+    pub(super) fn introduction(&self, clock: &StoreClock) -> Manifest {
+        Manifest {
+            node: self.settings.node.to_string(),
+            process: Some(self.process),
+            joined: clock.time_at(self.joined),
+            lease: self.settings.lease,
+            ..Manifest::default()
+        }
+    }
+
+    pub(super) fn next_edition(
+        &mut self,
+        session: SessionId,
+        (roster, parents, clock): (&Roster, &Parents, &StoreClock),
+    ) -> Manifest {
+        (self.is_outdated, self.edition) = (false, self.edition + 1);
+        Manifest {
+            session: Some(session),
+            edition: self.edition,
+            labels: self.settings.labels.clone(),
+            routes: roster.routes().collect(),
+            parents: parents.fingerprints().collect(),
+            lanes: self.lanes.clone(),
+            draining: roster.me().is_none(),
+            saturated: self.saturated,
+            refused_reload: self.refused_reload.clone(),
+            write_fault: self.write_fault.clone(),
+            ..self.introduction(clock)
+        }
+    }
+
+    fn next_send(&self, membership: &Membership, calls: &Calls) -> Option<Moment> {
+        let is_wanted = self.is_outdated && !self.is_sending && membership.id().is_some();
+        is_wanted.then(|| match membership.phase() {
+            Phase::Working => self.next_send.max(calls.next_write()),
+            _ => calls.next_write(),
+        })
+    }
+
+    pub(super) fn next_wake(&self, membership: &Membership, calls: &Calls) -> Option<Moment> {
+        let starved = self.starved_since.filter(|_| !self.saturated);
+        let saturates = starved.map(|since| since + SATURATED_AFTER);
+        self.next_send(membership, calls)
+            .into_iter()
+            .chain(saturates)
+            .min()
+    }
+
+    pub(super) fn send(
+        &mut self,
+        calls: &mut Calls,
+        membership: &Membership,
+        sources: (&Roster, &Parents, &StoreClock),
+        now: Moment,
+    ) {
+        let is_due = self
+            .next_send(membership, calls)
+            .is_some_and(|at| at <= now);
+        let Some(id) = membership.id().filter(|_| is_due) else {
+            return;
+        };
+        let manifest = self.next_edition(id, sources);
+        let pause = PAUSE_FOR_EACH_ROUTE * manifest.routes.len() as u32;
+        (self.is_sending, self.next_send) = (true, now + pause.max(self.settings.poll_interval()));
+        calls.spawn(|store| async move {
+            Reply::Manifest(session::publish(&store, id, Some(manifest)).await)
+        });
+    }
+
+    pub(super) fn on_sent(&mut self, is_stored: bool) {
+        self.is_sending = false;
+        self.is_outdated |= !is_stored;
+    }
+}

@@ -1,0 +1,235 @@
+//! Which node can run a job, and which looks after it. Pure.
+//!
+//! Nodes that have the same roster agree on every job's owner. When they
+//! disagree for a moment, that costs a compare-and-set and nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::catalog::Catalog;
+use super::declaration::Declaration;
+use super::settings::Settings;
+use crate::Name;
+use crate::cluster::members::{self, Cluster};
+use crate::job::{Record, Route, SessionId, Spec, Terms};
+use crate::store::{Bucket, Buckets};
+
+/// How many nodes poll each bucket: its owner, and one that steps in at once if that fails.
+const READERS: usize = 2;
+
+pub(super) struct Roster {
+    node: Arc<str>,
+    labels: Vec<String>,
+    /// This node's session, while it takes work.
+    me: Option<SessionId>,
+    declarations: FxHashSet<Declaration>,
+    /// Of the handlers that run what clients put.
+    open_routes: Vec<Route>,
+    cluster_lanes: BTreeSet<String>,
+    peers: Cluster,
+    /// Whether each peer can run all that this node can, as far as that has been worked out.
+    covers: BTreeMap<SessionId, bool>,
+    /// The last share, with the nodes among which it was dealt.
+    share: (Vec<SessionId>, Buckets),
+    /// The declarations of which it has been logged that another holds.
+    held_back: FxHashSet<Name>,
+}
+
+impl Roster {
+    pub(super) fn new(settings: &Settings, catalog: &Catalog) -> Self {
+        let cluster_lanes = catalog.lanes.values().filter(|lane| lane.cluster);
+        Self {
+            node: settings.node.clone(),
+            labels: settings.labels.clone(),
+            me: None,
+            declarations: FxHashSet::default(),
+            open_routes: catalog.open_routes().collect(),
+            cluster_lanes: cluster_lanes.map(|lane| lane.name.clone()).collect(),
+            peers: Cluster::default(),
+            covers: BTreeMap::new(),
+            share: Default::default(),
+            held_back: FxHashSet::default(),
+        }
+    }
+
+    pub(super) fn me(&self) -> Option<SessionId> {
+        self.me
+    }
+
+    pub(super) fn set_me(&mut self, me: Option<SessionId>) {
+        self.me = me;
+    }
+
+    pub(super) fn peers(&self) -> &Cluster {
+        &self.peers
+    }
+
+    pub(super) fn peers_mut(&mut self) -> &mut Cluster {
+        &mut self.peers
+    }
+
+    pub(super) fn on_routes_changed(&mut self) {
+        self.covers.clear();
+    }
+
+    pub(super) fn declaration(&self, name: &str) -> Option<&Declaration> {
+        self.declarations.get(name)
+    }
+
+    pub(super) fn declarations(&self) -> impl ExactSizeIterator<Item = &Declaration> {
+        self.declarations.iter()
+    }
+
+    /// Gives the one that it replaces.
+    pub(super) fn declare(&mut self, declaration: Declaration) -> Option<Declaration> {
+        self.on_routes_changed();
+        self.declarations.replace(declaration)
+    }
+
+    pub(super) fn undeclare(&mut self, name: &str) -> Option<Declaration> {
+        self.on_routes_changed();
+        self.declarations.take(name)
+    }
+
+    pub(super) fn note_held_back(&mut self, name: &Name, is_held_back: bool) {
+        if !is_held_back {
+            self.held_back.remove(name);
+        } else if self.me.is_some() && self.held_back.insert(name.clone()) {
+            let note = "another live node declares it differently, and its version holds until that has gone";
+            tracing::warn!(job = &**name, "{note}");
+        }
+    }
+
+    pub(super) fn open_routes(&self) -> &[Route] {
+        &self.open_routes
+    }
+
+    /// What tells the other nodes which jobs this one can run.
+    pub(super) fn routes(&self) -> impl Iterator<Item = Route> {
+        let starts = self.declarations().filter(|ours| ours.runs_at_start());
+        (self.declarations().map(|ours| ours.spec.route))
+            .chain(starts.map(|ours| Spec::route_of_start(ours.name())))
+            .chain(self.open_routes.iter().copied())
+    }
+
+    pub(super) fn serves(&self, name: &str, route: Route) -> bool {
+        (self.declaration(name)).is_some_and(|ours| ours.spec.route == route)
+            || self.open_routes.contains(&route)
+    }
+
+    pub(super) fn declares_start(&self, name: &str) -> bool {
+        self.declaration(name)
+            .is_some_and(Declaration::runs_at_start)
+    }
+
+    /// Whether the stored job is not the one that this node declares.
+    pub(super) fn is_contested(&self, record: &Record) -> bool {
+        (self.declaration(&record.terms().name))
+            .is_some_and(|ours| record.state.removed || ours.spec.route != record.spec.route)
+    }
+
+    /// A declaration that is about to be replaced gets no more firings.
+    pub(super) fn is_current(&self, record: &Record) -> bool {
+        !self.is_contested(record) || self.peers.is_served(record)
+    }
+
+    /// Also with another declaration than the stored one: it then runs its own.
+    pub(super) fn can_run(&self, record: &Record) -> bool {
+        let terms = record.terms();
+        let has_code = match terms.undeclared {
+            true => self.open_routes.contains(&record.spec.route),
+            false => self.declarations.contains(&*terms.name),
+        };
+        has_code && self.me.is_some() && terms.may_run_on(&self.node, &self.labels)
+    }
+
+    /// A node's start cannot wait for an older declaration to go.
+    fn is_able(&self, terms: &Terms, route: Route) -> bool {
+        let starts = || terms.schedule.is_at_start() && self.declares_start(&terms.name);
+        (self.serves(&terms.name, route) || starts()) && terms.may_run_on(&self.node, &self.labels)
+    }
+
+    fn able(&self, record: &Record) -> impl Iterator<Item = SessionId> {
+        let (terms, route) = (record.terms(), record.spec.route);
+        let me = self.me.filter(|_| self.is_able(terms, route));
+        self.peers.able(route, Some(terms)).chain(me)
+    }
+
+    /// The nodes that share a firing that fans out.
+    pub(super) fn sharers(&self, record: &Record) -> Vec<SessionId> {
+        members::ranked(record.terms().name.as_bytes(), self.able(record))
+    }
+
+    /// One of the nodes that have the route, or any if none has.
+    fn owner_by_route(&self, name: &str, route: Route) -> Option<SessionId> {
+        let me = self.me.filter(|_| self.serves(name, route));
+        let anyone = self.peers.working().map(|(id, _)| id).chain(self.me);
+        let key = Bucket::of_name(name).key();
+        members::first(&key, self.peers.able(route, None).chain(me))
+            .or_else(|| members::first(&key, anyone))
+    }
+
+    /// As far as a head tells. It does not if the job is placed.
+    pub(super) fn owns_by_route(&self, name: &str, route: Route) -> bool {
+        self.me.is_some() && (self.peers.is_empty() || self.owner_by_route(name, route) == self.me)
+    }
+
+    /// The jobs of a cluster-wide lane have one owner, who thus has its whole queue.
+    pub(super) fn owner(&self, record: &Record) -> Option<SessionId> {
+        let terms = record.terms();
+        let bucket = Bucket::of_name(&terms.name).key();
+        let lane = (terms.lane.as_ref()).filter(|lane| self.cluster_lanes.contains(*lane));
+        members::first(
+            lane.map_or(&bucket, |lane| lane.as_bytes()),
+            self.able(record),
+        )
+        .or_else(|| self.owner_by_route(&terms.name, record.spec.route))
+    }
+
+    /// Every node that shares a firing that fans out counts as its owner.
+    pub(super) fn owns(&self, record: &Record) -> bool {
+        let terms = record.terms();
+        self.me.is_some()
+            && (self.peers.is_empty()
+                || (terms.fans_out() && self.is_able(terms, record.spec.route))
+                || self.owner(record) == self.me)
+    }
+
+    /// The buckets that this node polls. They hold every job that it owns, or is next in line for.
+    /// It counts on no peer that has no worker free, or that `is_silent`.
+    pub(super) fn share(&mut self, is_silent: impl Fn(SessionId) -> bool) -> Buckets {
+        let Some(me) = self.me.filter(|_| self.peers.working().count() >= READERS) else {
+            return Buckets::all();
+        };
+        let mut covers = std::mem::take(&mut self.covers);
+        let mut others = Vec::new();
+        for (id, peer) in self.peers.working() {
+            let has_all = || self.routes().all(|route| peer.routes.contains(&route));
+            if *covers.entry(id).or_insert_with(has_all) && !peer.saturated && !is_silent(id) {
+                others.push(id);
+            }
+        }
+        self.covers = covers;
+        others.push(me);
+        if self.share.0 == others {
+            return self.share.1;
+        }
+        let is_read = |bucket: &Bucket| {
+            let (key, own) = (bucket.key(), members::rank(&bucket.key(), me));
+            let mut ahead = others.iter().filter(|id| members::rank(&key, **id) > own);
+            *bucket == Bucket::COMMON || ahead.nth(READERS - 1).is_none()
+        };
+        let buckets = Bucket::all().filter(is_read).collect();
+        self.share = (others, buckets);
+        buckets
+    }
+
+    /// Of the jobs that this node declares.
+    pub(super) fn declared_names(&self) -> Vec<Name> {
+        self.declarations()
+            .map(|ours| ours.name().clone())
+            .collect()
+    }
+}
