@@ -343,3 +343,78 @@ impl Jobs {
             .any(|job| job.stage == Stage::Verifying)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Spec;
+    use crate::store::Flags;
+    use crate::{Job, Schedule};
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    fn head(version: Version) -> Head {
+        Head {
+            version,
+            wake: None,
+            route: 0,
+            flags: Flags::default(),
+        }
+    }
+
+    /// Answers the call about the job with this version.
+    fn answer(jobs: &mut Jobs, name: &Name, version: Version) {
+        let record = Record::new(Spec::new(Job::new(name, Schedule::on_demand())), NOW);
+        (jobs.slot(name)).learn(Known::Record(version, record.into()), 0, None);
+        jobs.end_call(name, None);
+    }
+
+    /// With one job, at version 1, that is being planned.
+    fn loaded() -> (Jobs, Name) {
+        let (mut jobs, name) = (Jobs::default(), Name::from("job"));
+        jobs.wake(&name);
+        assert_eq!(jobs.begin_load(10), std::slice::from_ref(&name));
+        answer(&mut jobs, &name, 1);
+        assert_eq!(jobs.pop_to_plan(), Some(name.clone()));
+        (jobs, name)
+    }
+
+    #[test]
+    fn an_idle_job_is_out_of_sight_until_its_alarm() {
+        let (mut jobs, name) = loaded();
+        let second = |second| Timestamp::from_second(second).unwrap();
+        jobs.rest(&name, Some((second(5), Need::Plan)), Keep::Record);
+        jobs.ring(second(4));
+        assert!(jobs.holds(&name) && jobs.slots().next().is_none());
+        jobs.ring(second(5));
+        assert_eq!((jobs.pop_to_plan(), jobs.has_loads()), (Some(name), false));
+    }
+
+    #[test]
+    fn no_second_call_is_made_about_a_job_and_a_failed_commit_keeps_its_events_in_order() {
+        let (mut jobs, name) = loaded();
+        jobs.push(&name, Event::Pause(true));
+        let sent = jobs.begin_commit(&name);
+        jobs.push(&name, Event::Pause(false));
+        jobs.reload(&name);
+        assert!(jobs.pop_to_plan().is_none() && !jobs.has_loads());
+        jobs.retry_commit(&name, sent, true);
+        assert!(jobs.has_loads() && jobs.has_claims_in_doubt());
+        assert!(matches!(
+            jobs.slot(&name).events[..],
+            [Event::Pause(true), Event::Pause(false)]
+        ));
+    }
+
+    #[test]
+    fn a_change_that_is_announced_during_a_call_is_read_unless_the_answer_had_it() {
+        for (announced, is_read) in [(2, false), (3, true)] {
+            let (mut jobs, name) = loaded();
+            jobs.begin_commit(&name);
+            jobs.on_announcement(&name, head(announced));
+            answer(&mut jobs, &name, 2);
+            jobs.rest(&name, None, Keep::Record);
+            assert_eq!(jobs.has_loads(), is_read);
+        }
+    }
+}

@@ -136,7 +136,7 @@ impl Node {
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
             lock_lines: LockLines::new(settings.poll_interval()),
-            parents: Parents::new(settings.parents_per_poll),
+            parents: Parents::default(),
             witness: Witness::new(settings.clone(), is_local),
             janitor: Janitor::new(&settings, is_local, host.now()),
             publisher: Publisher::new(settings.clone(), lanes, store.random(), host.now()),

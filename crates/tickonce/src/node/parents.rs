@@ -19,6 +19,8 @@ use crate::job::{Event, Record, Spec, Successes};
 use crate::limits::PAGE;
 use crate::store::Version;
 
+/// How many are read with each poll, whether or not they have shown a change.
+const READ_IN_TURN: usize = 16;
 /// A poll after this many finds every peer aware of what this node had begun to follow.
 const POLLS_TO_SPREAD: u64 = 4;
 
@@ -47,8 +49,7 @@ pub(super) struct Parents {
     of_dependent: FxHashMap<Name, Vec<Name>>,
     stale: BTreeSet<Name>,
     is_reading: bool,
-    /// How many are read with each poll, and the last whose turn it was.
-    per_poll: usize,
+    /// The last that was read in turn.
     turn: Name,
     polls: u64,
     /// Those that are new, by the poll at which they are read a second time.
@@ -57,13 +58,6 @@ pub(super) struct Parents {
 }
 
 impl Parents {
-    pub(super) fn new(per_poll: usize) -> Self {
-        Self {
-            per_poll,
-            ..Self::default()
-        }
-    }
-
     /// For the manifest, so that the other nodes show these jobs' successes.
     pub(super) fn fingerprints(&self) -> impl Iterator<Item = u64> {
         self.by_name.keys().map(|name| members::fingerprint(name))
@@ -216,7 +210,7 @@ impl Parents {
         let after = self
             .by_name
             .range::<str, _>((Bound::Excluded(&*self.turn), Bound::Unbounded));
-        let count = if late { usize::MAX } else { self.per_poll };
+        let count = if late { usize::MAX } else { READ_IN_TURN };
         for (name, _) in after
             .chain(&self.by_name)
             .take(count.min(self.by_name.len()))

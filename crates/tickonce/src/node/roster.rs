@@ -19,6 +19,7 @@ use crate::store::{Bucket, Buckets};
 /// How many nodes poll each bucket: its owner, and one that steps in at once if that fails.
 const READERS: usize = 2;
 
+#[derive(Default)]
 pub(super) struct Roster {
     node: Arc<str>,
     labels: Vec<String>,
@@ -43,14 +44,9 @@ impl Roster {
         Self {
             node: settings.node.clone(),
             labels: settings.labels.clone(),
-            me: None,
-            declarations: FxHashSet::default(),
             open_routes: catalog.open_routes().collect(),
             cluster_lanes: cluster_lanes.map(|lane| lane.name.clone()).collect(),
-            peers: Cluster::default(),
-            covers: BTreeMap::new(),
-            share: Default::default(),
-            held_back: FxHashSet::default(),
+            ..Self::default()
         }
     }
 
@@ -231,5 +227,68 @@ impl Roster {
         self.declarations()
             .map(|ours| ours.name().clone())
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::members::Manifest;
+
+    const ROUTE: Route = 2;
+
+    fn session(node: u64) -> SessionId {
+        SessionId::new(node, None)
+    }
+
+    /// As node `me` sees ten, of which those that `lack` the route have only another.
+    fn roster(me: u64, lack: &[u64]) -> Roster {
+        let peer = |node: u64| {
+            let routes = [if lack.contains(&node) { 4 } else { ROUTE }]
+                .into_iter()
+                .collect();
+            (
+                session(node),
+                (
+                    0,
+                    Manifest {
+                        routes,
+                        ..Manifest::default()
+                    },
+                ),
+            )
+        };
+        Roster {
+            me: Some(session(me)),
+            open_routes: vec![ROUTE],
+            peers: Cluster {
+                peers: (0..10).filter(|node| *node != me).map(peer).collect(),
+            },
+            ..Roster::default()
+        }
+    }
+
+    #[test]
+    fn every_job_has_one_owner_and_is_polled_by_that_and_one_more() {
+        let lack = [7, 8, 9];
+        let mut rosters = Vec::from_iter((0..7).map(|me| roster(me, &lack)));
+        let shares = Vec::from_iter(rosters.iter_mut().map(|roster| roster.share(|_| false)));
+        for name in (0..200).map(|n| format!("job {n}")) {
+            let polls = |node: &usize| shares[*node].has(Bucket::of_name(&name));
+            let owners =
+                Vec::from_iter((0..7).filter(|node| rosters[*node].owns_by_route(&name, ROUTE)));
+            assert!(
+                matches!(&owners[..], [owner] if polls(owner)),
+                "{name}: {owners:?}"
+            );
+            assert_eq!((0..7).filter(polls).count(), READERS, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_node_polls_all_buckets_when_it_cannot_count_on_the_others() {
+        let mut roster = roster(0, &[]);
+        assert_ne!(roster.share(|_| false), Buckets::all());
+        assert_eq!(roster.share(|peer| peer != session(1)), Buckets::all());
     }
 }

@@ -22,8 +22,6 @@ pub(crate) struct Settings {
     pub(crate) workers: usize,
     pub(crate) retention: Duration,
     pub(crate) drain: Duration,
-    /// How many parents are read with each poll, whether or not they have shown a change.
-    pub(crate) parents_per_poll: usize,
 }
 
 impl Settings {
@@ -35,7 +33,6 @@ impl Settings {
             workers: WORKERS,
             retention: RETENTION,
             drain: DRAIN,
-            parents_per_poll: 32,
         }
     }
 

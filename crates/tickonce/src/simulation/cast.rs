@@ -60,6 +60,8 @@ pub(super) struct Cast {
     pub(super) troubles: Vec<Trouble>,
     pub(super) faults: Vec<Fault>,
     pub(super) shuffles: bool,
+    /// Whether the store passes announcements on.
+    pub(super) announces: bool,
     pub(super) lanes: Vec<Lane>,
     /// How rare each policy is.
     plainness: u32,
@@ -117,6 +119,7 @@ impl Cast {
             troubles: only.map_or(troubles, Vec::from),
             faults: some_of(&Fault::ALL, 2),
             shuffles: one_in(2),
+            announces: one_in(2),
             lanes: vec![
                 lane(Lane::node("near", limit())),
                 lane(Lane::cluster("far", limit())),

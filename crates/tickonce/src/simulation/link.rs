@@ -12,7 +12,8 @@ use tokio::sync::oneshot;
 use super::world::{self, World, micros};
 use super::{Safeguard, ms, one_in, pick, up_to};
 use crate::store::{
-    Ask, Claim, Grant, Head, Holder, JobStore, Kind, LockStore, Page, Select, Stored, Timed, Write,
+    Announcement, Ask, Claim, Grant, Head, Holder, JobStore, Kind, LockStore, Page, Select, Stored,
+    Timed, Write,
 };
 use crate::{Error, ErrorKind, Result, RunId, Store};
 
@@ -265,6 +266,35 @@ impl JobStore for Link {
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
         let poll = move |world: &mut World| at_once(world.server.jobs().poll(kind, until, limit));
         self.pass("poll", poll).await
+    }
+
+    async fn announce(&self, announcements: &[Announcement]) -> Result<()> {
+        let Some(channel) = world::with(|world| world.server.announcements.clone()) else {
+            return Ok(());
+        };
+        let announcements = announcements.to_vec();
+        let announce = move |_: &mut World| {
+            announcements
+                .iter()
+                .for_each(|one| _ = channel.send(one.clone()))
+        };
+        self.pass("announce", announce).await
+    }
+
+    /// Some are lost, and some come late, whatever the weather.
+    async fn listen(&self, heard: &(dyn Fn(Announcement) + Send + Sync)) {
+        let channel = world::with(|world| Some(world.server.announcements.as_ref()?.subscribe()));
+        let Some(mut channel) = channel else { return };
+        loop {
+            let announcement = channel.recv().await.unwrap_or(Announcement::Poll);
+            if one_in(8) {
+                tokio::time::sleep(up_to(ms(700))).await;
+            }
+            if !one_in(5) {
+                world::with(|world| world.count("store: announcement heard"));
+                heard(announcement);
+            }
+        }
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {

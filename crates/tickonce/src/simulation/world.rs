@@ -77,13 +77,16 @@ impl World {
     pub(super) fn begin(trial: Trial) {
         let start = 1_900_000_000_000_000 + fastrand::i64(0..10_000_000);
         let start = Timestamp::from_microsecond(start).unwrap();
-        let server = Server::at(start);
+        let (mut server, cast) = (Server::at(start), Cast::random(start, trial.only));
+        if cast.announces {
+            server.allow_announcements();
+        }
         let mut world = Self {
             origin: Instant::now(),
             start,
             client: Client::new(server.connect().0),
             server,
-            cast: Cast::random(start, trial.only),
+            cast,
             processes: Vec::new(),
             current: None,
             last_calls: (0, 0),

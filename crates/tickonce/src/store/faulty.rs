@@ -1,16 +1,18 @@
 //! A store across a pretend network, on tokio's clock, for tests of races.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use jiff::{SignedDuration, Timestamp};
+use tokio::sync::broadcast;
 
 use super::{
-    Ask, Backend, Claim, Grant, Head, Holder, JobStore, Kind, LockSide, LockStore, Page, Select,
-    Store, Stored, Timed, Write, memory,
+    Announcement, Ask, Backend, Claim, Due, Grant, Head, Holder, JobStore, Kind, LockSide,
+    LockStore, Page, Select, Share, Store, Stored, Timed, Write, memory,
 };
 use crate::host::Host;
 use crate::{Error, Result, RunId, locked};
@@ -20,6 +22,8 @@ pub(crate) struct Server {
     backend: Backend,
     start: Timestamp,
     stepped: Arc<Mutex<SignedDuration>>,
+    /// `None` for a store that can make none.
+    pub(crate) announcements: Option<broadcast::Sender<Announcement>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -54,8 +58,11 @@ pub(crate) enum Fault {
 pub(crate) struct Link {
     jobs: Arc<dyn JobStore>,
     locks: Arc<dyn LockStore>,
+    announcements: Option<broadcast::Sender<Announcement>>,
     fault: Mutex<Fault>,
     calls: Mutex<Vec<&'static str>>,
+    /// How many heads and bodies of jobs it has carried.
+    rows: AtomicUsize,
 }
 
 impl Server {
@@ -68,7 +75,13 @@ impl Server {
             backend,
             start,
             stepped,
+            announcements: None,
         }
+    }
+
+    /// For the links that are made from now on.
+    pub(crate) fn allow_announcements(&mut self) {
+        self.announcements = Some(broadcast::Sender::new(1024));
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -95,6 +108,8 @@ impl Server {
         let link = Arc::new(Link {
             jobs: self.backend.jobs.clone().unwrap(),
             locks: self.backend.locks.main.clone(),
+            announcements: self.announcements.clone(),
+            rows: AtomicUsize::new(0),
             fault: Mutex::default(),
             calls: Mutex::default(),
         });
@@ -139,6 +154,11 @@ impl Link {
             .count()
     }
 
+    /// How many heads and bodies of jobs have been read since the last call.
+    pub(crate) fn take_rows(&self) -> usize {
+        self.rows.swap(0, Ordering::Relaxed)
+    }
+
     async fn pass<T>(&self, name: &'static str, call: BoxFuture<'_, Result<T>>) -> Result<T> {
         locked(&self.calls).push(name);
         let fault = *locked(&self.fault);
@@ -166,6 +186,35 @@ impl JobStore for Link {
         self.pass("poll", self.jobs.poll(kind, until, limit)).await
     }
 
+    async fn due(&self, share: Share) -> Result<Timed<Due>> {
+        let (now, due) = self.pass("poll", self.jobs.due(share)).await?;
+        self.rows
+            .fetch_add(due.own.len() + due.overdue.len(), Ordering::Relaxed);
+        Ok((now, due))
+    }
+
+    async fn announce(&self, announcements: &[Announcement]) -> Result<()> {
+        if let Some(channel) = &self.announcements {
+            announcements
+                .iter()
+                .for_each(|one| _ = channel.send(one.clone()));
+        }
+        Ok(())
+    }
+
+    async fn listen(&self, heard: &(dyn Fn(Announcement) + Send + Sync)) {
+        let Some(mut channel) = self
+            .announcements
+            .as_ref()
+            .map(broadcast::Sender::subscribe)
+        else {
+            return;
+        };
+        loop {
+            heard(channel.recv().await.unwrap_or(Announcement::Poll));
+        }
+    }
+
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let name = match kind {
             Kind::Subscriber => "heads of subscribers",
@@ -179,7 +228,11 @@ impl JobStore for Link {
             Kind::Document => "load documents",
             _ => "load",
         };
-        self.pass(name, self.jobs.load(kind, select)).await
+        let (now, stored) = self.pass(name, self.jobs.load(kind, select)).await?;
+        if kind == Kind::Job {
+            self.rows.fetch_add(stored.len(), Ordering::Relaxed);
+        }
+        Ok((now, stored))
     }
 
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {

@@ -1,8 +1,11 @@
 //! Several real nodes over a faulty link, on virtual time.
 
+mod announcements;
 mod clock_steps;
 mod control;
+mod cost;
 mod deletion;
+mod dependents;
 mod deploys;
 mod edits;
 mod faults;

@@ -1,0 +1,59 @@
+//! What nodes read follows the work that is due. Counted in rows, not timed.
+
+use super::*;
+
+fn rows(nodes: &[Node]) -> usize {
+    nodes.iter().map(|node| node.link.take_rows()).sum()
+}
+
+#[tokio::test(start_paused = true)]
+async fn idle_jobs_and_their_dependents_are_not_read() {
+    let idle_rows = async |pairs: usize| {
+        let pair = |n| {
+            let parent = on_request(&format!("parent {n}"));
+            [
+                on_request(&format!("child {n}")).after([parent.name()]),
+                parent,
+            ]
+        };
+        let rig = Rig::new();
+        let nodes = rig
+            .nodes::<1>(&Vec::from_iter((0..pairs).flat_map(pair)))
+            .await;
+        rig.until(20.0).await;
+        rows(&nodes);
+        rig.until(30.0).await;
+        rows(&nodes)
+    };
+    assert_eq!(idle_rows(1000).await, idle_rows(50).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn twelve_nodes_read_little_more_between_them_than_two() {
+    async fn busy_rows<const N: usize>() -> usize {
+        let rig = Rig::new();
+        let jobs = Vec::from_iter((0..100).map(|n| each_second(&format!("job {n}"))));
+        let nodes = rig.nodes::<N>(&jobs).await;
+        rig.until(9.0).await;
+        rows(&nodes);
+        rig.until(11.5).await;
+        let read = rows(&nodes);
+        rig.assert_promises("job 7", 11).await;
+        read
+    }
+    let (two, twelve) = (busy_rows::<2>().await, busy_rows::<12>().await);
+    assert!(twelve <= two * 5 / 4, "{twelve} rows against {two}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_one_node_that_is_left_of_six_fires_every_job_long_before_the_leases_end() {
+    let rig = Rig::new();
+    let jobs = Vec::from_iter((0..30).map(|n| each_second(&format!("job {n}"))));
+    let nodes = rig.nodes::<6>(&jobs).await;
+    rig.until(3.5).await;
+    (nodes[1..].iter()).for_each(|node| node.link.set(crate::store::faulty::Fault::Stall));
+    rig.until(6.95).await;
+    for job in &jobs {
+        assert_eq!(rig.dues(job.name()), [1, 2, 3, 4, 5, 6], "{}", job.name());
+    }
+}
