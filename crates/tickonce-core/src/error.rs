@@ -1,21 +1,25 @@
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 /// The result of a call into this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The message names the job or store concerned, includes
-/// the cause, and never holds a password.
+/// the cause, and never holds a password. Where a driver's error is the cause and
+/// can hold none either, [`source`](std::error::Error::source) gives it.
 ///
 /// `Debug` gives the message too, so that it reads well when `main` returns it. `{:#?}` adds the kind.
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
-    /// A SQL server has said that a table or a column is not there.
-    #[allow(dead_code, reason = "only the SQL stores ask")]
-    #[doc(hidden)]
-    pub is_missing_table: bool,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
+
+// Its source is only ever read.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 /// What a caller can do about an [`Error`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,7 +55,7 @@ impl Error {
         Self {
             kind,
             message: message.to_string().into(),
-            is_missing_table: false,
+            source: None,
         }
     }
 
@@ -63,6 +67,13 @@ impl Error {
     #[doc(hidden)]
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// Keeps the cause for `source`. It must hold no password, in `Debug` either.
+    #[doc(hidden)]
+    pub fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.source = Some(Arc::new(cause));
+        self
     }
 
     /// Names what the error is about, in front of its message.
@@ -91,11 +102,26 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn its_cause_outlasts_a_subject_and_a_clone() {
+        use std::error::Error as _;
+        let cause = std::io::Error::from(std::io::ErrorKind::TimedOut);
+        let error = Error::unavailable(&cause).caused_by(cause).about("store");
+        let copy = error.clone();
+        let cause: &std::io::Error = copy.source().unwrap().downcast_ref().unwrap();
+        assert_eq!(cause.kind(), std::io::ErrorKind::TimedOut);
+        assert!(Error::invalid("no").source().is_none());
+    }
 
     #[test]
     fn an_error_that_main_returns_reads_as_its_message() {

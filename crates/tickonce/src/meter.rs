@@ -102,7 +102,7 @@ impl Meter {
     pub(crate) fn run(&self, job: &Terms, run: &Entry) {
         if let Some(started) = run.started.filter(|_| run.state == RunState::Running) {
             // Backoff, jitter and backfills are late on purpose.
-            if run.request.is_none() || !run.catching_up {
+            if run.is_scheduled() || !run.catching_up {
                 let late = started.duration_since(run.not_before.unwrap_or(run.due));
                 self.lateness.observe(late.as_secs_f64().max(0.0));
             }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::end::{self, Verdict};
+use super::end::{self, Certainty};
+use super::entry::Span;
 use super::record::CLOSE_AHEAD;
-use super::{Entry, Outcome, Record};
+use super::{Cause, Entry, Outcome, Reason, Record};
 
 /// The latest form of a run that changed, and its output if that did.
 type Changed = (Arc<Entry>, Option<Arc<[u8]>>);
@@ -33,7 +34,12 @@ impl Change {
     }
 
     pub fn seal(mut self) -> Sealed {
-        self.record.state.revision += 1;
+        let state = &mut self.record.state;
+        state.revision += 1;
+        if state.rare.has_outdated_spec {
+            state.rare.has_outdated_spec = false;
+            state.shrink();
+        }
         Change {
             record: Arc::new(self.record),
             history: self.history,
@@ -42,45 +48,57 @@ impl Change {
     }
 
     pub fn differs_from(&self, record: &Record) -> bool {
-        !self.history.is_empty()
-            || !self.record.spec.is_same(&record.spec)
-            || self.record.state != record.state
+        !self.history.is_empty() || !self.record.is_same(record)
     }
 
     pub(super) fn position(&self, sequence: i64) -> Option<usize> {
-        let mut live = self.record.state.live.iter();
+        let mut live = self.record.state.runs.live.iter();
         live.position(|run| run.sequence == sequence)
     }
 
     /// For changes that the history does not show.
     pub(super) fn live_mut(&mut self, sequence: i64) -> Option<&mut Entry> {
         let at = self.position(sequence)?;
-        Some(&mut self.record.state.live[at])
+        Some(&mut self.record.state.runs.live[at])
     }
 
-    /// Adds a pending run for `due` and returns its sequence.
-    pub(super) fn enqueue(&mut self, due: Timestamp, now: Timestamp) -> i64 {
-        self.enqueue_behind(Entry::pending(0, due), now)
+    /// Records a firing, or a span of them, that does not run.
+    pub(super) fn skip(
+        &mut self,
+        run: (Cause, Timestamp),
+        span: Option<Span>,
+        reason: Reason,
+        now: Timestamp,
+    ) {
+        let sequence = self.enqueue_behind(Entry::pending(run.0, run.1), now);
+        self.end(
+            sequence,
+            &Outcome {
+                span,
+                ..reason.into()
+            },
+            now,
+            None,
+        );
     }
 
     /// Adds `run` under a new sequence: behind the run whose sequence it has, or last.
     pub(super) fn enqueue_behind(&mut self, mut run: Entry, now: Timestamp) -> i64 {
         let behind = self.position(run.sequence).filter(|_| run.firing.is_some());
-        let state = &mut self.record.state;
+        let runs = &mut *self.record.state.runs;
         let micros = now.as_microsecond();
         // Unlike a token, a sequence follows a clock that steps back: history is pruned by it.
-        state.sequence = match state.sequence - micros {
-            0..CLOSE_AHEAD => state.sequence + 1,
+        runs.sequence = match runs.sequence - micros {
+            0..CLOSE_AHEAD => runs.sequence + 1,
             _ => micros,
         };
-        run.sequence = state.sequence;
+        run.sequence = runs.sequence;
         self.history.push((Arc::new(run.clone()), None));
         // Most records have one at a time, and room for four is over a kilobyte.
-        state.live.reserve_exact(usize::from(state.live.is_empty()));
-        state
-            .live
-            .insert(behind.map_or(state.live.len(), |at| at + 1), run);
-        state.sequence
+        runs.live.reserve_exact(usize::from(runs.live.is_empty()));
+        runs.live
+            .insert(behind.map_or(runs.live.len(), |at| at + 1), run);
+        runs.sequence
     }
 
     /// Edits a run, if it is still live, and writes it to the history.
@@ -93,7 +111,7 @@ impl Change {
         let Some(at) = self.position(sequence) else {
             return;
         };
-        let run = &mut self.record.state.live[at];
+        let run = &mut self.record.state.runs.live[at];
         edit(run);
         let mut history = self.history.iter_mut();
         match history.find(|(row, _)| row.sequence == sequence) {
@@ -119,7 +137,7 @@ impl Change {
         at: Timestamp,
         output: Option<&Arc<[u8]>>,
     ) {
-        end::conclude(self, sequence, (outcome, Verdict::Final), at, output);
+        end::conclude(self, sequence, (outcome, Certainty::Final), at, output);
     }
 
     pub(super) fn end_all(
@@ -128,7 +146,7 @@ impl Change {
         outcome: &Outcome,
         at: Timestamp,
     ) {
-        while let Some(run) = self.record.state.live.iter().find(|run| chosen(run)) {
+        while let Some(run) = self.record.state.runs.live.iter().find(|run| chosen(run)) {
             self.end(run.sequence, outcome, at, None);
         }
     }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::entry::Phase;
+use super::sparse::{Sparse, empty};
 use super::{Record, Retry, TICK, Terms, earlier, is_default, later, micros, whole_millisecond};
 use crate::Schedule;
 use crate::safeguard::Safeguard;
@@ -21,79 +23,96 @@ const MOST_GAPS: usize = 8;
 const MOST_SPENT: usize = 2 * MOST_GAPS;
 
 /// The due times after the first of these, up to and including the second.
-type Stretch = (Timestamp, Timestamp);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stretch(
+    #[serde(with = "micros::required")] Timestamp,
+    #[serde(with = "micros::required")] Timestamp,
+);
+
+/// How often the schedule has gone back, and the furthest that it had come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Rewound(u64, #[serde(with = "micros::required")] Timestamp);
 
 /// Which due times a job has used up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(super) struct Progress {
     /// Every due time up to this one has been accounted for.
-    #[serde(with = "micros")]
+    #[serde(with = "micros::required")]
     pub(super) settled: Timestamp,
-    /// The latest long stretch in which a cron job did not fire. A clock that
+    /// The latest long stretch in which a cron job did not fire, or an empty one. A clock that
     /// jumped ahead and came back lands here, and the job can go on at once.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    gap: Option<Stretch>,
-    /// Those before it, the oldest first, for a clock that jumped ahead more than once.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "micros")]
-    older_gaps: Vec<Stretch>,
-    /// When the clock was found to be behind due times that have fired, until it has passed them.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    put_right: Option<Timestamp>,
-    /// Stretches in the future that fired while the clock was ahead, nearest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "micros")]
-    spent: Vec<Stretch>,
-    /// How often the schedule has gone back, and the furthest that it had come.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    rewound: Option<(u64, Timestamp)>,
-    /// While the job counts elapsed time: how far it had come by the calendar, which no step moves.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    by_calendar: Option<Timestamp>,
-    /// While it follows the calendar: how far it had come by elapsed time, before a step back.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    by_elapsed: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) gap: Stretch,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) steps: Sparse<Steps>,
 }
 
-impl Ledger {
+/// What steps of the clock, long outages and changes of schedule leave behind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Steps {
+    /// The gaps before the latest, the oldest first, for a clock that jumped ahead more than once.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    older_gaps: Vec<Stretch>,
+    /// When the clock was found to be behind due times that have fired, until it has passed them.
+    #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
+    put_right: Option<Timestamp>,
+    /// Stretches in the future that fired while the clock was ahead, nearest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) spent: Vec<Stretch>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) rewound: Option<Rewound>,
+    /// While the job counts elapsed time: how far it had come by the calendar, which no step moves.
+    #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
+    pub(super) by_calendar: Option<Timestamp>,
+    /// While it follows the calendar: how far it had come by elapsed time, before a step back.
+    #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
+    pub(super) by_elapsed: Option<Timestamp>,
+}
+
+empty!(Steps);
+
+impl Progress {
     pub(super) fn new(schedule: &Schedule, now: Timestamp) -> Self {
         Self {
             settled: earlier(now, TICK),
-            gap: schedule
-                .follows_calendar()
-                .then_some((Timestamp::UNIX_EPOCH, now)),
-            older_gaps: Vec::new(),
-            put_right: None,
-            spent: Vec::new(),
-            rewound: None,
-            by_calendar: None,
-            by_elapsed: None,
+            gap: match schedule.follows_calendar() {
+                true => Stretch(Timestamp::UNIX_EPOCH, now),
+                false => Stretch::default(),
+            },
+            steps: Sparse::default(),
         }
     }
 
+    fn take_gap(&mut self) -> Option<Stretch> {
+        Some(std::mem::take(&mut self.gap)).filter(|gap| !is_default(gap))
+    }
+
     pub(super) fn put_right(&self) -> Option<Timestamp> {
-        self.put_right
+        self.steps.put_right
     }
 
     /// Whether due times that are still to come have fired.
     pub(super) fn is_ahead(&self) -> bool {
-        self.put_right.is_some()
+        self.steps.put_right.is_some()
     }
 
     /// Whether any due time of a job stored at `created` has been accounted for.
     pub(super) fn has_fired(&self, created: Timestamp) -> bool {
-        self.settled != earlier(created, TICK) || self.rewound.is_some()
+        self.settled != earlier(created, TICK) || self.steps.rewound.is_some()
     }
 
     /// A job that returns to the calendar goes on from where it left it, at the earliest.
     pub(super) fn switch(&mut self, old: &Terms, new: &Terms) {
         if old.schedule.longest_wait().is_some() {
-            let furthest = self.rewound.map(|(_, furthest)| furthest);
-            self.by_elapsed = furthest.filter(|furthest| *furthest > self.settled);
+            let furthest = self.steps.rewound.map(|Rewound(_, furthest)| furthest);
+            self.steps.by_elapsed = furthest.filter(|furthest| *furthest > self.settled);
         }
         if new.longest_wait().is_none() {
             self.settled =
-                (self.by_calendar.take()).map_or(self.settled, |at| at.max(self.settled));
+                (self.steps.by_calendar.take()).map_or(self.settled, |at| at.max(self.settled));
         } else if old.longest_wait().is_none() {
-            self.by_calendar = Some(self.settled);
+            self.steps.by_calendar = Some(self.settled);
         }
     }
 
@@ -111,7 +130,7 @@ impl Ledger {
         until: Timestamp,
     ) -> Timestamp {
         let spent =
-            (self.spent.iter()).find(|spent| schedule.follows_calendar() && spent.1 >= first);
+            (self.steps.spent.iter()).find(|spent| schedule.follows_calendar() && spent.1 >= first);
         spent.map_or(until, |spent| until.min(spent.0))
     }
 
@@ -122,38 +141,43 @@ impl Ledger {
         if next.is_none_or(|next| next <= later(first, SHORTEST_GAP)) {
             return;
         }
-        let before = self.gap.replace((earlier(first, TICK), last));
-        (self.older_gaps).extend(before.filter(|_| Safeguard::ClockGaps.is_on()));
-        if self.older_gaps.len() == MOST_GAPS {
-            self.older_gaps.remove(0);
+        let before = self.take_gap();
+        self.gap = Stretch(earlier(first, TICK), last);
+        (self.steps.older_gaps).extend(before.filter(|_| Safeguard::ClockGaps.is_on()));
+        if self.steps.older_gaps.len() == MOST_GAPS {
+            self.steps.older_gaps.remove(0);
         }
     }
 
     /// Goes back into the first gap that has not passed, and gives the time from which it is open.
     /// What fired between the later gaps stays spent.
     fn reopen(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let mut gaps = std::mem::take(&mut self.older_gaps);
-        gaps.extend(self.gap.take());
+        let mut gaps = std::mem::take(&mut self.steps.older_gaps);
+        gaps.extend(self.take_gap());
         let ahead: Vec<Stretch> = gaps.extract_if(.., |gap| gap.1 > now).collect();
-        (self.gap, self.older_gaps) = (gaps.pop(), gaps);
+        (self.gap, self.steps.older_gaps) = (gaps.pop().unwrap_or_default(), gaps);
         let start = ahead.first()?.0;
 
         self.rewind();
         let ends = (ahead.iter().skip(1).map(|gap| gap.0)).chain([self.settled]);
         let fired = ahead.iter().map(|gap| gap.1).zip(ends);
-        self.spent
-            .splice(..0, fired.filter(|(start, end)| start < end));
-        while self.spent.len() > MOST_SPENT
-            && let Some((_, end)) = self.spent.pop()
+        self.steps.spent.splice(
+            ..0,
+            fired
+                .filter(|(start, end)| start < end)
+                .map(|(start, end)| Stretch(start, end)),
+        );
+        while self.steps.spent.len() > MOST_SPENT
+            && let Some(Stretch(_, end)) = self.steps.spent.pop()
         {
-            self.spent[MOST_SPENT - 1].1 = end.max(self.spent[MOST_SPENT - 1].1);
+            self.steps.spent[MOST_SPENT - 1].1 = end.max(self.steps.spent[MOST_SPENT - 1].1);
         }
         Some(now.max(start))
     }
 
     fn rewind(&mut self) {
-        let (times, furthest) = self.rewound.unwrap_or((0, self.settled));
-        self.rewound = Some((times + 1, furthest.max(self.settled)));
+        let Rewound(times, furthest) = self.steps.rewound.unwrap_or(Rewound(0, self.settled));
+        self.steps.rewound = Some(Rewound(times + 1, furthest.max(self.settled)));
     }
 
     /// Gives the due times from `first` on as their runs are to have them.
@@ -171,8 +195,11 @@ impl Ledger {
             self.rewind();
         }
         let rewound = match may_repeat {
-            true => self.rewound,
-            false => (self.rewound.map(|(times, _)| times)).zip(self.by_elapsed),
+            true => self
+                .steps
+                .rewound
+                .map(|Rewound(times, furthest)| (times, furthest)),
+            false => (self.steps.rewound.map(|Rewound(times, _)| times)).zip(self.steps.by_elapsed),
         };
         move |due| match rewound.filter(|(_, furthest)| due <= *furthest) {
             Some((times, _)) => later(due, Duration::from_micros(times % 999 + 1)),
@@ -183,15 +210,19 @@ impl Ledger {
     /// Notes that all up to `due` is accounted for, and returns the next due time.
     pub(super) fn advance(&mut self, terms: &Terms, due: Timestamp) -> Option<Timestamp> {
         self.settled = due;
-        self.spent.retain(|spent| spent.1 > due);
-        self.put_right.take_if(|_| self.spent.is_empty());
+        if self.is_ahead() || !self.steps.spent.is_empty() {
+            let steps = &mut *self.steps;
+            steps.spent.retain(|spent| spent.1 > due);
+            steps.put_right.take_if(|_| steps.spent.is_empty());
+        }
         self.unspent(terms, terms.next_after(due)?)
     }
 
     /// Cron's first due time from `next` on that has not fired. A stretch is
     /// kept until it has passed, since the schedule may change before that.
     fn unspent(&self, terms: &Terms, mut next: Timestamp) -> Option<Timestamp> {
-        for (start, end) in self
+        for Stretch(start, end) in self
+            .steps
             .spent
             .iter()
             .filter(|_| terms.schedule.follows_calendar())
@@ -209,19 +240,23 @@ pub(super) fn shift(record: &mut Record, by: SignedDuration) {
     let by = SignedDuration::from_millis(by.as_millis() as i64);
     let shifted = |time: Timestamp| time.checked_add(by).unwrap_or(time);
     let Record { spec, state } = record;
-    for run in &mut state.live {
-        run.not_before = run.not_before.map(shifted);
-        run.refused = run.refused.map(shifted);
-        run.pin = run.pin.map(|(session, until)| (session, shifted(until)));
+    for run in &mut state.runs.live {
+        run.edit_live(|live| {
+            live.not_before = live.not_before.map(shifted);
+            live.refused = live.refused.map(shifted);
+            if let Some(reserved) = &mut live.reservation {
+                reserved.until = shifted(reserved.until);
+            }
+        });
     }
     if spec.terms().longest_wait().is_none() {
         return;
     }
     if by.is_negative() {
-        state.ledger.rewind();
+        state.progress.rewind();
     }
     state.cursor = state.cursor.map(shifted);
-    state.ledger.settled = shifted(state.ledger.settled);
+    state.progress.settled = shifted(state.progress.settled);
 }
 
 /// How far ahead the cursor of a schedule that follows the calendar may be without a second look.
@@ -236,50 +271,55 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let schedule = spec.job.schedule();
     let horizon = later(now, TOLERANCE);
     let terms = spec.terms();
-    for run in &mut state.live {
+    let brought_back = |at| if at > horizon { now } else { at };
+    for run in &mut state.runs.live {
         // Polls show a busy record from when its runs started, and none would see their node die.
-        run.started = run.started.map(|at| if at > horizon { now } else { at });
-        run.refused = run.refused.map(|at| if at > horizon { now } else { at });
+        match &mut run.phase {
+            Phase::Pending(pending) => pending.began = pending.began.map(brought_back),
+            Phase::Running(running) => running.started = brought_back(running.started),
+            Phase::Ended(_) => {}
+        }
+        run.edit_live(|live| live.refused = live.refused.map(brought_back));
         let backoff = terms.retry.as_deref().map(Retry::longest_wait);
         // An edit may have shortened the wait since, and then the new one holds.
         let backoff = backoff.map(|backoff| backoff.max(terms.lock_hold()));
         let longest = backoff.filter(|_| run.retries > 0).unwrap_or(terms.jitter);
         let stranded = |at: &Timestamp| *at > later(horizon, longest);
-        if run.not_before.as_ref().is_some_and(stranded) {
-            run.not_before = Some(later(now, longest));
+        if run.not_before().as_ref().is_some_and(stranded) {
+            run.edit_live(|live| live.not_before = Some(later(now, longest)));
         }
     }
-    state.health.bring_back(horizon, now);
+    state.runs.health.bring_back(horizon, now);
     let Some(cursor) = state.cursor else { return };
     if let Some(longest) = spec.terms().longest_wait() {
         if cursor > later(horizon, longest) {
             let wait = schedule.period().unwrap_or(longest);
             let now = whole_millisecond(now);
             state.cursor = Some(later(now, wait));
-            state.ledger.rewind();
-            state.ledger.settled = now;
+            state.progress.rewind();
+            state.progress.settled = now;
         }
-    } else if schedule.follows_calendar() && state.ledger.settled > horizon {
-        let ledger = &mut state.ledger;
-        if let Some(from) = ledger.reopen(now) {
-            state.cursor = ledger.advance(terms, from);
+    } else if schedule.follows_calendar() && state.progress.settled > horizon {
+        let progress = &mut state.progress;
+        if let Some(from) = progress.reopen(now) {
+            state.cursor = progress.advance(terms, from);
         }
-        if ledger.settled > horizon || !ledger.spent.is_empty() {
-            ledger.put_right.get_or_insert(now);
+        if progress.settled > horizon || !progress.steps.spent.is_empty() {
+            progress.steps.put_right.get_or_insert(now);
         }
     } else if schedule.follows_calendar() && cursor > later(horizon, unquestioned_wait(schedule)) {
         // The job may have been given this schedule while the clock was ahead.
-        let next = state.ledger.restart(terms, horizon);
+        let next = state.progress.restart(terms, horizon);
         state.cursor = Some(next.map_or(cursor, |next| next.min(cursor)));
     } else if schedule.period().is_some()
         && !terms.anchored
-        && state.ledger.settled > later(now, SHORTEST_GAP)
+        && state.progress.settled > later(now, SHORTEST_GAP)
     {
         // A start or a calendar kept it from moving with the clock.
         let now = whole_millisecond(now);
         let beat = (!schedule.is_delay()).then_some(cursor);
         state.cursor = terms.following(Timestamp::UNIX_EPOCH, later(now, TICK), beat);
-        state.ledger.rewind();
-        state.ledger.settled = now;
+        state.progress.rewind();
+        state.progress.settled = now;
     }
 }

@@ -6,10 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::reason::{OTHER_WORK, PASSED};
 use super::{
-    Change, Entry, Outcome, Record, RunState, Spec, Stop, TICK, Terms, earlier, firing, later,
-    overrides, parents, rename, whole_millisecond,
+    Cause, Change, Entry, Job, Outcome, Reason, Record, Spec, Stop, TICK, Terms, earlier, firing,
+    later, overrides, parents, rename, whole_millisecond,
 };
 use crate::safeguard::Safeguard;
 
@@ -32,7 +31,7 @@ impl Edits {
         self.0
     }
 
-    pub fn add(&mut self, id: u32) {
+    fn add(&mut self, id: u32) {
         self.0 += 1;
         self.1.insert(0, id);
         self.1.truncate(EDITS_KEPT);
@@ -45,17 +44,45 @@ impl Edits {
     }
 }
 
+/// Makes a client's edit unless it has been made, and notes its `id` if it changes anything.
+pub(super) fn once(change: &mut Change, id: u32, edit: impl FnOnce(&mut Change)) {
+    if change.record.state.rare.edits.1.contains(&id) {
+        return;
+    }
+    let before = change.record.clone();
+    edit(change);
+    if !change.record.is_same(&before) {
+        change.record.state.rare.edits.add(id);
+    }
+}
+
+/// A client asks for `job`. In a declared one, the keys that differ become overrides.
+pub(super) fn put_job(change: &mut Change, job: &Job, now: Timestamp) {
+    let record = &mut change.record;
+    let spec = Spec::edited(job, record.is_in_use().then_some(&record.spec));
+    if record.has_handed_over() {
+        rename::start_afresh(record, now);
+        (record.state.rare.removed, record.state.cursor) = (true, None);
+    }
+    put(change, spec, now);
+}
+
+/// A client changes the keys in which `job` differs from the stored one.
+pub(super) fn edit_job(change: &mut Change, job: &Job, now: Timestamp) {
+    edit(change, Spec::edited(job, Some(&change.record.spec)), now);
+}
+
 /// Clients' edits stay in force, over the new declaration.
 pub(super) fn declare(change: &mut Change, declared: &Arc<Spec>, now: Timestamp) {
     let stored = &change.record.spec;
     let is_whole = stored.terms().undeclared
         || (stored.terms().overrides.is_some() && !Safeguard::KeyOverrides.is_on());
     let edits = match is_whole {
-        _ if change.record.state.removed => Vec::new(),
+        _ if change.record.state.rare.removed => Vec::new(),
         true => overrides::between(declared.terms(), stored.terms()),
         false => stored.edits(),
     };
-    change.record.state.retired = false;
+    change.record.state.rare.retired = false;
     let spec = Spec::with_edits(declared, edits);
     // A closure that is added while running is asked for as a client's job is. A deploy asks for no run.
     match declared.terms().forget_after {
@@ -81,7 +108,7 @@ pub(super) fn reset(change: &mut Change, keys: Option<&[String]>, now: Timestamp
     if is_delayed_once
         && old.is_one_shot()
         && old.schedule != new.schedule
-        && state.ledger.has_fired(state.created)
+        && state.progress.has_fired(state.created)
     {
         state.cursor = None;
     }
@@ -90,12 +117,12 @@ pub(super) fn reset(change: &mut Change, keys: Option<&[String]>, now: Timestamp
         pause(change, None, now);
     } else if !is_named && was_paused != change.record.is_paused() {
         // Not through `pause`, which would skip a firing that the reset has made due.
-        change.record.state.paused = Some(was_paused);
+        change.record.state.rare.paused = Some(was_paused);
     }
 }
 
 /// Like [`edit`], but a one-shot that is given other work or another time fires again.
-pub(super) fn put(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
+fn put(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     let (old, new) = (change.record.spec.clone(), spec.terms());
     let asks_again = old.terms().schedule != new.schedule
         || !(old.terms().does_the_same(new) || change.record.is_scheduled());
@@ -105,18 +132,20 @@ pub(super) fn put(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     firing::settle_for_edit(change, now);
     if old.terms().is_one_shot() {
         // What is left of the old firing would do the new work a second time.
-        let replaced = Outcome::new(RunState::Cancelled, OTHER_WORK);
+        let replaced = Outcome::from(Reason::OtherWork);
         change.end_all(Entry::is_replaceable, &replaced, now);
         let state = &mut change.record.state;
-        (state.live.iter_mut()).for_each(|run| run.last_attempt |= run.request.is_none());
-        (state.unheard.iter_mut()).for_each(|run| run.last_attempt = true);
+        for run in state.runs.live.iter_mut().filter(|run| run.is_scheduled()) {
+            run.edit_live(|live| live.last_attempt = true);
+        }
+        (state.runs.presumed_lost.iter_mut()).for_each(|lost| lost.last_attempt = true);
     }
     rename::follow(&mut change.record, new, now);
     install(&mut change.record, spec.clone(), now);
     let state = &mut change.record.state;
     // With a due time of its own, it has an idempotency key of its own.
-    let unused = later(whole_millisecond(state.ledger.settled), TICK);
-    let has_fired = state.ledger.has_fired(state.created);
+    let unused = later(whole_millisecond(state.progress.settled), TICK);
+    let has_fired = state.progress.has_fired(state.created);
     let due = |due| {
         if has_fired && due < unused {
             unused.max(whole_millisecond(now))
@@ -124,10 +153,10 @@ pub(super) fn put(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
             due
         }
     };
-    (state.cursor, state.fired) = (new.first(now).map(due), 0);
+    (state.cursor, state.runs.fired) = (new.first(now).map(due), 0);
 }
 
-pub(super) fn edit(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
+fn edit(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     rename::follow(&mut change.record, spec.terms(), now);
     replace(change, spec, now);
 }
@@ -138,7 +167,7 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     let (old, new) = (old.terms(), spec.terms());
     let same_rhythm =
         (&old.schedule, old.start, &old.except) == (&new.schedule, new.start, &new.except);
-    let was_removed = change.record.state.removed;
+    let was_removed = change.record.state.rare.removed;
     let restarts = was_removed || old.fires_differently(new);
     // What the old schedule owes is settled under the old policies.
     if restarts || old.paused != new.paused {
@@ -152,7 +181,7 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
         firing::shorten_jitter(&mut change.record);
     }
     let record = &mut change.record;
-    let waits_for_run = new.schedule.is_delay() && !record.state.live.is_empty();
+    let waits_for_run = new.schedule.is_delay() && !record.state.runs.live.is_empty();
     let goes_on = !waits_for_run && record.runs_left() > 0;
     // A firing whose local time has just passed must still come, so it keeps its old time.
     let is_passed_over = |cursor: &Timestamp| {
@@ -165,20 +194,14 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
         None if !was_removed && counts_from_last_firing(record, old) => {
             after_last_firing(record, old, now)
         }
-        None => record.state.ledger.restart(new, now),
+        None => record.state.progress.restart(new, now),
     };
     let state = &mut record.state;
     state.cursor = next.filter(|_| goes_on);
     // Declarations can swap back and forth, and a one-shot may have had its turn.
-    let passed = |due: &mut Timestamp| *due < state.ledger.settled && state.sequence > 0;
+    let passed = |due: &mut Timestamp| *due < state.progress.settled && state.runs.sequence > 0;
     if let Some(due) = state.cursor.take_if(passed) {
-        let sequence = change.enqueue(due, now);
-        change.end(
-            sequence,
-            &Outcome::new(RunState::Skipped, PASSED),
-            now,
-            None,
-        );
+        change.skip((Cause::Schedule, due), None, Reason::Rescheduled, now);
     }
 }
 
@@ -187,20 +210,20 @@ fn install(record: &mut Record, spec: Arc<Spec>, now: Timestamp) {
     let was_paused = record.is_paused();
     let old = std::mem::replace(&mut record.spec, spec.clone());
     if !old.is_same(&spec) {
-        record.state.changed = Some(now);
+        record.state.rare.changed = Some(now);
     }
     let (old, new) = (old.terms(), spec.terms());
     parents::follow_renames(record, old);
     parents::follow(record, now);
     let state = &mut record.state;
-    state.ledger.switch(old, new);
-    if old.paused != new.paused || state.removed {
-        state.paused = None;
+    state.progress.switch(old, new);
+    if old.paused != new.paused || state.rare.removed {
+        state.rare.paused = None;
     }
-    if !has_same_count(old, new) || state.removed {
-        state.fired = 0;
+    if !has_same_count(old, new) || state.rare.removed {
+        state.runs.fired = 0;
     }
-    (state.removed, state.parked) = (false, None);
+    (state.rare.removed, state.rare.parked) = (false, None);
     on_pause_or_resume(record, was_paused, now);
 }
 
@@ -217,16 +240,16 @@ fn counts_from_last_firing(record: &Record, old: &Terms) -> bool {
     let has_new_beat = new.start.is_some() && new.start != old.start && !new.schedule.is_delay();
     new.schedule.period().is_some()
         && !(new.anchored || has_new_beat)
-        && state.ledger.has_fired(state.created)
+        && state.progress.has_fired(state.created)
         && Safeguard::KeptRhythm.is_on()
 }
 
 fn after_last_firing(record: &Record, old: &Terms, now: Timestamp) -> Option<Timestamp> {
     let (state, new) = (&record.state, record.terms());
-    let fired = state.ledger.settled;
+    let fired = state.progress.settled;
     let earliest = whole_millisecond(now.max(later(fired, TICK)));
     if new.schedule.is_delay() {
-        let ended = state.last.as_ref().and_then(|run| run.finished);
+        let ended = state.runs.last.as_ref().and_then(|run| run.finished());
         return new.following(fired.max(ended.unwrap_or(fired).min(now)), earliest, None);
     }
     let is_same_rate = !old.schedule.is_delay() && old.schedule.period() == new.schedule.period();
@@ -244,38 +267,40 @@ pub(super) fn pause(change: &mut Change, paused: Option<bool>, now: Timestamp) {
     let was_paused = change.record.is_paused();
     if paused.unwrap_or(change.record.terms().paused) != was_paused {
         firing::settle_for_edit(change, now);
-        change.record.state.parked = None;
+        change.record.state.rare.parked = None;
     }
-    change.record.state.paused = paused;
+    change.record.state.rare.paused = paused;
     on_pause_or_resume(&mut change.record, was_paused, now);
 }
 
-/// A run's leave to start is for one pause, and the time for which it was held is no lateness.
+/// A run that may start despite one pause is held by the next. The time for which it was held is no lateness.
 fn on_pause_or_resume(record: &mut Record, was_paused: bool, now: Timestamp) {
     if was_paused == record.is_paused() {
         return;
     }
-    for run in &mut record.state.live {
-        run.despite_pause = false;
+    for run in &mut record.state.runs.live {
+        run.edit_live(|live| live.despite_pause = false);
         if was_paused && !run.has_begun() {
-            run.not_before = run.not_before.max(Some(now));
-            (run.refused, run.awaits_lock) = (None, false);
+            run.edit_live(|live| {
+                (live.not_before, live.refused) = (live.not_before.max(Some(now)), None)
+            });
+            run.stop_awaiting_lock();
         }
     }
 }
 
 /// A retired job keeps all that it has, in case it is declared again.
 pub(super) fn retire(record: &mut Record, now: Timestamp) {
-    if !record.state.retired && !record.terms().undeclared && Safeguard::Retirement.is_on() {
-        (record.state.retired, record.state.parked) = (true, None);
-        record.state.changed = Some(now);
-        record.state.health.end_spells(now, |_| true);
+    if !record.state.rare.retired && !record.terms().undeclared && Safeguard::Retirement.is_on() {
+        (record.state.rare.retired, record.state.rare.parked) = (true, None);
+        record.state.rare.changed = Some(now);
+        record.state.runs.health.end_streaks(now, |_| true);
     }
 }
 
 pub(super) fn remove(change: &mut Change, now: Timestamp) {
     firing::settle_for_edit(change, now);
-    change.record.state.removed = true;
+    change.record.state.rare.removed = true;
     change.record.state.cursor = None;
     change.end_all(Entry::is_pending, &Stop::Cancelled.outcome(), now);
 }
@@ -285,11 +310,11 @@ pub(super) fn remove(change: &mut Change, now: Timestamp) {
 pub(super) fn park(change: &mut Change, now: Timestamp) {
     let record = &mut change.record;
     if record.expiry().is_some_and(|expiry| expiry <= now) {
-        record.state.removed = true;
+        record.state.rare.removed = true;
     } else if record.is_abandoned(now) {
         remove(change, now);
     } else if let Some(due) = record.next_action(None)
-        && record.state.parked.unwrap_or(due) <= now
+        && record.state.rare.parked.unwrap_or(due) <= now
     {
         let longest = if record.terms().undeclared {
             PARKED.0
@@ -297,6 +322,6 @@ pub(super) fn park(change: &mut Change, now: Timestamp) {
             PARKED.1
         };
         let waited = now.duration_since(due).unsigned_abs();
-        record.state.parked = Some(later(now, waited.clamp(PARKED.0, longest)));
+        record.state.rare.parked = Some(later(now, waited.clamp(PARKED.0, longest)));
     }
 }

@@ -10,10 +10,8 @@ use super::RunState;
 #[derive(Clone, Debug)]
 pub struct JobError {
     message: String,
-    #[doc(hidden)]
-    pub state: RunState,
-    #[doc(hidden)]
-    pub permanent: bool,
+    pub(super) state: RunState,
+    pub(super) permanent: bool,
 }
 
 impl JobError {
@@ -26,7 +24,7 @@ impl JobError {
         }
     }
 
-    /// A failure that trying again will not mend, so it is not [retried](crate::Job::retry).
+    /// A failure that trying again will not fix, so it is not [retried](crate::Job::retry).
     pub fn permanent(message: impl fmt::Display) -> Self {
         Self {
             permanent: true,

@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::reason::{FULL, MISFIRE, OVERLAP, PAUSED, REPLACED};
+use super::entry::Span;
 use super::record::SKIP_INTERVAL;
 use super::undone::Work;
 use super::{
-    Change, Entry, Misfire, Outcome, Overlap, Record, RunState, SessionId, Stop, Terms, later,
+    Cause, Change, Entry, Misfire, Overlap, Reason, Record, SessionId, Stop, Terms, later,
 };
 use crate::limits::LIVE_RUNS;
 
@@ -26,16 +26,16 @@ struct Overdue {
     count: u64,
 }
 
-/// Which overdue firings run, by their place, and why the others do not.
-struct Verdict {
+/// Which overdue firings run, by their index, and why the others do not.
+struct Decision {
     run: Range<u64>,
-    reason: &'static str,
+    reason: Reason,
     catching_up: bool,
     replaces: bool,
 }
 
-impl Verdict {
-    fn first(keep: u64, overdue: &Overdue, reason: &'static str) -> Self {
+impl Decision {
+    fn first(keep: u64, overdue: &Overdue, reason: Reason) -> Self {
         Self {
             run: 0..keep.min(overdue.count),
             reason,
@@ -44,7 +44,7 @@ impl Verdict {
         }
     }
 
-    fn last(keep: u64, overdue: &Overdue, reason: &'static str) -> Self {
+    fn last(keep: u64, overdue: &Overdue, reason: Reason) -> Self {
         Self {
             run: overdue.count.saturating_sub(keep)..overdue.count,
             ..Self::first(0, overdue, reason)
@@ -60,14 +60,14 @@ pub(super) fn settle(change: &mut Change, node: Option<SessionId>, now: Timestam
         let record = &change.record;
         // A run that has been pending since before a misfire has waited for a node
         // too, so it is no reason to drop the firing as an overlap.
-        let verdict = if has_misfired(record, &overdue, now) && !record.overlaps_on(node) {
+        let decision = if has_misfired(record, &overdue, now) && !record.overlaps_on(node) {
             on_misfire(record, &overdue, now)
         } else if record.is_blocked() {
             on_overlap(record, &overdue)
         } else {
-            Verdict::first(room(record), &overdue, FULL)
+            Decision::first(room(record), &overdue, Reason::TooManyRuns)
         };
-        apply(change, &overdue, &verdict, now);
+        apply(change, &overdue, &decision, now);
     }
 }
 
@@ -83,16 +83,21 @@ pub(super) fn settle_for_edit(change: &mut Change, now: Timestamp) {
         apply(
             change,
             &overdue,
-            &Verdict::last(keep, &overdue, OVERLAP),
+            &Decision::last(keep, &overdue, Reason::Overlap),
             now,
         );
     }
     while change.record.is_paused()
-        && change.record.state.standby.is_none()
+        && change.record.state.rare.standby.is_none()
         && change.record.terms().is_recurring()
         && let Some(overdue) = reached(&change.record, now)
     {
-        apply(change, &overdue, &Verdict::first(0, &overdue, PAUSED), now);
+        apply(
+            change,
+            &overdue,
+            &Decision::first(0, &overdue, Reason::Paused),
+            now,
+        );
     }
 }
 
@@ -104,8 +109,8 @@ pub(super) fn settle_overlapped(change: &mut Change, ended: Timestamp, now: Time
     // A run that ends at the very moment of a firing has not overlapped it.
     let until = super::earlier(ended, Duration::from_micros(1));
     while let Some(overdue) = overdue(&change.record, until) {
-        let verdict = on_overlap(&change.record, &overdue);
-        apply(change, &overdue, &verdict, now);
+        let decision = on_overlap(&change.record, &overdue);
+        apply(change, &overdue, &decision, now);
     }
 }
 
@@ -115,8 +120,8 @@ pub(super) fn settle_before_start(change: &mut Change, began: Timestamp, now: Ti
     while let Some(overdue) = overdue(&change.record, began)
         && has_misfired(&change.record, &overdue, began)
     {
-        let verdict = on_misfire(&change.record, &overdue, began);
-        apply(change, &overdue, &verdict, now);
+        let decision = on_misfire(&change.record, &overdue, began);
+        apply(change, &overdue, &decision, now);
     }
 }
 
@@ -126,8 +131,8 @@ fn overdue(record: &Record, until: Timestamp) -> Option<Overdue> {
 
 fn reached(record: &Record, until: Timestamp) -> Option<Overdue> {
     let first = record.state.cursor.filter(|cursor| *cursor <= until)?;
-    let (ledger, schedule) = (&record.state.ledger, &record.terms().schedule);
-    let until = ledger.clear_until(schedule, first, until).max(first);
+    let (progress, schedule) = (&record.state.progress, &record.terms().schedule);
+    let until = progress.clear_until(schedule, first, until).max(first);
     let count = record.terms().count(first, until);
     let last = record.terms().nth(first, count - 1, until).unwrap_or(first);
     Some(Overdue { first, last, count })
@@ -142,7 +147,7 @@ fn has_misfired(record: &Record, overdue: &Overdue, now: Timestamp) -> bool {
     }
 }
 
-fn on_misfire(record: &Record, overdue: &Overdue, now: Timestamp) -> Verdict {
+fn on_misfire(record: &Record, overdue: &Overdue, now: Timestamp) -> Decision {
     let terms = record.terms();
     let wanted = match terms.misfire {
         Misfire::RunOnce => 1,
@@ -154,104 +159,101 @@ fn on_misfire(record: &Record, overdue: &Overdue, now: Timestamp) -> Verdict {
     };
     let waiting = pending(record) * u64::from(terms.is_recurring());
     let keep = wanted.saturating_sub(waiting).min(room(record));
-    Verdict {
+    Decision {
         catching_up: terms.misfire == Misfire::CatchUp && terms.is_recurring(),
-        ..Verdict::last(keep, overdue, MISFIRE)
+        ..Decision::last(keep, overdue, Reason::Misfire)
     }
 }
 
-fn on_overlap(record: &Record, overdue: &Overdue) -> Verdict {
+fn on_overlap(record: &Record, overdue: &Overdue) -> Decision {
     let terms = record.terms();
     if !terms.is_recurring() && terms.overlap != Overlap::Replace {
         // No later firing would do its work.
-        return Verdict::first(room(record), overdue, FULL);
+        return Decision::first(room(record), overdue, Reason::TooManyRuns);
     }
     // Catching up must not itself cost firings, so they join the line.
-    let waiting = if terms.is_recurring() && record.state.live.iter().any(|run| run.catching_up) {
-        terms.catch_up_limit()
-    } else if terms.overlap == Overlap::Replace {
-        let stays = |run: &&Entry| run.is_pending() && !run.is_replaceable();
-        if record.state.live.iter().filter(stays).count() >= LIVE_RUNS {
-            return Verdict::first(0, overdue, FULL);
-        }
-        return Verdict {
-            replaces: true,
-            ..Verdict::last(1, overdue, REPLACED)
+    let waiting =
+        if terms.is_recurring() && record.state.runs.live.iter().any(|run| run.catching_up) {
+            terms.catch_up_limit()
+        } else if terms.overlap == Overlap::Replace {
+            let stays = |run: &&Entry| run.is_pending() && !run.is_replaceable();
+            if record.state.runs.live.iter().filter(stays).count() >= LIVE_RUNS {
+                return Decision::first(0, overdue, Reason::TooManyRuns);
+            }
+            return Decision {
+                replaces: true,
+                ..Decision::last(1, overdue, Reason::ReplacedBeforeStart)
+            };
+        } else {
+            // The runs of events do not do the schedule's work.
+            let has_own_work = |run: &Entry| Work::of(run) != Work::Usual;
+            u64::from(
+                terms.overlap == Overlap::Queue || record.state.runs.live.iter().all(has_own_work),
+            )
         };
-    } else {
-        // The runs of events do not do the schedule's work.
-        let has_own_work = |run: &Entry| Work::of(run) != Work::Usual;
-        u64::from(terms.overlap == Overlap::Queue || record.state.live.iter().all(has_own_work))
-    };
     match waiting.saturating_sub(pending(record)) {
-        keep if keep > room(record) => Verdict::first(room(record), overdue, FULL),
-        keep => Verdict::first(keep, overdue, OVERLAP),
+        keep if keep > room(record) => Decision::first(room(record), overdue, Reason::TooManyRuns),
+        keep => Decision::first(keep, overdue, Reason::Overlap),
     }
 }
 
 /// The scheduled firings that have not begun.
 fn pending(record: &Record) -> u64 {
-    let live = record.state.live.iter();
+    let live = record.state.runs.live.iter();
     live.filter(|run| run.is_untouched()).count() as u64
 }
 
 pub(super) fn room(record: &Record) -> u64 {
-    LIVE_RUNS.saturating_sub(record.state.live.len()) as u64
+    LIVE_RUNS.saturating_sub(record.state.runs.live.len()) as u64
 }
 
-fn apply(change: &mut Change, overdue: &Overdue, verdict: &Verdict, now: Timestamp) {
+fn apply(change: &mut Change, overdue: &Overdue, decision: &Decision, now: Timestamp) {
     let spec = change.record.spec.clone();
     let schedule = spec.job.schedule();
-    let distinct = (change.record.state.ledger).distinguish(spec.terms(), overdue.first);
-    let due = |place| {
-        let due = spec.terms().nth(overdue.first, place, overdue.last);
+    let distinct = (change.record.state.progress).distinguish(spec.terms(), overdue.first);
+    let due = |index| {
+        let due = spec.terms().nth(overdue.first, index, overdue.last);
         distinct(due.unwrap_or(overdue.last))
     };
-    let skipped = || Outcome::new(RunState::Skipped, verdict.reason);
-    let skip = |change: &mut Change, places: Range<u64>| {
-        if places.is_empty() {
+
+    let skip = |change: &mut Change, indices: Range<u64>| {
+        if indices.is_empty() {
             return;
         }
-        let (first, last) = (due(places.start), due(places.end - 1));
-        let sequence = change.enqueue(first, now);
-        if first != last {
-            let span = (places.end - places.start, last);
-            change.update(sequence, None, |run| run.span = Some(span));
+        let (first, last) = (due(indices.start), due(indices.end - 1));
+        let span = (first != last).then_some(Span(indices.end - indices.start, last));
+        if first != last || decision.reason == Reason::Misfire {
+            change.record.state.progress.skipped(schedule, first, last);
         }
-        if first != last || verdict.reason == MISFIRE {
-            change.record.state.ledger.skipped(schedule, first, last);
-        }
-        change.end(sequence, &skipped(), now, None);
+        change.skip((Cause::Schedule, first), span, decision.reason.clone(), now);
     };
 
     // First, because a skip moves a fixed delay's cursor again.
     let state = &mut change.record.state;
-    state.cursor = state.ledger.advance(spec.terms(), overdue.last);
+    state.cursor = state.progress.advance(spec.terms(), overdue.last);
 
-    if verdict.replaces {
-        change.end_all(Entry::is_replaceable, &skipped(), now);
-        for run in (change.record.state.live.iter_mut()).filter(|run| run.has_begun()) {
-            run.stop.get_or_insert(Stop::Replaced);
+    if decision.replaces {
+        change.end_all(Entry::is_replaceable, &decision.reason.clone().into(), now);
+        for run in (change.record.state.runs.live.iter_mut()).filter(|run| run.has_begun()) {
+            run.ask_to_stop(Some(Stop::Replaced));
         }
     }
-    skip(change, 0..verdict.run.start);
-    for place in verdict.run.clone() {
+    skip(change, 0..decision.run.start);
+    for index in decision.run.clone() {
         if change.record.runs_left() == 0 {
             break;
         }
-        let due = due(place);
-        let run = Entry {
-            catching_up: verdict.catching_up,
-            not_before: jittered(&change.record, due),
-            ..Entry::pending(0, due)
-        };
+        let due = due(index);
+        let mut run = Entry::pending(Cause::Schedule, due);
+        run.catching_up = decision.catching_up;
+        run.edit_live(|live| live.not_before = jittered(&change.record, due));
         change.enqueue_behind(run, now);
-        change.record.state.fired += u64::from(spec.terms().max_runs.is_some());
+        change.record.state.runs.fired += u64::from(spec.terms().max_runs.is_some());
     }
     if change.record.runs_left() == 0 {
         change.record.state.cursor = None;
     } else {
-        skip(change, verdict.run.end..overdue.count);
+        skip(change, decision.run.end..overdue.count);
     }
 }
 
@@ -270,8 +272,9 @@ pub(super) fn shorten_jitter(record: &mut Record) {
     let Some(latest) = latest_start(record.terms()) else {
         return;
     };
-    for run in (record.state.live.iter_mut()).filter(|run| run.is_untouched()) {
-        run.not_before = run.not_before.map(|at| at.min(latest.max(run.due)));
+    for run in (record.state.runs.live.iter_mut()).filter(|run| run.is_untouched()) {
+        let latest = latest.max(run.due);
+        run.edit_live(|live| live.not_before = live.not_before.map(|at| at.min(latest)));
     }
 }
 

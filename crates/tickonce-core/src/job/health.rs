@@ -7,9 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::reason::{CROWDED, FULL, MISFIRE, OVERLAP, PASSED, RAN_AHEAD, REPLACED};
+use super::entry::Phase;
 use super::undone::{Undone, Work};
-use super::{Entry, RunState, TroubleKind, is_default, later, micros};
+use super::{Entry, Reason, RunState, TroubleKind, is_default, later, micros};
 use crate::safeguard::Safeguard;
 
 /// How long a trouble is still listed once it has ended, for those who look only now and then.
@@ -19,7 +19,7 @@ const LENGTH_DAYS: i64 = 8;
 
 const RECENT: u32 = 12;
 const BITS: u32 = 4;
-/// A state is stored as its place here, from 1.
+/// A state is stored as its index here, from 1.
 const FINAL: [RunState; 7] = [
     RunState::Succeeded,
     RunState::Failed,
@@ -32,11 +32,11 @@ const FINAL: [RunState; 7] = [
 
 /// Runs that ended badly, with no success between them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Spell {
-    #[serde(with = "micros")]
+pub(super) struct Streak {
+    #[serde(with = "micros::required")]
     pub(super) since: Timestamp,
     pub(super) count: u64,
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) ended: Option<Timestamp>,
     pub(super) run: Entry,
 }
@@ -49,17 +49,17 @@ struct Lengths(i64, u64, u64);
 #[serde(default)]
 pub(super) struct Health {
     /// The latest final states, the newest in the lowest bits.
-    recent: u64,
+    pub(super) recent: u64,
     #[serde(skip_serializing_if = "is_default")]
     lengths: Option<Lengths>,
     #[serde(skip_serializing_if = "is_default")]
-    failed: Option<Arc<Spell>>,
+    pub(super) failed: Option<Arc<Streak>>,
     #[serde(skip_serializing_if = "is_default")]
-    missed: Option<Arc<Spell>>,
+    pub(super) missed: Option<Arc<Streak>>,
     #[serde(skip_serializing_if = "is_default")]
-    overlapped: Option<Arc<Spell>>,
+    pub(super) overlapped: Option<Arc<Streak>>,
     #[serde(skip_serializing_if = "is_default")]
-    lock_busy: Option<Arc<Spell>>,
+    lock_busy: Option<Arc<Streak>>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) undone: Option<Arc<Undone>>,
     #[serde(skip_serializing_if = "is_default")]
@@ -69,30 +69,29 @@ pub(super) struct Health {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct MissingParent {
     pub(super) name: Arc<str>,
-    #[serde(with = "micros")]
+    #[serde(with = "micros::required")]
     pub(super) since: Timestamp,
 }
 
 /// What it means that a firing's last attempt ended so. `None` is a success, or somebody's choice.
 pub fn trouble_of(run: &Entry) -> Option<TroubleKind> {
-    Some(
-        match (run.state, run.reason.as_deref().unwrap_or_default()) {
-            (RunState::Failed, _) => TroubleKind::Failed,
-            (RunState::TimedOut, _) => TroubleKind::TimedOut,
-            (RunState::Lost, _) => TroubleKind::Lost,
-            (RunState::Interrupted, _) if Safeguard::InterruptedTrouble.is_on() => {
-                TroubleKind::Interrupted
-            }
-            (RunState::Skipped, OVERLAP | REPLACED) => TroubleKind::Overlapped,
-            (RunState::Skipped, MISFIRE | FULL | PASSED) => TroubleKind::Missed,
-            (RunState::Skipped, why) if why.starts_with(RAN_AHEAD) => TroubleKind::Missed,
-            // The attempt before it raised no trouble, since this one was to follow.
-            (RunState::Skipped, why) if why.starts_with(CROWDED) || run.retries > 0 => {
+    Some(match run.state() {
+        RunState::Failed => TroubleKind::Failed,
+        RunState::TimedOut => TroubleKind::TimedOut,
+        RunState::Lost => TroubleKind::Lost,
+        RunState::Interrupted if Safeguard::InterruptedTrouble.is_on() => TroubleKind::Interrupted,
+        RunState::Skipped => match run.reason() {
+            Some(Reason::Overlap | Reason::ReplacedBeforeStart) => TroubleKind::Overlapped,
+            Some(Reason::Misfire | Reason::TooManyRuns | Reason::Rescheduled) => {
                 TroubleKind::Missed
             }
+            Some(Reason::ClockAhead { .. } | Reason::LaneFull { .. }) => TroubleKind::Missed,
+            // The attempt before it raised no trouble, since this one was to follow.
+            _ if run.retries > 0 => TroubleKind::Missed,
             _ => return None,
         },
-    )
+        _ => return None,
+    })
 }
 
 impl Health {
@@ -105,7 +104,7 @@ impl Health {
     }
 
     pub(super) fn on_trouble(&mut self, kind: TroubleKind, run: &Entry, work: Work, at: Timestamp) {
-        let spell = match kind {
+        let streak = match kind {
             TroubleKind::Overlapped => &mut self.overlapped,
             _ if work != Work::Usual => {
                 return Arc::make_mut(self.undone.get_or_insert_default()).add(kind, run, work, at);
@@ -114,16 +113,13 @@ impl Health {
             TroubleKind::LockBusy => &mut self.lock_busy,
             _ => &mut self.failed,
         };
-        let open = spell.as_deref().filter(|spell| spell.ended.is_none());
-        let (since, before) = open.map_or((at, 0), |spell| (spell.since.min(at), spell.count));
-        *spell = Some(Arc::new(Spell {
+        let open = streak.as_deref().filter(|streak| streak.ended.is_none());
+        let (since, before) = open.map_or((at, 0), |streak| (streak.since.min(at), streak.count));
+        *streak = Some(Arc::new(Streak {
             since,
-            count: before.saturating_add(run.span.map_or(1, |span| span.0)),
+            count: before.saturating_add(run.span().map_or(1, |span| span.0)),
             ended: None,
-            run: Entry {
-                payload: None,
-                ..run.clone()
-            },
+            run: run.without_payload(),
         }));
     }
 
@@ -136,55 +132,55 @@ impl Health {
             });
             return true;
         }
-        let Some(spell) = (self.failed.as_mut()).filter(|spell| spell.ended.is_none()) else {
+        let Some(streak) = (self.failed.as_mut()).filter(|streak| streak.ended.is_none()) else {
             return self
                 .failed
                 .iter()
-                .all(|spell| spell.run.sequence < run.sequence);
+                .all(|streak| streak.run.sequence < run.sequence);
         };
-        if spell.run.firing() != run.firing() {
-            return spell.run.sequence < run.sequence;
+        if streak.run.firing() != run.firing() {
+            return streak.run.sequence < run.sequence;
         }
-        Arc::make_mut(spell).count -= 1;
-        self.failed.take_if(|spell| spell.count == 0);
+        Arc::make_mut(streak).count -= 1;
+        self.failed.take_if(|streak| streak.count == 0);
         true
     }
 
     /// A whole firing has succeeded, and `run` was the last of it.
     pub(super) fn on_success(&mut self, run: &Entry, work: Work, at: Timestamp) {
         self.edit_undone(|undone| undone.remove(work));
-        let repeats = |spell: &Spell| {
-            let last_due = spell.run.span.map_or(spell.run.due, |span| span.1);
+        let repeats = |streak: &Streak| {
+            let last_due = streak.run.span().map_or(streak.run.due, |span| span.1);
             work == Work::Due(last_due.as_millisecond())
         };
-        let is_usual = work == Work::Usual || run.request.is_none();
-        // A success that is stored late mends nothing that a later run has met since.
+        let is_usual = work == Work::Usual || run.is_scheduled();
+        // A success that is stored late ends no trouble that a later run has met since.
         // Firings that overlapped are recorded with the end of the run that they met.
         let is_newer = |other: &Entry| {
             other.sequence > run.sequence
-                && other.finished > Some(at)
+                && other.finished() > Some(at)
                 && trouble_of(other) != Some(TroubleKind::Overlapped)
         };
-        self.end_spells(at, |spell| {
-            (is_usual && !is_newer(&spell.run)) || repeats(spell)
+        self.end_streaks(at, |streak| {
+            (is_usual && !is_newer(&streak.run)) || repeats(streak)
         });
     }
 
     /// Ends the troubles of the firing with this first sequence, or all that firings have left.
     pub(super) fn dismiss(&mut self, firing: Option<i64>, at: Timestamp) {
         let is_meant = |run: &Entry| firing.is_none_or(|firing| run.firing() == firing);
-        self.end_spells(at, |spell| is_meant(&spell.run));
+        self.end_streaks(at, |streak| is_meant(&streak.run));
         self.edit_undone(|undone| undone.failures.retain(|one| !is_meant(&one.run)));
         if firing.is_none() {
             self.undone = None;
         }
     }
 
-    pub(super) fn end_spells(&mut self, at: Timestamp, is_over: impl Fn(&Spell) -> bool) {
-        for spell in self.spells_mut() {
-            spell.take_if(|spell| spell.ended.is_some_and(|end| later(end, REMEMBERED) <= at));
+    pub(super) fn end_streaks(&mut self, at: Timestamp, is_over: impl Fn(&Streak) -> bool) {
+        for streak in self.streaks_mut() {
+            streak.take_if(|streak| streak.ended.is_some_and(|end| later(end, REMEMBERED) <= at));
             if let Some(open) =
-                (spell.as_mut()).filter(|spell| spell.ended.is_none() && is_over(spell))
+                (streak.as_mut()).filter(|streak| streak.ended.is_none() && is_over(streak))
             {
                 Arc::make_mut(open).ended = Some(at);
             }
@@ -198,9 +194,10 @@ impl Health {
 
     /// Of those that a default alert tells of.
     pub(super) fn has_open_trouble(&self) -> bool {
-        let is_open =
-            |(kind, spell): (_, &Spell)| kind != TroubleKind::Overlapped && spell.ended.is_none();
-        self.undone.is_some() || self.spells().any(is_open)
+        let is_open = |(kind, streak): (_, &Streak)| {
+            kind != TroubleKind::Overlapped && streak.ended.is_none()
+        };
+        self.undone.is_some() || self.streaks().any(is_open)
     }
 
     /// A run has succeeded, and took this long.
@@ -222,17 +219,20 @@ impl Health {
     /// What has to last before it is a trouble must not wait for the clock to get back to where it was.
     pub(super) fn bring_back(&mut self, horizon: Timestamp, now: Timestamp) {
         // Nor must a trouble look newer than every success until then.
-        for spell in self.spells_mut().into_iter().flatten() {
-            if spell.ended.is_none() && spell.run.finished > Some(horizon) {
-                Arc::make_mut(spell).run.finished = Some(now);
+        for streak in self.streaks_mut().into_iter().flatten() {
+            if streak.ended.is_none()
+                && streak.run.finished() > Some(horizon)
+                && let Phase::Ended(ended) = &mut Arc::make_mut(streak).run.phase
+            {
+                ended.finished = now;
             }
         }
-        if let Some(spell) = self
+        if let Some(streak) = self
             .lock_busy
             .as_mut()
-            .filter(|spell| spell.since > horizon)
+            .filter(|streak| streak.since > horizon)
         {
-            Arc::make_mut(spell).since = now;
+            Arc::make_mut(streak).since = now;
         }
         if let Some(missing) =
             (self.missing_parent.as_mut()).filter(|missing| missing.since > horizon)
@@ -243,8 +243,8 @@ impl Health {
 
     /// Notes that the runs it names are in the history of `job`.
     pub(super) fn file_under(&mut self, job: &Arc<str>) {
-        for spell in self.spells_mut().into_iter().flatten() {
-            (Arc::make_mut(spell).run.former_job).get_or_insert_with(|| job.clone());
+        for streak in self.streaks_mut().into_iter().flatten() {
+            (Arc::make_mut(streak).run.former_job).get_or_insert_with(|| job.clone());
         }
         self.edit_undone(|undone| {
             for failure in undone.failures.iter_mut().chain(&mut undone.dropped) {
@@ -254,15 +254,15 @@ impl Health {
     }
 
     /// Keeps what went wrong in a record while it stood by, as a run for a node's start can.
-    pub(super) fn keep_own_spells(&mut self, mut own: Self) {
-        for (spell, own) in self.spells_mut().into_iter().zip(own.spells_mut()) {
+    pub(super) fn keep_own_streaks(&mut self, mut own: Self) {
+        for (streak, own) in self.streaks_mut().into_iter().zip(own.streaks_mut()) {
             let is_open =
-                |own: &mut Arc<Spell>| own.ended.is_none() && own.run.former_job.is_none();
-            *spell = own.take_if(is_open).or(spell.take());
+                |own: &mut Arc<Streak>| own.ended.is_none() && own.run.former_job.is_none();
+            *streak = own.take_if(is_open).or(streak.take());
         }
     }
 
-    fn spells_mut(&mut self) -> [&mut Option<Arc<Spell>>; 4] {
+    fn streaks_mut(&mut self) -> [&mut Option<Arc<Streak>>; 4] {
         [
             &mut self.failed,
             &mut self.missed,
@@ -271,21 +271,21 @@ impl Health {
         ]
     }
 
-    pub(super) fn spells(&self) -> impl Iterator<Item = (TroubleKind, &Spell)> {
-        let failed = (self.failed.as_deref()).and_then(|spell| trouble_of(&spell.run));
-        let spells = [
+    pub(super) fn streaks(&self) -> impl Iterator<Item = (TroubleKind, &Streak)> {
+        let failed = (self.failed.as_deref()).and_then(|streak| trouble_of(&streak.run));
+        let streaks = [
             (failed.unwrap_or(TroubleKind::Failed), &self.failed),
             (TroubleKind::Missed, &self.missed),
             (TroubleKind::Overlapped, &self.overlapped),
             (TroubleKind::LockBusy, &self.lock_busy),
         ];
-        (spells.into_iter()).filter_map(|(kind, spell)| Some((kind, spell.as_deref()?)))
+        (streaks.into_iter()).filter_map(|(kind, streak)| Some((kind, streak.as_deref()?)))
     }
 
     /// Oldest first.
     pub(super) fn recent(&self) -> Vec<RunState> {
-        let code = |place| self.recent >> (place * BITS) & ((1 << BITS) - 1);
-        let state = |place| FINAL.get((code(place) as usize).checked_sub(1)?).copied();
+        let code = |index| self.recent >> (index * BITS) & ((1 << BITS) - 1);
+        let state = |index| FINAL.get((code(index) as usize).checked_sub(1)?).copied();
         (0..RECENT).rev().filter_map(state).collect()
     }
 }
@@ -293,25 +293,6 @@ impl Health {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn stored_reasons_keep_their_troubles() {
-        use TroubleKind::{Missed, Overlapped};
-        for (reason, kind) in [
-            ("overlap: an earlier run had not ended", Overlapped),
-            ("overlap: a later firing replaced it", Overlapped),
-            ("overlap: the job had as many live runs as it may", Missed),
-            ("misfire: no node took it in time", Missed),
-            ("the queue of lane \"heavy\" was full", Missed),
-        ] {
-            let run = Entry {
-                state: RunState::Skipped,
-                reason: Some(reason.into()),
-                ..Entry::pending(1, Timestamp::UNIX_EPOCH)
-            };
-            assert_eq!(trouble_of(&run), Some(kind), "{reason}");
-        }
-    }
 
     #[test]
     fn a_long_run_stays_usual_for_over_a_week_and_is_then_forgotten() {
@@ -331,11 +312,8 @@ mod tests {
     }
 
     fn run(sequence: i64, state: &str, finished: i64) -> Entry {
-        let entry = serde_json::json!({ "sequence": sequence, "due": sequence, "state": state });
-        Entry {
-            finished: Some(at(finished)),
-            ..serde_json::from_value(entry).unwrap()
-        }
+        let entry = serde_json::json!({ "sequence": sequence, "due": sequence, "is": { "ended": { "as": state, "at": at(finished).as_microsecond() } } });
+        serde_json::from_value(entry).unwrap()
     }
 
     #[test]

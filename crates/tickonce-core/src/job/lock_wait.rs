@@ -2,34 +2,37 @@
 //!
 //! It is pending again, so it holds no worker. Its job's owner stands in line for the lock.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::{Change, Entry, Outcome, Record, RunState, SessionId, Terms, end, later};
+use super::entry::Pending;
+use super::{Change, Entry, Record, SessionId, Terms, end, later};
 use crate::safeguard::Safeguard;
 
 /// Whether the schedule's next firing would do the same work, so that this one need not wait.
 pub(super) fn is_one_of_many(terms: &Terms, run: &Entry) -> bool {
-    let is_scheduled = run.request.is_none() && run.retries == 0 && !run.catching_up;
+    let is_scheduled = run.is_scheduled() && run.retries == 0 && !run.catching_up;
     (is_scheduled && terms.is_recurring()) || !Safeguard::LockWait.is_on()
 }
 
 /// When a run that waits for its lock gives up, if it ever does.
 pub(super) fn end_of(record: &Record, run: &Entry) -> Option<Timestamp> {
-    if !run.awaits_lock || !is_one_of_many(record.terms(), run) {
+    if !run.awaits_lock() || !is_one_of_many(record.terms(), run) {
         return None;
     }
     let wait = record.terms().lock.as_ref().map(|lock| lock.wait);
-    Some(later(run.refused?, wait.unwrap_or_default()))
+    Some(later(run.live().refused?, wait.unwrap_or_default()))
 }
 
-pub(super) fn on_busy(change: &mut Change, sequence: i64, busy: &Outcome, now: Timestamp) {
+pub(super) fn on_busy(change: &mut Change, sequence: i64, lock: &Arc<str>, now: Timestamp) {
     change.update(sequence, None, |run| {
-        *run = Entry {
-            reason: busy.reason.clone(),
-            refused: run.refused.or(Some(now)),
+        run.unclaim(Pending {
+            busy_lock: Some(lock.clone()),
             awaits_lock: true,
-            ..run.unclaimed()
-        };
+            ..Pending::default()
+        });
+        run.edit_live(|live| live.refused = live.refused.or(Some(now)));
     });
     end::end_if_unwanted(change, sequence, now);
     give_up(change, now);
@@ -40,16 +43,12 @@ pub(super) fn give_up(change: &mut Change, now: Timestamp) {
     loop {
         let record = &change.record;
         let is_over = |run: &&Entry| end_of(record, run).is_some_and(|end| end <= now);
-        let Some(run) = record.waiting().find(is_over) else {
+        let over = record.waiting().find(is_over);
+        let Some((sequence, busy)) = over.and_then(|run| Some((run.sequence, run.reason()?)))
+        else {
             return;
         };
-        let outcome = Outcome {
-            state: RunState::Skipped,
-            reason: run.reason.clone(),
-            permanent: false,
-            lock_busy: true,
-        };
-        change.end(run.sequence, &outcome, now, None);
+        change.end(sequence, &busy.into(), now, None);
     }
 }
 
@@ -64,8 +63,9 @@ impl Terms {
 impl Record {
     /// The run for which `node` is to stand in line.
     pub fn awaiting_lock(&self, node: SessionId) -> Option<&Entry> {
-        let is_anothers =
-            |run: &Entry| self.terms().is_per_node() && run.pin.is_some_and(|pin| pin.0 != node);
-        (self.waiting()).find(|run| run.awaits_lock && !is_anothers(run))
+        let is_anothers = |run: &Entry| {
+            self.terms().is_per_node() && run.assignee().is_some_and(|other| other != node)
+        };
+        (self.waiting()).find(|run| run.awaits_lock() && !is_anothers(run))
     }
 }

@@ -2,65 +2,82 @@
 
 mod change;
 mod clock_step;
+mod creation;
 mod definition;
 mod edit;
 mod end;
+mod entry;
 mod failure;
 mod firing;
+pub mod format_1;
 mod health;
 mod lock;
 mod lock_wait;
-mod micros;
+mod lost_writes;
 mod node_start;
+mod outcome;
 mod overrides;
 mod parents;
 mod policy;
+mod presumed_lost;
 mod reason;
-mod recall;
 mod record;
+mod refusal;
 mod rename;
 mod request;
 mod retry;
 mod run;
 mod session;
+mod sparse;
 mod spec;
 mod start;
+mod state;
 mod step;
 mod subscription;
 mod terms;
 mod timetable;
 mod trouble;
+mod trouble_cause;
 mod undone;
-mod unheard;
+
+#[cfg(test)]
+mod tests;
 
 pub use change::{Change, Sealed};
+pub use creation::{Predecessor, Remains};
 pub use definition::Job;
 pub use end::Ending;
+pub use entry::{Cause, Entry};
 pub use failure::JobError;
 pub use health::trouble_of;
 pub use lock::{JobLock, Layout};
+pub use outcome::{Circumstances, Exit, Outcome, Stop, Verdict};
 pub use overrides::Override;
 pub use parents::Successes;
 pub use policy::{Misfire, Overlap};
-pub use reason::{CROWDED, RAN_AHEAD};
+pub use reason::Reason;
 pub use record::{ALWAYS, CLOSE_AHEAD, Record};
+pub use refusal::{at_work, not_removed, refusal};
 pub use rename::{Move, link_renamed_parents, next_move};
 pub use request::{Asked, Request};
 pub use retry::Retry;
-pub use run::{Entry, Outcome, Stop};
 pub use run::{Run, RunId, RunState};
 pub use session::SessionId;
 pub use spec::{Route, Spec};
 pub use start::Claimant;
+pub use state::State;
 pub use step::{Event, step};
 pub use subscription::Subscription;
 pub use terms::{Terms, check_payload, to_payload};
 pub use trouble::{Attendance, patience};
 pub use trouble::{Trouble, TroubleKind};
+pub use trouble_cause::{Loss, TroubleCause};
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+// As RFC 3339 text, times would be a third of each write.
+use jiff::fmt::serde::timestamp::microsecond as micros;
 
 /// The least by which two due times differ.
 const TICK: Duration = Duration::from_millis(1);

@@ -2,43 +2,35 @@
 
 use jiff::Timestamp;
 
+use super::entry::Reservation;
 use super::firing::{jittered, room};
-use super::reason::{FULL, PAUSED};
-use super::start::PINNED;
-use super::{Change, Entry, Outcome, RunState, SessionId, later};
-
-impl Entry {
-    /// Whether this is a run for the start of the node that has `session`.
-    pub fn greets(&self, session: SessionId) -> bool {
-        self.request == Some(session.random())
-    }
-}
+use super::{Cause, Change, Entry, Reason, SessionId};
 
 pub(super) fn on_node_start(change: &mut Change, session: SessionId, now: Timestamp) {
     let record = &change.record;
     if !record.terms().schedule.is_at_start()
-        || record.state.removed
-        || record.state.live.iter().any(|run| run.greets(session))
+        || record.state.rare.removed
+        || record
+            .state
+            .runs
+            .live
+            .iter()
+            .any(|run| run.is_for_start_of(session))
     {
         return;
     }
     let obstacle = match record.is_paused() {
-        true => Some(PAUSED),
-        false => (room(record) == 0).then_some(FULL),
+        true => Some(Reason::Paused),
+        false => (room(record) == 0).then_some(Reason::TooManyRuns),
     };
     let due = super::whole_millisecond(now);
-    let run = Entry {
-        request: Some(session.random()),
-        // Already split, so that it goes to this node alone.
-        shard: Some((0, 1)),
-        pin: Some((session, later(now, PINNED))),
-        not_before: jittered(record, due),
-        ..Entry::pending(0, due)
-    };
+    let run = Entry::pending(Cause::NodeStart(session.random()), due).with(|live| {
+        live.reservation = Some(Reservation::new(session, now));
+        live.not_before = jittered(record, due);
+    });
     let sequence = change.enqueue_behind(run, now);
-    change.record.state.parked = None;
+    change.record.state.unpark();
     if let Some(reason) = obstacle {
-        let skipped = Outcome::new(RunState::Skipped, reason);
-        change.end(sequence, &skipped, now, None);
+        change.end(sequence, &reason.into(), now, None);
     }
 }

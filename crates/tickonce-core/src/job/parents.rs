@@ -17,7 +17,7 @@ const TOGETHER: Duration = Duration::from_secs(1);
 /// How many firings of a job have succeeded, and when the latest did. A new
 /// dependent knows only the time from which they count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Successes(Option<u64>, #[serde(with = "micros")] Timestamp);
+pub struct Successes(Option<u64>, #[serde(with = "micros::required")] Timestamp);
 
 impl Successes {
     pub const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH);
@@ -60,8 +60,13 @@ pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
     let new = spec.terms();
     let forth = new.renamed_parents.iter().map(|(to, from)| (from, to));
     for (from, to) in forth.chain(&old.renamed_parents) {
-        if let Some(&answered) = state.parents.get(from).filter(|_| new.after.contains(to)) {
-            state.parents.entry(to.clone()).or_insert(answered);
+        if let Some(&answered) = state
+            .rare
+            .parents
+            .get(from)
+            .filter(|_| new.after.contains(to))
+        {
+            state.rare.parents.entry(to.clone()).or_insert(answered);
         }
     }
 }
@@ -70,12 +75,14 @@ pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
 pub(super) fn follow(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
     state
+        .rare
         .parents
         .retain(|parent, _| spec.terms().after.contains(parent));
-    (state.health.missing_parent).take_if(|missing| !spec.terms().after.contains(&missing.name));
+    (state.runs.health.missing_parent)
+        .take_if(|missing| !spec.terms().after.contains(&missing.name));
     for parent in &spec.terms().after {
         let unseen = Successes(None, earlier(now, TOGETHER));
-        state.parents.entry(parent.clone()).or_insert(unseen);
+        state.rare.parents.entry(parent.clone()).or_insert(unseen);
     }
 }
 
@@ -95,34 +102,38 @@ impl Record {
     /// Whether it has a parent whose successes it has never seen counted.
     pub fn has_new_parents(&self) -> bool {
         self.state
+            .rare
             .parents
             .values()
             .any(|answered| answered.0.is_none())
     }
 
     /// Takes the first reading of each new parent, so that every success after it counts.
-    pub fn count_parents(&mut self, seen: &Seen) {
-        for (parent, answered) in &mut self.state.parents {
+    pub(super) fn count_parents(&mut self, seen: &Seen) {
+        if !self.has_new_parents() {
+            return;
+        }
+        for (parent, answered) in &mut self.state.rare.parents {
             answered.0 = baseline(parent, *answered, seen).or(answered.0);
         }
     }
 
     pub fn missing_parent(&self) -> Option<&Arc<str>> {
-        Some(&self.state.health.missing_parent.as_ref()?.name)
+        Some(&self.state.runs.health.missing_parent.as_ref()?.name)
     }
 
     pub fn learns_from(&self, seen: &Seen) -> bool {
-        let mut parents = self.state.parents.iter();
+        let mut parents = self.state.rare.parents.iter();
         self.firings_owed(seen) > 0
             || parents.any(|(parent, answered)| baseline(parent, *answered, seen).is_some())
     }
 
     /// As many as every parent has succeeded since the last time, or as all have together.
     fn firings_owed(&self, seen: &Seen) -> u64 {
-        if self.state.removed || self.is_dormant() {
+        if self.state.rare.removed || self.is_dormant() {
             return 0;
         }
-        let news = (self.state.parents.iter())
+        let news = (self.state.rare.parents.iter())
             .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
         match self.terms().any_parent {
             true => news.sum(),
@@ -135,7 +146,7 @@ pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
     change.record.count_parents(seen);
     let firings = change.record.firings_owed(seen);
     if firings > 0 {
-        for (parent, answered) in &mut change.record.state.parents {
+        for (parent, answered) in &mut change.record.state.rare.parents {
             let news = of(parent, seen).filter(|latest| !latest.is_old(*answered));
             *answered = news.unwrap_or(*answered);
         }
@@ -149,6 +160,6 @@ pub(super) fn note_missing(record: &mut Record, parent: Option<&Arc<str>>, now: 
         let missing = parent
             .cloned()
             .map(|name| MissingParent { name, since: now });
-        record.state.health.missing_parent = missing.map(Arc::new);
+        record.state.runs.health.missing_parent = missing.map(Arc::new);
     }
 }

@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Change, Entry, Event, Job, Outcome, Record, Run, RunId, RunState, Spec, Successes, Terms, edit,
-    is_default, micros, unheard,
+    Change, Entry, Event, Job, Reason, Record, Run, RunId, Spec, Successes, Terms, edit,
+    is_default, micros, presumed_lost,
 };
 use crate::safeguard::Safeguard;
 
@@ -21,13 +21,13 @@ const MOST_FORMER: usize = 8;
 
 /// A record that waits for the job to be handed over to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standby {
-    pub other: Arc<str>,
-    #[serde(with = "micros")]
+pub(super) struct Standby {
+    pub(super) other: Arc<str>,
+    #[serde(with = "micros::required")]
     pub(super) since: Timestamp,
     /// If this one has had the job: when the record that it handed over to was created.
     /// A later record of that name inherits nothing.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
+    #[serde(default, skip_serializing_if = "is_default", with = "micros::optional")]
     heir: Option<Timestamp>,
     /// The runs that were pending then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,9 +61,9 @@ impl Record {
     pub fn may_have_had(&self, run: &Run) -> bool {
         let (state, sequence) = (&self.state, run.entry.sequence);
         let is_former = |former: &Former| former.name == run.job && sequence <= former.until;
-        state.handovers == 0
+        state.rare.handovers == 0
             || sequence >= state.created.as_microsecond()
-            || state.former.iter().any(is_former)
+            || state.rare.former.iter().any(is_former)
     }
 }
 
@@ -78,20 +78,26 @@ pub enum Move {
 
 fn is_handed_to(from: &Record, to: &Record) -> bool {
     let names = |one: &Record, other: &Record| {
-        (one.state.standby.as_ref()).is_some_and(|standby| standby.other == other.terms().name)
+        (one.state.rare.standby.as_ref()).is_some_and(|standby| standby.other == other.terms().name)
     };
     names(from, to)
         && names(to, from)
-        && from.state.standby.as_ref().and_then(|standby| standby.heir) == Some(to.state.created)
-        && from.state.handovers > to.state.handovers
+        && from
+            .state
+            .rare
+            .standby
+            .as_ref()
+            .and_then(|standby| standby.heir)
+            == Some(to.state.created)
+        && from.state.rare.handovers > to.state.rare.handovers
 }
 
 /// `is_declared` says whether a live node declares `other`.
 pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Move {
     let alone = Move::Apply(Event::GoAlone {
-        handovers: ours.state.handovers,
+        handovers: ours.state.rare.handovers,
     });
-    let Some(other) = other.filter(|other| !other.state.removed) else {
+    let Some(other) = other.filter(|other| !other.state.rare.removed) else {
         return alone;
     };
     if is_handed_to(other, ours) {
@@ -100,7 +106,7 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
     let name = &ours.terms().name;
     let renames =
         |one: &Record, from: &Record| one.terms().renamed_from.as_ref() == Some(&from.terms().name);
-    match &other.state.standby {
+    match &other.state.rare.standby {
         Some(_) if is_handed_to(ours, other) => Move::OtherFirst,
         Some(standby) if standby.other != *name && !standby.has_handed_over() => Move::OtherFirst,
         Some(_) => alone,
@@ -112,7 +118,7 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
         None => Move::ApplyToOther(Event::HandOver {
             heir: name.clone(),
             created: ours.state.created,
-            handovers: ours.state.handovers,
+            handovers: ours.state.rare.handovers,
         }),
     }
 }
@@ -123,11 +129,13 @@ pub(super) fn follow(record: &mut Record, new: &Terms, now: Timestamp) {
         record.terms().renamed_from.as_ref() == Some(name)
             || record
                 .state
+                .rare
                 .standby
                 .iter()
                 .any(|standby| standby.other == *name)
             || record
                 .state
+                .rare
                 .former
                 .last()
                 .is_some_and(|former| former.name == *name)
@@ -138,7 +146,7 @@ pub(super) fn follow(record: &mut Record, new: &Terms, now: Timestamp) {
     if record.has_handed_over() {
         start_afresh(record, now);
     }
-    record.state.standby = Standby::for_former_name(new, now);
+    record.state.rare.standby = Standby::for_former_name(new, now);
 }
 
 pub(super) fn hand_over(
@@ -148,32 +156,34 @@ pub(super) fn hand_over(
     now: Timestamp,
 ) {
     let record = &change.record;
-    if record.state.standby.is_some() || record.state.removed || record.is_busy() {
+    if record.state.rare.standby.is_some() || record.state.rare.removed || record.is_busy() {
         return;
     }
     // Only a handler under the old name could have taken it up.
-    let lost = Outcome::new(
-        RunState::Lost,
-        "the job was renamed while its work went on elsewhere",
-    );
-    change.end_all(Entry::has_begun, &lost, now);
-    unheard::leave_behind(&mut change.record);
+    change.end_all(Entry::has_begun, &Reason::Renamed.into(), now);
+    presumed_lost::leave_behind(&mut change.record);
     // The heir goes on from here, so the ends below must leave no mark.
     let (pending, before) = (
-        change.record.state.live.clone(),
+        change.record.state.runs.live.clone(),
         change.record.state.clone(),
     );
-    let moved = Outcome::new(
-        RunState::Cancelled,
-        &format!("it goes on in job {:?}", heir.0),
-    );
-    change.end_all(|_| true, &moved, now);
+    let moved = Reason::Moved {
+        job: heir.0.clone(),
+    };
+    change.end_all(|_| true, &moved.into(), now);
 
     let state = &mut change.record.state;
-    (state.health, state.last, state.cursor) = (before.health, before.last, before.cursor);
-    state.health.file_under(&change.record.spec.terms().name);
-    (state.handovers, state.parked) = (state.handovers.max(handovers) + 1, None);
-    state.standby = Some(Box::new(Standby {
+    (state.runs.health, state.runs.last, state.cursor) = (
+        before.runs.health.clone(),
+        before.runs.last.clone(),
+        before.cursor,
+    );
+    state
+        .runs
+        .health
+        .file_under(&change.record.spec.terms().name);
+    (state.rare.handovers, state.rare.parked) = (state.rare.handovers.max(handovers) + 1, None);
+    state.rare.standby = Some(Box::new(Standby {
         other: heir.0.clone(),
         since: now,
         heir: Some(heir.1),
@@ -188,28 +198,33 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
     let (ours, theirs, name) = (change.record.spec.clone(), &from.state, &from.terms().name);
     let state = &mut change.record.state;
     let has_had_it = state
+        .rare
         .standby
         .take()
         .is_some_and(|standby| standby.has_handed_over());
     // It was at work under its own name before it was said to be the other's heir.
     let is_further = !has_had_it
-        && state.ledger.has_fired(state.created)
-        && state.ledger.settled > theirs.ledger.settled;
+        && state.progress.has_fired(state.created)
+        && state.progress.settled > theirs.progress.settled;
 
-    (state.handovers, state.retired) = (theirs.handovers, false);
-    (state.token, state.sequence) = (
-        state.token.max(theirs.token),
-        state.sequence.max(theirs.sequence),
+    (state.rare.handovers, state.rare.retired) = (theirs.rare.handovers, false);
+    (state.runs.token, state.runs.sequence) = (
+        state.runs.token.max(theirs.runs.token),
+        state.runs.sequence.max(theirs.runs.sequence),
     );
-    state.former.clone_from(&theirs.former);
-    state.former.push(Former {
+    state.rare.former.clone_from(&theirs.rare.former);
+    state.rare.former.push(Former {
         name: name.clone(),
-        until: theirs.sequence,
+        until: theirs.runs.sequence,
     });
-    state
-        .former
-        .drain(..state.former.len().saturating_sub(MOST_FORMER));
-    for run in theirs.standby.iter().flat_map(|standby| &standby.pending) {
+    let excess = state.rare.former.len().saturating_sub(MOST_FORMER);
+    state.rare.former.drain(..excess);
+    for run in theirs
+        .rare
+        .standby
+        .iter()
+        .flat_map(|standby| &standby.pending)
+    {
         let run = Entry {
             sequence: 0,
             firing: Some(run.firing()),
@@ -223,14 +238,15 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
     }
 
     let state = &mut change.record.state;
-    (state.cursor, state.fired, state.paused) = (theirs.cursor, theirs.fired, theirs.paused);
-    (state.ledger, state.parents) = (theirs.ledger.clone(), theirs.parents.clone());
-    state.successes = Successes::latest(state.successes, theirs.successes);
-    let own = std::mem::replace(&mut state.health, theirs.health.clone());
-    state.health.file_under(name);
-    state.health.keep_own_spells(own);
-    state.last.clone_from(&theirs.last);
-    if let Some(last) = &mut state.last {
+    (state.cursor, state.runs.fired, state.rare.paused) =
+        (theirs.cursor, theirs.runs.fired, theirs.rare.paused);
+    (state.progress, state.rare.parents) = (theirs.progress.clone(), theirs.rare.parents.clone());
+    state.runs.successes = Successes::latest(state.runs.successes, theirs.runs.successes);
+    let own = std::mem::replace(&mut state.runs.health, theirs.runs.health.clone());
+    state.runs.health.file_under(name);
+    state.runs.health.keep_own_streaks(own);
+    state.runs.last.clone_from(&theirs.runs.last);
+    if let Some(last) = &mut state.runs.last {
         (Arc::make_mut(last).former_job).get_or_insert_with(|| name.clone());
     }
     // From here on it is as if the old job had been given the new one's declaration.
@@ -246,7 +262,8 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
 
 /// There is no other record to take over from.
 pub(super) fn go_alone(record: &mut Record, handovers: u64, now: Timestamp) {
-    let standby = (record.state.standby).take_if(|_| record.state.handovers == handovers);
+    let is_current = record.state.rare.handovers == handovers;
+    let standby = record.state.rare.standby.take_if(|_| is_current);
     if standby.is_some_and(|standby| standby.has_handed_over()) {
         start_afresh(record, now);
     }
@@ -257,9 +274,12 @@ pub(super) fn start_afresh(record: &mut Record, now: Timestamp) {
     let spec = record.spec.overridden().unwrap_or(record.spec.clone());
     let old = std::mem::replace(record, Record::new(spec, now)).state;
     let state = &mut record.state;
-    (state.sequence, state.token, state.handovers) = (old.sequence, old.token, old.handovers);
-    (state.live, state.successes, state.standby) = (old.live, old.successes, None);
-    (state.edits, state.revision) = (old.edits, old.revision);
+    (state.runs.sequence, state.runs.token, state.rare.handovers) =
+        (old.runs.sequence, old.runs.token, old.rare.handovers);
+    (state.runs.live, state.runs.successes, state.rare.standby) =
+        (old.runs.live.clone(), old.runs.successes, None);
+    (state.rare.edits, state.revision) = (old.rare.edits.clone(), old.revision);
+    state.rare.shown_until = old.rare.shown_until;
 }
 
 /// Tells each of these jobs, which are declared together, the former names of its parents.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::entry::Span;
 use super::firing::{room, settle};
-use super::reason::{FULL, PAUSED};
-use super::{Change, Entry, Outcome, Record, RunState, earlier, unheard, whole_millisecond};
+use super::{Cause, Change, Entry, Reason, Record, earlier, presumed_lost, whole_millisecond};
 use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// Firings that the schedule did not ask for. They wait their turn, whatever
@@ -50,7 +50,7 @@ impl Request {
         let bytes = |payload: &Arc<[Value; 1]>| payload[0].to_string().len();
         // Each shard has a copy.
         let copies = record.terms().shards.unwrap_or(1) as usize;
-        let live = record.state.live.iter().map(Entry::payload_bytes);
+        let live = record.state.runs.live.iter().map(Entry::payload_bytes);
         let added = self.payload.as_ref().map_or(0, bytes) * copies;
         self.dues(now).len() as u64 <= room(record)
             && (added == 0 || live.sum::<usize>() + added <= LIVE_PAYLOAD_BYTES)
@@ -68,7 +68,7 @@ impl Record {
             .filter(|_| !terms.schedule.is_delay())
         {
             Some(_) => {
-                let beat = self.state.cursor.unwrap_or(self.state.ledger.settled);
+                let beat = self.state.cursor.unwrap_or(self.state.progress.settled);
                 let from = crate::schedule::round_up(from)?;
                 (terms.on_beat(from, beat)).and_then(|due| terms.allowed_from(due))
             }
@@ -88,47 +88,43 @@ impl Record {
 
 pub(super) fn on_request(change: &mut Change, request: &Request, now: Timestamp) {
     // Its sender has made sure that a node declares the job.
-    change.record.state.retired = false;
+    if change.record.is_retired() {
+        change.record.state.rare.retired = false;
+    }
     // So that the schedule's own firing is not taken for an overlap with this one.
     settle(change, None, now);
     if let Asked::Retry { firing, .. } = request.asked {
-        unheard::see_to(&mut change.record, Some(firing));
+        presumed_lost::mark_dealt_with(&mut change.record, Some(firing));
     }
     let (asked, is_paused) = (&request.asked, change.record.is_paused());
+    let despite_pause = is_paused && matches!(asked, Asked::Trigger | Asked::Retry { .. });
     for due in request.dues(now) {
         let run = Entry {
-            request: Some(request.id),
             payload: request.payload.clone(),
             catching_up: matches!(asked, Asked::Backfill(_) | Asked::Retry { .. })
                 && request.payload.is_none(),
-            despite_pause: is_paused && matches!(asked, Asked::Trigger | Asked::Retry { .. }),
-            ..Entry::pending(0, due)
+            ..Entry::pending(Cause::Request(request.id), due)
         };
-        change.enqueue_behind(run, now);
+        change.enqueue_behind(run.with(|live| live.despite_pause = despite_pause), now);
     }
-    change.record.state.parked = None;
+    change.record.state.unpark();
 }
 
 pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
     let (kept, reason) = match change.record.is_paused() {
-        true => (0, PAUSED),
-        false => (firings.min(room(&change.record)), FULL),
+        true => (0, Reason::Paused),
+        false => (firings.min(room(&change.record)), Reason::TooManyRuns),
     };
     let due = whole_millisecond(now);
     for _ in 0..kept {
-        let sequence = change.enqueue(due, now);
-        change.update(sequence, None, |run| run.request = Some(sequence as u64));
+        change.enqueue_behind(Entry::pending(Cause::Parents, due), now);
     }
     if firings > kept {
-        let sequence = change.enqueue(due, now);
-        change.update(sequence, None, |run| {
-            (run.request, run.span) = (Some(sequence as u64), Some((firings - kept, due)));
-        });
-        change.end(
-            sequence,
-            &Outcome::new(RunState::Skipped, reason),
+        change.skip(
+            (Cause::Parents, due),
+            Some(Span(firings - kept, due)),
+            reason,
             now,
-            None,
         );
     }
 }

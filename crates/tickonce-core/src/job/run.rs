@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{SessionId, is_default, micros};
-use crate::{Error, limits};
+use super::{Entry, Reason};
+use crate::Error;
 
 /// Names a run within its namespace. Ids sort by the time the run was recorded.
 ///
@@ -133,223 +133,6 @@ impl fmt::Display for RunState {
     }
 }
 
-/// Why a run is told to stop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stop {
-    Timeout,
-    Deadline,
-    Replaced,
-    Cancelled,
-    Shutdown,
-    LeaseLost,
-    LockLost,
-    LockAtMost,
-}
-
-impl Stop {
-    pub fn outcome(self) -> Outcome {
-        let (state, reason) = match self {
-            Self::Timeout => (RunState::TimedOut, "it ran past its timeout"),
-            Self::Deadline => (RunState::TimedOut, "it ran past its deadline"),
-            Self::Replaced => (RunState::Cancelled, "a later firing replaced it"),
-            Self::Cancelled => (RunState::Cancelled, "it was cancelled"),
-            Self::Shutdown => (RunState::Interrupted, "its node shut down"),
-            Self::LeaseLost => (RunState::Interrupted, "its node lost the lease"),
-            Self::LockLost => (RunState::Interrupted, "its lock was lost"),
-            Self::LockAtMost => (RunState::Interrupted, "its lock reached at_most"),
-        };
-        Outcome::new(state, reason)
-    }
-}
-
-/// How a run ended.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outcome {
-    pub state: RunState,
-    pub reason: Option<Arc<str>>,
-    pub permanent: bool,
-    /// It did not start, since it was another's turn with its lock.
-    pub lock_busy: bool,
-}
-
-impl Outcome {
-    pub const SUCCEEDED: Self = Self {
-        state: RunState::Succeeded,
-        reason: None,
-        permanent: false,
-        lock_busy: false,
-    };
-
-    pub fn new(state: RunState, reason: &str) -> Self {
-        let kept = &reason[..reason.floor_char_boundary(limits::REASON_BYTES)];
-        Self {
-            state,
-            reason: Some(kept.into()),
-            ..Self::SUCCEEDED
-        }
-    }
-}
-
-/// The stored form of a run, in its job's record and in the history.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
-    pub sequence: i64,
-    #[serde(with = "micros")]
-    pub due: Timestamp,
-    pub state: RunState,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reason: Option<Arc<str>>,
-    /// For a skipped span: how many firings it covers, and the last one.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub span: Option<(u64, Timestamp)>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub node: Option<Arc<str>>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub token: Option<u64>,
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub started: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub finished: Option<Timestamp>,
-    /// Set exactly while the run is running or stuck.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub session: Option<SessionId>,
-    /// A request to the node that has the run.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub stop: Option<Stop>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub catching_up: bool,
-    /// Its work outlives its node, so without one it is pending again, with `started` kept.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub resumable: bool,
-    /// The sequence of the firing's first run, if that is another one.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) firing: Option<i64>,
-    /// How many attempts came before.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub retries: u32,
-    /// Which shard of how many, once the firing has been split.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub shard: Option<(u32, u32)>,
-    /// The node that a shard is meant for, and until when others leave it alone.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub(super) pin: Option<(SessionId, Timestamp)>,
-    /// Another shard of the firing has ended badly.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) spoilt: bool,
-    /// Another shard of the firing has succeeded.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) partly_done: bool,
-    /// A person asked for it while the job was paused, so that pause does not hold it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) despite_pause: bool,
-    /// The job has been given other work since it began, so it is not retried.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) last_attempt: bool,
-    /// When it first found its lock busy.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub(super) refused: Option<Timestamp>,
-    /// It is not started again until a node has seen its lock free.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub awaits_lock: bool,
-    /// In a record that took it over from another: the name under which it is in the history.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) former_job: Option<Arc<str>>,
-    /// If its job has been renamed since the firing began: the key of the name that it had then.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub first_job_key: Option<i64>,
-    /// The end of a backoff or of jitter.
-    #[serde(default, skip_serializing_if = "is_default", with = "micros")]
-    pub not_before: Option<Timestamp>,
-    /// Set if a client, an event or the parents fired it: an id that is unique to that.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub request: Option<u64>,
-    /// In a list of one, so that a payload of `null` is still a payload.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub payload: Option<Arc<[Value; 1]>>,
-}
-
-impl Entry {
-    pub(super) fn pending(sequence: i64, due: Timestamp) -> Self {
-        Self {
-            sequence,
-            due,
-            state: RunState::Pending,
-            reason: None,
-            span: None,
-            node: None,
-            token: None,
-            started: None,
-            finished: None,
-            session: None,
-            stop: None,
-            catching_up: false,
-            resumable: false,
-            firing: None,
-            retries: 0,
-            shard: None,
-            pin: None,
-            spoilt: false,
-            partly_done: false,
-            despite_pause: false,
-            last_attempt: false,
-            refused: None,
-            awaits_lock: false,
-            former_job: None,
-            first_job_key: None,
-            not_before: None,
-            request: None,
-            payload: None,
-        }
-    }
-
-    /// The same run before it was claimed.
-    pub(super) fn unclaimed(&self) -> Self {
-        Self {
-            state: RunState::Pending,
-            reason: None,
-            node: None,
-            token: None,
-            started: None,
-            session: None,
-            resumable: false,
-            ..self.clone()
-        }
-    }
-
-    /// Whether it is the schedule's, and waits. Others are never skipped for an overlap.
-    pub(super) fn is_replaceable(&self) -> bool {
-        !self.has_begun() && self.request.is_none()
-    }
-
-    /// Whether it is a scheduled firing of which nothing has run yet.
-    pub(super) fn is_untouched(&self) -> bool {
-        self.is_replaceable() && self.retries == 0 && self.shard.is_none()
-    }
-
-    /// Whether it is running, or waits to be resumed. Only its handler can stop it then.
-    pub fn has_begun(&self) -> bool {
-        !self.is_pending() || self.resumable
-    }
-
-    pub fn payload_bytes(&self) -> usize {
-        (self.payload.as_ref()).map_or(0, |payload| payload[0].to_string().len())
-    }
-
-    pub fn firing(&self) -> i64 {
-        self.firing.unwrap_or(self.sequence)
-    }
-
-    /// Which shard of how many.
-    pub fn shard(&self) -> (u32, u32) {
-        self.shard.unwrap_or((0, 1))
-    }
-
-    pub fn is_pending(&self) -> bool {
-        self.state == RunState::Pending
-    }
-}
-
 /// One attempt at a firing, or one span of skipped firings. Times are the store's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -357,9 +140,19 @@ pub struct Run {
     pub job: Arc<str>,
     #[doc(hidden)]
     pub entry: Entry,
+    reason_in_words: Option<Box<str>>,
 }
 
 impl Run {
+    #[doc(hidden)]
+    pub fn new(job: Arc<str>, entry: Entry) -> Self {
+        Self {
+            job,
+            reason_in_words: entry.reason().map(|reason| reason.to_string().into()),
+            entry,
+        }
+    }
+
     /// The run's id.
     pub fn id(&self) -> RunId {
         RunId::new(&self.job, self.entry.sequence)
@@ -382,12 +175,12 @@ impl Run {
 
     /// The last due time of a span; otherwise the same as [`due`](Self::due).
     pub fn last_due(&self) -> Timestamp {
-        self.entry.span.map_or(self.entry.due, |(_, last)| last)
+        self.entry.span().map_or(self.entry.due, |(_, last)| last)
     }
 
     /// How many firings this stands for: more than one only for a skipped span.
     pub fn firings(&self) -> u64 {
-        self.entry.span.map_or(1, |(firings, _)| firings)
+        self.entry.span().map_or(1, |(firings, _)| firings)
     }
 
     /// Which attempt at the firing this is, from 1.
@@ -407,12 +200,17 @@ impl Run {
 
     /// Where the run stands.
     pub fn state(&self) -> RunState {
-        self.entry.state
+        self.entry.state()
     }
 
-    /// Why it failed, was stopped or was skipped.
+    /// Why it failed, was stopped or was skipped, in words for people.
     pub fn reason(&self) -> Option<&str> {
-        self.entry.reason.as_deref()
+        self.reason_in_words.as_deref()
+    }
+
+    /// The same for programs: a value to match on, with a stable code.
+    pub fn why(&self) -> Option<Reason> {
+        self.entry.reason()
     }
 
     /// The payload of the trigger or event that fired it, if that had one.
@@ -423,26 +221,26 @@ impl Run {
 
     /// The node that started it.
     pub fn node(&self) -> Option<&str> {
-        self.entry.node.as_deref()
+        self.entry.node()
     }
 
     /// Its fencing token: higher than that of every earlier run of the job.
     pub fn token(&self) -> Option<u64> {
-        self.entry.token
+        self.entry.token()
     }
 
     /// When it started.
     pub fn started(&self) -> Option<Timestamp> {
-        self.entry.started
+        self.entry.started()
     }
 
     /// When it reached a final state.
     pub fn finished(&self) -> Option<Timestamp> {
-        self.entry.finished
+        self.entry.finished()
     }
 }
 
-/// As `tickonce runs list --json` and the HTTP API give it.
+/// As `tickonce runs list --json` gives it. The HTTP API adds [`why`](Run::why).
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut run = serializer.serialize_struct("Run", 14)?;

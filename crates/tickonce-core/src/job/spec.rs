@@ -84,13 +84,7 @@ impl Spec {
 
     /// The keys that stand in for its declaration's.
     pub fn edits(&self) -> Vec<Override> {
-        let terms = self.terms();
-        // Format 1 stored an edit as the whole job.
-        let whole = terms.edits.is_empty().then(|| self.overridden()).flatten();
-        match whole {
-            Some(declared) => overrides::between(declared.terms(), terms),
-            None => terms.edits.clone(),
-        }
+        self.terms().edits.clone()
     }
 
     /// `declared`, with `edits` standing in for some of its keys.
@@ -129,29 +123,5 @@ impl Spec {
     pub fn declaration(self: &Arc<Self>) -> Option<Arc<Self>> {
         let own = || (!self.terms().undeclared).then(|| self.clone());
         self.overridden().or_else(own)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_edit_of_format_1_is_the_keys_in_which_it_differs() {
-        let job = |command: &str, rest: &str| {
-            let start = r#"{"name":"job","schedule":{"every_ms":1000},"handler":"command""#;
-            format!(r#"{start},"payload":{{"command":"{command}"}}{rest}}}"#)
-        };
-        let overrides = serde_json::to_string(&job("old", "")).unwrap();
-        let stored = job(
-            "old",
-            &format!(r#","timeout":5000,"overrides":{overrides}"#),
-        );
-        let edits = Spec::parse(stored.into()).unwrap().edits();
-        assert_eq!(Vec::from_iter(edits.iter().map(Override::key)), ["timeout"]);
-
-        let deployed = Spec::parse(job("new", "").into()).unwrap();
-        let expected = Spec::parse(job("new", r#","timeout":5000"#).into()).unwrap();
-        assert_eq!(Spec::with_edits(&deployed, edits).job, expected.job);
     }
 }

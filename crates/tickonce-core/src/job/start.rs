@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::reason::{FULL, NODE_LEFT, OVERLAP, REPLACED};
-use super::{Change, Entry, Outcome, Overlap, Record, RunState, SessionId, Stop, later, lock_wait};
+use super::entry::{Phase, Reservation, Running};
+use super::{Change, Entry, Outcome, Overlap, Reason, Record, SessionId, Stop, later, lock_wait};
 use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// How long a shard is left to the node that it is meant for: a few polls.
-pub(super) const PINNED: Duration = Duration::from_millis(1500);
+const RESERVED: Duration = Duration::from_millis(1500);
 
 /// A node that offers to start runs.
 #[derive(Clone, Debug)]
@@ -26,10 +26,10 @@ pub struct Claimant {
     pub resumes: bool,
 }
 
-impl Entry {
-    /// The node that has the run, or that it is meant for.
-    fn place(&self) -> Option<SessionId> {
-        self.session.or(self.pin.map(|pin| pin.0))
+impl Reservation {
+    pub(super) fn new(node: SessionId, now: Timestamp) -> Self {
+        let until = later(now, RESERVED);
+        Self { node, until }
     }
 }
 
@@ -41,13 +41,13 @@ impl Record {
             self.terms().is_per_node(),
         );
         // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
-        let line = move |run: &Entry| match run.place().filter(|_| every_node) {
+        let line = move |run: &Entry| match run.assignee().filter(|_| every_node) {
             _ if side_by_side && !run.catching_up => None,
             None if every_node => None,
-            place => Some(place),
+            node => Some(node),
         };
         let pending =
-            || (self.state.live.iter()).filter(|run| run.is_pending() && !self.holds(run));
+            || (self.state.runs.live.iter()).filter(|run| run.is_pending() && !self.holds(run));
         pending().filter(move |run| {
             let mut all = self.running().chain(pending());
             line(run).is_none()
@@ -58,7 +58,7 @@ impl Record {
 
     /// A firing that began whole is retried whole, even if the job has been given shards since.
     fn is_unsplit(&self, run: &Entry) -> bool {
-        self.terms().fans_out() && run.shard.is_none() && run.retries == 0 && !run.awaits_lock
+        self.terms().fans_out() && run.can_be_split() && run.retries == 0 && !run.awaits_lock()
     }
 
     /// The run that `node`, or any node, can start first, and from when.
@@ -66,30 +66,38 @@ impl Record {
     /// Not from its due time: it is ready even if the store's clock has stepped back.
     pub fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
         let from = |run: &Entry| {
-            let from = run.not_before.unwrap_or(Timestamp::UNIX_EPOCH);
-            match run.pin.filter(|pin| node.is_some_and(|node| node != pin.0)) {
+            let from = run.not_before().unwrap_or(Timestamp::UNIX_EPOCH);
+            match run
+                .live()
+                .reservation
+                .filter(|reserved| node.is_some_and(|node| node != reserved.node))
+            {
                 Some(_) if self.terms().is_per_node() => None,
-                Some((_, until)) => Some(from.max(until)),
+                Some(reserved) => Some(from.max(reserved.until)),
                 None => Some(from),
             }
         };
-        let runs = (self.eligible()).filter(|run| !self.is_unsplit(run) && !run.awaits_lock);
+        let runs = (self.eligible()).filter(|run| !self.is_unsplit(run) && !run.awaits_lock());
         let runs = runs.filter_map(|run| Some((from(run)?, run)));
         runs.min_by_key(|(from, _)| *from)
     }
 
     fn unsplit(&self) -> impl Iterator<Item = (Timestamp, &Entry)> {
-        let has_room = self.state.live.len() <= LIVE_RUNS;
+        let has_room = self.state.runs.live.len() <= LIVE_RUNS;
         let runs = self
             .eligible()
             .filter(move |run| has_room && self.is_unsplit(run));
-        runs.map(|run| (run.not_before.unwrap_or(Timestamp::UNIX_EPOCH), run))
+        runs.map(|run| (run.not_before().unwrap_or(Timestamp::UNIX_EPOCH), run))
     }
 
     /// The runs that only one node may start, and when to see whether it is still there.
     fn bound(&self) -> impl Iterator<Item = (SessionId, Timestamp, &Entry)> {
         let runs = self.eligible().filter(|_| self.terms().is_per_node());
-        runs.filter_map(|run| run.pin.map(|(session, until)| (session, until, run)))
+        runs.filter_map(|run| {
+            run.live()
+                .reservation
+                .map(|Reservation { node, until }| (node, until, run))
+        })
     }
 
     /// When a firing is next to be split, or a node to be looked for.
@@ -116,9 +124,9 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     }
     if change.record.terms().is_per_node() {
         // A retry from before the job ran on every node has to join some node's line.
-        let live = change.record.state.live.iter_mut();
-        for run in live.filter(|run| run.retries > 0 && run.place().is_none()) {
-            run.pin = Some((claimant.session, later(now, PINNED)));
+        let live = change.record.state.runs.live.iter_mut();
+        for run in live.filter(|run| run.retries > 0 && run.assignee().is_none()) {
+            run.edit_live(|live| live.reservation = Some(Reservation::new(claimant.session, now)));
         }
     }
     let terms = change.record.terms();
@@ -133,16 +141,19 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
         let sequence = run.sequence;
         let state = &mut change.record.state;
         // The clock's floor keeps tokens growing even if the record was lost.
-        state.token = (state.token + 1).max(now.as_microsecond().max(0) as u64);
-        let token = state.token;
+        state.runs.token = (state.runs.token + 1).max(now.as_microsecond().max(0) as u64);
+        let token = state.runs.token;
         change.claimed += 1;
         change.update(sequence, None, |run| {
-            (run.state, run.reason) = (RunState::Running, None);
-            run.node = Some(claimant.node.clone());
-            run.session = Some(claimant.session);
-            run.token = Some(token);
-            run.started.get_or_insert(now);
-            run.resumable = resumable;
+            run.phase = Phase::Running(Running {
+                node: claimant.node.clone(),
+                session: claimant.session,
+                token,
+                started: run.started().unwrap_or(now),
+                resumable,
+                stuck: None,
+                live: run.live().clone(),
+            });
         });
     }
 }
@@ -154,10 +165,7 @@ fn give_up_late(change: &mut Change, now: Timestamp) {
     let record = &change.record;
     let late = (record.waiting()).filter(|run| record.deadline_of(run) <= Some(now));
     let late: Vec<i64> = late.map(|run| run.sequence).collect();
-    let outcome = Outcome::new(
-        RunState::TimedOut,
-        "its deadline passed before it could start",
-    );
+    let outcome = Reason::DeadlineBeforeStart.into();
     change.end_all(|run| late.contains(&run.sequence), &outcome, now);
 }
 
@@ -168,10 +176,10 @@ fn give_up_absent(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
         .collect();
     for (session, sequence) in overdue {
         if !nodes.contains(&session) {
-            let outcome = Outcome::new(RunState::Skipped, NODE_LEFT);
+            let outcome = Outcome::from(Reason::NodeLeft);
             change.end(sequence, &outcome, now, None);
         } else if let Some(run) = change.live_mut(sequence) {
-            run.pin = Some((session, later(now, PINNED)));
+            run.edit_live(|live| live.reservation = Some(Reservation::new(session, now)));
         }
     }
 }
@@ -189,19 +197,21 @@ fn split(change: &mut Change, nodes: &[SessionId], now: Timestamp) {
             return;
         };
         let mut previous = first.clone();
-        let mut pins = nodes.iter().cycle().map(|node| (*node, later(now, PINNED)));
+        let mut reservations = nodes
+            .iter()
+            .cycle()
+            .map(|node| Reservation::new(*node, now));
         change.update(previous.sequence, None, |run| {
-            (run.shard, run.pin) = (Some((0, shards)), pins.next());
+            run.shard = Some((0, shards));
+            run.edit_live(|live| live.reservation = reservations.next());
         });
         for shard in 1..shards {
-            (previous.shard, previous.pin) = (Some((shard, shards)), pins.next());
+            previous.shard = Some((shard, shards));
+            previous.edit_live(|live| live.reservation = reservations.next());
             previous.firing = Some(previous.firing());
             previous.sequence = change.enqueue_behind(previous.clone(), now);
         }
-        if change.record.terms().is_per_node()
-            && previous.request.is_none()
-            && !previous.catching_up
-        {
+        if change.record.terms().is_per_node() && previous.is_scheduled() && !previous.catching_up {
             (nodes.iter()).for_each(|node| meet_overlap(change, previous.firing(), *node, now));
         }
     }
@@ -212,21 +222,22 @@ pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: T
     let Some(first) = change
         .record
         .claimed(token)
-        .filter(|run| run.shard.is_none())
+        .filter(|run| run.can_be_split())
     else {
         return;
     };
-    let (mut previous, stop) = (first.unclaimed(), first.stop);
-    let live = &change.record.state.live;
+    let (mut previous, stop) = (first.unclaimed(), first.stop());
+    let live = &change.record.state.runs.live;
     let payloads = live.iter().map(Entry::payload_bytes).sum::<usize>()
         + first.payload_bytes() * (shards as usize - 1);
     let full = live.len() > LIVE_RUNS || payloads > LIVE_PAYLOAD_BYTES;
-    let stopped = stop.or(change.record.state.removed.then_some(Stop::Cancelled));
+    let stopped = stop.or(change.record.state.rare.removed.then_some(Stop::Cancelled));
     let unwanted =
-        (stopped.map(Stop::outcome)).or(full.then(|| Outcome::new(RunState::Skipped, FULL)));
+        (stopped.map(Stop::outcome)).or(full.then(|| Outcome::from(Reason::TooManyRuns)));
 
     change.update(previous.sequence, None, |run| run.shard = Some((0, shards)));
-    (previous.firing, previous.not_before) = (Some(previous.firing()), None);
+    previous.firing = Some(previous.firing());
+    previous.edit_live(|live| live.not_before = None);
     for shard in 1..shards {
         previous.shard = Some((shard, shards));
         previous.sequence = change.enqueue_behind(previous.clone(), now);
@@ -238,25 +249,31 @@ pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: T
 
 /// Applies the overlap policy to one node's run of a firing, so that a slow or dead node holds up no other.
 fn meet_overlap(change: &mut Change, firing: i64, node: SessionId, now: Timestamp) {
-    let here = |run: &Entry| run.place() == Some(node);
+    let here = |run: &Entry| run.assignee() == Some(node);
     let earlier = |run: &Entry| here(run) && run.firing() != firing;
-    let mut in_the_way = change.record.state.live.iter().filter(|run| earlier(run));
+    let mut in_the_way = change
+        .record
+        .state
+        .runs
+        .live
+        .iter()
+        .filter(|run| earlier(run));
     let skips = match change.record.terms().overlap {
         Overlap::Allow => false,
         Overlap::Skip => in_the_way.next().is_some(),
         Overlap::Queue => in_the_way.any(Entry::is_pending),
         Overlap::Replace => {
-            let replaced = Outcome::new(RunState::Skipped, REPLACED);
+            let replaced = Outcome::from(Reason::ReplacedBeforeStart);
             change.end_all(|run| earlier(run) && run.is_replaceable(), &replaced, now);
-            let live = change.record.state.live.iter_mut();
+            let live = change.record.state.runs.live.iter_mut();
             for run in live.filter(|run| earlier(run) && !run.is_pending()) {
-                run.stop.get_or_insert(Stop::Replaced);
+                run.ask_to_stop(Some(Stop::Replaced));
             }
             false
         }
     };
     if skips {
-        let skipped = Outcome::new(RunState::Skipped, OVERLAP);
+        let skipped = Outcome::from(Reason::Overlap);
         change.end_all(|run| here(run) && run.firing() == firing, &skipped, now);
     }
 }

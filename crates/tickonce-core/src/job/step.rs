@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::entry::{Pending, Phase, Running};
 use super::{
-    Change, Claimant, Ending, Entry, Outcome, Record, Request, RunState, SessionId, Spec, Stop,
-    Successes, clock_step, edit, end, firing, node_start, parents, recall, rename, request, start,
-    unheard,
+    Change, Claimant, Ending, Entry, Job, Reason, Record, Request, SessionId, Spec, Stop,
+    Successes, clock_step, edit, end, firing, lost_writes, node_start, parents, presumed_lost,
+    rename, request, start,
 };
 
 /// Something that happens to a job.
 ///
 /// When the reply to a commit is lost, its events are applied again to
-/// whatever is stored by then, so all but `ClockStep` and `Request` are
-/// idempotent. A running run is named by its token, so an event never touches a
-/// later claim on the same run.
+/// whatever is stored by then, so they are idempotent. The exceptions are
+/// `ClockStep` and `Request`, which a sender must not repeat unseen, and `Due` and
+/// `NodeStart`, which a node decides on anew from what it reads. A running run is
+/// named by its token, so an event never touches a later claim on the same run.
 #[derive(Clone, Debug)]
 pub enum Event {
     /// A node that can run the job looks at it.
@@ -24,21 +26,36 @@ pub enum Event {
     Unattended,
     /// The latest that is known of its parents.
     Parents(Vec<(Arc<str>, Successes)>),
+    /// A first reading of its new parents, from which their successes count. It fires nothing.
+    CountParents(Vec<(Arc<str>, Successes)>),
     /// One of its parents that has been removed or retired, if any has.
     MissingParent(Option<Arc<str>>),
     /// A client or an event fires it.
     Request(Request),
     /// A node that declares it has started.
     NodeStart(SessionId),
+    /// Every poll is to show it until this time. One that has come ends that.
+    Show {
+        until: Timestamp,
+    },
 
     /// A declaration takes the place of the stored one.
     Declare(Arc<Spec>),
+    /// The node that has stored the declaration, and the edition of its manifest that will show
+    /// that. `None` if its manifest does already.
+    DeclaredBy(Option<(SessionId, u64)>),
     /// A client asks for this job, whatever is stored.
-    Put(Arc<Spec>),
-    /// A client changes some of its keys.
-    Edit(Arc<Spec>),
+    Put(Arc<Job>),
+    /// A client changes the keys in which `job` differs. By `id` it knows its edit, should the reply be lost.
+    Edit {
+        job: Arc<Job>,
+        id: u32,
+    },
     /// These keys, or all, follow the declaration again.
-    Reset(Option<Vec<String>>),
+    Reset {
+        keys: Option<Vec<String>>,
+        id: u32,
+    },
     Pause(bool),
     /// A person has seen to the troubles of the firing with this first sequence, or of all.
     Dismiss(Option<i64>),
@@ -66,7 +83,7 @@ pub enum Event {
     /// There is no room for a pending run in its lane's queue.
     Crowded {
         sequence: i64,
-        reason: Arc<str>,
+        lane: Arc<str>,
     },
     /// The node that claimed a run could not start it, or leaves a resumable one to another.
     Unclaim {
@@ -106,7 +123,7 @@ pub enum Event {
     /// A session is known to be dead.
     Reap(SessionId),
     /// The store has lost writes, and this is the record as a node last knew it.
-    Recall(Arc<Record>),
+    Restore(Arc<Record>),
     /// The store's clock moved by this much since the record was written.
     ClockStep(SignedDuration),
 }
@@ -115,7 +132,7 @@ impl Event {
     /// The token of the run that its node no longer has, if the event says so.
     pub fn ended_token(&self) -> Option<u64> {
         match self {
-            Self::Finish(ending) => ending.run.token,
+            Self::Finish(ending) => ending.run.token(),
             Self::Unclaim { token } => Some(*token),
             _ => None,
         }
@@ -128,26 +145,29 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Due(claimant) => due(change, claimant, now),
         Event::Unattended => edit::park(change, now),
         Event::Parents(seen) => parents::answer(change, seen, now),
+        Event::CountParents(seen) => change.record.count_parents(seen),
         Event::MissingParent(parent) => {
             parents::note_missing(&mut change.record, parent.as_ref(), now)
         }
         Event::Request(request) => request::on_request(change, request, now),
         Event::NodeStart(session) => node_start::on_node_start(change, *session, now),
+        Event::Show { until } => {
+            change.record.state.rare.shown_until = (*until > now).then_some(*until)
+        }
 
         Event::Declare(spec) => edit::declare(change, spec, now),
-        Event::Put(spec) => {
-            if change.record.has_handed_over() {
-                rename::start_afresh(&mut change.record, now);
-                (change.record.state.removed, change.record.state.cursor) = (true, None);
-            }
-            edit::put(change, spec.clone(), now);
+        Event::DeclaredBy(node) => change.record.state.rare.declarer = *node,
+        Event::Put(job) => edit::put_job(change, job, now),
+        Event::Edit { job, id } => {
+            edit::once(change, *id, |change| edit::edit_job(change, job, now))
         }
-        Event::Edit(spec) => edit::edit(change, spec.clone(), now),
-        Event::Reset(keys) => edit::reset(change, keys.as_deref(), now),
+        Event::Reset { keys, id } => edit::once(change, *id, |change| {
+            edit::reset(change, keys.as_deref(), now)
+        }),
         Event::Pause(paused) => edit::pause(change, Some(*paused), now),
         Event::Dismiss(firing) => {
-            change.record.state.health.dismiss(*firing, now);
-            unheard::see_to(&mut change.record, *firing);
+            change.record.state.runs.health.dismiss(*firing, now);
+            presumed_lost::mark_dealt_with(&mut change.record, *firing);
         }
         Event::Retire => edit::retire(&mut change.record, now),
         Event::HandOver {
@@ -160,107 +180,102 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Remove => edit::remove(change, now),
 
         Event::Cancel { sequence } => {
-            end_pending(change, *sequence, &Stop::Cancelled.outcome(), now);
+            end_pending(change, *sequence, Reason::Cancelled, now);
             if let Some(run) = change.live_mut(*sequence) {
-                run.stop.get_or_insert(Stop::Cancelled);
+                run.ask_to_stop(Some(Stop::Cancelled));
             }
         }
-        Event::Crowded { sequence, reason } => {
-            end_pending(
-                change,
-                *sequence,
-                &Outcome::new(RunState::Skipped, reason),
-                now,
-            );
-        }
+        Event::Crowded { sequence, lane } => end_pending(
+            change,
+            *sequence,
+            Reason::LaneFull { lane: lane.clone() },
+            now,
+        ),
         Event::Unclaim { token } => unclaim(change, *token, now),
         Event::BeganLate { token, at } => {
             if change.record.claimed(*token).is_some() {
                 firing::settle_before_start(change, *at, now);
-                update_claimed(change, *token, None, |run| run.started = Some(*at));
+                update_claimed(change, *token, None, |running| running.started = *at);
             }
         }
         Event::LockFree { sequence } => {
             if let Some(run) = change.live_mut(*sequence) {
-                run.awaits_lock = false;
+                run.stop_awaiting_lock();
             }
         }
         Event::Adopt { token, session } => {
-            update_claimed(change, *token, None, |run| run.session = Some(*session))
+            update_claimed(change, *token, None, |running| running.session = *session)
         }
         Event::Split { token, shards } => start::split_running(change, *token, *shards, now),
         Event::Output { token, output } => update_claimed(change, *token, Some(output), |_| {}),
-        Event::Stuck { token, stop } => update_claimed(change, *token, None, |run| {
-            let cause = stop.outcome().reason.unwrap_or_default();
-            run.state = RunState::Stuck;
-            run.reason = Some(format!("{cause}, and it has not stopped").into());
-        }),
+        Event::Stuck { token, stop } => {
+            update_claimed(change, *token, None, |run| run.stuck = Some(*stop))
+        }
         Event::Finish(ending) => end::finish(change, ending, now),
         Event::Reap(session) => {
-            let resumable = |run: &&Entry| run.resumable && run.session == Some(*session);
+            let resumable = |run: &&Entry| run.resumable() && run.session() == Some(*session);
             let runs = change.record.running().filter(resumable);
-            for token in Vec::from_iter(runs.filter_map(|run| run.token)) {
+            for token in Vec::from_iter(runs.filter_map(|run| run.token())) {
                 unclaim(change, token, now);
             }
-            unheard::presume_lost(change, *session, now);
+            presumed_lost::presume_lost(change, *session, now);
         }
-        Event::Recall(remembered) => recall::recall(change, remembered, now),
+        Event::Restore(remembered) => lost_writes::make_good(change, remembered, now),
         Event::ClockStep(by) => clock_step::shift(&mut change.record, *by),
     }
+    change.record.state.shrink();
 }
 
 fn due(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     let record = &mut change.record;
-    record.state.parked = None;
+    record.state.unpark();
     clock_step::recover(record, now);
     if (record.next_action(Some(claimant.session))).is_some_and(|time| time <= now) {
         firing::settle(change, Some(claimant.session), now);
         start::start(change, claimant, now);
         let record = &mut change.record;
         if record.terms().undeclared && !record.terms().is_recurring() {
-            record.state.retention = Some(claimant.retention);
+            record.state.rare.retention = Some(claimant.retention);
         }
     }
 }
 
-fn end_pending(change: &mut Change, sequence: i64, outcome: &Outcome, now: Timestamp) {
+fn end_pending(change: &mut Change, sequence: i64, reason: Reason, now: Timestamp) {
     change.end_all(
         |run| run.sequence == sequence && !run.has_begun(),
-        outcome,
+        &reason.into(),
         now,
     );
 }
 
 fn unclaim(change: &mut Change, token: u64, now: Timestamp) {
-    let Some(&Entry {
-        sequence,
-        resumable,
-        started,
-        ..
-    }) = change.record.claimed(token)
-    else {
+    let Some(run) = change.record.claimed(token) else {
         return;
     };
-    if resumable && !change.record.state.removed {
-        return change.update(sequence, None, |run| {
-            *run = Entry {
-                resumable,
-                started,
-                ..run.unclaimed()
-            };
-        });
+    let is_resumed = run.resumable() && !change.record.state.rare.removed;
+    let (sequence, began) = (run.sequence, run.started().filter(|_| is_resumed));
+    change.update(sequence, None, |run| {
+        run.unclaim(Pending {
+            began,
+            ..Pending::default()
+        })
+    });
+    if !is_resumed {
+        end::end_if_unwanted(change, sequence, now);
     }
-    change.update(sequence, None, |run| *run = run.unclaimed());
-    end::end_if_unwanted(change, sequence, now);
 }
 
 fn update_claimed(
     change: &mut Change,
     token: u64,
     output: Option<&Arc<[u8]>>,
-    edit: impl FnOnce(&mut Entry),
+    edit: impl FnOnce(&mut Running),
 ) {
     if let Some(run) = change.record.claimed(token) {
-        change.update(run.sequence, output, edit);
+        change.update(run.sequence, output, |run| {
+            if let Phase::Running(running) = &mut run.phase {
+                edit(running);
+            }
+        });
     }
 }

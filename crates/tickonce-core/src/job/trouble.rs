@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Record, Run, RunState, later, lock_wait};
+use super::{Entry, Reason, Record, Run, RunState, TroubleCause, later, lock_wait};
 use crate::safeguard::Safeguard;
 
 /// A node's restart takes some seconds, however short its lease is.
@@ -66,18 +66,21 @@ pub struct Trouble {
     count: u64,
     ended: Option<Timestamp>,
     cause: String,
+    #[serde(skip)]
+    why: TroubleCause,
     run: Option<Run>,
     undone: Vec<Run>,
 }
 
 impl Trouble {
-    fn new(kind: TroubleKind, since: Timestamp, cause: impl Into<String>) -> Self {
+    fn new(kind: TroubleKind, since: Timestamp, why: TroubleCause) -> Self {
         Self {
             kind,
             since,
             count: 1,
             ended: None,
-            cause: cause.into(),
+            cause: why.to_string(),
+            why,
             run: None,
             undone: Vec::new(),
         }
@@ -85,7 +88,10 @@ impl Trouble {
 
     /// One whose cause is the run's reason.
     fn of_run(kind: TroubleKind, since: Timestamp, run: Run) -> Self {
-        Self::new(kind, since, run.reason().unwrap_or_default()).hitting(run)
+        let reason = run
+            .why()
+            .unwrap_or_else(|| Reason::Error { text: "".into() });
+        Self::new(kind, since, TroubleCause::Run(reason)).hitting(run)
     }
 
     fn hitting(mut self, run: Run) -> Self {
@@ -119,6 +125,11 @@ impl Trouble {
         &self.cause
     }
 
+    /// The same for programs: a value to match on, with a stable code.
+    pub fn why(&self) -> &TroubleCause {
+        &self.why
+    }
+
     /// The latest run that it hit.
     pub fn run(&self) -> Option<&Run> {
         self.run.as_ref()
@@ -145,13 +156,6 @@ pub struct Attendance {
     pub patience: Duration,
 }
 
-fn in_words(time: Duration) -> String {
-    format!(
-        "{:#}",
-        SignedDuration::from_secs(time.as_secs().max(1) as i64)
-    )
-}
-
 /// A record as it was read.
 struct Reading<'a> {
     record: &'a Record,
@@ -162,18 +166,18 @@ struct Reading<'a> {
 impl Record {
     /// Whether the record alone gives reason to look for troubles.
     pub fn is_troubled(&self) -> bool {
-        let health = &self.state.health;
-        health.spells().next().is_some()
+        let health = &self.state.runs.health;
+        health.streaks().next().is_some()
             || health.undone.is_some()
             || health.missing_parent.is_some()
-            || self.running().any(|run| run.state == RunState::Stuck)
+            || self.running().any(|run| run.state() == RunState::Stuck)
             || self.terms().edits.iter().any(|edit| edit.fault.is_some())
-            || self.state.ledger.is_ahead()
+            || self.state.progress.is_ahead()
     }
 
     /// How its latest runs ended, the oldest first.
     pub fn recent(&self) -> Vec<RunState> {
-        self.state.health.recent()
+        self.state.runs.health.recent()
     }
 
     pub fn is_unattended(&self, nodes: &Attendance) -> bool {
@@ -187,7 +191,7 @@ impl Record {
             nodes,
             now,
         };
-        let mut troubles: Vec<Trouble> = reading.spells().collect();
+        let mut troubles: Vec<Trouble> = reading.streaks().collect();
         let of_runs = [
             reading.undone().filter(|_| !self.has_handed_over()),
             reading.stuck(),
@@ -214,30 +218,31 @@ impl Reading<'_> {
         later(since, time) <= self.now
     }
 
-    fn spells(&self) -> impl Iterator<Item = Trouble> {
+    fn streaks(&self) -> impl Iterator<Item = Trouble> {
         self.record
             .state
+            .runs
             .health
-            .spells()
+            .streaks()
             // Those from before a handover have gone to the new name with the job.
-            .filter(|(_, spell)| spell.run.former_job.is_none() || !self.record.has_handed_over())
-            .filter_map(|(kind, spell)| {
+            .filter(|(_, streak)| streak.run.former_job.is_none() || !self.record.has_handed_over())
+            .filter_map(|(kind, streak)| {
                 // A frequent job that loses its lock now and then has its work done by the next firing.
                 let is_brief =
-                    later(spell.since, self.nodes.patience) > spell.ended.unwrap_or(self.now);
+                    later(streak.since, self.nodes.patience) > streak.ended.unwrap_or(self.now);
                 (kind != TroubleKind::LockBusy || !is_brief).then(|| Trouble {
-                    count: spell.count,
-                    ended: spell.ended,
-                    ..Trouble::of_run(kind, spell.since, self.record.run(&spell.run))
+                    count: streak.count,
+                    ended: streak.ended,
+                    ..Trouble::of_run(kind, streak.since, self.record.run(&streak.run))
                 })
             })
     }
 
     fn undone(&self) -> Option<Trouble> {
-        let undone = self.record.state.health.undone.as_ref()?;
+        let undone = self.record.state.runs.health.undone.as_ref()?;
         let (oldest, latest) = (undone.all().next()?, undone.all().next_back()?);
         // Whoever took the job away knew of these. They are back if it is.
-        if self.record.state.retired && Some(latest.at) <= self.record.state.changed {
+        if self.record.state.rare.retired && Some(latest.at) <= self.record.state.rare.changed {
             return None;
         }
         Some(Trouble {
@@ -248,9 +253,9 @@ impl Reading<'_> {
     }
 
     fn stuck(&self) -> Option<Trouble> {
-        let mut stuck = (self.record.running()).filter(|run| run.state == RunState::Stuck);
+        let mut stuck = (self.record.running()).filter(|run| run.state() == RunState::Stuck);
         let run = stuck.next()?;
-        let since = run.started.unwrap_or(self.now);
+        let since = run.started().unwrap_or(self.now);
         Some(Trouble {
             count: 1 + stuck.count() as u64,
             ..Trouble::of_run(TroubleKind::Stuck, since, self.record.run(run))
@@ -261,7 +266,7 @@ impl Reading<'_> {
         let (record, patience) = (self.record, self.nodes.patience);
         let terms = record.terms();
         let limit = terms.timeout.into_iter().chain(terms.deadline).min();
-        let usual = record.state.health.usual_length();
+        let usual = record.state.runs.health.usual_length();
         let allowed = match (limit, usual) {
             (Some(limit), _) => limit + terms.grace() + patience,
             (None, Some(usual)) => (usual * HUNG_FACTOR).max(usual + patience),
@@ -273,35 +278,36 @@ impl Reading<'_> {
             None => self.nodes.is_running,
         };
         let is_hung = |run: &&Entry| {
-            run.state == RunState::Running
-                && run.started.is_some_and(|at| self.has_lasted(at, allowed))
+            run.state() == RunState::Running
+                && run.started().is_some_and(|at| self.has_lasted(at, allowed))
         };
         let mut hung = record.running().filter(is_hung);
         let run = (hung.next()).filter(|_| watched && Safeguard::HungTrouble.is_on())?;
         let cause = match (limit, usual) {
-            (Some(_), _) => "its time is over, and its node has not recorded its end".into(),
-            (None, Some(usual)) => format!(
-                "it is still running, and no recent run took over {}; cancel it, or give the job a timeout",
-                in_words(usual)
-            ),
-            (None, None) => {
-                "it is still running after an hour; cancel it, or give the job a timeout".into()
-            }
+            (Some(_), _) => TroubleCause::EndNotRecorded,
+            (None, Some(usual)) => TroubleCause::LongerThanUsual {
+                seconds: usual.as_secs().max(1),
+            },
+            (None, None) => TroubleCause::LongerThanAnHour,
         };
         Some(Trouble {
             count: 1 + hung.count() as u64,
-            ..Trouble::new(TroubleKind::Hung, run.started?, cause).hitting(record.run(run))
+            ..Trouble::new(TroubleKind::Hung, run.started()?, cause).hitting(record.run(run))
         })
     }
 
     fn lock_wait(&self) -> Option<Trouble> {
         let is_long = |run: &&Entry| {
-            run.awaits_lock
+            run.awaits_lock()
                 && !lock_wait::is_one_of_many(self.record.terms(), run)
-                && (run.refused).is_some_and(|since| self.has_lasted(since, self.nodes.patience))
+                && (run.live().refused)
+                    .is_some_and(|since| self.has_lasted(since, self.nodes.patience))
         };
         let run = self.record.waiting().find(is_long)?;
-        let since = run.refused.filter(|_| Safeguard::LockTrouble.is_on())?;
+        let since = run
+            .live()
+            .refused
+            .filter(|_| Safeguard::LockTrouble.is_on())?;
         Some(Trouble::of_run(
             TroubleKind::LockBusy,
             since,
@@ -317,43 +323,43 @@ impl Reading<'_> {
         let ready = |run: &Entry| {
             let recorded = Timestamp::from_microsecond(run.sequence).ok();
             recorded
-                .max(run.not_before)
-                .filter(|_| should_start && !run.awaits_lock)
+                .max(run.not_before())
+                .filter(|_| should_start && !run.awaits_lock())
         };
         let due = record.eligible().filter_map(ready).chain(firing).min()?;
         // A job that works off a backlog is not late.
         let progress = record
             .state
+            .runs
             .last
             .as_ref()
-            .filter(|run| run.started.is_some());
+            .filter(|run| run.started().is_some());
         let since = Some(due)
-            .max(progress.and_then(|run| run.finished))?
+            .max(progress.and_then(|run| run.finished()))?
             .max(nodes.since?);
         if !self.has_lasted(since, nodes.patience) || !Safeguard::LateTrouble.is_on() {
             return None;
         }
         let cause = match &nodes.saturated {
-            Some(node) => format!("it is due, and all workers of node {node:?} are taken"),
-            None => "it is due, and no node has started it; see the nodes' logs".into(),
+            Some(node) => TroubleCause::WorkersTaken { node: node.clone() },
+            None => TroubleCause::NotStarted,
         };
         Some(Trouble::new(TroubleKind::Late, due, cause))
     }
 
     fn long_standby(&self) -> Option<Trouble> {
-        let standby = self.record.state.standby.as_ref()?;
+        let standby = self.record.state.rare.standby.as_ref()?;
         let since = standby.since.max(self.nodes.since?);
-        let cause = format!(
-            "it waits to take over from job {:?}, which is still declared or running",
-            standby.other
-        );
+        let cause = TroubleCause::AwaitsHandover {
+            job: standby.other.clone(),
+        };
         (self.has_lasted(since, LONG)).then(|| Trouble::new(TroubleKind::Late, since, cause))
     }
 
     fn unattended(&self) -> Option<Trouble> {
         let state = &self.record.state;
-        let dues = (state.live.iter().map(|run| run.due)).chain(state.cursor);
-        let cause = "no live node can run it; start one that has it, or pause or remove the job";
+        let dues = (state.runs.live.iter().map(|run| run.due)).chain(state.cursor);
+        let cause = TroubleCause::NoNode;
         (self.record.is_unattended(self.nodes)).then(|| {
             Trouble::new(
                 TroubleKind::Unattended,
@@ -367,27 +373,27 @@ impl Reading<'_> {
     fn stranded_runs(&self) -> Option<Trouble> {
         let state = &self.record.state;
         let is_accepted = |run: &&Entry| run.is_pending() && !run.is_untouched();
-        let count = state.live.iter().filter(is_accepted).count() as u64;
-        let is_stranded =
-            state.retired && count > 0 && self.nodes.since.is_none() && !self.record.is_paused();
-        let cause =
-            "it is retired, and has runs that wait; declare it again, cancel them, or remove it";
+        let count = state.runs.live.iter().filter(is_accepted).count() as u64;
+        let is_stranded = state.rare.retired
+            && count > 0
+            && self.nodes.since.is_none()
+            && !self.record.is_paused();
+        let cause = TroubleCause::RetiredWithRuns;
         is_stranded.then(|| Trouble {
             count,
             ..Trouble::new(
                 TroubleKind::Unattended,
-                state.changed.unwrap_or(self.now),
+                state.rare.changed.unwrap_or(self.now),
                 cause,
             )
         })
     }
 
     fn no_parent(&self) -> Option<Trouble> {
-        let missing = self.record.state.health.missing_parent.as_ref()?;
-        let cause = format!(
-            "its parent {:?} has been removed or retired; bring that back, or change or remove this job",
-            missing.name
-        );
+        let missing = self.record.state.runs.health.missing_parent.as_ref()?;
+        let cause = TroubleCause::ParentGone {
+            parent: missing.name.clone(),
+        };
         // A deploy that takes both away does not do so in one instant.
         (self.has_lasted(missing.since, SHORTEST_PATIENCE) && Safeguard::NoParentTrouble.is_on())
             .then(|| Trouble::new(TroubleKind::NoParent, missing.since, cause))
@@ -396,13 +402,14 @@ impl Reading<'_> {
     fn invalid_edit(&self) -> Option<Trouble> {
         let mut edits = self.record.terms().edits.iter();
         let (edit, fault) = edits.find_map(|edit| Some((edit, edit.fault.as_ref()?)))?;
-        let cause = format!(
-            "the edit of `{}` is left out, since {fault}; reset that key, or edit it again",
-            edit.key()
-        );
+        let cause = TroubleCause::InvalidEdit {
+            key: edit.key(),
+            text: fault.clone(),
+        };
         let since = self
             .record
             .state
+            .rare
             .changed
             .unwrap_or(self.record.state.created);
         (Safeguard::InvalidEditTrouble.is_on())
@@ -412,14 +419,12 @@ impl Reading<'_> {
     fn clock(&self) -> Option<Trouble> {
         let (state, terms) = (&self.record.state, self.record.terms());
         let since = state
-            .ledger
+            .progress
             .put_right()
             .filter(|_| terms.schedule.follows_calendar())?;
         let (due, next) = (terms.next_after(self.now)?, state.cursor?);
         (due < next && later(self.now, self.nodes.patience) < next).then(|| {
-            let cause = format!(
-                "its firing of {due} came early, while the store's clock was ahead, so it next fires at {next}; run it by hand meanwhile"
-            );
+            let cause = TroubleCause::FiredEarly { due, next };
             Trouble::new(TroubleKind::Clock, since, cause)
         })
     }

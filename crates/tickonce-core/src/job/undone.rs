@@ -1,11 +1,10 @@
 //! Firings whose work no other firing does. Their failure stays until they are repeated or dismissed.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::entry::{Ended, Phase};
 use super::{Entry, TroubleKind, is_default, micros};
 use crate::limits::LIVE_RUNS;
 use crate::safeguard::Safeguard;
@@ -41,7 +40,7 @@ impl Work {
 pub(super) struct Failure {
     work: Work,
     pub(super) kind: TroubleKind,
-    #[serde(with = "micros")]
+    #[serde(with = "micros::required")]
     pub(super) at: Timestamp,
     pub(super) run: Entry,
 }
@@ -61,17 +60,18 @@ pub(super) struct Undone {
 impl Undone {
     pub(super) fn add(&mut self, kind: TroubleKind, run: &Entry, work: Work, at: Timestamp) {
         self.remove(work);
-        if let Some(previous) = self.failures.last_mut() {
-            let cut = |text: &str| Arc::from(&text[..text.floor_char_boundary(REASON_BYTES)]);
-            previous.run.reason = previous.run.reason.as_deref().map(cut);
+        if let Some(previous) = self.failures.last_mut()
+            && let Phase::Ended(Ended {
+                reason: Some(reason),
+                ..
+            }) = &mut previous.run.phase
+        {
+            reason.shorten(REASON_BYTES);
         }
         if self.failures.len() == LIVE_RUNS {
             (self.more, self.dropped) = (self.more + 1, Some(self.failures.remove(0)));
         }
-        let run = Entry {
-            payload: None,
-            ..run.clone()
-        };
+        let run = run.without_payload();
         self.failures.push(Failure {
             work,
             kind,

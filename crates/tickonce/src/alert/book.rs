@@ -1,4 +1,4 @@
-//! An alert's ledger in the store: one head, and its incidents on pages that
+//! An alert's incidents in the store: one head, and pages that
 //! are small enough for a document and are written only when they change.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::SendFailure;
-use super::ledger::{Incident, Ledger, Times};
+use super::incidents::{Incident, Incidents, Times};
 use crate::job::later;
 use crate::limits::PAGE;
 use crate::{Documents, Result, Store};
@@ -26,7 +26,7 @@ const HEARTBEAT: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Head {
-    /// The token of the lease under which the ledger was last opened.
+    /// The token of the lease under which the incidents were last opened.
     token: u64,
     times: Times,
     pub(super) node: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct Head {
 
 type Pages = BTreeMap<String, Vec<Incident>>;
 
-/// One watcher's hold on the stored ledger.
+/// One watcher's hold on the stored incidents.
 pub(super) struct Book {
     store: Store,
     name: String,
@@ -50,18 +50,18 @@ pub(super) struct Book {
 }
 
 impl Book {
-    /// Takes the ledger over from whoever had it.
+    /// Takes the incidents over from whoever had it.
     pub(super) async fn open(
         store: &Store,
         name: &str,
         node: &str,
         token: u64,
-    ) -> Result<(Self, Ledger)> {
+    ) -> Result<(Self, Incidents)> {
         let head = change_head(store, name, |head| {
             (head.token, head.node) = (token, Some(node.into()));
         });
         let (times, pages) = (head.await?.times, read_pages(store, name).await?);
-        let ledger = Ledger::new(times.clone(), pages.values().flatten().cloned());
+        let incidents = Incidents::new(times.clone(), pages.values().flatten().cloned());
         let book = Self {
             store: store.clone(),
             name: name.into(),
@@ -71,7 +71,7 @@ impl Book {
             renewed: None,
             looked: None,
         };
-        Ok((book, ledger))
+        Ok((book, incidents))
     }
 
     /// Whether no other node has opened it since. A lease alone would miss a lock that was lost unseen.
@@ -82,13 +82,13 @@ impl Book {
     }
 
     /// Says whether the book is still this watcher's. If not, nothing is written.
-    pub(super) async fn save(&mut self, ledger: &Ledger, now: Timestamp) -> Result<bool> {
+    pub(super) async fn save(&mut self, incidents: &Incidents, now: Timestamp) -> Result<bool> {
         let is_due = |last: Option<Timestamp>, interval| {
             last.is_none_or(|last| !(last..later(last, interval)).contains(&now))
         };
         let (renew, prefix) = (is_due(self.renewed, RENEW), prefix(&self.name));
         let mut pages = Pages::new();
-        for incident in ledger.incidents.values().filter(|it| !it.is_tentative()) {
+        for incident in incidents.by_key.values().filter(|it| !it.is_tentative()) {
             let key = format!(
                 "{prefix}{:02x}",
                 xxh3_64(incident.sight.job.as_bytes()) as u8
@@ -115,16 +115,16 @@ impl Book {
         if renew {
             self.renewed = Some(now);
         }
-        if self.times == ledger.times && !is_due(self.looked, HEARTBEAT) {
+        if self.times == incidents.times && !is_due(self.looked, HEARTBEAT) {
             return Ok(true);
         }
         let head = change_head(&self.store, &self.name, |head| {
             if head.token == self.token {
-                (head.times, head.looked) = (ledger.times.clone(), Some(now));
+                (head.times, head.looked) = (incidents.times.clone(), Some(now));
             }
         });
         let is_mine = head.await?.token == self.token;
-        (self.times, self.looked) = (ledger.times.clone(), Some(now));
+        (self.times, self.looked) = (incidents.times.clone(), Some(now));
         Ok(is_mine)
     }
 }

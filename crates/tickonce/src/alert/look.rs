@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-use super::ledger::Sight;
+use super::incidents::Sight;
 use super::{Alert, Kind};
 use crate::host::Moment;
 use crate::job::later;

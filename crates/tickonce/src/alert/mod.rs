@@ -26,7 +26,7 @@ mod channel;
 mod deferred;
 mod definition;
 mod delivery;
-mod ledger;
+mod incidents;
 mod letter;
 mod look;
 mod notice;

@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::ledger::{self, Incident};
+use super::incidents::{self, Incident};
 use super::{Alert, Kind, wording};
 use crate::Run;
 
@@ -81,7 +81,7 @@ impl Notice {
             events: Vec::new(),
             tally: BTreeMap::new(),
             link: link_of(alert),
-            calm: ledger::calm(alert),
+            calm: incidents::calm(alert),
         }
     }
 

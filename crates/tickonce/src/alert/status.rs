@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::book::{self, Head};
-use super::ledger::{Incident, Told};
+use super::incidents::{Incident, Told};
 use super::{Event, Status};
 use crate::limits::PAGE;
 use crate::{Client, Documents, Result};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::book::Book;
 use super::delivery::Sent;
-use super::ledger::{Incident, Ledger, News, Rules, Sight};
+use super::incidents::{Incident, Incidents, News, Rules, Sight};
 use super::look::{self, Overdue};
 use super::outage::Outage;
 use super::set::{Context, Stage, backoff};
@@ -25,8 +25,8 @@ const OUTPUT_BYTES: usize = 4096;
 struct Term {
     lease: Lease,
     book: Book,
-    ledger: Ledger,
-    /// The number of the last look that the ledger has taken in, or that is older than it.
+    incidents: Incidents,
+    /// The number of the last look that the incidents have taken in, or that is older than they are.
     seen: u64,
     overdue: Overdue,
 }
@@ -113,11 +113,11 @@ impl Term {
         let Some(lease) = lock.try_acquire().await? else {
             return Ok(None);
         };
-        let (book, ledger) = Book::open(&node.store, name, &node.name, lease.token()).await?;
+        let (book, incidents) = Book::open(&node.store, name, &node.name, lease.token()).await?;
         Ok(Some(Self {
             lease,
             book,
-            ledger,
+            incidents,
             seen: node.looks.number().await,
             overdue: Overdue::default(),
         }))
@@ -140,10 +140,10 @@ impl Term {
             last_chance,
         };
         let sights = troubles.iter().chain(&self.overdue.sights);
-        let news = self.ledger.decide(rules, sights, now);
+        let news = self.incidents.decide(rules, sights, now);
         // Saved first, since a job's record may forget its trouble before the channel works
         // again. A store that can be read and not written is no reason to keep silent.
-        let saved = self.book.save(&self.ledger, now).await;
+        let saved = self.book.save(&self.incidents, now).await;
         if matches!(saved, Ok(false)) {
             return Ok(Turn::Elsewhere);
         }
@@ -165,8 +165,8 @@ impl Term {
             return Ok(Turn::SendFailed);
         }
         // Whoever takes over before this is saved sends the notice again.
-        self.ledger.told(alert, &news, now);
-        self.book.save(&self.ledger, now).await?;
+        self.incidents.told(alert, &news, now);
+        self.book.save(&self.incidents, now).await?;
         cx.record(&sent).await;
         Ok(Turn::Sent)
     }
@@ -194,7 +194,7 @@ impl Term {
         let mut notice = Notice::new(&cx.alert, &cx.node.name, now);
         let mut answers = true;
         for (place, (key, status)) in news.iter().enumerate() {
-            let incident = &self.ledger.incidents[key];
+            let incident = &self.incidents.by_key[key];
             let mut event = Event::of(incident, *status);
             // A notice without details is better than none.
             if answers && !notice.is_full() {
@@ -207,7 +207,7 @@ impl Term {
     }
 }
 
-/// Adds what the ledger does not keep.
+/// Adds what an incident does not keep.
 async fn describe(
     client: &Client,
     incident: &Incident,

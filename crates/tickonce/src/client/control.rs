@@ -5,49 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::Client;
-use super::update::{about, existing, stepped};
 use crate::cluster::links;
 use crate::cluster::subscribers;
-use crate::job::{Change, Event, Override, Record, Spec, step};
+use crate::job::{Change, Event, Predecessor, Record, at_work, refusal, step};
 use crate::{Error, ErrorKind, Job, Result, RunId};
 
-/// A node that starts looks only at the jobs that it declares.
-fn refuse_unstarted(spec: &Spec) -> Result<()> {
-    if spec.terms().undeclared && spec.job.schedule().is_at_start() {
-        let fault = "@reboot is only for jobs that nodes declare; declare it on each of them";
-        return Err(about(spec.job.name(), ErrorKind::Invalid, fault));
-    }
-    Ok(())
-}
-
-/// The reset of one key must not take another's override out of force.
-fn refuse_newly_invalid(before: &Record, after: &Record) -> Result<()> {
-    let invalid = |record: &Record| {
-        let edits = record
-            .terms()
-            .edits
-            .iter()
-            .filter(|edit| edit.fault.is_some());
-        Vec::from_iter(edits.map(Override::key))
-    };
-    let known = invalid(before);
-    match invalid(after).into_iter().find(|key| !known.contains(key)) {
-        Some(key) => {
-            let fault = format!("the edit of `{key}` depends on that; reset them together");
-            Err(about(after.spec.job.name(), ErrorKind::Invalid, &fault))
-        }
-        None => Ok(()),
-    }
-}
-
-/// With the id by which its sender knows it, should the reply be lost.
-fn noted(mut change: Change, id: u32) -> Change {
-    change.record.state.edits.add(id);
-    change
-}
-
 pub(super) fn changed(name: &str) -> Error {
-    about(name, ErrorKind::Conflict, "another has changed it")
+    refusal(name, ErrorKind::Conflict, "another has changed it")
 }
 
 /// What became of a job that was [put](Client::put).
@@ -96,7 +60,7 @@ impl Client {
     pub async fn add(&self, job: Job) -> Result<Put> {
         let is_equal = |stored: Option<&Job>| match stored.is_none_or(|stored| *stored == job) {
             true => Ok(()),
-            false => Err(about(
+            false => Err(refusal(
                 job.name(),
                 ErrorKind::Conflict,
                 "a different one is stored",
@@ -147,22 +111,15 @@ impl Client {
         self.prepare(&job).await?;
         // The last that was sent. It stands if the next reading finds nothing to change.
         let mut outcome = None;
+        let event = Event::Put(Arc::new(job.clone()));
         let put = |record: Option<&Record>, now| {
-            let kept = record.filter(|record| !record.state.removed && !record.has_handed_over());
-            // It is about to be given the edits that were made under the other name.
-            if kept.is_some_and(|kept| !kept.terms().undeclared) {
-                existing(job.name(), kept)?;
-            }
-            admits(kept.map(|kept| &kept.spec.job))?;
-            let spec = Spec::edited(&job, kept.map(|kept| &kept.spec));
-            if spec.terms().undeclared && job.handler_name().is_none() {
-                return Err(about(job.name(), ErrorKind::Invalid, "it names no handler"));
-            }
-            refuse_unstarted(&spec)?;
+            let kept = record.filter(|record| record.is_in_use());
+            admits(kept.map(|kept| &kept.spec().job))?;
             let change = match record {
-                Some(record) => stepped(record, &Event::Put(spec), now),
+                Some(record) => record.try_step(&event, now)?,
                 None => {
-                    let mut change = self.creation(spec, now);
+                    let mut change =
+                        Change::to(Record::put(self.predecessor(false, now), &job, now)?);
                     if starts_paused {
                         step(&mut change, &Event::Pause(true), now);
                     }
@@ -197,33 +154,44 @@ impl Client {
         let id = self.store.random() as u32;
         loop {
             let (.., record) = self.read(name).await?;
-            let old = existing(name, record.as_ref())?.spec.clone();
+            let old = at_work(name, record.as_ref())?.spec().clone();
             let job = edit(old.job.clone())?;
             if job.name() != name {
-                return Err(about(
+                return Err(refusal(
                     name,
                     ErrorKind::Invalid,
                     "an edit cannot change its name",
                 ));
             }
             self.prepare(&job).await?;
-            let new = Spec::edited(&job, Some(&old));
-            refuse_unstarted(&new)?;
+            let (event, mut new) = (
+                Event::Edit {
+                    job: job.into(),
+                    id,
+                },
+                old.clone(),
+            );
             // How many edits the job had had when this one was first sent.
             let mut sent = None;
             let put = |record: Option<&Record>, now| {
-                let record = existing(name, record)?;
-                match sent.map_or(Some(false), |since| record.state.edits.holds(id, since)) {
+                let record = at_work(name, record)?;
+                match sent.map_or(Some(false), |since| record.edits().holds(id, since)) {
                     Some(true) => return Ok(None),
-                    Some(false) if record.spec.is_same(&old) => {}
-                    Some(false) => return Err(about(name, ErrorKind::Conflict, "it has changed")),
+                    Some(false) if record.spec().is_same(&old) => {}
+                    Some(false) => {
+                        return Err(refusal(name, ErrorKind::Conflict, "it has changed"));
+                    }
                     None => {
                         let fault = "the store's answer was lost, and many edits have followed; see whether this one was made";
-                        return Err(about(name, ErrorKind::Unavailable, fault));
+                        return Err(refusal(name, ErrorKind::Unavailable, fault));
                     }
                 }
-                sent = Some(record.state.edits.count());
-                Ok(stepped(record, &Event::Edit(new.clone()), now).map(|change| noted(change, id)))
+                sent = Some(record.edits().count());
+                let change = record.try_step(&event, now)?;
+                if let Some(change) = &change {
+                    new = change.record.spec().clone();
+                }
+                Ok(change)
             };
             match self.update(name, None, put).await {
                 // The next reading tells a job that is being renamed from one that has changed.
@@ -288,22 +256,19 @@ impl Client {
         old: Option<&Job>,
         keys: Option<Vec<String>>,
     ) -> Result<()> {
-        let (reset, id, mut sent) = (Event::Reset(keys), self.store.random() as u32, None);
+        let id = self.store.random() as u32;
+        let (reset, mut sent) = (Event::Reset { keys, id }, None);
         let reset = |record: Option<&Record>, now| {
-            let record = existing(name, record)?;
+            let record = at_work(name, record)?;
             // An earlier sending has applied.
-            if sent.and_then(|since| record.state.edits.holds(id, since)) == Some(true) {
+            if sent.and_then(|since| record.edits().holds(id, since)) == Some(true) {
                 return Ok(None);
             }
-            if old.is_some_and(|old| record.spec.job != *old) {
+            if old.is_some_and(|old| record.spec().job != *old) {
                 return Err(changed(name));
             }
-            sent = Some(record.state.edits.count());
-            let Some(change) = stepped(record, &reset, now) else {
-                return Ok(None);
-            };
-            refuse_newly_invalid(record, &change.record)?;
-            Ok(Some(noted(change, id)))
+            sent = Some(record.edits().count());
+            record.try_step(&reset, now)
         };
         self.update(name, None, reset).await.map(drop)
     }
@@ -333,8 +298,12 @@ impl Client {
             .await
     }
 
-    pub(super) fn creation(&self, spec: Arc<Spec>, now: Timestamp) -> Change {
-        Change::to(Record::new(spec, now).above(self.store.last_deleted_id(now)))
+    pub(super) fn predecessor(&self, was_removed: bool, now: Timestamp) -> Predecessor {
+        let last_id = self.store.last_deleted_id(now);
+        Predecessor {
+            was_removed,
+            last_id,
+        }
     }
 
     /// Cancels a pending run, or tells a running one to stop on whichever node
@@ -343,10 +312,12 @@ impl Client {
         let run = self.existing_run(id).await?;
         let mut was_live = false;
         let cancel = |record: Option<&Record>, now| {
-            let mut live = record.iter().flat_map(|record| &record.state.live);
+            let mut live = record.iter().flat_map(|record| record.live());
             was_live |= live.any(|run| run.sequence == id.sequence);
             let sequence = id.sequence;
-            Ok(record.and_then(|record| stepped(record, &Event::Cancel { sequence }, now)))
+            record.map_or(Ok(None), |record| {
+                record.try_step(&Event::Cancel { sequence }, now)
+            })
         };
         self.update(run.job(), None, cancel).await?;
         Ok(was_live)
@@ -364,8 +335,7 @@ impl Client {
     }
 
     async fn apply(&self, name: &str, event: Event) -> Result<()> {
-        let apply =
-            |record: Option<&Record>, now| Ok(stepped(existing(name, record)?, &event, now));
+        let apply = |record: Option<&Record>, now| at_work(name, record)?.try_step(&event, now);
         self.update(name, None, apply).await.map(drop)
     }
 }

@@ -89,7 +89,10 @@ impl Client {
         let record = links::records(&self.store, std::slice::from_ref(name))
             .await?
             .pop();
-        for former in record.into_iter().flat_map(|record| record.state.former) {
+        for former in record
+            .into_iter()
+            .flat_map(|record| record.former().to_vec())
+        {
             // The name may have been given to another job since.
             let end = RunId::new(&former.name, former.until + 1);
             let filter = RunFilter {

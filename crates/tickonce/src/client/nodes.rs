@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Client, NodeStatus};
-use crate::Result;
 use crate::cluster::deaths;
 use crate::cluster::lost_writes;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::cluster::session::LEASE;
 use crate::job::{Attendance, Record, earlier, patience};
+use crate::{Result, TroubleCause};
 
 /// The live nodes, as one look found them.
 pub(super) struct Nodes {
@@ -38,12 +38,12 @@ impl Nodes {
     }
 
     pub(super) fn attendance(&self, record: &Record) -> Attendance {
-        let can_run = |node: &&Manifest| node.can_run(record.spec.route, Some(record.terms()));
+        let can_run = |node: &&Manifest| node.can_run(record.spec().route, Some(record.terms()));
         let able = || self.all.iter().filter(can_run);
         Attendance {
             since: able().map(|node| node.joined).min(),
             is_running: (record.running())
-                .any(|run| self.all.iter().any(|node| node.session == run.session)),
+                .any(|run| self.all.iter().any(|node| node.session == run.session())),
             saturated: able()
                 .find(|node| node.saturated)
                 .map(|node| node.node.as_str().into()),
@@ -80,6 +80,8 @@ pub struct NodeTrouble {
     since: Timestamp,
     ended: Option<Timestamp>,
     cause: String,
+    #[serde(skip)]
+    why: TroubleCause,
 }
 
 impl NodeTrouble {
@@ -109,13 +111,19 @@ impl NodeTrouble {
         &self.cause
     }
 
-    fn open(node: &str, kind: NodeTroubleKind, since: Timestamp, cause: String) -> Self {
+    /// The same for programs: a value to match on, with a stable code.
+    pub fn why(&self) -> &TroubleCause {
+        &self.why
+    }
+
+    fn open(node: &str, kind: NodeTroubleKind, since: Timestamp, why: TroubleCause) -> Self {
         Self {
             node: node.into(),
             kind,
             since,
             ended: None,
-            cause,
+            cause: why.to_string(),
+            why,
         }
     }
 }
@@ -153,7 +161,9 @@ impl Client {
                     &node.node,
                     kind,
                     nodes.read,
-                    cause.to_string(),
+                    TroubleCause::CannotWrite {
+                        text: cause.to_string(),
+                    },
                 ));
             }
         }
@@ -163,13 +173,15 @@ impl Client {
                     &node.node,
                     NodeTroubleKind::NotReloaded,
                     *since,
-                    cause.to_string(),
+                    TroubleCause::NotReloaded {
+                        text: cause.to_string(),
+                    },
                 ));
             }
         }
         for death in deaths::list(&self.store).await? {
             let heir = nodes.all.iter().find(|node| death.is_made_good_by(node));
-            let cause = "it stopped answering, and had not shut down".into();
+            let cause = TroubleCause::Died;
             troubles.push(NodeTrouble {
                 ended: (death.ended).or(heir.map(|node| node.joined.max(death.noticed))),
                 ..NodeTrouble::open(&death.node, NodeTroubleKind::Died, death.noticed, cause)
@@ -202,10 +214,15 @@ impl Client {
                 ));
             };
             if let Some(lasted) = pulse.stall() {
-                let cause = "its loop stands still; restart it, and look for job code that blocks its thread";
-                add(NodeTroubleKind::Stalled, lasted, cause.into());
+                add(NodeTroubleKind::Stalled, lasted, TroubleCause::Stalled);
             } else if let Some((lasted, cause)) = pulse.write_fault() {
-                add(NodeTroubleKind::CannotWrite, lasted, cause.to_string());
+                add(
+                    NodeTroubleKind::CannotWrite,
+                    lasted,
+                    TroubleCause::CannotWrite {
+                        text: cause.to_string(),
+                    },
+                );
             }
         }
         troubles

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::Client;
 use crate::Result;
-use crate::cluster::retention::{self, PRUNE_BATCH};
-use crate::job::earlier;
+use crate::cluster::retention;
 
 impl Client {
     /// Deletes the runs that finished more than `older_than` ago, with their output, and says
@@ -19,17 +18,6 @@ impl Client {
             Some(age) => age,
             None => retention::refresh(store, &[].into()).await?.0.longest(),
         };
-        let mut deleted = 0;
-        loop {
-            let began = store.host().now();
-            let batch = store.jobs().prune(earlier(now, age), PRUNE_BATCH);
-            let batch = store.call(batch).await?;
-            deleted += batch;
-            if batch < PRUNE_BATCH {
-                return Ok(deleted);
-            }
-            // Resting as long as a batch took leaves the store to the firings.
-            tokio::time::sleep(store.host().now() - began).await;
-        }
+        retention::prune_runs(store, now, age).await
     }
 }

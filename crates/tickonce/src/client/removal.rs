@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::slice;
 
 use super::control::changed;
-use super::update::{about, stepped, stored};
+
 use super::{Client, HEADS};
 use crate::Name;
 use crate::cluster::links;
 use crate::cluster::subscribers;
-use crate::job::{Event, Record, Spec};
+use crate::job::{Change, Event, Record, Spec, not_removed, refusal};
 use crate::{Error, ErrorKind, Job, Result};
 
 /// How many dependents an error names.
@@ -31,7 +31,7 @@ fn has_dependents(name: &str, dependents: &[String]) -> Error {
     let fault = format!(
         "these jobs run after it: {named:?}{more}; change or remove them first, or force the removal"
     );
-    about(name, ErrorKind::Conflict, &fault)
+    refusal(name, ErrorKind::Conflict, &fault)
 }
 
 impl Client {
@@ -66,8 +66,8 @@ impl Client {
         let name = Name::from(name);
         let (ours, mut found) = tokio::try_join!(biased; links::records(&self.store, slice::from_ref(&name)), self.following(&name))?;
         // A job that was put may still name it as it used to be called.
-        let former = ours.into_iter().filter(|job| job.state.standby.is_none());
-        for former in former.flat_map(|job| job.state.former) {
+        let former = ours.into_iter().filter(|job| job.stands_by_for().is_none());
+        for former in former.flat_map(|job| job.former().to_vec()) {
             if self.present_name(&former.name).await? == name {
                 found.append(&mut self.following(&former.name).await?);
             }
@@ -80,7 +80,7 @@ impl Client {
         let listed = subscribers::of(&self.store, &subscribers::topic_of_parent(name)).await?;
         let mut jobs = links::records(&self.store, &listed).await?;
         jobs.retain(|job| {
-            job.terms().after.contains(name) && !job.state.removed && !job.is_dormant()
+            job.terms().after.contains(name) && !job.is_removed() && !job.is_dormant()
         });
         Ok(jobs
             .iter()
@@ -105,7 +105,7 @@ impl Client {
                 let terms = record.terms();
                 // A closure that was added while running is forgotten by itself.
                 let was_declared = !terms.undeclared && terms.forget_after.is_none();
-                if was_declared && !record.state.removed && nodes.declarer(&record).is_none() {
+                if was_declared && !record.is_removed() && nodes.declarer(&record).is_none() {
                     found.push(record);
                 }
             }
@@ -115,11 +115,7 @@ impl Client {
             let name = &record.terms().name;
             let mut needed_by = self.dependents(name).await?;
             // A rollback finds the job through its old name.
-            let other = record
-                .state
-                .standby
-                .as_ref()
-                .map(|standby| standby.other.clone());
+            let other = record.stands_by_for().cloned();
             let heirs = links::records(&self.store, other.as_slice())
                 .await?
                 .into_iter();
@@ -204,12 +200,12 @@ impl Client {
             tokio::try_join!(biased; self.live_nodes(), in_the_way, complete_handover)?;
         let mut found: Option<Record> = None;
         let remove = |record: Option<&Record>, now| {
-            let record = match stored(name, record) {
+            let record = match not_removed(name, record) {
                 // An earlier sending has applied.
                 Err(_) if found.is_some() => return Ok(None),
                 record => record?,
             };
-            if old.is_some_and(|old| record.spec.job != *old)
+            if old.is_some_and(|old| record.spec().job != *old)
                 || (record.has_handed_over() && !had_handed_over)
             {
                 return Err(changed(name));
@@ -221,10 +217,10 @@ impl Client {
                         "node {:?} declares it; take it out there, or pause it",
                         node.node
                     );
-                    Err(about(name, ErrorKind::Conflict, &fault))
+                    Err(refusal(name, ErrorKind::Conflict, &fault))
                 }
                 None if !dependents.is_empty() => Err(has_dependents(name, &dependents)),
-                None => Ok(stepped(record, &Event::Remove, now)),
+                None => record.try_step(&Event::Remove, now),
             }
         };
         self.update(name, None, remove).await?;
@@ -239,7 +235,7 @@ impl Client {
     /// job just before it went. This stores it as the node would have a moment later.
     async fn restore_if_declared(&self, removed: &Record) -> Result<()> {
         // A node watches a job that it has added, and may have cancelled it by now.
-        let declared = removed.spec.declaration();
+        let declared = removed.spec().declaration();
         let Some(spec) = declared.filter(|spec| spec.terms().forget_after.is_none()) else {
             return Ok(());
         };
@@ -250,12 +246,11 @@ impl Client {
         let restore = |record: Option<&Record>, now| {
             Ok(match record {
                 None => {
-                    let mut change = self.creation(spec.clone(), now);
-                    change.record.state.follows_removal = true;
-                    Some(change)
+                    let predecessor = self.predecessor(true, now);
+                    Some(Change::to(Record::after(predecessor, spec.clone(), now)))
                 }
-                Some(record) if record.state.removed => {
-                    stepped(record, &Event::Declare(spec.clone()), now)
+                Some(record) if record.is_removed() => {
+                    record.try_step(&Event::Declare(spec.clone()), now)?
                 }
                 Some(_) => None,
             })

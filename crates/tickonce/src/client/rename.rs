@@ -1,10 +1,10 @@
 //! Carries a renamed job from one record to the other.
 
 use super::Client;
-use super::update::{about, stepped};
+
 use crate::Name;
 use crate::cluster::links::MOST_RENAMES;
-use crate::job::{Event, Move, Record, next_move};
+use crate::job::{Event, Move, Record, next_move, refusal};
 use crate::{ErrorKind, Result, Run};
 
 impl Client {
@@ -47,13 +47,13 @@ impl Client {
     pub async fn job_of(&self, run: &Run) -> Result<Option<String>> {
         let name = self.present_name(&run.job).await?;
         let (.., record) = self.read(&name).await?;
-        let is_its_job = |record: &Record| !record.state.removed && record.may_have_had(run);
+        let is_its_job = |record: &Record| !record.is_removed() && record.may_have_had(run);
         Ok(record.filter(is_its_job).map(|_| name.to_string()))
     }
 
     pub(super) async fn existing_job_of(&self, run: &Run) -> Result<String> {
         let gone = || {
-            about(
+            refusal(
                 run.job(),
                 ErrorKind::NotFound,
                 "the job that had this run is gone",
@@ -76,7 +76,7 @@ impl Client {
                 _ => name = other_name,
             }
         }
-        Err(about(
+        Err(refusal(
             asked,
             ErrorKind::Unavailable,
             "it is being renamed; try again",
@@ -86,8 +86,7 @@ impl Client {
     /// The record if it stands by, with the other name and its record.
     async fn standing_by(&self, name: &str) -> Result<Option<(Record, Name, Option<Record>)>> {
         let (.., record) = self.read(name).await?;
-        let other =
-            (record.as_ref()).and_then(|record| Some(record.state.standby.as_ref()?.other.clone()));
+        let other = (record.as_ref()).and_then(|record| record.stands_by_for().cloned());
         let Some((record, other)) = record.zip(other) else {
             return Ok(None);
         };
@@ -97,7 +96,7 @@ impl Client {
 
     async fn make_move(&self, name: &str, event: &Event) -> Result<()> {
         let apply = |record: Option<&Record>, now| {
-            Ok(record.and_then(|record| stepped(record, event, now)))
+            record.map_or(Ok(None), |record| record.try_step(event, now))
         };
         self.update(name, None, apply).await.map(drop)
     }

@@ -8,11 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::Client;
-use super::update::{about, stepped, stored};
+
 use crate::Name;
 use crate::cluster::links;
 use crate::cluster::subscribers;
-use crate::job::{Asked, Event, Record, Request, check_payload, to_payload};
+use crate::job::{Asked, Event, Record, Request, check_payload, not_removed, refusal, to_payload};
 use crate::limits::{PAGE, check_name};
 use crate::store::codec;
 use crate::{Error, ErrorKind, Result, RunId};
@@ -79,7 +79,7 @@ impl Client {
     pub async fn retry(&self, id: RunId) -> Result<RunId> {
         let run = self.existing_run(id).await?;
         if !run.state().is_final() {
-            return Err(about(
+            return Err(refusal(
                 run.job(),
                 ErrorKind::Conflict,
                 &format!("run {id} has not ended"),
@@ -106,7 +106,7 @@ impl Client {
     /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS).
     pub async fn backfill(&self, name: &str, from: Timestamp, to: Timestamp) -> Result<Vec<RunId>> {
         let fill = |record: &Record, request: &mut Request, now| {
-            let invalid = |fault| about(name, ErrorKind::Invalid, fault);
+            let invalid = |fault| refusal(name, ErrorKind::Invalid, fault);
             if from > to || from > now {
                 return Err(invalid(
                     "a backfill must begin in the past, and before it ends",
@@ -173,7 +173,10 @@ impl Client {
         for names in names.chunks(PAGE) {
             for job in self.store.load_jobs(names).await?.1 {
                 let record = codec::record(&job, None).ok();
-                stored.insert(job.name, record.and_then(|record| record.state.standby));
+                stored.insert(
+                    job.name,
+                    record.and_then(|record| record.stands_by_for().cloned()),
+                );
             }
         }
         let mut present = FxHashSet::default();
@@ -182,9 +185,7 @@ impl Client {
             .partition(|name| stored[name].is_some());
         for name in standing_by {
             // The job may move on meanwhile, so any name that it has been seen under will do.
-            let chain = std::iter::successors(Some(&name), |name| {
-                Some(&stored.get(*name)?.as_ref()?.other)
-            });
+            let chain = std::iter::successors(Some(&name), |name| stored.get(*name)?.as_ref());
             let chain: Vec<&Name> = chain.take(links::MOST_RENAMES).collect();
             let is_reached = |name: &&Name| {
                 present.contains(*name) || stored.get(*name).is_some_and(Option::is_none)
@@ -217,10 +218,10 @@ impl Client {
         loop {
             let (mut stands_by, mut is_retired) = (false, false);
             let fire = |record: Option<&Record>, now| {
-                let record = stored(&name, record)?;
+                let record = not_removed(&name, record)?;
                 (stands_by, is_retired) = (
-                    record.state.standby.is_some(),
-                    record.state.retired && !is_declared,
+                    record.stands_by_for().is_some(),
+                    record.is_retired() && !is_declared,
                 );
                 if stands_by || is_retired || !wanted(record, &mut request, now)? {
                     return Ok(None);
@@ -233,9 +234,9 @@ impl Client {
                     let fault = format!(
                         "it may have 100 runs waiting, with 256 KiB of payloads, and this would pass that; {remedy}"
                     );
-                    return Err(about(&name, ErrorKind::Full, &fault));
+                    return Err(refusal(&name, ErrorKind::Full, &fault));
                 }
-                Ok(stepped(record, &Event::Request(request.clone()), now))
+                record.try_step(&Event::Request(request.clone()), now)
             };
             let runs = self.update(&name, Some(id), fire).await?;
             if stands_by {
@@ -248,7 +249,7 @@ impl Client {
             } else if request.asked == Asked::Event {
                 return Ok((name, runs));
             } else {
-                return Err(about(
+                return Err(refusal(
                     &name,
                     ErrorKind::Conflict,
                     "it is retired; declare it on a node again",

@@ -51,12 +51,12 @@ impl JobStatus {
     /// Whether the last node that declared it was [given](crate::Scheduler::redeclare) jobs without
     /// it. It does not fire and is no trouble, and goes on as it was if it is declared again.
     pub fn is_retired(&self) -> bool {
-        self.record.state.retired && self.nodes.since.is_none()
+        self.record.is_retired() && self.nodes.since.is_none()
     }
 
     /// The other name of a [renamed](Job::renamed_from) job, for as long as it is at work under that one.
     pub fn stands_by_for(&self) -> Option<&str> {
-        Some(&self.record.state.standby.as_ref()?.other)
+        Some(self.record.stands_by_for()?)
     }
 
     /// Whether it is only a name of a renamed job that no live node uses.
@@ -70,7 +70,12 @@ impl JobStatus {
     /// The keys in which clients' edits override its declaration, such as `schedule`, `timezone`,
     /// `timeout`, `retry.attempts` or `payload.customer`. All others follow the declaration.
     pub fn overrides(&self) -> Vec<String> {
-        self.record.spec.edits().iter().map(Override::key).collect()
+        self.record
+            .spec()
+            .edits()
+            .iter()
+            .map(Override::key)
+            .collect()
     }
 
     /// Whether it has any [overrides](Self::overrides).
@@ -80,12 +85,12 @@ impl JobStatus {
 
     /// The job as it is stored.
     pub fn job(&self) -> &Job {
-        &self.record.spec.job
+        &self.record.spec().job
     }
 
     /// Its next due time; `None` if it is paused, retired or standing by, the schedule has ended, or a fixed delay is running.
     pub fn next(&self) -> Option<Timestamp> {
-        self.record.state.cursor.filter(|_| !self.record.is_held())
+        self.record.cursor().filter(|_| !self.record.is_held())
     }
 
     /// Its due times from the [next](Self::next) on, as if its runs took no time.
@@ -97,17 +102,17 @@ impl JobStatus {
 
     /// The job as nodes declare it, whether or not it is [edited](Self::is_edited).
     pub fn declaration(&self) -> Option<Job> {
-        Some(self.record.spec.declaration()?.job.clone())
+        Some(self.record.spec().declaration()?.job.clone())
     }
 
     /// When it was first stored.
     pub fn created(&self) -> Timestamp {
-        self.record.state.created
+        self.record.created()
     }
 
     /// Its runs that have not ended, the oldest firing first.
     pub fn live(&self) -> Vec<Run> {
-        let live = self.record.state.live.iter();
+        let live = self.record.live().iter();
         live.map(|run| self.record.run(run)).collect()
     }
 
@@ -118,7 +123,7 @@ impl JobStatus {
 
     /// When a firing last succeeded, in all its shards.
     pub fn last_success(&self) -> Option<Timestamp> {
-        Some(self.record.state.successes?.time())
+        Some(self.record.successes()?.time())
     }
 
     /// What is wrong with it, the worst first, and then what lately was.
@@ -133,7 +138,7 @@ impl JobStatus {
 
     /// How many of its runs wait to start.
     pub fn pending(&self) -> usize {
-        self.record.state.live.len() - self.running()
+        self.record.live().len() - self.running()
     }
 
     /// The run that ended last, or a shard of its firing that did not succeed.

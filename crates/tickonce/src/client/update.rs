@@ -4,55 +4,13 @@ use jiff::Timestamp;
 
 use super::Client;
 use crate::cluster::links;
-use crate::job::{Change, Event, Record, step};
+use crate::job::{Cause, Change, Event, Record, refusal, step};
 use crate::limits::check_name;
 use crate::store::{CONFLICTS, Kind, Select, TOO_FAST, Version, codec};
-use crate::{Error, ErrorKind, Result, RunId};
+use crate::{ErrorKind, Result, RunId};
 
 /// How often a change is tried on a store that fails.
 const FAILURES: u32 = 3;
-
-pub(super) fn about(name: &str, kind: ErrorKind, fault: &str) -> Error {
-    Error::new(kind, format_args!("job {name:?}: {fault}"))
-}
-
-/// The record, if the job is at work under this name.
-pub(super) fn existing<'a>(name: &str, record: Option<&'a Record>) -> Result<&'a Record> {
-    let record = stored(name, record)?;
-    let Some(other) = record.state.standby.as_ref().map(|standby| &standby.other) else {
-        return Ok(record);
-    };
-    Err(match record.has_handed_over() {
-        true => about(
-            name,
-            ErrorKind::NotFound,
-            &format!("it is now called {other:?}"),
-        ),
-        false => about(
-            name,
-            ErrorKind::Conflict,
-            &format!(
-                "it has yet to take over from {other:?}; use that name until no node declares it"
-            ),
-        ),
-    })
-}
-
-pub(super) fn stored<'a>(name: &str, record: Option<&'a Record>) -> Result<&'a Record> {
-    let record = record.filter(|record| !record.state.removed);
-    record.ok_or_else(|| {
-        Error::new(
-            ErrorKind::NotFound,
-            format_args!("there is no job {name:?}"),
-        )
-    })
-}
-
-pub(super) fn stepped(record: &Record, event: &Event, now: Timestamp) -> Option<Change> {
-    let mut change = Change::to(record.clone());
-    step(&mut change, event, now);
-    change.differs_from(record).then_some(change)
-}
 
 impl Client {
     /// The store's time, the version of the record or its tombstone, and the record.
@@ -83,6 +41,7 @@ impl Client {
     ) -> Result<Vec<RunId>> {
         let (mut in_doubt, mut failures) = (Vec::<(Option<i64>, Vec<RunId>)>::new(), 0);
 
+        let cause = request.map(Cause::Request);
         for conflicts in 0..CONFLICTS {
             let (now, version, record) = self.read(name).await?;
             for (_, runs) in in_doubt
@@ -92,7 +51,7 @@ impl Client {
                 if self
                     .run(runs[0])
                     .await?
-                    .is_some_and(|run| run.entry.request == request)
+                    .is_some_and(|run| Some(run.entry.cause) == cause)
                 {
                     return Ok(runs);
                 }
@@ -106,12 +65,12 @@ impl Client {
                     .into_iter()
                     .map(|one| (one.name, one.successes))
                     .collect();
-                change.record.count_parents(&seen);
+                step(&mut change, &Event::CountParents(seen), now);
             }
             let added = change
                 .history
                 .iter()
-                .filter(|(run, _)| request.is_some() && run.request == request);
+                .filter(|(run, _)| Some(run.cause) == cause);
             let runs: Vec<RunId> = added
                 .map(|(run, _)| RunId::new(name, run.sequence))
                 .collect();
@@ -129,6 +88,6 @@ impl Client {
             in_doubt.extend((!runs.is_empty()).then_some((version, runs)));
             self.store.give_way(conflicts).await;
         }
-        Err(about(name, ErrorKind::Unavailable, TOO_FAST))
+        Err(refusal(name, ErrorKind::Unavailable, TOO_FAST))
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::PAGE;
-use crate::{Documents, Result, Store};
+use crate::{Documents, Loss, Result, Store, TroubleCause};
 
 const COLLECTION: &str = "tickonce.lost-writes";
 /// Nothing shows when a person has checked what was lost, so a note lapses by itself.
@@ -17,17 +17,13 @@ pub(crate) struct LostWrites {
     pub(crate) node: String,
     pub(crate) noticed: Timestamp,
     /// What the node missed first.
-    pub(crate) missing: String,
+    pub(crate) missing: Loss,
 }
 
 impl LostWrites {
-    pub(crate) fn cause(&self) -> String {
-        format!(
-            "the store has lost {}; a run may have been repeated, \
-             and recently added jobs, triggers, edits and pauses may be gone; \
-             check those, and then run `tickonce nodes dismiss` with this node's name",
-            self.missing
-        )
+    pub(crate) fn cause(&self) -> TroubleCause {
+        let missing = self.missing.clone();
+        TroubleCause::LostWrites { missing }
     }
 }
 

@@ -106,9 +106,9 @@ impl Catalog {
                 (ours.spec.clone(), Ok(ours.handler.clone()))
             }
             Some(ours) if !terms.undeclared => self.edited(record, ours),
-            _ => (record.spec.clone(), self.open(terms.handler.as_deref())),
+            _ => (record.spec().clone(), self.open(terms.handler.as_deref())),
         };
-        let handler = self.check_lane(&record.spec.job).and(handler);
+        let handler = self.check_lane(&record.spec().job).and(handler);
         let failing = |fault: String| {
             Handler::new(move |_| std::future::ready(Err(JobError::permanent(&fault))))
         };
@@ -117,9 +117,9 @@ impl Catalog {
 
     /// What the edit left alone is as this node declares it.
     fn edited(&self, record: &Record, ours: &Declaration) -> (Arc<Spec>, Result<Handler, String>) {
-        let (mut job, declared) = (record.spec.job.clone(), ours.spec.terms());
-        if record.spec.route != ours.spec.route {
-            job = Spec::with_edits(&ours.spec, record.spec.edits())
+        let (mut job, declared) = (record.spec().job.clone(), ours.spec.terms());
+        if record.spec().route != ours.spec.route {
+            job = Spec::with_edits(&ours.spec, record.spec().edits())
                 .job
                 .clone();
         }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
-use crate::job::{Entry, Outcome, Spec, Stop};
+use crate::job::{Circumstances, Entry, Spec, Stop};
 use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
 use crate::node::output::Output;
@@ -50,7 +50,7 @@ impl RunContext {
     ) -> Self {
         Self(Arc::new(Shared {
             id: RunId::new(spec.job.name(), entry.sequence),
-            listening: AtomicBool::new(entry.resumable),
+            listening: AtomicBool::new(entry.resumable()),
             outlasting: AtomicBool::new(false),
             entry: Arc::new(entry),
             spec,
@@ -113,7 +113,7 @@ impl RunContext {
     /// [`shards`](Self::shards) afterwards.
     pub fn split(&self, shards: u32) {
         let shards = shards.min(LIVE_RUNS as u32);
-        if shards > 1 && self.0.entry.shard.is_none() && self.0.split.set(shards).is_ok() {
+        if shards > 1 && self.0.entry.can_be_split() && self.0.split.set(shards).is_ok() {
             self.report(Report::Split(self.0.id));
         }
     }
@@ -134,7 +134,7 @@ impl RunContext {
 
     /// The name of this node.
     pub fn node(&self) -> &str {
-        self.0.entry.node.as_deref().unwrap_or_default()
+        self.0.entry.node().unwrap_or_default()
     }
 
     /// Short ASCII text that is the same for every attempt at this shard of this
@@ -143,8 +143,8 @@ impl RunContext {
         let entry = &self.0.entry;
         let job = entry.first_job_key.unwrap_or(self.0.id.job_key);
         let key = format!("{job:016x}-{}-{}", entry.due.as_microsecond(), self.shard());
-        match entry.request {
-            Some(request) => format!("{key}-{request:x}"),
+        match entry.cause_id() {
+            Some(id) => format!("{key}-{id:x}"),
             None => key,
         }
     }
@@ -209,7 +209,7 @@ impl RunContext {
     /// Whether it is cancelled only here: its handler is
     /// [resumable](crate::SchedulerBuilder::resumable), and another node is to go on with it.
     pub fn is_handed_over(&self) -> bool {
-        self.0.entry.resumable && matches!(self.stop(), Some(Stop::Shutdown | Stop::LeaseLost))
+        self.0.entry.resumable() && self.stop().is_some_and(Stop::hands_over)
     }
 
     /// How long the handler has once it is cancelled: the job's grace, or what
@@ -229,9 +229,7 @@ impl RunContext {
     /// shuts down or the lease is lost. `Ok` is a success, so work that was cut
     /// short returns an error.
     pub fn outlast_grace(&self) -> bool {
-        use Stop::{Cancelled, Deadline, Replaced, Timeout};
-        let is_granted = self.is_cancelled()
-            && matches!(self.stop(), Some(Timeout | Deadline | Cancelled | Replaced));
+        let is_granted = self.is_cancelled() && self.stop().is_some_and(Stop::can_wait);
         self.0.outlasting.store(is_granted, Ordering::Relaxed);
         self.is_outlasting()
     }
@@ -254,7 +252,7 @@ impl RunContext {
 
     /// The token under which the run is in its record.
     pub(crate) fn claim(&self) -> u64 {
-        self.0.entry.token.unwrap_or_default()
+        self.0.entry.token().unwrap_or_default()
     }
 
     /// The run as it was claimed.
@@ -269,10 +267,6 @@ impl RunContext {
     #[cfg(test)]
     pub(crate) fn declared_lock(&self) -> Option<&str> {
         Some(&self.0.spec.terms().lock.as_ref()?.name)
-    }
-
-    pub(crate) fn is_resumable(&self) -> bool {
-        self.0.entry.resumable
     }
 
     pub(crate) fn is_outlasting(&self) -> bool {
@@ -295,17 +289,15 @@ impl RunContext {
         (self.0.stop.get().copied()).or_else(|| lost().map(cause))
     }
 
-    /// How the run ends if it is stopped for `stop`, with the cause of a lease's loss.
-    pub(crate) fn outcome_of(&self, stop: Stop) -> Outcome {
-        let outcome = stop.outcome();
-        let lost = self
-            .held()
-            .filter(|_| matches!(stop, Stop::LeaseLost | Stop::LockLost));
-        match (&outcome.reason, lost.and_then(Held::cause_of_loss)) {
-            (Some(reason), Some(cause)) => {
-                Outcome::new(outcome.state, &format!("{reason}: {cause}"))
-            }
-            _ => outcome,
+    /// To be read before the run's locks are released, since that makes them read as lost.
+    pub(crate) fn circumstances(&self) -> Circumstances {
+        let stop = self.stop();
+        Circumstances {
+            stop,
+            cause_of_loss: stop.and_then(|_| self.held()?.cause_of_loss()),
+            is_listening: self.is_listening(),
+            is_resumable: self.0.entry.resumable(),
+            is_outlasting: self.is_outlasting(),
         }
     }
 

@@ -10,14 +10,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::cluster::session::RENEWALS_PER_LEASE;
-use crate::job::{Outcome, RAN_AHEAD, Terms, later};
+use crate::job::{Outcome, Terms, later};
 use crate::lock::{Lease, Lock, Plan};
 use crate::pulse::Pulse;
 use crate::store::{FIRINGS, Grant};
-use crate::{Error, Job, JobLock, Lane, Misfire, Overlap, Result, RunContext, RunState, Store};
+use crate::{Error, Job, JobLock, Lane, Misfire, Overlap, Reason, Result, RunContext, Store};
 
-/// Not worth a warning: it is how all nodes but one end each firing.
-pub(crate) const TAKEN_ELSEWHERE: &str = "another node took it";
 /// A mark this far ahead was not set by a right clock.
 const MARK_AHEAD: Duration = Duration::from_secs(60);
 
@@ -112,8 +110,8 @@ impl Locking {
         // A firing that was marked and then waited would be lost with this node, so its lock comes first.
         if let Some((store, _)) = firings.filter(|_| terms.waits_for_lock(cx.entry())) {
             let own = match self.take_own(cx, awaited, WINNERS_LEAD).await {
-                Err(busy) if busy.lock_busy && is_running_elsewhere(store, cx.job()).await => {
-                    return Err(skipped(TAKEN_ELSEWHERE));
+                Err(busy) if busy.is_lock_busy() && is_running_elsewhere(store, cx.job()).await => {
+                    return Err(Reason::TakenElsewhere.into());
                 }
                 own => own?,
             };
@@ -143,22 +141,17 @@ impl Locking {
         {
             return Ok(Some(lease));
         }
-        match lock.wait(wait).try_acquire().await {
-            Ok(Some(lease)) => Ok(Some(lease)),
-            Ok(None) => Err(Outcome {
-                lock_busy: !settings.marks_work_done(),
-                ..skipped(&format!("lock {:?} is busy", settings.name))
-            }),
-            Err(error) => Err(Outcome::new(
-                RunState::Failed,
-                &format!("not started: {error}"),
-            )),
-        }
+        let name = || Arc::from(&*settings.name);
+        let reason = match lock.wait(wait).try_acquire().await {
+            Ok(Some(lease)) => return Ok(Some(lease)),
+            Ok(None) if settings.marks_work_done() => Reason::DoneUnderLock { lock: name() },
+            Ok(None) => Reason::LockBusy { lock: name() },
+            Err(error) => Reason::LockFailed {
+                text: error.to_string().into(),
+            },
+        };
+        Err(reason.into())
     }
-}
-
-fn skipped(reason: &str) -> Outcome {
-    Outcome::new(RunState::Skipped, reason)
 }
 
 /// Makes the firing this node's, if `firings` are decided by locks, and gives its token.
@@ -175,11 +168,10 @@ async fn take_firing(
     // Nodes that still have the job under its former name go for the firing there.
     for job in terms.renamed_from.iter().chain([&terms.name]) {
         let firing = Lease::try_acquire(store, format!("{FIRINGS}{job}").into(), plan, mark);
-        let firing = firing.await.map_err(|error| {
-            let reason = format!("not started here, and perhaps on no other node: {error}");
-            Outcome::new(RunState::Failed, &reason)
+        let firing = firing.await.map_err(|error| Reason::ClaimFailed {
+            text: error.to_string().into(),
         })?;
-        leases.push(firing.map_err(|refusal| skipped(&refusal_reason(refusal)))?);
+        leases.push(firing.map_err(refusal_reason)?);
     }
     Ok(leases.last().map(Lease::token))
 }
@@ -191,15 +183,13 @@ async fn is_running_elsewhere(store: &Store, job: &str) -> bool {
     listed.is_ok_and(|(_, holders)| holders.iter().any(|holder| *holder.name == name))
 }
 
-fn refusal_reason(refusal: Grant) -> String {
+fn refusal_reason(refusal: Grant) -> Reason {
     let Grant::Marked(mark) = refusal else {
-        return "overlap: an earlier run had not ended on another node".into();
+        return Reason::OverlapElsewhere;
     };
     match Timestamp::from_millisecond(mark) {
-        Ok(mark) if mark > later(Timestamp::now(), MARK_AHEAD) => {
-            format!("{RAN_AHEAD} {mark}; check the nodes' clocks")
-        }
-        _ => TAKEN_ELSEWHERE.into(),
+        Ok(due) if due > later(Timestamp::now(), MARK_AHEAD) => Reason::ClockAhead { due },
+        _ => Reason::TakenElsewhere,
     }
 }
 

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Body, Flags, Head, Row, Stored, Text, Version, Write};
-use crate::job::{Record, Sealed, Spec};
+use crate::job::format_1::{self, OldRun, OldState};
+use crate::job::{Entry, Record, Sealed, Spec, State};
 use crate::{Error, ErrorKind, Result, Run, RunId};
 
 /// Raised whenever an older node would misread or damage a body.
@@ -66,7 +67,8 @@ fn damaged(json: &str, error: &serde_json::Error) -> Unreadable {
     Unreadable(Fault::Damaged, cause)
 }
 
-fn read_body<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
+/// The body's format, and its data.
+fn open(json: &str) -> Result<(u32, &str), Unreadable> {
     let envelope: Envelope<Option<&RawValue>> =
         serde_json::from_str(json).map_err(|error| damaged(json, &error))?;
     if envelope.format > FORMAT {
@@ -74,8 +76,28 @@ fn read_body<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
         let cause = format!("it has format {format}, and this version knows up to {FORMAT}");
         return Err(Unreadable(Fault::Newer, cause));
     }
-    let data = envelope.data.map_or("null", RawValue::get);
+    Ok((envelope.format, envelope.data.map_or("null", RawValue::get)))
+}
+
+fn parse<T: DeserializeOwned>(data: &str) -> Result<T, Unreadable> {
     serde_json::from_str(data).map_err(|error| damaged(data, &error))
+}
+
+/// For what is the same in every format.
+fn read_body<T: DeserializeOwned>(json: &str) -> Result<T, Unreadable> {
+    parse(open(json)?.1)
+}
+
+enum AnyState {
+    Format1(OldState),
+    Current(State),
+}
+
+fn read_state(json: &str) -> Result<AnyState, Unreadable> {
+    match open(json)? {
+        (1, data) => parse(data).map(AnyState::Format1),
+        (_, data) => parse(data).map(AnyState::Current),
+    }
 }
 
 /// A spec has no format of its own: a later version only adds keys and values.
@@ -103,8 +125,9 @@ fn read_record(stored: &Stored, known: Option<&Arc<Spec>>) -> Result<Record, Unr
         Some(spec) if spec.json == stored.spec => Ok(spec.clone()),
         _ => read_spec(stored),
     };
-    match (spec, read_body(&stored.state)) {
-        (Ok(spec), Ok(state)) => Ok(Record { spec, state }),
+    match (spec, read_state(&stored.state)) {
+        (Ok(spec), Ok(AnyState::Current(state))) => Ok(Record::from_stored(spec, state)),
+        (Ok(spec), Ok(AnyState::Format1(state))) => Ok(format_1::record(spec, state)),
         (Err(spec), Err(state)) if spec.0 > state.0 => Err(spec),
         (_, Err(fault)) | (Err(fault), _) => Err(fault),
     }
@@ -141,9 +164,28 @@ pub(crate) fn fault(stored: &Stored) -> Option<Fault> {
         .map(|unreadable| unreadable.0)
 }
 
+/// The parts of a damaged record that can still be read.
+pub(crate) fn remains(stored: &Stored) -> (Option<Arc<Spec>>, Option<State>) {
+    let spec = (read_spec(stored).ok()).filter(|spec| spec.terms().name == stored.name);
+    match read_state(&stored.state) {
+        Ok(AnyState::Current(state)) => (spec, Some(state)),
+        Ok(AnyState::Format1(OldState(state))) => (spec.map(format_1::spec), Some(state)),
+        // Its format is not known, and a spec of today's is left as it is.
+        Err(_) => (spec.map(format_1::spec), None),
+    }
+}
+
+/// Reads a row of the history, which stays in the format that wrote it.
+pub(crate) fn entry(body: &str) -> Result<Entry> {
+    Ok(match open(body)? {
+        (1, data) => parse::<OldRun>(data)?.0,
+        (_, data) => parse(data)?,
+    })
+}
+
 pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
-    let entry = decode(&body).map_err(|error| error.about(format_args!("a run of {job:?}")))?;
-    Ok(Run { job, entry })
+    let entry = entry(&body).map_err(|error| error.about(format_args!("a run of {job:?}")))?;
+    Ok(Run::new(job, entry))
 }
 
 /// The write that turns `old` into `change`, as `version`.
@@ -156,19 +198,20 @@ pub(super) fn write(
     let name = record.terms().name.clone();
     let history = change.history.iter().map(|(entry, output)| Row {
         id: RunId::new(&name, entry.sequence),
-        finished: entry.finished,
+        finished: entry.finished(),
         body: Text::run(entry.clone()),
         output: output.clone(),
     });
-    let same_spec = old.is_some_and(|old| old.spec.is_same(&record.spec));
+    let same_spec =
+        old.is_some_and(|old| !old.has_outdated_spec() && old.spec().is_same(record.spec()));
     let body = (!record.is_deleted()).then(|| Body {
         head: Head {
             version,
             wake: record.wake(),
-            route: record.spec.head_route(),
+            route: record.spec().head_route(),
             flags: Flags::of(record),
         },
-        spec: (!same_spec).then(|| record.spec.json.clone()),
+        spec: (!same_spec).then(|| record.spec().json.clone()),
         state: Text::state_of(record.clone()),
     });
     Write {
@@ -178,3 +221,6 @@ pub(super) fn write(
         body,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -48,7 +48,7 @@ impl Text {
     pub(crate) fn encode(&self) -> Arc<str> {
         match &self.source {
             Source::Text(text) => text.clone(),
-            Source::State(record) => codec::encode(&record.state),
+            Source::State(record) => codec::encode(record.stored_state()),
             Source::Run(run) => codec::encode(run),
         }
     }
@@ -58,7 +58,10 @@ impl Text {
         match &self.source {
             Source::Text(text) => text.len(),
             Source::State(record) => {
-                let runs = record.state.live.iter().chain(record.state.last.as_deref());
+                let runs = record
+                    .live()
+                    .iter()
+                    .chain(record.last_entry().map(Arc::as_ref));
                 BARE + runs.map(weight).sum::<usize>()
             }
             Source::Run(run) => weight(run),
@@ -67,7 +70,7 @@ impl Text {
 }
 
 fn weight(run: &Entry) -> usize {
-    BARE + run.reason.as_deref().map_or(0, str::len) + run.payload_bytes()
+    BARE + run.variable_bytes()
 }
 
 impl<T: Into<Arc<str>>> From<T> for Text {
@@ -96,11 +99,11 @@ mod tests {
 
     #[test]
     fn a_run_with_a_payload_is_kept_as_the_text_that_it_is_weighed_by() {
-        let json = r#"{"sequence":1,"due":1,"state":"pending","payload":[[0,0]]}"#;
+        let json = r#"{"sequence":1,"due":1,"is":{"pending":{}},"payload":[[0,0]]}"#;
         let run: Arc<Entry> = serde_json::from_str(json).unwrap();
         let text = Text::run(run.clone());
         assert_eq!(Arc::strong_count(&run), 1);
         assert_eq!(text.weight(), text.len());
-        assert_eq!(codec::decode::<Entry>(&text).unwrap(), *run);
+        assert_eq!(codec::entry(&text).unwrap(), *run);
     }
 }

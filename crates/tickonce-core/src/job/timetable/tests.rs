@@ -34,11 +34,16 @@ fn stored(job: Job, now: &str) -> Change {
     Change::to(Record::new(Spec::new(job), at(now)))
 }
 
+fn edit(job: Job) -> Event {
+    let job = job.into();
+    Event::Edit { job, id: 1 }
+}
+
 /// Gives the due times that are to run, and forgets the runs.
 fn fire(change: &mut Change, now: &str) -> Vec<Timestamp> {
     clock_step::recover(&mut change.record, at(now));
     firing::settle(change, None, at(now));
-    (change.record.state.live.drain(..).map(|run| run.due)).collect()
+    (change.record.state.runs.live.drain(..).map(|run| run.due)).collect()
 }
 
 #[test]
@@ -104,7 +109,7 @@ fn an_edit_of_the_period_or_zone_neither_drops_nor_repeats_a_firing() {
         let mut change = stored(job(old, start), fired);
         assert_eq!(fire(&mut change, fired), [at(fired)]);
         let now = later(at(fired), HOUR / 2);
-        step(&mut change, &Event::Edit(Spec::new(job(new, start))), now);
+        step(&mut change, &edit(job(new, start)), now);
         clock_step::recover(&mut change.record, now);
         assert_eq!(change.record.state.cursor, Some(at(next)), "after {fired}");
     }
@@ -176,8 +181,8 @@ fn jitter_takes_no_run_past_the_end() {
     let job = job(Schedule::every(HOUR / 60), "01-01T00:00").jitter(HOUR);
     let mut change = stored(job.clone().end(at("01-01T00:09")), "01-01T00:00");
     let starts = |change: &Change| {
-        let live = change.record.state.live.iter();
-        Vec::from_iter(live.map(|run| (run.due, run.not_before.unwrap_or(run.due))))
+        let live = change.record.state.runs.live.iter();
+        Vec::from_iter(live.map(|run| (run.due, run.not_before().unwrap_or(run.due))))
     };
     for minute in 0..10 {
         firing::settle(&mut change, None, at(&format!("01-01T00:0{minute}")));
@@ -190,10 +195,6 @@ fn jitter_takes_no_run_past_the_end() {
     firing::settle(&mut change, None, at("01-01T00:00"));
     let end = at("01-01T00:00:02");
     assert!(starts(&change)[0].1 > end);
-    step(
-        &mut change,
-        &Event::Edit(Spec::new(job.end(end))),
-        at("01-01T00:00"),
-    );
+    step(&mut change, &edit(job.end(end)), at("01-01T00:00"));
     assert!(starts(&change)[0].1 < end);
 }

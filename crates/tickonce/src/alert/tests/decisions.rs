@@ -1,11 +1,11 @@
-//! The ledger alone, second by second.
+//! The incidents alone, second by second.
 
 use jiff::Timestamp;
 
 use super::{alert, at, secs};
 use crate::alert::Alert;
 use crate::alert::Kind::{self, *};
-use crate::alert::ledger::{Ledger, Rules, Sight};
+use crate::alert::incidents::{Incidents, Rules, Sight};
 
 const NEVER: i64 = i64::MAX;
 
@@ -71,13 +71,13 @@ fn notices_by(at: Clock, alert: &Alert, spells: &[Spell], works: i64, end: i64) 
         grace: secs(120),
         last_chance: false,
     };
-    let (mut ledger, mut sent) = (Ledger::default(), Vec::new());
+    let (mut incidents, mut sent) = (Incidents::default(), Vec::new());
     for now in 0..=end {
-        let news = ledger.decide(rules, &sights(spells, now, at), at(now));
+        let news = incidents.decide(rules, &sights(spells, now, at), at(now));
         if news.is_empty() || now < works {
             continue;
         }
-        ledger.told(alert, &news, at(now));
+        incidents.told(alert, &news, at(now));
         let items = news
             .iter()
             .map(|((job, _, _), status)| format!("{job} {status:?}"));

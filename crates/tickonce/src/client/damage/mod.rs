@@ -7,42 +7,22 @@ use jiff::Timestamp;
 use super::Client;
 use crate::Name;
 use crate::Result;
-use crate::job::{Change, Event, Record, Spec, step};
+use crate::job::{Change, Record, Remains, Spec};
 use crate::store::codec::{self, Fault};
 use crate::store::{CONFLICTS, Flag, Head, Kind, Stored, Write};
 
 /// The record that takes the place of a damaged one, with all that is left of that.
-fn mended(stored: &Stored, head: &Head, declared: &Arc<Spec>, now: Timestamp) -> Change {
-    let spec = Spec::parse(stored.spec.clone()).ok();
-    let spec = spec.filter(|spec| spec.terms().name == stored.name);
-    let mut record = Record::new(spec.unwrap_or_else(|| declared.clone()), now);
-    let schedule = record.spec.job.schedule();
-    let is_same_job = Spec::split_route(head.route).0 == record.spec.route;
-    let first = record.state.cursor;
-    match codec::decode(&stored.state) {
-        Ok(state) if is_same_job => {
-            record.state = state;
-            // An edit, which went with the spec, may have left it without a schedule.
-            if schedule.is_cron() || (schedule.period().is_some() && !record.is_busy()) {
-                record.state.cursor = record.state.cursor.or(first);
-            }
-        }
-        _ => {
-            let is_one_shot = !schedule.is_cron() && schedule.period().is_none();
-            // A run of one whose time is yet to come was asked for, and is not its firing.
-            let may_be_past = schedule.longest_wait().is_some() || first <= Some(now);
-            let has_run = head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
-            let has_fired = head.flags.has(Flag::Done) || (is_one_shot && may_be_past && has_run);
-            if is_same_job && has_fired {
-                record.state.cursor = None;
-            }
-        }
-    }
-    let mut change = Change::to(record);
-    if head.flags.has(Flag::Paused) {
-        step(&mut change, &Event::Pause(true), now);
-    }
-    change
+fn salvaged(stored: &Stored, head: &Head, declared: &Arc<Spec>, now: Timestamp) -> Record {
+    let (spec, state) = codec::remains(stored);
+    let spec = spec.unwrap_or_else(|| declared.clone());
+    let remains = Remains {
+        state,
+        is_same_job: Spec::split_route(head.route).0 == spec.route,
+        has_live_run: head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting),
+        is_done: head.flags.has(Flag::Done),
+        is_paused: head.flags.has(Flag::Paused),
+    };
+    Record::salvaged(spec, remains, now)
 }
 
 impl Client {
@@ -72,12 +52,12 @@ impl Client {
     }
 
     /// Stores `declared` in the place of a damaged record, unless that has changed since it was read.
-    pub(crate) async fn mend(&self, stored: &Stored, declared: &Arc<Spec>) -> Result<()> {
+    pub(crate) async fn repair(&self, stored: &Stored, declared: &Arc<Spec>) -> Result<()> {
         let Some(head) = self.head(&stored.name).await? else {
             return Ok(());
         };
         let now = self.now().await?;
-        let change = mended(stored, &head, declared, now).seal();
+        let change = Change::to(salvaged(stored, &head, declared, now)).seal();
         let (write, _) = (self.store).write((Some(stored.version), None), &change, now);
         match self.commit(write).await? {
             true => tracing::error!(

@@ -50,6 +50,21 @@ impl<'a> Pruner<'a> {
         answer
     }
 
+    /// Deletes until a batch is not full, and says how many rows went.
+    async fn in_batches<F: Future<Output = Result<usize>>>(
+        &mut self,
+        delete: impl Fn() -> F,
+    ) -> Result<usize> {
+        let mut deleted = 0;
+        loop {
+            let batch = self.paced(delete()).await?;
+            deleted += batch;
+            if batch < PRUNE_BATCH {
+                return Ok(deleted);
+            }
+        }
+    }
+
     fn queue(&mut self, job: &str, retention: Duration) {
         if retention < self.longest {
             self.queued
@@ -65,11 +80,17 @@ impl<'a> Pruner<'a> {
             let before = earlier(self.now, retention);
             for job_keys in job_keys.chunks(PRUNED_JOBS) {
                 let prune = || store.call(store.jobs().prune_jobs(job_keys, before, PRUNE_BATCH));
-                while self.paced(prune()).await? == PRUNE_BATCH {}
+                self.in_batches(prune).await?;
             }
         }
         Ok(())
     }
+}
+
+/// Deletes the runs of all jobs that finished more than `age` ago, and says how many.
+pub(crate) async fn prune_runs(store: &Store, now: Timestamp, age: Duration) -> Result<usize> {
+    let prune = || store.call(store.jobs().prune(earlier(now, age), PRUNE_BATCH));
+    Pruner::new(store, now, age).in_batches(prune).await
 }
 
 /// Goes through all jobs, and prunes each by its own retention or, if the node

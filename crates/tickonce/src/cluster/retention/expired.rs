@@ -24,7 +24,7 @@ impl Expired {
     /// `None` if the record had not expired by `now`, or has no runs.
     pub(crate) fn of(record: &Record, now: Timestamp) -> Option<Self> {
         let expiry = record.expiry().filter(|expiry| *expiry <= now)?;
-        let ended = record.state.last.as_ref()?.finished?;
+        let ended = record.last_entry()?.finished()?;
         Some(Self {
             name: record.terms().name.clone(),
             ended,

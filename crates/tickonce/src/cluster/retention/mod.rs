@@ -11,7 +11,7 @@ mod expired;
 mod in_use;
 mod scope;
 
-pub(crate) use by_job::{pass, prune_expired};
+pub(crate) use by_job::{pass, prune_expired, prune_runs};
 pub(crate) use document::{enter, refresh};
 pub(crate) use expired::{Expired, ExpiredJobs};
 pub(crate) use in_use::InUse;

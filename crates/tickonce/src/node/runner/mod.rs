@@ -17,7 +17,7 @@ use tokio::task::AbortHandle;
 use crate::Name;
 use crate::RunContext;
 use crate::host::{self, Host, Moment};
-use crate::job::{Ending, Entry, Event, Outcome, Record, Stop};
+use crate::job::{Ending, Entry, Event, Record, Stop, Verdict};
 use crate::lock::{Held, Lock};
 use crate::node::Permit;
 use crate::node::catalog::Catalog;
@@ -41,8 +41,7 @@ pub(crate) enum Report {
     Lost(RunId),
     /// The handler is done, and `Ended` follows when its locks are released.
     Releasing(RunId),
-    /// With no outcome if another node is to go on with it.
-    Ended(RunId, Option<Outcome>, Moment),
+    Ended(RunId, Verdict, Moment),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,7 +57,7 @@ struct Active {
     began: Moment,
     task: AbortHandle,
     alarm: Option<(Moment, Alarm)>,
-    /// Its place in its lane.
+    /// Lets it run in its lane.
     permit: Option<Permit>,
     stuck: bool,
     releasing: bool,
@@ -101,7 +100,7 @@ impl Runner {
     }
 
     pub(crate) fn resumes(&self, record: &Record) -> bool {
-        self.catalog.resumes(&record.spec.job)
+        self.catalog.resumes(&record.spec().job)
     }
 
     /// The lock that a run of the record takes on this node.
@@ -138,9 +137,9 @@ impl Runner {
         (ran, left): (Duration, Option<Duration>),
     ) -> RunId {
         let (spec, handler) = self.catalog.assignment(record, ours);
-        let place = permit.as_ref().and_then(Permit::held);
-        if let Some(place) = place {
-            session = place.clone().and(&session);
+        let lane_lease = permit.as_ref().and_then(Permit::held);
+        if let Some(lane_lease) = lane_lease {
+            session = lane_lease.clone().and(&session);
         }
         let timeout = spec
             .terms()
@@ -162,7 +161,7 @@ impl Runner {
         let id = cx.run_id();
         // Before its task exists, so that the handler starts nothing new.
         entry
-            .stop
+            .stop()
             .into_iter()
             .for_each(|stop| cx.tell_to_stop(stop));
         let task = task::run(
@@ -170,7 +169,7 @@ impl Runner {
             cx.clone(),
             self.host,
             self.catalog.clone(),
-            (place.is_some(), awaited),
+            (lane_lease.is_some(), awaited),
         );
         let run = Active {
             task: tokio::spawn(host::task(task)).abort_handle(),
@@ -186,7 +185,10 @@ impl Runner {
             Some((wait, stop)) => self.set_alarm(id, wait, Alarm::Limit(stop)),
             None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
         }
-        entry.stop.into_iter().for_each(|stop| self.stop(id, stop));
+        entry
+            .stop()
+            .into_iter()
+            .for_each(|stop| self.stop(id, stop));
         id
     }
 
@@ -309,10 +311,10 @@ impl Runner {
                 self.active.get_mut(&id)?.releasing = true;
                 None
             }
-            Report::Ended(id, outcome, at) => {
+            Report::Ended(id, verdict, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
-                let Some(outcome) = outcome else {
+                let Verdict::Ended(outcome) = verdict else {
                     return Some((name(&cx), Event::Unclaim { token: cx.claim() }));
                 };
                 let finish = Event::Finish(Ending {

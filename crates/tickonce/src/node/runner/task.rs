@@ -15,32 +15,32 @@ use tracing::Instrument;
 use super::middleware::CURRENT;
 use super::{Next, Report};
 use crate::host::{self, Host};
-use crate::job::{Outcome, Stop};
+use crate::job::{Exit, Outcome, Verdict};
 use crate::node::catalog::Catalog;
 use crate::node::declaration::Handler;
 use crate::node::locking::Awaited;
-use crate::{JobError, Lease, RunContext, RunState, locked};
+use crate::{JobError, Lease, Reason, RunContext, locked};
 
 /// A store that hangs must not hold an outcome back for longer than a shutdown waits for it.
 const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 
 type Returned = Result<Result<(), JobError>, Box<dyn Any + Send>>;
 
-/// `placed` says that the run also hangs on a place in a cluster-wide lane,
+/// `has_permit` says that the run also hangs on a permit of a cluster-wide lane,
 /// and `awaited` is its lock, if the node has waited for that.
 pub(super) fn run(
     handler: Handler,
     cx: RunContext,
     host: Host,
     catalog: Arc<Catalog>,
-    (placed, awaited): (bool, Option<Awaited>),
+    (has_permit, awaited): (bool, Option<Awaited>),
 ) -> impl Future<Output = ()> {
     // Made out here, so that a task that is aborted before its first poll reports too.
     let mut end = End {
         cx: cx.clone(),
         host,
         leases: Vec::new(),
-        outcome: Mutex::new(None),
+        verdict: Mutex::new(None),
     };
     let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
     let run = async move {
@@ -55,7 +55,7 @@ pub(super) fn run(
             return end.with(outcome);
         }
         // The engine watches the session. A run's own locks are watched here.
-        let locks = cx.held().filter(|_| placed || !end.leases.is_empty());
+        let locks = cx.held().filter(|_| has_permit || !end.leases.is_empty());
         let watch = async {
             if let Some(locks) = locks {
                 locks.lost().await;
@@ -96,12 +96,12 @@ pub(super) struct End {
     cx: RunContext,
     host: Host,
     leases: Vec<Lease>,
-    outcome: Mutex<Option<Outcome>>,
+    verdict: Mutex<Option<Verdict>>,
 }
 
 impl End {
     fn with(&self, outcome: Outcome) {
-        *locked(&self.outcome) = Some(outcome);
+        *locked(&self.verdict) = Some(Verdict::Ended(outcome));
     }
 
     /// Puts the run's payload to its subscription's filter, and ends the run if that says no.
@@ -112,52 +112,30 @@ impl End {
         };
         match std::panic::catch_unwind(AssertUnwindSafe(|| subscription.passes(payload))) {
             Ok(true) => return true,
-            Ok(false) => self.with(Outcome::new(
-                RunState::Skipped,
-                "the job's filter refused the payload",
-            )),
+            Ok(false) => self.with(Reason::Filtered.into()),
             Err(panic) => self.keep(&Err(panic)),
         }
         false
     }
 
     pub(super) fn keep(&self, returned: &Returned) {
-        // A handler that never looked has done its whole work, unless it took too long.
-        let heeded =
-            |stop: &Stop| matches!(stop, Stop::Timeout | Stop::Deadline) || self.cx.is_listening();
-        let failed = |reason: &str| Outcome::new(RunState::Failed, reason);
-        self.with(match (self.cx.stop().filter(heeded), returned) {
-            // The work may have ended in time, while no node was watching.
-            (_, Ok(Ok(()))) if self.cx.is_resumable() || self.cx.is_outlasting() => {
-                Outcome::SUCCEEDED
-            }
-            (Some(stop), _) => stop.outcome(),
-            (None, Ok(Ok(()))) => Outcome::SUCCEEDED,
-            (None, Ok(Err(error))) => Outcome {
-                permanent: error.permanent,
-                ..Outcome::new(error.state, &error.to_string())
-            },
-            (None, Err(panic)) => {
+        let exit = match returned {
+            Ok(result) => Exit::Returned(result),
+            Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
                 let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-                failed(&format!("panicked: {}", text.unwrap_or("no message")))
+                Exit::Panicked(text.unwrap_or("no message"))
             }
-        });
+        };
+        *locked(&self.verdict) = Some(self.cx.circumstances().verdict(exit));
     }
 }
 
 impl Drop for End {
     fn drop(&mut self) {
-        let stopped = || self.cx.stop().unwrap_or(Stop::Shutdown).outcome();
-        let outcome = locked(&self.outcome).take().unwrap_or_else(stopped);
-        // Before the locks are released, since that makes them read as lost.
-        let ended = match self.cx.stop().filter(|stop| stop.outcome() == outcome) {
-            Some(_) if self.cx.is_handed_over() => None,
-            Some(stop) => Some(self.cx.outcome_of(stop)),
-            // Also if the handler had returned before it was told to stop.
-            None => Some(outcome),
-        };
-        let ended = Report::Ended(self.cx.run_id(), ended, self.host.now());
+        let dropped = || self.cx.circumstances().verdict(Exit::Dropped);
+        let verdict = locked(&self.verdict).take().unwrap_or_else(dropped);
+        let ended = Report::Ended(self.cx.run_id(), verdict, self.host.now());
         if self.leases.is_empty() {
             return self.cx.report(ended);
         }

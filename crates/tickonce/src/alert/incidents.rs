@@ -81,7 +81,7 @@ pub(super) struct Incident {
     pub(super) seen: Timestamp,
 }
 
-/// The part of a ledger that is not about one job.
+/// What an alert keeps that is not about one job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Times {
@@ -93,9 +93,9 @@ pub(super) struct Times {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Incidents {
     pub(super) times: Times,
-    pub(super) incidents: BTreeMap<Key, Incident>,
+    pub(super) by_key: BTreeMap<Key, Incident>,
     /// Since when news has waited, and how much the last look had.
     gathering: Option<(Timestamp, usize)>,
 }
@@ -195,12 +195,12 @@ impl Incident {
     }
 }
 
-impl Ledger {
+impl Incidents {
     pub(super) fn new(times: Times, incidents: impl IntoIterator<Item = Incident>) -> Self {
         let keyed = |incident: Incident| (incident.sight.key(), incident);
         Self {
             times,
-            incidents: incidents.into_iter().map(keyed).collect(),
+            by_key: incidents.into_iter().map(keyed).collect(),
             gathering: None,
         }
     }
@@ -215,7 +215,7 @@ impl Ledger {
     ) -> News {
         self.bring_back(rules.alert, now);
         self.take_in(rules.alert, sights, now);
-        let mut news: News = (self.incidents.iter())
+        let mut news: News = (self.by_key.iter())
             .filter_map(|(key, incident)| Some((key.clone(), incident.news(rules, now)?)))
             .collect();
         let (first, before) = self.gathering.unwrap_or((now, 0));
@@ -236,7 +236,7 @@ impl Ledger {
         times.began = times.began.min(Some(now));
         times.reminded = times.reminded.min(Some(now));
         times.paced = (times.paced).min(Some(later(now, within_remind(alert, PACE) * BURST)));
-        for incident in self.incidents.values_mut() {
+        for incident in self.by_key.values_mut() {
             if incident.is_tentative() {
                 incident.sight.since = incident.sight.since.min(now);
                 incident.seen = incident.seen.min(now);
@@ -261,14 +261,14 @@ impl Ledger {
                 continue;
             }
             let is_news = alert.wants(sight.kind) && sight.ended.is_none_or(|end| end >= began);
-            match self.incidents.entry(sight.key()) {
+            match self.by_key.entry(sight.key()) {
                 Entry::Occupied(known) => known.into_mut().see(sight, alert, now),
                 Entry::Vacant(new) if is_news => drop(new.insert(Incident::new(sight, false, now))),
                 Entry::Vacant(_) => continue,
             }
             seen.insert(sight.key());
         }
-        self.incidents.retain(|key, incident| {
+        self.by_key.retain(|key, incident| {
             let is_wanted = incident.sight.concerns(alert) && alert.wants_family(key.1);
             is_wanted && (seen.contains(key) || incident.miss(alert, now))
         });
@@ -277,7 +277,7 @@ impl Ledger {
     /// One reminder covers all that is open, so that many troubles bring no more than one.
     fn reminders(&self, rules: Rules<'_>, now: Timestamp) -> News {
         let open = || {
-            self.incidents.iter().filter_map(move |(key, incident)| {
+            self.by_key.iter().filter_map(move |(key, incident)| {
                 let lasts = !incident.sight.quiet && incident.news(rules, now).is_none();
                 match incident.told {
                     Told::Open(at) if lasts => Some((key, at)),
@@ -303,7 +303,7 @@ impl Ledger {
     /// Notes that `news` has been sent.
     pub(super) fn told(&mut self, alert: &Alert, news: &News, now: Timestamp) {
         for (key, status) in news {
-            match (status, self.incidents.get_mut(key)) {
+            match (status, self.by_key.get_mut(key)) {
                 (Status::Reminder, _) => self.times.reminded = Some(now),
                 (Status::Open, Some(incident)) => incident.told = Told::Open(now),
                 (_, Some(incident)) => incident.told = Told::Over(now),

@@ -1,0 +1,148 @@
+//! What clients and deploys do to a job as a whole.
+
+use super::*;
+use crate::ErrorKind;
+
+fn edit(job: Job, id: u32) -> Event {
+    Event::Edit {
+        job: job.into(),
+        id,
+    }
+}
+
+fn declare(job: Job) -> Event {
+    Event::Declare(Spec::new(job))
+}
+
+fn overridden(job: &Record) -> Vec<String> {
+    job.spec().edits().iter().map(Override::key).collect()
+}
+
+#[test]
+fn an_edit_overrides_its_keys_through_a_deploy_until_it_is_reset() {
+    let deployed = every_ten().grace(secs(9));
+    let mut job = Stored::new(every_ten());
+    job.on(1, edit(every_ten().timeout(secs(5)), 1))
+        .on(2, declare(deployed.clone()));
+    assert_eq!(overridden(&job), ["timeout"]);
+    assert_eq!(job.spec().job, deployed.clone().timeout(secs(5)));
+
+    job.on(3, Event::Pause(true))
+        .on(4, Event::Reset { keys: None, id: 2 });
+    assert_eq!((&job.spec().job, job.is_paused()), (&deployed, true));
+}
+
+#[test]
+fn an_edit_that_is_sent_again_does_not_undo_a_later_one() {
+    let timeout = |seconds| edit(every_ten().timeout(secs(seconds)), seconds as u32);
+    let mut job = Stored::new(every_ten());
+    job.on(1, timeout(5)).on(2, timeout(6)).on(3, timeout(5));
+    assert_eq!(
+        (job.terms().timeout, job.edits().count()),
+        (Some(secs(6)), 2)
+    );
+    assert!(
+        job.try_step(&edit(job.spec().job.clone(), 9), at(4))
+            .unwrap()
+            .is_none()
+    );
+}
+
+#[test]
+fn a_new_rate_counts_from_the_last_firing() {
+    let slower = Job::new("job", Schedule::every(secs(60))).handler("work");
+    assert_eq!(
+        Stored::new(every_ten())
+            .due([10])
+            .on(15, edit(slower, 1))
+            .next(),
+        Some(70)
+    );
+}
+
+#[test]
+fn a_one_shot_fires_again_only_if_it_is_put_with_other_work() {
+    let record = Record::put(Predecessor::default(), &once_at_ten(), at(0));
+    let mut job = Stored(Change::to(record.unwrap()));
+    job.due([10]).ends(11, Outcome::SUCCEEDED);
+    assert_eq!(job.on(12, Event::Put(once_at_ten().into())).next(), None);
+    assert_eq!(
+        job.on(13, Event::Put(once_at_ten().handler("other").into()))
+            .next(),
+        Some(13)
+    );
+}
+
+#[test]
+fn a_client_cannot_leave_a_job_that_no_node_would_run() {
+    let put = |job: &Job| Record::put(Predecessor::default(), job, at(0));
+    let stored = put(&every_ten()).unwrap();
+    let at_start = Job::new("job", Schedule::cron("@reboot").unwrap()).handler("work");
+    for job in [Job::new("job", Schedule::on_demand()), at_start] {
+        assert_eq!(put(&job).unwrap_err().kind(), ErrorKind::Invalid);
+        let refused = stored.try_step(&edit(job, 1), at(1));
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Invalid);
+    }
+}
+
+#[test]
+fn a_retired_job_sleeps_until_it_is_declared_again() {
+    let mut job = Stored::new(every_ten());
+    assert_eq!(job.on(1, Event::Retire).wake(), None);
+    job.on(2, declare(every_ten()))
+        .on(2, Event::DeclaredBy(Some((session(1), 4))));
+    assert_eq!(
+        (job.wake(), job.declarer()),
+        (Some(at(10)), Some((session(1), 4)))
+    );
+}
+
+#[test]
+fn a_removed_job_goes_once_its_running_run_has_ended() {
+    let mut job = Stored::new(every_ten().overlap(Overlap::Queue));
+    assert!(!job.due([10, 20]).on(21, Event::Remove).is_deleted());
+    assert!(job.ends(22, Outcome::SUCCEEDED).is_deleted());
+    assert_eq!(job.history(), [(10, Succeeded), (20, Cancelled)]);
+}
+
+#[test]
+fn a_renamed_job_takes_its_rhythm_and_its_pending_runs_along() {
+    let renamed =
+        || Stored::new(Job::new("new", every_ten().schedule().clone()).renamed_from("job"));
+    let (mut old, mut new) = (Stored::new(every_ten()), renamed());
+    old.due([10])
+        .ends(11, Outcome::SUCCEEDED)
+        .on(12, request(Asked::Trigger));
+    assert_eq!(new.due([12]).history(), []);
+
+    let Move::ApplyToOther(hand_over) = next_move(&new, Some(&old), false) else {
+        panic!()
+    };
+    assert_eq!(
+        old.on(13, hand_over).reason(1),
+        Reason::Moved { job: "new".into() }
+    );
+    let Move::Apply(take_over) = next_move(&new, Some(&old), false) else {
+        panic!()
+    };
+    new.on(14, take_over).due([14]);
+    assert_eq!((new.history(), new.next()), (vec![(12, Running)], Some(20)));
+
+    let alone = Event::GoAlone { handovers: 0 };
+    assert_eq!(renamed().on(1, alone).due([10]).history(), [(10, Running)]);
+}
+
+#[test]
+fn a_successor_issues_no_token_of_its_predecessors() {
+    let last_id = at(10).as_microsecond() + 5;
+    let predecessor = Predecessor {
+        was_removed: true,
+        last_id,
+    };
+    let mut job = Stored(Change::to(Record::after(
+        predecessor,
+        Spec::new(once_at_ten()),
+        at(10),
+    )));
+    assert!(job.due([10]).current().token() > Some(last_id as u64));
+}

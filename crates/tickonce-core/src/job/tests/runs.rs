@@ -1,0 +1,214 @@
+//! What becomes of a run once it is claimed.
+
+use super::*;
+
+fn twice() -> Retry {
+    Retry::attempts(2).backoff(secs(4))
+}
+
+#[test]
+fn a_failure_is_retried_after_its_backoff_and_only_the_last_is_a_trouble() {
+    let mut job = Stored::new(once_at_ten().retry(twice()));
+    job.due([10]).ends(11, failure()).due([14]);
+    assert_eq!(job.history(), [(10, Failed), (10, Pending)]);
+    assert_eq!(job.open_troubles(14), []);
+    job.due([16]).ends(17, failure());
+    assert_eq!(job.history(), [(10, Failed), (10, Failed)]);
+    assert_eq!(job.open_troubles(17), [TroubleKind::Failed]);
+    assert_eq!(job.on(18, Event::Dismiss(None)).open_troubles(18), []);
+}
+
+#[test]
+fn no_retry_follows_a_permanent_error_or_would_pass_the_deadline() {
+    let permanent = Outcome {
+        permanent: true,
+        ..failure()
+    };
+    for (job, outcome) in [
+        (once_at_ten(), permanent),
+        (once_at_ten().deadline(secs(3)), failure()),
+    ] {
+        let mut job = Stored::new(job.retry(twice()));
+        assert_eq!(job.due([10]).ends(11, outcome).history(), [(10, Failed)]);
+    }
+}
+
+#[test]
+fn a_cancel_ends_a_pending_run_and_stops_a_running_one_for_good() {
+    let mut job = Stored::new(every_ten().overlap(Overlap::Queue).retry(twice()));
+    for run in job.due([10, 20]).runs() {
+        job.on(
+            21,
+            Event::Cancel {
+                sequence: run.sequence,
+            },
+        );
+    }
+    assert_eq!(job.current().stop(), Some(Stop::Cancelled));
+    assert_eq!(
+        job.ends(22, failure()).history(),
+        [(10, Failed), (20, Cancelled)]
+    );
+}
+
+#[test]
+fn shards_go_to_different_nodes_and_succeed_as_one_firing() {
+    let mut job = Stored::new(once_at_ten().shards(2));
+    job.due([10]).on(10, Event::Due(claimant(2)));
+    let shards = Vec::from_iter(job.running().map(|run| (run.shard(), run.node())));
+    assert_eq!(shards, [((0, 2), Some("1")), ((1, 2), Some("2"))]);
+    assert!(job.ends(11, Outcome::SUCCEEDED).successes().is_none());
+    assert!(job.ends(12, Outcome::SUCCEEDED).successes().is_some());
+}
+
+#[test]
+fn a_failed_shard_speaks_for_its_firing_whichever_ends_last() {
+    let mut job = Stored::new(once_at_ten().shards(2));
+    job.due([10, 12])
+        .ends(13, failure())
+        .ends(14, Outcome::SUCCEEDED);
+    assert_eq!(
+        (job.last().unwrap().state(), job.successes()),
+        (Failed, None)
+    );
+    assert_eq!(job.open_troubles(14), [TroubleKind::Failed]);
+}
+
+#[test]
+fn a_handler_splits_its_own_firing() {
+    let mut job = Stored::new(once_at_ten());
+    let token = job.due([10]).token();
+    job.on(11, Event::Split { token, shards: 3 });
+    assert_eq!(job.history(), [(10, Running), (10, Pending), (10, Pending)]);
+    assert_eq!(job.live()[2].shard(), (2, 3));
+}
+
+#[test]
+fn a_dead_nodes_run_is_lost_until_its_outcome_comes_late() {
+    let mut job = Stored::new(once_at_ten());
+    let run = job.due([10]).current();
+    assert_eq!(
+        job.on(20, Event::Reap(session(2))).history(),
+        [(10, Running)]
+    );
+    assert_eq!(
+        job.on(20, Event::Reap(session(1))).reason(0),
+        Reason::NodeSilent
+    );
+    assert_eq!(job.open_troubles(20), [TroubleKind::Lost]);
+
+    job.on(30, finish(&run, Outcome::SUCCEEDED, 15));
+    assert_eq!(
+        (job.history(), job.reason(0)),
+        (vec![(10, Succeeded)], Reason::LateOutcome)
+    );
+    assert!(job.open_troubles(30).is_empty() && job.successes().is_some());
+}
+
+#[test]
+fn a_late_success_takes_back_a_retry_that_has_not_begun() {
+    let mut job = Stored::new(once_at_ten().retry(twice().lost(true)));
+    let run = job.due([10]).current();
+    job.on(20, Event::Reap(session(1)))
+        .on(21, finish(&run, Outcome::SUCCEEDED, 15));
+    assert_eq!(job.history(), [(10, Succeeded), (10, Skipped)]);
+    assert_eq!(job.reason(1), Reason::RetryNotNeeded);
+}
+
+#[test]
+fn a_resumable_run_outlives_its_node() {
+    let resumes = |node| {
+        Event::Due(Claimant {
+            resumes: true,
+            ..claimant(node)
+        })
+    };
+    let mut job = Stored::new(once_at_ten());
+    job.on(10, resumes(1)).on(20, Event::Reap(session(1)));
+    assert!(job.live()[0].is_pending() && job.live()[0].has_begun());
+    let run = job.on(21, resumes(2)).current();
+    assert_eq!(
+        (run.node(), run.started(), run.retries),
+        (Some("2"), Some(at(10)), 0)
+    );
+}
+
+#[test]
+fn a_run_that_is_given_back_is_claimed_with_a_higher_token() {
+    let mut job = Stored::new(once_at_ten());
+    let first = job.due([10]).current();
+    let token = job.token();
+    assert_eq!(
+        job.on(10, Event::Unclaim { token }).live()[0].started(),
+        None
+    );
+    job.due([10]).on(11, finish(&first, failure(), 11));
+    assert!(job.current().token() > first.token());
+}
+
+#[test]
+fn a_node_reports_on_its_run_by_the_token() {
+    let mut job = Stored::new(once_at_ten());
+    let (token, output) = (job.due([10]).token(), b"so far"[..].into());
+    job.on(12, Event::BeganLate { token, at: at(12) })
+        .on(
+            13,
+            Event::Adopt {
+                token,
+                session: session(3),
+            },
+        )
+        .on(14, Event::Output { token, output })
+        .on(
+            15,
+            Event::Stuck {
+                token,
+                stop: Stop::Timeout,
+            },
+        );
+    let run = job.current();
+    assert_eq!(
+        (run.started(), run.session()),
+        (Some(at(12)), Some(session(3)))
+    );
+    assert_eq!(job.0.history[0].1.as_deref(), Some(&b"so far"[..]));
+    assert_eq!(
+        job.reason(0).to_string(),
+        "it ran past its timeout, and it has not stopped"
+    );
+    assert_eq!(job.open_troubles(15), [TroubleKind::Stuck]);
+}
+
+#[test]
+fn a_busy_lock_skips_one_of_many_firings_and_keeps_a_one_shot_waiting() {
+    let busy = Reason::LockBusy {
+        lock: "stock".into(),
+    };
+    let mut job = Stored::new(every_ten().lock(JobLock::new("stock")));
+    assert_eq!(
+        job.due([10]).ends(10, busy.clone()).history(),
+        [(10, Skipped)]
+    );
+    assert_eq!(job.reason(0), busy);
+
+    let mut job = Stored::new(once_at_ten().lock(JobLock::new("stock")));
+    assert_eq!(
+        job.due([10]).ends(10, busy).due([11]).history(),
+        [(10, Pending)]
+    );
+    let sequence = job.awaiting_lock(session(1)).unwrap().sequence;
+    assert_eq!(
+        job.on(12, Event::LockFree { sequence }).due([12]).history(),
+        [(10, Running)]
+    );
+}
+
+#[test]
+fn a_record_that_the_store_took_back_does_not_fire_again() {
+    let mut remembered = Stored::new(once_at_ten());
+    remembered.due([10]).ends(11, Outcome::SUCCEEDED);
+    let mut job = Stored::new(once_at_ten());
+    job.on(12, Event::Restore(remembered.0.seal().record))
+        .due([12]);
+    assert_eq!((job.history(), job.next()), (vec![(10, Succeeded)], None));
+}
