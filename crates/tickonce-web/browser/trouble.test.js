@@ -102,8 +102,8 @@ test("a hang, a busy lock, an interruption and a lost parent each have their cau
 
   const kinds = { sync: "hung", backup: "interrupted", locked: "lock_busy", report: "no_parent" };
   for (const [name, kind] of Object.entries(kinds)) {
-    const { cause } = await troubled(name, kind);
-    assert.notEqual(reasonInChinese(cause), cause);
+    const { why } = await troubled(name, kind);
+    assert.match(reasonInChinese(why) ?? "", /\p{Script=Han}/u);
   }
   await site.visit("#/jobs", { as: "operator" }, async (page) => {
     await sees(row(page, "sync"), "Hung");
@@ -130,8 +130,8 @@ test("after a deploy an invalid edit is reset, a former name leads to its job, a
   await site.api("PATCH", "jobs/zoned", { timezone: "Asia/Tokyo", timeout: "1m" });
   site.cluster.write("jobs.toml", AFTER);
   site.node.stop("SIGHUP");
-  const { cause } = await troubled("zoned", "invalid_edit");
-  assert.doesNotMatch(reasonInChinese(cause), /the /);
+  const { why } = await troubled("zoned", "invalid_edit");
+  assert.doesNotMatch(reasonInChinese(why) ?? "the ", /the /);
   await until("the rename", async () => (await site.api("GET", `runs/${id}`)).present_job === "new");
   await until("the retirement", async () => (await site.job("dropped")).retired);
 

@@ -20,7 +20,7 @@ function verdict(run) {
   const explanations = t.run.explain;
   const span = run.firings > 1 && [t.run.span(run.firings), " ", at(run.due), " – ", at(run.last_due)];
   const explanation = span || explanations[run.state];
-  const title = reasonText(run.reason) || (explanation ? t.state[run.state] : "");
+  const title = reasonText(run.reason, run.why) || (explanation ? t.state[run.state] : "");
   return title && notice(toneOf(run.state) === "bad" ? "bad" : "info", title, explanation);
 }
 

@@ -23,8 +23,12 @@ export function setLanguage(chosen) {
 /** @param {string} words The server's, which are English. */
 export const scheduleText = (words) => (language === "zh" ? scheduleInChinese(words) : words);
 
-/** @param {string | null | undefined} reason */
-export const reasonText = (reason) => (reason && language === "zh" ? reasonInChinese(reason) : (reason ?? ""));
+/**
+ * A run's reason or a trouble's cause.
+ * @param {string | null | undefined} words The server's, which are English.
+ * @param {import("./zh-server.js").Why | null | undefined} why
+ */
+export const reasonText = (words, why) => (language === "zh" && why && reasonInChinese(why)) || (words ?? "");
 
 /** @param {number} count */
 export const number = (count) => count.toLocaleString(locale);

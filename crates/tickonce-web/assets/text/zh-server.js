@@ -14,127 +14,127 @@ function byRules(rules, text) {
 /** A template tag that gives nothing if a part is missing. @param {TemplateStringsArray} parts @param {(string | undefined)[]} values */
 const whole = (parts, ...values) => (values.includes(undefined) ? undefined : String.raw(parts, ...values));
 
-const REASONS = new Map([
-  ["it ran past its timeout", "运行超时"],
-  ["it ran past its deadline", "超过截止期限"],
-  ["a later firing replaced it", "被之后的触发取代"],
-  ["it was cancelled", "已被取消"],
-  ["its node shut down", "所在节点已关闭"],
-  ["its node lost the lease", "所在节点失去了租约"],
-  ["its node stopped answering", "所在节点不再响应"],
-  ["its node has no trace of it", "所在节点上找不到这次运行"],
-  ["its lock was lost", "锁已丢失"],
-  ["its lock reached at_most", "锁已达到 at_most"],
-  ["its deadline passed before it could start", "尚未开始就已超过截止期限"],
-  ["the node that it was for has left", "指定的节点已离开"],
-  ["the job was paused", "任务已暂停"],
-  ["the job's filter refused the payload", "任务的过滤条件拒绝了该载荷"],
-  ["another node took it", "已由其他节点执行"],
-  ["misfire: no node took it in time", "错过触发：没有节点及时接手"],
-  ["overlap: an earlier run had not ended", "重叠：上一次运行尚未结束"],
-  ["overlap: an earlier run had not ended on another node", "重叠：其他节点上的上一次运行尚未结束"],
-  ["overlap: a later firing replaced it", "重叠：被之后的触发取代"],
-  ["overlap: the job had as many live runs as it may", "重叠：未结束的运行数已达上限"],
-  ["rescheduled: the job has already had a later firing", "已改期：任务已有更晚的触发"],
-  ["stopped before the command started", "命令启动前已被停止"],
-  ["stopped before the response was complete", "响应完成前已被停止"],
-  ["the attempt before it turned out to have succeeded", "之前的那次尝试其实已经成功"],
-  ["the job was replaced with other work", "任务已被替换为其他执行内容"],
-  ["it had been given up as lost when its outcome came", "结果到达时，它已被判定为失联"],
-  ["the job was renamed while its work went on elsewhere", "任务改名时，其工作仍在别处进行"],
-  ["it had ended, and the store has lost its outcome", "运行已结束，但存储丢失了其结果"],
-  ["it had been dealt with before the store lost writes", "在存储丢失写入之前已处理过"],
-  ["the store no longer had it", "存储中已没有该记录"],
-  ["no renewal was answered in time; the process may have been frozen", "续期均未及时得到响应；进程可能曾被冻结"],
-  [
-    "the node stood still, as it does when job code blocks its thread",
-    "节点曾停滞，任务代码阻塞其线程时会出现这种情况",
-  ],
-  ["its time is over, and its node has not recorded its end", "时限已过，但所在节点仍未记录其结束"],
-  [
-    "it is still running after an hour; cancel it, or give the job a timeout",
-    "已运行超过一小时；请停止它，或为任务设置超时",
-  ],
-  ["it is due, and no node has started it; see the nodes' logs", "已到计划时间，但没有节点启动它；请查看节点日志"],
-  [
-    "no live node can run it; start one that has it, or pause or remove the job",
-    "没有在线节点能运行它；请启动带有该任务的节点，或暂停、删除该任务",
-  ],
-  [
-    "it is retired, and has runs that wait; declare it again, cancel them, or remove it",
-    "它已停用，但仍有运行在等待；请重新声明它、取消这些运行，或删除它",
-  ],
-  [
-    "its jobs file was not reloaded; its log and `tickonce check` say why",
-    "它的任务文件未能重新加载；原因见其日志和 `tickonce check`",
-  ],
-  ["the job now runs another kind of work", "任务的执行内容已换成另一种类型"],
-  ["the job no longer has a cron schedule", "任务已不再使用 cron 调度"],
-  ["it stopped answering, and had not shut down", "未正常关闭便不再响应"],
-  [
-    "its loop stands still; restart it, and look for job code that blocks its thread",
-    "主循环已停滞；请重启它，并检查是否有任务代码阻塞了线程",
-  ],
-]);
+/** @typedef {{ code: string, [parameter: string]: any }} Why A reason or a cause, as the API gives it. */
 
-/** @type {Rules} */
-const REASON_FORMS = [
+/** The texts that have no code, since a handler, a lock or an edit has worded them. @type {Rules} */
+const TEXTS = [
   [/^exit status (\d+)$/, "退出码 $1"],
   [/^killed by (.+)$/, "被 $1 终止"],
-  [/^lock (".*") is busy$/, "锁 $1 已被占用"],
-  [/^the queue of lane (".*") was full$/, "通道 $1 的队列已满"],
+  [/^stopped before the command started$/, "命令启动前已被停止"],
+  [/^stopped before the response was complete$/, "响应完成前已被停止"],
   [/^no complete response within (.+)$/, "$1 内未收到完整响应"],
   [/^(HTTP .+); redirects are not followed$/, "$1；不会跟随重定向"],
   [/^the request failed: (.*)$/s, "请求失败：$1"],
   [/^not started: (.*)$/s, "未能启动：$1"],
-  [/^not started here, and perhaps on no other node: (.*)$/s, "未能在本节点启动，其他节点可能也未启动：$1"],
-  [
-    /^a node has already run the firing of (\S+); check the nodes' clocks$/,
-    "已有节点执行过 $1 的触发；请检查各节点的时钟",
-  ],
-  [/^panicked: (.*)$/s, "发生 panic：$1"],
   [/^the payload does not fit: (.*)$/s, "载荷格式不符：$1"],
-  [/^(.+), and it has not stopped$/, (cause) => `${reasonInChinese(cause)}，且仍未停止`],
   [
-    /^(its node lost the lease|its lock was lost): (.+)$/s,
-    (loss, cause) => `${reasonInChinese(loss)}：${reasonInChinese(cause)}`,
+    /^handler (".*") runs only what this node declares, and the job was changed at run time; reset that key or the job, or start the node without that restriction \(for `serve`, with --allow-commands\)$/,
+    "处理器 $1 只运行本节点声明的内容，而任务在运行时被修改过；请还原该配置项或任务，或在启动节点时去掉此限制（`serve` 使用 --allow-commands）",
+  ],
+  [/^the store no longer had it$/, "存储中已没有该记录"],
+  [/^no renewal was answered in time; the process may have been frozen$/, "续期均未及时得到响应；进程可能曾被冻结"],
+  [
+    /^the node stood still, as it does when job code blocks its thread$/,
+    "节点曾停滞，任务代码阻塞其线程时会出现这种情况",
   ],
   [
     /^renewals were blocked or failed \((.*)\), as in an outage or while a dump locks the tables$/s,
     "续期受阻或失败（$1），存储故障或导出备份锁表时会出现这种情况",
   ],
-  [/^it goes on in job (".*")$/, "已转到任务 $1 中继续"],
   [
-    /^it is still running, and no recent run took over (.+); cancel it, or give the job a timeout$/,
-    "仍在运行，而近期的运行都未超过 $1；请停止它，或为任务设置超时",
+    /^its jobs file was not reloaded; its log and `tickonce check` say why$/,
+    "它的任务文件未能重新加载；原因见其日志和 `tickonce check`",
   ],
-  [/^it is due, and all workers of node (".*") are taken$/, "已到计划时间，但节点 $1 的工作线程已全部占满"],
-  [
-    /^it waits to take over from job (".*"), which is still declared or running$/,
-    "正在等待接替任务 $1，而该任务仍被声明或仍在运行",
-  ],
-  [
-    /^its parent (".*") has been removed or retired; bring that back, or change or remove this job$/,
-    "上游任务 $1 已被删除或停用；请恢复它，或修改、删除本任务",
-  ],
-  [
-    /^the edit of (`.*?`) is left out, since (.+); reset that key, or edit it again$/s,
-    (key, fault) => `对 ${key} 的修改未生效，因为${reasonInChinese(fault)}；请还原该配置项，或重新修改`,
-  ],
-  [/^the declared (`.*`) is no longer a table$/, "声明中的 $1 已不再是表"],
+  [/^the job now runs another kind of work$/, "任务的执行内容已换成另一种类型"],
+  [/^the job no longer has a cron schedule$/, "任务已不再使用 cron 调度"],
   [/^the job no longer has (`.*`)$/, "任务已没有 $1"],
-  [
-    /^its firing of (\S+) came early, while the store's clock was ahead, so it next fires at (\S+); run it by hand meanwhile$/,
-    "存储的时钟曾经超前，$1 的触发已提前发生，下次触发为 $2；在此之前请手动运行",
-  ],
-  [
-    /^handler (".*") runs only what this node declares, and the job was changed at run time; reset that key or the job, or start the node without that restriction \(for `serve`, with --allow-commands\)$/,
-    "处理器 $1 只运行本节点声明的内容，而任务在运行时被修改过；请还原该配置项或任务，或在启动节点时去掉此限制（`serve` 使用 --allow-commands）",
-  ],
+  [/^the declared (`.*`) is no longer a table$/, "声明中的 $1 已不再是表"],
 ];
 
-/** @param {string} reason @returns {string} */
-export const reasonInChinese = (reason) => REASONS.get(reason) ?? byRules(REASON_FORMS, reason) ?? reason;
+/** @typedef {Record<string, string | ((why: Why) => string | undefined)>} ByCode */
+
+/** @param {ByCode} table @param {Why} why */
+function byCode(table, why) {
+  const words = table[why.code];
+  return typeof words === "function" ? words(why) : words;
+}
+
+/** @param {Why} why @returns {string} */
+const textOf = ({ text }) => byRules(TEXTS, text) ?? text;
+/** @param {string} loss @returns {(why: Why) => string} */
+const withCause = (loss) => (why) => (why.text ? `${loss}：${textOf(why)}` : loss);
+
+/** @type {ByCode} */
+const LOSSES = {
+  job: ({ job }) => `任务 "${job}"`,
+  latest_state: ({ job }) => `任务 "${job}" 的最新状态`,
+  outcome: ({ job }) => `任务 "${job}" 某次运行的结果`,
+  part: ({ job }) => `任务 "${job}" 的部分内容（其记录已损坏）`,
+  node: "本节点自己的记录",
+};
+
+/** @type {ByCode} */
+const REASONS = {
+  error: textOf,
+  panicked: ({ text }) => `发生 panic：${text}`,
+  lock_failed: ({ text }) => `未能启动：${text}`,
+  claim_failed: ({ text }) => `未能在本节点启动，其他节点可能也未启动：${text}`,
+  timeout: "运行超时",
+  deadline: "超过截止期限",
+  deadline_before_start: "尚未开始就已超过截止期限",
+  replaced: "被之后的触发取代",
+  cancelled: "已被取消",
+  shutdown: "所在节点已关闭",
+  lease_lost: withCause("所在节点失去了租约"),
+  lock_lost: withCause("锁已丢失"),
+  lock_at_most: "锁已达到 at_most",
+  stuck: ({ told }) => whole`${reasonInChinese(told)}，且仍未停止`,
+  other_work: "任务已被替换为其他执行内容",
+  moved: ({ job }) => `已转到任务 "${job}" 中继续`,
+  overlap: "重叠：上一次运行尚未结束",
+  overlap_elsewhere: "重叠：其他节点上的上一次运行尚未结束",
+  replaced_before_start: "重叠：被之后的触发取代",
+  too_many_runs: "重叠：未结束的运行数已达上限",
+  misfire: "错过触发：没有节点及时接手",
+  paused: "任务已暂停",
+  rescheduled: "已改期：任务已有更晚的触发",
+  node_left: "指定的节点已离开",
+  retry_not_needed: "之前的那次尝试其实已经成功",
+  lane_full: ({ lane }) => `通道 "${lane}" 的队列已满`,
+  lock_busy: ({ lock }) => `锁 "${lock}" 已被占用`,
+  done_under_lock: ({ lock }) => `锁 "${lock}" 已被占用`,
+  filtered: "任务的过滤条件拒绝了该载荷",
+  taken_elsewhere: "已由其他节点执行",
+  clock_ahead: ({ due }) => `已有节点执行过 ${due} 的触发；请检查各节点的时钟`,
+  node_silent: "所在节点不再响应",
+  no_trace: "所在节点上找不到这次运行",
+  renamed: "任务改名时，其工作仍在别处进行",
+  late_outcome: "结果到达时，它已被判定为失联",
+  outcome_lost: "运行已结束，但存储丢失了其结果",
+  done_before_loss: "在存储丢失写入之前已处理过",
+
+  end_not_recorded: "时限已过，但所在节点仍未记录其结束",
+  longer_than_usual: ({ seconds }) => `仍在运行，而近期的运行都未超过 ${seconds} 秒；请停止它，或为任务设置超时`,
+  longer_than_an_hour: "已运行超过一小时；请停止它，或为任务设置超时",
+  workers_taken: ({ node }) => `已到计划时间，但节点 "${node}" 的工作线程已全部占满`,
+  not_started: "已到计划时间，但没有节点启动它；请查看节点日志",
+  awaits_handover: ({ job }) => `正在等待接替任务 "${job}"，而该任务仍被声明或仍在运行`,
+  no_node: "没有在线节点能运行它；请启动带有该任务的节点，或暂停、删除该任务",
+  retired_with_runs: "它已停用，但仍有运行在等待；请重新声明它、取消这些运行，或删除它",
+  parent_gone: ({ parent }) => `上游任务 "${parent}" 已被删除或停用；请恢复它，或修改、删除本任务`,
+  invalid_edit: (why) => `对 \`${why.key}\` 的修改未生效，因为${textOf(why)}；请还原该配置项，或重新修改`,
+  fired_early: ({ due, next }) => `存储的时钟曾经超前，${due} 的触发已提前发生，下次触发为 ${next}；在此之前请手动运行`,
+
+  stalled: "主循环已停滞；请重启它，并检查是否有任务代码阻塞了线程",
+  cannot_write: textOf,
+  died: "未正常关闭便不再响应",
+  not_reloaded: textOf,
+  lost_writes: ({ missing }) =>
+    whole`存储丢失了${byCode(LOSSES, missing)}；可能有运行被重复执行，最近添加的任务、触发、修改和暂停也可能已丢失；请核对后，以本节点的名称运行 tickonce nodes dismiss`,
+};
+
+/** Nothing for a code that this page does not know. @param {Why} why @returns {string | undefined} */
+export const reasonInChinese = (why) => byCode(REASONS, why);
 
 const UNITS = new Map([
   ["day", "天"],

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tickonce::limits::PAGE;
-use tickonce::{JobStatus, NodeTroubleKind, RunState, TroubleKind};
+use tickonce::{JobStatus, NodeTroubleKind, Reason, RunState, TroubleCause, TroubleKind};
 use utoipa::ToSchema;
 
 use super::input::Paging;
@@ -70,6 +70,9 @@ pub(super) struct Run {
     state: State,
     /// Why it failed, was stopped or was skipped.
     reason: Option<String>,
+    /// The same for programs: a stable `code`, and its parameters.
+    #[schema(value_type = Option<Object>)]
+    why: Option<Reason>,
     node: Option<String>,
     /// The fencing token: a decimal integer that may pass 2^53.
     token: Option<String>,
@@ -92,6 +95,7 @@ impl From<&tickonce::Run> for Run {
             attempt: run.attempt(),
             state: State(run.state()),
             reason: run.reason().map(Into::into),
+            why: run.why(),
             node: run.node().map(Into::into),
             token: run.token().map(|token| token.to_string()),
             started: run.started().map(Time),
@@ -120,6 +124,9 @@ pub(super) struct Trouble {
     ended: Option<Time>,
     /// Why, in words.
     cause: String,
+    /// The same for programs: a stable `code`, and its parameters.
+    #[schema(value_type = Object)]
+    why: TroubleCause,
     /// The latest that it concerns.
     run: Option<Run>,
     /// The last run of each firing whose work no other does, oldest first. Each stays until it is
@@ -138,6 +145,9 @@ pub(super) struct NodeTrouble {
     ended: Option<Time>,
     /// Why, in words.
     cause: String,
+    /// The same for programs: a stable `code`, and its parameters.
+    #[schema(value_type = Object)]
+    why: TroubleCause,
 }
 
 impl From<&tickonce::NodeTrouble> for NodeTrouble {
@@ -148,6 +158,7 @@ impl From<&tickonce::NodeTrouble> for NodeTrouble {
             since: Time(trouble.since()),
             ended: trouble.ended().map(Time),
             cause: trouble.cause().into(),
+            why: trouble.why().clone(),
         }
     }
 }
@@ -202,6 +213,7 @@ impl JobSummary {
             count: trouble.count(),
             ended: trouble.ended().map(Time),
             cause: trouble.cause().into(),
+            why: trouble.why().clone(),
             run: trouble.run().map(Run::from),
             undone: runs(
                 trouble

@@ -96,6 +96,13 @@ async fn an_interruption_and_a_busy_lock_are_on_the_overview_until_they_are_dism
         ["its node shut down", "lock \"warehouse\" is busy"]
     );
     assert_eq!(
+        each(&troubles, "why"),
+        [
+            json!({ "code": "shutdown" }),
+            json!({ "code": "lock_busy", "lock": "warehouse" })
+        ]
+    );
+    assert_eq!(
         site.admin.walk("runs?state=interrupted", "job").await,
         ["long"]
     );
