@@ -155,3 +155,14 @@ test("after a deploy an invalid edit is reset, a former name leads to its job, a
     await row(page, "dropped").waitFor({ state: "detached" });
   });
 });
+
+test("every code that the manual lists is in Chinese, and one that is unknown is left to the server's words", () => {
+  const manual = readFileSync(join(import.meta.dirname, "../../../docs/api.md"), "utf8");
+  const rows = manual.split("## Reasons and causes")[1].split("\n## ")[0].split("|---|---|")[1].trim().split("\n");
+  const cells = rows.map((line) => line.split("|")[2].replace(/\(.*?\)/g, ""));
+  const codes = cells.join().match(/(?<=`)\w+(?=`)/g) ?? [];
+  assert.ok(codes.includes("lost_writes"));
+  const parameters = { text: "exit status 1", told: { code: "timeout" }, missing: { code: "node" } };
+  for (const code of codes) assert.match(reasonInChinese({ code, ...parameters }) ?? code, /\p{Script=Han}/u);
+  assert.equal(reasonInChinese({ code: "from_a_later_version" }), undefined);
+});

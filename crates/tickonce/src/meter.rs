@@ -100,30 +100,32 @@ impl Meter {
 
     /// A run has been stored in a new state.
     pub(crate) fn run(&self, job: &Terms, run: &Entry) {
-        if let Some(started) = run.started.filter(|_| run.state == RunState::Running) {
+        if let Some(started) = run.started().filter(|_| run.state() == RunState::Running) {
             // Backoff, jitter and backfills are late on purpose.
             if run.is_scheduled() || !run.catching_up {
-                let late = started.duration_since(run.not_before.unwrap_or(run.due));
+                let late = started.duration_since(run.not_before().unwrap_or(run.due));
                 self.lateness.observe(late.as_secs_f64().max(0.0));
             }
         }
-        let Some(finished) = run.finished else { return };
+        let Some(finished) = run.finished() else {
+            return;
+        };
         let job = self.label(job);
-        if let Some(started) = run.started {
+        if let Some(started) = run.started() {
             let took = finished.duration_since(started).as_secs_f64().max(0.0);
             let labels = std::array::from_ref(&job);
             self.durations.get_or_create(labels).observe(took);
         }
-        if run.state == RunState::Skipped {
+        if run.state() == RunState::Skipped {
             let cause = match trouble_of(run) {
                 Some(TroubleKind::Missed) => "missed",
                 Some(TroubleKind::Overlapped) => "overlapped",
                 _ => "other",
             };
             let labels = [job.clone(), ("cause", cause.into())];
-            (self.skips.get_or_create(&labels)).inc_by(run.span.map_or(1, |span| span.0));
+            (self.skips.get_or_create(&labels)).inc_by(run.span().map_or(1, |span| span.0));
         }
-        let labels = [job, ("state", run.state.to_string())];
+        let labels = [job, ("state", run.state().to_string())];
         self.runs.get_or_create(&labels).inc();
     }
 
