@@ -98,9 +98,9 @@ pub use signal::stop_signal;
 pub use store::{Document, Documents, Store, StoreBuilder};
 #[doc(inline)]
 pub use tickonce_core::{
-    Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Misfire, Overlap, Result, Retry,
-    Run, RunId, RunState, Schedule, Subscription, Trouble, TroubleKind, limits, parse_duration,
-    time_zone,
+    Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Loss, Misfire, Overlap, Reason,
+    Result, Retry, Run, RunId, RunState, Schedule, Subscription, Trouble, TroubleCause,
+    TroubleKind, limits, parse_duration, time_zone,
 };
 
 #[cfg(feature = "macros")]

@@ -22,6 +22,7 @@
  * @property {number} attempt
  * @property {RunState} state
  * @property {string | null} reason
+ * @property {Why | null} why
  * @property {string | null} node
  * @property {string | null} token
  * @property {string | null} started
@@ -33,9 +34,11 @@
  */
 
 /**
+ * @typedef {import("../text/zh-server.js").Why} Why
  * @typedef {{ kind: TroubleKind, since: string, count: number, ended: string | null, cause: string, run: Run | null,
- *   undone: Run[] }} Trouble
- * @typedef {{ node: string, kind: NodeTroubleKind, since: string, ended: string | null, cause: string }} NodeTrouble
+ *   why: Why, undone: Run[] }} Trouble
+ * @typedef {{ node: string, kind: NodeTroubleKind, since: string, ended: string | null, cause: string,
+ *   why: Why }} NodeTrouble
  * @typedef {{ items: NodeTrouble[], complete: boolean }} NodeTroubles
  * @typedef {Run & { present_job: string | null, attempts: Run[] }} RunDetail
  *

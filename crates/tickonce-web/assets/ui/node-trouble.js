@@ -10,7 +10,7 @@ import { dismissButton } from "./trouble-actions.js";
 /** @import { NodeTrouble } from "../app/types.js" */
 
 /** @param {NodeTrouble} trouble */
-const card = ({ node, kind, since, cause }) =>
+const card = ({ node, kind, since, cause, why }) =>
   h(
     "article.trouble",
     { key: `${node} ${kind}`, class: toneOf(kind), "aria-label": t.nodes.named(node) },
@@ -22,7 +22,7 @@ const card = ({ node, kind, since, cause }) =>
         null,
         stateLabel(kind),
         h("span.name", null, t.nodes.named(node)),
-        h("span.cause", null, reasonText(cause)),
+        h("span.cause", null, reasonText(cause, why)),
       ),
       (kind === "died" || kind === "lost_writes") && h("div.actions", null, dismissButton(path`nodes/${node}`)),
     ),

@@ -20,7 +20,7 @@ const detail = (run) => [
   run.attempt > 1 && tag(t.run.attemptNumber(run.attempt)),
   run.shards > 1 && tag(t.run.shardOf(run.shard, run.shards)),
   run.firings > 1 && tag(t.run.firings(run.firings)),
-  h("span", { title: run.reason }, reasonText(run.reason)),
+  h("span", { title: run.reason }, reasonText(run.reason, run.why)),
 ];
 
 /** @param {Run[]} runs @param {{ withJob?: boolean, current?: string }} [options] */

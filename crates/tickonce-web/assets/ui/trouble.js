@@ -52,7 +52,7 @@ function undoneList(job, { undone, count }, isOwnPage) {
       "li",
       { key: run.id },
       h("a.link", { href: runLink(run.id) }, at(run.due)),
-      h("span.cause", null, reasonText(run.reason) || t.state[run.state]),
+      h("span.cause", null, reasonText(run.reason, run.why) || t.state[run.state]),
       h("div.actions", null, undoneFixes(job, run)),
     );
   const more = t.overview.andMore(count - undone.length);
@@ -79,7 +79,7 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
   const canPause = !isOwnPage && !job.stands_by_for && worst.kind !== "missed";
 
   function section(/** @type {Trouble} */ trouble) {
-    const { kind, run, cause, undone } = trouble;
+    const { kind, run, cause, why, undone } = trouble;
     const isWorst = trouble === worst;
     const [tail, advice] = [isWorst && tails.of(run), adviceOn(trouble)];
     const opens = run && kind !== "overlapped" && undone.length === 0;
@@ -92,7 +92,7 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
           null,
           stateLabel(kind),
           isWorst && !isOwnPage && jobName(job.name, true),
-          h("span.cause", null, reasonText(cause)),
+          h("span.cause", null, reasonText(cause, why)),
         ),
         h(
           "div.actions",

@@ -46,14 +46,12 @@ pub(crate) async fn parents(store: &Store, names: &[Name]) -> Result<Vec<Parent>
         };
         let (mut next, mut names) = (Some(record), 0..MOST_RENAMES);
         while let Some(record) = names.next().and(next.take()) {
-            let state = &record.state;
-            parent.successes = Successes::latest(Some(parent.successes), state.successes)
+            parent.successes = Successes::latest(Some(parent.successes), record.successes())
                 .unwrap_or(Successes::NONE);
-            parent.is_gone &= state.retired || state.removed || record.has_handed_over();
-            if let Some(standby) = &state.standby {
-                next = records(store, std::slice::from_ref(&standby.other))
-                    .await?
-                    .pop();
+            parent.is_gone &=
+                record.is_retired() || record.is_removed() || record.has_handed_over();
+            if let Some(other) = record.stands_by_for() {
+                next = records(store, std::slice::from_ref(other)).await?.pop();
             }
         }
         all.push(parent);

@@ -59,7 +59,7 @@ impl Manifest {
     /// Whether the node has the record's route, or stored it too lately for this to show.
     pub(crate) fn serves(&self, record: &Record) -> bool {
         let is_newer = |(session, edition)| Some(session) == self.session && edition > self.edition;
-        self.routes.contains(&record.spec.route) || record.state.declarer.is_some_and(is_newer)
+        self.routes.contains(&record.spec().route) || record.declarer().is_some_and(is_newer)
     }
 
     pub(crate) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {

@@ -9,9 +9,9 @@ use super::slot::{Known, Place};
 use super::{Name, Node};
 use crate::host::Moment;
 use crate::job::{Entry, Event, Sealed};
-use crate::node::locking::TAKEN_ELSEWHERE;
+
 use crate::store::{Kind, Version, Write};
-use crate::{Run, RunId, RunState};
+use crate::{Reason, Run, RunId, RunState};
 
 const BATCH: usize = 500;
 /// A local store has no round trip to share, and a small batch reuses memory that is still in the cache.
@@ -160,21 +160,22 @@ impl Node {
         let slot = &self.slots[&name];
         for (entry, _) in &change.history {
             log(&name, entry);
-            let is_news = |old: &Entry| old.sequence != entry.sequence || old.state != entry.state;
-            if !(slot.record()).is_none_or(|old| old.state.live.iter().all(is_news)) {
+            let is_news =
+                |old: &Entry| old.sequence != entry.sequence || old.state() != entry.state();
+            if !(slot.record()).is_none_or(|old| old.live().iter().all(is_news)) {
                 continue;
             }
             #[cfg(feature = "metrics")]
             crate::meter::METER.run(change.record.terms(), entry);
             if self.feed.receiver_count() > 0 {
                 let (job, entry) = (name.clone(), Entry::clone(entry));
-                self.feed.send(Run { job, entry }).ok();
+                self.feed.send(Run::new(job, entry)).ok();
             }
         }
         let me = self.me();
         let stood_in = change.claimed > 0 && !self.owns(&change.record);
         let owner = stood_in.then(|| self.owner(&change.record)).flatten();
-        let settled = !change.record.state.removed
+        let settled = !change.record.is_removed()
             && (!self.is_contested(&name, &change.record)
                 || self.cluster.is_served(&change.record));
         let slot = self.slot(&name);
@@ -187,8 +188,8 @@ impl Node {
         if settled && !slot.is_removing() {
             slot.receipts.drain(..).for_each(super::Receipt::sign);
         }
-        let was_parked = slot.record().is_some_and(|old| old.state.parked.is_some());
-        if change.record.state.parked.is_some() && !was_parked {
+        let was_parked = slot.record().is_some_and(|old| old.parked().is_some());
+        if change.record.parked().is_some() && !was_parked {
             tracing::warn!(
                 job = &*name,
                 "unattended: it is due, and no live node can run it"
@@ -197,7 +198,7 @@ impl Node {
         let known = match committing.version {
             Some(version) if !change.record.is_deleted() => Known::Record(version, change.record),
             tombstone => {
-                slot.last = change.record.state.last.clone();
+                slot.last = change.record.last_entry().cloned();
                 self.on_deleted(&change.record);
                 Known::Absent(tombstone)
             }
@@ -215,15 +216,20 @@ fn size(write: &Write) -> usize {
 }
 
 fn log(job: &str, run: &Entry) {
-    let (due, state) = (run.due, run.state);
+    let (due, state) = (run.due, run.state());
     let id = || RunId::new(job, run.sequence);
-    let reason = run.reason.as_deref().unwrap_or_default();
+    let reason = run
+        .reason()
+        .map(|reason| reason.to_string())
+        .unwrap_or_default();
     match state {
         RunState::Pending | RunState::Running => {}
         RunState::Succeeded => tracing::info!(job, %due, run = %id(), "{state}"),
-        RunState::Skipped if reason == TAKEN_ELSEWHERE => tracing::debug!(job, %due, reason),
+        RunState::Skipped if run.reason() == Some(Reason::TakenElsewhere) => {
+            tracing::debug!(job, %due, reason)
+        }
         RunState::Skipped => {
-            let firings = run.span.map_or(1, |span| span.0);
+            let firings = run.span().map_or(1, |span| span.0);
             tracing::warn!(job, %due, firings, reason, "{state}");
         }
         _ => tracing::warn!(job, %due, run = %id(), reason, "{state}"),

@@ -12,7 +12,7 @@ use super::request::Reply;
 use super::slot::Slot;
 use super::{Name, Node};
 use crate::host::Moment;
-use crate::job::{CROWDED, Entry, Event, Record};
+use crate::job::{Entry, Event, Record};
 use crate::lock::{Held, Lock};
 use crate::{Lane, Lease, Result, WhenFull};
 
@@ -209,9 +209,9 @@ impl Node {
                 return;
             };
             queue.waiting.remove(&victim);
-            let reason = format!("{CROWDED} {:?} was full", queue.lane.name).into();
+            let lane = (*queue.lane.name).into();
             let (_, _, sequence, name) = victim;
-            self.push(&name, Event::Crowded { sequence, reason });
+            self.push(&name, Event::Crowded { sequence, lane });
         }
     }
 }

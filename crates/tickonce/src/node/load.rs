@@ -10,13 +10,13 @@ use super::request::{Reply, sampled};
 use super::shutdown::Phase;
 use super::slot::{Known, Place};
 use super::{Name, Node};
-use crate::job::{Ending, Entry, Event, Outcome, Record, Spec, Stop, later};
+use crate::Client;
+use crate::job::{Ending, Entry, Event, Record, Spec, Stop, later};
 use crate::lock::Held;
 use crate::node::declaration::Origin;
 use crate::node::store_clock::Sample;
 use crate::store::codec::{self, Fault};
 use crate::store::{Kind, Select, Stored};
-use crate::{Client, RunState};
 
 const BATCH: usize = 1000;
 /// So many refusals take about five seconds.
@@ -28,8 +28,8 @@ enum Reading {
     Damaged(Stored, Arc<Spec>),
 }
 
-fn damage_to(job: &str) -> String {
-    format!("a part of job {job:?}, whose record was damaged")
+fn damage_to(job: &Name) -> crate::Loss {
+    crate::Loss::Part { job: job.clone() }
 }
 
 impl Node {
@@ -90,7 +90,7 @@ impl Node {
         self.request(async move {
             let loaded = async {
                 for (stored, declared) in &damaged {
-                    client.mend(stored, declared).await?;
+                    client.repair(stored, declared).await?;
                 }
                 let store = &client.store;
                 let load = store.call(store.jobs().load(Kind::Job, Select::Names(&names)));
@@ -156,15 +156,15 @@ impl Node {
         let (polls, me) = (self.polls.sent, self.me());
         let slot = self.slot(name);
         slot.learnt = polls;
-        let old_route = slot.record().map(|old| old.spec.route);
+        let old_route = slot.record().map(|old| old.spec().route);
         match &known {
             Known::Record(_, record) => {
-                if old_route != Some(record.spec.route) {
+                if old_route != Some(record.spec().route) {
                     slot.route_learnt = polls;
                 }
                 let seen = slot.token;
-                slot.token = seen.max(Some(record.state.token));
-                slot.settle_start(me, record.state.live.iter());
+                slot.token = seen.max(Some(record.token()));
+                slot.settle_start(me, record.live().iter());
                 let has_runs = !slot.runs.is_empty() && !slot.is_restoring(record);
                 if let Some(permit) = slot.permit.take()
                     && self.lanes.admits(&permit, record)
@@ -196,7 +196,7 @@ impl Node {
     fn stop_disowned(&mut self, name: &Name, record: Option<&Record>) {
         for (id, token) in &self.slots[name].runs {
             let stored = record.and_then(|record| record.claimed(*token));
-            if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop) {
+            if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop()) {
                 self.runner.stop(*id, stop);
             }
         }
@@ -204,7 +204,7 @@ impl Node {
 
     /// The only place where a run starts: when its token first shows in the store.
     fn reconcile(&mut self, name: &Name, (record, run): (&Record, &Entry), seen: Option<u64>) {
-        let (Some(session), Some(token)) = (run.session, run.token) else {
+        let (Some(session), Some(token)) = (run.session(), run.token()) else {
             return;
         };
         let current = self.session.as_ref().filter(|ours| ours.id == session);
@@ -223,7 +223,7 @@ impl Node {
             let event = Event::Finish(Ending {
                 run: run.clone().into(),
                 took: Duration::ZERO,
-                outcome: Outcome::new(RunState::Lost, "its node has no trace of it"),
+                outcome: crate::Reason::NoTrace.into(),
                 at: self.now(),
                 output: None,
             });
@@ -231,7 +231,7 @@ impl Node {
         }
         let held = current.map(|session| session.lease.held());
         let may_start = self.runner.free() > 0
-            && (run.stop.is_none() || run.resumable)
+            && (run.stop().is_none() || run.resumable())
             && !slot.is_removing()
             && !matches!(self.phase, Phase::Stopping(_));
         let held = held.filter(|held| may_start && !held.is_lost()).cloned();
@@ -250,7 +250,7 @@ impl Node {
                     record.deadline_of(run).map(left),
                 );
                 // A resumed run has used up some of its timeout.
-                let began = run.started.filter(|_| run.resumable);
+                let began = run.started().filter(|_| run.resumable());
                 let ran = began.and_then(|began| self.now().duration_since(began).try_into().ok());
                 let times = (ran.unwrap_or_default(), left);
                 let holds = (held, permit, self.lock_lines.take(name));
@@ -262,9 +262,9 @@ impl Node {
                 }
                 self.slot(name).runs.push((id, token));
                 let (at, patience) = (self.now(), record.terms().misfire_after());
-                if !run.resumable
+                if !run.resumable()
                     && run
-                        .started
+                        .started()
                         .is_some_and(|claimed| later(claimed, patience) < at)
                 {
                     self.slot(name).push(Event::BeganLate { token, at });

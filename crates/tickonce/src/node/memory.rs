@@ -36,7 +36,7 @@ pub(super) struct Memory {
 
 fn size(record: &Record) -> usize {
     let run = |run: &Entry| OVERHEAD_BYTES + run.payload_bytes();
-    OVERHEAD_BYTES + record.spec.json.len() + record.state.live.iter().map(run).sum::<usize>()
+    OVERHEAD_BYTES + record.spec().json.len() + record.live().iter().map(run).sum::<usize>()
 }
 
 impl Memory {
@@ -65,7 +65,7 @@ impl Memory {
         }
         self.ends.push_back(End {
             job: name.clone(),
-            token: ending.run.token,
+            token: ending.run.token(),
             outcome: ending.outcome.clone(),
             at: ending.at,
             took: ending.took,
@@ -73,7 +73,7 @@ impl Memory {
     }
 
     pub(super) fn ending_of(&self, name: &Name, run: &Entry) -> Option<Ending> {
-        let end = (self.ends.iter()).rfind(|end| end.token == run.token && end.job == *name)?;
+        let end = (self.ends.iter()).rfind(|end| end.token == run.token() && end.job == *name)?;
         Some(Ending {
             run: run.clone().into(),
             outcome: end.outcome.clone(),

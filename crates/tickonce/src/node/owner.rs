@@ -25,7 +25,7 @@ impl Node {
     pub(super) fn can_run(&self, record: &Record) -> bool {
         let terms = record.terms();
         let has_code = match terms.undeclared {
-            true => self.open_routes.contains(&record.spec.route),
+            true => self.open_routes.contains(&record.spec().route),
             false => self.declarations.contains_key(&terms.name),
         };
         has_code && self.me().is_some() && self.is_among_places(terms)
@@ -58,7 +58,7 @@ impl Node {
     /// The nodes that share a firing that fans out.
     pub(super) fn sharers(&self, record: &Record) -> Vec<SessionId> {
         let terms = record.terms();
-        let able = self.able(&terms.name, record.spec.route, Some(terms));
+        let able = self.able(&terms.name, record.spec().route, Some(terms));
         members::ranked(&terms.name, able)
     }
 
@@ -71,7 +71,7 @@ impl Node {
 
     /// The jobs of a cluster-wide lane have one owner, who thus has its whole queue.
     pub(super) fn owner(&self, record: &Record) -> Option<SessionId> {
-        let (terms, route) = (record.terms(), record.spec.route);
+        let (terms, route) = (record.terms(), record.spec().route);
         let lane = self.lanes.of(record).filter(|lane| lane.cluster);
         let key = lane.map_or(&*terms.name, |lane| &lane.name);
         members::first(key, self.able(&terms.name, route, Some(terms)))
@@ -84,7 +84,7 @@ impl Node {
         if self.cluster.peers.is_empty() {
             return self.me().is_some();
         }
-        let shares = || self.shares(terms, record.spec.route);
+        let shares = || self.shares(terms, record.spec().route);
         self.me().is_some() && ((terms.fans_out() && shares()) || self.owner(record) == self.me())
     }
 }

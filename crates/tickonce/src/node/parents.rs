@@ -54,7 +54,7 @@ impl Node {
         for (name, ours) in declared {
             let is_unstored = |slot: &Slot| {
                 slot.record()
-                    .is_none_or(|stored| self.is_contested(name, stored) || stored.state.retired)
+                    .is_none_or(|stored| self.is_contested(name, stored) || stored.is_retired())
             };
             if self.slots.get(name).is_some_and(|slot| is_unstored(slot)) {
                 for parent in &ours.spec.terms().after {
@@ -101,7 +101,7 @@ impl Node {
             let known = self
                 .slots
                 .get(name)
-                .and_then(|slot| slot.record()?.state.successes);
+                .and_then(|slot| slot.record()?.successes());
             parent.successes = Successes::latest(parent.successes, known);
         }
         let mut dependents: Vec<Name> = self
@@ -116,11 +116,11 @@ impl Node {
 
     /// A success that this node learns of need not wait for a poll.
     pub(super) fn on_parent(&mut self, name: &Name, record: Option<&Record>) {
-        let is_there = record.is_some_and(|record| !record.state.retired && !record.state.removed);
+        let is_there = record.is_some_and(|record| !record.is_retired() && !record.is_removed());
         if (self.parents.get(name)).is_some_and(|parent| parent.is_there != is_there) {
             self.polls.want();
         }
-        let successes = record.and_then(|record| record.state.successes);
+        let successes = record.and_then(|record| record.successes());
         if let Some(parent) = self
             .parents
             .get_mut(name)

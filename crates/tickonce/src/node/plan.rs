@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::slot::{Known, Place, Slot};
 use super::{Name, Node};
 use crate::Run;
-use crate::job::{Change, Claimant, Entry, Event, Record, SessionId, later, step};
+use crate::job::{Change, Claimant, Entry, Event, Predecessor, Record, SessionId, later, step};
 use crate::node::declaration::{Declaration, Origin};
 
 /// How long a due job waits for a node that is only just declaring it.
@@ -23,9 +23,11 @@ impl Node {
                 let spec = &declaration
                     .filter(|ours| self.has_read_parents(&ours.spec))?
                     .spec;
-                let mut record = Record::new(spec.clone(), now);
-                record.state.follows_removal = tombstone.is_some();
-                record.above(self.store.last_deleted_id(now))
+                let predecessor = Predecessor {
+                    was_removed: tombstone.is_some(),
+                    last_id: self.store.last_deleted_id(now),
+                };
+                Record::after(predecessor, spec.clone(), now)
             }
             Known::Unreadable(_) => return None,
         });
@@ -57,9 +59,13 @@ impl Node {
             step(&mut change, &Event::Retire, now);
         }
         if declares {
-            change.record.state.declarer = self.me().zip(self.upkeep.coming_edition());
+            step(
+                &mut change,
+                &Event::DeclaredBy(self.me().zip(self.upkeep.coming_edition())),
+                now,
+            );
             let parents = self.first_reading(&change.record);
-            change.record.count_parents(&parents);
+            step(&mut change, &Event::CountParents(parents), now);
         }
         // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
         if slot.record().is_none() && !self.store.is_local() {
@@ -90,15 +96,15 @@ impl Node {
     /// A run that carries on here past its session will be ended by its own outcome.
     pub(super) fn dead_sessions(&self, slot: &Slot) -> impl Iterator<Item = SessionId> {
         let runs = slot.record().into_iter().flat_map(Record::running);
-        runs.filter(|run| !run.token.is_some_and(|token| slot.accounts_for(token)))
-            .filter_map(|run| run.session)
+        runs.filter(|run| !run.token().is_some_and(|token| slot.accounts_for(token)))
+            .filter_map(|run| run.session())
             .filter(|session| self.reaper.is_dead(*session))
     }
 
     /// Whether the stored job is not the one that this node declares.
     pub(super) fn is_contested(&self, name: &Name, record: &Record) -> bool {
         (self.declarations.get(name))
-            .is_some_and(|ours| record.state.removed || ours.spec.route != record.spec.route)
+            .is_some_and(|ours| record.is_removed() || ours.spec.route != record.spec().route)
     }
 
     /// A node publishes before it stores, or else names itself in the record. So
@@ -115,7 +121,7 @@ impl Node {
     fn should_store_declaration(&self, name: &Name, slot: &Slot, record: &Record) -> bool {
         match self.is_contested(name, record) {
             true => record.terms().undeclared || self.is_left_by_all(slot, record),
-            false => record.state.retired,
+            false => record.is_retired(),
         }
     }
 
@@ -135,7 +141,7 @@ impl Node {
         let terms = record.terms();
         !(record.is_busy()
             || self.lanes.of(record).is_some()
-            || record.state.live.iter().any(|run| run.awaits_lock)
+            || record.live().iter().any(|run| run.awaits_lock())
             || terms.deadline.is_some()
             || terms.fans_out())
     }
@@ -177,7 +183,7 @@ impl Node {
 
     /// When to forget a job that is over, or park one that nobody can run, if that falls to this node.
     fn caretaking_time(&self, name: &Name, record: &Record) -> Option<Timestamp> {
-        let parks = |due| (record.state.parked).unwrap_or(later(due, UNATTENDED_AFTER));
+        let parks = |due| (record.parked()).unwrap_or(later(due, UNATTENDED_AFTER));
         let due = (!self.can_run(record))
             .then(|| record.next_action(None))
             .flatten();
@@ -229,9 +235,9 @@ impl Node {
 
         let contested = slot.record().is_some_and(|r| self.is_contested(name, r));
         let is_unstored =
-            contested || slot.is_absent() || slot.record().is_some_and(|r| r.state.retired);
+            contested || slot.is_absent() || slot.record().is_some_and(|r| r.is_retired());
         let lacks_parents = |ours: &Declaration| is_unstored && !self.has_read_parents(&ours.spec);
-        let is_retired = slot.record().is_none_or(|record| record.state.retired);
+        let is_retired = slot.record().is_none_or(|record| record.is_retired());
         (slot.retires_until).take_if(|until| is_retired || *until <= self.host.now());
         let needs_all_sides = contested || slot.retires_until.is_some();
         if (needs_all_sides && !self.has_heard_all_sides(&slot))
@@ -253,7 +259,7 @@ impl Node {
         }
 
         self.stand_in_line(name, &slot);
-        let stands_by = |record: &Record| record.state.standby.is_some() && self.can_run(record);
+        let stands_by = |record: &Record| record.stands_by_for().is_some() && self.can_run(record);
         let stands_by = slot.record().is_some_and(stands_by);
         self.handovers.set(name, stands_by);
         self.lanes.leave(&mut slot);
@@ -271,7 +277,7 @@ impl Node {
             let soon = record.wake().is_some_and(|wake| wake <= self.horizon(now));
             // A placed job is kept so that it is not read again at each poll. A declared
             // one is even if it is not due soon, so that a step of the clock can move it.
-            keep |= soon && (ours || (record.spec.is_placed() && self.can_run(record)));
+            keep |= soon && (ours || (record.spec().is_placed() && self.can_run(record)));
             keep |= ours && self.working_declaration(name).is_some();
             if self.has_unwatched_parents(record) {
                 self.polls.want();
@@ -301,11 +307,10 @@ impl Node {
             return;
         }
         let done = !contested && slot.record().is_some_and(Record::is_done);
-        let stored = slot.record().and_then(|record| record.state.last.as_ref());
-        let last = stored.or(slot.last.as_ref()).map(|entry| Run {
-            job: name.clone(),
-            entry: Entry::clone(entry),
-        });
+        let stored = slot.record().and_then(|record| record.last_entry());
+        let last = stored
+            .or(slot.last.as_ref())
+            .map(|entry| Run::new(name.clone(), Entry::clone(entry)));
         let idle = |token| slot.runs.iter().all(|run| run.1 > token);
         for waiter in
             (slot.waiters).extract_if(.., |waiter| done || waiter.withdrawn.is_some_and(idle))

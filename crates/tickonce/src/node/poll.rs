@@ -119,7 +119,7 @@ impl Node {
         let records = self.slots.values().filter_map(|slot| slot.record());
         let referenced = records
             .flat_map(Record::running)
-            .filter_map(|run| run.session);
+            .filter_map(|run| run.session());
         let referenced = referenced.collect();
         let me = self.session.as_ref().map(|session| session.id);
         let peers = self.cluster.peers.iter();
@@ -197,7 +197,7 @@ impl Node {
         let is_published = poll.versions.contains_key(&me);
         let published = std::mem::replace(&mut self.polls.published, is_published.then_some(me));
         if published == Some(me) && !is_published {
-            self.on_lost_writes(|| "this node's own record".into());
+            self.on_lost_writes(|| crate::Loss::Node);
         } else if poll.sessions.get(&me) < self.polls.sessions.get(&me) && !has_stepped {
             self.become_wary();
         }
@@ -315,7 +315,7 @@ impl Node {
             let slot = self.slot(name);
             (slot.polled, slot.watched) = (poll.number, watched);
             let differs = slot.version() != Some(head.version) && slot.learnt < poll.number;
-            let same_route = slot.record().is_some_and(|r| r.spec.route == route);
+            let same_route = slot.record().is_some_and(|r| r.spec().route == route);
             let matters = owned || watched || slot.is_involved() || slot.taken_from.is_some();
             slot.summoned |= watched && helps;
             if differs && (matters || is_suspect || !same_route) {

@@ -9,10 +9,10 @@ use super::memory::Memory;
 use super::request::Reply;
 use super::slot::Known;
 use super::{Name, Node};
-use crate::Result;
 use crate::cluster::lost_writes::{self, LostWrites};
 use crate::host::Moment;
 use crate::job::{Entry, Event, Record, earlier};
+use crate::{Loss, Result};
 
 /// For how many polls a node claims nothing, so that the others can mend what only they remember.
 const WARY_POLLS: u32 = 3;
@@ -69,10 +69,10 @@ impl Node {
         };
         let ran_here = self.recall.ran_here.contains(name);
         if let Known::Record(_, record) = read {
-            if record.state.created == remembered.state.created {
+            if record.created() == remembered.created() {
                 // The slot forgets its token while the record is absent.
                 let slot = self.slot(name);
-                slot.token = slot.token.map(|seen| seen.max(remembered.state.token));
+                slot.token = slot.token.map(|seen| seen.max(remembered.token()));
             }
             self.repeat_lost_endings(name, record);
         }
@@ -80,7 +80,7 @@ impl Node {
             Known::Record(_, record) if record.is_behind(&remembered) => {
                 // Its runs that are restored have been started.
                 let slot = self.slot(name);
-                slot.token = slot.token.max(Some(remembered.state.token));
+                slot.token = slot.token.max(Some(remembered.token()));
                 self.mend(name, remembered);
             }
             Known::Record(_, record) if ran_here && record.is_made_anew(&remembered) => {
@@ -92,7 +92,7 @@ impl Node {
                     if self.declarations.contains_key(name) {
                         self.recall.on_declared_run(name);
                     }
-                    self.on_lost_writes(|| format!("job {name:?}"));
+                    self.on_lost_writes(|| Loss::Job { job: name.clone() });
                 }
                 self.recall.memory.keep(name, remembered);
             }
@@ -100,7 +100,7 @@ impl Node {
                 self.recall.memory.keep(name, remembered);
             }
             // Until the clock has moved on, a successor could not be told from it.
-            Known::Absent(Some(_)) if remembered.state.created < self.now() => {
+            Known::Absent(Some(_)) if remembered.created() < self.now() => {
                 let removed = remembered.after_removal(self.now());
                 self.recall.memory.keep(name, removed.into());
             }
@@ -112,18 +112,18 @@ impl Node {
     fn cannot_have_been_removed(&self, remembered: &Record) -> bool {
         let session = self.session.as_ref();
         let session = session.filter(|ours| !ours.lease.held().is_lost());
-        let is_here = |run: &Entry| session.is_some_and(|ours| run.session == Some(ours.id));
+        let is_here = |run: &Entry| session.is_some_and(|ours| run.session() == Some(ours.id));
         // A token is the time of its claim, unless the clock has stepped.
         let lately = earlier(self.now(), LATELY).as_microsecond()..=self.now().as_microsecond();
         remembered.running().any(is_here)
-            || (lately.contains(&(remembered.state.token as i64)) && !self.polls.has_seen_step())
+            || (lately.contains(&(remembered.token() as i64)) && !self.polls.has_seen_step())
     }
 
     /// Ends the runs again that have ended here, and that the store has as running once more.
     /// The count of writes need not show that, since others may have written meanwhile.
     fn repeat_lost_endings(&mut self, name: &Name, record: &Record) {
         for run in record.running() {
-            let (Some(session), Some(token)) = (run.session, run.token) else {
+            let (Some(session), Some(token)) = (run.session(), run.token()) else {
                 continue;
             };
             let is_ours = self.session.as_ref().is_some_and(|ours| ours.id == session)
@@ -135,17 +135,17 @@ impl Node {
                 && let Some(ending) = self.recall.memory.ending_of(name, run)
             {
                 self.slot(name).push(Event::Finish(ending));
-                self.on_lost_writes(|| format!("the outcome of a run of job {name:?}"));
+                self.on_lost_writes(|| Loss::Outcome { job: name.clone() });
             }
         }
     }
 
     fn mend(&mut self, name: &Name, remembered: Arc<Record>) {
-        (self.slot(name).events).insert(0, Event::Recall(remembered));
-        self.on_lost_writes(|| format!("the latest state of job {name:?}"));
+        (self.slot(name).events).insert(0, Event::Restore(remembered));
+        self.on_lost_writes(|| Loss::LatestState { job: name.clone() });
     }
 
-    pub(super) fn on_lost_writes(&mut self, missing: impl FnOnce() -> String) {
+    pub(super) fn on_lost_writes(&mut self, missing: impl FnOnce() -> Loss) {
         self.become_wary();
         let now = self.host.now();
         if now < self.recall.noted_until {

@@ -107,7 +107,7 @@ impl Slot {
     /// Whether `record` lacks writes that this node is about to restore.
     pub(super) fn is_restoring(&self, record: &Record) -> bool {
         (self.events.iter())
-            .any(|event| matches!(event, Event::Recall(known) if record.is_behind(known)))
+            .any(|event| matches!(event, Event::Restore(known) if record.is_behind(known)))
     }
 
     pub(super) fn base(&self) -> Option<(Version, &Record)> {
@@ -157,7 +157,7 @@ impl Slot {
         mut runs: impl Iterator<Item = &'a Entry>,
     ) {
         if let Some(me) = me.filter(|_| self.owes_start) {
-            self.owes_start = !runs.any(|run| run.greets(me));
+            self.owes_start = !runs.any(|run| run.is_for_start_of(me));
         }
     }
 

@@ -78,10 +78,7 @@ impl Book {
     }
 
     pub(super) fn record(&self) -> Record {
-        Record {
-            spec: self.spec().clone(),
-            state: codec::decode(&self.state).unwrap(),
-        }
+        Record::from_stored(self.spec().clone(), codec::decode(&self.state).unwrap())
     }
 
     pub(super) fn always(&self, holds: impl Fn(&Terms) -> bool) -> bool {
@@ -142,7 +139,7 @@ impl World {
             book.specs.push((now, spec));
         }
         if begins {
-            let cursor = book.record().state.cursor;
+            let cursor = book.record().cursor();
             book.beginnings.push((furthest, cursor));
         }
         if let Some(json) = &body.spec {
@@ -199,22 +196,23 @@ impl World {
             is_answered_for: false,
         });
         let old = std::mem::replace(&mut line.entry, entry.clone());
-        if entry.token != old.token || line.claim.is_none() {
-            line.claim = entry.token.map(|_| (now, spec));
+        if entry.token() != old.token() || line.claim.is_none() {
+            line.claim = entry.token().map(|_| (now, spec));
         }
-        let is_corrected =
-            old.state == RunState::Lost && entry.state.is_final() && old.token == entry.token;
+        let is_corrected = old.state() == RunState::Lost
+            && entry.state().is_final()
+            && old.token() == entry.token();
         if (line.ended.is_some() && !is_corrected) || line.book != book || old.due != entry.due {
             let message = format!("run {} was written over: {old:?} by {entry:?}", row.id);
             self.violate(Rule::Agreement, message);
             return written;
         }
         line.is_corrected = is_corrected;
-        line.ended = line.ended.or(entry.state.is_final().then_some(now));
-        match entry.state {
+        line.ended = line.ended.or(entry.state().is_final().then_some(now));
+        match entry.state() {
             _ if is_corrected => self.count("run: heard of late"),
-            RunState::Pending if entry.awaits_lock => self.count("run: waiting for its lock"),
-            RunState::Pending if old.token.is_some() => self.count("run: handed back"),
+            RunState::Pending if entry.awaits_lock() => self.count("run: waiting for its lock"),
+            RunState::Pending if old.token().is_some() => self.count("run: handed back"),
             RunState::Stuck => self.count("run: stuck"),
             _ => {}
         }

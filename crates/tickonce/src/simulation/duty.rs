@@ -24,8 +24,10 @@ pub(super) fn troubles(record: &Record, now: Timestamp) -> Vec<Trouble> {
     record.troubles(&nodes, now)
 }
 
-pub(super) fn reason(run: &Entry) -> &str {
-    run.reason.as_deref().unwrap_or_default()
+pub(super) fn reason(run: &Entry) -> String {
+    run.reason()
+        .map(|reason| reason.to_string())
+        .unwrap_or_default()
 }
 
 /// Whether it was cancelled only to go on under the job's other name.
@@ -34,8 +36,8 @@ pub(super) fn has_moved(run: &Entry) -> bool {
 }
 
 pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
-    let ended = || step.rows.iter().filter(|row| row.after.state.is_final());
-    let Some(last) = ended().filter_map(|row| row.after.finished).max() else {
+    let ended = || step.rows.iter().filter(|row| row.after.state().is_final());
+    let Some(last) = ended().filter_map(|row| row.after.finished()).max() else {
         return;
     };
     // Overlaps are not alerted by default. Of several runs that end together, a trouble may name just one.
@@ -49,7 +51,7 @@ pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
             .iter()
             .any(names_one);
     for row in ended() {
-        let has_success = step.before.state.successes != step.after.state.successes;
+        let has_success = step.before.successes() != step.after.successes();
         let is_repeat = |other: &Written| {
             other.after.due == row.after.due && other.after.firing() != row.after.firing()
         };
@@ -76,7 +78,7 @@ fn ever(world: &World, book: &Book, holds: impl Fn(&Terms) -> bool) -> bool {
 fn is_first_try_of_many(step: &Step<'_>, run: &Entry) -> bool {
     let recurs =
         |record: &Record| !is_one_shot(record.terms()) && !record.terms().schedule.is_on_demand();
-    run.request.is_none() && run.retries == 0 && (recurs(step.before) || recurs(step.after))
+    run.cause_id().is_none() && run.retries == 0 && (recurs(step.before) || recurs(step.after))
 }
 
 fn has_lock_that_marks_work(world: &World, step: &Step<'_>) -> bool {
@@ -93,9 +95,9 @@ fn is_chosen(world: &World, step: &Step<'_>, Written { id, after: run, .. }: &Wr
     let book = &world.books.all[step.book];
     let (why, terms) = (reason(run), step.after.terms());
     let either = |holds: fn(&Record) -> bool| holds(step.before) || holds(step.after);
-    match run.state {
+    match run.state() {
         // Nobody wants to hear of a job that they have just taken away.
-        _ if step.after.state.retired && !step.before.state.retired => true,
+        _ if step.after.is_retired() && !step.before.is_retired() => true,
         RunState::Cancelled if has_moved(run) => step.after.has_handed_over(),
         RunState::Cancelled if why.contains("other work") => {
             terms.undeclared || terms.forget_after.is_some()
@@ -127,7 +129,7 @@ fn is_chosen(world: &World, step: &Step<'_>, Written { id, after: run, .. }: &Wr
 fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'static str> {
     let (run, book) = (&row.after, &world.books.all[step.book]);
     let records = [step.before, step.after];
-    if run.state == RunState::Interrupted {
+    if run.state() == RunState::Interrupted {
         let retries = |record: &&Record| {
             let terms = record.terms();
             terms.retry.is_some()
@@ -135,7 +137,8 @@ fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'sta
                 && !terms.undeclared
                 && terms.forget_after.is_none()
         };
-        let was_wanted = (step.before.claimed(run.token?)).is_some_and(|live| live.stop.is_none());
+        let was_wanted =
+            (step.before.claimed(run.token()?)).is_some_and(|live| live.stop().is_none());
         let follows = |next: &Written| {
             next.after.firing() == run.firing() && next.after.retries == run.retries + 1
         };
@@ -144,24 +147,24 @@ fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'sta
             && run.retries + 1 < ATTEMPTS
             && records.iter().all(retries);
         (is_owed && !step.rows.iter().any(follows)).then_some("was interrupted, and is not retried")
-    } else if run.state == RunState::Skipped && reason(run).contains("is busy") {
+    } else if run.state() == RunState::Skipped && reason(run).contains("is busy") {
         let may_skip = is_first_try_of_many(step, run) || has_lock_that_marks_work(world, step);
         (!may_skip).then_some("did not wait for its lock")
-    } else if run.state == RunState::Skipped && reason(run).contains("had not ended") {
+    } else if run.state() == RunState::Skipped && reason(run).contains("had not ended") {
         let is_dead = |run: &Entry| {
             let mut processes = world.processes.iter().enumerate();
             let process =
-                processes.find(|(_, process)| Some(&*process.name) == run.node.as_deref());
+                processes.find(|(_, process)| Some(&*process.name) == run.node().as_deref());
             process
                 .is_some_and(|(id, process)| process.halted.is_some() && world.current != Some(id))
         };
-        let (before, after) = (&step.before.state.live, &step.after.state.live);
+        let (before, after) = (step.before.live(), step.after.live());
         let met_only_dead_runs =
             !before.is_empty() && before.iter().all(is_dead) && after.iter().all(is_dead);
         let is_per_node = records.iter().any(|record| record.terms().is_per_node());
         // An edit cannot wait to see, and keeps the latest firing.
         let is_other_kept =
-            |row: &Written| row.before.is_none() && row.after.state != RunState::Skipped;
+            |row: &Written| row.before.is_none() && row.after.state() != RunState::Skipped;
         (met_only_dead_runs
             && !is_per_node
             && !after.is_empty()
@@ -188,7 +191,7 @@ pub(super) fn judge(world: &mut World) {
         }
     }
     let failed = (last_attempts.into_values())
-        .filter(|(_, line)| line.ended.is_some() && line.entry.state != RunState::Succeeded);
+        .filter(|(_, line)| line.ended.is_some() && line.entry.state() != RunState::Succeeded);
     let (mut found, mut judged) = (Vec::new(), 0);
     for (id, line) in failed {
         judged += 1;
@@ -226,7 +229,7 @@ pub(super) fn judge(world: &mut World) {
             .find(|process| process.name == run.node);
         let has_reported =
             process.is_some_and(|process| process.said_all && process.left > Some(run.end));
-        if line.entry.state == RunState::Lost
+        if line.entry.state() == RunState::Lost
             && has_reported
             && book.removed.is_none()
             && !book.was_dormant
@@ -257,7 +260,7 @@ fn goes_on_elsewhere(world: &World, line: &Line) -> bool {
 fn is_hidden(world: &World, line: &Line) -> bool {
     let (run, book) = (&line.entry, &world.books.all[line.book]);
     let has_failed = matches!(
-        run.state,
+        run.state(),
         RunState::Failed | RunState::TimedOut | RunState::Interrupted
     );
     let is_seen_to = world.calls.mended.contains(family(book.spec().job.name()));

@@ -45,11 +45,11 @@ fn successes(world: &World, book: usize) -> Vec<(Time, Time)> {
     // A node that has left is not waited for.
     let is_void =
         |line: &&Line| line.entry.retries == 0 && duty::reason(&line.entry).contains("has left");
-    let has_succeeded = |line: &&Line| line.entry.state == RunState::Succeeded;
+    let has_succeeded = |line: &&Line| line.entry.state() == RunState::Succeeded;
     // A success that is heard of after its retry has begun does not count.
     let is_retried = |line: &&Line| {
         let (run, mut all) = (&line.entry, lines_of(world, book).map(|next| &next.entry));
-        run.reason.is_some()
+        run.reason().is_some()
             && all.any(|next| {
                 (next.firing(), next.shard(), next.retries)
                     == (run.firing(), run.shard(), run.retries + 1)
@@ -59,7 +59,7 @@ fn successes(world: &World, book: usize) -> Vec<(Time, Time)> {
     for line in lines_of(world, book)
         .filter(|line| is_void(line) || (has_succeeded(line) && !is_retried(line)))
     {
-        let firing = (line.entry.due, line.entry.request);
+        let firing = (line.entry.due, line.entry.cause_id());
         firings.entry(firing).or_default().push(line);
     }
     let whole = firings
@@ -101,7 +101,7 @@ pub(super) fn dependents(world: &World, settled: Time) -> Vec<Dependent> {
             firings.filter(|run| run.payload.is_none() && run.retries == 0 && run.shard().0 == 0);
         Some(Dependent {
             label: book.label.clone(),
-            firings: firings.map(|run| run.span.map_or(1, |span| span.0)).sum(),
+            firings: firings.map(|run| run.span().map_or(1, |span| span.0)).sum(),
             least: owed.count() as u64,
             most: successes.len() as u64,
         })

@@ -119,7 +119,7 @@ fn paused(world: &mut World) -> Option<String> {
     let book = books.find(|book| {
         world.is_attended(book) && {
             let record = book.record();
-            record.is_paused() && !record.state.removed
+            record.is_paused() && !record.is_removed()
         }
     })?;
     let name = book.spec().terms().name.clone();
@@ -135,7 +135,7 @@ fn unfinished(world: &mut World, settled: &Settled) -> Option<String> {
     for (id, line) in &world.books.lines {
         let may_wait = line.entry.is_pending() && !world.is_attended(&world.books.all[line.book]);
         if line.ended.is_none() && line.born <= settled.at && !may_wait {
-            return Some(format!("run {id} is {}", line.entry.state));
+            return Some(format!("run {id} is {}", line.entry.state()));
         }
     }
     for book in world
@@ -145,7 +145,7 @@ fn unfinished(world: &mut World, settled: &Settled) -> Option<String> {
         .filter(|book| world.is_attended(book))
     {
         let record = book.record();
-        let (terms, state) = (record.terms(), &record.state);
+        let terms = record.terms();
         let recurs = terms.schedule.is_cron() || terms.schedule.period().is_some();
         let is_endless = recurs
             && !terms.schedule.is_at_start()
@@ -153,12 +153,12 @@ fn unfinished(world: &mut World, settled: &Settled) -> Option<String> {
             && terms.max_runs.is_none();
         if record.is_dormant() {
             return Some(format!("{} is declared, and is not at work", book.label));
-        } else if state
-            .cursor
+        } else if record
+            .cursor()
             .is_some_and(|cursor| cursor <= settled.store_time)
         {
             return Some(format!("{} is overdue", book.label));
-        } else if is_endless && state.cursor.is_none() && state.live.is_empty() {
+        } else if is_endless && record.cursor().is_none() && record.live().is_empty() {
             return Some(format!("{} has no next firing", book.label));
         }
     }

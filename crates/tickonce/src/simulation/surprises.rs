@@ -25,10 +25,10 @@ pub(super) fn keys_that_differ(one: &Job, other: &Job) -> BTreeSet<String> {
 }
 
 pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
-    let is_same_job = !step.before.state.removed
-        && !step.after.state.removed
-        && step.before.state.standby.is_none()
-        && step.after.state.standby.is_none();
+    let is_same_job = !step.before.is_removed()
+        && !step.after.is_removed()
+        && step.before.stands_by_for().is_none()
+        && step.after.stands_by_for().is_none();
     let checks = [
         starts_while_paused,
         resumes_unasked,
@@ -49,10 +49,10 @@ pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
     let new = step.rows.iter().filter(|row| row.before.is_none());
     let scheduled = new
         .map(|row| &row.after)
-        .filter(|run| run.request.is_none() && run.firing() == run.sequence);
+        .filter(|run| run.cause_id().is_none() && run.firing() == run.sequence);
     let dues = scheduled
         .filter(|run| !duty::reason(run).starts_with("rescheduled"))
-        .map(|run| run.span.map_or(run.due, |span| span.1));
+        .map(|run| run.span().map_or(run.due, |span| span.1));
     book.last_due = dues.chain(book.last_due).max().filter(|_| is_same_job);
 }
 
@@ -60,14 +60,14 @@ fn starts_while_paused(world: &mut World, step: &Step<'_>) -> Option<String> {
     if !(step.before.is_paused() && step.after.is_paused()) {
         return None;
     }
-    if step.after.state.live.iter().any(|run| run.is_pending()) {
+    if step.after.live().iter().any(|run| run.is_pending()) {
         world.count("check: held by a pause");
     }
-    let started = (step.rows.iter()).filter(|row| row.after.state == RunState::Running);
+    let started = (step.rows.iter()).filter(|row| row.after.state() == RunState::Running);
     let mut started = started.filter(|row| {
         row.before
             .as_ref()
-            .is_none_or(|old| old.token != row.after.token)
+            .is_none_or(|old| old.token() != row.after.token())
     });
     let row = started.find(|row| {
         let is_trigger = row.after.payload.is_some() && row.after.retries == 0;
@@ -79,14 +79,14 @@ fn starts_while_paused(world: &mut World, step: &Step<'_>) -> Option<String> {
 fn resumes_unasked(world: &mut World, step: &Step<'_>) -> Option<String> {
     let (before, after) = (step.before, step.after);
     let is_asked =
-        (world.calls.resuming.get(family(after.spec.job.name()))).is_some_and(|open| *open > 0);
+        (world.calls.resuming.get(family(after.spec().job.name()))).is_some_and(|open| *open > 0);
     let is_declared_so = before.terms().paused != after.terms().paused;
     (before.is_paused() && !after.is_paused() && !is_asked && !is_declared_so)
         .then(|| "nobody resumed it".into())
 }
 
 fn overrides_other_keys(world: &mut World, step: &Step<'_>) -> Option<String> {
-    let spec = Some(&step.after.spec).filter(|spec| !spec.is_same(&step.before.spec))?;
+    let spec = Some(step.after.spec()).filter(|spec| !spec.is_same(step.before.spec()))?;
     let mut overridden = keys_that_differ(&spec.job, &spec.overridden()?.job);
     let edited = world.calls.edited.get(family(spec.job.name()));
     overridden.retain(|key| !edited.is_some_and(|edited| edited.contains(key)));
@@ -96,7 +96,7 @@ fn overrides_other_keys(world: &mut World, step: &Step<'_>) -> Option<String> {
 
 /// A new declaration keeps each edit, or says why it cannot.
 fn forgets_an_edit(world: &mut World, step: &Step<'_>) -> Option<String> {
-    let (before, after) = (&step.before.spec, &step.after.spec);
+    let (before, after) = (step.before.spec(), step.after.spec());
     if before.route == after.route {
         return None;
     }
@@ -121,13 +121,13 @@ fn ignores_a_put(world: &mut World, step: &Step<'_>) -> Option<String> {
         return None;
     }
     world.count("check: one-shot replaced");
-    let state = &step.after.state;
-    let is_waiting = state
-        .live
+    let is_waiting = step
+        .after
+        .live()
         .iter()
-        .any(|run| run.is_pending() && run.request.is_none());
+        .any(|run| run.is_pending() && run.cause_id().is_none());
     let is_excluded = new.start.or(new.end).is_some();
-    (state.cursor.is_none() && !is_waiting && !is_excluded)
+    (step.after.cursor().is_none() && !is_waiting && !is_excluded)
         .then(|| "a one-shot with other work will not run".into())
 }
 
@@ -143,7 +143,8 @@ fn fires_early(world: &mut World, step: &Step<'_>) -> Option<String> {
     }
     let period = |record: &Record| record.terms().schedule.period();
     let earliest = book.last_due? + period(step.before)?.min(period(step.after)?);
-    let new = (step.rows.iter()).filter(|row| row.before.is_none() && row.after.request.is_none());
+    let new =
+        (step.rows.iter()).filter(|row| row.before.is_none() && row.after.cause_id().is_none());
     let row = new
         .into_iter()
         .find(|row| row.after.firing() == row.after.sequence && row.after.due < earliest)?;

@@ -149,7 +149,7 @@ fn books_of(world: &World, id: usize) -> Vec<&Book> {
 fn count_runs(world: &mut World) {
     let mut counted = Vec::new();
     for Line { entry, claim, .. } in world.books.lines.values() {
-        let reason = entry.reason.as_deref().unwrap_or_default();
+        let reason = duty::reason(entry);
         counted.extend(
             REASONS
                 .iter()
@@ -158,7 +158,7 @@ fn count_runs(world: &mut World) {
         );
         let Some((_, spec)) = claim else { continue };
         let kinds = [
-            (entry.state == RunState::Succeeded, "run: succeeded"),
+            (entry.state() == RunState::Succeeded, "run: succeeded"),
             (entry.retries > 0, "run: retried"),
             (entry.shard().0 > 0, "run: a further shard"),
             (entry.payload.is_some(), "run: for a trigger or an event"),
@@ -223,13 +223,15 @@ fn observed(world: &mut World, place: usize) -> Observed {
 /// A clock that comes back into a long span that was skipped fires its due times after all.
 fn is_revisited(world: &World, line: &Line) -> bool {
     let is_long = |(_, last): (u64, Timestamp)| last.duration_since(line.entry.due).as_secs() >= 55;
-    line.entry.span.is_some_and(is_long) && world.steps.iter().any(|(_, by)| by.is_negative())
+    line.entry.span().is_some_and(is_long) && world.steps.iter().any(|(_, by)| by.is_negative())
 }
 
 /// Whether it stands for due times of the schedule's.
 fn is_scheduled(world: &World, line: &Line) -> bool {
-    let reason = line.entry.reason.as_deref().unwrap_or_default();
-    line.entry.request.is_none() && !reason.starts_with("rescheduled") && !is_revisited(world, line)
+    let reason = duty::reason(&line.entry);
+    line.entry.cause_id().is_none()
+        && !reason.starts_with("rescheduled")
+        && !is_revisited(world, line)
 }
 
 fn recorded(world: &World, id: RunId, line: &Line) -> Recorded {
@@ -239,21 +241,21 @@ fn recorded(world: &World, id: RunId, line: &Line) -> Recorded {
         run: id.to_string(),
         attempt: Attempt {
             job: world.books.all[line.book].label.clone(),
-            request: run.request.or(own),
+            request: run.cause_id().or(own),
             due: world.time_of(run.due),
             shard: run.shard().0,
             number: run.retries + 1,
         },
-        span: (run.span).map(|(firings, last)| (firings, world.time_of(last))),
+        span: (run.span()).map(|(firings, last)| (firings, world.time_of(last))),
         shards: run.shard().1,
-        state: match run.state {
+        state: match run.state() {
             // It may have been retried before that was known.
             RunState::Cancelled if line.is_corrected => State::Lost,
             state => State::named(&state.to_string()).unwrap(),
         },
-        reason: run.reason.as_deref().map(String::from),
-        node: run.node.as_deref().map(String::from),
-        token: run.token,
+        reason: run.reason().map(|reason| reason.to_string()),
+        node: run.node().map(|reason| reason.to_string()),
+        token: run.token(),
         started: line.claim.as_ref().map(|claim| claim.0),
         finished: line.ended,
     }
@@ -314,7 +316,7 @@ fn dues(world: &World, id: usize, settled: &Settled) -> Option<Vec<Time>> {
     };
     let scheduled = lines().filter(|line| is_scheduled(world, line));
     let latest = scheduled
-        .map(|line| line.entry.span.map_or(line.entry.due, |span| span.1))
+        .map(|line| line.entry.span().map_or(line.entry.due, |span| span.1))
         .max();
     let until = match books.iter().any(|book| world.is_attended(book))
         && terms.max_runs.is_none()
@@ -351,9 +353,8 @@ fn check_counts(world: &mut World) {
             firings.iter().filter(|line| line.claim.is_some()).count(),
         );
         let is_one_shot = is_one_shot(record.terms());
-        let has_fired = book.beginnings[0].1.is_some()
-            && record.state.cursor.is_none()
-            && book.removed.is_none();
+        let has_fired =
+            book.beginnings[0].1.is_some() && record.cursor().is_none() && book.removed.is_none();
         if is_one_shot && (firings.len() > 1 || (has_fired && firings.is_empty())) {
             let rule = if firings.is_empty() {
                 Rule::Silent
@@ -388,15 +389,14 @@ fn check_losses(world: &mut World) {
         };
         let in_calm = (calm.iter()).any(|calm| calm.start <= claimed - lease && ended < calm.end);
         let is_cut_off =
-            line.entry.state == RunState::Lost || duty::reason(&line.entry).contains("the lease");
+            line.entry.state() == RunState::Lost || duty::reason(&line.entry).contains("the lease");
         is_cut_off
             && spec.terms().lock.is_none()
             && in_calm
             && !line
                 .entry
-                .reason
-                .as_ref()
-                .is_some_and(|reason| reason.starts_with("its lock"))
+                .reason()
+                .is_some_and(|reason| reason.to_string().starts_with("its lock"))
     };
     if let Some(line) = world.books.lines.values().find(is_needless) {
         let message = format!("a run was lost with no fault: {:?}", line.entry);

@@ -87,12 +87,12 @@ fn look(world: &mut World) {
 fn must_be_hung(world: &World, id: usize) -> Option<bool> {
     let book = &world.books.all[id];
     let lines = || (world.books.lines.values()).filter(|line| line.book == id);
-    let running = lines().filter(|line| line.entry.state == RunState::Running);
+    let running = lines().filter(|line| line.entry.state() == RunState::Running);
     let age = (running.filter_map(|line| Some(world.now() - line.claim.as_ref()?.0))).max();
     if age.is_none_or(|age| age < PATIENCE - SLACK) {
         return Some(false);
     }
-    let succeeded = lines().filter(|line| line.entry.state == RunState::Succeeded);
+    let succeeded = lines().filter(|line| line.entry.state() == RunState::Succeeded);
     let usual = (succeeded.filter_map(|line| Some(line.ended? - line.claim.as_ref()?.0))).max()?;
     let is_limited = !book.always(|terms| terms.timeout.is_none() && terms.deadline.is_none());
     let is_heard_late = lines().any(|line| duty::reason(&line.entry).contains("given up as lost"));
@@ -105,9 +105,9 @@ fn must_be_late(world: &World, book: &Book) -> Option<bool> {
         return Some(false);
     }
     let record = book.record();
-    let is_idle = record.state.live.is_empty() && !record.is_paused() && !record.is_dormant();
+    let is_idle = record.live().is_empty() && !record.is_paused() && !record.is_dormant();
     let ended = record.last().and_then(|run| run.finished());
-    let since = world.time_of(record.state.cursor?.max(ended.unwrap_or_default()));
+    let since = world.time_of(record.cursor()?.max(ended.unwrap_or_default()));
     (is_idle && since + PATIENCE + SLACK < world.now()).then_some(true)
 }
 
@@ -129,13 +129,13 @@ fn stranded(world: &World, book: &Book) -> Option<String> {
     let is_told = troubles
         .iter()
         .any(|trouble| trouble.kind() == TroubleKind::NoParent);
-    (!is_told && !record.is_held() && !record.state.removed)
+    (!is_told && !record.is_held() && !record.is_removed())
         .then(|| format!("{} has lost {parent}, and that is no trouble", book.label))
 }
 
 fn waits_for_clock(world: &World, book: &Book) -> Option<String> {
     let record = book.record();
-    let wait = world.time_of(record.state.cursor?) - world.time_of(world.server.now());
+    let wait = world.time_of(record.cursor()?) - world.time_of(world.server.now());
     (world.cast.has(Trouble::ClockJumps)
         && wait > 60 * SECOND
         && record.terms().end.is_none()
@@ -151,10 +151,8 @@ fn is_left_unattended(world: &World, book: &Book) -> Option<String> {
         .any(|one| world.cast.has(one));
     let only_reloads = !has_faults && !world.tally.contains_key("deploy: rolling restart");
     let was_declared = (world.cast.earlier.iter()).any(|job| job.name() == book.spec().job.name());
-    let is_dropped = only_reloads
-        && was_declared
-        && !world.is_attended(book)
-        && book.record().state.live.is_empty();
+    let is_dropped =
+        only_reloads && was_declared && !world.is_attended(book) && book.record().live().is_empty();
     (is_dropped && shows(&overview(world), book, &[TroubleKind::Unattended]))
         .then(|| format!("{} was reloaded away, and is unattended", book.label))
 }

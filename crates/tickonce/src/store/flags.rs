@@ -28,7 +28,7 @@ pub(crate) struct Flags(pub(crate) i64);
 
 impl Flags {
     pub(crate) fn of(record: &Record) -> Self {
-        let waiting = record.state.live.iter().any(|run| run.is_pending());
+        let waiting = record.live().iter().any(|run| run.is_pending());
         let flags = [
             (Flag::Busy, record.is_busy()),
             (Flag::Waiting, waiting),
@@ -37,7 +37,7 @@ impl Flags {
             (Flag::Done, record.is_done()),
             (Flag::Narrowed, !record.terms().on.is_empty()),
             (Flag::Dormant, record.is_dormant()),
-            (Flag::Standby, record.state.standby.is_some()),
+            (Flag::Standby, record.stands_by_for().is_some()),
             (Flag::OwnRetention, record.terms().retention.is_some()),
         ];
         let set = flags.into_iter().filter(|(_, set)| *set);

@@ -73,7 +73,7 @@ impl Store {
         let mut last = crate::locked(&self.shared.last_deleted_id);
         // One that a step back has left far ahead would hide all later ones.
         let near = |id: &i64| *id - now.as_microsecond() < CLOSE_AHEAD;
-        let ids = [*last, record.last_id(), record.state.sequence];
+        let ids = [*last, record.last_id(), record.sequence()];
         *last = ids.into_iter().filter(near).max().unwrap_or(0);
     }
 

@@ -342,5 +342,5 @@ async fn a_firing_that_a_paused_dependent_skips_is_not_taken_for_a_due_time() {
     rig.until(5.0).await;
     let skipped = &rig.history("child").await[0];
     assert_eq!(skipped.state(), RunState::Skipped);
-    assert!(skipped.entry.request.is_some());
+    assert!(skipped.entry.cause_id().is_some());
 }

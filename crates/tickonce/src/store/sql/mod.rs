@@ -194,18 +194,21 @@ fn places(rows: &[impl Cells], count: usize) -> Result<Vec<bool>> {
 pub(super) fn failure(error: sqlx::Error) -> Error {
     match error {
         sqlx::Error::Database(cause) => {
-            let mut error = Error::unavailable(schema::with_remedy(&*cause));
-            error.is_missing_table = is_missing_table(&*cause);
-            error
+            Error::unavailable(schema::with_remedy(&*cause)).caused_by(sqlx::Error::Database(cause))
         }
-        sqlx::Error::Io(error) => Error::unavailable(error),
+        sqlx::Error::Io(error) => Error::unavailable(&error).caused_by(error),
+        // Not kept as a source, since it can hold the URL.
         sqlx::Error::Configuration(error) => Error::invalid(error),
         error => Error::unavailable(error),
     }
 }
 
 /// A missing column counts too.
-fn is_missing_table(error: &dyn sqlx::error::DatabaseError) -> bool {
+fn is_missing_table(error: &Error) -> bool {
+    let source = std::error::Error::source(error).and_then(|source| source.downcast_ref());
+    let Some(sqlx::Error::Database(error)) = source else {
+        return false;
+    };
     match error.code().as_deref() {
         // PostgreSQL's two, then MySQL's.
         Some("42P01" | "42703" | "42S02" | "42S22") => true,

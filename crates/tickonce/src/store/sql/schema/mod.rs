@@ -98,7 +98,7 @@ pub(super) fn with_remedy(error: &dyn DatabaseError) -> String {
 /// Any other failure, such as a broken connection, says nothing about the tables.
 fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
     match answer {
-        Err(error) if error.is_missing_table => Ok(None),
+        Err(error) if super::is_missing_table(&error) => Ok(None),
         answer => answer.map(Some),
     }
 }
