@@ -102,8 +102,8 @@ test("a hang, a busy lock, an interruption and a lost parent each have their cau
 
   const kinds = { sync: "hung", backup: "interrupted", locked: "lock_busy", report: "no_parent" };
   for (const [name, kind] of Object.entries(kinds)) {
-    const { cause } = await troubled(name, kind);
-    assert.notEqual(reasonInChinese(cause), cause);
+    const { why } = await troubled(name, kind);
+    assert.match(reasonInChinese(why) ?? "", /\p{Script=Han}/u);
   }
   await site.visit("#/jobs", { as: "operator" }, async (page) => {
     await sees(row(page, "sync"), "Hung");
@@ -130,8 +130,8 @@ test("after a deploy an invalid edit is reset, a former name leads to its job, a
   await site.api("PATCH", "jobs/zoned", { timezone: "Asia/Tokyo", timeout: "1m" });
   site.cluster.write("jobs.toml", AFTER);
   site.node.stop("SIGHUP");
-  const { cause } = await troubled("zoned", "invalid_edit");
-  assert.doesNotMatch(reasonInChinese(cause), /the /);
+  const { why } = await troubled("zoned", "invalid_edit");
+  assert.doesNotMatch(reasonInChinese(why) ?? "the ", /the /);
   await until("the rename", async () => (await site.api("GET", `runs/${id}`)).present_job === "new");
   await until("the retirement", async () => (await site.job("dropped")).retired);
 
@@ -154,4 +154,15 @@ test("after a deploy an invalid edit is reset, a former name leads to its job, a
     await told(page, "Pruned");
     await row(page, "dropped").waitFor({ state: "detached" });
   });
+});
+
+test("every code that the manual lists is in Chinese, and one that is unknown is left to the server's words", () => {
+  const manual = readFileSync(join(import.meta.dirname, "../../../docs/api.md"), "utf8");
+  const rows = manual.split("## Reasons and causes")[1].split("\n## ")[0].split("|---|---|")[1].trim().split("\n");
+  const cells = rows.map((line) => line.split("|")[2].replace(/\(.*?\)/g, ""));
+  const codes = cells.join().match(/(?<=`)\w+(?=`)/g) ?? [];
+  assert.ok(codes.includes("lost_writes"));
+  const parameters = { text: "exit status 1", told: { code: "timeout" }, missing: { code: "node" } };
+  for (const code of codes) assert.match(reasonInChinese({ code, ...parameters }) ?? code, /\p{Script=Han}/u);
+  assert.equal(reasonInChinese({ code: "from_a_later_version" }), undefined);
 });

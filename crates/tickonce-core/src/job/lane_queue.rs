@@ -102,7 +102,7 @@ impl LaneQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Spec;
+    use crate::job::{Cause, Spec};
     use crate::{Job, Schedule};
 
     /// Each with its name, its priority, the second at which it is due, and whether it is owned.
@@ -113,7 +113,7 @@ mod tests {
             let job = Job::new(name, Schedule::on_demand()).priority(priority);
             queue.join(
                 &Record::new(Spec::new(job), due),
-                &Entry::pending(1, due),
+                &Entry::pending(Cause::Schedule, due),
                 as_owner,
             );
         }

@@ -135,13 +135,10 @@ impl Declarer<'_> {
             .take_withdrawn(|token| is_done || slot.runs.iter().all(|run| run.1 > token));
         let waiter = waiter.filter(|_| is_done);
         for waiter in over.iter().chain(waiter) {
-            let last = record.and_then(|record| record.state.last.as_ref());
+            let last = record.and_then(|record| record.last_entry());
             waiter.answer(
                 last.or(slot.callers.last_of_deleted.as_ref())
-                    .map(|entry| Run {
-                        job: name.clone(),
-                        entry: Entry::clone(entry),
-                    }),
+                    .map(|entry| Run::new(name.clone(), Entry::clone(entry))),
             );
         }
         if waiter.is_some() {

@@ -4,11 +4,10 @@ use tokio::sync::broadcast;
 
 use super::calls::{Calls, Reply};
 use super::committer::Sent;
-use super::locking::TAKEN_ELSEWHERE;
 use super::roster::Roster;
 use crate::job::{Entry, Record};
 use crate::store::Announcement;
-use crate::{Run, RunId, RunState};
+use crate::{Reason, Run, RunId, RunState};
 
 /// Past this many unsent announcements, polls tell of the rest.
 const MOST_UNSENT: usize = 1000;
@@ -33,18 +32,19 @@ impl Herald {
         let (name, record) = (&sent.name, &*sent.change.record);
         for (entry, _) in &sent.change.history {
             log(name, entry);
-            let was_so = |old: &Entry| old.sequence == entry.sequence && old.state == entry.state;
-            if old.is_some_and(|old| old.state.live.iter().any(was_so)) {
+            let was_so =
+                |old: &Entry| old.sequence == entry.sequence && old.state() == entry.state();
+            if old.is_some_and(|old| old.live().iter().any(was_so)) {
                 continue;
             }
             #[cfg(feature = "metrics")]
             crate::meter::METER.run(record.terms(), entry);
             if self.feed.receiver_count() > 0 {
                 let (job, entry) = (name.clone(), Entry::clone(entry));
-                self.feed.send(Run { job, entry }).ok();
+                self.feed.send(Run::new(job, entry)).ok();
             }
         }
-        if record.state.parked.is_some() && old.is_none_or(|old| old.state.parked.is_none()) {
+        if record.parked().is_some() && old.is_none_or(|old| old.parked().is_none()) {
             tracing::warn!(
                 job = &**name,
                 "unattended: it is due, and no live node can run it"
@@ -78,13 +78,13 @@ fn concerns_others(record: &Record, old: Option<&Record>, roster: &Roster) -> bo
     let stops_theirs = || {
         record
             .running()
-            .any(|run| run.stop.is_some() && run.session != roster.me())
+            .any(|run| run.stop().is_some() && run.session() != roster.me())
     };
     let has_work_for_them = || {
-        record.state.live.iter().any(Entry::is_pending)
+        record.live().iter().any(Entry::is_pending)
             && (record.terms().fans_out() || !roster.owns(record))
     };
-    let has_succeeded = old.is_some_and(|old| old.state.successes != record.state.successes);
+    let has_succeeded = old.is_some_and(|old| old.successes() != record.successes());
     !roster.peers().is_empty()
         && (stops_theirs()
             || has_work_for_them()
@@ -92,17 +92,20 @@ fn concerns_others(record: &Record, old: Option<&Record>, roster: &Roster) -> bo
 }
 
 fn log(job: &str, run: &Entry) {
-    let (due, state) = (run.due, run.state);
+    let (due, state) = (run.due, run.state());
     let id = || RunId::new(job, run.sequence);
-    let reason = run.reason.as_deref().unwrap_or_default();
+    let reason = run.reason();
+    let words = || reason.as_ref().map(Reason::to_string).unwrap_or_default();
     match state {
         RunState::Pending | RunState::Running => {}
         RunState::Succeeded => tracing::info!(job, %due, run = %id(), "{state}"),
-        RunState::Skipped if reason == TAKEN_ELSEWHERE => tracing::debug!(job, %due, reason),
-        RunState::Skipped => {
-            let firings = run.span.map_or(1, |span| span.0);
-            tracing::warn!(job, %due, firings, reason, "{state}");
+        RunState::Skipped if reason == Some(Reason::TakenElsewhere) => {
+            tracing::debug!(job, %due, reason = words())
         }
-        _ => tracing::warn!(job, %due, run = %id(), reason, "{state}"),
+        RunState::Skipped => {
+            let firings = run.span().map_or(1, |span| span.0);
+            tracing::warn!(job, %due, firings, reason = words(), "{state}");
+        }
+        _ => tracing::warn!(job, %due, run = %id(), reason = words(), "{state}"),
     }
 }

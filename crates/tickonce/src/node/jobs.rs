@@ -105,7 +105,7 @@ impl Jobs {
         self.active.entry(name.clone()).or_insert_with(|| {
             let mut job = Box::<Active>::default();
             if let Some(idle) = self.idle.remove(name) {
-                job.slot.token = Some(idle.record.state.token);
+                job.slot.token = Some(idle.record.token());
                 job.slot.known = Some(Known::Record(idle.version, idle.record));
                 job.slot.polls = PollMarks {
                     learnt: idle.learnt,
@@ -302,7 +302,7 @@ impl Jobs {
         );
         // After lost writes, the record alone does not tell which runs have been started.
         let is_all_on_record = !job.is_in_line_for_worker
-            && (job.slot.record()).is_some_and(|record| job.slot.token == Some(record.state.token));
+            && (job.slot.record()).is_some_and(|record| job.slot.token == Some(record.token()));
         if keep == Keep::Slot || (keep == Keep::Record && !is_all_on_record) {
             return None;
         }

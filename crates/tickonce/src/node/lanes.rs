@@ -14,7 +14,7 @@ use super::jobs::Jobs;
 use super::planner::LaneWait;
 use super::settings::Settings;
 use crate::host::Moment;
-use crate::job::{CROWDED, Event, LaneQueue, Record, SessionId, Shed, Turn};
+use crate::job::{Event, LaneQueue, Record, SessionId, Shed, Turn};
 use crate::lock::{Held, Lock};
 use crate::{Lane, Lease, Name, WhenFull};
 
@@ -220,8 +220,8 @@ impl Lanes {
             .shed(gate.lane.queue.saturating_add(about_to_start), rule)
         {
             self.queued.remove(&job);
-            let reason = format!("{CROWDED} {:?} was full", gate.lane.name).into();
-            jobs.push(&job, Event::Crowded { sequence, reason });
+            let lane = (*gate.lane.name).into();
+            jobs.push(&job, Event::Crowded { sequence, lane });
         }
     }
 }

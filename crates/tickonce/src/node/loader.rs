@@ -15,7 +15,7 @@ use crate::host::Moment;
 use crate::job::{Event, Spec};
 use crate::store::codec::{self, Fault};
 use crate::store::{Kind, Select, Stored};
-use crate::{Client, Name, Result, Store};
+use crate::{Client, Loss, Name, Result, Store};
 
 const BATCH: usize = 1000;
 /// So many refusals take about five seconds.
@@ -60,7 +60,7 @@ impl Loader {
             damaged: &[(Stored, Arc<Spec>)],
         ) -> Result<Loaded> {
             for (stored, declared) in damaged {
-                Client::new(store.clone()).mend(stored, declared).await?;
+                Client::new(store.clone()).repair(stored, declared).await?;
             }
             let load = store.jobs().load(Kind::Job, Select::Names(names));
             Sample::of(store.host(), store.call(load)).await
@@ -91,11 +91,7 @@ impl Loader {
         for name in names {
             let (stored, slot) = (stored.get(&*name).copied(), jobs.slot(&name));
             let ours = roster.declaration(&name).map(|ours| &ours.spec);
-            let mut tell_of_damage = || {
-                witness.on_loss(now, || {
-                    format!("a part of job {name:?}, whose record was damaged")
-                })
-            };
+            let mut tell_of_damage = || witness.on_loss(now, || Loss::Part { job: name.clone() });
             let known = match stored.filter(|stored| !stored.is_tombstone()) {
                 None => Known::Absent(stored.map(|tombstone| tombstone.version)),
                 Some(stored) => match (codec::record(stored, ours), ours) {

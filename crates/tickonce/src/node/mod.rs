@@ -48,7 +48,7 @@ use crate::cluster::session::{self, Session};
 use crate::host::Moment;
 use crate::job::{Event, Stop, later};
 use crate::pulse::Pulse;
-use crate::{Error, ErrorKind, Name, Result, Run, Store};
+use crate::{Error, ErrorKind, Loss, Name, Result, Run, Store};
 use calls::{Calls, Reply};
 use catalog::Catalog;
 use committer::{Batch, Committer, Sent};
@@ -539,7 +539,7 @@ impl Node {
         let Poll { listing, mut heads } = *poll;
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
         match news.traces {
-            Traces::ManifestLost => (self.witness).on_loss(now, || "this node's own record".into()),
+            Traces::ManifestLost => (self.witness).on_loss(now, || Loss::Node),
             // Until it has been renewed again, a session's expiry is by the clock as it was.
             Traces::RenewalLost
                 if !self

@@ -184,8 +184,8 @@ impl Parents {
             return;
         };
         parent.version = version;
-        let is_there = record.is_some_and(|record| !record.state.retired && !record.state.removed);
-        let successes = record.and_then(|record| record.state.successes);
+        let is_there = record.is_some_and(|record| !record.is_retired() && !record.is_removed());
+        let successes = record.and_then(|record| record.successes());
         let Some(read) = parent.reading.as_mut() else {
             self.stale.insert(name.clone());
             return;
@@ -253,9 +253,7 @@ impl Parents {
                 continue;
             };
             // This node may have stored a success while the answer was on its way.
-            let held = jobs
-                .record(name)
-                .and_then(|(_, record)| record.state.successes);
+            let held = jobs.record(name).and_then(|(_, record)| record.successes());
             let reading = Some(Reading {
                 successes: Successes::latest(read.get(name).map(|read| read.successes), held),
                 is_there: read.get(name).is_some_and(|read| !read.is_gone),

@@ -16,7 +16,9 @@ use super::settings::Settings;
 use super::slot::{Duty, Known, Slot};
 use super::store_clock::Now;
 use super::timer::Need;
-use crate::job::{Change, Claimant, Event, Record, SessionId, later, step};
+use crate::job::{
+    Change, Claimant, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later, step,
+};
 use crate::{Name, Store};
 
 /// How long a due job waits for a node that is only just declaring it.
@@ -83,9 +85,11 @@ impl Planner<'_> {
         let mut change = Change::to(match slot.known.as_ref()? {
             Known::Record(_, record) => Record::clone(record),
             Known::Absent(tombstone) => {
-                let mut record = Record::new(storable?.spec.clone(), now);
-                record.state.follows_removal = tombstone.is_some();
-                record.above(self.store.last_deleted_id(now))
+                let predecessor = Predecessor {
+                    was_removed: tombstone.is_some(),
+                    last_id: self.store.last_deleted_id(now),
+                };
+                Record::after(predecessor, storable?.spec.clone(), now)
             }
             Known::Unreadable(_) => return None,
         });
@@ -94,9 +98,11 @@ impl Planner<'_> {
         let mut removing = false;
         for event in slot.events.iter().filter(|_| slot.record().is_some()) {
             let removes = matches!(event, Event::Remove);
-            let is_anothers =
-                || change.record.terms().undeclared || roster.peers().is_served(&change.record);
-            if !(removes && is_anothers()) {
+            if !removes
+                || change
+                    .record
+                    .goes_with_withdrawal(self.others(slot, &change.record))
+            {
                 removing |= removes;
                 step(&mut change, event, now);
             }
@@ -109,20 +115,23 @@ impl Planner<'_> {
             step(&mut change, &Event::Reap(session), now);
         }
         // Not in the commit that removes: were its reply lost, both would happen again.
-        if let Some(declaration) = storable.filter(|_| !removing)
-            && self.should_store_declaration(slot, &change.record)
-        {
-            step(&mut change, &Event::Declare(declaration.spec.clone()), now);
-            declares = true;
+        if let Some(ours) = storable.filter(|ours| !removing && change.record.lacks(&ours.spec)) {
+            let others = self.others(slot, &change.record);
+            step(&mut change, &Event::Declare(ours.spec.clone(), others), now);
+            declares = !change.record.lacks(&ours.spec);
         }
-        let may_retire = matches!(slot.duty, Some(Duty::Retire(until)) if self.now.moment < until);
-        if may_retire && self.is_left_by_all(slot, &change.record) {
-            step(&mut change, &Event::Retire, now);
+        if matches!(slot.duty, Some(Duty::Retire(until)) if self.now.moment < until) {
+            let others = self.others(slot, &change.record);
+            step(&mut change, &Event::Retire(others), now);
         }
         if declares {
-            change.record.state.declarer = roster.me().zip(self.coming_edition);
             let parents = self.parents.first_reading(&change.record);
-            change.record.count_parents(&parents);
+            step(
+                &mut change,
+                &Event::DeclaredBy(roster.me().zip(self.coming_edition)),
+                now,
+            );
+            step(&mut change, &Event::CountParents(parents), now);
         }
         // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
         if slot.record().is_none() && !self.store.is_local() {
@@ -149,6 +158,22 @@ impl Planner<'_> {
         {
             step(&mut change, &Event::Unattended, now);
         }
+        let has_succeeded =
+            (slot.record()).is_some_and(|old| old.successes() != change.record.successes());
+        if has_succeeded && roster.peers().follow(name) {
+            step(
+                &mut change,
+                &Event::Show {
+                    until: later(now, SHOWN_FOR),
+                },
+                now,
+            );
+        } else if self
+            .end_of_showing(&change.record)
+            .is_some_and(|end| end <= now)
+        {
+            step(&mut change, &Event::Show { until: now }, now);
+        }
         let is_same = slot.record().is_some_and(|old| !change.differs_from(old));
         (!is_same).then_some(change)
     }
@@ -163,16 +188,26 @@ impl Planner<'_> {
         self.poller.answered() > slot.polls.route_learnt
     }
 
-    /// Whether no other node declares the job as it is stored.
-    fn is_left_by_all(&self, slot: &Slot, record: &Record) -> bool {
-        self.has_heard_all_sides(slot) && !self.roster.peers().is_served(record)
+    fn others(&self, slot: &Slot, record: &Record) -> Others {
+        match (
+            self.roster.peers().is_served(record),
+            self.has_heard_all_sides(slot),
+        ) {
+            (true, _) => Others::Do,
+            (false, true) => Others::DoNot,
+            (false, false) => Others::Unheard,
+        }
     }
 
-    fn should_store_declaration(&self, slot: &Slot, record: &Record) -> bool {
-        match self.roster.is_contested(record) {
-            true => record.terms().undeclared || self.is_left_by_all(slot, record),
-            false => record.state.retired,
-        }
+    /// When to stop showing the job, if that falls to this node.
+    fn end_of_showing(&self, record: &Record) -> Option<Timestamp> {
+        let until = record.shown_until().filter(|_| self.roster.owns(record))?;
+        // A step back of the clock can leave it far ahead.
+        Some(if until > later(self.now.time, SHOWN_FOR * 2) {
+            self.now.time
+        } else {
+            until
+        })
     }
 
     fn follows_parents(&self, record: &Record) -> bool {
@@ -192,7 +227,7 @@ impl Planner<'_> {
         let terms = record.terms();
         !(record.is_busy()
             || self.lanes.has_lane_of(record)
-            || record.state.live.iter().any(|run| run.awaits_lock)
+            || record.live().iter().any(|run| run.awaits_lock())
             || terms.deadline.is_some()
             || terms.fans_out())
     }
@@ -226,7 +261,7 @@ impl Planner<'_> {
 
     /// When to forget a job that is over, or park one that nobody can run, if that falls to this node.
     fn caretaking_time(&self, record: &Record) -> Option<Timestamp> {
-        let parks = |due| (record.state.parked).unwrap_or(later(due, UNATTENDED_AFTER));
+        let parks = |due| (record.parked()).unwrap_or(later(due, UNATTENDED_AFTER));
         let due = (!self.roster.can_run(record))
             .then(|| record.next_action(None))
             .flatten();
@@ -239,16 +274,16 @@ impl Planner<'_> {
 
     /// This node's declaration of the job, unless that is what is stored.
     fn unstored(&self, name: &str, slot: &Slot) -> Option<&Declaration> {
-        let is_stored =
-            |record: &Record| !(self.roster.is_contested(record) || record.state.retired);
-        (self.working_declaration(name))
-            .filter(|_| slot.is_absent() || slot.record().is_some_and(|record| !is_stored(record)))
+        let is_lacking = |ours: &&Declaration| {
+            slot.is_absent() || slot.record().is_some_and(|record| record.lacks(&ours.spec))
+        };
+        self.working_declaration(name).filter(is_lacking)
     }
 
     /// The jobs whose successes this node needs to know for this one.
     pub(super) fn parents_needed(&self, name: &str, slot: &Slot) -> Vec<Name> {
         let stored = slot.record().filter(|record| self.follows_parents(record));
-        let specs = (stored.map(|record| &record.spec))
+        let specs = (stored.map(|record| record.spec()))
             .into_iter()
             .chain(self.unstored(name, slot).map(|ours| &ours.spec));
         specs
@@ -282,7 +317,7 @@ impl Planner<'_> {
         let record = slot.record();
         slot.duty.filter(|duty| match *duty {
             Duty::Retire(until) => {
-                self.now.moment < until && record.is_some_and(|record| !record.state.retired)
+                self.now.moment < until && record.is_some_and(|record| !record.is_retired())
             }
             // Only a session, or the storing of this node's declaration, can give the start a use.
             Duty::TellOfStart => {
@@ -332,7 +367,7 @@ impl Planner<'_> {
                 .filter(|time| *time > now);
         }
         wait.in_lane = in_lane;
-        wait.for_handover = me.is_some() && record.state.standby.is_some();
+        wait.for_handover = me.is_some() && record.stands_by_for().is_some();
         wait.for_lock = (me.filter(|_| is_ours && self.roster.is_current(record)))
             .and_then(|me| Some(record.awaiting_lock(me)?.sequence));
 
@@ -342,7 +377,7 @@ impl Planner<'_> {
         // if it is not due soon, so that a step of the clock can move it.
         let is_kept = is_awaited
             || (wakes_by(self.poller.horizon(now))
-                && (is_ours || (record.spec.is_placed() && me.is_some())))
+                && (is_ours || (record.spec().is_placed() && me.is_some())))
             || (is_ours && self.working_declaration(name).is_some())
             || self.follows_parents(record);
         if must_stay
@@ -355,7 +390,12 @@ impl Planner<'_> {
             // Another node's job is looked after again when that is to act.
             (wait.keep, time) = (Keep::Record, time.or(wake));
         }
-        wait.alarm = time.map(|time| (time, need));
+        let end_of_showing = self.end_of_showing(record).map(|end| (end, Need::Plan));
+        wait.alarm = (time
+            .map(|time| (time, need))
+            .into_iter()
+            .chain(end_of_showing))
+        .min();
         wait
     }
 

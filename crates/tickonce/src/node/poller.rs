@@ -162,7 +162,7 @@ impl Poller {
                 .record()
                 .into_iter()
                 .flat_map(|record| record.running());
-            referenced.extend(running.filter_map(|run| run.session));
+            referenced.extend(running.filter_map(|run| run.session()));
             // Not for every job that it watches, or the share would spread to all buckets.
             if !is_whole && (slot.is_involved() || !slot.stand_in.is_watching) {
                 buckets.add(Bucket::of_name(name));

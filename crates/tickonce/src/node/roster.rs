@@ -122,8 +122,7 @@ impl Roster {
 
     /// Whether the stored job is not the one that this node declares.
     pub(super) fn is_contested(&self, record: &Record) -> bool {
-        (self.declaration(&record.terms().name))
-            .is_some_and(|ours| record.state.removed || ours.spec.route != record.spec.route)
+        (self.declaration(&record.terms().name)).is_some_and(|ours| record.contests(&ours.spec))
     }
 
     /// A declaration that is about to be replaced gets no more firings.
@@ -135,7 +134,7 @@ impl Roster {
     pub(super) fn can_run(&self, record: &Record) -> bool {
         let terms = record.terms();
         let has_code = match terms.undeclared {
-            true => self.open_routes.contains(&record.spec.route),
+            true => self.open_routes.contains(&record.spec().route),
             false => self.declarations.contains(&*terms.name),
         };
         has_code && self.me.is_some() && terms.may_run_on(&self.node, &self.labels)
@@ -148,7 +147,7 @@ impl Roster {
     }
 
     fn able(&self, record: &Record) -> impl Iterator<Item = SessionId> {
-        let (terms, route) = (record.terms(), record.spec.route);
+        let (terms, route) = (record.terms(), record.spec().route);
         let me = self.me.filter(|_| self.is_able(terms, route));
         self.peers.able(route, Some(terms)).chain(me)
     }
@@ -181,7 +180,7 @@ impl Roster {
             lane.map_or(&bucket, |lane| lane.as_bytes()),
             self.able(record),
         )
-        .or_else(|| self.owner_by_route(&terms.name, record.spec.route))
+        .or_else(|| self.owner_by_route(&terms.name, record.spec().route))
     }
 
     /// Every node that shares a firing that fans out counts as its owner.
@@ -189,7 +188,7 @@ impl Roster {
         let terms = record.terms();
         self.me.is_some()
             && (self.peers.is_empty()
-                || (terms.fans_out() && self.is_able(terms, record.spec.route))
+                || (terms.fans_out() && self.is_able(terms, record.spec().route))
                 || self.owner(record) == self.me)
     }
 

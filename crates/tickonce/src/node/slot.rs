@@ -120,12 +120,12 @@ impl Slot {
             Known::Record(_, record) => {
                 if self
                     .record()
-                    .is_none_or(|old| old.spec.route != record.spec.route)
+                    .is_none_or(|old| old.spec().route != record.spec().route)
                 {
                     self.polls.route_learnt = sent;
                 }
-                self.token = seen.max(Some(record.state.token));
-                self.look_for_start(me, record.state.live.iter());
+                self.token = seen.max(Some(record.token()));
+                self.look_for_start(me, record.live().iter());
             }
             Known::Absent(_) => {
                 self.token = Some(0);
@@ -147,11 +147,11 @@ impl Slot {
             self.stand_in.replaced = roster.owner(record);
         }
         // Not only at rest: a job that is faster than the store never gets there.
-        if !record.state.removed && !self.is_removing() && roster.is_current(record) {
+        if !record.is_removed() && !self.is_removing() && roster.is_current(record) {
             self.callers.sign_receipts();
         }
         if record.is_deleted() {
-            self.callers.last_of_deleted = record.state.last.clone();
+            self.callers.last_of_deleted = record.last_entry().cloned();
         }
     }
 
@@ -175,8 +175,9 @@ impl Slot {
         mut runs: impl Iterator<Item = &'a Entry>,
     ) {
         if let Some(me) = me {
-            (self.duty)
-                .take_if(|duty| *duty == Duty::TellOfStart && runs.any(|run| run.greets(me)));
+            (self.duty).take_if(|duty| {
+                *duty == Duty::TellOfStart && runs.any(|run| run.is_for_start_of(me))
+            });
         }
     }
 
@@ -192,8 +193,8 @@ impl Slot {
             .record()
             .into_iter()
             .flat_map(|record| record.running());
-        runs.filter(|run| !run.token.is_some_and(|token| self.accounts_for(token)))
-            .filter_map(|run| run.session)
+        runs.filter(|run| !run.token().is_some_and(|token| self.accounts_for(token)))
+            .filter_map(|run| run.session())
     }
 
     /// Whether the job was cancelled here, and the record does not show it yet.
@@ -204,7 +205,7 @@ impl Slot {
     /// Whether `record` lacks writes that this node is about to restore.
     pub(super) fn is_restoring(&self, record: &Record) -> bool {
         (self.events.iter())
-            .any(|event| matches!(event, Event::Recall(known) if record.is_behind(known)))
+            .any(|event| matches!(event, Event::Restore(known) if record.is_behind(known)))
     }
 
     /// Whether this node has to follow the job, whoever owns it.

@@ -15,8 +15,8 @@ use super::roster::Roster;
 use super::runner::Runner;
 use super::slot::Slot;
 use super::witness::Witness;
-use crate::job::{Ending, Entry, Event, Outcome, Record, Stop, later};
-use crate::{Name, RunState};
+use crate::job::{Ending, Entry, Event, Record, Stop, later};
+use crate::{Name, Reason};
 
 pub(super) struct Starter<'a> {
     pub(super) roster: &'a Roster,
@@ -41,7 +41,7 @@ impl Starter<'_> {
             // The runs that the record asks to stop, or no longer has.
             for (id, token) in &slot.runs {
                 let stored = record.as_ref().and_then(|record| record.claimed(*token));
-                if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop) {
+                if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop()) {
                     self.runner.stop(*id, stop);
                 }
             }
@@ -49,7 +49,7 @@ impl Starter<'_> {
         let Some(record) = record else { return };
         self.lanes.check_permit(&record);
         for run in record.running() {
-            let (Some(session), Some(token)) = (run.session, run.token) else {
+            let (Some(session), Some(token)) = (run.session(), run.token()) else {
                 continue;
             };
             if !self.membership.is_own(session) {
@@ -62,7 +62,7 @@ impl Starter<'_> {
                 slot.push(Event::Finish(Ending {
                     run: run.clone().into(),
                     took: Duration::ZERO,
-                    outcome: Outcome::new(RunState::Lost, "its node has no trace of it"),
+                    outcome: Reason::NoTrace.into(),
                     at: self.now,
                     output: None,
                 }));
@@ -80,9 +80,9 @@ impl Starter<'_> {
         (record, run): (&Record, &Entry),
     ) -> Option<()> {
         let (ours, permit) = (self.roster.declaration(name), self.lanes.take_permit(name));
-        let (lease, token) = (self.membership.live_lease(run.session?)?, run.token?);
+        let (lease, token) = (self.membership.live_lease(run.session()?)?, run.token()?);
         let may_start = self.runner.free() > 0
-            && (run.stop.is_none() || run.resumable)
+            && (run.stop().is_none() || run.resumable())
             && (ours.is_some() || record.terms().undeclared)
             && (permit.is_some() || !self.lanes.has_lane_of(record))
             && !slot.is_removing()
@@ -93,7 +93,7 @@ impl Starter<'_> {
         let between =
             |from: Timestamp, to: Timestamp| to.duration_since(from).try_into().unwrap_or_default();
         // A resumed run has used up some of its timeout.
-        let ran = (run.started.filter(|_| run.resumable))
+        let ran = (run.started().filter(|_| run.resumable()))
             .map_or(Duration::ZERO, |began| between(began, self.now));
         let left = record.deadline_of(run).map(|end| between(self.now, end));
         let holds = (lease.clone(), permit, self.lock_lines.take(name));
@@ -103,7 +103,7 @@ impl Starter<'_> {
             self.witness.on_declared_run(name);
         }
         let is_late = |claimed| later(claimed, record.terms().misfire_after()) < self.now;
-        if !run.resumable && run.started.is_some_and(is_late) {
+        if !run.resumable() && run.started().is_some_and(is_late) {
             slot.push(Event::BeganLate {
                 token,
                 at: self.now,

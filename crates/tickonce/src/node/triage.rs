@@ -118,7 +118,7 @@ impl Triage<'_> {
         let differs = slot.version() != Some(head.version) && slot.polls.learnt < poll;
         let has_new_route = slot
             .record()
-            .is_none_or(|record| record.spec.route != route);
+            .is_none_or(|record| record.spec().route != route);
         let is_awaited = ours.is_some_and(|ours| ours.waiter().is_some());
         if differs
             && (owns || watches || is_suspect || has_new_route || is_awaited || slot.is_involved())

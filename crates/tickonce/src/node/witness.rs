@@ -11,10 +11,10 @@ use super::memory::Memory;
 use super::settings::Settings;
 use super::slot::{Known, Slot};
 use super::store_clock::Now;
-use crate::Name;
 use crate::cluster::lost_writes::{self, LostWrites};
 use crate::host::Moment;
 use crate::job::{Ending, Entry, Event, Record, earlier};
+use crate::{Loss, Name};
 
 /// For how many polls a node claims nothing, so that the others can restore what only they remember.
 const WARY_POLLS: u32 = 3;
@@ -120,19 +120,19 @@ impl Witness {
         let now = evidence.now;
         match read {
             Known::Record(_, record) => {
-                if record.state.created == remembered.state.created {
+                if record.created() == remembered.created() {
                     // The slot forgets its token while the record is absent.
-                    slot.token = slot.token.map(|seen| seen.max(remembered.state.token));
+                    slot.token = slot.token.map(|seen| seen.max(remembered.token()));
                 }
                 self.repeat_lost_endings(name, slot, record, evidence);
                 if record.is_behind(&remembered) {
                     // Its runs that are restored have been started.
-                    slot.token = slot.token.max(Some(remembered.state.token));
+                    slot.token = slot.token.max(Some(remembered.token()));
                 } else if !(self.ran_here.contains(name) && record.is_made_anew(&remembered)) {
                     return;
                 }
-                slot.events.insert(0, Event::Recall(remembered));
-                self.on_loss(now, || format!("the latest state of job {name:?}"));
+                slot.events.insert(0, Event::Restore(remembered));
+                self.on_loss(now, || Loss::LatestState { job: name.clone() });
             }
             // The record is restored once it is back, or has been made again.
             Known::Absent(None) => {
@@ -140,13 +140,13 @@ impl Witness {
                     if evidence.is_declared {
                         self.on_declared_run(name);
                     }
-                    self.on_loss(now, || format!("job {name:?}"));
+                    self.on_loss(now, || Loss::Job { job: name.clone() });
                 }
                 self.remember(name, remembered);
             }
             Known::Absent(Some(_)) if remembered.is_deleted() => self.remember(name, remembered),
             // Until the clock has moved on, a successor could not be told from it.
-            Known::Absent(Some(_)) if remembered.state.created < now.time => {
+            Known::Absent(Some(_)) if remembered.created() < now.time => {
                 self.remember(name, remembered.after_removal(now.time).into());
             }
             Known::Absent(Some(_)) | Known::Unreadable(_) => {}
@@ -163,7 +163,7 @@ impl Witness {
         evidence: &Evidence,
     ) {
         for run in record.running() {
-            if let (Some(session), Some(token)) = (run.session, run.token)
+            if let (Some(session), Some(token)) = (run.session(), run.token())
                 && evidence.membership.is_own(session)
                 && slot.token.is_none_or(|seen| token <= seen)
                 && !slot.accounts_for(token)
@@ -173,14 +173,12 @@ impl Witness {
                     .and_then(|memory| memory.ending_of(name, run))
             {
                 slot.push(Event::Finish(ending));
-                self.on_loss(evidence.now, || {
-                    format!("the outcome of a run of job {name:?}")
-                });
+                self.on_loss(evidence.now, || Loss::Outcome { job: name.clone() });
             }
         }
     }
 
-    pub(super) fn on_loss(&mut self, now: Now, missing: impl FnOnce() -> String) {
+    pub(super) fn on_loss(&mut self, now: Now, missing: impl FnOnce() -> Loss) {
         self.become_wary(now.moment);
         if now.moment < self.noted_until {
             return;
@@ -216,11 +214,12 @@ impl Witness {
 
 /// Whether a record that has gone with no tombstone had a run too lately for that.
 fn cannot_have_been_removed(remembered: &Record, evidence: &Evidence) -> bool {
-    let is_here =
-        |run: &Entry| (run.session).is_some_and(|id| evidence.membership.live_lease(id).is_some());
+    let is_here = |run: &Entry| {
+        (run.session()).is_some_and(|id| evidence.membership.live_lease(id).is_some())
+    };
     // A token is the time of its claim, unless the clock has stepped.
     let now = evidence.now.time;
     let lately = earlier(now, LATELY).as_microsecond()..=now.as_microsecond();
     remembered.running().any(is_here)
-        || (lately.contains(&(remembered.state.token as i64)) && !evidence.has_clock_stepped)
+        || (lately.contains(&(remembered.token() as i64)) && !evidence.has_clock_stepped)
 }

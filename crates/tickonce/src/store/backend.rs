@@ -145,8 +145,7 @@ pub(crate) struct Share {
 impl Share {
     /// Picks from all the jobs that wake by `until`, the earliest first.
     pub(crate) fn pick(&self, heads: Vec<(Arc<str>, Head)>) -> Due {
-        let is_own =
-            |(name, head): &(Arc<str>, Head)| self.buckets.has(Bucket::of(name, head.route));
+        let is_own = |(name, head): &(Arc<str>, Head)| self.buckets.has(Bucket::of(name, head));
         let (mut own, mut overdue): (Vec<_>, Vec<_>) = heads.into_iter().partition(is_own);
         overdue.retain(|(_, head)| {
             !head.flags.has(Flag::Busy)

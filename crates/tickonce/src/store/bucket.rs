@@ -2,7 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::job::{Route, Spec};
+use super::{Flag, Head};
+use crate::job::Spec;
 
 /// With 32 nodes, the busiest has about a third more than the average.
 const HASHED: u16 = 1024;
@@ -12,14 +13,14 @@ const HASHED: u16 = 1024;
 pub(crate) struct Bucket(pub(crate) u16);
 
 impl Bucket {
-    /// In every node's share. It has the jobs that their names do not assign to one node.
+    /// In every node's share. It has the jobs that their names do not assign to one node, and those that are shown.
     pub(crate) const COMMON: Self = Self(HASHED);
 
-    /// Of the job that has this name, and this route in its head.
-    pub(crate) fn of(name: &str, head_route: Route) -> Self {
-        match Spec::split_route(head_route) {
-            (_, true) => Self::COMMON,
-            (_, false) => Self::of_name(name),
+    pub(crate) fn of(name: &str, head: &Head) -> Self {
+        let (_, is_placed) = Spec::split_route(head.route);
+        match is_placed || head.flags.has(Flag::Shown) {
+            true => Self::COMMON,
+            false => Self::of_name(name),
         }
     }
 
