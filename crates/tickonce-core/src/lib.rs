@@ -13,6 +13,8 @@ pub mod safeguard;
 #[doc(hidden)]
 pub mod schedule;
 #[doc(hidden)]
+pub mod secrets;
+#[doc(hidden)]
 pub mod time;
 
 pub use error::{Error, ErrorKind, Result};

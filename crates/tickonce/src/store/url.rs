@@ -26,10 +26,13 @@ pub(super) fn redact(url: &str) -> String {
     };
     let parameter = rest.to_ascii_lowercase().find("password=");
     let rest = &rest[..parameter.unwrap_or(rest.len())];
-    let place = rest.rsplit('@').next().unwrap_or_default();
-    let place = place.split(['?', '&', ';', ' ']).next().unwrap_or_default();
+    let address = rest.rsplit('@').next().unwrap_or_default();
+    let address = address
+        .split(['?', '&', ';', ' '])
+        .next()
+        .unwrap_or_default();
     // With the `@host` forgotten, what follows the colon is a password and not a port.
-    let authority = place.split('/').next().unwrap_or_default();
+    let authority = address.split('/').next().unwrap_or_default();
     let is_port = |text: &str| text.len() <= 5 && text.bytes().all(|b| b.is_ascii_digit());
     let plain = authority.split(',').all(|host| {
         let after_address = host.rsplit(']').next().unwrap_or_default();
@@ -37,7 +40,7 @@ pub(super) fn redact(url: &str) -> String {
             .split_once(':')
             .is_none_or(|(_, port)| is_port(port))
     });
-    format!("{scheme}://{}", if plain { place } else { "(hidden)" })
+    format!("{scheme}://{}", if plain { address } else { "(hidden)" })
 }
 
 #[cfg(test)]

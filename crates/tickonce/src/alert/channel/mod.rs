@@ -92,32 +92,6 @@ impl fmt::Debug for Closure {
     }
 }
 
-/// A server may repeat in its answer what it was sent.
-fn hide(text: &str, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let mut hidden = vec![false; text.len()];
-    for secret in secrets {
-        // Its longer words give it away too, however what is between them was escaped.
-        let words = secret.as_ref().split(|c: char| !c.is_alphanumeric());
-        for part in words
-            .filter(|word| word.len() >= 6)
-            .chain([secret.as_ref()])
-        {
-            for (at, _) in text.match_indices(part) {
-                hidden[at..at + part.len()].fill(true);
-            }
-        }
-    }
-    let mut shown = String::new();
-    for (at, c) in text.char_indices() {
-        if !hidden[at] {
-            shown.push(c);
-        } else if at == 0 || !hidden[at - 1] {
-            shown.push_str("[hidden]");
-        }
-    }
-    shown
-}
-
 /// It is read for each notice, so a renewed certificate needs no restart.
 async fn trust(ca: Option<PathBuf>) -> Result<Trust> {
     // The disk must not hold up the runs on this thread.

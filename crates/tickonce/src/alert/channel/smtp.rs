@@ -13,11 +13,12 @@ use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
 use lettre::transport::smtp::extension::{ClientId, MailParameter};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
+use tickonce_core::secrets::Secrets;
 use tokio::net::TcpStream;
 
 use super::mail::Addresses;
 use super::smtp_tls::Secured;
-use super::{Blame, Failure, Receipt, Result, at, hide, trust};
+use super::{Blame, Failure, Receipt, Result, at, trust};
 
 const FORMS: &str = "write smtps://HOST for TLS, smtp+starttls://HOST for STARTTLS, or smtp://HOST for neither, each with an optional :PORT";
 /// The mail has been taken by then, so a server that says no goodbye must not fail it.
@@ -84,17 +85,19 @@ impl Server {
         addresses: &Addresses,
         message: &str,
     ) -> Result<Receipt, Failure> {
-        let secrets = self.sign_in.iter().flat_map(|(user, password)| {
-            let encoded = [password.clone(), format!("\0{user}\0{password}")];
-            (encoded.map(|text| BASE64_STANDARD.encode(text)).into_iter()).chain([password.clone()])
-        });
-        let secrets: Vec<String> = secrets.collect();
+        let mut secrets = Secrets::default();
+        if let Some((user, password)) = &self.sign_in {
+            secrets.add_with_words(password);
+            for sent in [password, &format!("\0{user}\0{password}")] {
+                secrets.add_with_words(&BASE64_STANDARD.encode(sent));
+            }
+        }
         let explain = |cause: String| {
             format!(
                 "mail server {}:{}: {}",
                 self.host,
                 self.port,
-                hide(&cause, &secrets)
+                secrets.hide(&cause)
             )
         };
         let sent = async { deliver(self.connect().await?, addresses, message).await };

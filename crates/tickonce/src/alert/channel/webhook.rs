@@ -9,9 +9,10 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url, redirect};
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use tickonce_core::secrets::{SHORTEST_PART, Secrets};
 
 use super::reply::judge;
-use super::{Failure, Result, hide, trust};
+use super::{Failure, Result, trust};
 use crate::alert::{Notice, wording};
 use crate::tls::{Trust, root_cause};
 
@@ -205,24 +206,25 @@ impl Webhook {
             }
             judge(format, response.status(), &reply)
         };
-        let explain = |cause: &str| format!("webhook: {}", hide(cause, &secrets));
+        let explain = |cause: &str| format!("webhook: {}", secrets.hide(cause));
         (exchange.await).map_err(|it| it.blame.because(explain(&it.cause)))
     }
 
-    fn secrets(&self, url: &Url) -> Vec<String> {
+    fn secrets(&self, url: &Url) -> Secrets {
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let path = url.path().split('/').map(decode);
         let query = url.query_pairs().map(|(_, value)| value.into_owned());
         let headers = self.headers.iter().map(|(_, value)| value.clone());
-        // Shorter parts are words such as "send", whose loss would garble the cause.
-        let parts = path
-            .chain(query)
-            .chain(headers)
-            .filter(|part| part.len() >= 6);
-        (parts
+        let parts = path.chain(query).chain(headers);
+        let parts = parts.filter(|part| part.len() >= SHORTEST_PART);
+        let mut secrets = Secrets::default();
+        for secret in parts
             .chain(url.password().map(decode))
-            .chain(self.secret.clone()))
-        .collect()
+            .chain(self.secret.clone())
+        {
+            secrets.add_with_words(&secret);
+        }
+        secrets
     }
 }
 
@@ -344,11 +346,8 @@ mod tests {
         let webhook = Webhook::new("https://example.org/hook/Abc123xyz?key=k3y%2Fv4lue99");
         let secrets = webhook.secrets(&webhook.blank().unwrap().url);
         assert_eq!(
-            hide(
-                "no /hook/Abc123xyz with k3y/v4lue99 or k3y%2Fv4lue99",
-                secrets
-            ),
-            "no /hook/[hidden] with [hidden] or k3y%2F[hidden]"
+            secrets.hide("no /hook/Abc123xyz with k3y/v4lue99 or k3y%2Fv4lue99"),
+            "no /hook/[hidden] with [hidden] or [hidden]"
         );
     }
 }
