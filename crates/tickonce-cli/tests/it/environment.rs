@@ -75,3 +75,34 @@ fn a_job_from_the_store_cannot_pass_on_the_nodes_own_secrets() {
     }
     assert!(!site.path("ran").exists());
 }
+
+#[test]
+fn an_imported_job_that_inherits_the_nodes_variables_fails_without_its_secret() {
+    let site = Site::new("");
+    site.write(
+        "tab",
+        "MAILTO=''\nPGPASSWORD=s3cret\n@reboot echo got $PGPASSWORD\n",
+    );
+    let import = [
+        "import",
+        "crontab",
+        "tab",
+        "--inherit-env",
+        "--timezone",
+        "UTC",
+    ];
+    let jobs = site.stdout(&import);
+    let outcome = |site: Site| {
+        let _node = site.node("a", &[]);
+        let run = site.wait_ended("echo-got");
+        (site.output(&run), run.state)
+    };
+    let given = outcome(Site::new(&jobs).with("PGPASSWORD", "own"));
+    assert_eq!(given, ("got own\n".into(), "succeeded".into()));
+    let (output, state) = outcome(Site::new(&jobs));
+    assert!(
+        output.contains("PGPASSWORD: is not set on this node"),
+        "{output}"
+    );
+    assert_eq!(state, "failed");
+}

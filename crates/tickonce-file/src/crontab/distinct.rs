@@ -3,6 +3,7 @@
 //! Names are shown widely, so whatever could be a secret is left out.
 
 use super::secret::names_a_secret;
+use super::shell;
 
 /// Bounds the work for one line.
 const MOST_WORDS: usize = 32;
@@ -18,7 +19,7 @@ pub(super) fn words(command: &str) -> Vec<String> {
 }
 
 fn collect(command: &str, is_outermost: bool, words: &mut Vec<String>) {
-    let arguments = split(command);
+    let arguments = shell::words(command);
     let previous = [""].into_iter().chain(arguments.iter().map(String::as_str));
     for (previous, argument) in previous.zip(&arguments) {
         if argument.starts_with('#') {
@@ -48,9 +49,9 @@ fn telling_parts(argument: &str) -> Vec<&str> {
     let value = |(name, value)| (!names_a_secret(name) && !name.ends_with("user")).then_some(value);
     if let Some((_, url)) = argument.split_once("://") {
         let url = url.rsplit('@').next().unwrap_or(url);
-        let (place, query) = url.split_once('?').unwrap_or((url, ""));
+        let (address, query) = url.split_once('?').unwrap_or((url, ""));
         let parameters = query.split('&').filter_map(|pair| pair.split_once('='));
-        return [place]
+        return [address]
             .into_iter()
             .chain(parameters.filter_map(value))
             .collect();
@@ -79,21 +80,4 @@ fn plain_words(text: &str) -> impl Iterator<Item = &str> {
     let parts = text.split(['/', '.', ':', '~']);
     let parts = parts.filter(move |part| is_plain && part.split(['-', '_']).all(is_word));
     parts.filter(|part| !part.is_empty() && !EXTENSIONS.contains(part))
-}
-
-/// As a shell would, without the quotes.
-fn split(command: &str) -> Vec<String> {
-    let (mut arguments, mut argument, mut quote) = (Vec::new(), String::new(), None);
-    let mut characters = command.chars().chain([' ']);
-    while let Some(c) = characters.next() {
-        match (c, quote) {
-            ('\\', None | Some('"')) => argument.extend(characters.next()),
-            ('"' | '\'', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            (' ' | '\t' | ';', None) if argument.is_empty() => {}
-            (' ' | '\t' | ';', None) => arguments.push(std::mem::take(&mut argument)),
-            _ => argument.push(c),
-        }
-    }
-    arguments
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::shell::first_word;
 use crate::credentials_in;
 
 /// Stands for a secret in the command that a served job has.
@@ -19,6 +20,7 @@ const NO_SECRETS: [&str; 4] = ["PWD", "OLDPWD", "BYPASS", "COMPASS"];
 const POINTERS: [&str; 10] = [
     "FILE", "PATH", "DIR", "SOCK", "COMMAND", "ID", "USER", "NAME", "TYPE", "METHOD",
 ];
+const POSIX_SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 
 /// The values that a served crontab's jobs are without. It has no `Debug`.
 #[derive(Default)]
@@ -123,20 +125,20 @@ pub(super) fn conceal(command: &str) -> Option<String> {
     is_hidden.contains(&true).then_some(concealed)
 }
 
-/// Up to the first space that is neither quoted nor escaped.
-fn first_word(text: &str) -> &str {
-    let (mut quote, mut is_escaped) = (None, false);
-    for (at, c) in text.char_indices() {
-        match (c, quote) {
-            _ if is_escaped => is_escaped = false,
-            ('\\', None | Some('"')) => is_escaped = true,
-            ('"' | '\'', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            (_, None) if c.is_whitespace() => return &text[..at],
-            _ => {}
-        }
+/// The command, made to fail at once on a node that lacks one of these variables. It is for a job
+/// that inherits all the node's variables, and so has no `pass_env` to check for them.
+pub(super) fn requiring(names: &[&String], shell: Option<&str>, command: String) -> String {
+    let program = shell.and_then(|shell| shell.rsplit('/').next());
+    if !POSIX_SHELLS.contains(&program.unwrap_or("sh")) {
+        return command;
     }
-    text
+    let is_shell_name = |name: &str| {
+        !name.starts_with(|c: char| c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let names = names.iter().filter(|name| is_shell_name(name));
+    let checks = names.map(|name| format!(": \"${{{name}?is not set on this node}}\"; "));
+    checks.chain([command]).collect()
 }
 
 /// For a variable, an option or a URL's parameter.
