@@ -2,17 +2,17 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use tickonce::lock::{Layout, Lock};
 use tickonce::{Error, ErrorKind, JobLock, Lease, Locks, parse_duration};
 use tickonce_file::work::command::LOCK_TOKEN;
+use tickonce_handlers::process::{Ending, Foreground, Supervisor};
 use tokio::time::timeout;
 
 use crate::common::{Common, DEFAULT_STORE, LayoutArg};
 use crate::failure::Failure;
-use crate::process::{Ending, Foreground, Supervisor};
 use crate::{log, stderr, text};
 
 const BUSY: u8 = 75;
@@ -94,7 +94,7 @@ impl Args {
 }
 
 pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure> {
-    let mut foreground = Foreground::listen()?;
+    let mut foreground = Foreground::listen(text::note, stderr::flush)?;
     args.validate(args.layout.get())?;
     if common.locks_have_default_store() {
         doubt_default_store(&args.name)?;
@@ -169,12 +169,9 @@ async fn hold(
     mut foreground: Foreground,
 ) -> Result<ExitCode, Failure> {
     let (name, program) = (&args.name, &args.command[0]);
-    let mut command = Command::new(program);
-    command
-        .args(&args.command[1..])
-        .env("TICKONCE_TOKEN", lease.token().to_string())
-        .env(LOCK_TOKEN, lease.token().to_string());
-    let ending = foreground.run(supervisor, command, lease.held()).await;
+    let token = lease.token().to_string();
+    let env = [("TICKONCE_TOKEN", &*token), (LOCK_TOKEN, &*token)];
+    let ending = (foreground.run(supervisor, &args.command, &env, lease.held())).await;
 
     let (lost, reached_at_most) = (lease.is_lost(), lease.held().reached_at_most());
     if lost {

@@ -1,24 +1,15 @@
 //! The `tickonce` binary.
 
-#[cfg(not(unix))]
-compile_error!(
-    "the tickonce binary needs Unix process groups and signals; on Windows use WSL, or the tickonce library"
-);
-
 mod access;
 mod alerts;
 mod args;
-mod cgroup;
 mod check;
-mod command;
 mod common;
 mod completions;
 mod control;
 mod crontab;
 mod export;
 mod failure;
-mod http;
-mod http_client;
 mod import;
 mod init;
 mod inspect;
@@ -28,16 +19,15 @@ mod lookup;
 mod man;
 mod memory;
 mod next;
-mod process;
 mod schema;
 mod serve;
 mod source;
 mod stderr;
 mod text;
-mod variables;
-mod xxl_job;
 
 use std::process::ExitCode;
+
+use tickonce_handlers::process;
 
 use args::{Args, Command};
 use failure::Failure;
@@ -78,8 +68,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Alerts(command) => block_on(alerts::run(&common, command))??,
         Command::Completions(args) => completions::run(&args)?,
         Command::Man(args) => man::run(&args)?,
-        Command::Guard => process::guard::run()?,
-        Command::Discard => process::output::discard()?,
+        Command::Guard => process::guard()?,
+        Command::Discard => process::discard()?,
     }
     Ok(ExitCode::SUCCESS)
 }

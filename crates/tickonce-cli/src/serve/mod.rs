@@ -8,22 +8,22 @@ mod reload;
 use std::io;
 use std::num::NonZeroUsize;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tickonce::alert::Alert;
 use tickonce::{RunFeed, Scheduler, SchedulerBuilder, Store, parse_duration};
+use tickonce_file::Loaded;
+use tickonce_file::work::command;
+use tickonce_handlers::process::{limits, name_this_process};
+use tickonce_handlers::{Handlers, StartError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::common::Common;
 use crate::failure::Failure;
-use crate::http_client::Clients;
-use crate::process::{Supervisor, helper, limits};
-use crate::{command, http, log, source, text};
+use crate::{log, source, text};
 use listen::Listener;
 use loader::Loader;
 use reload::Watcher;
-use tickonce_file::Loaded;
 
 /// How long a start that has been told to stop may still take. Letting it finish is
 /// the only way to hand its session over at once.
@@ -134,7 +134,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     // First, so that no signal during the start meets its default action.
     let mut stop = Stop::listen()?;
     let hangup = signal(SignalKind::hangup())?;
-    helper::name_this_process("tickonce");
+    name_this_process("tickonce");
     limits::raise_descriptors();
     args.validate().await?;
     // The library reports store trouble itself; the driver would say it all again.
@@ -194,31 +194,22 @@ async fn start(
     }: Loaded,
     alerts: Vec<Alert>,
 ) -> Result<(Scheduler, RunFeed), Failure> {
-    let supervisor = Supervisor::start()?;
     let serving = format!(
         "serving {} from {} on {store}",
         text::count(jobs.len(), "job"),
         args.jobs.path().display()
     );
-    let admin = crate::xxl_job::Admin::start(xxl_job, &store).await?;
+    let handlers = (Handlers::start(&store, xxl_job).await).map_err(|error| match error {
+        StartError::BadInput(cause) => Failure::BadInput(cause),
+        StartError::Failed(cause) => Failure::Failed(cause),
+    })?;
     let has_commands = (jobs.iter()).any(|job| job.handler_name() == Some(command::HANDLER));
     let builder = args.builder(store).workers(args.workers(has_commands));
-    let mut builder = builder.handler(command::HANDLER, move |cx| {
-        command::run(supervisor.clone(), cx)
-    });
-    let clients = Arc::new(Clients::default());
-    builder = builder.handler(http::HANDLER, move |cx| http::run(clients.clone(), cx));
+    let mut builder = handlers.add_to(builder, args.allow_commands);
     if let Some(locks) = locks {
         builder = builder.locks(locks);
     }
-    if !args.allow_commands {
-        // A client's request could send this node's variables to a server of its choice.
-        builder = builder.restrict(command::HANDLER).restrict(http::HANDLER);
-    }
     builder = alerts.into_iter().fold(builder, SchedulerBuilder::alert);
-    if let Some(admin) = admin.clone() {
-        builder = admin.add_handler(builder, args.allow_commands);
-    }
     for lane in lanes {
         builder = builder.lane(lane);
     }
@@ -228,9 +219,9 @@ async fn start(
     let feed = builder.feed();
     let scheduler = builder.start().await?;
     if let Some(listener) = listener {
-        let routes = admin.map(crate::xxl_job::router).unwrap_or_default();
+        let routes = handlers.routes().unwrap_or_default();
         listener.serve(&scheduler, args.allow_commands, routes)?;
-    } else if admin.is_some() {
+    } else if handlers.routes().is_some() {
         tracing::warn!(
             "with --listen off, xxl-job's executors must register and call back at another node"
         );
