@@ -5,6 +5,8 @@ mod links;
 #[cfg(test)]
 mod page;
 #[cfg(test)]
+mod repository;
+#[cfg(test)]
 mod tomls;
 
 macro_rules! pages_with_rust {
