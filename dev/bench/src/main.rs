@@ -1,9 +1,13 @@
 //! Benchmarks, through the public API, on servers that they start themselves.
 //! `scripts/bench` runs them, and `docs/performance.md` has the method.
 
+// Without the peers, their parts' helpers are left over.
+#![cfg_attr(not(feature = "peers"), allow(dead_code))]
+
 mod clock;
 mod cluster;
 mod firings;
+#[cfg(feature = "peers")]
 mod locks;
 mod node;
 mod options;
@@ -20,6 +24,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use options::Options;
+use parts::cost::closures;
 use report::ratios;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -33,7 +38,10 @@ fn main() -> ExitCode {
         Some(node::tickonce::ROLE) => node::serve(node::tickonce::start, async |node| {
             Ok(node.shutdown().await?)
         }),
-        Some(node::tokio_cron::ROLE) => node::serve(node::tokio_cron::start, async |_| Ok(())),
+        #[cfg(feature = "peers")]
+        Some(node::TOKIO_CRON_ROLE) => node::serve(node::tokio_cron::start, async |_| Ok(())),
+        Some(closures::ROLE) => block_on(closures::serve(&arguments[1..])),
+        #[cfg(feature = "peers")]
         Some(locks::holder::ROLE) => block_on(locks::holder::serve()),
         _ if arguments.iter().any(|one| one == "-h" || one == "--help") => {
             println!("{}", options::usage());
@@ -70,7 +78,9 @@ fn measure(options: &Options) -> Result<()> {
         }
         eprintln!("{} took {:.0?}", part.name, began.elapsed());
     }
-    ratios::publish(&measured)?;
+    if (options.parts.iter()).any(|part| part.group == parts::Group::Ratios) {
+        ratios::publish(&measured)?;
+    }
     match failed.is_empty() {
         true => Ok(()),
         false => Err(format!("failed: {}", failed.join(", ")).into()),

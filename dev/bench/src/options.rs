@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Result;
@@ -13,24 +14,49 @@ pub struct Options {
     pub with_peers: bool,
     /// Zero for the library's default.
     pub workers: usize,
+    /// The `tickonce` binary.
+    pub binary: PathBuf,
+    pub sizes: Sizes,
+}
+
+/// The large side of each figure of `cost`.
+pub struct Sizes {
+    pub closures: usize,
+    /// The most time that adding the closures may take.
+    pub cap: Duration,
+    pub declared: usize,
+    pub nodes: usize,
+    pub triggers: usize,
+    /// The idle jobs beside which commands are started.
+    pub beside: usize,
 }
 
 pub fn usage() -> String {
     let parts = PARTS
         .iter()
-        .map(|part| format!("\n  {:<12} {}", part.name, part.title));
+        .map(|part| format!("\n  {:<14} {}", part.name, part.title));
     format!(
         "Usage: scripts/bench [PART]... [OPTION]...
 
-Parts (default: all but pages):{}
-  ratios       The parts that give the ten ratios
-  reports      The other parts of a default run
+Parts (default: ratios and reports):{}
+  ratios         The parts that give the ten ratios
+  reports        The other parts of a default run
+  cost           The parts whose names begin so
 
 Options:
   --rounds N   Rounds of each ratio [3]
   --seconds N  Length of a round of firings, and of its warm-up; other parts scale with it [6]
   --ours       Leave out the peers and the limits
-  --workers N  Workers of a tickonce node [the library's default]",
+  --workers N  Workers of a tickonce node [the library's default]
+
+Options of cost:
+  --closures N   Idle closures, against a hundredth as many [1000000]
+  --cap N        Seconds that adding them may take [30]
+  --declared N   Idle declared jobs, against 100 [100000]
+  --nodes N      Saturated nodes, against 1 and 2 [32]
+  --triggers N   Triggers on each store [21]
+  --beside N     Idle jobs beside the commands, against none [50000]
+  --binary=PATH  The tickonce binary [the one beside this program]",
         parts.collect::<String>()
     )
 }
@@ -43,6 +69,15 @@ impl Options {
             span: Duration::from_secs(6),
             with_peers: true,
             workers: 0,
+            binary: std::env::current_exe()?.with_file_name("tickonce"),
+            sizes: Sizes {
+                closures: 1_000_000,
+                cap: Duration::from_secs(30),
+                declared: 100_000,
+                nodes: 32,
+                triggers: 21,
+                beside: 50_000,
+            },
         };
         let mut picked = Vec::new();
         let mut arguments = arguments.iter();
@@ -56,6 +91,15 @@ impl Options {
                 "--rounds" => options.rounds = number()?,
                 "--seconds" => options.span = Duration::from_secs(number()? as u64),
                 "--workers" => options.workers = number()?,
+                "--closures" => options.sizes.closures = number()?,
+                "--cap" => options.sizes.cap = Duration::from_secs(number()? as u64),
+                "--declared" => options.sizes.declared = number()?,
+                "--nodes" => options.sizes.nodes = number()?,
+                "--triggers" => options.sizes.triggers = number()?,
+                "--beside" => options.sizes.beside = number()?,
+                binary if binary.starts_with("--binary=") => {
+                    options.binary = std::path::absolute(&binary["--binary=".len()..])?;
+                }
                 "--ours" => options.with_peers = false,
                 name if PARTS.iter().any(|part| part.answers_to(name)) => picked.push(name),
                 other => return Err(format!("{other:?} is unknown\n\n{}", usage()).into()),

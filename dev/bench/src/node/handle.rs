@@ -50,8 +50,9 @@ impl Node {
         self.wait_for("start", |heard| heard.is_ready.then_some(()))
     }
 
-    pub fn first_firing(&mut self) -> Result<Firing> {
-        self.wait_for("fire", |heard| heard.firings.first().copied())
+    /// Waits for it. They are numbered from 0, in the order in which they were heard.
+    pub fn firing(&mut self, number: usize) -> Result<Firing> {
+        self.wait_for("fire", |heard| heard.firings.get(number).copied())
     }
 
     pub fn count_due_in(&self, window: &Range<Micros>) -> usize {

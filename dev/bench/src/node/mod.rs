@@ -4,12 +4,15 @@ mod handle;
 mod journal;
 mod spec;
 pub mod tickonce;
+#[cfg(feature = "peers")]
 pub mod tokio_cron;
 
 pub use handle::Node;
 pub use spec::{Engine, Spec, Work};
 
 use crate::Result;
+
+pub const TOKIO_CRON_ROLE: &str = "tokio-cron-node";
 
 /// Keeps the scheduler that `start` gives running until the input ends.
 pub fn serve<S>(

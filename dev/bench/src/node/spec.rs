@@ -49,6 +49,12 @@ pub struct Spec {
     pub workers: usize,
 }
 
+impl Work {
+    pub fn job_name(self, number: usize) -> String {
+        format!("{self:?}-{number}")
+    }
+}
+
 impl Engine {
     pub fn name(self) -> &'static str {
         match self {
@@ -62,7 +68,7 @@ impl Engine {
     pub fn command(self) -> Command {
         match self {
             Self::Tickonce => process::own(super::tickonce::ROLE),
-            Self::TokioCron => process::own(super::tokio_cron::ROLE),
+            Self::TokioCron => process::own(super::TOKIO_CRON_ROLE),
             Self::Quartz => java("QuartzNode"),
             Self::Jdk => java("JdkNode"),
         }

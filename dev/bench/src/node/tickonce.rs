@@ -32,7 +32,7 @@ pub async fn start(spec: Spec) -> Result<Scheduler> {
     };
     let is_endless = spec.work == Work::Endless;
     for number in 0..spec.jobs {
-        let mut job = Job::new(format!("{:?}-{number}", spec.work), schedule.clone());
+        let mut job = Job::new(spec.work.job_name(number), schedule.clone());
         if is_endless {
             job = job.retry(Retry::attempts(2).lost(true).backoff(Duration::ZERO));
         }

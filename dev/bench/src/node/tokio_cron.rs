@@ -6,8 +6,6 @@ use super::{Spec, journal};
 use crate::Result;
 use crate::clock::{self, SECOND};
 
-pub const ROLE: &str = "tokio-cron-node";
-
 pub async fn start(spec: Spec) -> Result<JobScheduler> {
     // Its channels, of 200 by default, drop what does not fit.
     let scheduler = JobScheduler::new_with_channel_size(4 * spec.jobs).await?;

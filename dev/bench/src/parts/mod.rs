@@ -1,13 +1,16 @@
 //! The parts of a run, in their order.
 
+pub mod cost;
 mod history;
 mod idle;
+#[cfg(feature = "peers")]
 mod locks;
 mod nodes;
 #[cfg(feature = "pages")]
 mod pages;
 mod periodic;
 mod pruning;
+#[cfg(feature = "peers")]
 mod renewals;
 mod stored;
 mod stores;
@@ -31,31 +34,44 @@ type Run = fn(&Options) -> Result<Vec<Ratio>>;
 pub enum Group {
     Ratios,
     Reports,
+    /// Run by `cost`, which needs no peer.
+    Cost,
     /// Run only when it is named.
     Apart,
 }
 
+/// A part that only fails in a build without that feature.
+macro_rules! needs {
+    ($feature:literal, $run:path) => {{
+        #[cfg(feature = $feature)]
+        let run: Run = $run;
+        #[cfg(not(feature = $feature))]
+        let run: Run = |_| Err(concat!("this part needs the feature ", $feature).into());
+        run
+    }};
+}
+
 #[rustfmt::skip]
-pub static PARTS: [Part; 13] = [
+pub static PARTS: [Part; 18] = [
     part(Group::Ratios, "throughput", "Throughput and memory", throughput::run),
     part(Group::Ratios, "burst", "A burst", periodic::burst),
     part(Group::Ratios, "takeover", "Takeover", takeover::run),
-    part(Group::Ratios, "local", "In one process", periodic::local),
-    part(Group::Ratios, "locks", "Locks", locks::run),
-    part(Group::Ratios, "renewals", "Renewals", renewals::run),
+    part(Group::Ratios, "local", "In one process", needs!("peers", periodic::local)),
+    part(Group::Ratios, "locks", "Locks", needs!("peers", locks::run)),
+    part(Group::Ratios, "renewals", "Renewals", needs!("peers", renewals::run)),
     part(Group::Reports, "stores", "Other stores", stores::run),
     part(Group::Reports, "nodes", "More nodes", nodes::run),
     part(Group::Reports, "stored", "Many stored jobs", stored::run),
     part(Group::Reports, "idle", "An idle node", idle::run),
     part(Group::Reports, "pruning", "Pruning and vacuum", pruning::run),
     part(Group::Reports, "history", "A long history", history::run),
-    part(Group::Apart, "pages", "The dashboard's pages", PAGES),
+    part(Group::Cost, "cost-closures", "Adding and cancelling closures", cost::closures::run),
+    part(Group::Cost, "cost-declared", "Idle declared jobs", cost::declared::run),
+    part(Group::Cost, "cost-nodes", "Many nodes on one store", cost::nodes::run),
+    part(Group::Cost, "cost-triggers", "From a trigger to the start", cost::triggers::run),
+    part(Group::Cost, "cost-commands", "Starting a command", cost::commands::run),
+    part(Group::Apart, "pages", "The dashboard's pages", needs!("pages", pages::run)),
 ];
-
-#[cfg(feature = "pages")]
-const PAGES: Run = pages::run;
-#[cfg(not(feature = "pages"))]
-const PAGES: Run = |_| Err("this part needs the feature `pages`".into());
 
 const fn part(group: Group, name: &'static str, title: &'static str, run: Run) -> Part {
     Part {
@@ -71,6 +87,7 @@ impl Part {
         match name {
             "ratios" => self.group == Group::Ratios,
             "reports" => self.group == Group::Reports,
+            "cost" => self.group == Group::Cost,
             _ => self.name == name,
         }
     }

@@ -39,14 +39,14 @@ fn measure(options: &Options, engine: Engine, round: usize) -> Result<f64> {
         ..Spec::new(options, server.url(), Work::Endless, 1)
     };
     let mut victim = Node::start(engine, &spec, 0)?;
-    victim.first_firing()?;
+    victim.firing(0)?;
     let mut survivor = Node::start(engine, &spec, 1)?;
     survivor.wait_until_ready()?;
     // The time depends on where in the interval the kill falls, so the rounds are spread over it.
     std::thread::sleep(LEASE.mul_f64((round as f64 + 0.5) / options.rounds as f64));
     let killed = clock::now();
     victim.process.signal(Signal::KILL)?;
-    match survivor.first_firing()?.began - killed {
+    match survivor.firing(0)?.began - killed {
         ..0 => Err(format!("{} ran the job on both nodes at once", engine.name()).into()),
         time => Ok(time as f64 / SECOND as f64),
     }
