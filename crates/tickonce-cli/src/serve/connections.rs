@@ -30,7 +30,7 @@ struct Connection {
     standing: Arc<AtomicU64>,
 }
 
-/// At the cap a new connection takes the place of the longest unused, a stranger's if
+/// At the cap a new connection replaces the longest unused, a stranger's if
 /// there is one. Refusing it would let idle connections lock out users and probes.
 pub(super) async fn serve(socket: TcpListener, routes: Router) {
     // The rest are for commands and the store.

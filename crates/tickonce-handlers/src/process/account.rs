@@ -83,7 +83,7 @@ impl Account {
             return Ok(());
         };
         let probe = || ids.take_on().err().unwrap_or(Errno::CANCELED.into());
-        match spawn::in_child(&probe) {
+        match spawn::in_child(true, &probe) {
             Err(error) if Errno::from_io_error(&error) != Some(Errno::CANCELED) => {
                 let cause = format!("{error}; the node needs the capabilities SETUID and SETGID");
                 Err(refusal(name, &cause))

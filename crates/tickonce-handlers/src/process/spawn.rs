@@ -90,7 +90,7 @@ impl Invocation {
         let exec = Exec::new(&self)?;
         let directories = c_strings(&self.directories)?;
         let blocked = AllBlocked::new();
-        in_child(&|| {
+        in_child(self.user.is_some(), &|| {
             if let Err(error) = self.set_up(&directories).and_then(|()| last_step()) {
                 return error;
             }
@@ -188,7 +188,7 @@ impl Exec {
         for (file, for_shell) in &self.candidates {
             match execve(file, &self.arguments) {
                 Errno::NOEXEC => return execve(SHELL, for_shell),
-                // A file that may not be run says more than the places that have none.
+                // A file that may not be run says more than the folders that have none.
                 error @ (Errno::ACCESS
                 | Errno::NOENT
                 | Errno::NOTDIR
@@ -221,13 +221,18 @@ fn pointers<'a>(strings: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {
 
 /// Runs `steps` in a new process with all signals blocked, and waits until they have
 /// either made it exec, or returned the system's error.
-pub(super) fn in_child(steps: &dyn Fn() -> io::Error) -> io::Result<Pid> {
+pub(super) fn in_child(changes_user: bool, steps: &dyn Fn() -> io::Error) -> io::Result<Pid> {
+    let start: fn(&dyn Fn()) -> io::Result<Pid> = match may_lend_memory(changes_user) {
+        #[cfg(target_os = "linux")]
+        true => vfork,
+        _ => fork,
+    };
     // The exec closes it.
     let (mut reader, writer) = io::pipe()?;
     let child = {
         // A handler of ours must not run in the child.
         let _blocked = AllBlocked::new();
-        new_process(&|| {
+        start(&|| {
             let code = steps().raw_os_error().unwrap_or(libc::EINVAL);
             let _ = rustix::io::write(&writer, &code.to_ne_bytes());
         })?
@@ -241,16 +246,23 @@ pub(super) fn in_child(steps: &dyn Fn() -> io::Error) -> io::Result<Pid> {
     Err(io::Error::from_raw_os_error(c_int::from_ne_bytes(code)))
 }
 
-/// A child that changes its user makes Linux mark the shared memory as one that no other
-/// user may trace or read, so the node's secrets stay its own.
+/// When a child changes its user, Linux marks the memory as one that this user may not trace,
+/// which also ends the node's core dumps. With `suid_dumpable` at 1 it does not, and the user
+/// could write to the node's memory through the child.
+fn may_lend_memory(changes_user: bool) -> bool {
+    let setting = || std::fs::read("/proc/sys/fs/suid_dumpable");
+    !changes_user || setting().is_ok_and(|setting| matches!(&setting[..], b"0\n" | b"2\n"))
+}
+
+/// Through `clone`, since Rust cannot call a function that returns twice on one stack.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn new_process(body: &dyn Fn()) -> io::Result<Pid> {
+fn vfork(body: &dyn Fn()) -> io::Result<Pid> {
     /// In words of 16 bytes, which align it. Many times what the steps need, even unoptimised.
     const STACK_WORDS: usize = 8 << 10;
 
     extern "C" fn enter(body: *mut libc::c_void) -> c_int {
-        // SAFETY: it points to the argument of `new_process`, which has not returned.
+        // SAFETY: it points to the argument of `vfork`, which has not returned.
         unsafe { (*body.cast::<&dyn Fn()>())() };
         127
     }
@@ -268,9 +280,6 @@ fn new_process(body: &dyn Fn()) -> io::Result<Pid> {
         id => child_id(id),
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-use fork as new_process;
 
 #[allow(unsafe_code)]
 fn fork(body: &dyn Fn()) -> io::Result<Pid> {
@@ -354,11 +363,21 @@ mod tests {
     fn a_start_does_not_copy_the_memory_of_this_process() {
         use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
         let is_shared = AtomicBool::new(false);
-        let failed = in_child(&|| {
+        let failed = in_child(false, &|| {
             is_shared.store(true, SeqCst);
             Errno::CANCELED.into()
         });
         assert_eq!(failed.unwrap_err().raw_os_error(), Some(libc::ECANCELED));
         assert!(is_shared.load(SeqCst));
+    }
+
+    #[test]
+    fn a_forked_child_ends_after_its_steps() {
+        let (reader, writer) = io::pipe().unwrap();
+        let child = fork(&|| _ = rustix::io::write(&writer, b"ran")).unwrap();
+        drop(writer);
+        assert_eq!(io::read_to_string(reader).unwrap(), "ran");
+        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        assert_eq!(status.exit_status(), Some(127));
     }
 }

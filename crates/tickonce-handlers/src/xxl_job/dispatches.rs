@@ -215,13 +215,13 @@ impl Dispatches {
             .map(drop)
     }
 
-    /// Lets the next attempt send the run again.
-    pub(super) async fn close(&self, firing: &str, dispatch: &Dispatch) -> Result<()> {
+    /// Lets the next attempt send the run again. If this fails, that attempt watches it once more.
+    pub(super) async fn close(&self, firing: &str, dispatch: &Dispatch) {
         let closed = Dispatch {
             stage: Stage::Closed,
             ..dispatch.clone()
         };
-        self.note(firing, &closed).await
+        self.note(firing, &closed).await.ok();
     }
 
     /// Keeps all about a long run from expiring.

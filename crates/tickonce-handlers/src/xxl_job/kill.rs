@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::Admin;
 use super::dispatches::{Dispatch, Killed, Stage, retrying};
 use super::executor::{Executor, Fault};
-use super::probe::{Gone, Probe, Sight};
+use super::probe::{Gone, Probe, Seen};
 use super::protocol::Verdict;
 
 /// For each check before the kill, which a slow store must not hold up.
@@ -81,7 +81,7 @@ impl Stopping<'_> {
     async fn stop(&self, check_time: Duration) -> Option<Verdict> {
         let (dispatches, dispatch) = (&self.admin.dispatches, self.dispatch);
         let mut probe = Probe::new(self.admin, dispatch);
-        let (verdict, superseded, earlier, sight) = tokio::join!(
+        let (verdict, superseded, earlier, seen) = tokio::join!(
             timeout(check_time, dispatches.verdict(dispatch.log_id)),
             timeout(check_time, dispatches.is_superseded(dispatch)),
             timeout(
@@ -99,7 +99,7 @@ impl Stopping<'_> {
         let earlier = earlier.ok().and_then(Result::ok);
         let earlier = earlier.map(|all| all.into_iter().find(is_ours));
         let is_over =
-            matches!(earlier, Some(None)) && matches!(sight, Ok(Sight::Idle | Sight::Superseded));
+            matches!(earlier, Some(None)) && matches!(seen, Ok(Seen::Idle | Seen::Superseded));
         // `/kill` hits whichever run of the job the executor has.
         let is_current = !matches!(superseded, Ok(Ok(true)));
         if is_over {
@@ -167,15 +167,10 @@ impl Stopping<'_> {
         Ok(())
     }
 
-    /// Left open, it is watched once more by the next attempt.
     async fn close(&self) {
         if self.dispatch.stage == Stage::Accepted {
             let firing = self.cx.idempotency_key();
-            self.admin
-                .dispatches
-                .close(&firing, self.dispatch)
-                .await
-                .ok();
+            self.admin.dispatches.close(&firing, self.dispatch).await;
         }
     }
 
@@ -209,7 +204,7 @@ impl Stopping<'_> {
     async fn until_gone(&self, mut kill: Kill) -> Gone {
         let mut probe = Probe::new(self.admin, self.dispatch);
         loop {
-            if probe.next().await == Sight::AtWork && kill == Kill::Owed {
+            if probe.next().await == Seen::AtWork && kill == Kill::Owed {
                 kill = match self.send_kill().await {
                     Err(fault) if fault.had_no_effect() => Kill::Owed,
                     _ => Kill::Sent,

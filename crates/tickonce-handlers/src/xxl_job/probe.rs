@@ -20,7 +20,7 @@ const SAVED_CALLBACKS: Duration = Duration::from_secs(5);
 
 /// What one question to an executor has shown about a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Sight {
+pub(super) enum Seen {
     AtWork,
     /// It answers, and does not have the run. The Java executor also says so of one that it has killed.
     Idle,
@@ -75,27 +75,27 @@ pub(super) struct Signs {
 }
 
 impl Signs {
-    /// `step` is the time since the sight before.
-    fn add(&mut self, sight: Sight, step: Duration) {
-        match sight {
-            Sight::AtWork => *self = Self::default(),
-            Sight::StoreDown => {
+    /// `step` is the time since the last question.
+    fn add(&mut self, seen: Seen, step: Duration) {
+        match seen {
+            Seen::AtWork => *self = Self::default(),
+            Seen::StoreDown => {
                 *self = Self {
                     was_closed: self.was_closed,
                     ..Self::default()
                 };
             }
-            Sight::Idle | Sight::Superseded => {
-                self.is_superseded = sight == Sight::Superseded;
+            Seen::Idle | Seen::Superseded => {
+                self.is_superseded = seen == Seen::Superseded;
                 self.unseen_for += step;
                 self.unreachable_for = Duration::ZERO;
                 self.idle_for = Some(self.idle_for.map_or(Duration::ZERO, |idle| idle + step));
             }
-            Sight::Closed | Sight::Silent => {
+            Seen::Closed | Seen::Silent => {
                 self.unseen_for += step;
                 self.unreachable_for += step;
                 self.idle_for = None;
-                self.was_closed |= sight == Sight::Closed;
+                self.was_closed |= seen == Seen::Closed;
             }
         }
     }
@@ -146,60 +146,60 @@ impl<'a> Probe<'a> {
     }
 
     /// Looks after a pause, and adds what it sees to the signs.
-    pub(super) async fn next(&mut self) -> Sight {
+    pub(super) async fn next(&mut self) -> Seen {
         let began = Instant::now();
         tokio::time::sleep(PAUSE.min(self.admin.settings.lost_after / 8)).await;
-        let sight = self.look().await;
-        if sight == Sight::Closed && !self.signs.was_closed {
+        let seen = self.look().await;
+        if seen == Seen::Closed && !self.signs.was_closed {
             let address = printable(&self.dispatch.address);
             tracing::info!("executor {address} has a run, and no longer listens");
         }
-        self.signs.add(sight, began.elapsed().min(LONGEST_STEP));
-        sight
+        self.signs.add(seen, began.elapsed().min(LONGEST_STEP));
+        seen
     }
 
-    pub(super) async fn look(&mut self) -> Sight {
-        let sight = self.ask().await;
+    pub(super) async fn look(&mut self) -> Seen {
+        let seen = self.ask().await;
         match self.admin.dispatches.is_superseded(self.dispatch).await {
-            Ok(true) if matches!(sight, Sight::AtWork | Sight::Idle) => Sight::Superseded,
-            Ok(_) => sight,
-            Err(_) => Sight::StoreDown,
+            Ok(true) if matches!(seen, Seen::AtWork | Seen::Idle) => Seen::Superseded,
+            Ok(_) => seen,
+            Err(_) => Seen::StoreDown,
         }
     }
 
-    async fn ask(&mut self) -> Sight {
+    async fn ask(&mut self) -> Seen {
         let executor = Executor::of(self.admin, self.dispatch);
         match executor.idle_beat(self.dispatch.job_id).await {
-            Ok(()) => Sight::Idle,
-            Err(Fault::Closed(_)) => Sight::Closed,
-            Err(Fault::Refused(words)) if self.busy.as_ref() == Some(&words) => Sight::AtWork,
+            Ok(()) => Seen::Idle,
+            Err(Fault::Closed(_)) => Seen::Closed,
+            Err(Fault::Refused(words)) if self.busy.as_ref() == Some(&words) => Seen::AtWork,
             // A wrong token is refused with the same code, but then so is a beat.
             Err(Fault::Refused(words)) if executor.beat().await.is_ok() => {
                 self.busy = Some(words);
-                Sight::AtWork
+                Seen::AtWork
             }
-            Err(_) => Sight::Silent,
+            Err(_) => Seen::Silent,
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Sight::*;
+    use super::Seen::*;
     use super::*;
 
     const LOST_AFTER: Duration = Duration::from_secs(120);
 
     /// The second at which the run is given up, if `first` are seen a second apart and then `rest`.
     fn given_up(
-        first: &[Sight],
-        rest: Sight,
+        first: &[Seen],
+        rest: Seen,
         judge: impl Fn(&Signs) -> Option<Gone>,
     ) -> Option<(u32, Gone)> {
         let mut signs = Signs::default();
         let sights = first.iter().copied().chain(std::iter::repeat(rest));
-        (1..1000).zip(sights).find_map(|(second, sight)| {
-            signs.add(sight, Duration::from_secs(1));
+        (1..1000).zip(sights).find_map(|(second, seen)| {
+            signs.add(seen, Duration::from_secs(1));
             Some((second, judge(&signs)?))
         })
     }

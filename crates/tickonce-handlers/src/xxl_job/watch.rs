@@ -87,13 +87,8 @@ impl Watch<'_> {
                 "{address} neither confirmed the run nor called back; it may have run, so it is not sent again"
             ));
         }
-        // Left open, it is watched once more by the next attempt.
         let firing = self.cx.idempotency_key();
-        self.admin
-            .dispatches
-            .close(&firing, self.dispatch)
-            .await
-            .ok();
+        self.admin.dispatches.close(&firing, self.dispatch).await;
         JobError::lost(match gone {
             Gone::Restarted => format!("{address} has restarted, and has not called back"),
             Gone::Silent => format!(
