@@ -11,7 +11,7 @@ use tickonce_file::time;
 
 use crate::common::Common;
 use crate::failure::Failure;
-use crate::{log, source, text, variables};
+use crate::{log, source, text};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -33,7 +33,7 @@ pub(crate) enum Command {
 pub(crate) fn build(specs: &[Spec], link: Option<&str>) -> Result<Vec<Alert>, String> {
     specs
         .iter()
-        .map(|spec| spec.build(link, variables::read_secret))
+        .map(|spec| spec.build(link, tickonce_handlers::variables::read_secret))
         .collect()
 }
 

@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand};
+use tickonce_handlers::process;
 
 use crate::common::{Common, FileArg};
 use crate::{
-    access, alerts, completions, control, import, inspect, lock, man, next, process, schema, serve,
-    source,
+    access, alerts, completions, control, import, inspect, lock, man, next, schema, serve, source,
 };
 
 /// The zone data is compiled in, and nodes agree on a country's new rules only if theirs has them.
@@ -92,8 +92,8 @@ pub(crate) enum Command {
     Completions(completions::Args),
     /// Write the man pages into a directory
     Man(man::Args),
-    #[command(hide = true, name = process::guard::SUBCOMMAND)]
+    #[command(hide = true, name = process::GUARD_SUBCOMMAND)]
     Guard,
-    #[command(hide = true, name = process::output::DISCARD_SUBCOMMAND)]
+    #[command(hide = true, name = process::DISCARD_SUBCOMMAND)]
     Discard,
 }

@@ -2,24 +2,20 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tickonce::alert::{Alert, Mail};
-use tickonce_file::crontab::{Host, KEPT, Options, Secrets, Translated, is_address, translate};
+use tickonce_file::crontab::{Host, Options, Translated, is_address, translate};
 use tickonce_file::work::variables::expand;
 use tickonce_file::{Mistakes, read_as};
+use tickonce_handlers::process::Account;
 
 use crate::failure::Failure;
-use crate::process::account::Account;
 
 /// Where a crontab's own PATH is likely to look.
 const DIRECTORIES: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// The secrets of the crontab that this node serves and, during a reload, of the next. They never leave it.
-static SECRETS: Mutex<Vec<Secrets>> = Mutex::new(Vec::new());
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -126,44 +122,6 @@ pub(crate) fn to_jobs_file(
     progress: ProgressBar,
 ) -> Result<Translated, Mistakes> {
     translate(path, bytes, options, &ThisHost(progress), Timestamp::now())
-}
-
-fn secrets() -> MutexGuard<'static, Vec<Secrets>> {
-    SECRETS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Called before the crontab's jobs are declared, since a new one may start at once.
-pub(crate) fn offer_secrets(next: Secrets) {
-    secrets().push(next);
-}
-
-/// Ends a reload, after which the node has either the offered crontab's jobs or the old ones.
-pub(crate) fn settle_secrets(is_reloaded: bool) {
-    let mut secrets = secrets();
-    if is_reloaded {
-        secrets.reverse();
-    }
-    secrets.truncate(1);
-}
-
-/// The variables that the job's command gets from the served crontab, since the job does not hold them.
-pub(crate) fn secrets_of(job: &str) -> Vec<(String, String)> {
-    let secrets = secrets();
-    let own = secrets.iter().find(|secrets| secrets.covers(job));
-    own.map(|own| own.of(job, |name| std::env::var_os(name).is_some()))
-        .unwrap_or_default()
-}
-
-/// Puts back the secrets that the served crontab has kept out of the job's command.
-pub(crate) fn reveal(job: &str, command: &mut String) -> Result<(), &'static str> {
-    if command.contains(KEPT) {
-        let secrets = secrets();
-        let written = secrets.iter().find_map(|it| it.command(job, command));
-        *command = written.map(String::from).ok_or(
-            "the command lacks a secret that only its crontab has, and this node's crontab has no such line; change the command there",
-        )?;
-    }
-    Ok(())
 }
 
 struct ThisHost(ProgressBar);

@@ -5,8 +5,7 @@
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
-
-use crate::cgroup;
+use tickonce_handlers::cgroup;
 
 /// With more than this, any jobs file fits beside any other.
 const AMPLE: u64 = 2 << 30;

@@ -57,7 +57,7 @@
 //!
 //! - features whose names start with `_`
 //! - items that are hidden from these pages, which only `#[tickonce::job]` may use
-//! - the crates `tickonce-core`, `tickonce-macros` and `tickonce-file`, when used directly
+//! - the crates `tickonce-core`, `tickonce-macros`, `tickonce-file` and `tickonce-handlers`, when used directly
 //! - the wording of errors, reasons, notices, logs and schedules in words, and `Debug` output
 //! - what is inside a [`RunId`], an idempotency key and the `tickonce.` collections of [`Documents`]
 

@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use tickonce::{Job, Overlap, Store};
+use tickonce_file::work::command;
 use tickonce_file::{Loaded, Mistakes};
+use tickonce_handlers::process::Account;
 
 use super::Args;
+use crate::alerts;
 use crate::failure::Failure;
-use crate::process::account::Account;
 use crate::source::{Source, UserLine};
-use crate::{alerts, command};
 
 /// Finding a line takes another pass over the file.
 const USERS_SHOWN: usize = 10;

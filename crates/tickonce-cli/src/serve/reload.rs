@@ -16,10 +16,11 @@ use tokio::task::spawn_blocking;
 
 use super::loader::Loader;
 use crate::failure::Failure;
+use crate::memory;
 use crate::text::{count, printable};
-use crate::{crontab, memory};
 use tickonce_file::alert::Spec;
 use tickonce_file::{Loaded, Mistakes};
+use tickonce_handlers::crontab;
 
 /// Also how long a changed file must stay as it is before it counts as written.
 const POLL: Duration = Duration::from_millis(500);

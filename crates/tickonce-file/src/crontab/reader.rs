@@ -13,7 +13,7 @@ use super::line::{self, Entry, Line, word};
 use super::mail::{self, Mail, Route};
 use super::namesakes::{Name, Namesakes};
 use super::percent::Cut;
-use super::secret::{Secrets, conceal, is_secret};
+use super::secret::{Secrets, conceal, is_secret, requiring};
 use super::settings::{Settings, can_be_passed};
 use super::{Host, Options, Translated, column, supercronic, table, too_large};
 use crate::limits::OTHER_TABLES;
@@ -309,10 +309,16 @@ impl<'a> Reader<'a> {
                 .keys()
                 .filter(|name| can_be_passed(name, self.options)),
         );
+        let shell = settings.shell().and_then(|shell| shell.as_str());
+        // A served job always has the crontab's value to fall back on.
+        let command = match self.options.inherit_env && !self.options.served {
+            true => requiring(&passed, shell, cut.command),
+            false => cut.command,
+        };
         let mut keys = table(json!({
             "cron": cron,
             "timezone": settings.zone.as_ref().unwrap_or(&self.options.timezone),
-            "command": cut.command,
+            "command": command,
             "stdin": cut.input.filter(|input| !input.is_empty()),
             "user": user,
             "shell": settings.shell(),
