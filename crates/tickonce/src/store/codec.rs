@@ -188,6 +188,15 @@ pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
     Ok(Run::new(job, entry))
 }
 
+pub(super) fn head(record: &Record, version: Version) -> Head {
+    Head {
+        version,
+        wake: record.wake(),
+        route: record.spec().head_route(),
+        flags: Flags::of(record),
+    }
+}
+
 /// The write that turns `old` into `change`, as `version`.
 pub(super) fn write(
     (expected, old): (Option<Version>, Option<&Record>),
@@ -205,12 +214,7 @@ pub(super) fn write(
     let same_spec =
         old.is_some_and(|old| !old.has_outdated_spec() && old.spec().is_same(record.spec()));
     let body = (!record.is_deleted()).then(|| Body {
-        head: Head {
-            version,
-            wake: record.wake(),
-            route: record.spec().head_route(),
-            flags: Flags::of(record),
-        },
+        head: head(record, version),
         spec: (!same_spec).then(|| record.spec().json.clone()),
         state: Text::state_of(record.clone()),
     });

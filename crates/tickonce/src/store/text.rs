@@ -44,6 +44,14 @@ impl Text {
         }
     }
 
+    /// The record whose state it is, if it has not come as text.
+    pub(super) fn record(&self) -> Option<&Arc<Record>> {
+        match &self.source {
+            Source::State(record) => Some(record),
+            Source::Text(_) | Source::Run(_) => None,
+        }
+    }
+
     /// The text, without keeping a copy.
     pub(crate) fn encode(&self) -> Arc<str> {
         match &self.source {

@@ -1,15 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map};
-use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
 
 use super::Clock;
+use super::records::{Kept, Records};
 use crate::store::{
-    Announcement, Flag, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Text,
-    Timed, Write,
+    Announcement, Flag, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Timed,
+    Write,
 };
 use crate::{Result, RunId, locked};
 
@@ -32,19 +31,6 @@ struct Tables {
     run_bytes: usize,
 }
 
-#[derive(Default)]
-struct Records {
-    by_name: FxHashMap<Arc<str>, Record>,
-    /// For pages. A firing does not change it.
-    names: BTreeSet<Arc<str>>,
-}
-
-struct Record {
-    head: Head,
-    spec: Arc<str>,
-    state: Text,
-}
-
 impl Jobs {
     pub(super) fn new(clock: Clock, listeners: Arc<Listeners>) -> Self {
         Self {
@@ -64,19 +50,6 @@ fn by_job(id: &RunId) -> (i64, i64) {
     (id.job_key, id.sequence)
 }
 
-fn stored((name, record): (&Arc<str>, &Record)) -> Stored {
-    Stored {
-        name: name.clone(),
-        version: record.head.version,
-        spec: record.spec.clone(),
-        state: record.state.encode(),
-    }
-}
-
-fn head((name, record): (&Arc<str>, &Record)) -> (Arc<str>, Head) {
-    (name.clone(), record.head)
-}
-
 fn announcement(write: &Write) -> Announcement {
     let deleted = Head {
         version: 0,
@@ -88,42 +61,6 @@ fn announcement(write: &Write) -> Announcement {
         write.name.clone(),
         write.body.as_ref().map_or(deleted, |body| body.head),
     )
-}
-
-impl Records {
-    fn write(&mut self, write: &Write) -> bool {
-        let current = self.by_name.get_mut(&write.name);
-        if current.as_ref().map(|record| record.head.version) != write.expected {
-            return false;
-        }
-        match (current, &write.body) {
-            (Some(record), Some(body)) => {
-                (record.head, record.state) = (body.head, body.state.clone());
-                if let Some(spec) = &body.spec {
-                    record.spec = spec.clone();
-                }
-            }
-            (None, Some(body)) => {
-                let record = Record {
-                    head: body.head,
-                    spec: body.spec.clone().unwrap_or_default(),
-                    state: body.state.clone(),
-                };
-                self.by_name.insert(write.name.clone(), record);
-                self.names.insert(write.name.clone());
-            }
-            (_, None) => {
-                self.by_name.remove(&write.name);
-                self.names.remove(&write.name);
-            }
-        }
-        true
-    }
-
-    fn after(&self, name: &str) -> impl Iterator<Item = (&Arc<str>, &Record)> {
-        let names = (self.names).range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
-        names.map(|name| (name, &self.by_name[name]))
-    }
 }
 
 impl Tables {
@@ -180,10 +117,9 @@ impl JobStore for Jobs {
         limit: usize,
     ) -> Result<Timed<Vec<(Arc<str>, Head)>>> {
         let mut tables = locked(&self.tables);
-        let mut heads: Vec<_> = (tables.of(kind).by_name.iter())
-            .filter(|(_, record)| record.head.wake.is_some_and(|wake| wake <= until))
-            .map(head)
-            .collect();
+        let due =
+            (tables.of(kind).all()).filter(|kept| kept.wake().is_some_and(|wake| wake <= until));
+        let mut heads = Vec::from_iter(due.map(Kept::head));
         heads.sort_unstable_by(|a, b| (a.1.wake, &a.0).cmp(&(b.1.wake, &b.0)));
         heads.truncate(limit);
         Ok(((self.clock)(), heads))
@@ -191,18 +127,25 @@ impl JobStore for Jobs {
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let mut tables = locked(&self.tables);
-        Ok(tables.of(kind).after(after).take(limit).map(head).collect())
+        Ok(tables
+            .of(kind)
+            .after(after)
+            .take(limit)
+            .map(Kept::head)
+            .collect())
     }
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>> {
         let mut tables = locked(&self.tables);
-        let records = &*tables.of(kind);
+        let records = tables.of(kind);
         let found = match select {
             Select::Names(names) => (names.iter())
-                .filter_map(|name| records.by_name.get_key_value(name))
-                .map(stored)
+                .filter_map(|name| records.get(name))
+                .map(Kept::stored)
                 .collect(),
-            Select::Page { after, limit } => records.after(after).take(limit).map(stored).collect(),
+            Select::Page { after, limit } => {
+                records.after(after).take(limit).map(Kept::stored).collect()
+            }
         };
         Ok(((self.clock)(), found))
     }

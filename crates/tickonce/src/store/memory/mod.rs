@@ -3,6 +3,7 @@
 mod clock;
 mod jobs;
 mod locks;
+mod records;
 
 use std::sync::Arc;
 

@@ -1,0 +1,153 @@
+//! The records of one kind.
+
+use std::borrow::Borrow;
+use std::collections::BTreeSet;
+use std::hash::{Hash, Hasher};
+use std::ops::Bound;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+
+use crate::Name;
+use crate::job::Record;
+use crate::store::{Body, Head, Stored, Version, Write, codec};
+
+#[derive(Default)]
+pub(super) struct Records {
+    by_name: FxHashSet<Kept>,
+    /// It is built when a page is first asked for, so that until then a job does not pay for it.
+    names: Option<BTreeSet<Name>>,
+}
+
+/// A set of these is looked up by name.
+pub(super) enum Kept {
+    /// A job's, shared with the node that wrote it. Its head and its text follow from it.
+    Shared(Version, Arc<Record>),
+    Text(Box<(Head, Stored)>),
+}
+
+impl Kept {
+    fn new(name: &Name, body: &Body, old: Option<&Self>) -> Self {
+        if let Some(record) = body.state.record() {
+            return Self::Shared(body.head.version, record.clone());
+        }
+        let stored = Stored {
+            name: name.clone(),
+            version: body.head.version,
+            spec: (body.spec.as_ref().or(old.map(Self::spec)).cloned()).unwrap_or_default(),
+            state: body.state.encode(),
+        };
+        Self::Text(Box::new((body.head, stored)))
+    }
+
+    fn name(&self) -> &Name {
+        match self {
+            Self::Shared(_, record) => &record.terms().name,
+            Self::Text(text) => &text.1.name,
+        }
+    }
+
+    fn spec(&self) -> &Arc<str> {
+        match self {
+            Self::Shared(_, record) => &record.spec().json,
+            Self::Text(text) => &text.1.spec,
+        }
+    }
+
+    fn version(&self) -> Version {
+        match self {
+            Self::Shared(version, _) => *version,
+            Self::Text(text) => text.0.version,
+        }
+    }
+
+    pub(super) fn wake(&self) -> Option<Timestamp> {
+        match self {
+            Self::Shared(_, record) => record.wake(),
+            Self::Text(text) => text.0.wake,
+        }
+    }
+
+    pub(super) fn head(&self) -> (Name, Head) {
+        let head = match self {
+            Self::Shared(version, record) => codec::head(record, *version),
+            Self::Text(text) => text.0,
+        };
+        (self.name().clone(), head)
+    }
+
+    pub(super) fn stored(&self) -> Stored {
+        match self {
+            Self::Shared(version, record) => Stored {
+                name: self.name().clone(),
+                version: *version,
+                spec: self.spec().clone(),
+                state: codec::encode(record.stored_state()),
+            },
+            Self::Text(text) => text.1.clone(),
+        }
+    }
+}
+
+impl Borrow<str> for Kept {
+    fn borrow(&self) -> &str {
+        self.name()
+    }
+}
+
+impl Hash for Kept {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}
+
+impl PartialEq for Kept {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Kept {}
+
+impl Records {
+    pub(super) fn get(&self, name: &str) -> Option<&Kept> {
+        self.by_name.get(name)
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Kept> {
+        self.by_name.iter()
+    }
+
+    /// In the byte order of their names.
+    pub(super) fn after(&mut self, name: &str) -> impl Iterator<Item = &Kept> {
+        let all = &self.by_name;
+        let names =
+            (self.names).get_or_insert_with(|| all.iter().map(Kept::name).cloned().collect());
+        let names = names.range::<str, _>((Bound::Excluded(name), Bound::Unbounded));
+        names.filter_map(|name| all.get(&**name))
+    }
+
+    /// Says whether it was applied.
+    pub(super) fn write(&mut self, write: &Write) -> bool {
+        let old = self.get(&write.name);
+        if old.map(Kept::version) != write.expected {
+            return false;
+        }
+        let Some(body) = &write.body else {
+            self.by_name.remove(&*write.name);
+            (self.names.iter_mut()).for_each(|names| _ = names.remove(&write.name));
+            return true;
+        };
+        if self
+            .by_name
+            .replace(Kept::new(&write.name, body, old))
+            .is_none()
+        {
+            self.names
+                .iter_mut()
+                .for_each(|names| _ = names.insert(write.name.clone()));
+        }
+        true
+    }
+}
