@@ -58,7 +58,7 @@ impl Source {
 
 #[cfg(feature = "postgres")]
 async fn postgres(mut url: Url, mut parameters: Parameters) -> Result<Source, Failure> {
-    use sqlx::postgres::{PgConnectOptions, PgSslMode};
+    use sqlx::postgres::PgConnectOptions;
 
     let has_root = parameters.contains_key("sslrootcert");
     for key in "application_name dbname host hostaddr options password port sslcert sslkey sslmode sslrootcert user"
@@ -70,12 +70,7 @@ async fn postgres(mut url: Url, mut parameters: Parameters) -> Result<Source, Fa
     }
     refuse_others(&parameters)?;
     let options = PgConnectOptions::from_url(&url).map_err(malformed)?;
-    // As for a store: sqlx would otherwise take any certificate, although it was told whom to trust.
-    let mode = match options.get_ssl_mode() {
-        PgSslMode::Allow | PgSslMode::Prefer if has_root => PgSslMode::VerifyFull,
-        PgSslMode::Require if has_root => PgSslMode::VerifyCa,
-        mode => mode,
-    };
+    let mode = tickonce::tls::postgres_mode(options.get_ssl_mode(), has_root);
     let options = options.ssl_mode(mode).extra_float_digits(None);
     let mut source = Source::Postgres(options.connect().await.map_err(unreachable)?);
     source

@@ -6,7 +6,7 @@ use crate::site::Site;
 
 const JOB: &str = "[jobs.a]\nevery = '100ms'\ncommand = 'echo done'\nlock = { name = 'l' }";
 
-const SHEDLOCK: &str = "
+pub(crate) const SHEDLOCK: &str = "
     CREATE TABLE shedlock (name varchar(64) PRIMARY KEY, lock_until timestamp(3) NOT NULL,
                            locked_at timestamp(3) NOT NULL, locked_by varchar(255) NOT NULL)";
 

@@ -12,7 +12,7 @@ use crate::job::{ALWAYS, SessionId, earlier, later};
 use crate::limits::LONGEST;
 use crate::lock::{Lease, Plan};
 use crate::store::{Body, Kind, SESSIONS, Select, Timed, Version, Write, codec};
-use crate::{Error, ErrorKind, Result, Store};
+use crate::{Error, Result, Store};
 
 /// Runs outlast an outage of 44 to 54 s, and so an ordinary database failover.
 pub(crate) const LEASE: Duration = Duration::from_secs(60);
@@ -26,7 +26,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) async fn open(store: &Store, lease: Duration) -> Result<Self> {
-        let lease = (!store.is_local()).then_some(lease);
+        let lease = (!store.capabilities().is_private).then_some(lease);
         let id = SessionId::new(store.random(), lease);
         let ttl = lease.unwrap_or(LONGEST);
         let plan = Plan::renewed(ttl, RENEWALS_PER_LEASE);
@@ -114,23 +114,6 @@ pub(crate) async fn live(store: &Store) -> Result<Timed<Vec<(Timestamp, Manifest
     nodes.sort_by_key(|(_, node)| (node.process, Reverse(node.edition)));
     nodes.dedup_by(|older, newer| newer.1.supersedes(&older.1));
     Ok((now, nodes))
-}
-
-/// Refuses to join nodes of another format: each would take the other's records for unreadable, and fire nothing.
-pub(crate) async fn refuse_other_format(store: &Store) -> Result<()> {
-    let (_, nodes) = live(store).await?;
-    let Some((_, other)) = nodes.iter().find(|(_, node)| node.process.is_none()) else {
-        return Ok(());
-    };
-    Err(Error::new(
-        ErrorKind::Incompatible,
-        match other.node.as_str() {
-            "" => "a live node stores jobs in a newer format; upgrade this node".into(),
-            name => format!(
-                "node {name:?} runs the first release, which cannot read what this one stores; stop all such nodes first"
-            ),
-        },
-    ))
 }
 
 /// Writes a session's manifest, or deletes it.

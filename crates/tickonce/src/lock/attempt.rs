@@ -6,7 +6,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::watchdog::Watchdog;
 use super::{Lease, Plan};
 use crate::store::{Ask, Claim, Grant};
 use crate::{Error, ErrorKind, Result, Store, host};
@@ -140,7 +139,7 @@ impl Attempt {
         let (doubt, waiting): (_, Vec<Claim>) =
             (doubt.map(claim), waiting.into_iter().map(claim).collect());
         let store = self.store.clone();
-        let unflushed = Watchdog::of(&store).unflushed.subscribe();
+        let unflushed = store.watchdog().unflushed.subscribe();
         // Failures are let go: the lock and the place in line both expire.
         Some(async move {
             let _unflushed = unflushed;
@@ -148,7 +147,7 @@ impl Attempt {
                 call.await.ok();
             }
             if let Some(claim) = doubt {
-                Watchdog::of(&store).release(claim);
+                store.watchdog().release(claim);
             }
             for claim in waiting {
                 if store.call(store.locks().leave(&claim)).await.is_err() {
@@ -166,7 +165,9 @@ impl Drop for Attempt {
         };
         // On the caller's runtime, which the call's connection belongs to.
         match tokio::runtime::Handle::try_current() {
-            Ok(_) if self.store.is_local() => clean_up.now_or_never().unwrap_or_default(),
+            Ok(_) if self.store.capabilities().is_immediate => {
+                clean_up.now_or_never().unwrap_or_default()
+            }
             Ok(runtime) => drop(runtime.spawn(host::task(clean_up))),
             Err(_) => {}
         }

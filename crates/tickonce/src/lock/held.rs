@@ -1,12 +1,10 @@
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::select_all;
-use tokio::sync::Notify;
 
-use crate::host::{Host, Moment};
-use crate::locked;
+use crate::store::watchdog::{Deadlines, Term};
 
 /// A view of a lease: its fencing token, and how long it can still be trusted.
 ///
@@ -19,122 +17,9 @@ pub struct Held {
     parts: Vec<(Arc<Term>, Deadlines)>,
 }
 
-/// The time that one lease has left.
-pub(super) struct Term {
-    host: Host,
-    margin: Duration,
-    /// The clock is read under this lock, so a lease once seen lost stays lost.
-    deadlines: Mutex<Deadlines>,
-    changed: Notify,
-    /// Why the latest renewal did not extend it.
-    fault: Mutex<Option<Arc<str>>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Deadlines {
-    lost: Moment,
-    expires: Moment,
-    /// They are the end that the lock's settings give it, so no renewal follows.
-    is_last: bool,
-}
-
-impl Deadlines {
-    /// Half the margin is the holder's time to stop. The other half covers
-    /// the clocks' drift, and the lag of whatever does the stopping.
-    fn before(end: Moment, margin: Duration, is_last: bool) -> Self {
-        Self {
-            lost: end.saturating_sub(margin),
-            expires: end.saturating_sub(margin / 2),
-            is_last,
-        }
-    }
-}
-
-impl Term {
-    /// `end` counts from before the request: a slow reply must shorten a lease, never stretch it.
-    pub(super) fn new(host: Host, end: Moment, margin: Duration, is_last: bool) -> Arc<Self> {
-        #[cfg(test)]
-        let end = crate::simulation::local_deadline(end);
-        Arc::new(Self {
-            host,
-            margin,
-            deadlines: Mutex::new(Deadlines::before(end, margin, is_last)),
-            changed: Notify::new(),
-            fault: Mutex::new(None),
-        })
-    }
-
-    fn time_to(&self, deadline: fn(&Deadlines) -> Moment) -> Duration {
-        let deadlines = locked(&self.deadlines);
-        deadline(&deadlines).saturating_sub(self.host.now())
-    }
-
-    pub(super) fn lost_in(&self) -> Duration {
-        self.time_to(|deadlines| deadlines.lost)
-    }
-
-    async fn lost(&self) {
-        loop {
-            let changed = self.changed.notified();
-            let lost = locked(&self.deadlines).lost;
-            if self.lost_in().is_zero() {
-                return;
-            }
-            tokio::select! {
-                biased;
-                () = changed => {}
-                () = self.host.sleep_until(lost) => {}
-            }
-        }
-    }
-
-    async fn changed_from(&self, seen: &mut Deadlines) {
-        loop {
-            let changed = self.changed.notified();
-            let deadlines = *locked(&self.deadlines);
-            if std::mem::replace(seen, deadlines) != deadlines {
-                return;
-            }
-            changed.await;
-        }
-    }
-
-    /// Takes a renewal into account, unless it has come too late.
-    pub(super) fn extend(&self, end: Moment, is_last: bool) {
-        #[cfg(test)]
-        let end = crate::simulation::local_deadline(end);
-        self.set(|_| Deadlines::before(end, self.margin, is_last));
-        self.note_fault(None);
-    }
-
-    /// What happens once it is lost is no cause of that.
-    pub(super) fn note_fault(&self, fault: Option<&Arc<str>>) {
-        let is_lost = self.lost_in().is_zero();
-        let mut noted = locked(&self.fault);
-        if !is_lost || noted.is_none() {
-            *noted = fault.cloned();
-        }
-    }
-
-    /// Tells the holder to stop now.
-    pub(super) fn cut_short(&self) {
-        self.set(|now| Deadlines::before(now + self.margin, self.margin, false));
-    }
-
-    fn set(&self, new: impl FnOnce(Moment) -> Deadlines) {
-        let mut deadlines = locked(&self.deadlines);
-        let now = self.host.now();
-        if now < deadlines.lost {
-            *deadlines = new(now);
-            drop(deadlines);
-            self.changed.notify_waiters();
-        }
-    }
-}
-
 impl Held {
     pub(super) fn new(token: u64, term: Arc<Term>) -> Self {
-        let seen = *locked(&term.deadlines);
+        let seen = term.deadlines();
         Self {
             token,
             parts: vec![(term, seen)],
@@ -175,8 +60,7 @@ impl Held {
     /// or the end of a ttl that is [not renewed](super::Lock::renew), and not by a fault or a release.
     #[must_use]
     pub fn reached_at_most(&self) -> bool {
-        let reached = |term: &Term| term.lost_in().is_zero() && locked(&term.deadlines).is_last;
-        self.parts.iter().any(|(term, _)| reached(term))
+        self.parts.iter().any(|(term, _)| term.has_run_its_course())
     }
 
     /// Why it is lost, in words.
@@ -185,25 +69,24 @@ impl Held {
             .parts
             .iter()
             .find(|(term, _)| term.lost_in().is_zero())?;
-        let fault = locked(&lost.fault).clone();
-        fault.or_else(|| {
+        lost.fault().or_else(|| {
             Some("no renewal was answered in time; the process may have been frozen".into())
         })
     }
 
     /// How long until the holder must begin to stop, unless the lease is renewed.
     pub fn lost_in(&self) -> Duration {
-        self.time_to(|deadlines| deadlines.lost)
+        self.least(Term::lost_in)
     }
 
     /// How long until all work must have ended, unless the lease is renewed.
     /// That is a little before another can take the lock.
     pub fn expires_in(&self) -> Duration {
-        self.time_to(|deadlines| deadlines.expires)
+        self.least(Term::expires_in)
     }
 
-    fn time_to(&self, deadline: fn(&Deadlines) -> Moment) -> Duration {
-        let times = self.parts.iter().map(|(term, _)| term.time_to(deadline));
+    fn least(&self, time_left: fn(&Term) -> Duration) -> Duration {
+        let times = self.parts.iter().map(|(term, _)| time_left(term));
         times.min().unwrap_or_default()
     }
 

@@ -3,10 +3,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::attempt::Attempt;
-use super::held::Term;
-use super::watchdog::{Ticket, Watchdog};
 use super::{Held, Plan, name};
 use crate::host::Moment;
+use crate::store::watchdog::{Term, Ticket};
 use crate::store::{Ask, Claim, Grant};
 use crate::{Result, Store};
 
@@ -49,7 +48,9 @@ impl Lease {
         let is_last = plan.is_last(Duration::ZERO, claim.ttl);
         let term = Term::new(store.host(), sent + claim.ttl, plan.margin(), is_last);
         Self {
-            ticket: Watchdog::of(store).watch((&claim, plan), (&term, store.pulse()), sent),
+            ticket: store
+                .watchdog()
+                .watch((&claim, plan), (&term, store.pulse()), sent),
             store: store.clone(),
             claim: Some(claim),
             plan,
@@ -93,7 +94,7 @@ impl Lease {
         let release = self.store.locks().release(claim.as_slice());
         self.store.call(release).await?;
         self.claim = None;
-        Watchdog::of(&self.store).lines.wake(claim.as_slice());
+        self.store.watchdog().lines.wake(claim.as_slice());
         Ok(())
     }
 
@@ -101,7 +102,7 @@ impl Lease {
     fn end(&mut self) -> Option<Claim> {
         self.term.cut_short();
         if let Some(ticket) = self.ticket.take() {
-            Watchdog::of(&self.store).forget(ticket);
+            self.store.watchdog().forget(ticket);
         }
         // Outside its runtime, a paused clock reads as the real one, which is behind.
         let age = self.store.host().now().saturating_sub(self.born);
@@ -113,7 +114,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(claim) = self.end() {
-            Watchdog::of(&self.store).release(claim);
+            self.store.watchdog().release(claim);
         }
     }
 }

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::watchdog::Watchdog;
 use super::{Layout, Lock, name};
 use crate::limits::check_name;
 use crate::store::{Claim, Holder};
@@ -44,7 +43,7 @@ impl Locks {
     /// background. Call it before the process exits, or those stay until they expire.
     pub async fn flush(&self) {
         if let Ok(store) = self.store.in_layout(self.layout) {
-            Watchdog::of(&store).unflushed.closed().await;
+            store.watchdog().unflushed.closed().await;
         }
     }
 
@@ -77,7 +76,8 @@ impl Locks {
         }
         let (_, holders) = self.holders(name).await?;
         let slots = holders.into_iter().map(|holder| holder.name);
-        let others = slots.filter(|slot| *slot != first && name::first_slot(slot) == &*first);
+        let others =
+            slots.filter(|slot| *slot != first && crate::store::first_slot(slot) == &*first);
         for slot in others.chain([first.clone()]).collect::<Vec<_>>() {
             cleared |= store.call(store.locks().clear(&slot)).await?;
         }

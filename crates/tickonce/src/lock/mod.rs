@@ -18,18 +18,15 @@
 mod attempt;
 mod held;
 mod lease;
-mod line;
 mod locks;
 mod name;
-mod plan;
 mod request;
 #[cfg(test)]
 mod tests;
-mod watchdog;
 
 pub use crate::job::Layout;
+pub(crate) use crate::store::watchdog::Plan;
 pub use held::Held;
 pub use lease::Lease;
 pub use locks::{LockStatus, Locks};
-pub(crate) use plan::Plan;
 pub use request::Lock;

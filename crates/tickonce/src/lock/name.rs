@@ -7,10 +7,7 @@ use jiff::Timestamp;
 
 use super::Layout;
 use crate::Store;
-use crate::store::USER_LOCKS;
-
-/// No user's name holds a control character, so no slot is another lock.
-const SLOT: char = '\u{1f}';
+use crate::store::{SLOT, USER_LOCKS, first_slot};
 
 pub(super) fn prefix(layout: Layout) -> &'static str {
     match layout {
@@ -25,10 +22,6 @@ pub(super) fn slot(family: &str, name: &str, slot: u32) -> Arc<str> {
         0 => format!("{family}{name}").into(),
         _ => format!("{family}{name}{SLOT}{slot}").into(),
     }
-}
-
-pub(super) fn first_slot(stored: &str) -> &str {
-    stored.split_once(SLOT).map_or(stored, |(first, _)| first)
 }
 
 /// The user's name in a stored one.

@@ -4,7 +4,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use super::attempt::Attempt;
-use super::watchdog::Watchdog;
 use super::{Held, Lease, Plan, name};
 use crate::host::Moment;
 use crate::limits::LONGEST;
@@ -262,7 +261,7 @@ async fn wait_in_line(
     attempt: &mut Attempt,
     until: Moment,
 ) -> Result<Option<Lease>> {
-    let (host, watchdog) = (store.host(), Watchdog::of(store));
+    let (host, watchdog) = (store.host(), store.watchdog());
     let member = watchdog.lines.join(name);
     let mut answered = tokio::select! {
         biased;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::migration::Migration;
 use super::{Bucket, Buckets, Flag, Flags, Text};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
@@ -79,6 +80,12 @@ impl Write {
             body,
             history: Vec::new(),
         }
+    }
+
+    /// Where the record will be, unless it is deleted.
+    #[cfg(any(feature = "_sql", feature = "redis"))]
+    pub(super) fn bucket(&self) -> Option<Bucket> {
+        Some(Bucket::of(&self.name, self.body.as_ref()?.head.route))
     }
 }
 
@@ -157,6 +164,14 @@ impl Share {
         overdue.truncate(self.overdue_limit);
         Due { own, overdue }
     }
+
+    /// Like [`pick`](Self::pick), from any heads that include the share, in any order.
+    #[cfg(any(feature = "_sql", feature = "redis"))]
+    pub(super) fn pick_among(&self, mut heads: Vec<(Arc<str>, Head)>) -> Due {
+        heads.retain(|(_, head)| head.wake <= Some(self.until));
+        heads.sort_by_key(|(_, head)| head.wake);
+        self.pick(heads)
+    }
 }
 
 /// The two lists of a [`Share`], each with the earliest first.
@@ -207,6 +222,11 @@ pub(crate) trait JobStore: Send + Sync {
     /// dropped. It ends at once, or as soon as it finds out, where none can be heard.
     async fn listen(&self, _heard: &(dyn Fn(Announcement) + Send + Sync)) {}
 
+    /// What its other calls wait for, if the store can be of an earlier format.
+    fn migration(&self) -> Option<&Migration> {
+        None
+    }
+
     /// The records whose names come after `after`, in byte order.
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>>;
 
@@ -242,6 +262,14 @@ pub(crate) const SESSIONS: &str = "node/";
 pub(crate) const ALERT_WATCHES: &str = "alert/";
 /// Jobs' firings, on a store that holds locks only.
 pub(crate) const FIRINGS: &str = "job/";
+
+/// Stands between a lock's name and the number of its slot, if it has a limit.
+/// No user's name holds a control character, so no slot is another lock.
+pub(crate) const SLOT: char = '\u{1f}';
+
+pub(crate) fn first_slot(stored: &str) -> &str {
+    stored.split_once(SLOT).map_or(stored, |(first, _)| first)
+}
 
 /// A free lock's row keeps its token growing through a step of the clock this large.
 pub(crate) const LOCK_MEMORY: Duration = Duration::from_secs(86_400);

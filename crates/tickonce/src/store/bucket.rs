@@ -45,6 +45,23 @@ impl Buckets {
         self.0[usize::from(number / 64)] >> (number % 64) & 1 == 1
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Bucket> {
+        Bucket::all().filter(|bucket| self.has(*bucket))
+    }
+
+    /// Whether looking up each bucket beats passing over all other buckets' jobs.
+    #[cfg(any(feature = "_sql", feature = "redis"))]
+    pub(super) fn are_few(&self) -> bool {
+        self.iter().count() <= usize::from(HASHED / 4)
+    }
+
+    /// A `1` or a `0` for each bucket, in the order of their numbers.
+    #[cfg(any(feature = "_sql", feature = "redis"))]
+    pub(super) fn mask(&self) -> String {
+        let digit = |bucket| if self.has(bucket) { '1' } else { '0' };
+        Bucket::all().map(digit).collect()
+    }
+
     pub(crate) fn add(&mut self, Bucket(number): Bucket) {
         self.0[usize::from(number / 64)] |= 1 << (number % 64);
     }

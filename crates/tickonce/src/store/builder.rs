@@ -48,7 +48,8 @@ impl StoreBuilder {
         self
     }
 
-    /// Connects, and creates the tables that are missing.
+    /// Connects, and creates the tables that are missing. What the first release stored is
+    /// migrated when jobs are first used, and never by a program that only takes locks.
     ///
     /// Fails with [`Invalid`](crate::ErrorKind::Invalid) for a bad URL or
     /// namespace, [`Unavailable`](crate::ErrorKind::Unavailable) if the store

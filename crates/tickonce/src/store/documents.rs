@@ -40,6 +40,7 @@ const COLLECTION_BYTES: usize = 32;
 pub struct Documents {
     store: Store,
     collection: Arc<str>,
+    is_rebuilt: bool,
 }
 
 /// A value of [`Documents`], as it stood when it was read.
@@ -73,17 +74,6 @@ struct Kept<T> {
     value: T,
 }
 
-/// The collections that nodes fill again by themselves, so that a damaged value counts as none.
-const REBUILT: [&str; 7] = [
-    "tickonce.alerts",
-    "tickonce.deaths",
-    "tickonce.deferred",
-    "tickonce.incidents",
-    "tickonce.lost-writes",
-    "tickonce.retention",
-    "tickonce.robots",
-];
-
 fn is_damaged(stored: &Stored) -> bool {
     codec::is_damaged::<Kept<Box<RawValue>>>(&stored.state)
 }
@@ -99,7 +89,19 @@ impl Documents {
     /// Names that start with `tickonce.` are for tickonce's own crates.
     pub fn new(store: Store, collection: impl AsRef<str>) -> Self {
         let collection = collection.as_ref().into();
-        Self { store, collection }
+        Self {
+            store,
+            collection,
+            is_rebuilt: false,
+        }
+    }
+
+    /// A collection that nodes fill again by themselves, so that a damaged value counts as none.
+    pub(crate) fn rebuilt(store: Store, collection: &str) -> Self {
+        Self {
+            is_rebuilt: true,
+            ..Self::new(store, collection)
+        }
     }
 
     /// The value under `key`.
@@ -282,7 +284,7 @@ impl Documents {
     ) -> Result<Option<Document<T>>> {
         let key = &stored.name[self.collection.len() + 1..];
         let kept: Kept<Box<RawValue>> = match codec::decode(&stored.state) {
-            Err(_) if REBUILT.contains(&&*self.collection) && is_damaged(stored) => {
+            Err(_) if self.is_rebuilt && is_damaged(stored) => {
                 return Ok(None);
             }
             kept => {

@@ -1,30 +1,32 @@
 use crate::job::Record;
 
-/// What a head tells of its job, so that listings need not read the bodies. The numbers are stored.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Flag {
-    /// A run is running.
-    Busy = 1,
-    /// A run is pending.
-    Waiting = 2,
-    Paused = 4,
-    Troubled = 8,
-    /// It will never run again as it stands.
-    Done = 16,
-    /// Only some of the nodes that have its route may run it.
-    Narrowed = 32,
-    /// It has been deleted.
-    Tombstone = 64,
-    /// It has a `retention` of its own.
-    OwnRetention = 128,
-    /// It is retired, or stands by for another name.
-    Dormant = 256,
-    /// It stands by for another name.
-    Standby = 512,
+bitflags::bitflags! {
+    /// What a head tells of its job, so that listings need not read the bodies. The numbers are stored.
+    #[derive(Clone, Copy, Debug, Default, PartialEq)]
+    pub(crate) struct Flags: i64 {
+        /// A run is running.
+        const Busy = 1;
+        /// A run is pending.
+        const Waiting = 2;
+        const Paused = 4;
+        const Troubled = 8;
+        /// It will never run again as it stands.
+        const Done = 16;
+        /// Only some of the nodes that have its route may run it.
+        const Narrowed = 32;
+        /// It has been deleted.
+        const Tombstone = 64;
+        /// It has a `retention` of its own.
+        const OwnRetention = 128;
+        /// It is retired, or stands by for another name.
+        const Dormant = 256;
+        /// It stands by for another name.
+        const Standby = 512;
+    }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Flags(pub(crate) i64);
+/// One of the [`Flags`].
+pub(crate) type Flag = Flags;
 
 impl Flags {
     pub(crate) fn of(record: &Record) -> Self {
@@ -41,10 +43,10 @@ impl Flags {
             (Flag::OwnRetention, record.terms().retention.is_some()),
         ];
         let set = flags.into_iter().filter(|(_, set)| *set);
-        Self(set.map(|(flag, _)| flag as i64).sum())
+        set.map(|(flag, _)| flag).collect()
     }
 
     pub(crate) fn has(self, flag: Flag) -> bool {
-        self.0 & flag as i64 != 0
+        self.contains(flag)
     }
 }

@@ -3,6 +3,9 @@
 #[cfg(feature = "_remote")]
 #[allow(dead_code, reason = "each backend uses only a part")]
 mod address;
+#[cfg(any(feature = "_sql", feature = "redis"))]
+#[cfg_attr(not(any(feature = "postgres", feature = "redis")), allow(dead_code))]
+mod announcements;
 mod backend;
 mod bucket;
 mod builder;
@@ -16,6 +19,8 @@ mod etcd;
 pub(crate) mod faulty;
 mod flags;
 mod memory;
+#[cfg_attr(not(any(feature = "_sql", feature = "redis")), allow(dead_code))]
+mod migration;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod no_jobs;
@@ -26,6 +31,8 @@ mod pool;
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(any(feature = "_sql", feature = "redis"))]
+mod remote;
 #[cfg(feature = "_remote")]
 #[allow(dead_code, reason = "each backend uses only a part")]
 mod schema;
@@ -35,6 +42,7 @@ mod script;
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+pub(crate) mod subscribers;
 mod text;
 #[cfg(any(
     feature = "etcd",
@@ -46,6 +54,7 @@ mod text;
 mod tls;
 mod tombstone;
 mod url;
+pub(crate) mod watchdog;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
@@ -56,7 +65,6 @@ pub use documents::{Document, Documents};
 pub(crate) use flags::{Flag, Flags};
 pub(crate) use text::Text;
 
-use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -64,6 +72,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use self::watchdog::Watchdog;
 use crate::host::Host;
 use crate::job::Layout;
 use crate::pulse::{Pulse, Pulses};
@@ -97,6 +106,32 @@ pub(crate) struct Backend {
     pub(crate) host: Host,
     /// For a store inside this process: counts its commits and releases.
     pub(crate) writes: Option<watch::Sender<u64>>,
+    pub(crate) capabilities: Capabilities,
+}
+
+/// What a backend promises beyond the contract that all of them keep.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Capabilities {
+    /// A call is complete when it is first polled. So it needs no runtime, and never takes effect late.
+    pub(crate) is_immediate: bool,
+    /// It lives and dies with this process, and no other sees it. So no node can
+    /// die before it does, and nothing happens in it unseen.
+    pub(crate) is_private: bool,
+}
+
+impl Backend {
+    /// Of a store outside this process, which holds no jobs so far.
+    #[cfg(feature = "_remote")]
+    fn remote(locks: LockSide, shedlock: Option<LockSide>) -> Self {
+        Self {
+            jobs: None,
+            locks,
+            shedlock,
+            host: Host::System,
+            writes: None,
+            capabilities: Capabilities::default(),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -114,7 +149,7 @@ struct Shared {
     last_deleted_id: Mutex<i64>,
     pulses: OnceLock<Pulses>,
     /// One for each layout.
-    watchdogs: [OnceLock<Arc<dyn Any + Send + Sync>>; 2],
+    watchdogs: [OnceLock<Arc<Watchdog>>; 2],
 }
 
 impl Store {
@@ -246,6 +281,10 @@ impl Store {
         self.backend().writes.is_some()
     }
 
+    pub(crate) fn capabilities(&self) -> Capabilities {
+        self.backend().capabilities
+    }
+
     pub(crate) fn random(&self) -> u64 {
         crate::locked(&self.shared.random).u64(..)
     }
@@ -260,16 +299,22 @@ impl Store {
         tokio::time::sleep(Duration::from_micros(pause)).await;
     }
 
-    /// The store's one watchdog, whose type belongs to the layer above.
-    pub(crate) fn watchdog<T: Any + Send + Sync>(&self, new: impl FnOnce() -> T) -> Arc<T> {
-        let watchdog = self.shared.watchdogs[self.layout as usize].get_or_init(|| Arc::new(new()));
-        let watchdog = watchdog.clone().downcast();
-        watchdog.expect("a store has one type of watchdog")
+    /// The one that renews the locks of this layout.
+    pub(crate) fn watchdog(&self) -> &Arc<Watchdog> {
+        self.shared.watchdogs[self.layout as usize].get_or_init(|| Watchdog::new(self))
     }
 
     /// Awaits a backend call for a bounded time, and names the store in its error.
+    /// The time that it waits for a migration does not count: each step of that has its own bound.
     pub(crate) async fn call<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        within(self.timeout, self, call).await
+        let patience = async {
+            tokio::time::sleep(self.timeout).await;
+            while (self.jobs().migration()).is_some_and(|it| it.was_busy_within(self.timeout)) {
+                tokio::time::sleep(self.timeout).await;
+            }
+            self.timeout
+        };
+        until(patience, self, call).await
     }
 }
 
@@ -278,14 +323,26 @@ pub(crate) async fn within<T>(
     store: &(impl fmt::Display + Sync),
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let silent = |_| {
-        let message = format!("no answer within {timeout:?}");
-        Err(Error::unavailable(message))
+    let patience = async {
+        tokio::time::sleep(timeout).await;
+        timeout
     };
+    until(patience, store, call).await
+}
+
+/// Gives `call` up when `patience` ends, with the time that it had.
+async fn until<T>(
+    patience: impl Future<Output = Duration>,
+    store: &(impl fmt::Display + Sync),
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
     #[cfg(feature = "metrics")]
     let began = std::time::Instant::now();
-    let answer = tokio::time::timeout(timeout, call).await;
-    let answer = answer.unwrap_or_else(silent);
+    let answer = tokio::select! {
+        biased;
+        answer = call => answer,
+        timeout = patience => Err(Error::unavailable(format_args!("no answer within {timeout:?}"))),
+    };
     #[cfg(feature = "metrics")]
     crate::meter::METER.store_call(began.elapsed(), answer.is_err());
     answer.map_err(|error| error.about(format_args!("store {store}")))

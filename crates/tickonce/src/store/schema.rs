@@ -2,9 +2,9 @@
 
 use crate::{Error, ErrorKind, Result};
 
-/// Raised whenever any store's layout changes. A store that is not SQL has no
-/// note of the first: only a later one writes its number.
-pub(super) const SCHEMA: i64 = 1;
+/// Raised whenever any store's layout changes. A store that is not SQL has no note
+/// of the first. ZooKeeper and etcd have none of the second, in which locks are the same.
+pub(super) const SCHEMA: i64 = 2;
 
 /// Refuses a newer schema. It must come before anything is written.
 pub(super) fn check(version: i64) -> Result<i64> {

@@ -53,7 +53,10 @@ fn postgres(role: &str) -> String {
          DO $$ BEGIN\n    \
              EXECUTE format('GRANT USAGE ON SCHEMA %I TO %I', current_schema(), '{role}');\n\
          END $$;\n{}\nCOMMIT;\n",
-        include_str!("postgres/schema.sql"),
+        concat!(
+            include_str!("postgres/upgrade.sql"),
+            include_str!("postgres/schema.sql")
+        ),
         grants(&format!("\"{role}\""))
     )
 }
@@ -61,7 +64,8 @@ fn postgres(role: &str) -> String {
 fn mysql(role: &str) -> String {
     let (user, host) = role.rsplit_once('@').unwrap_or((role, "%"));
     format!(
-        "-- Run this in the database that the store's URL names.\n{};\n\n{}",
+        "-- Run this in the database that the store's URL names.\n\n{}\n{};\n\n{}",
+        include_str!("mysql/upgrade.sql"),
         include_str!("mysql/schema.sql").trim_end(),
         grants(&format!("'{user}'@'{host}'"))
     )

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Body, Flag, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
+use super::{Body, Flag, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
 use crate::Result;
 use crate::job::{CLOSE_AHEAD, Record, Sealed, later};
 use crate::limits::PAGE;
@@ -23,7 +23,7 @@ fn body(version: Version, now: Timestamp) -> Body {
             version,
             wake: Some(later(now, LIFE)),
             route: 0,
-            flags: Flags(Flag::Tombstone as i64),
+            flags: Flag::Tombstone,
         },
         spec: Some(NOTHING.into()),
         state: NOTHING.into(),
@@ -55,8 +55,7 @@ impl Store {
         let mut write = codec::write((expected, old), change, version);
         if change.record.is_deleted() {
             self.note_deletion(&change.record, now);
-            // Nothing reaches a local store late.
-            write.body = (!self.is_local()).then(|| body(version, now));
+            write.body = self.tombstone(|| version, now);
         }
         let left = write.body.as_ref().map(|_| version);
         (write, left)
@@ -64,8 +63,13 @@ impl Store {
 
     /// The write that deletes a job whose record cannot be read.
     pub(crate) fn removal(&self, stored: &Stored, now: Timestamp) -> Write {
-        let body = (!self.is_local()).then(|| body(self.new_version(), now));
+        let body = self.tombstone(|| self.new_version(), now);
         Write::plain(stored.name.clone(), Some(stored.version), body)
+    }
+
+    /// None is needed where no write can arrive late.
+    fn tombstone(&self, version: impl FnOnce() -> Version, now: Timestamp) -> Option<Body> {
+        (!self.capabilities().is_immediate).then(|| body(version(), now))
     }
 
     /// A job can be deleted and made again before the clock has moved, if that is a paused one.
@@ -82,7 +86,7 @@ impl Store {
     /// After a step back, several nodes can have the same one ahead of the clock. Each adds
     /// the microseconds of `now`, so that the jobs which they create do not count from one number.
     pub(crate) fn last_deleted_id(&self, now: Timestamp) -> i64 {
-        let spread = match self.is_local() {
+        let spread = match self.capabilities().is_private {
             true => 0,
             false => now.as_microsecond().rem_euclid(1000),
         };

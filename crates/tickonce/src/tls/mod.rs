@@ -2,6 +2,7 @@
 //!
 //! It is public only for the binary's HTTP jobs, and may change in any release.
 
+pub(crate) mod advice;
 mod certificate;
 #[cfg(test)]
 mod tests;
@@ -197,4 +198,19 @@ pub fn root_cause(error: &(dyn Error + 'static)) -> String {
         return format!("invalid peer certificate: {objection}");
     }
     error.to_string()
+}
+
+/// The mode in which to connect to PostgreSQL, given whether the URL has `sslrootcert`.
+/// sqlx would otherwise take any certificate, although it was told whom to trust.
+#[cfg(feature = "postgres")]
+pub fn postgres_mode(
+    asked: sqlx::postgres::PgSslMode,
+    has_root: bool,
+) -> sqlx::postgres::PgSslMode {
+    use sqlx::postgres::PgSslMode::{Allow, Prefer, Require, VerifyCa, VerifyFull};
+    match asked {
+        Allow | Prefer if has_root => VerifyFull,
+        Require if has_root => VerifyCa,
+        mode => mode,
+    }
 }

@@ -20,7 +20,7 @@ use tokio_rustls::rustls::{
 };
 
 use super::certificate::Certificate;
-use super::{Leniency, Trust};
+use super::{Leniency, Trust, advice};
 
 static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
     LazyLock::new(|| aws_lc_rs::default_provider().signature_verification_algorithms);
@@ -135,11 +135,7 @@ impl Trust {
         };
         let (name, ca) = (alt_name(host), self.setting);
         object(match fault {
-            _ if certificate.is_version_1 => format!(
-                "it is X.509 version 1, which the TLS library cannot check; reissue it as version \
-                 3: give `openssl req` the option `-addext {name}`, and `openssl x509 -req` an \
-                 `-extfile` with the line `{name}`"
-            ),
+            _ if certificate.is_version_1 => advice::version_1(&name),
             UnknownIssuer | Other(_) if self.certificates.is_empty() => {
                 format!(
                     "this system has no root certificates; install them, or give the server's \
@@ -149,12 +145,8 @@ impl Trust {
             UnknownIssuer | BadSignature | Other(_) if certificate.is_self_issued => {
                 format!("it is self-signed and not trusted; give this very certificate as {ca}")
             }
-            UnknownIssuer => {
-                format!("no trusted authority has signed it; give the one that has as {ca}")
-            }
-            Other(_) if certificate.is_authority => {
-                "it is marked as an authority's; reissue it with `basicConstraints=CA:FALSE`".into()
-            }
+            UnknownIssuer => advice::unknown_issuer(ca),
+            Other(_) if certificate.is_authority => advice::marked_as_authority(&name),
             NotValidForNameContext { .. } if !certificate.lists_hosts => {
                 format!("it has no subjectAltName for a host; reissue it with `{name}`")
             }

@@ -1,6 +1,7 @@
 //! What each format's first version stored still opens whole, and what a newer one stored is left alone.
 
 mod documents;
+mod migration;
 mod servers;
 
 use std::fs;
@@ -117,11 +118,24 @@ fn write_if_asked(format: &str, start: impl Fn() -> Server, fill: impl Fn(&Serve
     }
 }
 
-fn load(format: &str, server: &Server) {
+/// The commands that make a fixture. On SQL, the first makes the tables as they were then.
+fn fixture(format: &str, server: &Server) -> servers::Commands {
     let file = folder(format).join(server.name).with_extension("jsonl");
-    for line in fs::read_to_string(file).unwrap().lines() {
-        server.run(&serde_json::from_str::<Vec<String>>(line).unwrap());
-    }
+    let lines = fs::read_to_string(file).unwrap();
+    lines
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+fn load(format: &str, server: &Server) {
+    server.run_all(fixture(format, server));
+}
+
+/// What the version that wrote the fixture showed of it.
+fn shown(format: &str, server: &Server) -> Value {
+    let file = folder(format).join(server.name).with_extension("json");
+    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
 }
 
 fn assert_newer_is_refused_and_left_alone(site: &Site, server: &Server) {
@@ -146,8 +160,7 @@ fn jobs_open_whole(start: impl Fn() -> Server) {
         load(format, &server);
         let hook = Hook::start(String::new());
         let site = site(format, &server, &hook);
-        let shown = fs::read(folder(format).join(server.name).with_extension("json"));
-        let shown: Value = serde_json::from_slice(&shown.unwrap()).unwrap();
+        let shown = shown(format, &server);
         assert_holds(&views(&site), &shown["views"], "");
 
         // A node takes up where the old one left off: nothing fires again, and all still can.

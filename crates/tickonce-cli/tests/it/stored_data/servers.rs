@@ -18,7 +18,7 @@ const NEWER_TABLES: &[&str] = &["UPDATE tickonce_schema SET version = 99"];
 const TABLES: [(&str, &str); 3] = [
     (
         "records",
-        "namespace, kind, name, version, wake, route, flags, state, spec",
+        "namespace, kind, name, version, wake, head_route, flags, state, spec, bucket",
     ),
     (
         "runs",
@@ -57,6 +57,23 @@ return lines"#;
 impl Server {
     pub(super) fn run(&self, command: &[impl AsRef<str>]) -> String {
         (self.client)(&Vec::from_iter(command.iter().map(AsRef::as_ref)))
+    }
+
+    /// SQL goes in few calls, since each starts a program.
+    pub(super) fn run_all(&self, commands: Commands) {
+        if !self.is_sql() {
+            return commands.iter().for_each(|command| drop(self.run(command)));
+        }
+        for some in commands.chunks(50) {
+            let statements = some
+                .iter()
+                .map(|sql| sql[0].trim_end().trim_end_matches(';'));
+            self.run(&[Vec::from_iter(statements).join(";\n")]);
+        }
+    }
+
+    pub(super) fn is_sql(&self) -> bool {
+        self.make_newer == NEWER_TABLES
     }
 
     pub(super) fn dump(&self) -> Commands {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::Site;
-use crate::store::{Body, Head, Kind, PRUNED_JOBS, Page, Row, Select, Stored, Write};
+use crate::store::{Body, Flags, Head, Kind, PRUNED_JOBS, Page, Row, Select, Stored, Write};
 use crate::{RunId, Store};
 
 fn at(second: i64) -> Timestamp {
@@ -139,7 +139,8 @@ pub(super) async fn a_poll_shows_what_wakes_in_time_earliest_first(site: &Site) 
     let waking = |name, wake: Option<i64>| {
         let mut write = put(name, None, 7);
         let head = &mut write.body.as_mut().unwrap().head;
-        (head.wake, head.flags.0) = (wake.map(at), if name == "c" { 63 } else { 0 });
+        head.wake = wake.map(at);
+        head.flags = Flags::from_bits_retain(if name == "c" { 63 } else { 0 });
         write
     };
     let writes = [

@@ -1,5 +1,7 @@
 //! One suite for every store.
 
+#[cfg(any(feature = "postgres", feature = "redis"))]
+mod announcements;
 mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
@@ -8,12 +10,13 @@ mod leases;
 mod locks;
 #[cfg(feature = "_sql")]
 mod schema;
+mod shares;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
 use std::any::Any;
 
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::{Locks, Store};
 
 /// A store that exists for one test.
@@ -92,6 +95,7 @@ macro_rules! suite {
             jobs::a_write_applies_only_to_the_version_it_expects,
             jobs::each_write_of_a_batch_stands_alone,
             jobs::a_poll_shows_what_wakes_in_time_earliest_first,
+            shares::a_share_is_what_would_be_picked_from_all_heads,
             jobs::names_are_exact_and_listed_in_byte_order,
             jobs::history_is_paged_and_keeps_output,
             jobs::pruning_takes_only_old_finished_runs,

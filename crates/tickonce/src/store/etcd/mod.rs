@@ -21,7 +21,6 @@ use self::locks::{Locks, Table};
 use super::address::Address;
 use super::pool::Pool;
 use super::{Backend, LockSide, StoreBuilder, schema};
-use crate::host::Host;
 use crate::{Error, Result};
 
 const PORT: u16 = 2379;
@@ -58,11 +57,6 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
             renewals: Arc::new(Locks::new(table, pool(1))),
         }
     };
-    Ok(Backend {
-        jobs: None,
-        locks: side(Keys::native(&builder.namespace)),
-        shedlock: Some(side(shedlock)),
-        host: Host::System,
-        writes: None,
-    })
+    let native = side(Keys::native(&builder.namespace));
+    Ok(Backend::remote(native, Some(side(shedlock))))
 }

@@ -29,8 +29,7 @@ const DEADLOCK_RETRIES: usize = 3;
 
 pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let (hosts, shedlock) = options::parse(&settings.url)?;
-    let create = include_str!("schema.sql");
-    server::open::<MySqlConnection>(&settings.namespace, hosts, create, shedlock).await
+    server::open::<MySqlConnection>(&settings.namespace, hosts, shedlock, |_| None).await
 }
 
 #[async_trait]

@@ -4,7 +4,9 @@
 //! lookup for each row, so it locks no other rows and its own in order. MySQL
 //! needs `OF` to lock beside a `JSON_TABLE`; MariaDB lacks it, and skips the comment.
 
-use crate::store::sql::queries::{Queries, history, history_of_job, list, output, release_one};
+use crate::store::sql::queries::{
+    Queries, history, history_of_job, is_overdue, list, output, release_one,
+};
 use crate::store::sql::schema::Tables;
 
 /// The start of the statement, before any wait for a row. That can only make a
@@ -97,6 +99,13 @@ macro_rules! extend {
 
 const TABLES: Tables = Tables {
     create: include_str!("schema.sql"),
+    upgrade: include_str!("upgrade.sql"),
+    live_nodes: concat!(
+        "SELECT l.namespace, r.spec FROM tickonce_locks l STRAIGHT_JOIN tickonce_records r
+         ON r.namespace = l.namespace AND r.kind = 2 AND r.name = SUBSTRING(l.name, 6)
+         WHERE l.name LIKE 'node/%' AND l.expires > ",
+        now!()
+    ),
     describe: "
         SELECT table_name, 'column', column_name, data_type FROM information_schema.columns
         WHERE table_schema = DATABASE() AND table_name LIKE 'tickonce%';
@@ -107,7 +116,7 @@ const TABLES: Tables = Tables {
         SELECT table_name, 'engine', engine, NULL FROM information_schema.tables
         WHERE table_schema = DATABASE() AND table_name LIKE 'tickonce%'",
     named_indexes: &[
-        ("tickonce_records", "tickonce_records_wake"),
+        ("tickonce_records", "tickonce_records_due"),
         ("tickonce_runs", "tickonce_runs_job"),
     ],
 };
@@ -115,11 +124,25 @@ const TABLES: Tables = Tables {
 pub(super) const QUERIES: Queries = Queries {
     tables: TABLES,
     poll: concat!(
-        "SELECT name, version, wake, route, flags
-         FROM tickonce_records FORCE INDEX (tickonce_records_wake)
+        "SELECT name, version, wake, head_route, flags
+         FROM tickonce_records FORCE INDEX (tickonce_records_due)
          WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4;
          SELECT NULL, ", now!()
     ),
+    // The index has the bucket, so other buckets' rows are not read.
+    due: concat!(
+        "SELECT name, version, wake, head_route, flags
+         FROM tickonce_records FORCE INDEX (tickonce_records_due)
+         WHERE namespace = $1 AND kind = 1 AND wake <= $3 AND ASCII(SUBSTRING($2, bucket + 1, 1)) = 49
+         ORDER BY wake LIMIT $4;
+         SELECT name, version, wake, head_route, flags
+         FROM tickonce_records FORCE INDEX (tickonce_records_due)
+         WHERE $6 > 0 AND namespace = $1 AND kind = 1 AND ", is_overdue!(), "
+           AND ASCII(SUBSTRING($2, bucket + 1, 1)) = 48
+         ORDER BY wake LIMIT $6;
+         SELECT NULL, ", now!()
+    ),
+    due_in_few_buckets: None,
     load_names: concat!(
         "SELECT r.name, r.version, r.spec, r.state
          FROM JSON_TABLE($3, '$[*]' COLUMNS (name VARCHAR(400) PATH '$.a')) w", their_records!(), ";
@@ -136,7 +159,7 @@ pub(super) const QUERIES: Queries = Queries {
     commit: concat!(
         "SET @writes = $3;", begin!(), "
 
-         INSERT INTO tickonce_records (namespace, kind, name, route, flags, state, spec)
+         INSERT INTO tickonce_records (namespace, kind, name, head_route, flags, state, spec)
          SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
          WHERE w.expected IS NULL
          ON DUPLICATE KEY UPDATE kind = kind;
@@ -145,9 +168,11 @@ pub(super) const QUERIES: Queries = Queries {
          WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
 
          UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
-                            spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h'"), their_records!(), "
-         SET r.version = w.version, r.wake = w.wake, r.route = w.route, r.flags = w.flags,
-             r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state)
+                            spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h',
+                            bucket INT PATH '$.i'"), their_records!(), "
+         SET r.version = w.version, r.wake = w.wake, r.head_route = w.route, r.flags = w.flags,
+             r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state),
+             r.bucket = w.bucket
          WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
 
          DELETE r FROM ", writes!(), their_records!(), "

@@ -9,12 +9,13 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     -- Null only inside the transaction that creates the row.
     version   BIGINT,
     wake      BIGINT,
-    route     BIGINT NOT NULL,
+    head_route BIGINT NOT NULL,
     flags     BIGINT NOT NULL,
     state     LONGBLOB NOT NULL,
     spec      LONGBLOB NOT NULL,
+    bucket    SMALLINT NOT NULL DEFAULT 1024,
     PRIMARY KEY (namespace, kind, name),
-    INDEX tickonce_records_wake (namespace, kind, wake)
+    INDEX tickonce_records_due (namespace, kind, wake, bucket)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
@@ -40,4 +41,4 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB;
 
-INSERT IGNORE INTO tickonce_schema VALUES (1)
+INSERT IGNORE INTO tickonce_schema VALUES (2)

@@ -1,9 +1,11 @@
 //! Opening a session, and ending one that was left behind.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, Row};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection, Row};
 use tokio::time::Instant;
 
 use super::literal;
@@ -16,16 +18,22 @@ use crate::{Error, ErrorKind, Result};
 /// A server that stops taking writes says so to those who write. Readers must ask.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// For a listener to hang up, and for its session to end.
+const TIME_TO_LEAVE: Duration = Duration::from_millis(200);
+
 const IS_READ_ONLY: &str =
     "SELECT current_setting('transaction_read_only'), pg_is_in_recovery()::text";
 
 /// A session is ours until we hang up if it began with the settings that we sent. A
 /// transaction pooler passes those on with `SET`, or begins its sessions with a name of its own.
 ///
-/// The timeout ends a statement when no node is left to do so.
+/// The timeout ends a statement when no node is left to do so. Without the other two
+/// settings, a plan that was made while a table was small would go on reading all of it,
+/// and the server would compile queries that are over sooner than that is.
 const GREETING: &str = ",
     current_setting('server_encoding'), is_direct::text, timeout,
-    CASE WHEN is_direct THEN set_config('statement_timeout', timeout::text, false) END
+    CASE WHEN is_direct THEN set_config('statement_timeout', timeout::text, false)
+         || set_config('enable_seqscan', 'off', false) || set_config('jit', 'off', false) END
     FROM (SELECT $1 = 0 AND 2 = count(*) FILTER (
                      WHERE source = 'client'
                      AND (name = 'TimeZone' OR name = 'application_name' AND setting = $2)),
@@ -71,32 +79,30 @@ impl Connection {
 
 #[async_trait]
 impl Wire for Connection {
-    type Host = Host;
+    type Host = Arc<Host>;
     type Session = Session;
 
-    async fn open(host: &Host) -> Result<(Self, Session)> {
-        #[cfg(unix)]
-        let db = super::relay::connect(host).await;
-        #[cfg(not(unix))]
-        let db = sqlx::ConnectOptions::connect(&host.options).await;
-        let mut db = db.map_err(|error| certificate::explain(error, "sslmode=verify-ca"))?;
-        let params = [
-            Param::Int(host.is_pooler.into()),
-            Param::Text(host.options.get_application_name().unwrap_or_default()),
-            Param::Int(TIMEOUT.as_millis() as i64),
-        ];
-        let greeting = IS_READ_ONLY.to_owned() + &literal::inline(Access::Write, GREETING, &params);
-        let about = db.fetch_one(AssertSqlSafe(greeting)).await;
-        let about = about.map_err(failure)?;
-        check_writable(&about)?;
-        check_encoding(&about.shared(2)?)?;
+    async fn open(host: &Arc<Host>) -> Result<(Self, Session)> {
+        let log_in = |options: PgConnectOptions| async move {
+            let mut answer = options.connect().await;
+            // A listener gives up its place, and then there is a second try.
+            if answer.as_ref().is_err_and(is_for_lack_of_room) && host.make_room.send(()).is_ok() {
+                tokio::time::sleep(TIME_TO_LEAVE).await;
+                answer = options.connect().await;
+            }
+            answer
+        };
+        let mut db = connect(host, log_in).await?;
+        let Greeting { is_direct, timeout } = greet(&mut db, host).await?;
         let mark = (getrandom::u64().map_err(Error::unavailable)? >> 1) as i64;
-        let is_direct = about.text(3)? == Some("true");
         let (session, preamble) = if is_direct && take_mark(&mut db, mark).await? {
             (Session::Direct { mark }, None)
         } else {
             let tag = format!("/* tickonce {mark:016x} */");
-            let preamble = format!("{tag} SET LOCAL statement_timeout = {}; ", about.int(4)?);
+            let preamble = format!(
+                "{tag} SET LOCAL statement_timeout = {timeout}; \
+                 SET LOCAL enable_seqscan = off; SET LOCAL jit = off; "
+            );
             (Session::Pooled { tag }, Some(preamble))
         };
         let checked = Instant::now();
@@ -110,7 +116,7 @@ impl Wire for Connection {
 
     async fn check(&mut self) -> Result<()> {
         self.checked = Instant::now();
-        check_writable(&self.db.fetch_one(IS_READ_ONLY).await.map_err(failure)?)
+        check_primary(&mut self.db).await
     }
 
     async fn end(&mut self, session: &Session) -> sqlx::Result<Remains> {
@@ -135,6 +141,51 @@ impl Wire for Connection {
             Some(_) => Remains::Ending,
         })
     }
+}
+
+fn is_for_lack_of_room(error: &sqlx::Error) -> bool {
+    (error.as_database_error()).is_some_and(|error| error.code().as_deref() == Some("53300"))
+}
+
+/// Calls `log_in` with settings that reach the host.
+pub(super) async fn connect<T, F: Future<Output = sqlx::Result<T>>>(
+    host: &Host,
+    log_in: impl Fn(PgConnectOptions) -> F,
+) -> Result<T> {
+    #[cfg(unix)]
+    let answer = super::relay::connect(host, log_in).await;
+    #[cfg(not(unix))]
+    let answer = log_in(host.options.clone()).await;
+    answer.map_err(|error| certificate::explain(error, "sslmode=verify-ca"))
+}
+
+pub(super) struct Greeting {
+    /// No pooler stands between.
+    pub(super) is_direct: bool,
+    /// For a statement, in milliseconds.
+    timeout: i64,
+}
+
+/// Refuses a server that cannot be used, and sets the session up if it is ours.
+pub(super) async fn greet(db: &mut PgConnection, host: &Host) -> Result<Greeting> {
+    let params = [
+        Param::Int(host.is_pooler.into()),
+        Param::Text(host.options.get_application_name().unwrap_or_default()),
+        Param::Int(TIMEOUT.as_millis() as i64),
+    ];
+    let greeting = IS_READ_ONLY.to_owned() + &literal::inline(Access::Write, GREETING, &params);
+    let about = db.fetch_one(AssertSqlSafe(greeting)).await;
+    let about = about.map_err(failure)?;
+    check_writable(&about)?;
+    check_encoding(&about.shared(2)?)?;
+    Ok(Greeting {
+        is_direct: about.text(3)? == Some("true"),
+        timeout: about.int(4)?,
+    })
+}
+
+pub(super) async fn check_primary(db: impl sqlx::PgExecutor<'_>) -> Result<()> {
+    check_writable(&db.fetch_one(IS_READ_ONLY).await.map_err(failure)?)
 }
 
 /// `false` if the role may not, and the session must be found as a pooler's is.

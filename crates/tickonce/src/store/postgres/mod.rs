@@ -1,5 +1,6 @@
 //! PostgreSQL, version 12 and later, directly or through a pooler.
 
+mod channel;
 mod connection;
 mod foreign;
 mod literal;
@@ -25,8 +26,9 @@ use crate::Result;
 
 pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let (hosts, shedlock) = options::parse(&settings.url)?;
-    let create = include_str!("schema.sql");
-    server::open::<Connection>(&settings.namespace, hosts, create, shedlock).await
+    let (namespace, its_hosts) = (&settings.namespace, hosts.clone());
+    let channel = |pools| Some(channel::new(namespace, pools, its_hosts));
+    server::open::<Connection>(namespace, hosts, shedlock, channel).await
 }
 
 #[async_trait]

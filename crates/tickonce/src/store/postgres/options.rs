@@ -1,11 +1,13 @@
 //! The URL. sqlx reads it, so that the `PG*` variables and `~/.pgpass` apply.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use tokio::sync::watch;
 
 use super::foreign;
 use crate::store::address::{ESCAPE, Params};
@@ -60,6 +62,8 @@ pub(in crate::store) struct Host {
     pub(super) options: PgConnectOptions,
     /// The URL says that it is a pooler.
     pub(super) is_pooler: bool,
+    /// Tells the listener that the server has refused a connection for lack of room.
+    pub(super) make_room: watch::Sender<()>,
     /// sqlx refused its certificate last time. The rest is for the relay, since
     /// sqlx does not give these settings back.
     pub(super) needs_relay: AtomicBool,
@@ -70,7 +74,7 @@ pub(in crate::store) struct Host {
     pub(super) asks_for_name: bool,
 }
 
-pub(super) fn parse(url: &str) -> Result<(Vec<Host>, shedlock::Settings)> {
+pub(super) fn parse(url: &str) -> Result<(Vec<Arc<Host>>, shedlock::Settings)> {
     let (url, mut params) = Params::split(url)?;
     let mut known = take_known(&mut params)?;
     // As in libpq, this is no file, and goes with no weaker mode.
@@ -114,7 +118,8 @@ pub(super) fn parse(url: &str) -> Result<(Vec<Host>, shedlock::Settings)> {
         let url = format!("postgres://{account}{}{path}?{query}", host.trim());
         let options: PgConnectOptions =
             (url.parse()).map_err(|error| malformed(&failure(error).to_string()))?;
-        Ok(Host {
+        Ok(Arc::new(Host {
+            make_room: watch::Sender::new(()),
             is_pooler,
             needs_relay: AtomicBool::new(false),
             address: setting("hostaddr"),
@@ -122,18 +127,13 @@ pub(super) fn parse(url: &str) -> Result<(Vec<Host>, shedlock::Settings)> {
             identity: setting("sslcert").zip(setting("sslkey")),
             asks_for_name: matches!(options.get_ssl_mode(), PgSslMode::VerifyFull),
             options: complete(options, has_root),
-        })
+        }))
     };
     Ok((hosts.split(',').map(host).collect::<Result<_>>()?, shedlock))
 }
 
 fn complete(options: PgConnectOptions, has_root: bool) -> PgConnectOptions {
-    // sqlx would otherwise take any certificate, although it was told whom to trust.
-    let mode = match options.get_ssl_mode() {
-        PgSslMode::Allow | PgSslMode::Prefer if has_root => PgSslMode::VerifyFull,
-        PgSslMode::Require if has_root => PgSslMode::VerifyCa,
-        mode => mode,
-    };
+    let mode = crate::tls::postgres_mode(options.get_ssl_mode(), has_root);
     let name = options.get_application_name().unwrap_or("tickonce");
     let name = name.to_owned();
     options
@@ -152,7 +152,8 @@ mod tests {
         Ok(parse(&format!("postgres://u:p@db/app?{query}"))?
             .0
             .remove(0)
-            .options)
+            .options
+            .clone())
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! index lookup for each row, whatever the statistics say of a young table.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, list, output, release_one,
+    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one,
 };
 use crate::store::sql::schema::Tables;
 
@@ -77,8 +77,47 @@ macro_rules! matched {
     };
 }
 
+/// The start of a query for the heads of jobs, up to a further condition.
+macro_rules! heads_where {
+    () => {
+        "SELECT name, version, wake, head_route, flags FROM tickonce_records
+         WHERE namespace = $1 AND kind = 1 AND "
+    };
+}
+
+macro_rules! is_in_share {
+    () => {
+        "get_bit((SELECT $2::text::varbit), bucket)::boolean"
+    };
+}
+
+/// What follows a share's own list: the overdue one, and the clock.
+macro_rules! rest_of_due {
+    () => {
+        concat!(
+            " UNION ALL (",
+            heads_where!(),
+            "wake_second <= $5 / 1000000 AND ",
+            is_overdue!(),
+            "
+                 AND NOT ",
+            is_in_share!(),
+            " ORDER BY wake_second, wake LIMIT $6)
+             UNION ALL SELECT NULL, ",
+            now!(),
+            ", 0, 0, 0"
+        )
+    };
+}
+
 const TABLES: Tables = Tables {
     create: include_str!("schema.sql"),
+    upgrade: concat!(include_str!("upgrade.sql"), include_str!("schema.sql")),
+    live_nodes: concat!(
+        "SELECT l.namespace, r.spec FROM tickonce_locks l JOIN tickonce_records r
+         ON r.namespace = l.namespace AND r.kind = 2 AND r.name = substr(l.name, 6)
+         WHERE l.name LIKE 'node/%' AND l.expires > ", now!()
+    ),
     describe: "
         WITH t AS (
             SELECT name, to_regclass(name) AS id
@@ -94,11 +133,35 @@ const TABLES: Tables = Tables {
 pub(super) const QUERIES: Queries = Queries {
     tables: TABLES,
     poll: concat!(
-        "(SELECT name, version, wake, route, flags FROM tickonce_records
+        "(SELECT name, version, wake, head_route, flags FROM tickonce_records
           WHERE namespace = $1 AND kind = $2 AND wake_second <= $3 / 1000000 AND wake <= $3
           ORDER BY wake_second, wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
+    due: concat!(
+        "(", heads_where!(), "wake_second <= $3 / 1000000 AND wake <= $3 AND ", is_in_share!(), "
+          ORDER BY wake_second, wake LIMIT $4)", rest_of_due!()
+    ),
+    // An index cannot test a set by itself, so this goes through the due jobs in steps. Each
+    // reads 128 of them. In the second that it has then reached, which may be a crowded one,
+    // it looks up each bucket. The steps are made only as far as the limit needs them.
+    due_in_few_buckets: Some(concat!(
+        "WITH RECURSIVE steps (after, reached) AS (
+             SELECT NULL::bigint, -1e15::bigint
+             UNION ALL SELECT reached, (
+                 SELECT wake_second FROM tickonce_records
+                 WHERE namespace = $1 AND kind = 1 AND wake_second > reached AND wake_second <= $3 / 1000000
+                 ORDER BY wake_second, bucket OFFSET 127 LIMIT 1)
+             FROM steps WHERE reached IS NOT NULL)
+         (SELECT h.* FROM steps, LATERAL (
+              (", heads_where!(), "wake_second > after AND wake_second <= coalesce(reached - 1, $3 / 1000000)
+                  AND wake <= $3 AND ", is_in_share!(), " ORDER BY wake_second, bucket LIMIT 128)
+              UNION ALL SELECT h.* FROM unnest((SELECT $7::bigint[])) b, LATERAL (
+                  ", heads_where!(), "wake_second = reached AND bucket = b AND wake <= $3 OFFSET 0) h
+              WHERE reached IS NOT NULL
+              ORDER BY wake) h
+          WHERE after IS NOT NULL LIMIT $4)", rest_of_due!()
+    )),
     load_names: concat!(
         "SELECT r.* FROM unnest($3::text[]) n (name), LATERAL (
              SELECT name, version, spec, state FROM tickonce_records
@@ -118,12 +181,12 @@ pub(super) const QUERIES: Queries = Queries {
              SELECT *, row_number() OVER () AS place
              FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
                           unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
-                          unnest($9::text[]), unnest($10::text[]))
-                  w (name, expected, version, wake, route, flags, spec, state)
+                          unnest($9::text[]), unnest($10::text[]), unnest($11::bigint[]))
+                  w (name, expected, version, wake, head_route, flags, spec, state, bucket)
          ), updated AS (
              UPDATE tickonce_records r
-             SET version = w.version, wake = w.wake, route = w.route, flags = w.flags,
-                 spec = coalesce(w.spec, r.spec), state = w.state
+             SET version = w.version, wake = w.wake, head_route = w.head_route, flags = w.flags,
+                 spec = coalesce(w.spec, r.spec), state = w.state, bucket = w.bucket
              FROM w, ", matched!("w.version IS NOT NULL"), "
              RETURNING w.place
          ), deleted AS (
@@ -136,8 +199,8 @@ pub(super) const QUERIES: Queries = Queries {
              SELECT * FROM w WHERE expected IS NULL AND version IS NOT NULL
              AND array_position($4::bigint[], NULL) IS NOT NULL
          ), inserted AS (
-             INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, spec, state)
-             SELECT $1, $2, name, version, wake, route, flags, spec, state FROM new ORDER BY name
+             INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket)
+             SELECT $1, $2, name, version, wake, head_route, flags, spec, state, bucket FROM new ORDER BY name
              ON CONFLICT DO NOTHING
              RETURNING name
          ), applied AS (
@@ -147,9 +210,9 @@ pub(super) const QUERIES: Queries = Queries {
              INSERT INTO tickonce_runs AS old
                  (namespace_key, namespace, job, sequence, job_key, finished, body, output)
              SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output
-             FROM (SELECT unnest($11::text[]), unnest($12::bigint[]), unnest($13::bigint[]),
-                          unnest($14::bigint[]), unnest($15::bigint[]), unnest($16::text[]),
-                          unnest($17::bytea[]), unnest($18::bigint[]))
+             FROM (SELECT unnest($12::text[]), unnest($13::bigint[]), unnest($14::bigint[]),
+                          unnest($15::bigint[]), unnest($16::bigint[]), unnest($17::text[]),
+                          unnest($18::bytea[]), unnest($19::bigint[]))
                   h (job, expected, sequence, job_key, finished, body, output, place)
              -- IS TRUE keeps the test a hashed lookup rather than a join.
              WHERE (place IN (SELECT place FROM applied)) IS TRUE

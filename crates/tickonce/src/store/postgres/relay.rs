@@ -10,8 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use sqlx::postgres::PgSslMode;
-use sqlx::{ConnectOptions, PgConnection};
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, split};
 use tokio::net::{TcpStream, UnixListener};
 use tokio_rustls::TlsConnector;
@@ -26,14 +25,17 @@ use crate::store::sql::certificate::{IS_AN_AUTHORITY, IS_VERSION_1};
 const ASK_FOR_TLS: [u8; 8] = (8 << 32 | 80_877_103_u64).to_be_bytes();
 
 /// Connects as sqlx does, and through a relay if it refuses the certificate for its form.
-pub(super) async fn connect(host: &Host) -> sqlx::Result<PgConnection> {
+pub(super) async fn connect<T, F: Future<Output = sqlx::Result<T>>>(
+    host: &Host,
+    log_in: impl Fn(PgConnectOptions) -> F,
+) -> sqlx::Result<T> {
     // Each of sqlx's refusals would be a line in the server's log.
     if host.needs_relay.load(Relaxed)
         && let Ok(server) = secure(host).await
     {
-        return log_in(host, server).await;
+        return hand_over(host, server, log_in).await;
     }
-    let answer = host.options.connect().await;
+    let answer = log_in(host.options.clone()).await;
     // sqlx does not say which file it has not found.
     if matches!(&answer, Err(sqlx::Error::Io(error)) if error.kind() == io::ErrorKind::NotFound) {
         trust::config(host)?;
@@ -44,7 +46,7 @@ pub(super) async fn connect(host: &Host) -> sqlx::Result<PgConnection> {
     });
     host.needs_relay.store(is_for_form, Relaxed);
     match is_for_form {
-        true => log_in(host, secure(host).await?).await,
+        true => hand_over(host, secure(host).await?, log_in).await,
         false => answer,
     }
 }
@@ -65,7 +67,11 @@ async fn secure(host: &Host) -> io::Result<TlsStream<TcpStream>> {
     secured.map_err(|error| io::Error::other(crate::tls::root_cause(&error)))
 }
 
-async fn log_in(host: &Host, server: TlsStream<TcpStream>) -> sqlx::Result<PgConnection> {
+async fn hand_over<T, F: Future<Output = sqlx::Result<T>>>(
+    host: &Host,
+    server: TlsStream<TcpStream>,
+    log_in: impl Fn(PgConnectOptions) -> F,
+) -> sqlx::Result<T> {
     let (folder, listener) = listen(host.options.get_port()).map_err(|error| {
         io::Error::other(format!(
             "this server's certificate takes a socket in {}, which cannot be made ({error}); \
@@ -89,7 +95,7 @@ async fn log_in(host: &Host, server: TlsStream<TcpStream>) -> sqlx::Result<PgCon
         });
         Ok(())
     };
-    let (db, ()) = tokio::try_join!(options.connect(), relay)?;
+    let (db, ()) = tokio::try_join!(log_in(options), relay)?;
     Ok(db)
 }
 

@@ -11,9 +11,10 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     version   bigint NOT NULL,
     wake      bigint,
     wake_second bigint GENERATED ALWAYS AS (wake / 1000000) STORED,
-    route     bigint NOT NULL,
+    head_route bigint NOT NULL,
     flags     bigint NOT NULL,
     kind      smallint NOT NULL,
+    bucket    smallint NOT NULL DEFAULT 1024,
     namespace text COLLATE "C" NOT NULL,
     name      text COLLATE "C" NOT NULL,
     state     text NOT NULL,
@@ -21,7 +22,7 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     PRIMARY KEY (namespace, kind, name)
 ) WITH (fillfactor = 40);
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
-    ON tickonce_records (namespace, kind, wake_second) WHERE wake_second IS NOT NULL;
+    ON tickonce_records (namespace, kind, wake_second, bucket) WHERE wake_second IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace_key bigint NOT NULL,
@@ -50,4 +51,4 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 -- a row or two, and each batch of renewals would read all of them.
 ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
 
-INSERT INTO tickonce_schema VALUES (1) ON CONFLICT DO NOTHING;
+INSERT INTO tickonce_schema VALUES (2) ON CONFLICT DO NOTHING;

@@ -11,15 +11,17 @@ use jiff::Timestamp;
 use redis::Value;
 
 use super::client::{Ack, Client};
+use super::schema::{self, MOVED_HEADS};
 use super::script::{Call, Script};
 use super::settings::Settings;
 use super::view::View;
 use super::{damaged, read, time};
-use crate::store::{Flags, Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
+use crate::store::{
+    Bucket, Buckets, Due, Flags, Head, JobStore, Kind, Page, Select, Share, Stored, Timed, Write,
+};
 use crate::{Error, Result, RunId};
 
 const TABLES: &str = include_str!("lua/tables.lua");
-const RECORD_KEYS: [&str; 5] = ["heads", "specs", "states", "names", "wakes"];
 const OTHER_KEYS: [&str; 6] = [
     "runs:bodies",
     "runs:outputs",
@@ -30,7 +32,8 @@ const OTHER_KEYS: [&str; 6] = [
 ];
 
 static COMMIT: LazyLock<Script> =
-    LazyLock::new(|| Script::new(&[TABLES, include_str!("lua/commit.lua")]));
+    LazyLock::new(|| Script::new(&[TABLES, schema::CLAIM, include_str!("lua/commit.lua")]));
+static DUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/due.lua")));
 static POLL: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/poll.lua")));
 static HEADS: LazyLock<Script> = LazyLock::new(|| paging(include_str!("lua/heads.lua")));
 static LOAD: LazyLock<Script> = LazyLock::new(|| paging(include_str!("lua/load.lua")));
@@ -52,35 +55,52 @@ fn script(body: &str) -> Script {
     Script::new(&[TABLES, clock, include_str!("lua/primary.lua"), body])
 }
 
+#[derive(Clone)]
 pub(super) struct Jobs {
     /// Apart from the commits, which may wait for replicas or be large.
-    reads: Client,
-    writes: Client,
+    pub(super) reads: Arc<Client>,
+    pub(super) writes: Arc<Client>,
+    /// Whether it stores records on a server that is seen to lose them.
+    accepts_loss: bool,
     slot: u16,
     job_keys: Vec<String>,
     node_keys: Vec<String>,
     subscriber_keys: Vec<String>,
     document_keys: Vec<String>,
-    warned: Once,
+    warned: Arc<Once>,
 }
 
 impl Jobs {
     pub(super) fn new(settings: &Arc<Settings>) -> Self {
         let base = &settings.base;
-        let keys = |kind| {
-            let records = RECORD_KEYS.map(|key| format!("{base}{kind}:{key}"));
+        let keys = |kind: &str, heads: &str| {
+            let records = [heads, "specs", "states", "names", "wakes"];
+            let records = records.map(|key| format!("{base}{kind}:{key}"));
             let others = OTHER_KEYS.map(|key| format!("{base}{key}"));
             [&records[..], &others].concat()
         };
         Self {
-            reads: Client::new(settings.clone()),
-            writes: Client::new(settings.clone()),
+            reads: Client::new(settings.clone()).into(),
+            writes: Client::new(settings.clone()).into(),
+            accepts_loss: settings.accepts_loss,
             slot: settings.slot(base),
-            job_keys: keys("jobs"),
-            node_keys: keys("nodes"),
-            subscriber_keys: keys("subscribers"),
-            document_keys: keys("documents"),
-            warned: Once::new(),
+            job_keys: [
+                keys("jobs", MOVED_HEADS),
+                vec![format!("{base}jobs:shares")],
+            ]
+            .concat(),
+            node_keys: keys("nodes", MOVED_HEADS),
+            subscriber_keys: keys("subscribers", "heads"),
+            document_keys: keys("documents", "heads"),
+            warned: Arc::new(Once::new()),
+        }
+    }
+
+    /// For rewriting what a server has already, which risks nothing more.
+    pub(super) fn accepting_loss(&self) -> Self {
+        Self {
+            accepts_loss: true,
+            ..self.clone()
         }
     }
 
@@ -95,7 +115,7 @@ impl Jobs {
         let settings = &self.writes.settings;
         let deletes =
             |write: &Write| (write.body.as_ref()).is_none_or(|body| body.head.is_tombstone());
-        if settings.accepts_loss || writes.iter().all(deletes) {
+        if self.accepts_loss || writes.iter().all(deletes) {
             return Ok(None);
         }
         let server = view.primary(self.slot)?;
@@ -119,13 +139,17 @@ impl Jobs {
         Ok(None)
     }
 
-    fn call(&self, script: &'static Script, kind: Kind) -> Call {
+    fn keys(&self, kind: Kind) -> &[String] {
         match kind {
-            Kind::Job => script.call(self.slot, &self.job_keys),
-            Kind::Node => script.call(self.slot, &self.node_keys),
-            Kind::Subscriber => script.call(self.slot, &self.subscriber_keys),
-            Kind::Document => script.call(self.slot, &self.document_keys),
+            Kind::Job => &self.job_keys,
+            Kind::Node => &self.node_keys,
+            Kind::Subscriber => &self.subscriber_keys,
+            Kind::Document => &self.document_keys,
         }
+    }
+
+    fn call(&self, script: &'static Script, kind: Kind) -> Call {
+        script.call(self.slot, self.keys(kind))
     }
 }
 
@@ -151,8 +175,14 @@ fn wake(head: &Head) -> String {
     or_empty(head.wake.map(Timestamp::as_microsecond))
 }
 
+/// Sorts by bucket, and then by second. The common bucket adds nothing, and so comes first.
+fn share_score((bucket, wake): (Bucket, Timestamp)) -> i64 {
+    let place = (bucket.0 + 1) % (Bucket::COMMON.0 + 1);
+    (i64::from(place) << 40) + wake.as_second()
+}
+
 fn write_head(head: &Head) -> String {
-    let (version, route, flags) = (head.version, head.route, head.flags.0);
+    let (version, route, flags) = (head.version, head.route, head.flags.bits());
     format!("{version} {route} {flags} {}", wake(head))
 }
 
@@ -166,7 +196,7 @@ fn read_head(bytes: &[u8]) -> (Arc<str>, Head) {
     let head = Head {
         version: next().unwrap_or(0),
         route: next().unwrap_or(0),
-        flags: Flags(next().unwrap_or(0)),
+        flags: Flags::from_bits_retain(next().unwrap_or(0)),
         wake: next().and_then(|wake| time(wake).ok()),
     };
     (name.into(), head)
@@ -187,9 +217,12 @@ fn add_write(call: &mut Call, write: &Write) {
         Some(body) => call
             .arg(write_head(&body.head))
             .arg(wake(&body.head))
+            .arg(or_empty(
+                write.bucket().zip(body.head.wake).map(share_score),
+            ))
             .arg(marked(body.spec.as_deref().map(str::as_bytes)))
             .arg(&*body.state),
-        None => call.arg(&[""; 4]),
+        None => call.arg(&[""; 5]),
     };
     call.arg(write.history.len());
     for row in &write.history {
@@ -214,6 +247,27 @@ impl JobStore for Jobs {
         call.arg(until.as_microsecond()).arg(limit);
         let (now, heads): (i64, Vec<Vec<u8>>) = self.reads.run(call, Ack::Primary).await?;
         Ok((time(now)?, read_heads(&heads)))
+    }
+
+    async fn due(&self, share: Share) -> Result<Timed<Due>> {
+        if share.buckets == Buckets::all() {
+            let (now, heads) = self.poll(Kind::Job, share.until, share.limit).await?;
+            return Ok((now, share.pick(heads)));
+        }
+        let mut call = self.call(&DUE, Kind::Job);
+        call.arg(share.buckets.mask());
+        call.arg(share.until.as_microsecond()).arg(share.limit);
+        let overdue = share.overdue.min(share.until);
+        call.arg(overdue.as_microsecond()).arg(share.overdue_limit);
+        if share.buckets.are_few() {
+            for bucket in share.buckets.iter() {
+                call.arg(share_score((bucket, Timestamp::MIN)));
+                // The scores that a migration leaves have fractions.
+                call.arg(format!("({}", share_score((bucket, share.until)) + 1));
+            }
+        }
+        let (now, heads): (i64, Vec<Vec<u8>>) = self.reads.run(call, Ack::Primary).await?;
+        Ok((time(now)?, share.pick_among(read_heads(&heads))))
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
@@ -260,7 +314,9 @@ impl JobStore for Jobs {
     }
 
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
-        let mut call = self.call(&COMMIT, kind);
+        let claimed = schema::claimed_keys(&self.writes.settings.base);
+        let keys = Vec::from_iter(self.keys(kind).iter().chain(&claimed));
+        let mut call = COMMIT.call(self.slot, &keys);
         for write in writes {
             add_write(&mut call, write);
         }

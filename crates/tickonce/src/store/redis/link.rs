@@ -37,6 +37,23 @@ pub(super) enum Role<'a> {
     ClusterNode,
 }
 
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub(super) async fn dial(settings: &Settings, server: &Server) -> Result<Box<dyn Stream>> {
+    let socket = TcpStream::connect((&*server.host, server.port)).await;
+    let socket = socket.map_err(Error::unavailable)?;
+    socket.set_nodelay(true).map_err(Error::unavailable)?;
+    let Some(tls) = &settings.tls else {
+        return Ok(Box::new(socket));
+    };
+    let name = ServerName::try_from(server.host.clone()).map_err(Error::invalid)?;
+    let stream = tls.connect(name, socket).await;
+    let failed = |error| Error::unavailable(crate::tls::root_cause(&error)).about("TLS");
+    Ok(Box::new(stream.map_err(failed)?))
+}
+
 impl Link {
     pub(super) async fn open(
         settings: &Settings,
@@ -45,30 +62,14 @@ impl Link {
         breaks: &Breaks,
     ) -> Result<Self> {
         let open = async {
-            let mut link = Self::dial(settings, server, breaks).await?;
+            let mut link = Self::over(dial(settings, server).await?, breaks).await?;
             link.greet(settings, role).await?;
             Ok(link)
         };
         open.await.map_err(|error: Error| error.about(server))
     }
 
-    async fn dial(settings: &Settings, server: &Server, breaks: &Breaks) -> Result<Self> {
-        let socket = TcpStream::connect((&*server.host, server.port)).await;
-        let socket = socket.map_err(Error::unavailable)?;
-        socket.set_nodelay(true).map_err(Error::unavailable)?;
-        let Some(tls) = &settings.tls else {
-            return Self::over(socket, breaks).await;
-        };
-        let name = ServerName::try_from(server.host.clone()).map_err(Error::invalid)?;
-        let stream = tls.connect(name, socket).await;
-        let failed = |error| Error::unavailable(crate::tls::root_cause(&error)).about("TLS");
-        Self::over(stream.map_err(failed)?, breaks).await
-    }
-
-    async fn over(
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        breaks: &Breaks,
-    ) -> Result<Self> {
+    async fn over(stream: Box<dyn Stream>, breaks: &Breaks) -> Result<Self> {
         let info = RedisConnectionInfo::default().set_skip_set_lib_name();
         // Callers have timeouts of their own.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);

@@ -4,12 +4,14 @@
 //! done here, because its own clients cannot keep `WAIT` on the connection of
 //! a write, or be given a TLS provider.
 
+mod channel;
 mod client;
 mod jobs;
 mod layout;
 mod link;
 mod locks;
 mod restart;
+mod schema;
 mod script;
 mod settings;
 mod slots;
@@ -31,8 +33,7 @@ use self::restart::HOLDERS_LEAD;
 use self::script::Script;
 use self::settings::{Server, Settings};
 use self::view::View;
-use super::{Backend, LockSide, StoreBuilder, schema};
-use crate::host::Host;
+use super::{Backend, LockSide, StoreBuilder};
 use crate::job::Layout;
 use crate::{Error, ErrorKind, Result};
 
@@ -50,7 +51,7 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
     let key = [format!("{}schema", settings.base)];
     let note = SCHEMA.call(settings.slot(&settings.base), &key);
     let note: Option<Vec<u8>> = main.run(note, Ack::Primary).await?;
-    schema::check_note(note.as_deref())?;
+    super::schema::check_note(note.as_deref())?;
     // What fails here is done again before a lock is granted.
     let meetings = view.primaries().into_iter().map(|at| meet(&view, at));
     let _ = tokio::time::timeout(MEETING_TIMEOUT, join_all(meetings)).await;
@@ -63,13 +64,11 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
             renewals: locks(renewals.clone()),
         }
     };
-    Ok(Backend {
-        jobs: Some(Arc::new(jobs::Jobs::new(&settings))),
-        locks: side(Layout::Native),
-        shedlock: Some(side(Layout::ShedLock)),
-        host: Host::System,
-        writes: None,
-    })
+    let jobs = jobs::Jobs::new(&settings);
+    let schema = Arc::new(schema::RedisSchema::new(&jobs));
+    let channel = Arc::new(channel::Publications::new(jobs.reads.clone()));
+    let backend = Backend::remote(side(Layout::Native), Some(side(Layout::ShedLock)));
+    Ok(backend.with_jobs(Arc::new(jobs), schema, Some(channel)))
 }
 
 /// Warns of eviction, and reads the note by which a later restart will be known.

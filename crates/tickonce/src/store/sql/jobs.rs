@@ -8,11 +8,13 @@ use super::Access::{Read, Write as Writing};
 use super::Column::{Blobs, Ints, Texts};
 use super::Param::{self, Int, Table, Text};
 use super::{Cells, Driver, Sql, micros, only, places, timed};
-use crate::store::{Body, Flags, Head, JobStore, Kind, Page, Row, Select, Stored, Timed, Write};
+use crate::store::{
+    Body, Due, Flags, Head, JobStore, Kind, Page, Row, Select, Share, Stored, Timed, Write,
+};
 use crate::{Result, RunId};
 
 const HEADS: &str = "
-    SELECT name, version, wake, route, flags FROM tickonce_records
+    SELECT name, version, wake, head_route, flags FROM tickonce_records
     WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4";
 
 fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
@@ -20,7 +22,7 @@ fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
         version: row.int(1)?,
         wake: row.optional_time(2)?,
         route: row.int(3)?,
-        flags: Flags(row.int(4)?),
+        flags: Flags::from_bits_retain(row.int(4)?),
     };
     Ok((row.shared(0)?, head))
 }
@@ -34,9 +36,10 @@ fn records(writes: &[Write]) -> Param<'_> {
         ints(|body| Some(body.head.version)),
         ints(|body| body.head.wake.map(Timestamp::as_microsecond)),
         ints(|body| Some(body.head.route)),
-        ints(|body| Some(body.head.flags.0)),
+        ints(|body| Some(body.head.flags.bits())),
         Texts(bodies().map(|body| body?.spec.as_deref()).collect()),
         Texts(bodies().map(|body| Some(&*body?.state)).collect()),
+        Ints(writes.iter().map(|w| Some(w.bucket()?.0.into())).collect()),
     ])
 }
 
@@ -70,6 +73,27 @@ impl<D: Driver> JobStore for Sql<D> {
         timed(&rows, head)
     }
 
+    async fn due(&self, share: Share) -> Result<Timed<Due>> {
+        let mask = share.buckets.mask();
+        let mut params = vec![
+            Text(&mask),
+            micros(share.until),
+            Int(share.limit as i64),
+            micros(share.overdue.min(share.until)),
+            Int(share.overdue_limit as i64),
+        ];
+        let query = match D::QUERIES.due_in_few_buckets {
+            Some(query) if share.buckets.are_few() => {
+                let numbers = share.buckets.iter().map(|bucket| Some(bucket.0.into()));
+                params.push(Table(vec![Ints(numbers.collect())]));
+                query
+            }
+            _ => D::QUERIES.due,
+        };
+        let (now, heads) = timed(&self.fetch(Read, query, params).await?, head)?;
+        Ok((now, share.pick_among(heads)))
+    }
+
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let params = [Int(kind as i64), Text(after), Int(limit as i64)];
         self.fetch(Read, HEADS, params)
@@ -96,8 +120,9 @@ impl<D: Driver> JobStore for Sql<D> {
             Ok(Stored {
                 name: row.shared(0)?,
                 version: row.int(1)?,
-                spec: row.shared(2)?,
-                state: row.shared(3)?,
+                // Bytes that are not text are damage to one record, and must not fail its whole batch.
+                spec: row.shared(2).unwrap_or_default(),
+                state: row.shared(3).unwrap_or_default(),
             })
         })
     }

@@ -26,8 +26,8 @@ use sqlx::{ColumnIndex, Decode, Type, ValueRef};
 
 use queries::Queries;
 
+use super::announcements::Channel;
 use super::{Backend, LockSide, Timed};
-use crate::host::Host;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) enum Param<'a> {
@@ -120,30 +120,30 @@ struct Sql<D> {
 }
 
 /// `renewals` must share no connection with `driver`.
-pub(super) fn backend<D: Driver>(namespace: &str, driver: Arc<D>, renewals: D) -> Backend {
+pub(super) async fn open<D: Driver>(
+    namespace: &str,
+    (driver, renewals): (Arc<D>, D),
+    channel: Option<Arc<dyn Channel>>,
+) -> Result<Backend> {
     let side = |driver| {
         let namespace = namespace.to_owned();
         Arc::new(Sql { driver, namespace })
     };
-    let main = side(driver);
-    Backend {
-        jobs: Some(main.clone()),
-        locks: LockSide {
-            main,
-            renewals: side(Arc::new(renewals)),
-        },
-        shedlock: None,
-        host: Host::System,
-        writes: None,
-    }
+    let (main, renewals) = (side(driver), side(Arc::new(renewals)));
+    let schema = Arc::new(schema::SqlSchema::prepare(main.clone()).await?);
+    let locks = LockSide {
+        main: main.clone(),
+        renewals,
+    };
+    Ok(Backend::remote(locks, None).with_jobs(main, schema, channel))
 }
 
 impl<D: Driver> Sql<D> {
-    async fn fetch<const N: usize>(
-        &self,
+    async fn fetch<'a>(
+        &'a self,
         access: Access,
         query: &'static str,
-        params: [Param<'_>; N],
+        params: impl IntoIterator<Item = Param<'a>>,
     ) -> Result<Vec<D::Row>> {
         let mut all = vec![Param::Text(&self.namespace)];
         all.extend(params);

@@ -8,11 +8,15 @@ pub(in crate::store) struct Queries {
     pub(in crate::store) tables: Tables,
     /// kind, until, limit → name, version, wake, route, flags; and a clock row.
     pub(in crate::store) poll: &'static str,
+    /// The buckets' mask, until, limit, overdue, its limit → the same, of both lists of a share.
+    pub(in crate::store) due: &'static str,
+    /// The same, with a table of (bucket) at the end. A quicker `due` for a few buckets.
+    pub(in crate::store) due_in_few_buckets: Option<&'static str>,
     /// kind, table of (name) → name, version, spec, state; and a clock row.
     pub(in crate::store) load_names: &'static str,
     /// kind, after, limit → the same.
     pub(in crate::store) load_page: &'static str,
-    /// kind, table of (name, expected, version, wake, route, flags, spec, state),
+    /// kind, table of (name, expected, version, wake, route, flags, spec, state, bucket),
     /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
     pub(in crate::store) commit: &'static str,
     /// sequence, job_key, limit → job, body.
@@ -116,6 +120,13 @@ macro_rules! output {
     };
 }
 
+/// The condition for the overdue list, but for the buckets: not busy, and not always awake.
+macro_rules! is_overdue {
+    () => {
+        "wake <= $5 AND wake <> 0 AND (flags & 1) < 1"
+    };
+}
+
 macro_rules! release_one {
     ($now:expr) => {
         concat!(
@@ -141,4 +152,4 @@ macro_rules! list {
     };
 }
 
-pub(in crate::store) use {history, history_of_job, list, output, release_one};
+pub(in crate::store) use {history, history_of_job, is_overdue, list, output, release_one};

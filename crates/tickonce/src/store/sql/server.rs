@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::link::{Hosts, Link};
 use super::seats::Wire;
 use super::shedlock::{self, Dialect};
-use super::{Access, Driver, schema};
+use super::{Access, Driver};
 use crate::Result;
 use crate::store::Backend;
+use crate::store::announcements::Channel;
 
 /// The most connections of each kind. They are opened as they are needed.
 const READERS: usize = 3;
@@ -41,12 +42,12 @@ impl<C: Wire> Pools<C> {
     }
 }
 
-/// Connects, and runs `create` if a table is missing.
+/// Connects. `channel` makes the one for announcements, if the server has them.
 pub(in crate::store) async fn open<C: Wire>(
     namespace: &str,
     hosts: Vec<C::Host>,
-    create: &str,
     shedlock: shedlock::Settings,
+    channel: impl FnOnce(Arc<Pools<C>>) -> Option<Arc<dyn Channel>>,
 ) -> Result<Backend>
 where
     Pools<C>: Dialect,
@@ -67,11 +68,10 @@ where
     let ((main, renewals), (java_main, java_renewals)) = (layout(), layout());
     // Apart, so that a wrong password is not reported as a missing table.
     main.fetch(Access::Read, "SELECT 1", &[]).await?;
-    let create = async { main.fetch(Access::Write, create, &[]).await.map(drop) };
-    schema::prepare(&*main, create).await?;
+    let channel = channel(main.clone());
     Ok(Backend {
         shedlock: Some(shedlock::side(shedlock, java_main, java_renewals)),
-        ..super::backend(namespace, main, renewals)
+        ..super::open(namespace, (main, renewals), channel).await?
     })
 }
 

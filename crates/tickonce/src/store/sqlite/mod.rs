@@ -45,14 +45,8 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let mut connection = first.connect().await.map_err(explain)?;
     use_write_ahead_log(&mut connection).await?;
 
-    let driver = Sqlite::new(&options);
-    let create = async {
-        let created = sqlx::query(queries::CREATE).execute(&mut connection).await;
-        created.map(drop).map_err(failure)
-    };
-    sql::schema::prepare(&driver, create).await?;
-    let renewals = Sqlite::new(&options);
-    Ok(sql::backend(&settings.namespace, driver.into(), renewals))
+    let drivers = (Sqlite::new(&options).into(), Sqlite::new(&options));
+    sql::open(&settings.namespace, drivers, None).await
 }
 
 /// SQLite says only that it is unable to open the file.

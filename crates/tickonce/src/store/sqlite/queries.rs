@@ -4,7 +4,7 @@
 //! fails at once, whatever the busy timeout, when it turns into a write.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, list, output, release_one,
+    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one,
 };
 use crate::store::sql::schema::Tables;
 
@@ -14,10 +14,16 @@ macro_rules! now {
     };
 }
 
-pub(super) const CREATE: &str = concat!("BEGIN IMMEDIATE;", include_str!("schema.sql"), "COMMIT");
-
 const TABLES: Tables = Tables {
-    create: include_str!("schema.sql"),
+    create: concat!("BEGIN IMMEDIATE;", include_str!("schema.sql"), "COMMIT"),
+    upgrade: concat!(
+        "BEGIN IMMEDIATE;", include_str!("upgrade.sql"), include_str!("schema.sql"), "COMMIT"
+    ),
+    live_nodes: concat!(
+        "SELECT l.namespace, r.spec FROM tickonce_locks l CROSS JOIN tickonce_records r
+         WHERE l.name LIKE 'node/%' AND l.expires > ", now!(), "
+           AND r.namespace = l.namespace AND r.kind = 2 AND r.name = substr(l.name, 6)"
+    ),
     describe: "
         WITH t AS (SELECT name FROM sqlite_schema WHERE type = 'table' AND name LIKE 'tickonce%')
         SELECT t.name, 'column', c.name, c.type FROM t, pragma_table_info(t.name) c
@@ -30,10 +36,23 @@ pub(super) const QUERIES: Queries = Queries {
     tables: TABLES,
     poll: concat!(
         "SELECT * FROM (
-             SELECT name, version, wake, route, flags FROM tickonce_records
+             SELECT name, version, wake, head_route, flags FROM tickonce_records
              WHERE namespace = $1 AND kind = $2 AND wake <= $3 ORDER BY wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
+    // The index has the bucket, so other buckets' rows are not read. Only a blob is indexed in constant time.
+    due: concat!(
+        "SELECT * FROM (
+             SELECT name, version, wake, head_route, flags FROM tickonce_records
+             WHERE namespace = $1 AND kind = 1 AND wake <= $3
+               AND substr(CAST($2 AS BLOB), bucket + 1, 1) = X'31' ORDER BY wake LIMIT $4)
+         UNION ALL SELECT * FROM (
+             SELECT name, version, wake, head_route, flags FROM tickonce_records
+             WHERE namespace = $1 AND kind = 1 AND ", is_overdue!(), "
+               AND substr(CAST($2 AS BLOB), bucket + 1, 1) = X'30' ORDER BY wake LIMIT $6)
+         UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
+    ),
+    due_in_few_buckets: None,
     load_names: concat!(
         "SELECT name, version, spec, state FROM tickonce_records
          WHERE namespace = $1 AND kind = $2 AND name IN (SELECT value ->> 0 FROM json_each($3))
@@ -62,16 +81,16 @@ pub(super) const QUERIES: Queries = Queries {
         ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
                                   output = coalesce(excluded.output, output);
 
-        INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, spec, state)
+        INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket)
         SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
-               coalesce(w.value ->> 6, ''), w.value ->> 7
+               coalesce(w.value ->> 6, ''), w.value ->> 7, w.value ->> 8
         FROM json_each($3) w
         WHERE w.value ->> 2 IS NOT NULL
           AND w.value ->> 1 IS (SELECT version FROM tickonce_records
                                 WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)
         ON CONFLICT DO UPDATE SET version = excluded.version, wake = excluded.wake,
-                                  route = excluded.route, flags = excluded.flags, state = excluded.state,
-                                  spec = coalesce(nullif(excluded.spec, ''), spec);
+                                  head_route = excluded.head_route, flags = excluded.flags, state = excluded.state,
+                                  spec = coalesce(nullif(excluded.spec, ''), spec), bucket = excluded.bucket;
 
         DELETE FROM tickonce_records WHERE rowid IN (
             SELECT r.rowid FROM json_each($3) w CROSS JOIN tickonce_records r

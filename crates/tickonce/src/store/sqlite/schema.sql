@@ -6,14 +6,15 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     name      TEXT NOT NULL,
     version   INTEGER NOT NULL,
     wake      INTEGER,
-    route     INTEGER NOT NULL,
+    head_route INTEGER NOT NULL,
     flags     INTEGER NOT NULL,
     state     TEXT NOT NULL,
     spec      TEXT NOT NULL,
+    bucket    INTEGER NOT NULL DEFAULT 1024,
     PRIMARY KEY (namespace, kind, name)
 );
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
-    ON tickonce_records (namespace, kind, wake) WHERE wake IS NOT NULL;
+    ON tickonce_records (namespace, kind, wake, bucket) WHERE wake IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace TEXT NOT NULL,
@@ -38,4 +39,4 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     PRIMARY KEY (namespace, name)
 ) WITHOUT ROWID;
 
-INSERT OR IGNORE INTO tickonce_schema VALUES (1);
+INSERT OR IGNORE INTO tickonce_schema VALUES (2);

@@ -26,7 +26,6 @@ use self::tls::Tls;
 use self::tree::Folder;
 use super::address::Address;
 use super::{Backend, LockSide, StoreBuilder};
-use crate::host::Host;
 use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 2181;
@@ -74,19 +73,15 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let (main, renewals) = (Link::new(&dialer), Link::new(&dialer));
     let locks = Native::new(&main, &native);
     locks.prepare().await?;
-    Ok(Backend {
-        jobs: None,
-        locks: LockSide {
-            main: Arc::new(locks),
-            renewals: Arc::new(Native::new(&renewals, &native)),
-        },
-        shedlock: Some(LockSide {
-            main: Arc::new(ShedLock::new(&main, &shedlock)),
-            renewals: Arc::new(ShedLock::new(&renewals, &shedlock)),
-        }),
-        host: Host::System,
-        writes: None,
-    })
+    let native = LockSide {
+        main: Arc::new(locks),
+        renewals: Arc::new(Native::new(&renewals, &native)),
+    };
+    let shedlock = LockSide {
+        main: Arc::new(ShedLock::new(&main, &shedlock)),
+        renewals: Arc::new(ShedLock::new(&renewals, &shedlock)),
+    };
+    Ok(Backend::remote(native, Some(shedlock)))
 }
 
 /// Whether a parameter has its `other` value.

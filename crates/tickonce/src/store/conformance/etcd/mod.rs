@@ -11,7 +11,7 @@ use tickonce_testkit::{Etcd, Setup};
 
 use super::Site;
 use crate::Store;
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::{Ask, Claim, Grant};
 
 impl Site {

@@ -102,7 +102,7 @@ async fn too_few_replicas_is_an_error_however_often_it_is_asked() {
     assert_ne!(replica.cli(&["keys", "*held:x"]), "");
     assert!(renew(&store, "x", "a").await.unwrap());
     assert!(create_job(&store, "first").await.unwrap());
-    assert_ne!(replica.cli(&["keys", "*jobs:heads"]), "");
+    assert_ne!(replica.cli(&["keys", "*jobs:heads:2"]), "");
 
     // It stays connected and falls behind, so only a write of the call's own can show it.
     replica.cli(&["client", "pause", "600000", "write"]);

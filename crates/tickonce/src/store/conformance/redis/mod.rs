@@ -14,7 +14,7 @@ use std::time::Duration;
 use tickonce_testkit::{Redis, RedisCluster, RedisSentinel};
 
 use super::Site;
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::{Ask, Body, Claim, Grant, Head, Kind, Write};
 use crate::{Result, Store};
 

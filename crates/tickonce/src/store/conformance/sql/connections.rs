@@ -9,7 +9,7 @@ use super::super::jobs::put;
 use super::super::locks::{LONG, acquire, claim, names, release, renew};
 use super::faults::in_open_transaction;
 use super::{Db, Site};
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::Kind;
 use crate::{Locks, Store};
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::super::locks::{LONG, acquire, claim, names, release, renew};
 use super::{Db, Site};
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::Ask;
 use crate::{ErrorKind, Store};
 

@@ -4,7 +4,7 @@ use tickonce_testkit::{Setup, ZooKeeper, ca_file, key_file, self_signed, wrong_c
 use zookeeper_client::{self as zk, Acls, CreateMode};
 
 use super::{LONG, SERVER, acquire, claim, fresh_root, renew, stranger};
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::{ErrorKind, Store};
 
 async fn assert_refused(url: &str, kind: ErrorKind, cause: &str) {

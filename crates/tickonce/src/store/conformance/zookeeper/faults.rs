@@ -5,7 +5,7 @@ use std::time::Duration;
 use tickonce_testkit::{Proxy, Setup, ZooKeeper, eventually};
 
 use super::{LONG, SERVER, acquire, claim, fresh_root, renew};
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::{Ask, Grant};
 use crate::{ErrorKind, Locks, Store};
 

@@ -14,7 +14,7 @@ use zookeeper_client::Client;
 
 use super::Site;
 use crate::Store;
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::store::{Ask, Claim, Grant};
 
 const LONG: Duration = Duration::from_secs(600);

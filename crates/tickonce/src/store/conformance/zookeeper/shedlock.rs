@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use zookeeper_client::{self as zk, Acls, Client, CreateMode};
 
 use super::{LONG, SERVER, Site, acquire, claim, fresh_root, release, renew, stranger};
-use crate::lock::Layout;
+use crate::job::Layout;
 use crate::{ErrorKind, Locks, Store};
 
 const FUTURE: &str = "2999-12-25T16:19:43.522Z";

@@ -1,4 +1,4 @@
--- ARGV: for each write seven fields and then four for each of its runs. A field
+-- ARGV: for each write eight fields and then four for each of its runs. A field
 -- that is absent is empty, and one that may be either starts with a '='.
 -- Returns a 1 or a 0 for each write, as one string.
 
@@ -6,10 +6,27 @@
 -- for all of them if memory is full or the server is a replica.
 redis.call('SET', barrier, '', 'PX', '1000')
 
-local applied, at = {}, 1
+if redis.call('EXISTS', schema) == 0 then
+  if has_old_layout() then
+    return redis.error_reply('the first release has begun to use this namespace; stop it, and restart this process')
+  end
+  claim()
+end
+
+-- What every write sets is gathered, since one command for all costs far less than one for each.
+local new_heads, new_states, new_wakes, new_shares = {}, {}, {}, {}
+local function gather(list, first, second)
+  local size = #list
+  list[size + 1], list[size + 2] = first, second
+end
+local function send(command, key, list)
+  for first = 1, #list, 2000 do redis.call(command, key, unpack(list, first, math.min(first + 1999, #list))) end
+end
+
+local has_shares, applied, at = #KEYS > 14, {}, 1
 while at <= #ARGV do
-  local name, expected, head, wake, spec, state, count = unpack(ARGV, at, at + 6)
-  local stop = at + 7 + 4 * count
+  local name, expected, head, wake, share, spec, state, count = unpack(ARGV, at, at + 7)
+  local stop = at + 8 + 4 * count
   local applies = version_in(redis.call('HGET', heads, name)) == expected
   if applies then
     if head == '' then
@@ -18,14 +35,19 @@ while at <= #ARGV do
       redis.call('HDEL', states, name)
       redis.call('ZREM', names, name)
     else
-      redis.call('HSET', heads, name, head)
-      redis.call('HSET', states, name, state)
+      gather(new_heads, name, head)
+      gather(new_states, name, state)
       if spec ~= '' then redis.call('HSET', specs, name, string.sub(spec, 2)) end
       if expected == '' then redis.call('ZADD', names, '0', name) end
     end
-    if wake == '' then redis.call('ZREM', wakes, name) else redis.call('ZADD', wakes, wake, name) end
+    if wake ~= '' then
+      gather(new_wakes, wake, name)
+      if has_shares then gather(new_shares, share, name) end
+    elseif redis.call('ZREM', wakes, name) == 1 and has_shares then
+      redis.call('ZREM', shares, name)
+    end
 
-    for row = at + 7, stop - 1, 4 do
+    for row = at + 8, stop - 1, 4 do
       local id, ended, body, output = unpack(ARGV, row, row + 3)
       if redis.call('HSET', bodies, id, name .. '\n' .. body) == 1 then
         redis.call('ZADD', runs, '0', id)
@@ -40,4 +62,8 @@ while at <= #ARGV do
   applied[#applied + 1] = applies and '1' or '0'
   at = stop
 end
+send('HSET', heads, new_heads)
+send('HSET', states, new_states)
+send('ZADD', wakes, new_wakes)
+send('ZADD', shares, new_shares)
 return table.concat(applied)

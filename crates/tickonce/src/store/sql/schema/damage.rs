@@ -30,6 +30,8 @@ impl Fact {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Fault {
+    /// They are as the first release makes them.
+    Format1,
     Missing(String),
     /// The table, and what is wrong with it.
     Damaged(String, String),
@@ -46,6 +48,10 @@ struct Table {
 
 /// The first damaged table, or else the first missing one.
 pub(super) fn find(tables: &Tables, facts: &[Fact]) -> Option<Fault> {
+    let is_route = |fact: &Fact| fact.table == "tickonce_records" && fact.name == "route";
+    if facts.iter().any(is_route) {
+        return Some(Fault::Format1);
+    }
     let mut missing = None;
     for table in parse(tables.create) {
         let facts = Vec::from_iter(facts.iter().filter(|fact| fact.table == table.name));
@@ -124,9 +130,9 @@ mod tests {
     #[test]
     fn every_dialects_tables_are_read_whole() {
         for (create, columns) in [
-            (include_str!("../../postgres/schema.sql"), [1, 10, 8, 7]),
-            (include_str!("../../mysql/schema.sql"), [1, 9, 7, 7]),
-            (include_str!("../../sqlite/schema.sql"), [1, 9, 7, 7]),
+            (include_str!("../../postgres/schema.sql"), [1, 11, 8, 7]),
+            (include_str!("../../mysql/schema.sql"), [1, 10, 7, 7]),
+            (include_str!("../../sqlite/schema.sql"), [1, 10, 7, 7]),
         ] {
             let tables = parse(create);
             let counts = tables.iter().map(|t| (t.columns.len(), t.key.len()));

@@ -1,6 +1,7 @@
 //! Creates the tables, and refuses ones that this version does not know.
 
 mod damage;
+mod upgrade;
 
 use sqlx::error::DatabaseError;
 
@@ -8,6 +9,7 @@ use super::{Access, Cells, Driver, only};
 use crate::store::schema::{SCHEMA, check};
 use crate::{Error, ErrorKind, Result};
 use damage::{Fact, Fault};
+pub(super) use upgrade::SqlSchema;
 
 const VERSION: &str = "SELECT coalesce(max(version), 0) FROM tickonce_schema";
 
@@ -18,6 +20,12 @@ const PROBE: &str = "SELECT 1 FROM tickonce_records, tickonce_runs, tickonce_loc
 pub(in crate::store) struct Tables {
     /// Makes them, and so says what they must be like.
     pub(in crate::store) create: &'static str,
+    /// Alters those of format 1, and leaves a note in each namespace whose jobs are yet to be
+    /// rewritten. It may fail if another runs it too, and can always be run again.
+    pub(in crate::store) upgrade: &'static str,
+    /// Those nodes of all namespaces whose sessions have not expired → namespace, manifest.
+    /// It reads the tables of both formats.
+    pub(in crate::store) live_nodes: &'static str,
     /// → table, kind, name, type: a row for each `column`, each column of the primary `key`,
     /// each other `index`, and the `engine`. Only a column has a type.
     pub(in crate::store) describe: &'static str,
@@ -25,40 +33,53 @@ pub(in crate::store) struct Tables {
     pub(in crate::store) named_indexes: &'static [(&'static str, &'static str)],
 }
 
-/// Awaits `create` only if something is missing, so that a role without the
-/// right to create tables can work, and a newer schema is never touched.
-pub(in crate::store) async fn prepare<D: Driver>(
-    driver: &D,
-    create: impl Future<Output = Result<()>>,
-) -> Result<()> {
-    let version = || async move { only(&driver.fetch(Access::Read, VERSION, &[]).await?)?.int(0) };
-    let inspect = || async move {
-        let tables = D::QUERIES.tables;
-        let rows = driver.fetch(Access::Read, tables.describe, &[]).await?;
-        let facts = rows.iter().map(Fact::read).collect::<Result<Vec<_>>>()?;
-        Ok(damage::find(&tables, &facts))
+async fn version(driver: &impl Driver) -> Result<i64> {
+    only(&driver.fetch(Access::Read, VERSION, &[]).await?)?.int(0)
+}
+
+async fn inspect<D: Driver>(driver: &D) -> Result<Option<Fault>> {
+    let tables = D::QUERIES.tables;
+    let rows = driver.fetch(Access::Read, tables.describe, &[]).await?;
+    let facts = rows.iter().map(Fact::read).collect::<Result<Vec<_>>>()?;
+    Ok(damage::find(&tables, &facts))
+}
+
+/// Creates tables only if something is missing, so that a role without that right
+/// can work, and a newer schema is never touched.
+///
+/// Gives the format of the tables. Those of format 1 are left as they are: locks can use them.
+async fn prepare<D: Driver>(driver: &D) -> Result<i64> {
+    let create = async {
+        let created = driver.fetch(Access::Write, D::QUERIES.tables.create, &[]);
+        created.await.map(drop)
     };
-    prepare_with(version, inspect, create).await?;
-    driver.fetch(Access::Read, PROBE, &[]).await.map(drop)
+    let format = prepare_with(|| version(driver), || inspect(driver), create).await?;
+    if format == SCHEMA {
+        driver.fetch(Access::Read, PROBE, &[]).await?;
+    }
+    Ok(format)
 }
 
 async fn prepare_with<V, I>(
     version: impl Fn() -> V,
     inspect: impl Fn() -> I,
     create: impl Future<Output = Result<()>>,
-) -> Result<()>
+) -> Result<i64>
 where
     V: Future<Output = Result<i64>>,
     I: Future<Output = Result<Option<Fault>>>,
 {
-    let found = unless_missing(version().await)?.unwrap_or(0);
-    if check(found)? == SCHEMA && inspect().await?.is_none() {
-        return Ok(());
+    let found = check(unless_missing(version().await)?.unwrap_or(0))?;
+    match inspect().await? {
+        Some(Fault::Format1) => return Ok(1),
+        None if found == SCHEMA => return Ok(SCHEMA),
+        _ => {}
     }
     // Damage can be why this fails, and is then the better thing to report.
     let created = create.await;
     check(unless_missing(version().await)?.unwrap_or(0))?;
     match (inspect().await?, created) {
+        (Some(Fault::Format1), _) => Ok(1),
         (Some(Fault::Damaged(table, cause)), _) => Err(Error::new(
             ErrorKind::Incompatible,
             format_args!(
@@ -72,9 +93,8 @@ where
         (Some(Fault::Missing(table)), Ok(())) => Err(Error::unavailable(format_args!(
             "table {table} cannot be seen although it was created; {REMEDY}"
         ))),
-        (None, created) => {
-            created.map_err(|error| error.about("cannot set up the tickonce_* tables"))
-        }
+        (None, Ok(())) => Ok(SCHEMA),
+        (None, Err(error)) => Err(error.about("cannot set up the tickonce_* tables")),
     }
 }
 

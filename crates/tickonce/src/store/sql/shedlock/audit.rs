@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::evidence::{Look, Memory, Row, Verdict, in_minutes};
 use super::{Dialect, Queries, ShedLock};
-use crate::store::sql::Access::Read;
-use crate::store::sql::{Cells, Sql, timed};
+use crate::store::sql::Access::{self, Read};
+use crate::store::sql::{Cells, Param, Sql, timed};
 use crate::store::{Body, JobStore, Kind, Select, Version, Write};
 use crate::{Error, ErrorKind, Result};
 
@@ -166,11 +166,34 @@ impl<D: Dialect> ShedLock<D> {
     /// `false` if another node has stored a look of its own meanwhile.
     async fn remember(&self, expected: Option<Version>, memory: &Memory) -> Result<bool> {
         let state = serde_json::json!(memory).to_string();
-        let body = Body::plain(fastrand::i64(..), None, "{}".into(), state.into());
-        let write = Write::plain(self.shared.settings.fingerprint(), expected, Some(body));
-        Ok(self.records().commit(Kind::Document, &[write]).await? == [true])
+        let (name, version) = (self.shared.settings.fingerprint(), fastrand::i64(..));
+        let body = Body::plain(version, None, "{}".into(), state.as_str().into());
+        let (records, write) = (
+            self.records(),
+            Write::plain(name.clone(), expected, Some(body)),
+        );
+        match records.commit(Kind::Document, &[write]).await {
+            Err(error) if error.is_missing_table => {}
+            applied => return Ok(applied? == [true]),
+        }
+        // Tables that are used only for locks stay in format 1.
+        let query = match expected {
+            Some(_) => UPDATE_IN_FORMAT_1,
+            None => INSERT_IN_FORMAT_1,
+        };
+        let params = [Param::Text(&name), Param::Int(version), Param::Text(&state)];
+        let params = params.into_iter().chain(expected.map(Param::Int));
+        records.fetch(Access::Write, query, params).await?;
+        Ok(self.recall().await?.0 == Some(version))
     }
 }
+
+const INSERT_IN_FORMAT_1: &str = "
+    INSERT INTO tickonce_records (namespace, kind, name, version, route, flags, state, spec)
+    VALUES ($1, 4, $2, $3, 0, 0, $4, '{}')";
+const UPDATE_IN_FORMAT_1: &str = "
+    UPDATE tickonce_records SET version = $3, state = $4
+    WHERE namespace = $1 AND kind = 4 AND name = $2 AND version = $5";
 
 fn list(tables: &[Arc<str>]) -> String {
     let named = tables[..tables.len().min(LISTED)].join(", ");

@@ -1,5 +1,9 @@
 //! Renews all of a store's leases, in batches, on one connection.
 
+mod line;
+mod plan;
+mod term;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
@@ -9,11 +13,12 @@ use futures_util::FutureExt;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tokio::sync::{Notify, watch};
 
-use super::held::Term;
-use super::line::Lines;
-use super::{Layout, Plan};
+use line::Lines;
+pub(crate) use plan::Plan;
+pub(crate) use term::{Deadlines, Term};
+
 use crate::host::{Host, Moment};
-use crate::job::earlier;
+use crate::job::{Layout, earlier};
 use crate::pulse::Pulse;
 use crate::store::{Claim, LOCK_MEMORY, LockStore, SESSIONS, within};
 use crate::{Error, Result, Store, locked};
@@ -31,17 +36,17 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 const STOOD_STILL: &str = "the node stood still, as it does when job code blocks its thread";
 
-pub(super) type Ticket = u64;
+pub(crate) type Ticket = u64;
 
-pub(super) struct Watchdog {
+pub(crate) struct Watchdog {
     locks: Arc<dyn LockStore>,
     store: String,
     host: Host,
-    is_local: bool,
+    is_immediate: bool,
     /// Here because they too are one for each store.
-    pub(super) lines: Lines,
+    pub(crate) lines: Lines,
     /// Work that was left to the background holds a receiver until it is done.
-    pub(super) unflushed: watch::Sender<()>,
+    pub(crate) unflushed: watch::Sender<()>,
     state: Mutex<State>,
     woken: Notify,
 }
@@ -147,12 +152,12 @@ impl Renewal {
 }
 
 impl Watchdog {
-    pub(super) fn of(store: &Store) -> Arc<Self> {
-        store.watchdog(|| Self {
+    pub(super) fn new(store: &Store) -> Arc<Self> {
+        Arc::new(Self {
             locks: store.lock_side().renewals.clone(),
             store: store.to_string(),
             host: store.host(),
-            is_local: store.is_local(),
+            is_immediate: store.capabilities().is_immediate,
             lines: Lines::default(),
             unflushed: watch::Sender::new(()),
             state: Mutex::new(State {
@@ -167,7 +172,7 @@ impl Watchdog {
     }
 
     /// Gives no ticket to a lease that will never need renewing, unless a restart can take it.
-    pub(super) fn watch(
+    pub(crate) fn watch(
         self: &Arc<Self>,
         (claim, plan): (&Claim, Plan),
         (term, pulse): (&Arc<Term>, Option<&Arc<Pulse>>),
@@ -207,7 +212,7 @@ impl Watchdog {
         ticket
     }
 
-    pub(super) fn forget(&self, ticket: Ticket) {
+    pub(crate) fn forget(&self, ticket: Ticket) {
         let mut state = locked(&self.state);
         if let Some(watched) = state.leases.remove(&ticket) {
             state.queue.remove(&(watched.next, ticket));
@@ -215,9 +220,9 @@ impl Watchdog {
     }
 
     /// Releases in the background. It is tried once: the lock expires anyway.
-    pub(super) fn release(self: &Arc<Self>, claim: Claim) {
-        if self.is_local {
-            // The runtime may be going down, and a local store never waits.
+    pub(crate) fn release(self: &Arc<Self>, claim: Claim) {
+        if self.is_immediate {
+            // The runtime may be going down, and this store never waits.
             let claims = [claim];
             self.locks.release(&claims).now_or_never();
             return self.lines.wake(&claims);

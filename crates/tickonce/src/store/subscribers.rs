@@ -37,16 +37,10 @@ pub(crate) fn entries(job: &Terms) -> impl Iterator<Item = Name> {
     topic.chain(parents)
 }
 
-fn write(store: &Store, name: Name, expected: Option<Version>, end: Option<Timestamp>) -> Write {
-    let body = |end| {
-        Body::plain(
-            store.new_version(),
-            Some(end),
-            "{}".into(),
-            codec::encode(&end),
-        )
-    };
-    Write::plain(name, expected, end.map(body))
+/// An entry whose life begins `now`.
+pub(super) fn body(version: Version, now: Timestamp) -> Body {
+    let end = later(now, LIFE);
+    Body::plain(version, Some(end), "{}".into(), codec::encode(&end))
 }
 
 fn by_name(stored: &[Stored]) -> FxHashMap<&str, &Stored> {
@@ -71,9 +65,10 @@ async fn enter_page(store: &Store, entries: &[Name]) -> Result<()> {
         let renewal = |name: &Name| {
             let old = stored.get(&**name);
             let end = old.and_then(|old| codec::decode::<Timestamp>(&old.state).ok());
-            let (expected, new_end) = (old.map(|old| old.version), later(now, LIFE));
-            (end < Some(later(now, LIFE / 2)))
-                .then(|| write(store, name.clone(), expected, Some(new_end)))
+            (end < Some(later(now, LIFE / 2))).then(|| {
+                let body = body(store.new_version(), now);
+                Write::plain(name.clone(), old.map(|old| old.version), Some(body))
+            })
         };
         let writes: Vec<Write> = entries.iter().filter_map(renewal).collect();
         let commit = || store.call(store.jobs().commit(Kind::Subscriber, &writes));
@@ -106,12 +101,8 @@ pub(crate) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result
             Err(_) => true,
         };
         let needed = stored.get(&*job_of(&name)).is_some_and(is_needed);
-        write(
-            store,
-            name,
-            Some(head.version),
-            needed.then(|| later(now, LIFE)),
-        )
+        let body = needed.then(|| body(store.new_version(), now));
+        Write::plain(name, Some(head.version), body)
     };
     let writes: Vec<Write> = heads.into_iter().map(verdict).collect();
     let commit = store.jobs().commit(Kind::Subscriber, &writes);

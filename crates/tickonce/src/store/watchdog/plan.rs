@@ -7,7 +7,7 @@ const LONGEST_MARGIN: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
-    pub(super) ttl: Duration,
+    pub(crate) ttl: Duration,
     renewals_per_ttl: u32,
     at_least: Duration,
     at_most: Duration,
@@ -23,7 +23,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn between(self, at_least: Duration, at_most: Option<Duration>) -> Self {
+    pub(crate) fn between(self, at_least: Duration, at_most: Option<Duration>) -> Self {
         let at_most = at_most.unwrap_or(Duration::MAX);
         Self {
             ttl: self.ttl.min(at_most),
@@ -34,7 +34,7 @@ impl Plan {
     }
 
     /// For a grant that was heard of at `age`, which is when `at_least` has surely begun.
-    pub(super) fn granted_at(self, age: Duration) -> Self {
+    pub(crate) fn granted_at(self, age: Duration) -> Self {
         match self.at_least {
             Duration::ZERO => self,
             at_least => Self {
@@ -46,28 +46,28 @@ impl Plan {
 
     /// The ttl to ask for at `age`. It always covers `at_least`, so that a
     /// holder's crash does not let a duplicate in, and never passes `at_most`.
-    pub(super) fn ttl_at(self, age: Duration) -> Duration {
+    pub(crate) fn ttl_at(self, age: Duration) -> Duration {
         self.ttl
             .max(self.hold_at(age))
             .min(self.at_most.saturating_sub(age))
     }
 
     /// How long the lock stays taken if it is released at `age`.
-    pub(super) fn hold_at(self, age: Duration) -> Duration {
+    pub(crate) fn hold_at(self, age: Duration) -> Duration {
         self.at_least.saturating_sub(age)
     }
 
     /// Whether a ttl asked for at `age` reaches the end, so that no renewal follows.
-    pub(super) fn is_last(self, age: Duration, ttl: Duration) -> bool {
+    pub(crate) fn is_last(self, age: Duration, ttl: Duration) -> bool {
         age + ttl >= self.at_most
     }
 
-    pub(super) fn interval(self) -> Duration {
+    pub(crate) fn interval(self) -> Duration {
         self.ttl / self.renewals_per_ttl
     }
 
     /// How long before the lock can pass on its holder is told to stop.
-    pub(super) fn margin(self) -> Duration {
+    pub(crate) fn margin(self) -> Duration {
         (self.ttl / 5).min(LONGEST_MARGIN)
     }
 }

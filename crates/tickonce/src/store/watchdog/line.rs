@@ -5,34 +5,33 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
 
-use super::name;
 use crate::host::Moment;
 use crate::locked;
-use crate::store::Claim;
+use crate::store::{Claim, first_slot};
 
 /// How many stand in a line, and the line.
 type Counted = (usize, Arc<Line>);
 
 #[derive(Default)]
-pub(super) struct Lines(Mutex<FxHashMap<Arc<str>, Counted>>);
+pub(crate) struct Lines(Mutex<FxHashMap<Arc<str>, Counted>>);
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(crate) struct Line {
     /// tokio's mutex is first come, first served. It holds when the store last answered.
-    pub(super) front: tokio::sync::Mutex<Option<Moment>>,
-    pub(super) released: Notify,
+    pub(crate) front: tokio::sync::Mutex<Option<Moment>>,
+    pub(crate) released: Notify,
 }
 
 /// Keeps a line in being.
-pub(super) struct Member<'a> {
+pub(crate) struct Member<'a> {
     lines: &'a Lines,
     name: Arc<str>,
-    pub(super) line: Arc<Line>,
+    pub(crate) line: Arc<Line>,
 }
 
 impl Lines {
     /// `name` is that of the lock's first slot.
-    pub(super) fn join(&self, name: Arc<str>) -> Member<'_> {
+    pub(crate) fn join(&self, name: Arc<str>) -> Member<'_> {
         let mut lines = locked(&self.0);
         let (members, line) = lines.entry(name.clone()).or_default();
         *members += 1;
@@ -43,10 +42,10 @@ impl Lines {
         }
     }
 
-    pub(super) fn wake(&self, released: &[Claim]) {
+    pub(crate) fn wake(&self, released: &[Claim]) {
         let lines = locked(&self.0);
         for claim in released {
-            if let Some((_, line)) = lines.get(name::first_slot(&claim.name)) {
+            if let Some((_, line)) = lines.get(first_slot(&claim.name)) {
                 line.released.notify_one();
             }
         }

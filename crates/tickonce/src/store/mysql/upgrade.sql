@@ -1,0 +1,26 @@
+-- From format 1, if the tables have that. Stop the nodes of the first release before: in
+-- every namespace, they can do nothing afterwards. Each step commits, and can be repeated.
+SET @is_old = EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'tickonce_records' AND column_name = 'route');
+SET @has_bucket = EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'tickonce_records' AND column_name = 'bucket');
+
+-- Until a job is rewritten, it is in the bucket that every node reads.
+SET @step = IF(@is_old AND NOT @has_bucket, '
+    ALTER TABLE tickonce_records ADD COLUMN bucket SMALLINT NOT NULL DEFAULT 1024,
+    ADD INDEX tickonce_records_due (namespace, kind, wake, bucket)', 'DO 0');
+PREPARE step FROM @step; EXECUTE step;
+-- Before the last step, since the first release would take its result for damage.
+SET @step = IF(@is_old, 'INSERT IGNORE INTO tickonce_schema VALUES (2)', 'DO 0');
+PREPARE step FROM @step; EXECUTE step;
+SET @step = IF(@is_old, '
+    INSERT IGNORE INTO tickonce_records (namespace, kind, name, version, route, flags, state, spec)
+    SELECT DISTINCT namespace, 0, ''migration'', 0, 0, 0, '''', '''' FROM tickonce_records WHERE kind = 1', 'DO 0');
+PREPARE step FROM @step; EXECUTE step;
+SET @step = IF(@is_old, '
+    ALTER TABLE tickonce_records CHANGE route head_route BIGINT NOT NULL,
+    DROP INDEX tickonce_records_wake', 'DO 0');
+PREPARE step FROM @step; EXECUTE step;
+DEALLOCATE PREPARE step;
