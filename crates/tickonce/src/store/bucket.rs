@@ -45,14 +45,15 @@ impl Buckets {
         self.0[usize::from(number / 64)] >> (number % 64) & 1 == 1
     }
 
+    #[cfg(any(feature = "_sql", feature = "redis"))]
     pub(crate) fn iter(&self) -> impl Iterator<Item = Bucket> {
         Bucket::all().filter(|bucket| self.has(*bucket))
     }
 
     /// Whether looking up each bucket beats passing over all other buckets' jobs.
-    #[cfg(any(feature = "_sql", feature = "redis"))]
+    #[cfg(feature = "_sql")]
     pub(super) fn are_few(&self) -> bool {
-        self.iter().count() <= usize::from(HASHED / 4)
+        (1..=usize::from(HASHED / 4)).contains(&self.iter().count())
     }
 
     /// A `1` or a `0` for each bucket, in the order of their numbers.

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::announcements::{self, Announcer, Channel};
 use super::migration::{Migration, Schema};
 use super::{
-    Announcement, Backend, Due, Head, JobStore, Kind, Page, Select, Share, Stored, Timed, Write,
+    Announcement, Backend, Buckets, Due, Head, JobStore, Kind, Page, Select, Share, Stored, Timed,
+    Write,
 };
 use crate::{Result, RunId};
 
@@ -58,7 +59,11 @@ impl JobStore for RemoteJobs {
     }
 
     async fn due(&self, share: Share) -> Result<Timed<Due>> {
-        self.migrated().await?.due(share).await
+        if share.buckets != Buckets::all() {
+            return self.migrated().await?.due(share).await;
+        }
+        let (now, heads) = self.poll(Kind::Job, share.until, share.limit).await?;
+        Ok((now, share.pick(heads)))
     }
 
     async fn announce(&self, announcements: &[Announcement]) -> Result<()> {

@@ -113,9 +113,10 @@ fn is_shared_by_many_and_leaves_what_it_cannot_read(server: &Server) {
     let broken = r#"{"format":1,"data":"broken"}"#;
     let sql = format!("UPDATE tickonce_records SET state = '{broken}' WHERE name = 'copy-7'");
     run(server, &sql, &["HSET", "~jobs:states", "copy-7", broken]);
+    let url = &server.url;
     std::thread::scope(|scope| {
         for _ in 0..6 {
-            scope.spawn(|| assert!(migrate_until(&server.url, usize::MAX)));
+            scope.spawn(|| assert!(migrate_until(url, usize::MAX)));
         }
     });
     assert_eq!(old_jobs(server), 1);
@@ -187,19 +188,15 @@ fn each_namespace_rewrites_its_own(server: &Server) {
     assert_eq!((&listed[0]["name"], old_jobs(server)), (&json!("added"), 0));
 }
 
-fn always_ends_whole(server: &Server) {
-    is_finished_by_the_next_wherever_it_is_killed(server);
-    is_shared_by_many_and_leaves_what_it_cannot_read(server);
-    waits_for_old_nodes_but_locks_do_not(server);
-    if server.is_sql() {
-        each_namespace_rewrites_its_own(server);
-    }
-}
-
-/// `make_role` makes `app`, and gives it the rights to the rows of the tables that exist.
-fn is_left_to_an_administrator(server: &Server, make_role: &str) {
+fn is_left_to_an_administrator(server: &Server) {
     let site = reset(server);
-    server.run(&[make_role]);
+    let (make_role, tables) = match server.name {
+        "postgres" => ("ROLE app LOGIN PASSWORD", "ALL TABLES IN SCHEMA public"),
+        _ => ("USER app IDENTIFIED BY", "tickonce.*"),
+    };
+    server.run(&[format!(
+        "CREATE {make_role} 'p'; GRANT SELECT, INSERT, UPDATE, DELETE ON {tables} TO app"
+    )]);
     let (scheme, rest) = server.url.split_once("://").unwrap();
     let site = site.on(format!(
         "{scheme}://app:p@{}",
@@ -233,55 +230,74 @@ fn shedlock_remembers_in_the_old_tables(server: &Server) {
     assert_eq!(version(server), "1");
 }
 
-#[test]
-fn on_sqlite() {
-    always_ends_whole(&Server::sqlite());
-}
-
-#[test]
-#[ignore = "needs PostgreSQL; run scripts/test"]
-fn on_postgres() {
-    let server = &Server::postgres();
-    always_ends_whole(server);
-    shedlock_remembers_in_the_old_tables(server);
-    let make_role = "CREATE ROLE app LOGIN PASSWORD 'p';
-                     GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO app";
-    is_left_to_an_administrator(server, make_role);
-}
-
-#[test]
-#[ignore = "needs MariaDB and MySQL; run scripts/test"]
-fn on_mysql() {
-    for flavor in [Flavor::MariaDb, Flavor::MySql] {
-        let server = &Server::mysql(flavor);
-        always_ends_whole(server);
-        shedlock_remembers_in_the_old_tables(server);
-        let make_role = "CREATE USER app IDENTIFIED BY 'p';
-                         GRANT SELECT, INSERT, UPDATE, DELETE ON tickonce.* TO app";
-        is_left_to_an_administrator(server, make_role);
-
-        // Here each statement commits, and the server may stop after any.
-        let script = reset(server).stdout(&["schema"]);
-        for (end, _) in script.match_indices("EXECUTE step;") {
-            let site = reset(server);
-            let end = end + script[end..].find('\n').unwrap();
-            server.run(&[&script[script.find("SET @").unwrap()..end]]);
-            assert_is_migrated(&site, server);
-        }
+/// On MySQL each statement commits, and the server may stop after any.
+fn is_finished_after_any_statement(server: &Server) {
+    let script = reset(server).stdout(&["schema"]);
+    for (at, step) in script.match_indices("EXECUTE step;") {
+        let site = reset(server);
+        server.run(&[&script[script.find("SET @").unwrap()..at + step.len()]]);
+        assert_is_migrated(&site, server);
     }
 }
 
-#[test]
-#[ignore = "needs Redis; run scripts/test"]
-fn on_redis() {
-    let server = &Server::redis();
-    always_ends_whole(server);
+fn shuts_the_first_release_out_of_a_redis_that_can_lose_jobs_too(server: &Server) {
+    let site = reset(server);
+    server.run(&["CONFIG", "SET", "appendonly", "no"]);
+    assert_is_migrated(&site, server);
     // Every script of the first release for jobs or nodes uses one of these as a hash.
     for key in ["~jobs:heads", "~nodes:heads"] {
         assert_eq!(run(server, "", &["TYPE", key]), "string");
     }
-    // What a server that can lose jobs has can still be exported.
-    let site = reset(server);
-    server.run(&["CONFIG", "SET", "appendonly", "no"]);
-    assert_is_migrated(&site, server);
 }
+
+/// `on!(name = server, [attribute], tests)`: those that hold on every store, and these.
+macro_rules! on {
+    ($name:ident = $server:expr, $attribute:tt, $($test:ident),*) => {
+        mod $name {
+            use super::*;
+            on!(@test $server, $attribute is_finished_by_the_next_wherever_it_is_killed);
+            on!(@test $server, $attribute is_shared_by_many_and_leaves_what_it_cannot_read);
+            on!(@test $server, $attribute waits_for_old_nodes_but_locks_do_not);
+            $(on!(@test $server, $attribute $test);)*
+        }
+    };
+    (@test $server:expr, [$($attribute:meta)?] $test:ident) => {
+        #[test]
+        $(#[$attribute])?
+        fn $test() {
+            super::$test(&$server);
+        }
+    };
+}
+
+on!(
+    sqlite = Server::sqlite(),
+    [],
+    each_namespace_rewrites_its_own
+);
+on!(
+    postgres = Server::postgres(),
+    [ignore = "needs PostgreSQL; run scripts/test"],
+    each_namespace_rewrites_its_own,
+    shedlock_remembers_in_the_old_tables,
+    is_left_to_an_administrator
+);
+on!(
+    mariadb = Server::mysql(Flavor::MariaDb),
+    [ignore = "needs MariaDB; run scripts/test"],
+    each_namespace_rewrites_its_own,
+    shedlock_remembers_in_the_old_tables,
+    is_left_to_an_administrator,
+    is_finished_after_any_statement
+);
+on!(
+    mysql = Server::mysql(Flavor::MySql),
+    [ignore = "needs MySQL; run scripts/test"],
+    is_left_to_an_administrator,
+    is_finished_after_any_statement
+);
+on!(
+    redis = Server::redis(),
+    [ignore = "needs Redis; run scripts/test"],
+    shuts_the_first_release_out_of_a_redis_that_can_lose_jobs_too
+);

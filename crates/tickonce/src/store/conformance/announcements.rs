@@ -95,7 +95,8 @@ pub(super) async fn nothing_is_heard_and_nothing_fails(site: &Site) {
 
 #[cfg(feature = "postgres")]
 mod postgres {
-    use sqlx::{Connection, Executor, PgConnection};
+    use sqlx::postgres::PgConnectOptions;
+    use sqlx::{ConnectOptions, Connection, Executor, PgConnection};
     use tickonce_testkit::{PgBouncer, Postgres, eventually};
 
     use super::*;
@@ -137,15 +138,22 @@ mod postgres {
     #[ignore = "needs PgBouncer; run scripts/test"]
     async fn behind_a_pooler_changes_are_announced_and_nothing_listens() {
         let server = Postgres::start_plain(&[("fsync", "off")]);
-        let settings = [("auth_type", "plain"), ("default_pool_size", "1")];
-        let pooler = PgBouncer::start_with(&server, &settings);
+        let pooler = PgBouncer::start_with(&server, &[("auth_type", "plain")]);
         let mut listener = Listener::start(site(server.url()).connect().await).await;
         nothing_is_heard_and_nothing_fails(&site(pooler.url())).await;
         assert_eq!(listener.next().await, job("a"));
-        let left = "SELECT count(*) FROM pg_listening_channels()
-                    UNION ALL SELECT count(*) FROM pg_settings
+        let left = "SELECT 1 FROM pg_listening_channels()
+                    UNION ALL SELECT 1 FROM pg_settings
                     WHERE source = 'session' AND name ~ 'timeout|seqscan|jit|commit'";
-        assert_eq!(pooler.sql(left), "0\n0");
+        // Each open transaction keeps one of the pooler's two sessions.
+        let mut clients = Vec::new();
+        for _ in 0..2 {
+            let options: PgConnectOptions = pooler.url().parse().unwrap();
+            let mut db = options.extra_float_digits(None).connect().await.unwrap();
+            db.execute("BEGIN").await.unwrap();
+            assert!(db.fetch_all(left).await.unwrap().is_empty());
+            clients.push(db);
+        }
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -17,7 +17,7 @@ use super::settings::Settings;
 use super::view::View;
 use super::{damaged, read, time};
 use crate::store::{
-    Bucket, Buckets, Due, Flags, Head, JobStore, Kind, Page, Select, Share, Stored, Timed, Write,
+    Bucket, Due, Flags, Head, JobStore, Kind, Page, Select, Share, Stored, Timed, Write,
 };
 use crate::{Error, Result, RunId};
 
@@ -250,22 +250,12 @@ impl JobStore for Jobs {
     }
 
     async fn due(&self, share: Share) -> Result<Timed<Due>> {
-        if share.buckets == Buckets::all() {
-            let (now, heads) = self.poll(Kind::Job, share.until, share.limit).await?;
-            return Ok((now, share.pick(heads)));
-        }
         let mut call = self.call(&DUE, Kind::Job);
         call.arg(share.buckets.mask());
         call.arg(share.until.as_microsecond()).arg(share.limit);
         let overdue = share.overdue.min(share.until);
         call.arg(overdue.as_microsecond()).arg(share.overdue_limit);
-        if share.buckets.are_few() {
-            for bucket in share.buckets.iter() {
-                call.arg(share_score((bucket, Timestamp::MIN)));
-                // The scores that a migration leaves have fractions.
-                call.arg(format!("({}", share_score((bucket, share.until)) + 1));
-            }
-        }
+        call.arg(share.buckets.iter().count());
         let (now, heads): (i64, Vec<Vec<u8>>) = self.reads.run(call, Ack::Primary).await?;
         Ok((time(now)?, share.pick_among(read_heads(&heads))))
     }

@@ -124,7 +124,13 @@ async fn pruning_and_deleting_leave_nothing_of_a_job() {
         [true]
     );
     let pattern = format!("tickonce:{{{}}}:*s:*", site.namespace);
-    assert_eq!(SINGLE.cli(&["keys", &pattern]).lines().count(), 5);
+    let left = || {
+        let keys = SINGLE.cli(&["keys", &pattern]);
+        // These two keep the first release out of the namespace.
+        let is_for_good = |key: &str| key.ends_with("jobs:heads") || key.ends_with("nodes:heads");
+        keys.lines().filter(|key| !is_for_good(key)).count()
+    };
+    assert_eq!(left(), 5);
     assert_eq!(store.jobs().prune(Timestamp::now(), 9).await.unwrap(), 1);
-    assert_eq!(SINGLE.cli(&["keys", &pattern]), "");
+    assert_eq!(left(), 0);
 }

@@ -112,7 +112,7 @@ async fn garbage_in_one_record_harms_no_other_and_can_be_removed() {
         let job = Job::new(name, Schedule::on_demand()).handler("work");
         client.put(job).await.unwrap();
     }
-    for part in ["heads", "states"] {
+    for part in ["heads:2", "states"] {
         let key = format!("tickonce:{{{}}}:jobs:{part}", site.namespace);
         let garbage = r"return redis.call('HSET', KEYS[1], 'bad', '\255?')";
         SINGLE.cli(&["eval", garbage, "1", &key]);

@@ -6,7 +6,16 @@
 -- for all of them if memory is full or the server is a replica.
 redis.call('SET', barrier, '', 'PX', '1000')
 
-if redis.call('EXISTS', schema) == 0 then
+local written, at = {}, 1
+while at <= #ARGV do
+  written[#written + 1] = ARGV[at]
+  at = at + 8 + 4 * ARGV[at + 7]
+end
+if #written == 0 then return '' end
+local old_heads = redis.call('HMGET', heads, unpack(written))
+
+-- A namespace that has one of these records has been claimed.
+if not old_heads[1] and redis.call('EXISTS', schema) == 0 then
   if has_old_layout() then
     return redis.error_reply('the first release has begun to use this namespace; stop it, and restart this process')
   end
@@ -15,6 +24,7 @@ end
 
 -- What every write sets is gathered, since one command for all costs far less than one for each.
 local new_heads, new_states, new_wakes, new_shares = {}, {}, {}, {}
+local new_runs, new_job_runs, new_ends = {}, {}, {}
 local function gather(list, first, second)
   local size = #list
   list[size + 1], list[size + 2] = first, second
@@ -27,7 +37,7 @@ local has_shares, applied, at = #KEYS > 14, {}, 1
 while at <= #ARGV do
   local name, expected, head, wake, share, spec, state, count = unpack(ARGV, at, at + 7)
   local stop = at + 8 + 4 * count
-  local applies = version_in(redis.call('HGET', heads, name)) == expected
+  local applies = version_in(old_heads[#applied + 1]) == expected
   if applies then
     if head == '' then
       redis.call('HDEL', heads, name)
@@ -50,12 +60,12 @@ while at <= #ARGV do
     for row = at + 8, stop - 1, 4 do
       local id, ended, body, output = unpack(ARGV, row, row + 3)
       if redis.call('HSET', bodies, id, name .. '\n' .. body) == 1 then
-        redis.call('ZADD', runs, '0', id)
-        redis.call('ZADD', job_runs, '0', turned(id))
+        gather(new_runs, '0', id)
+        gather(new_job_runs, '0', turned(id))
       elseif ended == '' then
         redis.call('ZREM', ends, id)
       end
-      if ended ~= '' then redis.call('ZADD', ends, ended, id) end
+      if ended ~= '' then gather(new_ends, ended, id) end
       if output ~= '' then redis.call('HSET', outputs, id, string.sub(output, 2)) end
     end
   end
@@ -66,4 +76,7 @@ send('HSET', heads, new_heads)
 send('HSET', states, new_states)
 send('ZADD', wakes, new_wakes)
 send('ZADD', shares, new_shares)
+send('ZADD', runs, new_runs)
+send('ZADD', job_runs, new_job_runs)
+send('ZADD', ends, new_ends)
 return table.concat(applied)

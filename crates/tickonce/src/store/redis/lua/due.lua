@@ -1,8 +1,7 @@
 -- ARGV: the buckets' mask, the latest wake, the limit, the same two for the overdue list, and
--- if the buckets are few, the least and the greatest score of each in `shares`.
--- Returns the time, and the names and heads of the share, perhaps among others.
-local mask, latest, limit, overdue, overdue_limit = unpack(ARGV, 1, 5)
-local found, FEW, STEP, SPAN = {}, 32, 256, 2 ^ 40
+-- the number of buckets. Returns the time, and the names and heads of the share, perhaps among others.
+local mask, latest, limit, overdue, overdue_limit, buckets = unpack(ARGV)
+local found, STEP, SPAN = {}, 256, 2 ^ 40
 
 local function add(name, head)
   if head then found[#found + 1] = name .. '\n' .. head end
@@ -30,17 +29,20 @@ local function take(name)
   return add(name, redis.call('HGET', heads, name))
 end
 
-if redis.call('ZCOUNT', wakes, '-inf', latest) <= FEW then
-  walk(latest, FEW, take)
+local due = redis.call('ZCOUNT', wakes, '-inf', latest)
+if due <= tonumber(buckets) then
+  -- Reading them all is less work than looking each bucket up.
+  walk(latest, due, take)
   return {clock(), found}
-end
-
-if #ARGV > 5 then
-  for at = 6, #ARGV, 2 do
-    for _, name in ipairs(redis.call('ZRANGEBYSCORE', shares, ARGV[at], ARGV[at + 1])) do take(name) end
-  end
-else
+elseif due * buckets / #mask > 2 * limit then
+  -- So is stopping at the limit.
   walk(latest, tonumber(limit), function(name) return is_own(name) and take(name) end)
+else
+  for number in string.gmatch(mask, '()1') do
+    local zero = number % #mask * SPAN
+    local from, to = string.format('%d', zero - SPAN / 2), string.format('%d', zero + math.floor(latest / 1e6) + 1)
+    for _, name in ipairs(redis.call('ZRANGEBYSCORE', shares, from, '(' .. to)) do take(name) end
+  end
 end
 
 walk(overdue, tonumber(overdue_limit), function(name)

@@ -10,11 +10,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::prepare;
-use crate::Result;
 use crate::store::JobStore;
 use crate::store::migration::{LiveNode, Schema, Stage};
 use crate::store::schema::SCHEMA;
 use crate::store::sql::{Access, Cells, Driver, Sql};
+use crate::{Error, Result};
 
 /// Each of another process's steps can fail one try.
 const TRIES: u32 = 5;
@@ -78,16 +78,19 @@ impl<D: Driver> Schema for SqlSchema<D> {
     }
 
     async fn upgrade_layout(&self) -> Result<()> {
-        let mut tries = 1..TRIES;
-        let upgrade = D::QUERIES.tables.upgrade;
-        while let Err(error) = self.sql.driver.fetch(Access::Write, upgrade, &[]).await {
-            if self.has_current_tables().await? {
-                break;
-            }
+        let (upgrade, mut tries) = (D::QUERIES.tables.upgrade, 1..TRIES);
+        loop {
+            // Only the tables tell. While another process alters them, this can
+            // fail although they are done, or on MariaDB do nothing although they are not.
+            let upgraded = self.sql.driver.fetch(Access::Write, upgrade, &[]).await;
+            let error = match (upgraded, self.has_current_tables().await) {
+                (_, Ok(true)) => return Ok(()),
+                (Err(error), _) | (_, Err(error)) => error,
+                (Ok(_), Ok(false)) => Error::unavailable("the tables are still of format 1"),
+            };
             tries.next().ok_or(error)?;
             tokio::time::sleep(PAUSE).await;
         }
-        self.has_current_tables().await.map(drop)
     }
 
     fn records(&self) -> &dyn JobStore {
