@@ -50,8 +50,8 @@ pub fn first_jobs_alone(server: &Postgres) -> Result<()> {
 /// Brings the first jobs up to `total`.
 pub fn jobs(server: &Postgres, total: usize) -> Result<()> {
     server.sql(&format!(
-        r#"INSERT INTO tickonce_records (namespace, kind, name, version, wake, route, flags, state, spec)
-           SELECT namespace, kind, name || '-' || n, version, wake + n, route, flags, state,
+        r#"INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, state, spec)
+           SELECT namespace, kind, name || '-' || n, version, wake + n, head_route, flags, state,
                   replace(spec, '"name":"job-0"', '"name":"job-0-' || n || '"')
            FROM tickonce_records, generate_series(1, {total} - {JOBS}) n WHERE name = 'job-0'"#
     ));

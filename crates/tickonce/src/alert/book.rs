@@ -76,7 +76,7 @@ impl Book {
 
     /// Whether no other node has opened it since. A lease alone would miss a lock that was lost unseen.
     pub(super) async fn is_mine(&self) -> Result<bool> {
-        let heads = Documents::new(self.store.clone(), HEADS);
+        let heads = Documents::rebuilt(self.store.clone(), HEADS);
         let head = heads.get::<Head>(&self.name).await?;
         Ok(head.is_some_and(|head| head.value().token == self.token))
     }
@@ -102,7 +102,7 @@ impl Book {
         if !changed.is_empty() && !self.is_mine().await? {
             return Ok(false);
         }
-        let documents = Documents::new(self.store.clone(), PAGES);
+        let documents = Documents::rebuilt(self.store.clone(), PAGES);
         for key in changed {
             if let Some(page) = pages.remove(&key) {
                 documents.put(&key, &page, Some(KEEP)).await?;
@@ -134,7 +134,7 @@ fn prefix(alert: &str) -> String {
 }
 
 pub(super) async fn read_pages(store: &Store, alert: &str) -> Result<Pages> {
-    let documents = Documents::new(store.clone(), PAGES);
+    let documents = Documents::rebuilt(store.clone(), PAGES);
     let pages = documents
         .list(&prefix(alert), None, PAGE)
         .await?
@@ -154,6 +154,6 @@ pub(super) async fn change_head(
         change(&mut head);
         Some(head)
     };
-    let heads = Documents::new(store.clone(), HEADS);
+    let heads = Documents::rebuilt(store.clone(), HEADS);
     Ok((heads.update(alert, Some(KEEP), changed).await?).unwrap_or_default())
 }

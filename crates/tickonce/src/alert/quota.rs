@@ -79,7 +79,7 @@ impl Quotas {
             wait = window.take(limit, now);
             Some(window)
         };
-        let robots = Documents::new(self.store.clone(), ROBOTS);
+        let robots = Documents::rebuilt(self.store.clone(), ROBOTS);
         robots.update(robot, Some(SPAN), take).await?;
         Ok(wait)
     }

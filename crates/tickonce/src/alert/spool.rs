@@ -42,7 +42,7 @@ impl Spool {
     pub(super) fn new(store: &Store, alert: &str) -> Self {
         Self {
             client: Client::new(store.clone()),
-            documents: Documents::new(store.clone(), COLLECTION),
+            documents: Documents::rebuilt(store.clone(), COLLECTION),
             key: hash(alert),
         }
     }

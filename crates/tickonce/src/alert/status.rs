@@ -90,7 +90,7 @@ impl SendFailure {
 impl Client {
     /// The alerts of all nodes, by name: up to 1,000.
     pub async fn alerts(&self) -> Result<Vec<AlertStatus>> {
-        let heads = Documents::new(self.store.clone(), book::HEADS);
+        let heads = Documents::rebuilt(self.store.clone(), book::HEADS);
         let mut alerts = Vec::new();
         for head in heads.list::<Head>("", None, PAGE).await? {
             let (name, head) = (head.key().to_owned(), head.into_value());

@@ -37,7 +37,7 @@ impl Death {
 }
 
 fn documents(store: &Store) -> Documents {
-    Documents::new(store.clone(), COLLECTION)
+    Documents::rebuilt(store.clone(), COLLECTION)
 }
 
 /// Deletes a dead session's manifest. `renewed` is its last renewal, if that was seen.

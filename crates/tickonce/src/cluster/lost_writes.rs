@@ -32,7 +32,7 @@ impl LostWrites {
 }
 
 fn documents(store: &Store) -> Documents {
-    Documents::new(store.clone(), COLLECTION)
+    Documents::rebuilt(store.clone(), COLLECTION)
 }
 
 pub(crate) async fn note(store: &Store, loss: &LostWrites) -> Result<()> {

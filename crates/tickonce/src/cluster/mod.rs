@@ -9,4 +9,5 @@ pub(crate) mod lost_writes;
 pub(crate) mod members;
 pub(crate) mod retention;
 pub(crate) mod session;
-pub(crate) mod subscribers;
+
+pub(crate) use crate::store::subscribers;

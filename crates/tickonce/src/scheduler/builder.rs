@@ -275,7 +275,6 @@ impl SchedulerBuilder {
             .into_iter()
             .map(declare)
             .collect::<Result<Vec<_>>>()?;
-        crate::cluster::session::refuse_other_format(&store).await?;
         declaration::prepare(&store, &declarations).await?;
         crate::cluster::retention::enter(&store, [self.settings.retention].into()).await?;
         Scheduler::start(

@@ -115,6 +115,7 @@ impl Server {
             shedlock: None,
             host: self.backend.host,
             writes: None,
+            capabilities: Default::default(),
         };
         // From the thread's generator, so that a test's seed decides which node gets which job.
         let seed = fastrand::u64(..);

@@ -27,7 +27,7 @@ impl Draft {
         retentions: &BTreeSet<Duration>,
         lapsed_by: Option<Timestamp>,
     ) -> Result<Self> {
-        let (now, stored) = Documents::new(store.clone(), COLLECTION)
+        let (now, stored) = Documents::rebuilt(store.clone(), COLLECTION)
             .get_timed::<InUse>(KEY)
             .await?;
         let mut list = stored
@@ -50,7 +50,7 @@ impl Draft {
         if stored.map(Document::value) == Some(&self.list) {
             return Ok(true);
         }
-        let documents = Documents::new(store.clone(), COLLECTION);
+        let documents = Documents::rebuilt(store.clone(), COLLECTION);
         documents.swap(KEY, stored, Some(&self.list), None).await
     }
 }

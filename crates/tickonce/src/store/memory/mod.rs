@@ -32,5 +32,9 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
         shedlock: None,
         host,
         writes: Some(writes),
+        capabilities: super::Capabilities {
+            is_immediate: true,
+            is_private: true,
+        },
     }
 }
