@@ -34,13 +34,13 @@ struct Batching {
 }
 
 /// A crash loses the outcomes that wait, so they get half of each batch.
-const SHARED: Batching = Batching {
+const REMOTE: Batching = Batching {
     jobs: BATCH,
     starts_first: BATCH / 2,
     inline: 0,
 };
 /// There is no round trip to share, and a small batch reuses memory that is still in the cache.
-const LOCAL: Batching = Batching {
+const IMMEDIATE: Batching = Batching {
     jobs: 8,
     starts_first: 8,
     inline: BATCH,
@@ -126,9 +126,9 @@ pub(super) struct Committer {
 }
 
 impl Committer {
-    pub(super) fn new(is_local: bool) -> Self {
+    pub(super) fn new(is_immediate: bool) -> Self {
         Self {
-            batching: if is_local { LOCAL } else { SHARED },
+            batching: if is_immediate { IMMEDIATE } else { REMOTE },
             inline_left: 0,
             in_flight: 0,
             lingers_until: Moment::ZERO,

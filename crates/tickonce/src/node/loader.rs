@@ -27,15 +27,15 @@ pub(super) type Loaded = (Sample, Vec<Stored>);
 /// One load is on its way at a time.
 pub(super) struct Loader {
     is_loading: bool,
-    /// With no polls to show the clock of a local store, an empty load does.
+    /// With no polls to show the clock of a private store, an empty load does.
     next_clock_check: Option<Moment>,
 }
 
 impl Loader {
-    pub(super) fn new(is_local: bool) -> Self {
+    pub(super) fn new(is_private: bool) -> Self {
         Self {
             is_loading: false,
-            next_clock_check: is_local.then_some(Moment::ZERO),
+            next_clock_check: is_private.then_some(Moment::ZERO),
         }
     }
 

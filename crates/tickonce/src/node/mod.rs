@@ -48,6 +48,7 @@ use crate::cluster::session::{self, Session};
 use crate::host::Moment;
 use crate::job::{Event, Stop, later};
 use crate::pulse::Pulse;
+use crate::store::Capabilities;
 use crate::{Error, ErrorKind, Loss, Name, Result, Run, Store};
 use calls::{Calls, Reply};
 use catalog::Catalog;
@@ -118,7 +119,11 @@ impl Node {
         receipt: Receipt,
         commands: mpsc::UnboundedReceiver<Command>,
     ) -> Result<Self> {
-        let (host, is_local, store) = (store.host(), store.is_local(), &store.tied_to(&pulse));
+        let (host, store) = (store.host(), &store.tied_to(&pulse));
+        let Capabilities {
+            is_private,
+            is_immediate,
+        } = store.capabilities();
         let (sample, _) = Sample::of(host, session::manifests(store)).await?;
         let session = Session::open(store, settings.lease).await?;
         let (id, (reporter, reports)) = (session.id, mpsc::unbounded_channel());
@@ -128,17 +133,17 @@ impl Node {
             clock: StoreClock::new(sample),
             membership: Membership::new(session, &settings),
             roster: Roster::new(&settings, &catalog),
-            poller: Poller::new(&settings, &mut calls, is_local),
-            loader: Loader::new(is_local),
+            poller: Poller::new(&settings, &mut calls, is_private),
+            loader: Loader::new(is_private),
             jobs: Jobs::default(),
-            committer: Committer::new(is_local),
+            committer: Committer::new(is_immediate),
             runner: Runner::new(host, settings.workers, catalog, reporter),
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
             lock_lines: LockLines::new(settings.poll_interval()),
             parents: Parents::default(),
-            witness: Witness::new(settings.clone(), is_local),
-            janitor: Janitor::new(&settings, is_local, host.now()),
+            witness: Witness::new(settings.clone(), is_private),
+            janitor: Janitor::new(&settings, is_private, host.now()),
             publisher: Publisher::new(settings.clone(), lanes, store.random(), host.now()),
             commands: Some(commands),
             reports,

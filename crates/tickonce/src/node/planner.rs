@@ -134,7 +134,7 @@ impl Planner<'_> {
             step(&mut change, &Event::CountParents(parents), now);
         }
         // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
-        if slot.record().is_none() && !self.store.is_local() {
+        if slot.record().is_none() && !self.store.capabilities().is_immediate {
             return Some(change);
         }
         if self.follows_parents(&change.record)

@@ -1,7 +1,7 @@
 //! Asks the store who is there and what is due, and listens for word of changes.
 //!
 //! One poll is on its way at a time. A shared store is polled steadily, and its
-//! announcements only save waiting. A local one announces every change, so a
+//! announcements only save waiting. A private one announces every change, so a
 //! node that is alone on it lists the jobs just once.
 
 use std::collections::BTreeSet;
@@ -76,7 +76,7 @@ pub(super) struct Poller {
 }
 
 impl Poller {
-    pub(super) fn new(settings: &Settings, calls: &mut Calls, is_local: bool) -> Self {
+    pub(super) fn new(settings: &Settings, calls: &mut Calls, is_private: bool) -> Self {
         let (inbox, listening) = calls.store().listen();
         calls.spawn(|_| async {
             listening.await;
@@ -85,7 +85,7 @@ impl Poller {
         Self {
             interval: settings.poll_interval(),
             head_start: settings.head_start(),
-            pace: match is_local {
+            pace: match is_private {
                 true => Pace::OnRequest { listed_alone: None },
                 false => Pace::Steady,
             },

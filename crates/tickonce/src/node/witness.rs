@@ -31,7 +31,7 @@ pub(super) struct Evidence<'a> {
 
 pub(super) struct Witness {
     settings: Settings,
-    /// `None` for a local store, which loses nothing.
+    /// `None` for a private store, which loses nothing.
     memory: Option<Memory>,
     /// The declared jobs that have run here. Unlike an added one, none of these expires or can be removed.
     /// Also the added ones whose records the store has lost.
@@ -46,10 +46,10 @@ pub(super) struct Witness {
 }
 
 impl Witness {
-    pub(super) fn new(settings: Settings, is_local: bool) -> Self {
+    pub(super) fn new(settings: Settings, is_private: bool) -> Self {
         Self {
             settings,
-            memory: (!is_local).then(Memory::default),
+            memory: (!is_private).then(Memory::default),
             ran_here: FxHashSet::default(),
             wary_until: Moment::ZERO,
             has_become_wary: false,

@@ -164,7 +164,7 @@ impl Scheduler {
         let Shared {
             store, settings, ..
         } = &*self.0;
-        job.terms.forget_after = Some(match store.is_local() {
+        job.terms.forget_after = Some(match store.capabilities().is_private {
             true => settings.retention.min(LOCAL_MEMORY),
             false => settings.retention,
         });

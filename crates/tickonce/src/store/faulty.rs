@@ -129,7 +129,8 @@ impl Server {
             },
             shedlock: None,
             host: self.backend.host,
-            local: None,
+            listeners: None,
+            capabilities: Default::default(),
         };
         // From the thread's generator, so that a test's seed decides which node gets which job.
         let seed = fastrand::u64(..);

@@ -44,7 +44,7 @@ impl Inbox {
     }
 }
 
-/// The inboxes of the nodes on a store inside this process. They miss no change, and have it before its commit returns.
+/// The inboxes of the nodes on a private store. They miss no change, and have it before its commit returns.
 #[derive(Default)]
 pub(crate) struct Listeners(Mutex<Vec<Weak<Inbox>>>);
 
@@ -59,7 +59,7 @@ impl Store {
     /// A new inbox, which is filled for as long as the future is polled.
     pub(crate) fn listen(&self) -> (Arc<Inbox>, impl Future<Output = ()> + use<>) {
         let (inbox, store) = (Arc::<Inbox>::default(), self.clone());
-        if let Some(listeners) = &self.backend().local {
+        if let Some(listeners) = &self.backend().listeners {
             locked(&listeners.0).push(Arc::downgrade(&inbox));
         }
         let hints = inbox.clone();

@@ -42,7 +42,7 @@ pub(super) struct Janitor {
     handovers: Handovers,
     tidying: Tidying,
     dependents: Sweep,
-    /// `None` for a local store: nothing happens to that behind the node's back.
+    /// `None` for a private store: nothing happens to that behind the node's back.
     vigil: Option<Vigil>,
 }
 
@@ -64,13 +64,13 @@ impl Vigil {
 }
 
 impl Janitor {
-    pub(super) fn new(settings: &Settings, is_local: bool, now: Moment) -> Self {
+    pub(super) fn new(settings: &Settings, is_private: bool, now: Moment) -> Self {
         let mut janitor = Self {
             burials: Burials::default(),
             handovers: Handovers::new(settings.poll_interval()),
-            tidying: Tidying::new(settings.clone(), is_local, now),
+            tidying: Tidying::new(settings.clone(), is_private, now),
             dependents: Sweep::new(Quarry::Dependents),
-            vigil: (!is_local).then(|| Vigil {
+            vigil: (!is_private).then(|| Vigil {
                 rechecks: Rechecks::new(settings.lease, now),
                 stranded: Sweep::new(Quarry::Stranded),
                 unsure_until: Moment::ZERO,

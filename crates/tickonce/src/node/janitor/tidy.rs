@@ -45,7 +45,7 @@ struct Pruning {
 
 pub(super) struct Tidying {
     settings: Settings,
-    /// A local store forgets an added job early, but its runs stay for the node's retention.
+    /// A private store forgets an added job early, but its runs stay for the node's retention.
     forgets_early: bool,
     is_in_round: bool,
     is_clearing: bool,
@@ -62,10 +62,10 @@ pub(super) struct Tidying {
 }
 
 impl Tidying {
-    pub(super) fn new(settings: Settings, is_local: bool, now: Moment) -> Self {
+    pub(super) fn new(settings: Settings, is_private: bool, now: Moment) -> Self {
         Self {
             settings,
-            forgets_early: is_local,
+            forgets_early: is_private,
             is_in_round: false,
             is_clearing: false,
             next_round: Moment::ZERO,

@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use super::Clock;
 use super::records::{Kept, Records};
 use crate::store::{
-    Announcement, Flag, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Timed,
-    Write,
+    Announcement, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Timed, Write,
 };
 use crate::{Result, RunId, locked};
 
@@ -55,7 +54,7 @@ fn announcement(write: &Write) -> Announcement {
         version: 0,
         wake: None,
         route: 0,
-        flags: Flags(Flag::Tombstone as i64),
+        flags: Flags::Tombstone,
     };
     Announcement::Job(
         write.name.clone(),

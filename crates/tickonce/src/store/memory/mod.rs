@@ -31,6 +31,10 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
         },
         shedlock: None,
         host,
-        local: Some(listeners),
+        listeners: Some(listeners),
+        capabilities: super::Capabilities {
+            is_immediate: true,
+            is_private: true,
+        },
     }
 }
