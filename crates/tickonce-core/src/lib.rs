@@ -7,6 +7,8 @@
 mod error;
 #[doc(hidden)]
 pub mod job;
+#[doc(hidden)]
+pub mod keys;
 pub mod limits;
 #[doc(hidden)]
 pub mod safeguard;

@@ -1,25 +1,27 @@
 //! A whole file: its sections, and what only all of them together can tell.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use jiff::Timestamp;
 use tickonce::Job;
-use toml::de::{DeTable, DeValue};
+use tickonce_core::keys::{self, Entry, Fields, Report, Value, fold};
+use toml::de::DeTable;
 
-use super::fields::{self, Fields};
 use super::limits::{JOBS_MEMORY, OTHER_TABLES, memory_of};
-use super::links::{self, Defined};
-use super::outline::{Origins, Outline};
-use super::report::Report;
-use super::value::{Named, Value};
-use super::{Loaded, Mistakes, Needs, alert, calendar, environment, job, lane, read, xxl_job};
+use super::links::Defined;
+use super::outline::{Origins, Outline, Part};
+use super::toml_value::Source;
+use super::{Loaded, Mistakes, Needs, alert, environment, job, lane, read, report, xxl_job};
 
 /// In a larger file only the first syntax error is reported: the parser keeps every
 /// one, which for a file that is not TOML at all takes 200 times its size.
 const RECOVER_BYTES: usize = 256 << 10;
 /// With more pairs of an alert and a job than this, looking for misspelt names takes too long.
 const SLIP_PAIRS: usize = 20_000;
+/// A large file is written by a program, so a job is much like one of this many before it.
+const ALIKE: usize = 8;
 
 pub fn load(path: &Path, now: Timestamp) -> Result<Loaded, Mistakes> {
     parse(path, &read(path)?, now)
@@ -64,24 +66,16 @@ pub fn parse_partial(path: &Path, bytes: &[u8], now: Timestamp) -> Result<Loaded
 
 /// The line of a job's key in a file that `parse` has accepted, or else that of its heading.
 pub fn line_of(bytes: &[u8], job: &str, key: &str) -> Option<usize> {
-    fn entry<'t, 'i>(table: &'t DeTable<'i>, key: &str) -> Option<(usize, &'t DeValue<'i>)> {
-        let (key, value) = table
-            .iter()
-            .find(|(name, _)| fields::fold(name.get_ref()) == key)?;
-        Some((key.span().start, value.get_ref()))
+    fn entry<'a>(table: &'a Value, key: &str) -> Option<&'a Entry> {
+        table.table().ok()?.find(|entry| fold(&entry.name) == key)
     }
     let file = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
     let outline = Outline::of(file);
     let own = outline.jobs.iter().find(|(name, _)| name == job);
-    let (text, origins) = own.map_or(&outline.rest, |(_, part)| part).text(file);
-    let root = DeTable::parse(&text).ok()?;
-    let (name, keys) = entry(root.get_ref(), "jobs")?
-        .1
-        .as_table()?
-        .get_key_value(job)?;
-    let key = entry(keys.get_ref().as_table()?, key);
-    let at = key.map_or(name.span().start, |(at, _)| at);
-    Some(file[..origins.in_file(at)].matches('\n').count() + 1)
+    let root = parse_part(file, own.map_or(&outline.rest, |(_, part)| part)).ok()?;
+    let own = (entry(&root, "jobs")?.value.table().ok()?).find(|entry| entry.name == job)?;
+    let at = entry(&own.value, key).unwrap_or(own).at;
+    Some(file[..at].matches('\n').count() + 1)
 }
 
 #[derive(Clone, Copy)]
@@ -97,20 +91,20 @@ fn parse_as(reading: Reading, path: &Path, bytes: &[u8]) -> Result<Loaded, Mista
     let (text, loaded) = match str::from_utf8(bytes) {
         Ok(text) => {
             // TOML keeps a carriage return inside a multi-line string, where it breaks a script.
-            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            let text = match text.trim_start_matches('\u{feff}') {
+                text if text.contains('\r') => Cow::Owned(text.replace("\r\n", "\n")),
+                text => Cow::Borrowed(text),
+            };
             let loaded = document(&text, reading, &mut report);
             (text, loaded)
         }
         Err(error) => {
             let at = error.valid_up_to();
             report.mistake(at, "this is not UTF-8 text; save the file as UTF-8");
-            (
-                String::from_utf8_lossy(&bytes[..at]).into_owned(),
-                Loaded::default(),
-            )
+            (String::from_utf8_lossy(&bytes[..at]), Loaded::default())
         }
     };
-    let warnings = report.finish(path, &text)?;
+    let warnings = report::finish(report, path, &text)?;
     Ok(Loaded { warnings, ..loaded })
 }
 
@@ -122,11 +116,12 @@ fn document(file: &str, reading: Reading, report: &mut Report) -> Loaded {
         let is_small = file.len() <= RECOVER_BYTES && outline.size.can_be_parsed();
         let errors = is_small.then(|| DeTable::parse_recoverable(file).1);
         match errors.filter(|errors| !errors.is_empty()) {
-            Some(errors) => report.syntax(file, &errors),
-            None => {
-                report.reading(broken.origins);
-                report.syntax(&broken.text, &[broken.error]);
-            }
+            Some(errors) => report::syntax(report, Source(file, &Origins::default()), &errors),
+            None => report::syntax(
+                report,
+                Source(&broken.text, &broken.origins),
+                &[broken.error],
+            ),
         }
         Loaded::default()
     })
@@ -139,29 +134,23 @@ struct Broken {
     error: toml::de::Error,
 }
 
-/// Parses a part, and has the report take places as that part's.
-fn parse_part<'a>(
-    (text, origins): &'a (String, Origins),
-    report: &mut Report,
-) -> Result<DeTable<'a>, Box<Broken>> {
-    report.reading(origins.clone());
-    report.about(String::new());
-    let root = DeTable::parse(text).map_err(|error| Broken {
-        text: text.clone(),
-        origins: origins.clone(),
-        error,
-    })?;
-    Ok(root.into_inner())
+fn parse_part(file: &str, part: &Part) -> Result<Value, Box<Broken>> {
+    let (text, origins) = part.text(file);
+    let root = DeTable::parse(&text).map(|root| Source(&text, &origins).table(root.into_inner()));
+    root.map_err(|error| {
+        Box::new(Broken {
+            text,
+            origins,
+            error,
+        })
+    })
 }
 
-fn top_level<'a, 'r>(
-    text: &'a str,
-    root: &'a DeTable<'a>,
-    report: &'r mut Report,
-) -> Fields<'a, 'r> {
-    let keys = ["jobs", "lanes", "calendars", "alerts", "xxl_job"];
-    Fields::new(text, root, &keys, report, |key| {
-        if job::KEYS.contains(&key) {
+fn top_level<'a, 'r>(root: &'a Value, report: &'r mut Report) -> Fields<'a, 'r> {
+    report.about(String::new());
+    let known = ["jobs", "lanes", "calendars", "alerts", "xxl_job"];
+    Fields::new((0, root), &known, report, |key| {
+        if keys::find(keys::all(), key).is_some() {
             "it belongs under a job's heading, such as [jobs.backup]"
         } else {
             "each job is a table under `jobs`, such as [jobs.backup]"
@@ -177,14 +166,12 @@ fn sections(
     report: &mut Report,
 ) -> Result<Loaded, Box<Broken>> {
     let partial = reading.partial;
-    let rest = outline.rest.text(file);
-    let root = parse_part(&rest, report)?;
+    let root = parse_part(file, &outline.rest)?;
     if let Some((at, cause)) = &outline.excess {
-        report.reading(Origins::default());
         report.mistake(*at, cause);
         return Ok(Loaded::default());
     }
-    let mut sections = top_level(&rest.0, &root, report);
+    let mut sections = top_level(&root, report);
     let inline = section(&mut sections, "job", "backup");
     let lanes = section(&mut sections, "lane", "heavy");
     let calendars = section(&mut sections, "calendar", "holidays");
@@ -192,33 +179,39 @@ fn sections(
     let xxl_job = xxl_job::settings(&mut sections);
     let executors = xxl_job::Across::new(!partial && !sections.is_meant("xxl_job"));
 
-    let mut names =
-        BTreeMap::from_iter(outline.jobs.iter().map(|job| (&*job.0, Default::default())));
-    for (name, heading, _) in &inline {
-        if names.insert(*name, Default::default()).is_some() {
+    let mut names = BTreeMap::from_iter(outline.jobs.iter().map(|job| (&*job.0, 0)));
+    for Entry { name, at, .. } in &inline {
+        if names.insert(name, 0).is_some() {
             let cause = format_args!("duplicate table `{name}`; rename or remove one of the two");
-            report.mistake(*heading, cause);
+            report.mistake(*at, cause);
         }
     }
     let alerts = define("alert", alerts, &alert::KEYS, alert::read, report);
+    let mut calendar_keys = keys::names(&keys::calendar_keys());
+    calendar_keys.retain(|key| *key != "name");
     let defined = Defined {
-        lanes: define("lane", lanes, &lane::KEYS, lane::read, report),
+        lanes: define(
+            "lane",
+            lanes,
+            &keys::names(&lane::keys()),
+            lane::read,
+            report,
+        ),
         calendars: define(
             "calendar",
             calendars,
-            &calendar::KEYS,
-            calendar::read,
+            &calendar_keys,
+            keys::read_calendar,
             report,
         ),
         jobs: names,
-        renamed: BTreeMap::new(),
         secrets: environment::secrets(alerts.values().map(|(alert, _)| alert), xxl_job.as_ref()),
         partial,
-        needs: Needs::Work,
+        ..Defined::nothing(Needs::Work)
     };
 
     let mut jobs = Jobs {
-        read: Vec::new(),
+        read: Vec::with_capacity(defined.jobs.len()),
         memory: 0,
         defined,
         executors,
@@ -229,9 +222,8 @@ fn sections(
         if jobs.is_over(report) {
             break;
         }
-        let part = part.text(file);
-        let root = parse_part(&part, report)?;
-        let tables = section(&mut top_level(&part.0, &root, report), "job", "backup");
+        let root = parse_part(file, part)?;
+        let tables = section(&mut top_level(&root, report), "job", "backup");
         jobs.add(tables, report);
     }
     let Jobs {
@@ -240,12 +232,10 @@ fn sections(
         ..
     } = jobs;
 
-    report.reading(rest.1.clone());
     if alerts.len() * jobs.len() <= SLIP_PAIRS {
         alert::warn_of_slips(&alerts, &jobs, report);
     }
-    report.reading(Origins::default());
-    links::refuse_cycles(&defined.jobs, report);
+    defined.refuse_cycles(report);
     report.about(String::new());
     if jobs.is_empty() {
         report.warning(
@@ -276,19 +266,23 @@ impl Jobs<'_> {
         report.is_full() || self.memory > self.reading.memory
     }
 
-    fn add(&mut self, tables: Vec<Named<'_>>, report: &mut Report) {
-        for table @ (_, heading, _) in tables {
+    fn add(&mut self, tables: Vec<&Entry>, report: &mut Report) {
+        for table in tables {
             if self.is_over(report) {
                 break;
             }
-            let Some(job) = job::read(table, &mut self.defined, self.reading.now, report) else {
+            let Some(mut job) = job::read(table, &mut self.defined, self.reading.now, report)
+            else {
                 continue;
             };
-            self.executors.check(&job, heading, report);
+            self.executors.check(&job, table.at, report);
             self.memory += memory_of(&job);
+            for earlier in self.read.iter().rev().take(ALIKE) {
+                job.terms.share_with(&earlier.terms);
+            }
             self.read.push(job);
             if self.memory > self.reading.memory {
-                report.mistake(heading, too_much(self.reading.memory));
+                report.mistake(table.at, too_much(self.reading.memory));
             }
         }
     }
@@ -310,54 +304,47 @@ fn too_much(memory: usize) -> String {
 }
 
 /// Every job, lane or calendar, in file order.
-fn section<'a>(sections: &mut Fields<'a, '_>, what: &str, example: &str) -> Vec<Named<'a>> {
+fn section<'a>(sections: &mut Fields<'a, '_>, what: &str, example: &str) -> Vec<&'a Entry> {
     let tables = sections.get(&format!("{what}s"), |section| {
         let tables = section.table().map_err(|_| {
             format!(
                 "each {what} is a table with its name in the heading, such as [{what}s.{example}]"
             )
         })?;
-        let named = tables.iter().map(|(name, table)| {
-            (
-                name.get_ref().as_ref(),
-                name.span().start,
-                Value::new(section.source, table),
-            )
-        });
-        Ok(named.collect::<Vec<_>>())
+        Ok(Vec::from_iter(tables))
     });
     let mut tables = tables.unwrap_or_default();
-    tables.sort_by_key(|(_, heading, _)| *heading);
+    tables.sort_by_key(|table| table.at);
     tables
 }
 
 fn define<'a, T>(
     what: &str,
-    tables: Vec<Named<'a>>,
+    tables: Vec<&'a Entry>,
     keys: &[&'static str],
-    read: fn(&str, usize, &mut Fields<'_, '_>) -> T,
+    read: fn(&str, &mut Fields<'_, '_>) -> T,
     report: &mut Report,
 ) -> BTreeMap<&'a str, T> {
     let a = if what == "alert" { "an" } else { "a" };
     let mut defined = BTreeMap::new();
-    if let Some((_, heading, _)) = tables.get(OTHER_TABLES) {
+    if let Some(Entry { at, .. }) = tables.get(OTHER_TABLES) {
         report.about(String::new());
         let cause =
             format_args!("a file may hold at most {OTHER_TABLES} {what}s; let jobs share them");
-        report.mistake(*heading, cause);
+        report.mistake(*at, cause);
     }
-    for (name, heading, value) in tables {
+    for Entry { name, at, value } in tables {
         report.about(format!("{what} {name:?}: "));
-        let Ok(table) = value.table() else {
+        if value.table().is_err() {
             let fix = format_args!(
                 "{a} {what} is a table with its name in the heading, as in [{what}s.NAME]"
             );
-            report.mistake(heading, fix);
+            report.mistake(*at, fix);
             continue;
-        };
+        }
         let advice = |_: &str| format!("{a} {what}'s keys are {}", keys.join(", "));
-        let mut fields = Fields::new(value.source, table, keys, report, advice);
-        defined.insert(name, read(name, heading, &mut fields));
+        let mut fields = Fields::new((*at, value), keys, report, advice);
+        defined.insert(&**name, read(name, &mut fields));
     }
     defined
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tickonce_core::keys::{Fields, Value};
+
 use super::alert;
-use super::fields::Fields;
-use super::value::Value;
 use crate::work::command::{is_clean, is_reserved};
 use crate::work::variables::{ORDINARY, WITHHELD};
 use crate::work::xxl_job::Settings;
@@ -37,7 +37,10 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> E
     let pass_env = fields.list("pass_env", |name| passed(name, &env, secrets));
 
     let unreadable = clean_env.is_none() && fields.is_meant("clean_env");
-    if fields.get("pass_env", |names| Ok(names.items().count())) == Some(0) {
+    if fields
+        .value("pass_env")
+        .is_some_and(|names| names.items().len() == 0)
+    {
         fields.refuse("pass_env", "it is empty; name a variable, or remove it");
     } else if !is_clean(clean_env, has_user) && !unreadable {
         fields.refuse(
@@ -53,7 +56,7 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> E
     }
 }
 
-fn variable(name: &str, value: Value<'_>) -> Result<String, String> {
+fn variable(name: &str, value: &Value) -> Result<String, String> {
     if name.is_empty() || name.contains(['=', '\0']) {
         Err("a variable's name cannot be empty or hold `=` or NUL; rename it".into())
     } else if is_reserved(name) {
@@ -65,7 +68,7 @@ fn variable(name: &str, value: Value<'_>) -> Result<String, String> {
 
 /// What is not a name is not repeated, since it may be `NAME=secret`.
 fn passed(
-    name: Value<'_>,
+    name: &Value,
     env: &BTreeMap<String, String>,
     secrets: &BTreeSet<String>,
 ) -> Result<String, String> {

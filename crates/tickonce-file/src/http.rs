@@ -1,25 +1,20 @@
 //! A job's `http`.
 
-use super::fields::Fields;
-use super::value::Value;
+use tickonce_core::keys::{self, Fields, Value};
+
 use crate::work::http::{self as spec, Http, Spec};
 use crate::work::variables::expand;
-
-pub(super) const KEYS: [&str; 7] = [
-    "url", "method", "headers", "body", "timeout", "success", "ca",
-];
-const METHODS: [&str; 7] = ["get", "post", "put", "patch", "delete", "head", "options"];
+use crate::work::{choices_of, keys_of};
 
 pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     let (payload_key, payload) = job.json("payload").unwrap_or_default();
-    let (at, mut fields) = job.table("http", &KEYS, r#"{ url = "https://example.org/path" }"#)?;
+    let known = keys::names(keys_of("http"));
+    let mut fields = job.table("http", &known, r#"{ url = "https://example.org/path" }"#)?;
     if !fields.is_meant("url") {
-        fields.report.mistake(at, "`http`: it needs a `url`");
+        fields.refuse_table("it needs a `url`");
     }
     let url = fields.get("url", url);
-    let method = fields.get("method", |value| {
-        value.choice(&METHODS.map(|name| (name, name)))
-    });
+    let method = fields.get("method", |value| value.one_of(choices_of("http", "method")));
     let unreadable = method.is_none() && fields.is_meant("method");
     let headers = fields.get("headers", |headers| headers.entries(header));
     let body =
@@ -33,17 +28,12 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         0 => Err("it must be at least 1 ms".into()),
         milliseconds => Ok(crate::time::duration(milliseconds)),
     });
-    if fields.get("success", |value| Ok(value.items().count())) == Some(0) {
-        fields.refuse(
-            "success",
-            "it is empty; list a status, or remove it for any 2xx",
-        );
-    }
+    fields.refuse_empty("success", "list a status, or remove it for any 2xx");
     let success = fields.list("success", status);
     let ca = fields.get("ca", |value| ca(value, url.as_deref()));
     let http = Http {
         url: url?,
-        method: method.map(str::to_ascii_uppercase),
+        method: method.map(str::to_owned),
         headers: headers.unwrap_or_default(),
         body,
         timeout,
@@ -69,7 +59,7 @@ fn template(text: &str) -> Result<String, String> {
     expand(text, |_| Ok(String::new())).map(|_| text.to_owned())
 }
 
-fn url(value: Value<'_>) -> Result<String, String> {
+fn url(value: &Value) -> Result<String, String> {
     let text = template(value.text()?.trim())?;
     match text.split_once("${") {
         None => spec::url(&text).map(drop)?,
@@ -83,7 +73,7 @@ fn url(value: Value<'_>) -> Result<String, String> {
     Ok(text)
 }
 
-fn ca(value: Value<'_>, url: Option<&str>) -> Result<String, String> {
+fn ca(value: &Value, url: Option<&str>) -> Result<String, String> {
     let path = value.text()?.trim();
     let scheme = url.and_then(|url| url.split_once(':'));
     if path.is_empty() || path.contains("-----BEGIN") {
@@ -95,13 +85,13 @@ fn ca(value: Value<'_>, url: Option<&str>) -> Result<String, String> {
     }
 }
 
-fn header(name: &str, value: Value<'_>) -> Result<String, String> {
+fn header(name: &str, value: &Value) -> Result<String, String> {
     spec::header_name(name)?;
     spec::header_value(value.text()?)?;
     template(value.text()?)
 }
 
-fn status(value: Value<'_>) -> Result<String, String> {
+fn status(value: &Value) -> Result<String, String> {
     let text = value.text()?.trim().to_ascii_lowercase();
     match text.as_bytes() {
         [b'1'..=b'5', b'x', b'x'] | [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9'] => Ok(text),

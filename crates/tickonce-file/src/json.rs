@@ -1,19 +1,18 @@
-//! A job from keys in JSON. They are written out as TOML, so that one parser judges both.
+//! A job from keys in JSON, as the API and the command line give them.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value as Json;
 use tickonce::{Job, Schedule};
+use tickonce_core::keys::{self, Entry, Kind, Note, Report, Value, shorten};
 use toml::de::DeValue;
 
-use super::fields::{AS_JSON, fold};
 use super::links::Defined;
-use super::report::{Report, shorten};
-use super::value::Value;
-use super::{Keys, job, writer};
+use super::outline::Origins;
+use super::toml_value::Source;
+use super::{Keys, job};
 
 /// Whether a job must say what it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,13 +42,6 @@ impl Finding {
     pub fn join(findings: &[Self]) -> String {
         Vec::from_iter(findings.iter().map(Self::to_string)).join("; ")
     }
-
-    fn whole(message: String) -> Self {
-        Self {
-            field: None,
-            message: shorten(message),
-        }
-    }
 }
 
 impl fmt::Display for Finding {
@@ -71,108 +63,52 @@ pub fn from_keys(
     needs: Needs,
     now: Timestamp,
 ) -> Result<(Job, Vec<Finding>), Vec<Finding>> {
-    job::valid(Job::new(name, Schedule::on_demand()))
+    keys::valid(Job::new(name, Schedule::on_demand()))
         .map(drop)
         .map_err(|cause| vec![Finding::at("name", cause)])?;
-    let keys = writer::for_toml(keys);
-    if let Some((key, _)) = keys.iter().find(|(_, value)| lists_null(value)) {
-        return Err(vec![Finding::at(key, "a list cannot hold null; remove it")]);
-    }
-    let text = writer::inline(&keys.into(), None);
-    let root = DeValue::parse(&text).map_err(|error| {
-        let cause = format!("the keys cannot be read: {}", error.message());
-        vec![Finding::whole(cause)]
-    })?;
-
-    let mut defined = Defined {
-        lanes: BTreeMap::new(),
-        calendars: BTreeMap::new(),
-        jobs: BTreeMap::new(),
-        renamed: BTreeMap::new(),
-        secrets: BTreeSet::new(),
-        partial: true,
-        needs,
+    let table = Entry {
+        name: name.into(),
+        at: 0,
+        value: Value::from_json(&keys.clone().into(), &mut 0),
     };
     let mut report = Report::default();
-    let table = (name, 0, Value::new(&text, &root));
-    let job = job::read(table, &mut defined, now, &mut report);
-
-    let subject = report.subject().to_owned();
-    let finding = |(at, message): (usize, String)| {
-        let message = message.strip_prefix(&subject).unwrap_or(&message);
-        let mut path = path_to(at, root.get_ref());
-        let Some(last) = path.last() else {
-            return Finding::whole(message.into());
-        };
-        // The message names the key as it is known, and the path as it was spelt.
-        let named = message
-            .strip_prefix('`')
-            .and_then(|rest| rest.split_once("`: "));
-        let named = named.filter(|(key, _)| key.eq_ignore_ascii_case(&last.replace('-', "_")));
-        if let Some((plain, _)) = AS_JSON.iter().find(|(_, twin)| *twin == path[0]) {
-            path[0] = plain;
-        }
-        Finding::at(&path.join("."), named.map_or(message, |(_, rest)| rest))
+    let job = job::read(&table, &mut Defined::nothing(needs), now, &mut report);
+    let finding = |note: Note| match &table.value.path_to(note.at)[..] {
+        [] => Finding {
+            field: None,
+            message: note.cause,
+        },
+        path => Finding::at(&path.join("."), note.cause),
     };
-    match (report.unplaced(), job) {
-        (Ok(warnings), Some(job)) => Ok((job, warnings.into_iter().map(finding).collect())),
-        (Err(mistakes) | Ok(mistakes), _) => Err(mistakes.into_iter().map(finding).collect()),
+    match job.filter(|_| report.mistakes.is_empty()) {
+        Some(job) => Ok((job, report.warnings.into_iter().map(finding).collect())),
+        None => Err(report.mistakes.into_iter().map(finding).collect()),
     }
 }
 
 /// What someone means who types `text` for the key at `path`: TOML if it reads as TOML, and otherwise text.
 pub fn typed(path: &str, text: &str) -> Result<Json, String> {
-    let key = fold(path.split('.').next().unwrap_or_default());
-    if AS_JSON.iter().any(|(_, twin)| *twin == key) {
-        return Ok(text.into());
-    }
-    match DeValue::parse(text.trim()) {
-        Ok(value) if AS_JSON.iter().any(|(plain, _)| *plain == key) => Value::new(text.trim(), &value).json(),
-        Ok(value) => as_typed(Value::new(text.trim(), &value)),
-        Err(_) if text.trim_start().starts_with(['{', '[']) => Err(
+    let key = keys::find(keys::all(), path.split('.').next().unwrap_or_default());
+    let toml = DeValue::parse(text.trim());
+    let toml = toml.map(|value| Source(text.trim(), &Origins::default()).value(value));
+    match (key.map(|key| key.kind), toml) {
+        (Some(Kind::JsonText(_)), _) => Ok(text.into()),
+        (Some(Kind::Json), Ok(value)) => value.json(),
+        (_, Ok(value)) => as_typed(&value),
+        _ if text.trim_start().starts_with(['{', '[']) => Err(
             "this is not a TOML table or array; write { name = \"value\" } or [\"a\", \"b\"], or put text in quotes".into(),
         ),
-        Err(_) => Ok(text.into()),
+        _ => Ok(text.into()),
     }
 }
 
 /// Numbers stay text, so that `VERSION = 1.10` keeps its zero.
-fn as_typed(value: Value<'_>) -> Result<Json, String> {
+fn as_typed(value: &Value) -> Result<Json, String> {
     if let Some(items) = value.array() {
-        items.map(as_typed).collect()
+        items.iter().map(as_typed).collect()
     } else if value.table().is_ok() {
-        Ok(value
-            .entries(|_, value| as_typed(value))?
-            .into_iter()
-            .collect())
+        Ok(Json::from_iter(value.entries(|_, value| as_typed(value))?))
     } else {
         Ok(value.boolean().map_or(value.text()?.into(), Json::from))
-    }
-}
-
-fn lists_null(value: &Json) -> bool {
-    match value {
-        Json::Array(items) => items.iter().any(|item| item.is_null() || lists_null(item)),
-        Json::Object(table) => table.values().any(lists_null),
-        _ => false,
-    }
-}
-
-/// The keys that lead to the byte at `at`.
-fn path_to<'a>(at: usize, mut value: &'a DeValue<'a>) -> Vec<&'a str> {
-    let mut path = Vec::new();
-    loop {
-        let inner = match value {
-            DeValue::Array(items) => items.iter().find(|item| item.span().contains(&at)),
-            DeValue::Table(table) => (table.iter())
-                .find(|(key, value)| (key.span().start..value.span().end).contains(&at))
-                .inspect(|(key, _)| path.push(key.get_ref().as_ref()))
-                .map(|(_, value)| value),
-            _ => None,
-        };
-        match inner {
-            Some(inner) => value = inner.get_ref(),
-            None => return path,
-        }
     }
 }

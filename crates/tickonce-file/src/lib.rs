@@ -6,12 +6,9 @@
 #![allow(missing_docs, reason = "not for use outside tickonce")]
 
 pub mod alert;
-mod calendar;
-mod cron;
 pub mod crontab;
 mod document;
 mod environment;
-mod fields;
 mod http;
 mod input;
 mod job;
@@ -20,20 +17,17 @@ mod keys;
 mod lane;
 mod limits;
 mod links;
-mod lock;
 mod names;
-mod nearest;
 mod outline;
 mod overrides;
 mod patch;
-mod policy;
 mod report;
-mod schedule;
+mod schema;
 mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;
-mod value;
+mod toml_value;
 pub mod work;
 mod writer;
 mod xxl_job;
@@ -41,20 +35,20 @@ mod xxl_job;
 pub use document::{line_of, load, parse, parse_partial, parse_within};
 pub use input::{read, read_as};
 pub use json::{Finding, Needs, from_keys, typed};
-pub use keys::{keys, lane_keys};
+pub use keys::keys;
+pub use lane::{keys as described_lane_keys, lane_keys};
 pub use limits::FILE_BYTES;
 pub use names::Names;
 pub use overrides::{library_keys, overridden_keys};
 pub use patch::patch;
+pub use schema::schema;
 pub use secrets::{credentials_in, hide, unhide};
 pub use state::state;
+pub use tickonce_core::keys::{Group, Key, Keys, Kind, all as described_keys, executed_difference};
 pub use tickonce_core::time;
 pub use writer::{Writer, lines, printable, table};
 
 use tickonce::{Job, Lane};
-
-/// One job in the jobs file's keys, as JSON.
-pub type Keys = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Default)]
 pub struct Loaded {

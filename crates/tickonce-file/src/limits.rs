@@ -12,8 +12,6 @@ pub(crate) const OTHER_TABLES: usize = 1000;
 pub(crate) const PART_TOKENS: usize = 500_000;
 /// The parser takes about 1,100 bytes for each. No payload within its own limit has as many.
 pub(crate) const PART_NESTS: usize = 35_000;
-/// Of JSON in a string: the largest payload, and room to indent it. Parsed, it can take 100 times this.
-pub(crate) const JSON_BYTES: usize = 256 << 10;
 /// What the jobs themselves may take. A node needs about half as much again to run them.
 pub(crate) const JOBS_MEMORY: usize = 320 << 20;
 

@@ -1,20 +1,16 @@
-//! The keys that name something else: a lane, calendars, parents, a topic and a former name.
+//! What only the whole file can tell about a job's lane, calendars, parents and former name.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 
-use tickonce::{Calendar, Job, Lane, Subscription};
+use tickonce::{Calendar, Job, Lane};
+use tickonce_core::job::each_cycle;
+use tickonce_core::keys::{Fields, Report, nearest};
 
-use super::fields::Fields;
-use super::job::{set, valid};
-use super::report::Report;
-use super::value::Value;
-use super::{Needs, calendar};
-use crate::nearest::nearest;
+use super::Needs;
 
 /// How many names a message lists.
 const LISTED: usize = 10;
-/// The library's limit for a job. Each is copied, so one more is enough to have it refused.
-const CALENDARS: usize = 100;
 /// How many names a misspelt one is compared with.
 const COMPARED: usize = 5000;
 
@@ -22,7 +18,10 @@ const COMPARED: usize = 5000;
 pub(super) struct Defined<'a> {
     pub(super) lanes: BTreeMap<&'a str, Lane>,
     pub(super) calendars: BTreeMap<&'a str, Calendar>,
-    pub(super) jobs: BTreeMap<&'a str, Parents<'a>>,
+    /// With the place of each one's `after`, once that has been read.
+    pub(super) jobs: BTreeMap<&'a str, usize>,
+    /// Of the jobs so far that have any.
+    pub(super) parents: BTreeMap<&'a str, Vec<&'a str>>,
     /// Each `renamed_from` so far, and the job that has it.
     pub(super) renamed: BTreeMap<String, String>,
     /// The variables that its alerts and `[xxl_job]` read.
@@ -32,98 +31,83 @@ pub(super) struct Defined<'a> {
     pub(super) needs: Needs,
 }
 
-#[derive(Default)]
-pub(super) struct Parents<'a> {
-    /// The place of the job's `after`, in the whole file.
-    at: usize,
-    names: Vec<&'a str>,
-}
-
-pub(super) fn read(fields: &mut Fields<'_, '_>, job: &mut Job, defined: &mut Defined<'_>) {
-    set(fields, job, "lane", |job, value| {
-        if !defined.partial {
-            find("lane", value, &defined.lanes)?;
-        }
-        Ok(job.lane(value.text()?))
-    });
-    set(fields, job, "priority", |job, value| {
-        Ok(job.priority(value.number()?))
-    });
-    if !fields.is_meant("lane") {
-        fields.idle(
-            "priority",
-            "it has no effect without `lane`; add that, or remove it",
-        );
-    }
-
-    let mut calendars = Vec::new();
-    for item in fields.list("except", Ok).into_iter().take(CALENDARS + 1) {
-        if item.table().is_ok() {
-            calendars.extend(calendar::inline(item, fields.report));
-        } else if !fields.report.is_full() {
-            match find("calendar", item, &defined.calendars) {
-                Ok(calendar) => calendars.push(calendar.clone()),
-                Err(cause) => {
-                    (fields.report).mistake(item.place(), format_args!("`except`: {cause}"))
-                }
-            }
+impl Defined<'_> {
+    /// For a job that is in no file.
+    pub(super) fn nothing(needs: Needs) -> Self {
+        Self {
+            lanes: BTreeMap::new(),
+            calendars: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            parents: BTreeMap::new(),
+            renamed: BTreeMap::new(),
+            secrets: BTreeSet::new(),
+            partial: true,
+            needs,
         }
     }
-    set(fields, job, "except", |job, _| {
-        Ok(calendars.into_iter().fold(job, Job::except))
-    });
 
-    let names = fields.list("after", |value| {
-        if !defined.partial {
-            find("job", value, &defined.jobs)?;
+    pub(super) fn calendar(&self, name: &str) -> Result<Calendar, String> {
+        find("calendar", name, &self.calendars).cloned()
+    }
+
+    /// Checks what `job` names, and notes it for the jobs that follow.
+    pub(super) fn link(&mut self, job: &Job, fields: &mut Fields<'_, '_>) {
+        let terms = &job.terms;
+        if let Some(lane) = terms.lane.as_ref().filter(|_| !self.partial) {
+            fields.get("lane", |_| find("lane", lane, &self.lanes));
         }
-        value.text()
-    });
-    if set(fields, job, "after", |job, _| Ok(job.after(&names)))
-        && let Some(at) = fields.place("after")
-    {
-        let at = fields.report.in_file(at);
-        let known = names
-            .iter()
-            .filter_map(|name| defined.jobs.get_key_value(*name));
-        let names = known.map(|(name, _)| *name).collect();
-        if let Some(parents) = defined.jobs.get_mut(job.name()) {
-            *parents = Parents { at, names };
+        if !terms.after.is_empty() && !self.partial {
+            fields.list("after", |parent| find("job", parent.text()?, &self.jobs));
+        }
+        let known = |name: &str| self.jobs.get_key_value(name).map(|(name, _)| *name);
+        if let Some((name, at)) = fields
+            .place("after")
+            .and_then(|at| Some((known(job.name())?, at)))
+        {
+            let parents = terms.after.iter().filter_map(|parent| known(parent));
+            self.parents.insert(name, parents.collect());
+            self.jobs.insert(name, at);
+        }
+        if let Some(former) = terms.renamed_from.as_deref() {
+            fields.get("renamed_from", |_| self.rename(former, job.name()));
         }
     }
-    set(fields, job, "any_parent", |job, value| {
-        Ok(job.any_parent(value.flag()?))
-    });
-    if !fields.is_meant("after") {
-        fields.idle(
-            "any_parent",
-            "it has no effect without `after`; add that, or remove it",
-        );
-    }
-    event(fields, job);
-    renamed_from(fields, job, defined);
-}
 
-fn renamed_from(fields: &mut Fields<'_, '_>, job: &mut Job, defined: &mut Defined<'_>) {
-    set(fields, job, "renamed_from", |job, value| {
-        let former = value.text()?;
-        let job = valid(job.renamed_from(former))?;
-        if defined.jobs.contains_key(former) {
+    fn rename(&mut self, former: &str, name: &str) -> Result<(), String> {
+        if self.jobs.contains_key(former) {
             return Err(format!(
                 "job {former:?} is still in this file, so this one would never take over; remove that job, or this key"
             ));
         }
-        match defined.renamed.insert(former.into(), job.name().into()) {
+        match self.renamed.insert(former.into(), name.into()) {
             Some(other) => Err(format!(
                 "job {other:?} is renamed from {former:?} too, and only one can take over; remove the key from one"
             )),
-            None => Ok(job),
+            None => Ok(()),
         }
-    });
+    }
+
+    pub(super) fn refuse_cycles(&self, report: &mut Report) {
+        let _ = each_cycle(&self.parents, |cycle| {
+            let job = cycle[cycle.len() - 1];
+            let mut names =
+                Vec::from_iter(cycle.iter().take(LISTED).map(|name| format!("{name:?}")));
+            names.extend((cycle.len() > LISTED).then(|| "…".into()));
+            let names = names.join(" after ");
+            report.about(format!("job {job:?}: "));
+            report.mistake(
+                self.jobs[job],
+                format_args!("`after`: these jobs wait for each other in a cycle: {job:?} after {names}; remove one link"),
+            );
+            match report.is_full() {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        });
+    }
 }
 
-fn find<'d, T>(what: &str, name: Value<'_>, known: &'d BTreeMap<&str, T>) -> Result<&'d T, String> {
-    let name = name.text()?;
+fn find<'d, T>(what: &str, name: &str, known: &'d BTreeMap<&str, T>) -> Result<&'d T, String> {
     known.get(name).ok_or_else(|| {
         let names = || known.keys().copied();
         let other_case = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
@@ -132,76 +116,4 @@ fn find<'d, T>(what: &str, name: Value<'_>, known: &'d BTreeMap<&str, T>) -> Res
             None => format!("there is no {what} {name:?}; define it as [{what}s.{name:?}]"),
         }
     })
-}
-
-fn event(fields: &mut Fields<'_, '_>, job: &mut Job) {
-    if !fields.is_meant("event") {
-        for key in ["when", "when_json"] {
-            fields.refuse(
-                key,
-                "it has no effect without `event`; add that, or remove it",
-            );
-        }
-    }
-    let mut topic = "";
-    if !set(fields, job, "event", |job, value| {
-        topic = value.text()?;
-        Ok(job.event(Subscription::to(topic)))
-    }) {
-        return;
-    }
-    let Some((key, when)) = fields.json("when") else {
-        return;
-    };
-    set(fields, job, key, |job, _| {
-        let serde_json::Value::Object(when) = when else {
-            return Err("expected a table, such as { \"/country\" = \"DE\" }".into());
-        };
-        let add = |event: Subscription, (pointer, allowed)| match allowed {
-            serde_json::Value::Array(values) => event.when(pointer, values),
-            value => event.when(pointer, [value]),
-        };
-        Ok(job.event(when.into_iter().fold(Subscription::to(topic), add)))
-    });
-}
-
-/// Reports each cycle once. The search has its own stack, since a chain can be as long as the file.
-pub(super) fn refuse_cycles(jobs: &BTreeMap<&str, Parents<'_>>, report: &mut Report) {
-    // For each job that has been met, its depth while it is on the path.
-    let mut depths: BTreeMap<&str, Option<usize>> = BTreeMap::new();
-    for (&root, parents) in jobs {
-        if parents.names.is_empty() || depths.contains_key(root) {
-            continue;
-        }
-        depths.insert(root, Some(0));
-        let mut path = vec![(root, parents.names.iter())];
-        while let Some((job, rest)) = path.last_mut().filter(|_| !report.is_full()) {
-            let job = *job;
-            let Some(&parent) = rest.next() else {
-                depths.insert(job, None);
-                path.pop();
-                continue;
-            };
-            match (depths.get(parent), jobs.get(parent)) {
-                (Some(&Some(depth)), _) => {
-                    let cycle = path[depth..].iter().take(LISTED);
-                    let mut cycle: Vec<_> = cycle.map(|(name, _)| format!("{name:?}")).collect();
-                    if path.len() - depth > LISTED {
-                        cycle.push("…".into());
-                    }
-                    let cycle = cycle.join(" after ");
-                    report.about(format!("job {job:?}: "));
-                    report.mistake(
-                        jobs[job].at,
-                        format_args!("`after`: these jobs wait for each other in a cycle: {job:?} after {cycle}; remove one link"),
-                    );
-                }
-                (None, Some(parents)) => {
-                    depths.insert(parent, Some(path.len()));
-                    path.push((parent, parents.names.iter()));
-                }
-                _ => {}
-            }
-        }
-    }
 }

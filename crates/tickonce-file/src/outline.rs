@@ -8,10 +8,10 @@ use std::collections::HashMap;
 use std::iter::Peekable;
 use std::ops::Range;
 
+use tickonce_core::keys::fold;
 use toml_parser::Source;
 use toml_parser::lexer::{Lexer, Token, TokenKind};
 
-use super::fields::fold;
 use super::limits::{JOBS, PART_NESTS, PART_TOKENS};
 
 pub(super) struct Outline<'t> {

@@ -2,8 +2,9 @@
 //! its stored form, where a schedule is one key and a command is a part of the payload.
 
 use tickonce::{Job, JobStatus};
+use tickonce_core::keys::{Group, SCHEDULES, all};
 
-use super::{keys, schedule, work};
+use super::{keys, work};
 
 /// Sorted, such as `command`, `env.MODE`, `every` and `retry.attempts`.
 pub fn overridden_keys(status: &JobStatus) -> Vec<String> {
@@ -52,14 +53,12 @@ fn covers(outer: &str, key: &str) -> bool {
 
 fn file_key(job: &Job, library_key: &str) -> String {
     let built_in = job.handler_name().and_then(work::key_of);
-    let is_of_work = |path: &str| {
-        let others = work::COMMAND_ONLY.iter().copied().chain(["payload"]);
-        work::keys().chain(others).any(|key| covers(key, path))
-    };
+    let is_of_work =
+        |path: &str| (all().iter()).any(|key| key.group == Group::Work && covers(key.name, path));
     let key = match (library_key, library_key.split_once('.')) {
         ("schedule", _) => {
             let keys = keys(job);
-            let mut kinds = schedule::KINDS.into_iter();
+            let mut kinds = SCHEDULES.iter().copied();
             (kinds.find(|kind| keys.contains_key(*kind))).unwrap_or("on_demand")
         }
         ("handler" | "payload", _) => built_in.unwrap_or(library_key),

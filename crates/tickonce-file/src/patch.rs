@@ -2,21 +2,29 @@
 
 use serde_json::Value;
 use tickonce::Schedule;
+use tickonce_core::keys::{Key, Kind, SCHEDULES, all, find, same_word};
 
-use super::fields::{AS_JSON, fold, same_word};
-use super::{Keys, job, schedule, work};
+use super::{Keys, work};
 
 /// A JSON merge patch: tables are merged and null removes. A new kind of schedule or
 /// of work displaces the old, and a key goes with the one that it qualified.
 pub fn patch(keys: &Keys, changes: &Keys) -> Keys {
     let changes: Keys = (changes.iter())
-        .map(|(key, value)| (known(key), value.clone()))
+        .map(|(key, value)| {
+            (
+                find(all(), key).map_or(&**key, |key| key.name).into(),
+                value.clone(),
+            )
+        })
         .collect();
     let mut new = keys.clone();
     let gives = |key: &&str| (changes.get(*key)).is_some_and(|v| !v.is_null() && *v != false);
 
-    let schedules = schedule::KINDS.into_iter().chain(["on_demand"]).collect();
-    let twins = AS_JSON.map(|(plain, twin)| vec![plain, twin]);
+    let schedules = SCHEDULES.iter().copied().chain(["on_demand"]).collect();
+    let twins = all().iter().filter_map(|key| match key.kind {
+        Kind::JsonText(plain) => Some(vec![plain, key.name]),
+        _ => None,
+    });
     for rivals in [schedules, work::keys().collect()].into_iter().chain(twins) {
         if rivals.iter().any(gives) {
             new.retain(|key, _| !rivals.contains(&key.as_str()) || gives(&key.as_str()));
@@ -27,37 +35,23 @@ pub fn patch(keys: &Keys, changes: &Keys) -> Keys {
     }
     merge(&mut new, &changes);
 
-    // `timezone` may hang on `start`, so it is looked at after that.
-    let qualifiers = (schedule::SCHEDULED_ONLY.into_iter())
-        .chain(schedule::QUALIFIERS.map(|(key, _)| key))
-        .chain(work::COMMAND_ONLY.iter().copied())
-        .chain(["priority", "any_parent", "when", "catch_up_limit"]);
-    for key in qualifiers.filter(|key| !changes.contains_key(*key)) {
-        if applies(key, keys) && !applies(key, &new) {
-            new.remove(key);
+    // A key may hang on one that comes after it, as `timezone` does on `start`.
+    for key in all().iter().rev() {
+        let is_orphan = |key: &Key, new: &Keys| applies(key, keys) && !applies(key, new);
+        let change = changes.get(key.name);
+        if change.is_none() && is_orphan(key, &new) {
+            new.remove(key.name);
+        }
+        for inner in &key.keys {
+            if change.is_none_or(|change| change.get(inner.name).is_none())
+                && is_orphan(inner, &new)
+                && let Some(Value::Object(table)) = new.get_mut(key.name)
+            {
+                table.remove(inner.name);
+            }
         }
     }
-    let recurs = |keys: &Keys| {
-        schedule::RECURRING
-            .iter()
-            .any(|key| keys.contains_key(*key))
-    };
-    let gives_wait = (changes.get("lock")).is_some_and(|lock| lock.get("wait").is_some());
-    if recurs(keys)
-        && !recurs(&new)
-        && !gives_wait
-        && let Some(Value::Object(lock)) = new.get_mut("lock")
-    {
-        lock.remove("wait");
-    }
     new
-}
-
-/// The key's own spelling.
-fn known(written: &str) -> String {
-    let plain = fold(written);
-    let key = job::KEYS.iter().find(|key| same_word(key, &plain));
-    key.map_or(written, |key| key).into()
 }
 
 fn merge(table: &mut Keys, changes: &Keys) {
@@ -80,28 +74,27 @@ fn merge(table: &mut Keys, changes: &Keys) {
     }
 }
 
-/// Whether `key` has something to qualify.
-fn applies(key: &str, keys: &Keys) -> bool {
-    let any = |owners: &[&str]| owners.iter().any(|owner| keys.contains_key(*owner));
+/// Whether `key` has something to qualify in a job with these `keys`.
+fn applies(key: &Key, keys: &Keys) -> bool {
     let text = |key: &str| keys.get(key).and_then(Value::as_str);
-    match key {
-        "dialect" => (text("dialect")
-            .and_then(|name| name.parse().ok())
-            .zip(text("cron")))
-        .is_some_and(|(dialect, cron)| Schedule::cron_in(dialect, cron).is_ok()),
-        "shell" => text("command").is_some(),
-        "pass_env" => {
-            let clean_env = keys.get("clean_env").map(|clean| *clean != false);
-            any(&["command"]) && work::command::is_clean(clean_env, any(&["user"]))
+    let has_need = key.needs.is_none_or(|need| {
+        need.any_of.iter().any(|name| match need.value {
+            Some(wanted) => text(name).is_some_and(|value| same_word(value.trim(), wanted)),
+            None => keys.contains_key(*name),
+        })
+    });
+    // These go only with some values of the key that they need.
+    has_need
+        && match key.name {
+            "dialect" => (text("dialect")
+                .and_then(|name| name.parse().ok())
+                .zip(text("cron")))
+            .is_some_and(|(dialect, cron)| Schedule::cron_in(dialect, cron).is_ok()),
+            "shell" => text("command").is_some(),
+            "pass_env" => {
+                let clean_env = keys.get("clean_env").map(|clean| *clean != false);
+                work::command::is_clean(clean_env, keys.contains_key("user"))
+            }
+            _ => true,
         }
-        "priority" => any(&["lane"]),
-        "any_parent" => any(&["after"]),
-        "when" => any(&["event"]),
-        "catch_up_limit" => text("misfire").is_some_and(|rule| same_word(&fold(rule), "catch-up")),
-        _ if work::COMMAND_ONLY.contains(&key) => any(&["command"]),
-        _ => match schedule::QUALIFIERS.iter().find(|(name, _)| *name == key) {
-            Some((_, kinds)) => any(kinds) && any(&schedule::KINDS),
-            None => any(&schedule::KINDS),
-        },
-    }
 }

@@ -3,15 +3,13 @@
 use std::ops::Range;
 
 use serde_json::Value;
+use tickonce_core::keys::{Key, all, fold};
 
-use super::fields::fold;
 use super::{Finding, Keys};
 
 const HIDDEN: &str = "[hidden]";
 /// Each hidden word of a list is looked for in the whole stored list.
 const MOVED_WORDS: usize = 100;
-/// Tables whose every value is hidden, at any depth.
-const TABLES: [&str; 2] = ["env", "headers"];
 /// A URL's parameter is hidden if its name holds one of these.
 const PARAMETERS: [&str; 8] = [
     "auth", "code", "cred", "key", "pass", "secret", "sig", "token",
@@ -20,13 +18,18 @@ const PARAMETERS: [&str; 8] = [
 /// The keys, with `[hidden]` for the values of variables and headers, and for the credentials in URLs.
 pub fn hide(keys: &Keys) -> Keys {
     let entry = |(key, value): (&String, &Value)| match value.as_object() {
-        Some(table) if TABLES.contains(&fold(key).as_str()) => {
+        Some(table) if is_secret(&fold(key), all()) => {
             let names = table.keys().map(|name| (name.clone(), HIDDEN.into()));
             (key.clone(), Value::Object(names.collect()))
         }
         _ => (key.clone(), hide_value(value)),
     };
     keys.iter().map(entry).collect()
+}
+
+/// Whether a secret table has this name. One of that name is hidden at any depth, in a payload too.
+fn is_secret(name: &str, keys: &[Key]) -> bool {
+    (keys.iter()).any(|key| (key.is_secret && key.name == name) || is_secret(name, &key.keys))
 }
 
 fn hide_value(value: &Value) -> Value {

@@ -1,10 +1,10 @@
 //! Writing a jobs file for people to read.
 
 use serde_json::Value;
+use tickonce_core::keys::{self, Key, fold, text_twin};
 use toml_writer::{ToTomlKey, ToTomlValue};
 
-use super::fields::{AS_JSON, fold};
-use super::{Keys, calendar, http, job, lane, lock, policy, xxl_job};
+use super::{Keys, lane};
 
 /// A longer line is broken up, where TOML allows it.
 const WIDTH: usize = 100;
@@ -33,8 +33,14 @@ impl Writer {
             "" => format!("[{section}]\n"),
             name => format!("[{section}.{}]\n", name.to_toml_key()),
         };
-        for (key, value) in ordered(&for_toml(keys), Some(section)) {
-            self.entry(&key.to_toml_key(), value, Some(key));
+        let known = match section {
+            "lanes" => &lane::keys(),
+            "calendars" => &keys::calendar_keys(),
+            "jobs" => keys::all(),
+            _ => &[],
+        };
+        for (key, value, inner) in ordered(&for_toml(keys), known) {
+            self.entry(&key.to_toml_key(), value, inner);
         }
     }
 
@@ -60,19 +66,19 @@ impl Writer {
         }
     }
 
-    fn entry(&mut self, path: &str, value: &Value, within: Option<&str>) {
-        let line = format!("{path} = {}\n", inline(value, within));
+    fn entry(&mut self, path: &str, value: &Value, known: &[Key]) {
+        let line = format!("{path} = {}\n", inline(value, known));
         match value {
             Value::Null => {}
             Value::Object(table) if line.len() > WIDTH && table.values().any(|v| !v.is_null()) => {
-                for (key, value) in ordered(table, within) {
-                    self.entry(&format!("{path}.{}", key.to_toml_key()), value, None);
+                for (key, value, inner) in ordered(table, known) {
+                    self.entry(&format!("{path}.{}", key.to_toml_key()), value, inner);
                 }
             }
             Value::Array(items) if line.len() > WIDTH => {
                 self.0 += &format!("{path} = [\n");
                 for item in items.iter().filter(|item| !item.is_null()) {
-                    self.0 += &format!("    {},\n", inline(item, within));
+                    self.0 += &format!("    {},\n", inline(item, known));
                 }
                 self.0 += "]\n";
             }
@@ -105,25 +111,24 @@ pub fn printable(text: &str) -> String {
 
 /// A job's keys in the file's order, each with its value on one line, to be read and not parsed.
 pub fn lines(keys: &Keys) -> Vec<(&str, String)> {
-    let line = |key: &str, value: &Value| match value {
+    let line = |value: &Value, known| match value {
         Value::String(text) => text.clone(),
-        _ if fits(value, DEPTH) => inline(value, Some(key)),
+        _ if fits(value, DEPTH) => inline(value, known),
         _ => value.to_string(),
     };
-    let entries = ordered(keys, Some("jobs")).into_iter();
+    let entries = ordered(keys, keys::all()).into_iter();
     entries
-        .map(|(key, value)| (key.as_str(), line(key, value)))
+        .map(|(key, value, inner)| (key.as_str(), line(value, inner)))
         .collect()
 }
 
 /// Moves a payload or condition that TOML cannot hold to its twin, as JSON text.
 pub(super) fn for_toml(keys: &Keys) -> Keys {
-    let entry = |(key, value): (&String, &Value)| {
-        let twin = AS_JSON.iter().find(|(plain, _)| *plain == fold(key));
-        match twin.filter(|(_, twin)| !keys.contains_key(*twin) && !fits(value, DEPTH)) {
-            Some((_, twin)) => (twin.to_string(), value.to_string().into()),
-            None => (key.clone(), value.clone()),
-        }
+    let entry = |(key, value): (&String, &Value)| match text_twin(&fold(key))
+        .filter(|twin| !keys.contains_key(*twin) && !fits(value, DEPTH))
+    {
+        Some(twin) => (twin.into(), value.to_string().into()),
+        None => (key.clone(), value.clone()),
     };
     let given = keys.iter().filter(|(_, value)| !value.is_null());
     given.map(entry).collect()
@@ -139,21 +144,21 @@ fn fits(value: &Value, depth: usize) -> bool {
     }
 }
 
-/// `within` is the key that holds the value. Nulls are left out.
-pub(super) fn inline(value: &Value, within: Option<&str>) -> String {
+/// The keys of a table in it are in the order of those that are `known`. Nulls are left out.
+fn inline(value: &Value, known: &[Key]) -> String {
     match value {
         Value::String(text) => text.to_toml_value(),
         Value::Number(number) if !fits(value, 0) => number.to_string().to_toml_value(),
         Value::Array(items) => {
             let items = items.iter().filter(|item| !item.is_null());
-            let items: Vec<_> = items.map(|item| inline(item, within)).collect();
+            let items: Vec<_> = items.map(|item| inline(item, known)).collect();
             format!("[{}]", items.join(", "))
         }
         Value::Object(table) => {
-            let entry = |(key, value): (&String, &Value)| {
-                format!("{} = {}", key.to_toml_key(), inline(value, None))
+            let entry = |(key, value, inner): (&String, _, _)| {
+                format!("{} = {}", key.to_toml_key(), inline(value, inner))
             };
-            let entries: Vec<_> = ordered(table, within).into_iter().map(entry).collect();
+            let entries: Vec<_> = ordered(table, known).into_iter().map(entry).collect();
             match entries.is_empty() {
                 true => "{}".into(),
                 false => format!("{{ {} }}", entries.join(", ")),
@@ -163,19 +168,12 @@ pub(super) fn inline(value: &Value, within: Option<&str>) -> String {
     }
 }
 
-fn ordered<'a>(table: &'a Keys, within: Option<&str>) -> Vec<(&'a String, &'a Value)> {
-    let order: &[&str] = match within.unwrap_or_default() {
-        "jobs" => job::KEYS,
-        "lanes" => &lane::KEYS,
-        "calendars" | "except" => &calendar::INLINE_KEYS,
-        "http" => &http::KEYS,
-        "xxl_job" => &xxl_job::KEYS,
-        "lock" => &lock::KEYS,
-        "retry" => &policy::RETRY_KEYS,
-        _ => &[],
-    };
-    let mut entries: Vec<_> = table.iter().filter(|(_, value)| !value.is_null()).collect();
-    let rank = |key: &str| order.iter().position(|known| *known == key);
-    entries.sort_by_key(|(key, _)| rank(key).unwrap_or(order.len()));
+/// The entries that have a value, each with what is known of its own keys.
+fn ordered<'a>(table: &'a Keys, known: &'a [Key]) -> Vec<(&'a String, &'a Value, &'a [Key])> {
+    let rank = |name: &str| known.iter().take_while(|key| key.name != name).count();
+    let inner = |name| known.get(rank(name)).map_or(&[][..], |key| &key.keys);
+    let given = table.iter().filter(|(_, value)| !value.is_null());
+    let mut entries = Vec::from_iter(given.map(|(name, value)| (name, value, inner(name))));
+    entries.sort_by_key(|(name, ..)| rank(name));
     entries
 }

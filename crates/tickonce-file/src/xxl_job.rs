@@ -3,19 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tickonce::Job;
+use tickonce_core::keys::{self, Entry, Fields, Report, Value, fold};
 
-use super::fields::{Fields, fold};
-use super::report::Report;
-use super::value::Value;
 use crate::work::variables::expand;
-use crate::work::xxl_job::{
-    self as spec, App, EXECUTORS_OF_APP, GLUES, Route, Settings, Spec, Task,
-};
+use crate::work::xxl_job::{self as spec, App, EXECUTORS_OF_APP, Route, Settings, Spec, Task};
+use crate::work::{choices_of, keys_of};
 
-pub(super) const KEYS: [&str; 7] = ["app", "id", "handler", "params", "route", "glue", "source"];
-const SETTINGS: [&str; 7] = [
+pub(super) const SETTINGS: [&str; 7] = [
     "token",
     "run_path",
     "expiry",
@@ -24,7 +19,7 @@ const SETTINGS: [&str; 7] = [
     "last_log_id",
     "apps",
 ];
-const APP_KEYS: [&str; 3] = ["token", "run_path", "addresses"];
+pub(super) const APP_KEYS: [&str; 3] = ["token", "run_path", "addresses"];
 
 /// Three of the Java executor's registrations.
 const EXPIRY: Duration = Duration::from_secs(90);
@@ -51,8 +46,8 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         "carry_on",
         "a run on an executor carries on by itself; remove it",
     );
-    let (at, mut fields) =
-        job.table("xxl_job", &KEYS, r#"{ app = "shop", handler = "report" }"#)?;
+    let known = keys::names(keys_of("xxl_job"));
+    let mut fields = job.table("xxl_job", &known, r#"{ app = "shop", handler = "report" }"#)?;
     let missing = match ["app", "handler", "glue", "source"].map(|key| fields.is_meant(key)) {
         [false, ..] => Some("`app`, the name under which its executors register"),
         [_, false, false, false] => Some("`handler`, or else `glue` and `source`"),
@@ -61,7 +56,7 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         _ => None,
     };
     if let Some(missing) = missing {
-        (fields.report).mistake(at, format_args!("`xxl_job`: it needs {missing}"));
+        fields.refuse_table(format_args!("it needs {missing}"));
     }
     if fields.has("glue") {
         fields.refuse("handler", "with `glue` the source runs instead; keep one");
@@ -74,7 +69,7 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         Ok(id @ 1..) => Ok(id),
         _ => Err(format!("expected a whole number from 1 to {}", i32::MAX)),
     });
-    let text = |value: Value<'_>| value.text().map(str::to_owned);
+    let text = |value: &Value| value.text().map(str::to_owned);
     let handler = fields.get("handler", |value| Ok(value.word()?.trim().to_owned()));
     let params = fields
         .get("params", text)
@@ -93,10 +88,11 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     Some(Spec { xxl_job })
 }
 
-fn glue(value: Value<'_>) -> Result<String, String> {
+fn glue(value: &Value) -> Result<String, String> {
+    let glues = choices_of("xxl_job", "glue");
     match fold(value.text()?).strip_prefix("glue_") {
-        Some(name) if GLUES.contains(&name) => Ok(name.to_owned()),
-        _ => (value.choice(&GLUES.map(|name| (name, name)))).map(str::to_owned),
+        Some(name) if glues.contains(&name) => Ok(name.to_owned()),
+        _ => value.one_of(glues).map(str::to_owned),
     }
 }
 
@@ -121,7 +117,7 @@ impl Across {
         if std::mem::take(&mut self.lacks_settings) {
             report.mistake(heading, "`xxl_job` needs the executors' access token; add an [xxl_job] table with token = \"${XXL_JOB_TOKEN}\"");
         }
-        let Ok(Spec { xxl_job: task }) = Spec::deserialize(job.payload_json()) else {
+        let Ok(Spec { xxl_job: task }) = job.terms.payload.read() else {
             return;
         };
         let id = task.job_id(job.name());
@@ -133,15 +129,14 @@ impl Across {
 
 pub(super) fn settings(sections: &mut Fields<'_, '_>) -> Option<Settings> {
     let at = sections.place("xxl_job")?;
-    let (source, table) = sections.get("xxl_job", |value| Ok((value.source, value.table()?)))?;
-    let advice = |key: &str| match KEYS.contains(&key) {
+    let table = sections.get("xxl_job", |value| value.table().map(|_| value))?;
+    let advice = |key: &str| match keys::find(keys_of("xxl_job"), key).is_some() {
         true => "it belongs in a job's `xxl_job`".into(),
         false => format!("the keys of [xxl_job] are {}", SETTINGS.join(", ")),
     };
-    let mut fields = Fields::new(source, table, &SETTINGS, sections.report, advice);
+    let mut fields = Fields::new((at, table), &SETTINGS, sections.report, advice);
     if !fields.is_meant("token") {
-        fields.report.mistake(
-            at,
+        fields.refuse_table(
             "[xxl_job] needs the executors' access token, as in token = \"${XXL_JOB_TOKEN}\"",
         );
     }
@@ -154,17 +149,16 @@ pub(super) fn settings(sections: &mut Fields<'_, '_>) -> Option<Settings> {
         _ => Err("expected the highest id in xxl_job_log, such as 12345".into()),
     });
     let mut apps = BTreeMap::new();
-    for (name, value) in fields.get("apps", Value::table).into_iter().flatten() {
-        let (at, name, value) = (name.span().start, name.get_ref(), Value::new(source, value));
+    for Entry { name, at, value } in fields.get("apps", Value::table).into_iter().flatten() {
         match spec::check_app(name).and_then(|()| value.table()) {
-            Ok(table) => {
+            Ok(_) => {
                 let advice = |_: &str| format!("an app's keys are {}", APP_KEYS.join(", "));
-                let mut fields = Fields::new(source, table, &APP_KEYS, fields.report, advice);
+                let mut fields = Fields::new((*at, value), &APP_KEYS, fields.report, advice);
                 apps.insert(name.to_string(), app(&mut fields));
             }
             Err(cause) => fields
                 .report
-                .mistake(at, format_args!("app {name:?}: {cause}")),
+                .mistake(*at, format_args!("app {name:?}: {cause}")),
         }
     }
     Some(Settings {
@@ -201,7 +195,7 @@ fn app(fields: &mut Fields<'_, '_>) -> App {
 }
 
 /// No error repeats the value, which may be the token itself.
-fn variable(value: Value<'_>) -> Result<String, String> {
+fn variable(value: &Value) -> Result<String, String> {
     let text = value.text()?.trim();
     match expand(text, |name| Ok(name.to_owned())) {
         Ok(name) if text == format!("${{{name}}}") => Ok(name),
@@ -209,7 +203,7 @@ fn variable(value: Value<'_>) -> Result<String, String> {
     }
 }
 
-fn path(value: Value<'_>) -> Result<String, String> {
+fn path(value: &Value) -> Result<String, String> {
     let path = value.text()?.trim().trim_start_matches('/');
     match !path.is_empty() && path.bytes().all(|c| c.is_ascii_alphanumeric()) {
         true => Ok(path.to_owned()),
@@ -217,7 +211,7 @@ fn path(value: Value<'_>) -> Result<String, String> {
     }
 }
 
-fn wait(value: Value<'_>) -> Result<Duration, String> {
+fn wait(value: &Value) -> Result<Duration, String> {
     match value.duration()? {
         wait if (Duration::from_secs(1)..=LONGEST_WAIT).contains(&wait) => Ok(wait),
         _ => Err("it must be between 1s and 12h".into()),

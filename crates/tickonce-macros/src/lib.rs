@@ -4,9 +4,8 @@
 //! release of `tickonce`, and may change in any.
 
 mod function;
-mod keys;
-mod policies;
-mod schedule;
+mod job;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -14,9 +13,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
 
-use keys::Keys;
-
-/// The keys are checked at compile time, by the parsers that the library itself uses.
+/// The keys are checked at compile time, by the same code as those of a jobs file.
 #[proc_macro_attribute]
 pub fn job(
     keys: proc_macro::TokenStream,
@@ -35,12 +32,7 @@ fn expand(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
     let (visibility, ident) = (&item.vis, &item.sig.ident);
     let runs = function::runs(&item.sig)?;
 
-    let keys = Keys::parse(keys, &[&schedule::KEYS[..], &policies::KEYS].concat())?;
-    let name = keys.get("name", |key| key.name())?;
-    let name = name.unwrap_or_else(|| ident.unraw().to_string());
-    let schedule = schedule::schedule(&keys)?;
-    let bounds = schedule::bounds(&keys)?;
-    let policies = policies::policies(&keys, &name)?;
+    let (name, job) = job::read(keys, &ident.unraw().to_string())?;
 
     let doc = format!("Stands for the job `{name}` in `SchedulerBuilder::register`.");
     // A type and a fn may have one name, so the fn is left as it was written.
@@ -52,7 +44,8 @@ fn expand(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
         impl #ident {
             /// The job as its attribute describes it.
             #visibility fn job() -> ::tickonce::Result<::tickonce::Job> {
-                ::core::result::Result::Ok(::tickonce::Job::new(#name, #schedule) #bounds #policies)
+                let job = #job;
+                ::core::result::Result::Ok(job)
             }
         }
 

@@ -29,15 +29,16 @@ fn a_bad_schedule_is_refused_at_its_literal() {
         (
             r#"cron = "@daily", dialect = "quarz""#,
             r#""quarz""#,
-            "mean `quartz`",
+            r#"mean "quartz""#,
         ),
         (
             r#"cron = "@daily", timezone = "Berlin""#,
             r#""Berlin""#,
             "`Europe/Berlin`",
         ),
-        (r#"every = "0s""#, r#""0s""#, "between 1ms and"),
-        ("delay = 5", "5", "text in quotes"),
+        (r#"every = "0s""#, r#""0s""#, "at least 1 ms"),
+        ("delay = 5", "5", "has no unit"),
+        ("delay = WAIT", "WAIT", "text in quotes"),
         (
             r#"at = "2030-02-30T09:00Z""#,
             r#""2030-02-30T09:00Z""#,
@@ -86,15 +87,20 @@ fn every_duration_is_checked() {
 #[test]
 fn a_bad_value_is_refused_at_that_value() {
     for (key, place, cause) in [
-        (r#"overlap = "wait""#, r#""wait""#, "one of skip, queue"),
-        ("shards = 101", "101", "from 1 to 100"),
-        ("max_runs = -1", "-1", "from 1 to"),
+        (
+            r#"overlap = "wait""#,
+            r#""wait""#,
+            "choices are skip, queue",
+        ),
+        ("shards = 101", "101", "between 1 and 100"),
+        ("max_runs = -1", "-1", "whole number"),
+        ("max_runs = 0", "0", "at least 1"),
         (r#"retention = "10ms""#, r#""10ms""#, "between 1s and"),
         (r#"renamed_from = "report""#, r#""report""#, "own name"),
-        ("paused = 1", "1", "true or false"),
+        ("paused = 2", "2", "true or false"),
         (r#"name = " ""#, r#"" ""#, "is empty"),
-        (r#"on = ["a", 7]"#, "7", "text in quotes"),
-        ("after = []", "[]", "is empty"),
+        (r#"on = ["a", ["b"]]"#, r#"["b"]"#, "text in quotes"),
+        ("on = []", "[]", "is empty"),
         (r#"end = "2030-01-31""#, r#""2030-01-31""#, "time of day"),
         (
             r#"event = "e", when("country" = "DE")"#,
@@ -110,14 +116,20 @@ fn a_bad_value_is_refused_at_that_value() {
 fn a_bad_key_is_refused_at_that_key() {
     for (key, place, cause) in [
         (r#"timout = "1m""#, "timout", "mean `timeout`"),
-        (r#"lock(atleast = "1m")"#, "atleast", "mean `at_least`"),
+        (r#"lock(at_lest = "1m")"#, "at_lest", "mean `at_least`"),
+        (r#"command = "true""#, "command", "unknown key"),
+        ("priority = 1", "priority", "without `lane`"),
+        ("any_parent", "any_parent", "without `after`"),
+        ("shards = 2, every_node", "every_node", "choose one"),
+        ("carry_on, lock", "lock", "choose one"),
+        ("retry = 3", "retry", "`retry(attempts = …)`"),
         ("paused, paused", "paused", "twice"),
         ("timeout", "timeout", "`timeout = …`"),
         (r#"cron = "@daily""#, "cron", "already given by `every`"),
         (r#"timezone = "UTC""#, "timezone", "no effect"),
         ("catch_up_limit = 3", "catch_up_limit", "no effect"),
         (r#"when("/a" = 1)"#, "when", "without `event`"),
-        ("retry(lost)", "retry", "add `attempts`"),
+        ("retry(lost)", "retry", "needs `attempts`"),
     ] {
         refused(&format!(r#"every = "1h", {key}"#), place, cause);
     }
@@ -146,24 +158,5 @@ fn a_fn_that_cannot_be_a_job_is_refused_at_the_cause() {
         ),
     ] {
         refused_on("on_demand", item, place, cause);
-    }
-}
-
-#[test]
-fn retention_a_former_name_and_a_locks_wait_become_calls_of_the_builders() {
-    let keys = r#"every = "1h", retention = "7d", renamed_from = "old", lock(wait = "1m")"#;
-    let code = crate::expand(
-        keys.parse().unwrap(),
-        quote::quote!(
-            async fn report() {}
-        ),
-    );
-    let code = code.unwrap().to_string().replace(' ', "");
-    for call in [
-        ".retention(::core::time::Duration::new(604800u64,0u32))",
-        r#".renamed_from("old")"#,
-        ".wait(::core::time::Duration::new(60u64,0u32))",
-    ] {
-        assert!(code.contains(call), "{code}");
     }
 }

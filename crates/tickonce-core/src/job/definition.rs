@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{JobLock, Misfire, Overlap, Retry, Subscription, Terms, to_payload};
+use super::{JobLock, Overlap, Retry, Subscription, Terms, to_payload};
 use crate::limits::check_name;
-use crate::schedule::{saturating_round_up, whole_millis};
+use crate::schedule::saturating_round_up;
 use crate::{Calendar, Error, Result, Schedule};
 
 /// A name, a schedule, and the policies for its runs. Durations are cut to whole milliseconds.
@@ -27,14 +27,12 @@ use crate::{Calendar, Error, Result, Schedule};
 pub struct Job {
     #[doc(hidden)]
     pub terms: Terms,
-    /// Why the payload could not be taken, kept for `validate`.
-    fault: Option<String>,
 }
 
 /// Compares the settings, and not how a stored job came to be stored.
 impl PartialEq for Job {
     fn eq(&self, other: &Self) -> bool {
-        self.fault == other.fault && self.terms.settings() == other.terms.settings()
+        self.terms.settings() == other.terms.settings()
     }
 }
 
@@ -43,7 +41,7 @@ impl PartialEq for Job {
 /// These are not the jobs file's keys, and a subscription's [filter](Subscription::filter) is left out.
 impl Serialize for Job {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match &self.fault {
+        match &self.terms.payload_fault {
             Some(fault) => Err(serde::ser::Error::custom(fault)),
             None => self.terms.settings().serialize(to),
         }
@@ -52,12 +50,11 @@ impl Serialize for Job {
 
 impl<'de> Deserialize<'de> for Job {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut terms = Terms::deserialize(from)?.settings();
-        terms.payload.sort_all_objects();
-        Ok(Self::from_terms(terms))
+        Ok(Self::from_terms(Terms::deserialize(from)?.settings()))
     }
 }
 
+// The methods that set a plain option are declared with its key, in `keys/description.rs`.
 impl Job {
     /// A job with the default policies. The name is its identity across nodes
     /// and restarts: any printable text of up to [`NAME_BYTES`](crate::limits::NAME_BYTES).
@@ -66,7 +63,13 @@ impl Job {
     }
 
     pub(crate) fn from_terms(terms: Terms) -> Self {
-        Self { terms, fault: None }
+        Self { terms }
+    }
+
+    /// For `#[tickonce::job]`, which has made and checked the job at compile time.
+    #[doc(hidden)]
+    pub fn from_stored(json: &str) -> Result<Self> {
+        serde_json::from_str(json).map_err(Error::invalid)
     }
 
     /// The job's name.
@@ -148,58 +151,13 @@ impl Job {
     /// Data for `RunContext::payload`, stored as
     /// JSON of up to [`PAYLOAD_BYTES`](crate::limits::PAYLOAD_BYTES).
     pub fn payload(mut self, payload: impl Serialize) -> Self {
-        self.fault = None;
-        match to_payload(payload) {
-            Ok(payload) => self.terms.payload = payload,
-            Err(error) => self.fault = Some(error.to_string()),
+        if self.terms.payload_fault.is_some() {
+            self.terms.payload_fault = None;
         }
-        self
-    }
-
-    /// Stops a run this long after its start and records it as timed out.
-    /// There is none by default; a run that takes far longer than usual is a
-    /// [trouble](crate::TroubleKind::Hung).
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = Some(whole_millis(timeout));
-        self
-    }
-
-    /// How long a run that was told to stop has to end by itself. Default: 3 s.
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.terms.grace = Some(whole_millis(grace));
-        self
-    }
-
-    /// What a firing does while the job is still running. Default: skip.
-    pub fn overlap(mut self, overlap: Overlap) -> Self {
-        self.terms.overlap = overlap;
-        self
-    }
-
-    /// What firings do that no node took in time. Default: run once.
-    pub fn misfire(mut self, misfire: Misfire) -> Self {
-        self.terms.misfire = misfire;
-        self
-    }
-
-    /// How late a firing may be before it has misfired. Default: 5 s.
-    pub fn misfire_after(mut self, lateness: Duration) -> Self {
-        self.terms.misfire_after = Some(whole_millis(lateness));
-        self
-    }
-
-    /// How many missed firings [`Misfire::CatchUp`] runs, from 1 to
-    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS). Default: 10.
-    pub fn catch_up_limit(mut self, firings: u32) -> Self {
-        self.terms.catch_up_limit = Some(firings);
-        self
-    }
-
-    /// Lets a run go on when its node loses the lease. If the node stays away, others
-    /// record the run as lost until its outcome arrives, and may start the next firing
-    /// beside it. Default: it is stopped.
-    pub fn carry_on(mut self, carry_on: bool) -> Self {
-        self.terms.carry_on = carry_on;
+        match to_payload(payload) {
+            Ok(payload) => self.terms.payload = payload.into(),
+            Err(error) => self.terms.payload_fault = Some(error.to_string()),
+        }
         self
     }
 
@@ -213,13 +171,6 @@ impl Job {
         self
     }
 
-    /// Gives up on a firing this long after its due time, waiting and retries
-    /// included, and records it as timed out. There is none by default.
-    pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.terms.deadline = Some(whole_millis(deadline));
-        self
-    }
-
     /// Tries a run again if it fails, times out or is interrupted. Default: one attempt.
     pub fn retry(mut self, retry: Retry) -> Self {
         self.terms.retry = Some(Box::new(retry));
@@ -229,12 +180,6 @@ impl Job {
     /// Has its runs wait their turn in the `Lane` of this name.
     pub fn lane(mut self, name: impl Into<String>) -> Self {
         self.terms.lane = Some(name.into());
-        self
-    }
-
-    /// Its rank in its lane: higher goes first, and then the earlier due time. Default: 0.
-    pub fn priority(mut self, priority: i32) -> Self {
-        self.terms.priority = priority;
         self
     }
 
@@ -252,12 +197,6 @@ impl Job {
         self
     }
 
-    /// Runs each firing once on every live node that can run the job, up to 100.
-    pub fn every_node(mut self, every_node: bool) -> Self {
-        self.terms.every_node = every_node;
-        self
-    }
-
     /// Fires the job whenever each of these jobs has had a firing succeed since
     /// it last did so. It usually goes with [`Schedule::on_demand`].
     pub fn after<S: AsRef<str>>(mut self, parents: impl IntoIterator<Item = S>) -> Self {
@@ -265,12 +204,6 @@ impl Job {
             .into_iter()
             .map(|name| name.as_ref().into())
             .collect();
-        self
-    }
-
-    /// Has every success of any one [parent](Self::after) fire the job. Default: it waits for all.
-    pub fn any_parent(mut self, any_parent: bool) -> Self {
-        self.terms.any_parent = any_parent;
         self
     }
 
@@ -295,35 +228,9 @@ impl Job {
         self
     }
 
-    /// Ends the schedule after this many firings that were not skipped.
-    pub fn max_runs(mut self, runs: u64) -> Self {
-        self.terms.max_runs = Some(runs);
-        self
-    }
-
     /// Leaves the times in `calendar` out of the schedule. It adds to earlier ones.
     pub fn except(mut self, calendar: Calendar) -> Self {
         self.terms.except.push(calendar);
-        self
-    }
-
-    /// Starts each scheduled firing up to this much after its due time, by an
-    /// amount that follows from the job's name and that time. It takes no run past the [end](Self::end).
-    pub fn jitter(mut self, jitter: Duration) -> Self {
-        self.terms.jitter = whole_millis(jitter);
-        self
-    }
-
-    /// Declares the job paused, until this changes or it is resumed (`Client::resume`).
-    pub fn paused(mut self, paused: bool) -> Self {
-        self.terms.paused = paused;
-        self
-    }
-
-    /// How long its finished runs are kept, at least 1 s. Default: the
-    /// retention (`SchedulerBuilder::retention`) of the nodes that can run it.
-    pub fn retention(mut self, retention: Duration) -> Self {
-        self.terms.retention = Some(whole_millis(retention));
         self
     }
 
@@ -340,9 +247,6 @@ impl Job {
     /// before it stores anything.
     pub fn validate(&self) -> Result<()> {
         check_name("job", self.name())?;
-        let fault = self.fault.as_ref().map(Error::invalid);
-        fault
-            .map_or_else(|| self.terms.validate(), Err)
-            .map_err(|error| error.about(format_args!("job {:?}", self.name())))
+        (self.terms.validate()).map_err(|error| error.about(format_args!("job {:?}", self.name())))
     }
 }

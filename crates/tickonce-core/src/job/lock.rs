@@ -7,11 +7,6 @@ use crate::limits::{LOCK_HOLDERS, check_duration, check_name};
 use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
 
-/// What Redisson's users expect.
-const TTL: Duration = Duration::from_secs(30);
-/// Anything shorter is over before a renewal can be answered.
-const SHORTEST_TTL: Duration = Duration::from_millis(100);
-
 /// How locks are written in a store. Locks in different layouts do not exclude each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,7 +28,7 @@ pub struct JobLock {
     #[doc(hidden)]
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default", with = "millis")]
-    ttl: Option<Duration>,
+    pub(crate) ttl: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default", with = "millis")]
     #[doc(hidden)]
     pub at_least: Duration,
@@ -41,7 +36,7 @@ pub struct JobLock {
     #[doc(hidden)]
     pub at_most: Option<Duration>,
     #[serde(default, skip_serializing_if = "is_default")]
-    limit: Option<u32>,
+    pub(crate) limit: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     #[doc(hidden)]
     pub layout: Layout,
@@ -51,6 +46,11 @@ pub struct JobLock {
 }
 
 impl JobLock {
+    /// What Redisson's users expect.
+    pub(crate) const TTL: Duration = Duration::from_secs(30);
+    /// Anything shorter is over before a renewal can be answered.
+    pub(crate) const SHORTEST_TTL: Duration = Duration::from_millis(100);
+
     /// The lock of this name, with the default settings.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
@@ -117,7 +117,7 @@ impl JobLock {
 
     #[doc(hidden)]
     pub fn time_to_live(&self) -> Duration {
-        self.ttl.unwrap_or(TTL)
+        self.ttl.unwrap_or(Self::TTL)
     }
 
     /// Whether a busy lock means that another has done the work, rather than that it is another's turn.
@@ -132,11 +132,11 @@ impl JobLock {
     }
 
     fn check_settings(&self) -> Result<()> {
-        check_duration("ttl", self.time_to_live(), SHORTEST_TTL)?;
+        check_duration("ttl", self.time_to_live(), Self::SHORTEST_TTL)?;
         check_duration("at_least", self.at_least, Duration::ZERO)?;
         check_duration("wait", self.wait, Duration::ZERO)?;
         if let Some(at_most) = self.at_most {
-            check_duration("at_most", at_most, SHORTEST_TTL)?;
+            check_duration("at_most", at_most, Self::SHORTEST_TTL)?;
         }
         let (at_least, holders) = (self.at_least, self.holders());
         let fault = match self.at_most {

@@ -2,6 +2,7 @@
 
 mod change;
 mod clock_step;
+mod cycles;
 mod definition;
 mod edit;
 mod end;
@@ -14,6 +15,7 @@ mod micros;
 mod node_start;
 mod overrides;
 mod parents;
+mod payload;
 mod policy;
 mod reason;
 mod recall;
@@ -34,6 +36,7 @@ mod undone;
 mod unheard;
 
 pub use change::{Change, Sealed};
+pub use cycles::each_cycle;
 pub use definition::Job;
 pub use end::Ending;
 pub use failure::JobError;
@@ -41,6 +44,7 @@ pub use health::trouble_of;
 pub use lock::{JobLock, Layout};
 pub use overrides::Override;
 pub use parents::Successes;
+pub use payload::{Payload, check_payload, to_payload};
 pub use policy::{Misfire, Overlap};
 pub use reason::{CROWDED, RAN_AHEAD};
 pub use record::{ALWAYS, CLOSE_AHEAD, Record};
@@ -54,7 +58,7 @@ pub use spec::{Route, Spec};
 pub use start::Claimant;
 pub use step::{Event, step};
 pub use subscription::Subscription;
-pub use terms::{Terms, check_payload, to_payload};
+pub use terms::Terms;
 pub use trouble::{Attendance, patience};
 pub use trouble::{Trouble, TroubleKind};
 
@@ -81,6 +85,6 @@ pub fn earlier(time: Timestamp, wait: Duration) -> Timestamp {
 }
 
 /// Defaults are left out of stored JSON, so that a new setting changes no old body.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

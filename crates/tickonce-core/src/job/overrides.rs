@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Terms, is_default};
+use super::{Job, Terms, is_default};
 use crate::Schedule;
 
 // A schedule is three keys, since each of its parts is edited alone.
@@ -47,6 +47,19 @@ impl Override {
             "handler" => PAYLOAD,
             key => key,
         }
+    }
+}
+
+impl Job {
+    /// What this stored job becomes when the overrides of `keys` end.
+    #[doc(hidden)]
+    pub fn after_reset(&self, declared: &Self, keys: &[String]) -> Self {
+        let mut edits = match self.terms.edits.is_empty() {
+            true => between(&declared.terms, &self.terms),
+            false => self.terms.edits.clone(),
+        };
+        edits.retain(|edit| !keys.iter().any(|key| edit.is_within(key)));
+        Self::from_terms(apply(&declared.terms, &mut edits))
     }
 }
 
@@ -201,8 +214,7 @@ fn merge<'a>(
     if let Some(initial_delay) = initial_delay {
         keys[SCHEDULE][INITIAL_DELAY.1] = initial_delay;
     }
-    let mut terms: Terms = serde_json::from_value(keys).map_err(|error| error.to_string())?;
-    terms.payload.sort_all_objects();
+    let terms: Terms = serde_json::from_value(keys).map_err(|error| error.to_string())?;
     terms.validate().map_err(|error| error.to_string())?;
     Ok(terms)
 }

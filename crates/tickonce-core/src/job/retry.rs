@@ -8,30 +8,30 @@ use crate::safeguard::Safeguard;
 use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
 
-/// Long enough for a restarting service to be back.
-const BACKOFF: Duration = Duration::from_secs(10);
-const MAX_BACKOFF: Duration = Duration::from_secs(3600);
-
 /// How a run that failed, timed out or was interrupted is [tried again](crate::Job::retry), on any node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Retry {
-    attempts: u32,
+    pub(crate) attempts: u32,
     #[serde(with = "millis")]
-    backoff: Duration,
+    pub(crate) backoff: Duration,
     #[serde(with = "millis")]
-    max_backoff: Duration,
-    lost: bool,
+    pub(crate) max_backoff: Duration,
+    pub(crate) lost: bool,
 }
 
 impl Retry {
+    /// Long enough for a restarting service to be back.
+    pub(crate) const BACKOFF: Duration = Duration::from_secs(10);
+    pub(crate) const MAX_BACKOFF: Duration = Duration::from_secs(3600);
+
     /// At most this many attempts, the first included.
     pub fn attempts(attempts: u32) -> Self {
         Self {
             attempts,
-            backoff: BACKOFF,
-            max_backoff: MAX_BACKOFF,
+            backoff: Self::BACKOFF,
+            max_backoff: Self::MAX_BACKOFF,
             lost: false,
         }
     }
@@ -55,7 +55,7 @@ impl Retry {
         self
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         if self.attempts == 0 {
             return Err(Error::invalid(
                 "attempts counts the first, so it must be at least 1",

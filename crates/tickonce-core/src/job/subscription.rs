@@ -17,7 +17,7 @@ const MOST_VALUES: usize = 1000;
 pub struct Subscription {
     #[doc(hidden)]
     pub topic: String,
-    when: BTreeMap<String, Vec<Value>>,
+    pub(crate) when: BTreeMap<String, Vec<Value>>,
     #[serde(skip)]
     predicate: Predicate,
 }
@@ -77,26 +77,25 @@ impl Subscription {
         self.predicate.0.as_ref().is_none_or(|test| test(payload))
     }
 
-    pub(super) fn validate(&self) -> Result<()> {
+    pub(crate) fn validate(&self) -> Result<()> {
         check_name("topic", &self.topic)?;
-        for (pointer, allowed) in &self.when {
-            let fault = if !pointer.is_empty() && !pointer.starts_with('/') {
-                "a JSON pointer starts with /, as in /order/country"
-            } else if !(1..=MOST_VALUES).contains(&allowed.len()) {
-                "it needs between 1 and 1,000 allowed values"
-            } else if allowed
-                .iter()
-                .any(|value| value.is_array() || value.is_object())
-            {
-                "the allowed values must be strings, numbers, booleans or null"
-            } else {
-                continue;
-            };
-            return Err(Error::invalid(format_args!(
-                "the condition on {pointer:?}: {fault}"
-            )));
-        }
-        Ok(())
+        (self.when.iter())
+            .try_for_each(|(pointer, allowed)| Self::check_condition(pointer, allowed))
+    }
+
+    pub(crate) fn check_condition(pointer: &str, allowed: &[Value]) -> Result<()> {
+        let fault = if !pointer.is_empty() && !pointer.starts_with('/') {
+            "a JSON pointer starts with /, as in /order/country"
+        } else if !(1..=MOST_VALUES).contains(&allowed.len()) {
+            "it needs between 1 and 1,000 allowed values"
+        } else if allowed.iter().any(|one| one.is_array() || one.is_object()) {
+            "the allowed values must be strings, numbers, booleans or null"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!(
+            "the condition on {pointer:?}: {fault}"
+        )))
     }
 }
 

@@ -1,116 +1,94 @@
-//! The stored form of a job, its defaults, and what makes it invalid.
+//! What a job consists of, its defaults, and what makes it invalid.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::{JobLock, Misfire, Overlap, Override, Retry, Subscription, is_default};
-use crate::limits::{self, check_duration, check_name};
-use crate::schedule::millis;
-use crate::{Calendar, Error, Result, Schedule};
+use super::Payload;
+use crate::keys::description::{CATCH_UP_LIMIT, GRACE, MISFIRE_AFTER, Options, Stored};
+use crate::{Error, Result, Schedule, keys};
 
-/// Longer than a take-over from a dead node, shorter than anyone calls on time.
-const MISFIRE_AFTER: Duration = Duration::from_secs(5);
-/// With the drain of 25 s, runs have ended within Kubernetes' 30 s.
-const GRACE: Duration = Duration::from_secs(3);
-/// Enough for a night of hourly firings, too few for a stampede.
-const CATCH_UP_LIMIT: u32 = 10;
-/// Of parents, of places and of calendars.
-const LONGEST_LIST: usize = 100;
-const SHORTEST: Duration = Duration::from_millis(1);
-
-/// Declares `Terms`. Every field but the first two is left out of the stored
-/// JSON while it has its default, so that a new one changes no old body.
-macro_rules! terms {
-    ($($(#[$attribute:meta])* $field:ident: $type:ty,)*) => {
-        /// An unknown key is a policy that this version would fail to honour,
-        /// so it makes the job unreadable.
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(deny_unknown_fields)]
-        pub struct Terms {
-            pub name: Arc<str>,
-            pub schedule: Schedule,
-            $(
-                #[serde(default, skip_serializing_if = "is_default")]
-                $(#[$attribute])*
-                pub $field: $type,
-            )*
-        }
-
-        impl Terms {
-            pub(super) fn new(name: Arc<str>, schedule: Schedule) -> Self {
-                let schedule = schedule.for_job(&name);
-                Self { name, schedule, $($field: Default::default(),)* }
-            }
-        }
-    };
-}
-
-terms! {
-    handler: Option<String>,
-    payload: Value,
-    #[serde(with = "millis")]
-    timeout: Option<Duration>,
-    #[serde(with = "millis")]
-    deadline: Option<Duration>,
-    #[serde(with = "millis")]
-    grace: Option<Duration>,
-    overlap: Overlap,
-    misfire: Misfire,
-    #[serde(with = "millis")]
-    misfire_after: Option<Duration>,
-    catch_up_limit: Option<u32>,
-    carry_on: bool,
-    lock: Option<Box<JobLock>>,
-    retry: Option<Box<Retry>>,
-    lane: Option<String>,
-    priority: i32,
-    on: Vec<String>,
-    shards: Option<u32>,
-    every_node: bool,
-    after: Vec<Arc<str>>,
-    any_parent: bool,
-    event: Option<Box<Subscription>>,
-    start: Option<Timestamp>,
-    end: Option<Timestamp>,
-    max_runs: Option<u64>,
-    except: Vec<Calendar>,
-    #[serde(with = "millis")]
-    jitter: Duration,
-    paused: bool,
-    #[serde(with = "millis")]
-    retention: Option<Duration>,
-    renamed_from: Option<Arc<str>>,
+/// A job as the engine sees it. It dereferences to its options, as in `terms.timeout`.
+///
+/// Until one of those is set, it has nothing on the heap for them, and clones share them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Terms {
+    pub name: Arc<str>,
+    pub schedule: Schedule,
+    /// Apart from the options, since jobs that differ only in this can share those.
+    pub payload: Payload,
     /// A rate's due times are multiples of its period, so that nodes agree on
     /// them without a shared record.
-    anchored: bool,
+    pub anchored: bool,
     /// For a closure that was added at run time: how long the record outlives its last firing.
-    #[serde(with = "millis")]
-    forget_after: Option<Duration>,
+    pub forget_after: Option<Duration>,
     /// It was put by a client, and runs on any node that has its handler.
-    undeclared: bool,
-    /// The stored text of the declaration, if `edits` stand in for some of its keys.
-    overrides: Option<Arc<str>>,
-    edits: Vec<Override>,
-    /// The parents that were declared beside it as renamed, with their former names.
-    renamed_parents: BTreeMap<Arc<str>, Arc<str>>,
+    pub undeclared: bool,
+    pub(crate) options: Option<Arc<Options>>,
+}
+
+impl Deref for Terms {
+    type Target = Options;
+
+    fn deref(&self) -> &Options {
+        static DEFAULTS: LazyLock<Options> = LazyLock::new(Options::default);
+        self.options.as_deref().unwrap_or_else(|| &DEFAULTS)
+    }
+}
+
+impl DerefMut for Terms {
+    fn deref_mut(&mut self) -> &mut Options {
+        Arc::make_mut(self.options.get_or_insert_default())
+    }
+}
+
+impl PartialEq for Terms {
+    fn eq(&self, other: &Self) -> bool {
+        let origin = |terms: &Self| (terms.anchored, terms.forget_after, terms.undeclared);
+        (&self.name, &self.schedule, origin(self)) == (&other.name, &other.schedule, origin(other))
+            && self.payload == other.payload
+            && **self == **other
+    }
 }
 
 impl Terms {
-    /// Without what says how the job came to be stored.
-    pub fn settings(&self) -> Self {
+    pub(super) fn new(name: Arc<str>, schedule: Schedule) -> Self {
         Self {
+            schedule: schedule.for_job(&name),
+            name,
+            payload: Payload::default(),
             anchored: false,
             forget_after: None,
             undeclared: false,
-            overrides: None,
-            edits: Vec::new(),
-            renamed_parents: BTreeMap::new(),
-            ..self.clone()
+            options: None,
+        }
+    }
+
+    /// Without what says how the job came to be stored.
+    pub fn settings(&self) -> Self {
+        let mut terms = self.clone();
+        (terms.anchored, terms.forget_after, terms.undeclared) = (false, None, false);
+        if self.overrides.is_some() || !self.edits.is_empty() || !self.renamed_parents.is_empty() {
+            terms.overrides = None;
+            terms.edits.clear();
+            terms.renamed_parents.clear();
+        }
+        terms
+    }
+
+    /// Has what is equal in the two be in memory once. Not for jobs with an event filter, which cannot be compared.
+    pub fn share_with(&mut self, other: &Self) {
+        if self.schedule == other.schedule {
+            self.schedule = other.schedule.clone();
+        }
+        if self.payload == other.payload {
+            self.payload = other.payload.clone();
+        }
+        if self.options == other.options {
+            self.options = other.options.clone();
         }
     }
 
@@ -148,7 +126,7 @@ impl Terms {
 
     /// Whether a run of the one would do what a run of the other does.
     pub(super) fn does_the_same(&self, other: &Self) -> bool {
-        self.handler == other.handler && self.payload == other.payload
+        keys::executed_difference(self, other).is_none()
     }
 
     /// Whether it is more than a one-off.
@@ -161,56 +139,19 @@ impl Terms {
     }
 
     pub(super) fn validate(&self) -> Result<()> {
-        self.schedule.validate()?;
-        let names = [("handler", &self.handler), ("lane", &self.lane)];
-        for (what, name) in names {
-            name.iter().try_for_each(|name| check_name(what, name))?;
-        }
-        self.on
-            .iter()
-            .try_for_each(|place| check_name("node or label", place))?;
-        self.after
-            .iter()
-            .try_for_each(|parent| check_name("parent", parent))?;
-        (self.renamed_from.iter()).try_for_each(|name| check_name("former", name))?;
-        for (what, duration, least) in [
-            ("timeout", self.timeout, SHORTEST),
-            ("deadline", self.deadline, SHORTEST),
-            ("misfire_after", self.misfire_after, SHORTEST),
-            ("retention", self.retention, Duration::from_secs(1)),
-            ("grace", self.grace, Duration::ZERO),
-            ("jitter", Some(self.jitter), Duration::ZERO),
-        ] {
-            duration
-                .into_iter()
-                .try_for_each(|value| check_duration(what, value, least))?;
-        }
-        let most = limits::LIVE_RUNS as u32;
-        for (what, count) in [
-            ("catch_up_limit", self.catch_up_limit),
-            ("shards", self.shards),
-        ] {
-            if let Some(count) = count.filter(|count| !(1..=most).contains(count)) {
-                return Err(Error::invalid(format_args!(
-                    "{what} is {count}; it must be between 1 and {most}"
-                )));
-            }
-        }
-        self.lock.iter().try_for_each(|lock| lock.validate())?;
-        self.retry.iter().try_for_each(|retry| retry.validate())?;
-        self.event.iter().try_for_each(|event| event.validate())?;
-        self.except.iter().try_for_each(Calendar::validate)?;
-        if let Some(fault) = self.contradiction() {
+        if let Some(fault) = &self.payload_fault {
             return Err(Error::invalid(fault));
         }
-        check_payload(&self.payload)
+        self.schedule.validate()?;
+        match self.options {
+            Some(_) => keys::check(self)?,
+            None => self.payload.validate()?,
+        }
+        (self.contradiction()).map_or(Ok(()), |fault| Err(Error::invalid(fault)))
     }
 
     fn contradiction(&self) -> Option<&'static str> {
-        let lists = [self.on.len(), self.after.len(), self.except.len()];
-        Some(if lists.iter().any(|length| *length > LONGEST_LIST) {
-            "on, after and except may each have at most 100 entries"
-        } else if self.every_node && self.shards.is_some() {
+        Some(if self.every_node && self.shards.is_some() {
             "it has both shards and every_node; choose one"
         } else if self.schedule.is_at_start()
             && (self.shards.is_some()
@@ -233,8 +174,6 @@ impl Terms {
             .is_some_and(|(start, end)| end < start)
         {
             "its end is before its start"
-        } else if self.max_runs == Some(0) {
-            "max_runs must be at least 1"
         } else if self
             .deadline
             .is_some_and(|deadline| deadline <= self.jitter)
@@ -246,26 +185,34 @@ impl Terms {
     }
 }
 
-/// Equal payloads must be equal text on every node, whatever a map's order.
-pub fn to_payload(payload: impl Serialize) -> Result<Value> {
-    let payload = serde_json::to_value(payload);
-    let mut payload = payload
-        .map_err(|error| Error::invalid(format_args!("the payload is not JSON: {error}")))?;
-    payload.sort_all_objects();
-    Ok(payload)
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Job;
 
-pub fn check_payload(payload: &Value) -> Result<()> {
-    let json = payload.to_string();
-    if json.len() > limits::PAYLOAD_BYTES {
-        return Err(Error::invalid(format_args!(
-            "the payload is {} bytes of JSON; the limit is {}",
-            json.len(),
-            limits::PAYLOAD_BYTES
-        )));
+    #[test]
+    fn a_job_with_no_options_is_small_and_has_only_its_name_on_the_heap() {
+        assert!(size_of::<Job>() <= 96, "{}", size_of::<Job>());
+        let mut terms = Terms::new("job".into(), Schedule::every(GRACE));
+        terms.forget_after = Some(GRACE);
+        let stored = serde_json::to_string(&terms).unwrap();
+        for terms in [
+            serde_json::from_str(&stored).unwrap(),
+            terms.settings(),
+            terms,
+        ] {
+            assert!(terms.validate().is_ok() && terms.options.is_none());
+        }
     }
-    // JSON can be written deeper than it can be read back, and a record adds levels of its own.
-    serde_json::from_str::<Value>(&format!("[[[[[[[{json}]]]]]]]"))
-        .map(drop)
-        .map_err(|_| Error::invalid("the payload is nested more than 120 levels deep"))
+
+    #[test]
+    fn jobs_share_equal_options_until_one_is_changed() {
+        let job = |name| (Job::new(name, Schedule::on_demand()).timeout(GRACE)).payload(name);
+        let (one, mut other) = (job("one"), job("other"));
+        other.terms.share_with(&one.terms);
+        assert!(std::ptr::eq::<Options>(&*one.terms, &*other.terms));
+        assert_eq!(other, job("other"));
+        assert_ne!(other.paused(true), job("other"));
+        assert_eq!(one, job("one"));
+    }
 }

@@ -31,12 +31,12 @@ const MOST_WINDOWS: usize = 24;
 #[serde(deny_unknown_fields)]
 #[must_use]
 pub struct Calendar {
-    name: String,
-    zone: String,
-    dates: BTreeSet<Date>,
+    pub(crate) name: String,
+    pub(crate) zone: String,
+    pub(crate) dates: BTreeSet<Date>,
     /// 1 is Monday.
-    weekdays: BTreeSet<i8>,
-    windows: Vec<(Time, Time)>,
+    pub(crate) weekdays: BTreeSet<i8>,
+    pub(crate) windows: Vec<(Time, Time)>,
 }
 
 impl Calendar {

@@ -14,8 +14,10 @@ mod zone;
 use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use jiff::{Timestamp, tz::TimeZone};
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::keys::Keys;
 use crate::limits::LONGEST;
 use crate::{Error, Result};
 pub use calendar::Calendar;
@@ -194,6 +196,33 @@ impl Schedule {
             next.filter(|&next| next > due)
         };
         std::iter::successors(first, next).filter(move |&due| due > after)
+    }
+
+    /// The keys of the jobs file that give it. Defaults are left out.
+    pub(crate) fn keys(&self) -> Keys {
+        let duration = |length: &Duration| json!(crate::time::duration(length.as_millis()));
+        let mut keys = vec![match &self.kind {
+            Kind::Cron(cron, _) => ("cron", json!(cron.expression)),
+            Kind::Rate(period) | Kind::LocalRate(period, _) => ("every", duration(period)),
+            Kind::Delay(period) => ("delay", duration(period)),
+            Kind::At(time) => ("at", json!(time)),
+            Kind::OnceAfter(delay) => ("once_after", duration(delay)),
+            Kind::OnDemand => ("on_demand", json!(true)),
+        }];
+        if let Kind::Cron(cron, _) = &self.kind
+            && !Cron::parse(None, &cron.expression).is_ok_and(|guess| guess.dialect == cron.dialect)
+        {
+            keys.push(("dialect", json!(cron.dialect.name())));
+        }
+        if let Kind::Cron(_, zone) | Kind::LocalRate(_, zone) = &self.kind
+            && zone.name() != "UTC"
+        {
+            keys.push(("timezone", json!(zone.name())));
+        }
+        if !self.initial_delay.is_zero() {
+            keys.push(("initial_delay", duration(&self.initial_delay)));
+        }
+        (keys.into_iter().map(|(key, value)| (key.into(), value))).collect()
     }
 
     /// With each `~` drawn for the job of this name, alike on every node.

@@ -1,10 +1,9 @@
 //! From an alert's table to the library's alert.
 
 use tickonce::alert::{Alert, Format, Kind, Mail, Webhook};
+use tickonce_core::keys::{Fields, cause};
 
 use super::{SENDMAIL, Spec};
-use crate::fields::Fields;
-use crate::report::cause;
 use crate::work::variables::expand;
 
 type Result<T> = std::result::Result<T, String>;
@@ -32,7 +31,7 @@ impl Spec {
     }
 
     /// Has the library judge all that does not depend on a variable.
-    pub(super) fn check(&self, heading: usize, fields: &mut Fields<'_, '_>) {
+    pub(super) fn check(&self, fields: &mut Fields<'_, '_>) {
         let fill: Fill<'_> = &mut |text, right| {
             expand(text, |_| Err(String::new())).or_else(|_| Ok(right.to_owned()))
         };
@@ -51,7 +50,7 @@ impl Spec {
                 fault,
             );
         } else if let Some(fault) = self.narrow(alert, fill).ok().as_ref().and_then(fault) {
-            fields.report.mistake(heading, fault);
+            fields.refuse_table(fault);
         }
     }
 

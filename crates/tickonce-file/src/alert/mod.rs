@@ -7,11 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tickonce::Job;
+use tickonce_core::keys::{Fields, Report, Value, fold, nearest};
 
-use super::fields::{Fields, fold};
-use super::nearest::nearest;
-use super::report::Report;
-use super::value::Value;
 use crate::work::variables::expand;
 
 pub(super) const KEYS: [&str; 8] = [
@@ -24,8 +21,9 @@ pub(super) const KEYS: [&str; 8] = [
     "link",
     "timeout",
 ];
-const MAIL_KEYS: [&str; 7] = ["smtp", "sendmail", "from", "to", "user", "password", "ca"];
-const WEBHOOK_KEYS: [&str; 5] = ["url", "format", "secret", "headers", "ca"];
+pub(super) const MAIL_KEYS: [&str; 7] =
+    ["smtp", "sendmail", "from", "to", "user", "password", "ca"];
+pub(super) const WEBHOOK_KEYS: [&str; 5] = ["url", "format", "secret", "headers", "ca"];
 const KINDS: [&str; 20] = [
     "failed",
     "timed_out",
@@ -135,17 +133,17 @@ struct Webhook {
 }
 
 /// Also gives its place.
-pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> (Spec, usize) {
+pub(super) fn read(name: &str, fields: &mut Fields<'_, '_>) -> (Spec, usize) {
     if fields.has("mail") {
         let cause = "the alert already has `mail`; keep one, or make two alerts";
         fields.refuse("webhook", cause);
     } else if !fields.is_meant("mail") && !fields.is_meant("webhook") {
         let message =
             "it has nowhere to go; add `mail`, or `webhook` as in webhook = { url = \"…\" }";
-        fields.report.mistake(heading, message);
+        fields.refuse_table(message);
     }
     for (key, without) in [("jobs", "every job"), ("on", "the usual kinds")] {
-        refuse_empty(fields, key, &format!("remove it for {without}"));
+        fields.refuse_empty(key, &format!("remove it for {without}"));
     }
     let spec = Spec {
         name: name.to_owned(),
@@ -166,8 +164,8 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> (
         fields.refuse("on", cause);
     }
     #[cfg(feature = "alerts")]
-    spec.check(heading, fields);
-    (spec, heading)
+    spec.check(fields);
+    (spec, fields.at)
 }
 
 /// A job may well be another node's, so only a near miss is worth a word.
@@ -190,23 +188,22 @@ pub(super) fn warn_of_slips(
     }
 }
 
-/// Reads the table under `key`. `read` is also given the key's place.
+/// Reads the table under `key`.
 fn inner<T>(
     alert: &mut Fields<'_, '_>,
     key: &str,
     keys: &[&'static str],
-    read: fn(usize, &mut Fields<'_, '_>) -> Option<T>,
+    read: fn(&mut Fields<'_, '_>) -> Option<T>,
 ) -> Option<T> {
     let example = format!(
         "{{ {} = \"…\" }}; its keys are {}",
         keys[0],
         keys.join(", ")
     );
-    let (at, mut fields) = alert.table(key, keys, &example)?;
-    read(at, &mut fields)
+    read(&mut alert.table(key, keys, &example)?)
 }
 
-fn mail(at: usize, fields: &mut Fields<'_, '_>) -> Option<Mail> {
+fn mail(fields: &mut Fields<'_, '_>) -> Option<Mail> {
     let sendmail = fields.get("sendmail", |value| match value.flag() {
         Ok(true) => Ok(None),
         Ok(false) => Err("write true or the program's path, or remove it".into()),
@@ -234,9 +231,9 @@ fn mail(at: usize, fields: &mut Fields<'_, '_>) -> Option<Mail> {
     }
     needed.retain(|(key, _)| !fields.is_meant(key));
     for (_, what) in &needed {
-        (fields.report).mistake(at, format_args!("`mail`: it needs {what}"));
+        fields.refuse_table(format_args!("it needs {what}"));
     }
-    refuse_empty(fields, "to", "list an address");
+    fields.refuse_empty("to", "list an address");
     let mail = Mail {
         smtp: fields.get("smtp", word),
         sendmail: sendmail.clone().flatten(),
@@ -249,14 +246,14 @@ fn mail(at: usize, fields: &mut Fields<'_, '_>) -> Option<Mail> {
     (has_way && !mail.to.is_empty()).then_some(mail)
 }
 
-fn webhook(at: usize, fields: &mut Fields<'_, '_>) -> Option<Webhook> {
+fn webhook(fields: &mut Fields<'_, '_>) -> Option<Webhook> {
     if !fields.is_meant("url") {
-        fields.report.mistake(at, "`webhook`: it needs a `url`");
+        fields.refuse_table("it needs a `url`");
     }
     let url = fields.get("url", word);
     let format = fields.get("format", |value| match fold(value.text()?).as_str() {
         "lark" => Ok("feishu"),
-        _ => value.choice(&FORMATS.map(|name| (name, name))),
+        _ => value.one_of(&FORMATS),
     });
     let headers = fields.get("headers", |table| table.entries(|_, value| template(value)));
     Some(Webhook {
@@ -268,28 +265,22 @@ fn webhook(at: usize, fields: &mut Fields<'_, '_>) -> Option<Webhook> {
     })
 }
 
-fn refuse_empty(fields: &mut Fields<'_, '_>, key: &str, fix: &str) {
-    if fields.get(key, |value| Ok(value.items().count())) == Some(0) {
-        fields.refuse(key, format_args!("it is empty; {fix}"));
-    }
-}
-
-fn kind(value: Value<'_>) -> Result<&'static str, String> {
+fn kind(value: &Value) -> Result<&'static str, String> {
     match fold(value.text()?).as_str() {
         "failure" => Ok("failed"),
         "timeout" | "deadline" => Ok("timed_out"),
         "overlap" => Ok("overlapped"),
-        _ => value.choice(&KINDS.map(|name| (name, name))),
+        _ => value.one_of(&KINDS),
     }
 }
 
 /// The variables themselves are not looked at: they are the running node's.
-fn template(value: Value<'_>) -> Result<String, String> {
+fn template(value: &Value) -> Result<String, String> {
     let text = value.word()?;
     expand(&text, |_| Ok(String::new()))?;
     Ok(text)
 }
 
-fn word(value: Value<'_>) -> Result<String, String> {
+fn word(value: &Value) -> Result<String, String> {
     Ok(template(value)?.trim().to_owned())
 }

@@ -8,6 +8,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde_json::json;
 use tickonce::{Dialect, Schedule};
+use tickonce_core::keys::{MISTAKES_KEPT, WARNINGS_KEPT, shorten};
 
 use super::line::{self, Entry, Line, word};
 use super::mail::{self, Mail, Route};
@@ -17,7 +18,7 @@ use super::secret::{Secrets, conceal, is_secret};
 use super::settings::{Settings, can_be_passed};
 use super::{Host, Options, Translated, column, supercronic, table, too_large};
 use crate::limits::OTHER_TABLES;
-use crate::report::{SHOWN, WARNINGS_SHOWN, more_warnings, shorten};
+use crate::report::more_warnings;
 use crate::{FILE_BYTES, Finding, Keys, Mistakes, Needs, Writer, from_keys};
 
 const HEADING: &str = "\
@@ -113,9 +114,9 @@ impl<'a> Reader<'a> {
         };
         if let Some(mistake) = hopeless {
             self.mistake(mistake);
-        } else if self.mistakes.len() >= SHOWN {
+        } else if self.mistakes.len() >= MISTAKES_KEPT {
             let path = self.path.display();
-            (self.mistakes).push(format!("{path}: stopped after {SHOWN} mistakes"));
+            (self.mistakes).push(format!("{path}: stopped after {MISTAKES_KEPT} mistakes"));
         } else {
             return ControlFlow::Continue(());
         }
@@ -404,7 +405,7 @@ impl<'a> Reader<'a> {
     }
 
     fn warn(&mut self, message: impl Display) {
-        match self.warnings.len() < WARNINGS_SHOWN {
+        match self.warnings.len() < WARNINGS_KEPT {
             true => (self.warnings).push(self.placed(self.number, "warning", message)),
             false => self.unshown_warnings += 1,
         }

@@ -210,7 +210,7 @@ impl Dice {
         if stored["lock"].get("wait").is_some() {
             return job.reschedule(Schedule::every(self.duration()));
         }
-        match crate::schedule::SCHEDULED_ONLY
+        match ["start", "end", "max_runs", "except", "jitter"]
             .iter()
             .any(|key| stored.get(key).is_some())
         {
@@ -255,8 +255,15 @@ fn any_job_comes_back_from_its_keys_and_from_its_file() {
         }
     }
     assert!(tried > 500, "only {tried} jobs were valid");
-    // Those of other kinds of work are carried over whole, and have tests of their own.
-    let covered = |key: &&&str| seen.contains(**key) || **key == "xxl_job";
-    let missed: Vec<_> = job::KEYS.iter().filter(|key| !covered(key)).collect();
+    // The core does the same for each plain option, and `xxl_job` has tests of its own.
+    let is_plain = |key: &Key| {
+        matches!(
+            key.kind,
+            Kind::Flag | Kind::Duration(_) | Kind::Number(..) | Kind::Choice(_)
+        ) && !matches!(key.group, Group::Schedule | Group::Work)
+    };
+    let covered = |key: &&Key| seen.contains(key.name) || is_plain(key) || key.name == "xxl_job";
+    let missed = described_keys().iter().filter(|key| !covered(key));
+    let missed = Vec::from_iter(missed.map(|key| key.name));
     assert!(missed.is_empty(), "no job had {missed:?}");
 }

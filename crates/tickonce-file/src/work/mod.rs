@@ -5,6 +5,8 @@ pub mod http;
 pub mod variables;
 pub mod xxl_job;
 
+use tickonce_core::keys::{self, Key};
+
 /// Each built-in kind of work: its key, and its handler. The handler's payload is
 /// a table of the file's own keys, this one among them.
 const KINDS: &[(&str, &str)] = &[
@@ -13,16 +15,21 @@ const KINDS: &[(&str, &str)] = &[
     ("xxl_job", xxl_job::HANDLER),
 ];
 
-/// Keys that qualify only `command`.
-pub(crate) const COMMAND_ONLY: &[&str] = &[
-    "shell",
-    "env",
-    "clean_env",
-    "pass_env",
-    "cwd",
-    "stdin",
-    "user",
-];
+/// The keys that qualify only `command`.
+pub(crate) fn command_keys() -> impl Iterator<Item = &'static str> {
+    let qualifies = |key: &&Key| key.needs.is_some_and(|need| need.any_of == ["command"]);
+    keys::all().iter().filter(qualifies).map(|key| key.name)
+}
+
+/// The description of the keys in a job's table `name`.
+pub(crate) fn keys_of(name: &str) -> &'static [Key] {
+    keys::find(keys::all(), name).map_or(&[], |key| &key.keys)
+}
+
+/// The choices of `key` in a job's table `name`.
+pub(crate) fn choices_of(name: &str, key: &str) -> &'static [&'static str] {
+    keys::find(keys_of(name), key).map_or(&[], Key::choices)
+}
 
 /// The keys of which a job has one, unless it is declared with a closure.
 pub fn keys() -> impl Iterator<Item = &'static str> {

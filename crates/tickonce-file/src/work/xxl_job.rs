@@ -35,23 +35,12 @@ pub struct Task {
     pub params: Option<String>,
     #[serde(default, skip_serializing_if = "Route::is_default")]
     pub route: Route,
-    /// One of [`GLUES`].
+    /// xxl-job's name for the language, in lower case and without `GLUE_`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub glue: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
 }
-
-/// xxl-job's names, in lower case and without `GLUE_`.
-pub const GLUES: [&str; 7] = [
-    "groovy",
-    "shell",
-    "python",
-    "python2",
-    "php",
-    "nodejs",
-    "powershell",
-];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

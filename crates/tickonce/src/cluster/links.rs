@@ -1,19 +1,22 @@
 //! What ties a job to others: its parents, and the topic that it subscribes to.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use crate::Name;
 use crate::cluster::retention;
 use crate::cluster::subscribers;
-use crate::job::{Record, Successes, Terms};
+use crate::job::{Record, Successes, Terms, each_cycle};
 use crate::limits::PAGE;
 use crate::store::codec;
 use crate::{Error, Result, Store};
 
 /// How many names are followed from one that a job has had, or is to have.
 pub(crate) const MOST_RENAMES: usize = 8;
+/// How many jobs of a cycle an error names.
+const LISTED: usize = 20;
 
 /// Refuses an unknown parent or a cycle, then lists the jobs' own retentions and enters the
 /// subscribers in the index. That comes before the jobs are stored, so that none is ever missing.
@@ -111,33 +114,11 @@ async fn check_parents(store: &Store, jobs: &[&Terms]) -> Result<()> {
             )));
         }
     }
-    cycle(&graph).map_or(Ok(()), |cycle| {
-        Err(Error::invalid(format_args!(
+    let refuse = |cycle: &[&Name]| {
+        let cycle = &cycle[..cycle.len().min(LISTED)];
+        ControlFlow::Break(Error::invalid(format_args!(
             "these jobs wait for each other in a cycle: {cycle:?}"
         )))
-    })
-}
-
-/// A depth-first search with its own stack, since a chain can be as long as the file.
-fn cycle(graph: &BTreeMap<Name, Vec<Name>>) -> Option<Vec<&Name>> {
-    // Whether each job that has been met is still on the path.
-    let mut on_path: FxHashMap<&Name, bool> = FxHashMap::default();
-    for (root, parents) in graph {
-        let mut path = vec![(root, parents.iter())];
-        while let Some((job, parents)) = path.last_mut() {
-            on_path.insert(*job, true);
-            match parents.find(|parent| on_path.get(parent) != Some(&false)) {
-                Some(parent) if on_path.contains_key(parent) => {
-                    let path = path.iter().map(|(job, _)| *job);
-                    return Some(path.skip_while(|job| *job != parent).take(20).collect());
-                }
-                Some(parent) => path.push((parent, graph[parent].iter())),
-                None => {
-                    on_path.insert(*job, false);
-                    path.pop();
-                }
-            }
-        }
-    }
-    None
+    };
+    each_cycle(&graph, refuse).break_value().map_or(Ok(()), Err)
 }

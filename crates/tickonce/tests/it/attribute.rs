@@ -113,6 +113,27 @@ fn each_kind_of_schedule_and_short_form_is_read() {
         idle.clone().lock(JobLock::new("l"))
     );
     assert_eq!(
+        job!(
+            every = "1m",
+            retention = "7d",
+            renamed_from = "old",
+            lock(wait = "1m")
+        ),
+        on(Schedule::every(minute))
+            .retention(secs(604_800.0))
+            .renamed_from("old")
+            .lock(JobLock::new("loop").wait(minute))
+    );
+    const COUNTRY: &str = "DE";
+    assert_eq!(
+        job!(event = "order", when("/country" = COUNTRY)),
+        (idle.clone()).event(Subscription::to("order").when("/country", ["DE"]))
+    );
+    assert_eq!(
+        job!(cron = "0~59 4 * * *"),
+        on(Schedule::cron("0~59 4 * * *").unwrap())
+    );
+    assert_eq!(
         job!(after = ["a"], every_node),
         idle.after(["a"]).every_node(true)
     );

@@ -1,8 +1,4 @@
 //! Cron expressions: reading them, finding their firings and putting them into words.
-//!
-//! This folder depends on `std` and `jiff` alone, so that a proc-macro can
-//! include it and check an expression at compile time. Its errors are plain
-//! messages for that reason.
 
 mod days;
 mod dialect;

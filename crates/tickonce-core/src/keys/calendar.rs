@@ -1,16 +1,13 @@
 //! One calendar: a `[calendars.NAME]` table, or a table in a job's `except`.
 
 use jiff::civil::{Date, Time, Weekday};
-use tickonce::Calendar;
+use serde_json::{Value as Json, json};
 
-use super::fields::{Fields, fold};
-use super::report::Report;
-use super::time::with_iso_date;
-use super::value::Value;
+use super::{Fields, Value, cause, fold};
+use crate::Calendar;
+use crate::time::with_iso_date;
 
-pub(super) const KEYS: [&str; 4] = ["timezone", "dates", "weekdays", "windows"];
-pub(super) const INLINE_KEYS: [&str; 5] = ["name", "timezone", "dates", "weekdays", "windows"];
-pub(super) const WEEKDAYS: [(&str, Weekday); 7] = [
+const WEEKDAYS: [(&str, Weekday); 7] = [
     ("monday", Weekday::Monday),
     ("tuesday", Weekday::Tuesday),
     ("wednesday", Weekday::Wednesday),
@@ -20,24 +17,11 @@ pub(super) const WEEKDAYS: [(&str, Weekday); 7] = [
     ("sunday", Weekday::Sunday),
 ];
 
-pub(super) fn inline(value: Value<'_>, report: &mut Report) -> Option<Calendar> {
-    let advice = |_: &str| format!("a calendar's keys are {}", INLINE_KEYS.join(", "));
-    let mut fields = Fields::new(
-        value.source,
-        value.table().ok()?,
-        &INLINE_KEYS,
-        report,
-        advice,
-    );
-    let name = fields.get("name", Value::text).unwrap_or("calendar");
-    Some(read(name, value.place(), &mut fields))
-}
-
 /// After a mistake the result is a stand-in, so that the calendar's jobs are not blamed too.
-pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> Calendar {
+pub fn read(name: &str, fields: &mut Fields<'_, '_>) -> Calendar {
     let mut calendar = Calendar::new(name);
     if let Err(error) = calendar.validate() {
-        fields.report.mistake(heading, error);
+        fields.refuse_table(error);
         calendar = Calendar::new("calendar");
     }
     let zoned = fields.get("timezone", |value| {
@@ -54,7 +38,7 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> C
         let changed = add(calendar.clone());
         match changed.validate() {
             Ok(()) => calendar = changed,
-            Err(error) => fields.refuse(key, crate::report::cause("calendar", name, &error)),
+            Err(error) => fields.refuse(key, cause("calendar", name, &error)),
         }
     };
     set("dates", &|calendar| calendar.dates(dates.clone()));
@@ -65,7 +49,7 @@ pub(super) fn read(name: &str, heading: usize, fields: &mut Fields<'_, '_>) -> C
     calendar
 }
 
-fn date(value: Value<'_>) -> Result<Date, String> {
+fn date(value: &Value) -> Result<Date, String> {
     let text = value.text()?.trim();
     // A time of day would be dropped without a word.
     let date = with_iso_date(text)
@@ -77,7 +61,7 @@ fn date(value: Value<'_>) -> Result<Date, String> {
     })
 }
 
-fn weekday(value: Value<'_>) -> Result<Weekday, String> {
+fn weekday(value: &Value) -> Result<Weekday, String> {
     let start = fold(value.text()?);
     let short = WEEKDAYS
         .iter()
@@ -85,7 +69,7 @@ fn weekday(value: Value<'_>) -> Result<Weekday, String> {
     short.map_or_else(|| value.choice(&WEEKDAYS), |(_, day)| Ok(*day))
 }
 
-fn window(value: Value<'_>) -> Result<(Time, Time), String> {
+fn window(value: &Value) -> Result<(Time, Time), String> {
     let text = value.text()?;
     let time = |text: &str| match text.trim() {
         "24:00" | "24:00:00" => Some(Time::midnight()),
@@ -96,4 +80,25 @@ fn window(value: Value<'_>) -> Result<(Time, Time), String> {
     (text.split_once(['-', '–']))
         .and_then(|(from, to)| time(from).zip(time(to)))
         .ok_or_else(|| format!("{text:?} is not a window; write two times of the 24-hour clock, as in \"22:00-06:00\""))
+}
+
+pub(super) fn write(calendar: &Calendar) -> Json {
+    let is_excluded = |day: Weekday| calendar.weekdays.contains(&day.to_monday_one_offset());
+    let weekdays = WEEKDAYS.iter().filter(|(_, day)| is_excluded(*day));
+    let clock = |time: &Time| {
+        let time = time.to_string();
+        time.strip_suffix(":00").unwrap_or(&time).to_owned()
+    };
+    let window = |(from, to): &(Time, Time)| format!("{}-{}", clock(from), clock(to));
+    let keys = [
+        ("name", json!(calendar.name)),
+        ("timezone", json!(calendar.zone)),
+        ("dates", json!(calendar.dates)),
+        ("weekdays", weekdays.map(|(name, _)| &name[..3]).collect()),
+        ("windows", calendar.windows.iter().map(window).collect()),
+    ];
+    let is_default = |(key, value): &(&str, Json)| {
+        *value == json!([]) || (*key == "timezone" && *value == "UTC")
+    };
+    keys.into_iter().filter(|key| !is_default(key)).collect()
 }

@@ -1,6 +1,6 @@
 //! What a `cron` value was probably meant to be.
 
-use tickonce::Schedule;
+use crate::Schedule;
 
 /// Enough to tell a command from a field, in a text that may be megabytes long.
 const WORDS: usize = 100;
@@ -30,7 +30,7 @@ pub(super) fn long_step(text: &str) -> Option<String> {
 }
 
 /// What to say of `text`, which the library has refused with `error`.
-pub(super) fn explain(text: &str, error: &tickonce::Error) -> String {
+pub(super) fn explain(text: &str, error: &crate::Error) -> String {
     let words: Vec<_> = text.split_whitespace().take(WORDS).collect();
     let fields = if text.trim_start().starts_with('@') {
         1
