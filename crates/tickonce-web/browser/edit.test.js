@@ -241,3 +241,15 @@ test("the server's words for common schedules have their Chinese, and others sta
     assert.equal(scheduleInChinese((await site.api("POST", "preview", keys)).schedule), chinese);
   }
 });
+
+test("each field of the form has a label in each language", async () => {
+  await site.visit("#/jobs?new", {}, async (page) => {
+    await field(page, "Cron expression").waitFor();
+    const unlabelled = await page.evaluate(async () => {
+      const load = (name) => import(new URL(`assets/${name}.js`, document.baseURI));
+      const [{ SPECS }, { en }, { zh }] = await Promise.all(["editor/keys", "text/en", "text/zh"].map(load));
+      return Object.keys(SPECS).filter((key) => !en.key[key] || !zh.key[key]);
+    });
+    assert.deepEqual(unlabelled, []);
+  });
+});

@@ -1,9 +1,9 @@
-//! What a job would be without some of its overrides. Pure.
+//! Whether an override makes a difference. Pure.
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-use tickonce::{Job, Schedule};
+use serde_json::Value;
+use tickonce::Job;
 use tickonce_file::{Keys, keys};
 
 /// Whether the override of this key of the jobs file makes any difference. One that is invalid
@@ -13,26 +13,6 @@ pub(crate) fn has_effect(stored: &Job, declared: &Job, key: &str) -> bool {
     // Beside `after` or `event` this key is not written.
     (key == "on_demand" && stored.schedule() != declared.schedule())
         || restored(&now, &keys(declared), &[key]) != now
-}
-
-/// The job's work, nodes and subscription once these keys, in the library's spelling, are reset.
-/// The [policy](crate::policy) judges nothing else, so the other keys are left out.
-pub(crate) fn work_after_reset(stored: &Job, declared: &Job, reset: &[String]) -> Job {
-    let [stored_form, declared_form] =
-        [stored, declared].map(|job| json!(job).as_object().cloned().unwrap_or_default());
-    let reset = Vec::from_iter(reset.iter().map(String::as_str));
-    let after = Value::from(restored(&stored_form, &declared_form, &reset));
-    let places = after["on"].as_array().into_iter().flatten();
-    let mut job = Job::new(stored.name(), Schedule::on_demand())
-        .payload(&after["payload"])
-        .on(places.filter_map(Value::as_str));
-    if let Some(handler) = after["handler"].as_str() {
-        job = job.handler(handler);
-    }
-    match serde_json::from_value(after["event"].clone()) {
-        Ok(subscription) => job.event(subscription),
-        Err(_) => job,
-    }
 }
 
 /// `stored`, with the declared value at each of the dotted `paths`. A key may itself hold dots.
@@ -58,6 +38,8 @@ fn restored(stored: &Keys, declared: &Keys, paths: &[&str]) -> Keys {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

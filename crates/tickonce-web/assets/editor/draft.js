@@ -3,15 +3,13 @@
 
 import { isTable, parse, stringify } from "../app/json.js";
 import { t } from "../text/language.js";
-import { read, SCHEDULES, SPECS, WORKS, write } from "./keys.js";
+import { BY_BUTTON, read, SCHEDULES, SPECS, WORKS, write } from "./keys.js";
 
 /** @import { Finding, Keys } from "../app/types.js" */
 /** @import { Key } from "./keys.js" */
-/** @typedef {keyof typeof SCHEDULES} ScheduleKind */
-/** @typedef {keyof typeof WORKS} WorkKind */
 
-/** Those that the form knows, or that its buttons set. */
-const KNOWN = new Set([...Object.keys(SPECS).map((key) => key.split(".")[0]), "on_demand", "paused"]);
+/** Whether the form has a field or a button for it. @param {string} key */
+const isKnown = (key) => BY_BUTTON.includes(key) || Object.keys(SPECS).some((path) => path.split(".")[0] === key);
 
 /** @param {Keys} keys @param {string} path */
 function lookUp(keys, path) {
@@ -46,15 +44,15 @@ function withWait(lock, wait) {
   return { wait, ...(isTable(lock) ? lock : typeof lock === "string" ? { name: lock } : {}) };
 }
 
-/** @template {string} K @param {Record<K, unknown>} kinds @param {Keys} keys */
-const kindIn = (kinds, keys) => /** @type {K[]} */ (Object.keys(kinds)).find((kind) => kind in keys);
+/** @param {Record<string, Key[]>} kinds @param {Keys} keys */
+const kindIn = (kinds, keys) => Object.keys(kinds).find((kind) => kind in keys);
 
 export class Draft {
   /** @type {Map<Key, string>} */
   typed = new Map();
-  /** @type {ScheduleKind | undefined} */
+  /** @type {string | undefined} */
   #schedule;
-  /** @type {WorkKind | undefined} */
+  /** @type {string | undefined} */
   #work;
   /** The keys that have no field, as JSON. @type {string | undefined} */
   #others;
@@ -81,7 +79,7 @@ export class Draft {
   }
 
   get others() {
-    const entries = Object.entries(this.base).filter(([key]) => !KNOWN.has(key));
+    const entries = Object.entries(this.base).filter(([key]) => !isKnown(key));
     return this.#others ?? (entries.length > 0 ? stringify(Object.fromEntries(entries), 2) : "");
   }
 
@@ -128,15 +126,15 @@ export class Draft {
     return [SCHEDULES[this.schedule][0], WORKS[this.work][0]].filter((key) => key && !this.text(key).trim());
   }
 
-  /** @template {string} K @param {Record<K, Key[]>} kinds @param {K} chosen */
+  /** @param {Record<string, Key[]>} kinds @param {string} chosen */
   #unused(kinds, chosen) {
-    const all = /** @type {Key[][]} */ (Object.values(kinds)).flat();
+    const all = Object.values(kinds).flat();
     return all.filter((key) => !kinds[chosen].includes(key));
   }
 
   /** @param {Keys} keys @param {string} text @returns {Finding[]} */
   #addOthers(keys, text) {
-    for (const key of Object.keys(keys)) if (!KNOWN.has(key)) delete keys[key];
+    for (const key of Object.keys(keys)) if (!isKnown(key)) delete keys[key];
     try {
       const others = parse(text.trim() || "{}");
       if (!isTable(others)) throw new SyntaxError();

@@ -6,25 +6,17 @@ import { t } from "../text/language.js";
 import { field, segments } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 import { notice, panel } from "../ui/parts.js";
-import { SCHEDULES, SPECS, WORKS } from "./keys.js";
+import { keysIn, SCHEDULES, SPECS, WORKS, write } from "./keys.js";
 
 /** @import { Child } from "../app/dom.js" */
 /** @import { Finding } from "../app/types.js" */
 /** @import { Draft } from "./draft.js" */
 /** @import { Key } from "./keys.js" */
 
-/** Folded away, unless one of their keys is set or wrong. @satisfies {Record<string, Key[]>} */
-const EXTRAS = {
-  calendar: ["start", "end", "max_runs", "jitter", "except"],
-  triggers: ["after", "any_parent", "event", "when"],
-  placement: ["on", "shards", "every_node", "lane", "priority", "lock", "lock.wait"],
-  lateness: ["deadline", "grace", "misfire_after", "catch_up_limit", "retry.max_backoff", "retry.lost", "carry_on"],
-  history: ["retention", "renamed_from"],
-};
-/** @type {Key[]} */
-const POLICIES = ["timeout", "retry.attempts", "retry.backoff", "overlap", "misfire"];
-/** @type {Key[]} */
-const FULL_WIDTH = ["http.url", "handler"];
+/** @param {Key} key */
+const isRare = (key) => SPECS[key].rare;
+/** @param {Key} key */
+const isCommon = (key) => !isRare(key);
 
 const ZONES = h(
   "datalist",
@@ -50,42 +42,42 @@ export function editorForm(draft, { findings, changed, name, preview }) {
       .join("; ");
 
   /** @param {Key} key */
-  function input(key, isLocked = false) {
+  function input(key, isLocked = false, isWide = false) {
     placed.push(key);
-    const { form, example, choices, rows } = SPECS[key];
+    const { kind, default: usual, example, choices, rows } = SPECS[key];
     const text = draft.text(key);
     const type = withText((typed) => {
       draft.typed.set(key, typed);
       changed(key);
     });
     /** @type {Record<string, string | undefined>[]} */
-    const [hints, words] = [t.hint, t.choice];
+    const [labels, hints, words] = [t.key, t.hint, t.choice];
     /** @type {[string, string][] | undefined} */
-    const options =
-      form === "flag" && !choices
-        ? [
-            ["", t.editor.no],
-            ["true", t.editor.yes],
-          ]
-        : choices?.map((choice, index) => [index === 0 ? "" : choice, words[`${key}.${choice}`] ?? choice]);
+    let options;
+    if (choices.length > 0)
+      options = choices.map((choice, index) => [index === 0 ? "" : choice, words[`${key}.${choice}`] ?? choice]);
+    else if (kind === "flag")
+      options = [
+        ["", t.editor.no],
+        ["true", t.editor.yes],
+      ];
     const value = options ? (options.find(([choice]) => choice === text)?.[0] ?? "") : text;
     const props = {
       name: key,
       value,
       oninput: type,
-      placeholder: example,
+      placeholder: options ? undefined : write(key, usual ?? example),
       class: !options && "mono",
       list: key === "timezone" ? "zones" : null,
       [options ? "disabled" : "readonly"]: isLocked,
       rows: rows && Math.min(12, Math.max(rows, text.split("\n").length)),
     };
-    const kind = FULL_WIDTH.includes(key) || rows ? "full" : "";
-    return field(t.key[key], props, {
+    return field(labels[key] ?? key, props, {
       choices: options,
       error: errorAt(key),
       hint: hints[key],
       aside: h("code", { "aria-hidden": true }, key),
-      kind,
+      kind: isWide || rows ? "full" : "",
     });
   }
 
@@ -107,10 +99,8 @@ export function editorForm(draft, { findings, changed, name, preview }) {
       keys.map((key) => input(key, isLocked)),
     );
 
-  /** @type {Key[]} */
   const scheduleKeys = SCHEDULES[draft.schedule];
-  const isRare = (/** @type {Key} */ key) => key === "dialect" || key === "initial_delay";
-  const kinds = /** @type {[Draft["schedule"], string][]} */ (Object.entries(t.editor.schedules));
+  const kinds = Object.entries(t.editor.schedules);
   const when = panel(
     t.editor.when,
     null,
@@ -122,16 +112,16 @@ export function editorForm(draft, { findings, changed, name, preview }) {
         null,
         segments(t.editor.when, kinds, draft.schedule, (kind) => changed((draft.schedule = kind))),
       ),
-      scheduleKeys.filter((key) => !isRare(key)).map((key) => input(key)),
+      scheduleKeys.filter(isCommon).map((key) => input(key)),
       ZONES,
     ),
     preview,
-    foldedKeys(t.editor.calendar, [...scheduleKeys.filter(isRare), ...EXTRAS.calendar]),
-    foldedKeys(t.editor.triggers, EXTRAS.triggers),
+    foldedKeys(t.editor.calendar, [...scheduleKeys.filter(isRare), ...keysIn("calendar")]),
+    foldedKeys(t.editor.triggers, keysIn("triggers")),
   );
 
   const whyLocked = draft.work === "handler" || draft.work === "code" ? "" : whyNotSetCommands();
-  const works = /** @type {[Draft["work"], string][]} */ (Object.entries(t.editor.works));
+  const works = Object.entries(t.editor.works);
   const [main, ...rest] = WORKS[draft.work];
   const what = panel(
     t.editor.what,
@@ -148,7 +138,7 @@ export function editorForm(draft, { findings, changed, name, preview }) {
               segments(t.editor.what, works, draft.work, (kind) => changed((draft.work = kind))),
             ),
             whyLocked && h("div.full", null, notice("info", whyLocked)),
-            input(main, Boolean(whyLocked)),
+            input(main, Boolean(whyLocked), true),
           ],
     ),
     h(
@@ -174,11 +164,13 @@ export function editorForm(draft, { findings, changed, name, preview }) {
     h(
       "div.fields",
       null,
-      POLICIES.map((key) => input(key)),
+      keysIn("policy")
+        .filter(isCommon)
+        .map((key) => input(key)),
     ),
-    foldedKeys(t.editor.placement, EXTRAS.placement),
-    foldedKeys(t.editor.lateness, EXTRAS.lateness),
-    foldedKeys(t.editor.history, EXTRAS.history),
+    foldedKeys(t.editor.placement, keysIn("placement", "lock")),
+    foldedKeys(t.editor.lateness, keysIn("policy").filter(isRare)),
+    foldedKeys(t.editor.history, keysIn("history")),
     folded(t.editor.others, draft.others !== "", errorAt("others") !== "", others),
   );
 

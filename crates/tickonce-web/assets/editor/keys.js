@@ -1,107 +1,77 @@
-// The keys that the form has a field for, and how each one's value is typed.
+// The form's fields, made from the server's description of a job's keys, and how each one's value is typed.
 
+import { get } from "../app/api.js";
 import { isTable, parse, show, stringify } from "../app/json.js";
 import { t } from "../text/language.js";
 
 /**
- * @typedef {keyof typeof t.key} Key A key of the jobs file, with a dot inside a table.
- * @typedef {"text" | "number" | "flag" | "list" | "pairs" | "command" | "json" | "loose"} Form
- *   `loose` is JSON if it can be, and else text.
- * @typedef {{ form?: Form, example?: string, choices?: string[], rows?: number }} Spec
+ * @typedef {string} Key A key of the jobs file, with a dot inside a table.
+ * @typedef {{ name: string, group: string, kind: string, choices: string[], default: unknown, example: unknown,
+ *   needs: string[], rare: boolean, keys: Described[] }} Described
+ * @typedef {Described & { rows?: number }} Spec
  *   The first of `choices` is the default. A flag without them is off by default.
  */
 
-/** @type {Record<Key, Spec>} */
-export const SPECS = {
-  cron: { example: "0 2 * * *" },
-  every: { example: "5m" },
-  delay: { example: "5m" },
-  at: { example: "2030-01-31T09:00:00Z" },
-  once_after: { example: "10m" },
-  timezone: { example: "UTC" },
-  dialect: { choices: ["", "unix", "spring", "quartz"] },
-  initial_delay: { example: "30s" },
-  start: { example: "2030-01-31T09:00:00Z" },
-  end: { example: "2030-12-31T18:00:00Z" },
-  max_runs: { form: "number" },
-  jitter: { example: "30s" },
-  except: { form: "json", rows: 2, example: '[{ "name": "weekends", "weekdays": ["sat", "sun"] }]' },
-  after: { form: "list", example: "load, clean" },
-  any_parent: { form: "flag" },
-  event: { example: "order" },
-  when: { form: "json", rows: 2, example: '{ "/country": ["DE", "FR"] }' },
-  command: { form: "command", rows: 2, example: "./report.sh --full" },
-  cwd: {},
-  user: {},
-  clean_env: { form: "flag", choices: ["", "true", "false"] },
-  pass_env: { form: "list", example: "PGHOST, PGPASSWORD" },
-  shell: { example: "/bin/sh" },
-  env: { form: "pairs", rows: 2, example: "MODE=full" },
-  stdin: { rows: 2 },
-  "http.url": { example: "https://example.org/sync" },
-  "http.method": { choices: ["", "GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"] },
-  "http.headers": { form: "pairs", rows: 2, example: "Accept=application/json" },
-  "http.body": { rows: 2 },
-  "http.timeout": {},
-  "http.success": { form: "loose", example: "2xx" },
-  "http.ca": { example: "/etc/ssl/ca.pem" },
-  xxl_job: { form: "json", rows: 4, example: '{ "app": "shop", "handler": "reportHandler", "route": "failover" }' },
-  handler: {},
-  payload: { form: "json", rows: 2, example: '{ "full": true }' },
-  timeout: { example: "15m" },
-  deadline: { example: "1h" },
-  grace: { example: "3s" },
-  overlap: { choices: ["skip", "queue", "replace", "allow"] },
-  misfire: { choices: ["run-once", "skip", "catch-up"] },
-  misfire_after: { example: "5s" },
-  catch_up_limit: { form: "number", example: "10" },
-  carry_on: { form: "flag" },
-  "retry.attempts": { form: "number", example: "1" },
-  "retry.backoff": { example: "10s" },
-  "retry.max_backoff": { example: "1h" },
-  "retry.lost": { form: "flag" },
-  on: { form: "list", example: "node-a, zone=eu" },
-  shards: { form: "number", example: "1" },
-  every_node: { form: "flag" },
-  lane: {},
-  priority: { form: "number", example: "0" },
-  lock: { form: "loose", example: "warehouse" },
-  "lock.wait": { example: "5m" },
-  retention: { example: "30d" },
-  renamed_from: {},
-};
+/** As the server gives them. All that follows is empty until `loadKeys` has ended. @type {Described[]} */
+export let DESCRIBED = [];
+/** The keys that have a field. @type {Record<Key, Spec>} */
+export const SPECS = {};
+/** The keys that belong to each kind of schedule, and go when another is chosen. @type {Record<string, Key[]>} */
+export const SCHEDULES = {};
+/** Likewise for each kind of work. @type {Record<string, Key[]>} */
+export const WORKS = {};
 
-/** The keys that belong to each kind of schedule, and go when another is chosen. @satisfies {Record<string, Key[]>} */
-export const SCHEDULES = {
-  cron: ["cron", "timezone", "dialect", "initial_delay"],
-  every: ["every", "initial_delay"],
-  delay: ["delay", "initial_delay"],
-  at: ["at", "timezone"],
-  once_after: ["once_after"],
-  on_demand: [],
-};
+/** Buttons set these. */
+export const BY_BUTTON = ["on_demand", "paused"];
+/** @type {Record<string, number>} */
+const ROWS = { lines: 2, pairs: 2, command: 2, json: 2, table: 4 };
 
-/** Likewise for each kind of work. @satisfies {Record<string, Key[]>} */
-export const WORKS = {
-  command: ["command", "cwd", "shell", "user", "clean_env", "pass_env", "env", "stdin"],
-  http: ["http.url", "http.method", "http.timeout", "http.success", "http.ca", "http.headers", "http.body"],
-  xxl_job: ["xxl_job"],
-  handler: ["handler"],
-  code: [],
-};
+/** @param {Described} key @returns {Described[]} */
+function fieldsOf(key) {
+  const inner = key.keys.map((part) => ({ ...part, name: `${key.name}.${part.name}` }));
+  if (key.kind === "json_text" || BY_BUTTON.includes(key.name)) return [];
+  if (key.kind === "lock") return [key, ...inner.filter(({ name }) => name === "lock.wait")];
+  // A table that has a label of its own is typed as JSON.
+  return key.kind === "table" && !(key.name in t.key) ? inner : [key];
+}
+
+/** @param {Described} key */
+function choicesOf({ kind, choices, default: usual }) {
+  if (kind === "flag" && usual === null) return ["", "true", "false"];
+  return kind === "choice" ? [String(usual ?? ""), ...choices.filter((choice) => choice !== usual)] : [];
+}
+
+/** @param {AbortSignal} signal */
+export async function loadKeys(signal) {
+  if (DESCRIBED.length > 0) return;
+  DESCRIBED = await get("job-keys", signal);
+  for (const key of DESCRIBED.flatMap(fieldsOf))
+    SPECS[key.name] = { ...key, choices: choicesOf(key), rows: ROWS[key.kind] };
+  for (const key of DESCRIBED.filter(({ needs, name }) => needs.length === 0 && !name.startsWith("payload"))) {
+    const qualifiers = DESCRIBED.filter(({ group, needs }) => group === key.group && needs.includes(key.name));
+    const names = [key, ...qualifiers].flatMap(fieldsOf).map(({ name }) => name);
+    if (key.group === "schedule") SCHEDULES[key.name] = names;
+    if (key.group === "work") WORKS[key.name] = names;
+  }
+  WORKS.code = [];
+}
+
+/** The keys of these groups that have a field. @param {string[]} groups */
+export const keysIn = (...groups) =>
+  groups.flatMap((group) => Object.keys(SPECS).filter((key) => SPECS[key].group === group));
 
 /** A value as it is typed. Those that the short form could not hold are shown as JSON. @param {Key} key @param {unknown} value */
 export function write(key, value) {
   if (value === undefined || value === null) return "";
-  const { form } = SPECS[key];
-  if (form === "list" && Array.isArray(value) && !value.some((item) => /,|^[\s[]|\s$/.test(item)))
+  const { kind } = SPECS[key];
+  if (kind === "list" && Array.isArray(value) && !value.some((item) => /,|^[\s[]|\s$/.test(item)))
     return value.join(", ");
-  if (form === "pairs" && isTable(value) && !Object.values(value).some((item) => /[\r\n]/.test(show(item)))) {
+  if (kind === "pairs" && isTable(value) && !Object.values(value).some((item) => /[\r\n]/.test(show(item)))) {
     return Object.entries(value)
       .map(([name, item]) => `${name}=${show(item)}`)
       .join("\n");
   }
-  return form === "json" ? stringify(value, stringify(value).length > 60 ? 2 : 0) : show(value);
+  return ["json", "table"].includes(kind) ? stringify(value, stringify(value).length > 60 ? 2 : 0) : show(value);
 }
 
 /** @param {string} text */
@@ -125,7 +95,7 @@ export function read(key, typed) {
   const text = typed.trim();
   if (!text) return undefined;
   const value = json(text);
-  switch (SPECS[key].form) {
+  switch (SPECS[key].kind) {
     case "number":
       // The server says best what is wrong with a number.
       return typeof value === "number" ? value : text;
@@ -150,9 +120,10 @@ export function read(key, typed) {
     case "command":
       return Array.isArray(value) ? value : text;
     case "json":
+    case "table":
       if (value === undefined) throw new SyntaxError(t.editor.notJson);
       return value;
-    case "loose":
+    case "lock":
       if (value === undefined && /^[[{]/.test(text)) throw new SyntaxError(t.editor.notJson);
       return value ?? text;
     default:

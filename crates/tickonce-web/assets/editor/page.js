@@ -14,6 +14,7 @@ import { crumbs, heading, notice } from "../ui/parts.js";
 import { toast } from "../ui/toast.js";
 import { Draft } from "./draft.js";
 import { concerns, editorForm } from "./form.js";
+import { loadKeys } from "./keys.js";
 import { LivePreview } from "./preview.js";
 
 /** @import { AuditEntry, Change, Finding, Job, List, Page } from "../app/types.js" */
@@ -141,6 +142,7 @@ export function editorPage(name) {
     async load(signal) {
       // Only the first load counts: the form must not change under the typist. The rest notice a lost connection.
       if (draft) return void (await get("session", signal));
+      await loadKeys(signal);
       stored = name ? await get(path`jobs/${name}`, signal) : undefined;
       draft = stored ? new Draft(stored.keys) : blankDraft();
       preview = new LivePreview(draft, () => name ?? newName.trim());

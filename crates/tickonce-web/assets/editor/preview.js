@@ -7,12 +7,12 @@ import { zone } from "../text/time.js";
 import { debounced } from "../ui/controls.js";
 import { firingList } from "../ui/firings.js";
 import { notice } from "../ui/parts.js";
-import { SCHEDULES } from "./keys.js";
+import { DESCRIBED } from "./keys.js";
 
 /** @import { Finding, Preview } from "../app/types.js" */
 
-/** Only these are sent, so that a slip in another field does not blank the preview. */
-const KEYS = [...Object.values(SCHEDULES).flat(), "on_demand", "start", "end", "max_runs", "except", "after", "event"];
+/** Only the keys of these are sent, so that a slip in another field does not blank the preview. */
+const GROUPS = ["schedule", "calendar", "triggers"];
 
 export class LivePreview {
   /** @type {Finding[]} */
@@ -36,8 +36,9 @@ export class LivePreview {
     this.#asking.abort();
     const { signal } = (this.#asking = new AbortController());
     const { keys } = this.#draft.result();
+    const sent = DESCRIBED.filter(({ group }) => GROUPS.includes(group));
     // A `~` in a cron expression takes its value from the name.
-    const body = { ...Object.fromEntries(KEYS.map((key) => [key, keys[key]])), name: this.#name() };
+    const body = { ...Object.fromEntries(sent.map(({ name }) => [name, keys[name]])), name: this.#name() };
     try {
       this.#preview =
         this.#draft.schedule in keys || this.#draft.schedule === "on_demand"

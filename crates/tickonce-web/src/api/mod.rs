@@ -6,6 +6,7 @@ mod control;
 mod edit;
 pub(crate) mod health;
 mod input;
+mod job_keys;
 mod jobs;
 pub(crate) mod overview;
 mod removal;
@@ -65,6 +66,7 @@ fn signed_in() -> Routes {
         .routes(routes!(removal::list_prunable))
         .routes(routes!(removal::prune_jobs))
         .routes(routes!(edit::preview))
+        .routes(routes!(job_keys::list_job_keys))
         .routes(routes!(control::pause_job))
         .routes(routes!(control::resume_job))
         .routes(routes!(control::run_job))

@@ -13,7 +13,6 @@ use crate::access::Caller;
 use crate::app::App;
 use crate::error::{Code, Problem, Result};
 use crate::guard::Operator;
-use crate::overrides::work_after_reset;
 use crate::policy::{Edit, judge_reset};
 
 #[derive(Deserialize, ToSchema)]
@@ -85,7 +84,7 @@ async fn reset_keys(
     let keys = tickonce_file::library_keys(&status, keys);
     let keys = keys.map_err(|message| Problem::invalid("keys", message))?;
     let declared = status.declaration().unwrap_or_else(|| old.clone());
-    let new = work_after_reset(old, &declared, &keys);
+    let new = old.after_reset(&declared, &keys);
     judge_reset(old, &declared, &new, caller.role, app.allow_commands)?;
     (app.client.reset_keys_if(old, keys).await).map_err(Problem::about("keys"))?;
     // The reset is on record even if what it changed cannot be read.

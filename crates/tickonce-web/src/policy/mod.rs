@@ -9,7 +9,7 @@ mod tests;
 use serde_json::{Value, json};
 use tickonce::Job;
 use tickonce_file::work::{self, variables};
-use tickonce_file::{Finding, Keys, hide, keys};
+use tickonce_file::{Finding, Keys, executed_difference, hide, keys};
 
 use crate::Role;
 use crate::error::{Code, Problem, Result};
@@ -240,12 +240,19 @@ fn opens_to_events(new: &Job, other: &Job) -> bool {
     executes_payloads(new) && event.is_some() && event != other.subscription()
 }
 
+/// Whether they agree in each key that is described as deciding what is executed.
 fn same_work(a: &Job, b: &Job) -> bool {
-    (a.handler_name(), a.payload_json()) == (b.handler_name(), b.payload_json())
+    executed_difference(&a.terms, &b.terms).is_none()
 }
 
 fn first_difference(stored: Option<&Job>, new: &Job) -> Option<String> {
-    let stored = stored.filter(|stored| stored.handler_name() == new.handler_name())?;
+    let stored = stored?;
+    match executed_difference(&stored.terms, &new.terms)? {
+        "handler" => return None,
+        "payload" => {}
+        key => return Some(key.into()),
+    }
+    // A built-in handler's payload is a table of the file's own keys.
     let (old, new) = (stored.payload_json(), new.payload_json());
     let mut keys = (new.as_object()?.keys()).chain(old.as_object()?.keys());
     keys.find(|key| old.get(key) != new.get(key)).cloned()
