@@ -65,6 +65,16 @@ pub(crate) fn economize() {
     }
 }
 
+/// Gives back to the system what has been freed. By itself glibc keeps all that lies below a block in use.
+#[allow(unsafe_code)]
+pub(crate) fn give_back() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this takes no pointer, and touches only pages that are free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// What has been freed, but not given back to the system.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code)]

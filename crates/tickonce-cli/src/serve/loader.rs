@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use tickonce::{Job, Overlap, Store};
+use tickonce_file::work::command::{HANDLER, Spec};
 use tickonce_file::{Loaded, Mistakes};
 
 use super::Args;
+use crate::alerts;
 use crate::failure::Failure;
 use crate::process::account::Account;
 use crate::source::{Source, UserLine};
-use crate::{alerts, command};
 
 /// Finding a line takes another pass over the file.
 const USERS_SHOWN: usize = 10;
@@ -78,9 +79,11 @@ impl Loader {
     fn check_users(&self, loaded: &Loaded, line_of: UserLine<'_>) -> Result<(), Mistakes> {
         let mut seen = HashSet::new();
         let mistakes = loaded.jobs.iter().filter_map(|job| {
-            let user = job.payload_json()["user"].as_str()?;
-            let is_ours = job.handler_name() == Some(command::HANDLER) && self.is_among_places(job);
-            let refusal = (is_ours && seen.insert(user)).then(|| Account::check(user).err())??;
+            if job.handler_name() != Some(HANDLER) || !self.is_among_places(job) {
+                return None;
+            }
+            let user = job.terms.payload.read::<Spec>().ok()?.user?;
+            let refusal = (seen.insert(user.clone())).then(|| Account::check(&user).err())??;
             let (path, name) = (self.source.path.display(), job.name());
             let line = line_of(name).unwrap_or(1);
             Some(format!("{path}:{line}: error: job {name:?}: {refusal}"))

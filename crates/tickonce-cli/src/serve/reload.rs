@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickonce::alert::Alert;
@@ -40,7 +41,7 @@ pub(super) struct Watcher {
     /// The version that was last applied or reported.
     handled: Stamp,
     /// The names of the jobs that the node declares now.
-    declared: BTreeSet<String>,
+    declared: BTreeSet<Arc<str>>,
     /// Those that the node started with, and keeps.
     lanes: Vec<Lane>,
     /// Of the dashboard, for alerts that have none.
@@ -80,6 +81,7 @@ impl Watcher {
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
         let mut previous = self.handled;
+        spawn_blocking(memory::give_back);
         loop {
             let asked = tokio::select! {
                 _ = hangup.recv() => true,
@@ -89,13 +91,14 @@ impl Watcher {
             if asked || (current == previous && current != self.handled) {
                 self.reload(scheduler, current).await;
                 self.handled = current;
+                spawn_blocking(memory::give_back);
             }
             previous = current;
         }
     }
 
     /// The jobs that leave the file stay in memory for a while.
-    fn has_room_for(&self, jobs: &BTreeSet<String>) -> bool {
+    fn has_room_for(&self, jobs: &BTreeSet<Arc<str>>) -> bool {
         let new = jobs.difference(&self.declared).count();
         let needed = jobs.len() * DECLARED_MEMORY + new * NEW_MEMORY;
         memory::room().is_none_or(|room| needed + room.cap / 16 <= room.free)
@@ -155,7 +158,7 @@ impl Watcher {
                         }
                         for job in self.declared.difference(&declared) {
                             tracing::info!(
-                                job = job.as_str(),
+                                job = &**job,
                                 "it has left the file, and is retired once no live node declares it"
                             );
                         }
@@ -178,8 +181,8 @@ impl Watcher {
     }
 }
 
-fn names(jobs: &[Job]) -> BTreeSet<String> {
-    jobs.iter().map(|job| job.name().into()).collect()
+fn names(jobs: &[Job]) -> BTreeSet<Arc<str>> {
+    jobs.iter().map(|job| job.terms.name.clone()).collect()
 }
 
 /// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
