@@ -1,9 +1,13 @@
 //! Checks the manual. Its Rust examples are this crate's doctests.
 
 #[cfg(test)]
+mod keys;
+#[cfg(test)]
 mod links;
 #[cfg(test)]
 mod page;
+#[cfg(test)]
+mod schema;
 #[cfg(test)]
 mod tomls;
 

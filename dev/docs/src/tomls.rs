@@ -5,7 +5,7 @@ use std::path::Path;
 use tickonce::Timestamp;
 use toml::{Table, Value};
 
-use crate::page;
+use crate::{page, schema};
 
 const A_JOB: &str = "[jobs.example]\nevery = '1h'\ncommand = 'true'\n";
 
@@ -30,7 +30,7 @@ fn check_dependencies(dependencies: &Value) {
 
 #[test]
 fn every_toml_example_is_accepted() {
-    let mut jobs_files = 0;
+    let (mut jobs_files, fits_schema) = (0, schema::validator());
     for page in page::all() {
         for text in page.blocks("toml") {
             let table = text.parse::<Table>();
@@ -47,6 +47,7 @@ fn every_toml_example_is_accepted() {
             let (path, file) = (Path::new(&page.name), format!("{job}{text}"));
             let read = tickonce_file::parse_partial(path, file.as_bytes(), Timestamp::UNIX_EPOCH);
             assert!(read.is_ok(), "{file}{:#?}", read.err());
+            assert_eq!(fits_schema(&file), Ok(()), "{file}");
             jobs_files += 1;
         }
     }

@@ -92,3 +92,13 @@ fn the_script_needs_no_store_and_creates_none() {
     let (status, _, error) = site.run(&["schema", "--store", "memory:"]);
     assert!(status == 2 && error.contains("no tables"), "{error}");
 }
+
+#[test]
+fn the_jobs_file_has_a_json_schema() {
+    let site = Site::new("");
+    let schema: serde_json::Value =
+        serde_json::from_str(&site.stdout(&["schema", "jobs"])).unwrap();
+    let keys = &schema["properties"]["jobs"]["additionalProperties"]["properties"];
+    assert_eq!(keys["grace"]["default"], "3s");
+    assert!(!site.path("tickonce.db").exists());
+}
