@@ -31,7 +31,7 @@ fn every_key_sets_what_the_builder_sets() {
     #[tickonce::job(
         name = "all keys", cron = "0 0 2 ? * 2", dialect = "quartz", timezone = "asia/shanghai",
         initial_delay = "1s", timeout = "15m", deadline = "PT1H", grace = "1.5s",
-        overlap = "Queue", misfire = "catch_up", misfire_after = "2s", catch_up_limit = 3, carry_on,
+        overlap = "Queue", misfire = "catch_up", misfire_after = "2s", catch_up_limit = 3,
         retry(attempts = 4, backoff = "3s", max_backoff = "4s", lost), lane = "heavy", priority = -2,
         on = ["a", "zone=eu"], shards = 5, after = "load", event = "order",
         when("/country" = ["DE", 49], "/paid" = true),
@@ -60,7 +60,6 @@ fn every_key_sets_what_the_builder_sets() {
         .misfire(Misfire::CatchUp)
         .misfire_after(secs(2.0))
         .catch_up_limit(3)
-        .carry_on(true)
         .retry(retry.lost(true))
         .lane("heavy")
         .priority(-2)
@@ -104,6 +103,7 @@ fn each_kind_of_schedule_and_short_form_is_read() {
         on(Schedule::at(noon))
     );
     assert_eq!(job!(on_demand, lock = false), idle);
+    assert_eq!(job!(on_demand, carry_on), idle.clone().carry_on(true));
     assert_eq!(
         job!(on_demand, lock),
         idle.clone().lock(JobLock::new("loop"))
