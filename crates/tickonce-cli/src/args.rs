@@ -86,7 +86,7 @@ pub(crate) enum Command {
     Import(import::Command),
     /// Print the store's jobs as a jobs file
     Export,
-    /// Print the SQL that makes the store's tables, and the grants that a node needs
+    /// Print the SQL that makes the store's tables, or a JSON Schema of the jobs file
     Schema(schema::Args),
     /// Print the script that completes these commands in a shell
     Completions(completions::Args),

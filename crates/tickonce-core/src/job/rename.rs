@@ -272,8 +272,12 @@ pub fn link_renamed_parents<'a>(jobs: impl IntoIterator<Item = &'a mut Job>) {
             .after
             .iter()
             .filter_map(|parent| renamed.get_key_value(parent));
-        job.renamed_parents = parents
+        let parents = parents
             .map(|(new, old)| (new.clone(), old.clone()))
             .collect();
+        // Any write would give a job options of its own.
+        if job.renamed_parents != parents {
+            job.renamed_parents = parents;
+        }
     }
 }

@@ -99,24 +99,20 @@ impl Spec {
             return declared.clone();
         }
         let base = declared.terms();
-        let settings = overrides::apply(base, &mut edits);
-        Self::new(Job::from_terms(Terms {
-            anchored: base.anchored,
-            forget_after: base.forget_after,
-            renamed_parents: base.renamed_parents.clone(),
-            overrides: Some(declared.json.clone()),
-            edits,
-            ..settings
-        }))
+        let mut terms = overrides::apply(base, &mut edits);
+        (terms.anchored, terms.forget_after) = (base.anchored, base.forget_after);
+        terms.renamed_parents = base.renamed_parents.clone();
+        terms.overrides = Some(declared.json.clone());
+        terms.edits = edits;
+        Self::new(Job::from_terms(terms))
     }
 
     /// What a client's `job` makes of the `stored` one: overrides of its declaration, if it has one.
     pub fn edited(job: &Job, stored: Option<&Arc<Self>>) -> Arc<Self> {
         let Some((stored, declared)) = stored.zip(stored.and_then(Self::declaration)) else {
-            return Self::new(Job::from_terms(Terms {
-                undeclared: true,
-                ..job.terms.settings()
-            }));
+            let mut terms = job.terms.settings();
+            terms.undeclared = true;
+            return Self::new(Job::from_terms(terms));
         };
         let old = (stored.terms(), stored.edits());
         Self::with_edits(

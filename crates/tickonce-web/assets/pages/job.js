@@ -6,7 +6,6 @@ import { leaves, show } from "../app/json.js";
 import { editLink, jobLink, listLink } from "../app/links.js";
 import { arrived } from "../app/refresh.js";
 import { whyNotOperate } from "../app/rights.js";
-import { SPECS } from "../editor/keys.js";
 import { scheduleText, t } from "../text/language.js";
 import { backfillButton, pauseButton, payloadButton, removeButton, runButton } from "../ui/actions.js";
 import { actionText, changeList } from "../ui/changes.js";
@@ -26,8 +25,8 @@ import { Tails, troubleCard } from "../ui/trouble.js";
 const CHARTED = 60;
 const CHANGES = 6;
 
-/** Settings come in the form's order. @param {string} key */
-const placeOf = (key) => Object.keys(SPECS).findIndex((known) => `${key}.`.startsWith(`${known}.`));
+/** Settings come in the order of their labels. @param {string} key */
+const placeOf = (key) => Object.keys(t.key).findIndex((known) => `${key}.`.startsWith(`${known}.`));
 
 /** @param {Job} job */
 const controls = (job) => [

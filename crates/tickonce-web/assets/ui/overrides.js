@@ -4,7 +4,6 @@ import { path, send } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { differences } from "../app/json.js";
 import { whyNotOperate } from "../app/rights.js";
-import { SCHEDULES } from "../editor/keys.js";
 import { t } from "../text/language.js";
 import { changeList } from "./changes.js";
 import { button } from "./controls.js";
@@ -18,7 +17,7 @@ import { toast } from "./toast.js";
 const covers = (outer, key) => `${key}.`.startsWith(`${outer}.`);
 
 /** One kind of schedule displaces another, and the two are one override. @param {string} key */
-const isSchedule = (key) => key in SCHEDULES || key === "dialect";
+const isSchedule = (key) => key in t.editor.schedules || key === "dialect";
 
 /** @param {Change[]} changes @param {string} key */
 const changesOf = (changes, key) =>

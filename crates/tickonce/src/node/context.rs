@@ -154,13 +154,13 @@ impl RunContext {
     /// One that does not fit `T` is a [permanent](JobError::permanent) error.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
         let given = self.run_payload().filter(|_| !self.0.restricted);
-        fit(given.unwrap_or(&self.0.spec.terms().payload))
+        given.map_or_else(|| self.job_payload(), fit)
     }
 
     /// The job's own payload, whatever fired this run. With [`run_payload`](Self::run_payload)
     /// it serves a handler that needs both its settings and an event's data.
     pub fn job_payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
-        fit(&self.0.spec.terms().payload)
+        fit(&self.0.spec.terms().payload.tree())
     }
 
     /// The payload of the trigger or event that fired this run, if it had one.
