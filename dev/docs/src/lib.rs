@@ -1,11 +1,15 @@
 //! Checks the manual. Its Rust examples are this crate's doctests.
 
 #[cfg(test)]
+mod keys;
+#[cfg(test)]
 mod links;
 #[cfg(test)]
 mod page;
 #[cfg(test)]
 mod repository;
+#[cfg(test)]
+mod schema;
 #[cfg(test)]
 mod tomls;
 

@@ -3,6 +3,7 @@
 mod change;
 mod clock_step;
 mod creation;
+mod cycles;
 mod definition;
 mod deploy;
 mod edit;
@@ -20,6 +21,7 @@ mod node_start;
 mod outcome;
 mod overrides;
 mod parents;
+mod payload;
 mod policy;
 mod presumed_lost;
 mod reason;
@@ -47,6 +49,7 @@ mod tests;
 
 pub use change::{Change, Sealed};
 pub use creation::{Predecessor, Remains};
+pub use cycles::each_cycle;
 pub use definition::Job;
 pub use deploy::Others;
 pub use end::Ending;
@@ -58,6 +61,7 @@ pub use lock::{JobLock, Layout};
 pub use outcome::{Circumstances, Exit, Outcome, Stop, Verdict};
 pub use overrides::Override;
 pub use parents::{SHOWN_FOR, Successes};
+pub use payload::{Payload, check_payload, to_payload};
 pub use policy::{Misfire, Overlap};
 pub use reason::Reason;
 pub use record::{ALWAYS, CLOSE_AHEAD, Record};
@@ -72,7 +76,7 @@ pub use start::Claimant;
 pub use state::State;
 pub use step::{Event, step};
 pub use subscription::Subscription;
-pub use terms::{Terms, check_payload, to_payload};
+pub use terms::Terms;
 pub use trouble::{Attendance, patience};
 pub use trouble::{Trouble, TroubleKind};
 pub use trouble_cause::{Loss, TroubleCause};
@@ -102,6 +106,6 @@ pub fn earlier(time: Timestamp, wait: Duration) -> Timestamp {
 }
 
 /// Defaults are left out of stored JSON, so that a new setting changes no old body.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
