@@ -153,8 +153,7 @@ fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'sta
     } else if run.state() == RunState::Skipped && reason(run).contains("had not ended") {
         let is_dead = |run: &Entry| {
             let mut processes = world.processes.iter().enumerate();
-            let process =
-                processes.find(|(_, process)| Some(&*process.name) == run.node().as_deref());
+            let process = processes.find(|(_, process)| Some(&*process.name) == run.node());
             process
                 .is_some_and(|(id, process)| process.halted.is_some() && world.current != Some(id))
         };
