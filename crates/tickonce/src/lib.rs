@@ -144,6 +144,32 @@ use tickonce_core::{job, schedule};
 /// A job's name.
 type Name = std::sync::Arc<str>;
 
+/// Lets a set of a type that has `name()` be looked up by that, with no second copy of the name as a key.
+macro_rules! keyed_by_name {
+    ($type:ty) => {
+        impl std::borrow::Borrow<str> for $type {
+            fn borrow(&self) -> &str {
+                self.name()
+            }
+        }
+
+        impl std::hash::Hash for $type {
+            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+                self.name().hash(state);
+            }
+        }
+
+        impl PartialEq for $type {
+            fn eq(&self, other: &Self) -> bool {
+                self.name() == other.name()
+            }
+        }
+
+        impl Eq for $type {}
+    };
+}
+use keyed_by_name;
+
 /// No code under these locks leaves their data half-changed, so poison is ignored.
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

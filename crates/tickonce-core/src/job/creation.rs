@@ -36,6 +36,7 @@ impl Record {
             revision: 0,
             runs: Default::default(),
             created: now,
+            declarer: None,
             rare: Default::default(),
         };
         if let Some(standby) = Standby::for_former_name(spec.terms(), now) {

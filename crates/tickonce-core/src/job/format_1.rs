@@ -304,6 +304,7 @@ impl From<FlatState> for OldState {
             revision: 0,
             runs: Default::default(),
             created: old.created.0,
+            declarer: old.declarer.map(Arc::new),
             rare: Default::default(),
         };
         let runs = &mut *state.runs;
@@ -327,7 +328,7 @@ impl From<FlatState> for OldState {
 
         let rare = &mut *state.rare;
         (rare.parents, rare.paused, rare.retention) = (old.parents, old.paused, old.retention);
-        (rare.declarer, rare.edits, rare.removed) = (old.declarer, old.edits, old.removed);
+        (rare.edits, rare.removed) = (old.edits, old.removed);
         rare.parked = old.parked.map(|time| time.0);
         state.shrink();
         Self(state)

@@ -85,7 +85,7 @@ impl Record {
     }
 
     pub fn declarer(&self) -> Option<(SessionId, u64)> {
-        self.state.rare.declarer
+        self.state.declarer.as_deref().copied()
     }
 
     pub fn edits(&self) -> &Edits {

@@ -17,7 +17,8 @@ pub type Route = i64;
 #[derive(Debug, PartialEq)]
 pub struct Spec {
     pub job: Job,
-    pub json: Arc<str>,
+    /// `None` for a closure that was added while running. There can be millions, whose text is seldom needed.
+    json: Option<Arc<str>>,
     pub route: Route,
 }
 
@@ -25,24 +26,31 @@ fn fingerprint(text: &str) -> Route {
     xxh3_64(text.as_bytes()) as Route & !1
 }
 
+fn encode(job: &Job) -> Arc<str> {
+    (serde_json::to_string(&job.terms).expect("a job's maps have text keys")).into()
+}
+
 impl Spec {
     pub fn new(job: Job) -> Arc<Self> {
-        let json = serde_json::to_string(&job.terms).expect("a job's maps have text keys");
-        Self::assemble(job, json.into())
+        let json = encode(&job);
+        let mut spec = Self::assemble(job, json);
+        spec.json.take_if(|_| spec.job.terms.forget_after.is_some());
+        Arc::new(spec)
     }
 
     pub fn parse(json: Arc<str>) -> serde_json::Result<Arc<Self>> {
         let job = Job::from_terms(serde_json::from_str(&json)?);
-        Ok(Self::assemble(job, json))
+        Ok(Arc::new(Self::assemble(job, json)))
     }
 
-    fn assemble(job: Job, json: Arc<str>) -> Arc<Self> {
+    fn assemble(job: Job, json: Arc<str>) -> Self {
         let terms = &job.terms;
         let route = match &terms.handler {
             Some(handler) if terms.undeclared => Self::route_of_handler(handler),
             _ => fingerprint(terms.overrides.as_ref().unwrap_or(&json)),
         };
-        Arc::new(Self { job, json, route })
+        let json = Some(json);
+        Self { job, json, route }
     }
 
     pub fn route_of_handler(name: &str) -> Route {
@@ -54,12 +62,17 @@ impl Spec {
         fingerprint(&format!("start {name}"))
     }
 
+    /// As it is stored.
+    pub fn json(&self) -> Arc<str> {
+        self.json.clone().unwrap_or_else(|| encode(&self.job))
+    }
+
     pub fn terms(&self) -> &Terms {
         &self.job.terms
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || self.json == other.json
+        std::ptr::eq(self, other) || (self.route == other.route && self.json() == other.json())
     }
 
     /// Whether its owner depends on more than its name and route.
@@ -96,7 +109,7 @@ impl Spec {
         let mut terms = overrides::apply(base, &mut edits);
         (terms.anchored, terms.forget_after) = (base.anchored, base.forget_after);
         terms.renamed_parents = base.renamed_parents.clone();
-        terms.overrides = Some(declared.json.clone());
+        terms.overrides = Some(declared.json());
         terms.edits = edits;
         Self::new(Job::from_terms(terms))
     }

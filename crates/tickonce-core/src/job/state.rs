@@ -16,6 +16,10 @@ use super::sparse::{Sparse, empty};
 use super::{Entry, SessionId, Successes, is_default, micros};
 use crate::schedule::millis;
 
+/// The node that stored the declaration before its manifest showed it, and the edition that will.
+/// The records that it stores together share one.
+pub type Declarer = Arc<(SessionId, u64)>;
+
 /// A job that has never run, and that nothing has happened to, has only what is inline here.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -29,6 +33,8 @@ pub struct State {
     pub(super) runs: Sparse<Runs>,
     #[serde(with = "micros::required")]
     pub(super) created: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) declarer: Option<Declarer>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) rare: Sparse<Rare>,
 }
@@ -79,9 +85,6 @@ pub(super) struct Rare {
     /// Every poll shows the record while this is set. A node clears it once it has passed.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) shown_until: Option<Timestamp>,
-    /// The node that stored the declaration before its manifest showed it, and the edition that will.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(super) declarer: Option<(SessionId, u64)>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) edits: Edits,
     /// The last node that declared it was given new declarations without it.

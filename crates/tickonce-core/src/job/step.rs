@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::entry::{Pending, Phase, Running};
 use super::{
-    Change, Claimant, Ending, Entry, Job, Others, Reason, Record, Request, SessionId, Spec, Stop,
-    Successes, clock_step, deploy, edit, end, firing, lost_writes, node_start, parents,
+    Change, Claimant, Declarer, Ending, Entry, Job, Others, Reason, Record, Request, SessionId,
+    Spec, Stop, Successes, clock_step, deploy, edit, end, firing, lost_writes, node_start, parents,
     presumed_lost, rename, request, start,
 };
 
@@ -43,7 +43,7 @@ pub enum Event {
     Declare(Arc<Spec>, Others),
     /// The node that has stored the declaration, and the edition of its manifest that will show
     /// that. `None` if its manifest does already.
-    DeclaredBy(Option<(SessionId, u64)>),
+    DeclaredBy(Option<Declarer>),
     /// A client asks for this job, whatever is stored.
     Put(Arc<Job>),
     /// A client changes the keys in which `job` differs. By `id` it knows its edit, should the reply be lost.
@@ -157,7 +157,7 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         }
 
         Event::Declare(spec, others) => deploy::declare(change, spec, *others, now),
-        Event::DeclaredBy(node) => change.record.state.rare.declarer = *node,
+        Event::DeclaredBy(node) => change.record.state.declarer = node.clone(),
         Event::Put(job) => edit::put_job(change, job, now),
         Event::Edit { job, id } => {
             edit::once(change, *id, |change| edit::edit_job(change, job, now))

@@ -1,7 +1,5 @@
 //! The jobs that this node declares, with the code that runs them.
 
-use std::borrow::Borrow;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -42,7 +40,6 @@ pub(crate) enum Origin {
     Added(Waiter),
 }
 
-/// A set of these is looked up by name.
 pub(crate) struct Declaration {
     pub(crate) spec: Arc<Spec>,
     pub(crate) handler: Handler,
@@ -67,25 +64,7 @@ impl Declaration {
     }
 }
 
-impl Borrow<str> for Declaration {
-    fn borrow(&self) -> &str {
-        self.name()
-    }
-}
-
-impl Hash for Declaration {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
-
-impl PartialEq for Declaration {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Declaration {}
+crate::keyed_by_name!(Declaration);
 
 /// Checks what takes more than one job to tell, and readies the store for them.
 pub(crate) async fn prepare(store: &Store, declarations: &[Declaration]) -> Result<()> {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::slot::{Known, PollMarks, Slot};
 use super::timer::{Key, Need, Timer};
@@ -45,6 +45,14 @@ struct Idle {
     timer: Option<Key>,
 }
 
+impl Idle {
+    fn name(&self) -> &Name {
+        &self.record.terms().name
+    }
+}
+
+crate::keyed_by_name!(Idle);
+
 /// How much is kept of a job that rests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Keep {
@@ -56,7 +64,7 @@ pub(super) enum Keep {
 #[derive(Default)]
 pub(super) struct Jobs {
     active: FxHashMap<Name, Box<Active>>,
-    idle: FxHashMap<Name, Idle>,
+    idle: FxHashSet<Idle>,
     timer: Timer,
     to_plan: VecDeque<Name>,
     to_load: VecDeque<Name>,
@@ -81,7 +89,7 @@ impl Jobs {
     }
 
     pub(super) fn holds(&self, name: &str) -> bool {
-        self.active.contains_key(name) || self.idle.contains_key(name)
+        self.active.contains_key(name) || self.idle.contains(name)
     }
 
     /// Idle or not.
@@ -96,7 +104,7 @@ impl Jobs {
     pub(super) fn names(&self) -> Vec<Name> {
         self.active
             .keys()
-            .chain(self.idle.keys())
+            .chain(self.idle.iter().map(Idle::name))
             .cloned()
             .collect()
     }
@@ -104,7 +112,7 @@ impl Jobs {
     fn activate(&mut self, name: &Name) -> &mut Active {
         self.active.entry(name.clone()).or_insert_with(|| {
             let mut job = Box::<Active>::default();
-            if let Some(idle) = self.idle.remove(name) {
+            if let Some(idle) = self.idle.take(&**name) {
                 job.slot.token = Some(idle.record.token());
                 job.slot.known = Some(Known::Record(idle.version, idle.record));
                 job.slot.polls = PollMarks {
@@ -154,7 +162,7 @@ impl Jobs {
     pub(super) fn on_announcement(&mut self, name: &Name, head: Head) {
         if self
             .idle
-            .get(name)
+            .get(&**name)
             .is_some_and(|idle| idle.version == head.version)
         {
             return;
@@ -306,7 +314,7 @@ impl Jobs {
         if keep == Keep::Slot || (keep == Keep::Record && !is_all_on_record) {
             return None;
         }
-        let (name, job) = self.active.remove_entry(name)?;
+        let job = self.active.remove(name)?;
         // Polls go through the whole table, however empty it has become.
         if self.active.capacity() > 1024 + 8 * self.active.len() {
             self.active.shrink_to_fit();
@@ -318,15 +326,12 @@ impl Jobs {
             return Some(record);
         }
         let (learnt, timer) = (job.slot.polls.learnt, job.timer);
-        self.idle.insert(
-            name,
-            Idle {
-                version,
-                record,
-                learnt,
-                timer,
-            },
-        );
+        self.idle.insert(Idle {
+            version,
+            record,
+            learnt,
+            timer,
+        });
         None
     }
 

@@ -36,7 +36,7 @@ pub(super) struct Memory {
 
 fn size(record: &Record) -> usize {
     let run = |run: &Entry| OVERHEAD_BYTES + run.payload_bytes();
-    OVERHEAD_BYTES + record.spec().json.len() + record.live().iter().map(run).sum::<usize>()
+    OVERHEAD_BYTES + record.spec().json().len() + record.live().iter().map(run).sum::<usize>()
 }
 
 impl Memory {

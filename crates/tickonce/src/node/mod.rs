@@ -144,7 +144,7 @@ impl Node {
             parents: Parents::default(),
             witness: Witness::new(settings.clone(), is_private),
             janitor: Janitor::new(&settings, is_private, host.now()),
-            publisher: Publisher::new(settings.clone(), lanes, store.random(), host.now()),
+            publisher: Publisher::new(settings.clone(), lanes, store.random(), id, host.now()),
             commands: Some(commands),
             reports,
             calls,
@@ -157,8 +157,7 @@ impl Node {
         }
         receipt.sign();
         // Before any job is stored, so that no other node takes it for abandoned.
-        let manifest =
-            (node.publisher).next_edition(id, (&node.roster, &node.parents, &node.clock));
+        let manifest = (node.publisher).next_edition((&node.roster, &node.parents, &node.clock));
         session::publish(store, id, Some(manifest)).await?;
         let horizon = node.poller.horizon(node.now().time);
         (node
@@ -603,7 +602,7 @@ impl Node {
             self.jobs
                 .push(&cx.job().into(), Event::Adopt { token, session });
         }
-        self.publisher.on_new_session(now);
+        self.publisher.on_new_session(session, now);
         self.janitor.on_new_session(now);
         self.witness.become_wary(now);
         self.poller.request();

@@ -17,7 +17,8 @@ use super::slot::{Duty, Known, Slot};
 use super::store_clock::Now;
 use super::timer::Need;
 use crate::job::{
-    Change, Claimant, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later, step,
+    Change, Claimant, Declarer, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later,
+    step,
 };
 use crate::{Name, Store};
 
@@ -35,7 +36,7 @@ pub(super) struct Planner<'a> {
     pub(super) runner: &'a Runner,
     pub(super) store: &'a Store,
     /// The edition of the manifest that will show the present declarations, unless one does.
-    pub(super) coming_edition: Option<u64>,
+    pub(super) coming_edition: Option<&'a Declarer>,
     /// The store may have lost writes, so no run is claimed before this.
     pub(super) wary_until: Option<Timestamp>,
     pub(super) now: Now,
@@ -128,7 +129,7 @@ impl Planner<'_> {
             let parents = self.parents.first_reading(&change.record);
             step(
                 &mut change,
-                &Event::DeclaredBy(roster.me().zip(self.coming_edition)),
+                &Event::DeclaredBy(self.coming_edition.cloned()),
                 now,
             );
             step(&mut change, &Event::CountParents(parents), now);

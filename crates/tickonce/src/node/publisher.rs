@@ -17,7 +17,7 @@ use crate::Lane;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::host::Moment;
-use crate::job::SessionId;
+use crate::job::{Declarer, SessionId};
 
 /// How long due jobs wait for a worker before the node says so.
 const SATURATED_AFTER: Duration = Duration::from_secs(5);
@@ -31,8 +31,9 @@ pub(super) struct Publisher {
     process: u64,
     /// When the session was opened.
     joined: Moment,
-    /// Of the last manifest that was sent.
-    edition: u64,
+    /// The session and edition of the last manifest that was sent, and of the next.
+    last: Declarer,
+    next: Declarer,
     is_outdated: bool,
     is_sending: bool,
     next_send: Moment,
@@ -45,13 +46,20 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub(super) fn new(settings: Settings, lanes: Vec<Lane>, process: u64, joined: Moment) -> Self {
+    pub(super) fn new(
+        settings: Settings,
+        lanes: Vec<Lane>,
+        process: u64,
+        session: SessionId,
+        joined: Moment,
+    ) -> Self {
         Self {
             settings,
             lanes,
             process,
             joined,
-            edition: 0,
+            last: (session, 0).into(),
+            next: (session, 1).into(),
             is_outdated: true,
             is_sending: false,
             next_send: Moment::ZERO,
@@ -67,7 +75,8 @@ impl Publisher {
         self.is_outdated = true;
     }
 
-    pub(super) fn on_new_session(&mut self, now: Moment) {
+    pub(super) fn on_new_session(&mut self, session: SessionId, now: Moment) {
+        self.next = (session, self.next.1).into();
         (self.joined, self.is_outdated) = (now, true);
     }
 
@@ -102,8 +111,8 @@ impl Publisher {
     }
 
     /// The edition that will show the present declarations, unless one does already.
-    pub(super) fn coming_edition(&self) -> Option<u64> {
-        (self.is_outdated || self.is_sending).then(|| self.edition + u64::from(self.is_outdated))
+    pub(super) fn coming_edition(&self) -> Option<&Declarer> {
+        (self.is_outdated.then_some(&self.next)).or(self.is_sending.then_some(&self.last))
     }
 
     pub(super) fn is_sending(&self) -> bool {
@@ -123,13 +132,14 @@ impl Publisher {
 
     pub(super) fn next_edition(
         &mut self,
-        session: SessionId,
         (roster, parents, clock): (&Roster, &Parents, &StoreClock),
     ) -> Manifest {
-        (self.is_outdated, self.edition) = (false, self.edition + 1);
+        let (session, edition) = *self.next;
+        self.last = std::mem::replace(&mut self.next, (session, edition + 1).into());
+        self.is_outdated = false;
         Manifest {
             session: Some(session),
-            edition: self.edition,
+            edition,
             labels: self.settings.labels.clone(),
             routes: roster.routes().collect(),
             parents: parents.fingerprints().collect(),
@@ -172,7 +182,7 @@ impl Publisher {
         let Some(id) = membership.id().filter(|_| is_due) else {
             return;
         };
-        let manifest = self.next_edition(id, sources);
+        let manifest = self.next_edition(sources);
         let pause = PAUSE_FOR_EACH_ROUTE * manifest.routes.len() as u32;
         (self.is_sending, self.next_send) = (true, now + pause.max(self.settings.poll_interval()));
         calls.spawn(|store| async move {

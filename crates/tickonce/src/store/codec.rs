@@ -122,7 +122,7 @@ fn read_spec(stored: &Stored) -> Result<Arc<Spec>, Unreadable> {
 
 fn read_record(stored: &Stored, known: Option<&Arc<Spec>>) -> Result<Record, Unreadable> {
     let spec = match known {
-        Some(spec) if spec.json == stored.spec => Ok(spec.clone()),
+        Some(spec) if spec.json() == stored.spec => Ok(spec.clone()),
         _ => read_spec(stored),
     };
     match (spec, read_state(&stored.state)) {
@@ -215,7 +215,7 @@ pub(super) fn write(
         old.is_some_and(|old| !old.has_outdated_spec() && old.spec().is_same(record.spec()));
     let body = (!record.is_deleted()).then(|| Body {
         head: head(record, version),
-        spec: (!same_spec).then(|| record.spec().json.clone()),
+        spec: (!same_spec).then(|| record.spec().json()),
         state: Text::state_of(record.clone()),
     });
     Write {

@@ -244,10 +244,10 @@ fn old_record(stored: &Stored) -> Option<Record> {
 /// Those of the declaration too, which a reset brings back.
 fn index_entries(record: &Record) -> Vec<Name> {
     let specs = record
-        .spec
+        .spec()
         .overridden()
         .into_iter()
-        .chain([record.spec.clone()]);
+        .chain([record.spec().clone()]);
     let entries = specs.flat_map(|spec| Vec::from_iter(subscribers::entries(spec.terms())));
     entries.collect()
 }

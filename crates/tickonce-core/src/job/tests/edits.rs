@@ -90,7 +90,7 @@ fn a_retired_job_sleeps_until_it_is_declared_again() {
     let mut job = Stored::new(every_ten());
     assert_eq!(job.on(1, Event::Retire(Others::DoNot)).wake(), None);
     job.on(2, declare(every_ten()))
-        .on(2, Event::DeclaredBy(Some((session(1), 4))));
+        .on(2, Event::DeclaredBy(Some((session(1), 4).into())));
     assert_eq!(
         (job.wake(), job.declarer()),
         (Some(at(10)), Some((session(1), 4)))

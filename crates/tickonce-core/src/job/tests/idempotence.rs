@@ -67,7 +67,7 @@ fn any_event(
             until: at(second + rng.u64(..2)),
         },
         (6, _) => Event::Declare(Spec::new(any_job(rng)), Others::DoNot),
-        (7, _) => Event::DeclaredBy(Some((session(node), 1))),
+        (7, _) => Event::DeclaredBy(Some((session(node), 1).into())),
         (8, _) => Event::Put(any_job(rng).into()),
         (9, _) => Event::Edit {
             job: any_job(rng).into(),

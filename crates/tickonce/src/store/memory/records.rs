@@ -1,8 +1,6 @@
 //! The records of one kind.
 
-use std::borrow::Borrow;
 use std::collections::BTreeSet;
-use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -20,7 +18,6 @@ pub(super) struct Records {
     names: Option<BTreeSet<Name>>,
 }
 
-/// A set of these is looked up by name.
 pub(super) enum Kept {
     /// A job's, shared with the node that wrote it. Its head and its text follow from it.
     Shared(Version, Arc<Record>),
@@ -35,7 +32,7 @@ impl Kept {
         let stored = Stored {
             name: name.clone(),
             version: body.head.version,
-            spec: (body.spec.as_ref().or(old.map(Self::spec)).cloned()).unwrap_or_default(),
+            spec: (body.spec.clone().or_else(|| old.map(Self::spec))).unwrap_or_default(),
             state: body.state.encode(),
         };
         Self::Text(Box::new((body.head, stored)))
@@ -48,10 +45,10 @@ impl Kept {
         }
     }
 
-    fn spec(&self) -> &Arc<str> {
+    fn spec(&self) -> Arc<str> {
         match self {
-            Self::Shared(_, record) => &record.spec().json,
-            Self::Text(text) => &text.1.spec,
+            Self::Shared(_, record) => record.spec().json(),
+            Self::Text(text) => text.1.spec.clone(),
         }
     }
 
@@ -82,7 +79,7 @@ impl Kept {
             Self::Shared(version, record) => Stored {
                 name: self.name().clone(),
                 version: *version,
-                spec: self.spec().clone(),
+                spec: self.spec(),
                 state: codec::encode(record.stored_state()),
             },
             Self::Text(text) => text.1.clone(),
@@ -90,25 +87,7 @@ impl Kept {
     }
 }
 
-impl Borrow<str> for Kept {
-    fn borrow(&self) -> &str {
-        self.name()
-    }
-}
-
-impl Hash for Kept {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
-    }
-}
-
-impl PartialEq for Kept {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Eq for Kept {}
+crate::keyed_by_name!(Kept);
 
 impl Records {
     pub(super) fn get(&self, name: &str) -> Option<&Kept> {

@@ -173,7 +173,7 @@ impl<D: Dialect> ShedLock<D> {
             Write::plain(name.clone(), expected, Some(body)),
         );
         match records.commit(Kind::Document, &[write]).await {
-            Err(error) if error.is_missing_table => {}
+            Err(error) if crate::store::sql::is_missing_table(&error) => {}
             applied => return Ok(applied? == [true]),
         }
         // Tables that are used only for locks stay in format 1.
