@@ -41,4 +41,5 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB;
 
-INSERT IGNORE INTO tickonce_schema VALUES (2)
+INSERT IGNORE INTO tickonce_schema VALUES (2);
+DELETE FROM tickonce_schema WHERE version < 2

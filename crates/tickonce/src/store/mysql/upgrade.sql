@@ -15,6 +15,8 @@ PREPARE step FROM @step; EXECUTE step;
 -- Before the last step, since the first release would take its result for damage.
 SET @step = IF(@is_old, 'INSERT IGNORE INTO tickonce_schema VALUES (2)', 'DO 0');
 PREPARE step FROM @step; EXECUTE step;
+SET @step = IF(@is_old, 'DELETE FROM tickonce_schema WHERE version < 2', 'DO 0');
+PREPARE step FROM @step; EXECUTE step;
 SET @step = IF(@is_old, '
     INSERT IGNORE INTO tickonce_records (namespace, kind, name, version, route, flags, state, spec)
     SELECT DISTINCT namespace, 0, ''migration'', 0, 0, 0, '''', '''' FROM tickonce_records WHERE kind = 1', 'DO 0');

@@ -52,3 +52,4 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
 
 INSERT INTO tickonce_schema VALUES (2) ON CONFLICT DO NOTHING;
+DELETE FROM tickonce_schema WHERE version < 2;

@@ -40,3 +40,4 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 ) WITHOUT ROWID;
 
 INSERT OR IGNORE INTO tickonce_schema VALUES (2);
+DELETE FROM tickonce_schema WHERE version < 2;
