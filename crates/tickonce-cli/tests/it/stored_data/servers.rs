@@ -61,13 +61,16 @@ impl Server {
 
     /// In few calls, since each starts a program.
     pub(super) fn run_all(&self, commands: Commands) {
-        if !self.is_sql() {
+        if self.name == "redis" {
             // A script cannot run another, and one argument holds only so much.
             let is_apart = |command: &Vec<String>| command[0] == "EVAL" || command.len() > 100;
             let (apart, plain): (Commands, Commands) = commands.into_iter().partition(is_apart);
             let each = "for _, command in ipairs(cjson.decode(ARGV[1])) do redis.call(unpack(command)) end";
             self.run(&["EVAL", each, "0", &serde_json::json!(plain).to_string()]);
             return apart.iter().for_each(|command| drop(self.run(command)));
+        }
+        if !self.is_sql() {
+            return commands.iter().for_each(|command| drop(self.run(command)));
         }
         for some in commands.chunks(50) {
             let statements = some
