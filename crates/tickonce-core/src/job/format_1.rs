@@ -48,7 +48,23 @@ pub fn record(stored: Arc<Spec>, OldState(mut state): OldState) -> Record {
     if !spec.is_same(&stored) {
         state.rare.has_outdated_spec = true;
     }
-    Record { spec, state }
+    let mut record = Record { spec, state };
+    let (is_paused, live) = (record.is_paused(), record.live().to_vec());
+    for (index, old) in live.iter().enumerate() {
+        // Format 1 ran what was asked for during a pause, and did not note how a firing's other shards had ended.
+        let is_trigger =
+            matches!(old.cause, Cause::Request(_)) && old.retries == 0 && !old.catching_up;
+        let siblings = live
+            .iter()
+            .filter(|run| run.firing() == old.firing())
+            .count();
+        let has_ended_sibling = (old.shard).is_some_and(|(_, shards)| siblings < shards as usize);
+        record.state.runs.live[index].edit_live(|run| {
+            run.despite_pause = is_paused && is_trigger;
+            run.sibling_succeeded = has_ended_sibling && !run.sibling_failed;
+        });
+    }
+    record
 }
 
 #[derive(Clone, Copy, Deserialize)]

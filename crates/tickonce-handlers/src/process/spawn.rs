@@ -222,14 +222,17 @@ fn pointers<'a>(strings: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {
 /// Runs `steps` in a new process with all signals blocked, and waits until they have
 /// either made it exec, or returned the system's error.
 pub(super) fn in_child(changes_user: bool, steps: &dyn Fn() -> io::Error) -> io::Result<Pid> {
-    let start: fn(&dyn Fn()) -> io::Result<Pid> = match may_lend_memory(changes_user) {
+    let start: fn(&dyn Fn()) -> io::Result<Child> = match may_lend_memory(changes_user) {
         #[cfg(target_os = "linux")]
         true => vfork,
         _ => fork,
     };
     // The exec closes it.
     let (mut reader, writer) = io::pipe()?;
-    let child = {
+    let Child {
+        id: child,
+        is_through,
+    } = {
         // A handler of ours must not run in the child.
         let _blocked = AllBlocked::new();
         start(&|| {
@@ -238,6 +241,8 @@ pub(super) fn in_child(changes_user: bool, steps: &dyn Fn() -> io::Error) -> io:
         })?
     };
     drop(writer);
+    // Another thread's child may have inherited the pipe, and may hang with it before its own exec.
+    let _ = rustix::io::ioctl_fionbio(&reader, is_through);
     let mut code = [0; size_of::<c_int>()];
     if reader.read_exact(&mut code).is_err() {
         return Ok(child);
@@ -257,7 +262,7 @@ fn may_lend_memory(changes_user: bool) -> bool {
 /// Through `clone`, since Rust cannot call a function that returns twice on one stack.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn vfork(body: &dyn Fn()) -> io::Result<Pid> {
+fn vfork(body: &dyn Fn()) -> io::Result<Child> {
     /// In words of 16 bytes, which align it. Many times what the steps need, even unoptimised.
     const STACK_WORDS: usize = 8 << 10;
 
@@ -277,12 +282,12 @@ fn vfork(body: &dyn Fn()) -> io::Result<Pid> {
     match unsafe { libc::clone(enter, top.cast(), flags, argument.cast()) } {
         // Some kernels refuse it where children get a time namespace of their own.
         -1 if io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL) => fork(body),
-        id => child_id(id),
+        id => Child::new(id, true),
     }
 }
 
 #[allow(unsafe_code)]
-fn fork(body: &dyn Fn()) -> io::Result<Pid> {
+fn fork(body: &dyn Fn()) -> io::Result<Child> {
     // SAFETY: `body` keeps the rules at the top of this file, and the child never returns from here.
     unsafe {
         let id = libc::fork();
@@ -290,12 +295,21 @@ fn fork(body: &dyn Fn()) -> io::Result<Pid> {
             body();
             libc::_exit(127);
         }
-        child_id(id)
+        Child::new(id, false)
     }
 }
 
-fn child_id(returned: libc::pid_t) -> io::Result<Pid> {
-    Pid::from_raw(returned.max(0)).ok_or_else(io::Error::last_os_error)
+struct Child {
+    id: Pid,
+    /// It has exec'd or ended already.
+    is_through: bool,
+}
+
+impl Child {
+    fn new(returned: libc::pid_t, is_through: bool) -> io::Result<Self> {
+        let id = Pid::from_raw(returned.max(0)).ok_or_else(io::Error::last_os_error)?;
+        Ok(Self { id, is_through })
+    }
 }
 
 #[cfg(test)]
@@ -304,6 +318,38 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    #[allow(unsafe_code)]
+    fn a_start_that_hangs_holds_up_none_that_was_under_way() {
+        let [first_began, second_began, may_end] = [(); 3].map(|()| io::pipe().unwrap());
+        let tell = |pipe: &(_, io::PipeWriter)| _ = rustix::io::write(&pipe.1, b"!");
+        let hear = |pipe: &(io::PipeReader, _)| _ = rustix::io::read(&pipe.0, &mut [0]);
+        let (started, start) = std::sync::mpsc::channel();
+        let first = std::thread::scope(|threads| {
+            threads.spawn(|| {
+                started.send(in_child(false, &|| {
+                    tell(&first_began);
+                    hear(&second_began);
+                    // SAFETY: it ends only the child, which closes its end of the pipe as an exec would.
+                    unsafe { libc::_exit(0) }
+                }))
+            });
+            hear(&first_began);
+            threads.spawn(|| {
+                in_child(false, &|| {
+                    tell(&second_began);
+                    hear(&may_end);
+                    Errno::NOENT.into()
+                })
+            });
+            let first = start.recv_timeout(std::time::Duration::from_secs(30));
+            tell(&may_end);
+            first
+        });
+        waitpid(Some(first.unwrap().unwrap()), WaitOptions::empty()).unwrap();
+    }
 
     fn output(mut invocation: Invocation) -> Result<String, Option<Errno>> {
         let (reader, writer) = io::pipe().unwrap();
@@ -377,7 +423,7 @@ mod tests {
         let child = fork(&|| _ = rustix::io::write(&writer, b"ran")).unwrap();
         drop(writer);
         assert_eq!(io::read_to_string(reader).unwrap(), "ran");
-        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
+        let (_, status) = waitpid(Some(child.id), WaitOptions::empty()).unwrap().unwrap();
         assert_eq!(status.exit_status(), Some(127));
     }
 }

@@ -36,6 +36,8 @@ pub(crate) struct Parent {
     pub(crate) successes: Successes,
     /// It is retired, or on its way out.
     pub(crate) is_gone: bool,
+    /// Those under which it goes on, since it was renamed.
+    pub(crate) other_names: Vec<Name>,
 }
 
 /// Those of these jobs that are stored. One that is being renamed is read under both names.
@@ -46,6 +48,7 @@ pub(crate) async fn parents(store: &Store, names: &[Name]) -> Result<Vec<Parent>
             name: record.terms().name.clone(),
             successes: Successes::NONE,
             is_gone: true,
+            other_names: Vec::new(),
         };
         let (mut next, mut names) = (Some(record), 0..MOST_RENAMES);
         while let Some(record) = names.next().and(next.take()) {
@@ -54,6 +57,7 @@ pub(crate) async fn parents(store: &Store, names: &[Name]) -> Result<Vec<Parent>
             parent.is_gone &=
                 record.is_retired() || record.is_removed() || record.has_handed_over();
             if let Some(other) = record.stands_by_for() {
+                parent.other_names.push(other.clone());
                 next = records(store, std::slice::from_ref(other)).await?.pop();
             }
         }

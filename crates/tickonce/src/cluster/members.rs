@@ -31,6 +31,9 @@ pub(crate) struct Manifest {
     /// The [fingerprints](fingerprint) of the jobs whose successes it waits for.
     #[serde(default)]
     pub(crate) parents: FxHashSet<u64>,
+    /// A digest of the dependents that it declares.
+    #[serde(default)]
+    pub(crate) dependents: Route,
     pub(crate) lanes: Vec<Lane>,
     /// It takes no more work.
     pub(crate) draining: bool,
@@ -59,9 +62,10 @@ impl Manifest {
         self.process.is_some() && self.process == older.process && self.edition > older.edition
     }
 
-    pub(crate) fn takes_same_jobs(&self, other: &Self) -> bool {
-        (self.draining, &self.node, &self.labels, &self.routes)
-            == (other.draining, &other.node, &other.labels, &other.routes)
+    /// Other jobs show in the polls of their new owners when they are due.
+    pub(crate) fn takes_same_dependents(&self, other: &Self) -> bool {
+        (self.draining, &self.node, &self.labels, self.dependents)
+            == (other.draining, &other.node, &other.labels, other.dependents)
     }
 
     /// Whether the node has the record's route, or stored it too lately for this to show.

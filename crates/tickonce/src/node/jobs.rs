@@ -370,7 +370,7 @@ mod tests {
     /// Answers the call about the job with this version.
     fn answer(jobs: &mut Jobs, name: &Name, version: Version) {
         let record = Record::new(Spec::new(Job::new(name, Schedule::on_demand())), NOW);
-        (jobs.slot(name)).learn(Known::Record(version, record.into()), 0, None);
+        (jobs.slot(name)).learn(Known::Record(version, record.into()), 0, None, NOW);
         jobs.end_call(name, None);
     }
 

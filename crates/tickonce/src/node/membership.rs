@@ -85,9 +85,9 @@ impl Listing {
 pub(super) enum PeerChange {
     #[default]
     None,
-    /// One has published something that moves no job.
+    /// One has published something that moves no sleeping job.
     Details,
-    /// Jobs may have other owners now.
+    /// Dependents may have other owners now.
     Owners,
     /// One has gone, too.
     Departure,
@@ -314,7 +314,7 @@ impl Membership {
         for (id, new) in std::mem::take(&mut listing.manifests) {
             if peers
                 .get(&id)
-                .is_none_or(|(_, old)| !old.takes_same_jobs(&new.1))
+                .is_none_or(|(_, old)| !old.takes_same_dependents(&new.1))
             {
                 moved.insert(id);
             }

@@ -61,7 +61,7 @@ use jobs::Jobs;
 use lanes::Lanes;
 use loader::Loader;
 use lock_lines::LockLines;
-use membership::{LAST_WORDS, Membership, PeerChange, Phase, Traces};
+use membership::{LAST_WORDS, Membership, Phase, Traces};
 use parents::Parents;
 use planner::{Planner, Standing};
 use poller::{Poll, Poller};
@@ -229,12 +229,11 @@ impl Node {
         loop {
             self.learn_what_is_due();
             let Some(batch) = self.decide() else { return };
-            let has_committed = self.commit(batch);
-            self.start_claimed_runs();
-            self.record_ended_runs();
-            if !has_committed {
+            if !self.commit(batch) {
                 return;
             }
+            self.start_claimed_runs();
+            self.record_ended_runs();
         }
     }
 
@@ -288,6 +287,9 @@ impl Node {
                 }
                 let slot = self.jobs.slot(&sent.name);
                 slot.refusals = slot.refusals.saturating_add(applied.is_some().into());
+                if applied.is_none() && sent.change.claimed > 0 {
+                    slot.claimed_on = slot.version();
+                }
                 (self.jobs).retry_commit(&sent.name, sent.events, sent.change.claimed > 0);
             }
         }
@@ -339,7 +341,7 @@ impl Node {
             now,
         };
         self.witness.check(name, slot, &known, &evidence);
-        let seen = slot.learn(known, self.poller.sent(), self.roster.me());
+        let seen = slot.learn(known, self.poller.sent(), self.roster.me(), now.time);
         let mut starter = Starter {
             roster: &self.roster,
             membership: &self.membership,
@@ -421,8 +423,12 @@ impl Node {
         let (calls, sources) = (&mut self.calls, (&self.roster, &self.parents, &self.clock));
         self.loader.send(calls, &mut self.jobs, now.moment);
         self.membership.send(calls, now.moment, has_runs);
-        self.publisher
-            .send(calls, &self.membership, sources, now.moment);
+        if self
+            .publisher
+            .send(calls, &self.membership, sources, now.moment)
+        {
+            self.parents.on_publishing();
+        }
         self.herald.send(calls);
         self.witness.send(calls, now.moment);
         self.parents.send(calls, now.moment);
@@ -492,7 +498,11 @@ impl Node {
                 self.membership.on_opened(calls.after_vital_write(session));
                 self.on_new_session(now.moment);
             }
-            Reply::Manifest(stored) => self.publisher.on_sent(calls.after_write(stored).is_some()),
+            Reply::Manifest(stored) => {
+                let is_stored = calls.after_write(stored).is_some();
+                self.publisher.on_sent(is_stored);
+                self.parents.on_published(is_stored, now.moment);
+            }
             Reply::Permit(lane, permit) => {
                 (self.lanes).on_answer(lane, calls.after_write(permit).flatten(), jobs, now.moment)
             }
@@ -540,7 +550,9 @@ impl Node {
         let previous = self.poller.answered();
         let late = self.poller.on_answer(&poll, self.membership.id());
         let now = self.observe_clock(poll.sample());
-        let Poll { listing, mut heads } = *poll;
+        let Poll {
+            listing, mut heads, ..
+        } = *poll;
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
         match news.traces {
             Traces::ManifestLost => (self.witness).on_loss(now, || Loss::Node),
@@ -556,9 +568,6 @@ impl Node {
         }
         if news.is_unpublished {
             self.publisher.on_missing();
-        }
-        if news.peers >= PeerChange::Owners {
-            self.roster.on_routes_changed();
         }
         self.janitor.on_poll(&mut news, late, now.moment);
         self.parents.on_poll(late);

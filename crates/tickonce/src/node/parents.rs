@@ -4,7 +4,7 @@
 //! its record, or a poll or an announcement shows its head. A few more are read
 //! with each poll, in turn, so that a missed sign delays a firing and never loses it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;
 
 use rustc_hash::FxHashMap;
@@ -15,14 +15,12 @@ use super::roster::Roster;
 use crate::Name;
 use crate::cluster::{links, members};
 use crate::host::Moment;
-use crate::job::{Event, Record, Spec, Successes};
+use crate::job::{Event, Record, SHOWN_FOR, Spec, Successes};
 use crate::limits::PAGE;
 use crate::store::Version;
 
 /// How many are read with each poll, whether or not they have shown a change.
 const READ_IN_TURN: usize = 16;
-/// A poll after this many finds every peer aware of what this node had begun to follow.
-const POLLS_TO_SPREAD: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 struct Reading {
@@ -51,21 +49,37 @@ pub(super) struct Parents {
     is_reading: bool,
     /// The last that was read in turn.
     turn: Name,
-    polls: u64,
-    /// Those that are new, by the poll at which they are read a second time.
-    new: BTreeMap<u64, BTreeSet<Name>>,
+    /// The last that was asked for. The stale ones are read round from there, so that none is passed over.
+    last_asked: Name,
+    /// Each other name that a renamed parent goes by, with the one under which it is followed.
+    aliases: BTreeMap<Name, Name>,
+    /// The other nodes show no success of these yet, so they are read once more when they do: those
+    /// that are in no manifest, in the one that is being written, and in those that are being read.
+    unpublished: BTreeSet<Name>,
+    publishing: BTreeSet<Name>,
+    spreading: VecDeque<(Moment, BTreeSet<Name>)>,
     has_changed: bool,
 }
 
 impl Parents {
     /// For the manifest, so that the other nodes show these jobs' successes.
     pub(super) fn fingerprints(&self) -> impl Iterator<Item = u64> {
-        self.by_name.keys().map(|name| members::fingerprint(name))
+        (self.by_name.keys().chain(self.aliases.keys())).map(|name| members::fingerprint(name))
     }
 
     /// Whether the parents that are followed have changed since the last call.
     pub(super) fn take_change(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)
+    }
+
+    pub(super) fn on_publishing(&mut self) {
+        self.publishing.append(&mut self.unpublished);
+    }
+
+    pub(super) fn on_published(&mut self, is_stored: bool, now: Moment) {
+        if is_stored && !self.publishing.is_empty() {
+            (self.spreading).push_back((now + SHOWN_FOR, std::mem::take(&mut self.publishing)));
+        }
     }
 
     /// Follows just these parents for `dependent`.
@@ -82,10 +96,7 @@ impl Parents {
             self.edges.insert((name.clone(), dependent.clone()));
             if !self.by_name.contains_key(name) {
                 self.has_changed = true;
-                self.new
-                    .entry(self.polls + POLLS_TO_SPREAD)
-                    .or_default()
-                    .insert(name.clone());
+                self.unpublished.insert(name.clone());
             }
             self.by_name.entry(name.clone()).or_default().is_awaited = true;
             self.stale.insert(name.clone());
@@ -95,7 +106,7 @@ impl Parents {
             self.edges.remove(&(name.clone(), dependent.clone()));
             if self.dependents(name).next().is_none() {
                 self.has_changed |= self.by_name.remove(name).is_some();
-                self.new.values_mut().for_each(|new| _ = new.remove(name));
+                self.aliases.retain(|_, parent| parent != name);
             }
         }
         if !parents.is_empty() {
@@ -158,6 +169,7 @@ impl Parents {
     }
 
     pub(super) fn on_head(&mut self, name: &Name, version: Version) {
+        self.stale.extend(self.aliases.get(name).cloned());
         if let Some(parent) = self.by_name.get_mut(name)
             && parent.version.replace(version) != Some(version)
         {
@@ -170,6 +182,7 @@ impl Parents {
         if self.by_name.is_empty() {
             return;
         }
+        self.stale.extend(self.aliases.get(name).cloned());
         let (version, record) = jobs.record(name).unzip();
         // Another node may know better, so they are read before it is corrected.
         if let Some(record) = record.filter(|record| self.correction(record, roster).is_some()) {
@@ -204,9 +217,6 @@ impl Parents {
 
     /// If it came `late`, a success may have been shown for too short a time.
     pub(super) fn on_poll(&mut self, late: bool) {
-        self.polls += 1;
-        self.stale
-            .extend(self.new.remove(&self.polls).into_iter().flatten());
         let after = self
             .by_name
             .range::<str, _>((Bound::Excluded(&*self.turn), Bound::Unbounded));
@@ -221,11 +231,26 @@ impl Parents {
     }
 
     pub(super) fn send(&mut self, calls: &mut Calls, now: Moment) {
+        while let Some((_, names)) = self.spreading.pop_front_if(|first| first.0 <= now) {
+            self.stale.extend(names);
+        }
         if self.stale.is_empty() || self.is_reading || now < calls.next_read() {
             return;
         }
         self.is_reading = true;
-        let names = Vec::from_iter(std::iter::from_fn(|| self.stale.pop_first()).take(PAGE));
+        let after = self
+            .stale
+            .range::<str, _>((Bound::Excluded(&*self.last_asked), Bound::Unbounded));
+        let names = Vec::from_iter(
+            after
+                .chain(&self.stale)
+                .take(PAGE.min(self.stale.len()))
+                .cloned(),
+        );
+        for name in &names {
+            self.stale.remove(name);
+            self.last_asked = name.clone();
+        }
         calls.spawn(|store| async move {
             let read = links::parents(&store, &names).await;
             Reply::Parents(names, read)
@@ -252,6 +277,16 @@ impl Parents {
             let Some(parent) = self.by_name.get_mut(name) else {
                 continue;
             };
+            for alias in read
+                .get(name)
+                .into_iter()
+                .flat_map(|read| &read.other_names)
+            {
+                if self.aliases.insert(alias.clone(), name.clone()).is_none() {
+                    self.has_changed = true;
+                    self.unpublished.insert(name.clone());
+                }
+            }
             // This node may have stored a success while the answer was on its way.
             let held = jobs.record(name).and_then(|(_, record)| record.successes());
             let reading = Some(Reading {

@@ -170,7 +170,7 @@ impl Planner<'_> {
                 now,
             );
         } else if self
-            .end_of_showing(&change.record)
+            .end_of_showing(slot, &change.record)
             .is_some_and(|end| end <= now)
         {
             step(&mut change, &Event::Show { until: now }, now);
@@ -201,8 +201,10 @@ impl Planner<'_> {
     }
 
     /// When to stop showing the job, if that falls to this node.
-    fn end_of_showing(&self, record: &Record) -> Option<Timestamp> {
+    fn end_of_showing(&self, slot: &Slot, record: &Record) -> Option<Timestamp> {
         let until = record.shown_until().filter(|_| self.roster.owns(record))?;
+        // A slow commit has used some of the time up.
+        let until = (slot.shown_since).map_or(until, |since| until.max(later(since, SHOWN_FOR)));
         // A step back of the clock can leave it far ahead.
         Some(if until > later(self.now.time, SHOWN_FOR * 2) {
             self.now.time
@@ -391,7 +393,9 @@ impl Planner<'_> {
             // Another node's job is looked after again when that is to act.
             (wait.keep, time) = (Keep::Record, time.or(wake));
         }
-        let end_of_showing = self.end_of_showing(record).map(|end| (end, Need::Plan));
+        let end_of_showing = self
+            .end_of_showing(slot, record)
+            .map(|end| (end, Need::Plan));
         wait.alarm = (time
             .map(|time| (time, need))
             .into_iter()

@@ -31,6 +31,8 @@ pub(super) struct Poll {
     pub(super) listing: Listing,
     /// `None` if announcements have told all.
     pub(super) heads: Option<Heads>,
+    /// The node knew of no other when it asked, and none is listed.
+    is_alone: bool,
 }
 
 impl Poll {
@@ -54,7 +56,7 @@ pub(super) struct Heads {
 #[derive(Clone, Copy, PartialEq)]
 enum Pace {
     Steady,
-    /// With the session in which the jobs were last listed, if no other node was there then.
+    /// With the session in which the jobs were last listed, if the node was alone then.
     OnRequest {
         listed_alone: Option<SessionId>,
     },
@@ -63,6 +65,7 @@ enum Pace {
 pub(super) struct Poller {
     interval: Duration,
     head_start: Duration,
+    lease: Duration,
     pace: Pace,
     inbox: Arc<Inbox>,
     /// How many polls have been sent, and the number of the last that was answered.
@@ -71,6 +74,8 @@ pub(super) struct Poller {
     is_polling: bool,
     is_wanted: bool,
     next: Moment,
+    /// Once a lease, a poll is of all buckets.
+    next_whole: Moment,
     /// When the last poll that was answered asked for the jobs.
     last_looked: Option<Moment>,
 }
@@ -95,6 +100,8 @@ impl Poller {
             is_polling: false,
             is_wanted: false,
             next: Moment::ZERO,
+            next_whole: Moment::ZERO,
+            lease: settings.lease,
             last_looked: None,
         }
     }
@@ -152,7 +159,12 @@ impl Poller {
         (self.is_polling, self.is_wanted, self.next) = (true, false, now.moment + self.interval);
         self.sent += 1;
         let is_steady = self.pace == Pace::Steady;
-        let mut buckets = match is_steady && !wary {
+        // No share has the job of a run that the store has as this node's, unbeknown to it.
+        let looks_at_all = wary || now.moment >= self.next_whole;
+        if looks_at_all {
+            self.next_whole = now.moment + self.lease;
+        }
+        let mut buckets = match is_steady && !looks_at_all {
             true => roster.share(|peer| membership.is_silent(peer)),
             false => Buckets::all(),
         };
@@ -180,10 +192,12 @@ impl Poller {
         let has_heard_all = me.is_some() && self.pace == Pace::OnRequest { listed_alone: me };
         async move {
             let listing = Listing::read(&store, me, &known, referenced).await?;
-            if has_heard_all && !listing.has_others_than(me) {
+            let is_alone = known.is_empty() && !listing.has_others_than(me);
+            if has_heard_all && is_alone {
                 return Ok(Box::new(Poll {
                     listing,
                     heads: None,
+                    is_alone,
                 }));
             }
             let due = store.call(store.jobs().due(share));
@@ -204,7 +218,11 @@ impl Poller {
                 until,
                 list,
             });
-            Ok(Box::new(Poll { listing, heads }))
+            Ok(Box::new(Poll {
+                listing,
+                heads,
+                is_alone,
+            }))
         }
     }
 
@@ -220,7 +238,7 @@ impl Poller {
             return last.is_some_and(|last| poll.sample().received > last + HORIZON);
         };
         let is_listed = poll.heads.is_some() || *listed_alone == me;
-        *listed_alone = me.filter(|_| is_listed && !poll.listing.has_others_than(me));
+        *listed_alone = me.filter(|_| is_listed && poll.is_alone);
         false
     }
 }

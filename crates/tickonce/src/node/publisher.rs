@@ -143,6 +143,7 @@ impl Publisher {
             labels: self.settings.labels.clone(),
             routes: roster.routes().collect(),
             parents: parents.fingerprints().collect(),
+            dependents: roster.dependents_digest(),
             lanes: self.lanes.clone(),
             draining: roster.me().is_none(),
             saturated: self.saturated,
@@ -169,18 +170,19 @@ impl Publisher {
             .min()
     }
 
+    /// Says whether it has sent a manifest.
     pub(super) fn send(
         &mut self,
         calls: &mut Calls,
         membership: &Membership,
         sources: (&Roster, &Parents, &StoreClock),
         now: Moment,
-    ) {
+    ) -> bool {
         let is_due = self
             .next_send(membership, calls)
             .is_some_and(|at| at <= now);
         let Some(id) = membership.id().filter(|_| is_due) else {
-            return;
+            return false;
         };
         let manifest = self.next_edition(sources);
         let pause = PAUSE_FOR_EACH_ROUTE * manifest.routes.len() as u32;
@@ -188,6 +190,7 @@ impl Publisher {
         calls.spawn(|store| async move {
             Reply::Manifest(session::publish(&store, id, Some(manifest)).await)
         });
+        true
     }
 
     pub(super) fn on_sent(&mut self, is_stored: bool) {

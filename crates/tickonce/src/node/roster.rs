@@ -12,9 +12,9 @@ use super::catalog::Catalog;
 use super::declaration::Declaration;
 use super::settings::Settings;
 use crate::Name;
-use crate::cluster::members::{self, Cluster};
+use crate::cluster::members::{self, Cluster, Manifest};
 use crate::job::{Record, Route, SessionId, Spec, Terms};
-use crate::store::{Bucket, Buckets};
+use crate::store::{Bucket, Buckets, Version};
 
 /// How many nodes poll each bucket: its owner, and one that steps in at once if that fails.
 const READERS: usize = 2;
@@ -30,10 +30,10 @@ pub(super) struct Roster {
     open_routes: Vec<Route>,
     cluster_lanes: BTreeSet<String>,
     peers: Cluster,
-    /// Whether each peer can run all that this node can, as far as that has been worked out.
-    covers: BTreeMap<SessionId, bool>,
+    /// What [`Self::gaps_of`] gave for each peer, with the version of its manifest.
+    gaps: BTreeMap<SessionId, (Version, Buckets)>,
     /// The last share, with the nodes among which it was dealt.
-    share: (Vec<SessionId>, Buckets),
+    share: (Vec<(SessionId, Buckets)>, Buckets),
     /// The declarations of which it has been logged that another holds.
     held_back: FxHashSet<Name>,
 }
@@ -66,10 +66,6 @@ impl Roster {
         &mut self.peers
     }
 
-    pub(super) fn on_routes_changed(&mut self) {
-        self.covers.clear();
-    }
-
     pub(super) fn declaration(&self, name: &str) -> Option<&Declaration> {
         self.declarations.get(name)
     }
@@ -80,12 +76,12 @@ impl Roster {
 
     /// Gives the one that it replaces.
     pub(super) fn declare(&mut self, declaration: Declaration) -> Option<Declaration> {
-        self.on_routes_changed();
+        self.gaps.clear();
         self.declarations.replace(declaration)
     }
 
     pub(super) fn undeclare(&mut self, name: &str) -> Option<Declaration> {
-        self.on_routes_changed();
+        self.gaps.clear();
         self.declarations.take(name)
     }
 
@@ -192,28 +188,53 @@ impl Roster {
                 || self.owner(record) == self.me)
     }
 
+    /// The buckets in which this node can run a job that `peer` cannot.
+    fn gaps_of(&self, peer: &Manifest) -> Buckets {
+        if !self
+            .open_routes
+            .iter()
+            .all(|route| peer.routes.contains(route))
+        {
+            return Buckets::all();
+        }
+        let lacked = self
+            .declarations()
+            .filter(|ours| !peer.routes.contains(&ours.spec.route));
+        lacked.map(|ours| Bucket::of_name(ours.name())).collect()
+    }
+
+    /// Changes whenever the dependents that this node declares do.
+    pub(super) fn dependents_digest(&self) -> Route {
+        let dependents = self
+            .declarations()
+            .filter(|ours| !ours.spec.terms().after.is_empty());
+        dependents.fold(0, |digest, ours| digest ^ ours.spec.route)
+    }
+
     /// The buckets that this node polls. They hold every job that it owns, or is next in line for.
     /// It counts on no peer that has no worker free, or that `is_silent`.
     pub(super) fn share(&mut self, is_silent: impl Fn(SessionId) -> bool) -> Buckets {
         let Some(me) = self.me.filter(|_| self.peers.working().count() >= READERS) else {
             return Buckets::all();
         };
-        let mut covers = std::mem::take(&mut self.covers);
+        let mut known = std::mem::take(&mut self.gaps);
         let mut others = Vec::new();
-        for (id, peer) in self.peers.working() {
-            let has_all = || self.routes().all(|route| peer.routes.contains(&route));
-            if *covers.entry(id).or_insert_with(has_all) && !peer.saturated && !is_silent(id) {
-                others.push(id);
+        for (id, (version, peer)) in &self.peers.peers {
+            let gaps = known.remove(id).filter(|known| known.0 == *version);
+            let gaps = gaps.unwrap_or_else(|| (*version, self.gaps_of(peer)));
+            self.gaps.insert(*id, gaps);
+            if !(peer.draining || peer.saturated || is_silent(*id)) {
+                others.push((*id, gaps.1));
             }
         }
-        self.covers = covers;
-        others.push(me);
+        others.push((me, Buckets::all()));
         if self.share.0 == others {
             return self.share.1;
         }
         let is_read = |bucket: &Bucket| {
             let (key, own) = (bucket.key(), members::rank(&bucket.key(), me));
-            let mut ahead = others.iter().filter(|id| members::rank(&key, **id) > own);
+            let mut ahead = (others.iter())
+                .filter(|(id, gaps)| !gaps.has(*bucket) && members::rank(&key, *id) > own);
             *bucket == Bucket::COMMON || ahead.nth(READERS - 1).is_none()
         };
         let buckets = Bucket::all().filter(is_read).collect();
@@ -232,7 +253,6 @@ impl Roster {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::members::Manifest;
 
     const ROUTE: Route = 2;
 
@@ -282,6 +302,24 @@ mod tests {
             );
             assert_eq!((0..7).filter(polls).count(), READERS, "{name}");
         }
+    }
+
+    #[test]
+    fn a_job_that_only_this_node_has_adds_only_its_bucket() {
+        use crate::node::declaration::{Handler, Origin};
+        let mut roster = roster(0, &[]);
+        let mut expected = roster.share(|_| false);
+        let mut names = (0..).map(|n| format!("job {n}"));
+        let name = names
+            .find(|name| !expected.has(Bucket::of_name(name)))
+            .unwrap();
+        roster.declare(Declaration {
+            spec: Spec::new(crate::Job::new(&name, crate::Schedule::on_demand())),
+            handler: Handler::new(|_| async { Ok(()) }),
+            origin: Origin::Built,
+        });
+        expected.add(Bucket::of_name(&name));
+        assert_eq!(roster.share(|_| false), expected);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::commands::Callers;
 use super::roster::Roster;
 use crate::RunId;
@@ -83,6 +85,10 @@ pub(super) struct Slot {
     pub(super) token: Option<u64>,
     /// How many writes in a row the store has refused, though the version was right.
     pub(super) refusals: u8,
+    /// The version that an unanswered claim expected. While the store has that, the claim may yet apply.
+    pub(super) claimed_on: Option<Version>,
+    /// When this node first knew that the record is shown, for as long as it now is.
+    pub(super) shown_since: Option<Timestamp>,
     pub(super) polls: PollMarks,
     pub(super) stand_in: StandIn,
     pub(super) duty: Option<Duty>,
@@ -113,9 +119,24 @@ impl Slot {
 
     /// Takes `known` for what the store holds, as of a time after poll `sent` was.
     /// Gives the highest token that had been seen before.
-    pub(super) fn learn(&mut self, known: Known, sent: u64, me: Option<SessionId>) -> Option<u64> {
+    pub(super) fn learn(
+        &mut self,
+        known: Known,
+        sent: u64,
+        me: Option<SessionId>,
+        now: Timestamp,
+    ) -> Option<u64> {
         let seen = self.token;
         self.polls.learnt = sent;
+        self.claimed_on
+            .take_if(|version| Some(*version) != known.version());
+        let record = known.record();
+        let shown_until = |record: &Arc<Record>| record.shown_until();
+        if record.and_then(shown_until) != self.record().and_then(shown_until) {
+            self.shown_since = Some(now);
+        }
+        (self.stand_in.replaced)
+            .take_if(|_| record.is_none_or(|record| record.is_done() || record.wake().is_none()));
         match &known {
             Known::Record(_, record) => {
                 if self
@@ -211,6 +232,7 @@ impl Slot {
     /// Whether this node has to follow the job, whoever owns it.
     pub(super) fn is_involved(&self) -> bool {
         self.duty.is_some()
+            || self.claimed_on.is_some()
             || self.stand_in.replaced.is_some()
             || !(self.runs.is_empty() && self.callers.is_empty())
     }

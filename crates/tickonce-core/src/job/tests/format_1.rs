@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::job::format_1::{OldRun, spec};
+use crate::job::format_1::{OldRun, record, spec};
 
 fn run(mut fields: Value) -> Entry {
     (fields["sequence"], fields["due"]) = (json!(5), json!(1));
@@ -85,4 +85,30 @@ fn an_edit_is_the_keys_in_which_it_differs() {
     let deployed = Spec::parse(job("new", "").into()).unwrap();
     let expected = Spec::parse(job("new", r#","timeout":5000"#).into()).unwrap();
     assert_eq!(Spec::with_edits(&deployed, edits).job, expected.job);
+}
+
+fn stored_with(job: Job, live: Value) -> Stored {
+    let state = json!({ "ledger": { "settled": 1 }, "live": live, "sequence": 9, "token": 0, "created": 1 });
+    Stored(Change::to(record(
+        Spec::new(job),
+        serde_json::from_value(state).unwrap(),
+    )))
+}
+
+#[test]
+fn a_waiting_trigger_of_a_paused_job_still_starts() {
+    let live = json!([{ "sequence": 5, "due": 1, "state": "pending", "request": 77 }]);
+    assert!(
+        stored_with(on_demand().paused(true), live)
+            .due([1])
+            .is_busy()
+    );
+}
+
+#[test]
+fn a_firing_that_one_node_had_done_is_no_trouble_when_the_other_has_left() {
+    let live = json!([{ "sequence": 6, "firing": 5, "due": 1, "state": "pending", "shard": [1, 2], "pin": [[8, 10000], 7] }]);
+    let mut job = stored_with(on_demand().every_node(true), live);
+    assert_eq!(job.due([1]).reason(0), Reason::NodeLeft);
+    assert_eq!(job.open_troubles(2), []);
 }

@@ -151,7 +151,7 @@ impl Janitor {
         if let Some(vigil) = self
             .vigil
             .as_mut()
-            .filter(|vigil| has_new_owners && now < vigil.unsure_until)
+            .filter(|vigil| news.peers > PeerChange::None && now < vigil.unsure_until)
         {
             vigil.stranded.request();
         }

@@ -93,8 +93,9 @@ impl Sweep {
         for (name, head) in heads {
             let found = match self.quarry {
                 Quarry::Stranded => is_stranded(&name, &head, roster, now).then_some(name),
-                Quarry::Dependents => Some(subscribers::job_of(&name))
-                    .filter(|job| !jobs.holds(job) && may_own(job, roster)),
+                Quarry::Dependents => {
+                    Some(subscribers::job_of(&name)).filter(|job| !jobs.holds(job))
+                }
             };
             found.iter().for_each(|name| jobs.reload(name));
         }
@@ -106,12 +107,6 @@ fn is_stranded(name: &str, head: &Head, roster: &Roster, now: Timestamp) -> bool
     head.wake > Some(later(now, HORIZON))
         && roster.open_routes().contains(&route)
         && (is_placed || roster.owns_by_route(name, route))
-}
-
-/// Of a job that the node does not declare, only the record can tell.
-fn may_own(name: &str, roster: &Roster) -> bool {
-    (roster.declaration(name))
-        .is_none_or(|ours| ours.spec.is_placed() || roster.owns_by_route(name, ours.spec.route))
 }
 
 pub(super) async fn has_runs_after(store: &Store, time: Timestamp) -> Result<bool> {

@@ -34,6 +34,7 @@ async fn twelve_nodes_read_little_more_between_them_than_two() {
         let rig = Rig::new();
         let jobs = Vec::from_iter((0..100).map(|n| each_second(&format!("job {n}"))));
         let nodes = rig.nodes::<N>(&jobs).await;
+        // Between two of the polls that look at every bucket.
         rig.until(9.0).await;
         rows(&nodes);
         rig.until(11.5).await;
@@ -55,5 +56,30 @@ async fn the_one_node_that_is_left_of_six_fires_every_job_long_before_the_leases
     rig.until(6.95).await;
     for job in &jobs {
         assert_eq!(rig.dues(job.name()), [1, 2, 3, 4, 5, 6], "{}", job.name());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_applies_late_on_a_job_outside_the_share_is_started() {
+    use crate::store::faulty::Fault;
+    let rig = Rig::new();
+    let nodes = rig.nodes::<6>(&[]).await;
+    let tasks = Vec::from_iter((0..10).map(|n| one_shot(&format!("task {n}"), 3.0)));
+    for task in &tasks {
+        rig.client().put(task.clone()).await.unwrap();
+    }
+    rig.until(2.9).await;
+    (nodes[1..].iter()).for_each(|node| node.link.set(Fault::RefuseJobCommits));
+    // Its own share first, and then the others' overdue jobs.
+    rig.until(3.1).await;
+    nodes[0].link.set(Fault::DelayCommit(secs(0.3)));
+    rig.until(5.5).await;
+    for task in &tasks {
+        assert_eq!(
+            rig.states(task.name()).await,
+            [RunState::Succeeded],
+            "{}",
+            task.name()
+        );
     }
 }

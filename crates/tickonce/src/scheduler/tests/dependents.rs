@@ -91,3 +91,28 @@ async fn a_sleeping_dependent_whose_node_has_left_is_a_trouble_once_its_parent_s
     rig.until(200.0).await;
     assert_eq!(rig.troubles("child").await, [TroubleKind::Unattended]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_success_under_a_parents_new_name_wakes_a_dependent_that_has_the_old_one() {
+    let rig = Rig::new();
+    let (first, _second) = (
+        rig.node("0", &parents()).await,
+        rig.node("1", &children()).await,
+    );
+    let renamed = |old: Job| on_request(&format!("new {}", old.name())).renamed_from(old.name());
+    (first
+        .scheduler
+        .redeclare(parents().into_iter().map(renamed))
+        .await)
+        .unwrap();
+    rig.until(25.1).await;
+    let some = (0..PAIRS).step_by(PAIRS / 8);
+    for n in some.clone() {
+        rig.client()
+            .trigger(&format!("new parent {n}"))
+            .await
+            .unwrap();
+    }
+    rig.until(26.2).await;
+    assert_each_ran_once(&rig, &Vec::from_iter(some.map(|n| format!("child {n}")))).await;
+}

@@ -190,11 +190,29 @@ fn places(rows: &[impl Cells], count: usize) -> Result<Vec<bool>> {
     Ok(applied)
 }
 
+/// What a server has answered. The driver's own error has details too, which can quote a job's secrets.
+#[derive(Debug)]
+struct Refusal {
+    code: String,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (code {})", self.message, self.code)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
 /// Not a `From`, which would put sqlx in the public API.
 pub(super) fn failure(error: sqlx::Error) -> Error {
     match error {
         sqlx::Error::Database(cause) => {
-            Error::unavailable(schema::with_remedy(&*cause)).caused_by(sqlx::Error::Database(cause))
+            Error::unavailable(schema::with_remedy(&*cause)).caused_by(Refusal {
+                code: cause.code().unwrap_or_default().into(),
+                message: cause.message().into(),
+            })
         }
         sqlx::Error::Io(error) => Error::unavailable(&error).caused_by(error),
         // Not kept as a source, since it can hold the URL.
@@ -206,14 +224,14 @@ pub(super) fn failure(error: sqlx::Error) -> Error {
 /// A missing column counts too.
 fn is_missing_table(error: &Error) -> bool {
     let source = std::error::Error::source(error).and_then(|source| source.downcast_ref());
-    let Some(sqlx::Error::Database(error)) = source else {
+    let Some(Refusal { code, message }) = source else {
         return false;
     };
-    match error.code().as_deref() {
+    match code.as_str() {
         // PostgreSQL's two, then MySQL's.
-        Some("42P01" | "42703" | "42S02" | "42S22") => true,
+        "42P01" | "42703" | "42S02" | "42S22" => true,
         // SQLite has one code for every fault in a query, and speaks only English.
-        Some("1") => error.message().starts_with("no such "),
+        "1" => message.starts_with("no such "),
         _ => false,
     }
 }
