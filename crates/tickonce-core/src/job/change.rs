@@ -15,6 +15,7 @@ type Changed = (Arc<Entry>, Option<Arc<[u8]>>);
 #[derive(Clone, Debug)]
 pub struct Change<R = Record> {
     pub record: R,
+    /// The history rows that are written with the record.
     pub history: Vec<Changed>,
     /// How many runs the claimant must start if the commit applies.
     pub claimed: usize,

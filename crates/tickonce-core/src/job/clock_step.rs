@@ -266,6 +266,9 @@ fn unquestioned_wait(schedule: &Schedule) -> Duration {
 }
 
 /// Brings back what a backward step left in the future, whether or not any node saw it.
+///
+/// It runs on every `Event::Due`, and takes a `not_before` that is further off than the
+/// job's jitter or backoff for such a step. Any other wait must be added to `longest`.
 pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
     let schedule = spec.job.schedule();

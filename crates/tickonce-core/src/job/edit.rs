@@ -13,7 +13,7 @@ use super::{
 use crate::safeguard::Safeguard;
 
 /// An unattended job is looked at ever less often, within these bounds. A node
-/// that declares it looks when it starts; for any other, only the first is safe.
+/// that declares it looks when it starts. No node does so for a job that was put, which keeps to the lower bound.
 const PARKED: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(3600));
 
 /// The most by which a clock change moves a local time.

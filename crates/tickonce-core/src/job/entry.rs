@@ -25,6 +25,7 @@ pub enum Cause {
 /// What a run is, whatever its state, and then its [`Phase`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
+    /// The run's number within its job: about the time at which it was added, in microseconds.
     pub sequence: i64,
     #[serde(with = "micros::required")]
     pub due: Timestamp,
@@ -118,7 +119,7 @@ pub(super) struct Ended {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Live {
-    /// The end of a backoff or of jitter.
+    /// The end of a backoff or of jitter. `clock_step::recover` cuts any longer wait short.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) not_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]

@@ -52,7 +52,8 @@ impl Decision {
     }
 }
 
-/// Accounts for every due time up to `now`, as far as `node` can tell what it has met.
+/// Turns every due time up to `now` into a pending run or a skip. It stops at one
+/// that overlaps a run on another node than `node`, since that run may be dead.
 pub(super) fn settle(change: &mut Change, node: Option<SessionId>, now: Timestamp) {
     while !change.record.overlap_is_in_doubt(node)
         && let Some(overdue) = overdue(&change.record, now)

@@ -183,7 +183,7 @@ fn stop(words: &str) -> Option<Stop> {
     })
 }
 
-/// Words that are none of the engine's are a handler's.
+/// Format 1 stored a reason as words. Any that tickonce did not write are a handler's error.
 fn reason(state: RunState, words: Arc<str>) -> Reason {
     let known = match state {
         RunState::Failed => failure(&words),

@@ -110,7 +110,7 @@ impl Record {
     }
 }
 
-/// What follows from that.
+/// What follows from the stored state.
 impl Record {
     pub(super) fn is_same(&self, other: &Self) -> bool {
         self.spec.is_same(&other.spec) && self.state == other.state

@@ -20,7 +20,7 @@ use super::{
 /// named by its token, so an event never touches a later claim on the same run.
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// A node that can run the job looks at it.
+    /// A node that can run the job looks at it, due or not. Due times become runs, and the node claims those that may start.
     Due(Claimant),
     /// No live node can run the job, or it is over.
     Unattended,
@@ -34,12 +34,12 @@ pub enum Event {
     Request(Request),
     /// A node that declares it has started.
     NodeStart(SessionId),
-    /// Every poll is to show it until this time. One that has come ends that.
+    /// Every poll is to show the job until this time. A time that has come ends the showing.
     Show {
         until: Timestamp,
     },
 
-    /// A node declares it so. That takes the place of what is stored, unless other nodes still have that.
+    /// A node declares the job with this spec, which replaces the stored one unless other nodes still declare that.
     Declare(Arc<Spec>, Others),
     /// The node that has stored the declaration, and the edition of its manifest that will show
     /// that. `None` if its manifest does already.

@@ -10,7 +10,7 @@ use super::Payload;
 use crate::keys::description::{CATCH_UP_LIMIT, GRACE, MISFIRE_AFTER, Options, Stored};
 use crate::{Error, Result, Schedule, keys};
 
-/// A job as the engine sees it. It dereferences to its options, as in `terms.timeout`.
+/// A job's settings, as the policy reads them. It dereferences to its options, as in `terms.timeout`.
 ///
 /// Until one of those is set, it has nothing on the heap for them, and clones share them.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ const JSON_BYTES: usize = 256 << 10;
 
 /// Reads a table key by key. A wrong value is reported and counts as absent, so that reading goes on.
 pub struct Fields<'a, 'r> {
-    /// The place of the table's key or heading.
+    /// The position of the table's key or heading.
     pub at: usize,
     /// The key that holds the table.
     outer: Option<&'static str>,
@@ -121,7 +121,7 @@ impl<'a, 'r> Fields<'a, 'r> {
         })
     }
 
-    /// The right items of `key`, which is an array or one item. A wrong one is reported at its own place.
+    /// The valid items of `key`, which is an array or one item. A wrong one is reported at its own position.
     pub fn list<T>(
         &mut self,
         key: &str,
@@ -214,7 +214,7 @@ impl<'a, 'r> Fields<'a, 'r> {
         }
     }
 
-    /// Likewise, for what stands at the place `part` of its value.
+    /// Likewise, for what stands at the position `part` of its value.
     pub(super) fn refuse_part(&mut self, key: &str, part: usize, cause: impl Display) {
         if let Some((key, entry)) = self.entry(key) {
             self.report.mistake_in(Some(key), (entry.at, part), cause);

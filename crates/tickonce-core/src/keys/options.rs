@@ -1,10 +1,10 @@
 //! The macros by which one entry in the description gives all that there is to an option.
 
-/// For each entry, declares the field in `Options`, its place in the stored JSON and its `Key`.
+/// For each entry, declares the field in `Options`, its member of the stored JSON and its `Key`.
 ///
 /// An entry ends in `builder(TYPE)` to have `Job`'s method of its name written too, or in
 /// `read_as(TYPE)` if that is written by hand. Either way the key is read through that
-/// method. With neither, `read.rs` reads it.
+/// method. With neither, `read.rs` reads it. `as "MODULE"` names the serde module that stores it.
 macro_rules! options {
     ($(
         $(#[$doc:meta])*

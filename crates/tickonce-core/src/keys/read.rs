@@ -91,7 +91,7 @@ pub fn valid(job: Job) -> Result<Job, String> {
 }
 
 /// Adds `key` to the job, and says whether it did. The job is checked
-/// after each key, so that a complaint gets the right place.
+/// after each key, so that a complaint points at the right key.
 pub fn set<'a>(
     fields: &mut Fields<'a, '_>,
     job: &mut Job,
@@ -205,7 +205,7 @@ fn lock(key: &Key, fields: &mut Fields<'_, '_>, job: &mut Job) {
 /// Warns of a lock that the job's next firing would find still taken.
 fn doubt_lock(fields: &mut Fields<'_, '_>, job: &Job, now: Timestamp) -> Option<()> {
     let lock = (job.terms.lock.as_ref()).filter(|lock| !lock.at_least.is_zero())?;
-    // The least time from a firing to the one that needs the same of the lock's places.
+    // The least time from a firing to the one that needs the same one of the lock's `limit` grants.
     let firings = Vec::from_iter(job.upcoming(now).take(FIRINGS));
     let pairs = (firings.iter()).zip(firings.iter().skip(lock.holders() as usize));
     let gaps = pairs.map(|(first, next)| next.duration_since(*first).unsigned_abs());

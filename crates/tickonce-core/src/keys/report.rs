@@ -1,4 +1,4 @@
-//! The mistakes and warnings that reading finds, each with its place.
+//! The mistakes and warnings that reading finds, each with its position in the source.
 
 use std::fmt::{self, Display};
 
@@ -11,9 +11,9 @@ const MESSAGE_BYTES: usize = 1000;
 
 /// A mistake or a warning.
 pub struct Note {
-    /// The place of the key, or of whatever else it is about.
+    /// The position of the key, or of whatever else it is about.
     pub at: usize,
-    /// The place of the value, if that is what is wrong. Or else `at`.
+    /// The position of the value, if that is what is wrong. Or else `at`.
     pub exactly_at: usize,
     /// Such as `job "report": `.
     subject: String,
@@ -50,7 +50,7 @@ impl Report {
         self.warning_in(None, at, cause);
     }
 
-    /// `places` are those of a [`Note`].
+    /// `places` are the two positions of a [`Note`].
     pub fn mistake_in(
         &mut self,
         key: Option<&'static str>,

@@ -12,7 +12,7 @@ type Result<T> = std::result::Result<T, String>;
 
 /// From TOML, from JSON or from an attribute.
 pub struct Value {
-    /// Its place, in whatever its source counts. Later places are higher.
+    /// Its position, in whatever its source counts. Later positions are higher.
     pub at: usize,
     pub content: Content,
 }
@@ -46,7 +46,7 @@ impl Content {
 }
 
 impl Value {
-    /// Its places count up from `next`.
+    /// Its positions count up from `next`.
     pub fn from_json(json: &Json, next: &mut usize) -> Self {
         let at = std::mem::replace(next, *next + 1);
         let content = match json {
@@ -71,7 +71,7 @@ impl Value {
         Self { at, content }
     }
 
-    /// The keys that lead to the place `at`, in what [`Self::from_json`] has made.
+    /// The keys that lead to the position `at`, in what [`Self::from_json`] has made.
     pub fn path_to(&self, at: usize) -> Vec<&str> {
         let inner = match &self.content {
             Content::List(items) => {

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Name, Result, Run};
 pub(crate) enum Command {
     Add(Declaration, Receipt),
     Redeclare(Vec<Declaration>, Receipt),
-    /// With the cause.
+    /// New declarations were refused, for this cause.
     NoteRefusedReload(Arc<str>),
     Withdraw {
         name: Name,
@@ -21,7 +21,7 @@ pub(crate) enum Command {
         interrupt: bool,
         done: oneshot::Sender<()>,
     },
-    /// With the drain.
+    /// With how long runs may take to finish before they are told to stop.
     Shutdown(Duration),
 }
 
@@ -101,9 +101,9 @@ impl Drop for Waiter {
 /// Those who wait for the node to deal with one job.
 #[derive(Default)]
 pub(super) struct Callers {
-    /// For the job to be stored.
+    /// Those who wait for the job to be stored.
     receipts: Vec<Receipt>,
-    /// For the job, which they have cancelled, to be over: for this node's runs
+    /// Those who have cancelled the job, and wait for this node's runs
     /// up to that token to end. Later ones belong to the next job of the name.
     withdrawn: Vec<(Waiter, u64)>,
     /// The last run of a record that has been deleted.

@@ -33,13 +33,13 @@ struct Batching {
     inline: usize,
 }
 
-/// A crash loses the outcomes that wait, so they get half of each batch.
+/// For every store but the memory store. A crash loses the outcomes that wait, so they get half of each batch.
 const REMOTE: Batching = Batching {
     jobs: BATCH,
     starts_first: BATCH / 2,
     inline: 0,
 };
-/// There is no round trip to share, and a small batch reuses memory that is still in the cache.
+/// For the memory store. There is no round trip to share, and a small batch reuses memory that is still in the cache.
 const IMMEDIATE: Batching = Batching {
     jobs: 8,
     starts_first: 8,

@@ -26,7 +26,7 @@ struct Shared {
     restricted: bool,
     /// How many shards the handler has split the firing into.
     split: OnceLock<u32>,
-    /// With its place in a cluster-wide lane, if it has one.
+    /// The lease of the node's session, joined with that of the run's permit in a cluster-wide lane.
     session: Held,
     /// The session with the run's locks, and the token to show instead of the record's.
     locks: OnceLock<(Held, Option<u64>)>,
@@ -225,7 +225,7 @@ impl RunContext {
     /// It is for a timeout, a deadline, a cancel and a replacement.
     ///
     /// After the grace the run is then reported as stuck. It keeps its lock and its
-    /// place in its lane, and is not retried, until the handler returns, the node
+    /// turn in its lane, and is not retried, until the handler returns, the node
     /// shuts down or the lease is lost. `Ok` is a success, so work that was cut
     /// short returns an error.
     pub fn outlast_grace(&self) -> bool {
@@ -278,7 +278,7 @@ impl RunContext {
     }
 
     /// Why the run must stop. The lease is read directly: after a freeze the
-    /// handler may well wake before the engine does.
+    /// handler may well wake before the node's loop does.
     pub(crate) fn stop(&self) -> Option<Stop> {
         let lost = || self.held().filter(|lease| lease.is_lost());
         let cause = |held: &Held| match self.0.session.is_lost() {

@@ -29,7 +29,7 @@ impl Handler {
     }
 }
 
-/// How a declaration came, which decides how it goes.
+/// How a job was declared, which decides how long the declaration lasts.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Origin {
     /// With its closure, at the start. It stays.

@@ -1,8 +1,9 @@
 //! The jobs that a node holds, and what each is waiting for. Pure.
 //!
 //! At most one call to the store is about a job at any time, and every job that
-//! is woken is planned before it rests again. A job that has nothing to do for
-//! a while is idle: it keeps only its record, and nothing ever goes through those.
+//! is woken is planned before it rests again. A job rests when its plan has nothing
+//! to store. One that has nothing to do for a while is idle: it keeps only its record
+//! and its alarm, and no poll iterates over it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -68,7 +69,7 @@ pub(super) struct Jobs {
     timer: Timer,
     to_plan: VecDeque<Name>,
     to_load: VecDeque<Name>,
-    /// Due jobs join this line even when there are workers for them all.
+    /// The line for a worker. Due jobs join it even when there are workers for them all, and are planned from it.
     to_start: VecDeque<Name>,
 }
 
@@ -92,7 +93,7 @@ impl Jobs {
         self.active.contains_key(name) || self.idle.contains(name)
     }
 
-    /// Idle or not.
+    /// The record that is held of the job, even if the job is idle.
     pub(super) fn record(&self, name: &str) -> Option<(Version, &Arc<Record>)> {
         match self.get(name) {
             Some(slot) => slot.version().zip(slot.record()),
@@ -100,7 +101,7 @@ impl Jobs {
         }
     }
 
-    /// Idle or not.
+    /// The names of all jobs that are held, the idle ones too.
     pub(super) fn names(&self) -> Vec<Name> {
         self.active
             .keys()
@@ -126,7 +127,7 @@ impl Jobs {
         })
     }
 
-    /// Has `event` stored.
+    /// Queues `event` for the job's next plan, and wakes the job.
     pub(super) fn push(&mut self, name: &Name, event: Event) {
         self.slot(name).push(event);
         self.wake(name);

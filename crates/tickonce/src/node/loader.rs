@@ -18,7 +18,7 @@ use crate::store::{Kind, Select, Stored};
 use crate::{Client, Loss, Name, Result, Store};
 
 const BATCH: usize = 1000;
-/// So many refusals take about five seconds.
+/// After this many refused writes in a row, about five seconds, a locked record is logged.
 const LONG_HELD_UP: u8 = 18;
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -27,7 +27,7 @@ pub(super) type Loaded = (Sample, Vec<Stored>);
 /// One load is on its way at a time.
 pub(super) struct Loader {
     is_loading: bool,
-    /// With no polls to show the clock of a private store, an empty load does.
+    /// With no polls to show the clock of the memory store, an empty load does.
     next_clock_check: Option<Moment>,
 }
 
@@ -104,7 +104,7 @@ impl Loader {
                     (Err(error), _) => {
                         if !slot.is_unreadable() {
                             tracing::error!("{error}");
-                            // Troubles pass over such a job, so this is all that tells of it.
+                            // No trouble is worked out from an unreadable record, so only this reports it.
                             if codec::fault(stored) != Some(Fault::Newer) {
                                 tell_of_damage();
                             }

@@ -176,7 +176,7 @@ async fn take_firing(
     Ok(leases.last().map(Lease::token))
 }
 
-/// In doubt it is not, and the run waits.
+/// `false` if the store cannot tell, so that the run waits.
 async fn is_running_elsewhere(store: &Store, job: &str) -> bool {
     let name = format!("{FIRINGS}{job}");
     let listed = store.call(store.locks().list(&name)).await;

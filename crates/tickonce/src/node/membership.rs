@@ -23,7 +23,7 @@ const OLD_SESSIONS: usize = 16;
 /// How long the last outcomes, and then the goodbye, may each take to store.
 pub(super) const LAST_WORDS: Duration = Duration::from_secs(2);
 
-/// Each with the moment at which it ends.
+/// How far the node is in its shutdown. A phase's `Moment` is when it ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
     Working,

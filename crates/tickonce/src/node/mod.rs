@@ -214,17 +214,17 @@ impl Node {
         }
         self.advance_shutdown(now);
         self.lock_lines.give_back(now);
-        // Counted before other jobs take them, or a busy node would never get to its lanes.
+        // Free workers are counted before other jobs take them, or a busy node would never get to its lanes.
         let workers = self.roster.me().map_or(0, |_| self.runner.free());
         self.fire();
-        // After those, so that jobs that fell due together are all in their queues.
+        // After the first `fire`, so that jobs that fell due together are all in their lanes' queues.
         (self.lanes).admit(workers, &mut self.jobs, &mut self.calls, now);
         self.fire();
         self.send_calls();
     }
 
-    /// The life of a firing. A shared store answers later, so there a job goes
-    /// round in two turns of the node's loop, and once more to store its outcome.
+    /// The life of a firing. The memory store answers at once, so the loop goes on. Any other
+    /// answers in a later turn of [`Self::run`], and [`Self::work`] takes the last two steps then.
     fn fire(&mut self) {
         loop {
             self.learn_what_is_due();
@@ -270,12 +270,14 @@ impl Node {
         Some(batch)
     }
 
+    /// Sends the batch, and says whether it had anything to send.
     fn commit(&mut self, batch: Batch) -> bool {
         let now = self.now().moment;
         self.committer.send(batch, &mut self.calls, now)
     }
 
-    /// Takes in the commits that have been answered. One that failed is planned again on what is stored by then.
+    /// Takes in every commit that has been answered, with or without claims. Runs start in
+    /// [`Self::learn`]. A job whose write failed is read again, and planned on what is stored by then.
     fn start_claimed_runs(&mut self) {
         while let Some((batch, applied)) = self.committer.take_answer() {
             let (applied, now) = (self.calls.after_vital_write(applied), self.now());
@@ -355,10 +357,10 @@ impl Node {
         starter.reconcile(name, slot, seen);
         let (pause, longest) = (loader::pause_for(name, slot), self.settings.poll_interval());
         if pause >= Some(longest) {
-            // Or its whole lane would wait with it.
+            // The job gives up its permit, or its whole lane would wait with it.
             self.lanes.take_permit(name);
         }
-        // Not only at rest: a job that is faster than the store never gets there.
+        // Also here, since a job that falls due faster than the store commits never rests.
         if slot
             .record()
             .is_some_and(|record| !record.terms().after.is_empty())
@@ -447,7 +449,7 @@ impl Node {
         }
     }
 
-    /// A wait that has ended since the work `began` may have ended too late for it.
+    /// When the loop must next run. A wait that ended after [`Self::work`] `began` counts, since that may have missed it.
     fn next_wake(&self, began: Moment) -> Option<Moment> {
         let calls = &self.calls;
         let backoffs = [
@@ -546,6 +548,7 @@ impl Node {
         }
     }
 
+    /// A poll shows only heads. Triage picks the jobs to load, and [`Self::learn`] takes in their records.
     fn on_poll(&mut self, poll: Box<Poll>) {
         let previous = self.poller.answered();
         let late = self.poller.on_answer(&poll, self.membership.id());
@@ -605,7 +608,7 @@ impl Node {
         };
         tracing::info!("this node has a lease again");
         self.roster.set_me(self.membership.working_id());
-        // Or the others would give them up with the old session.
+        // Runs that carry on move to the new session, or other nodes would reap them with the old one.
         for cx in self.runner.runs().filter(|cx| cx.held().is_none()) {
             let token = cx.claim();
             self.jobs

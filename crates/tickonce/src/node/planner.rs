@@ -62,7 +62,7 @@ pub(super) struct Wait {
     pub(super) in_lane: LaneWait,
     /// The sequence of the run whose lock this node is to stand in line for.
     pub(super) for_lock: Option<i64>,
-    /// It stands by for its other name, and this node is to try to take over.
+    /// The record awaits a rename's handover, which this node is to try.
     pub(super) for_handover: bool,
     pub(super) keep: Keep,
 }
@@ -108,7 +108,7 @@ impl Planner<'_> {
                 step(&mut change, event, now);
             }
         }
-        // A run that carries on here past its session will be ended by its own outcome.
+        // Reaps dead sessions. A `carry_on` run that is still on this node is left to report its outcome.
         for session in slot
             .foreign_sessions()
             .filter(|id| self.membership.is_dead(*id))
@@ -134,7 +134,8 @@ impl Planner<'_> {
             );
             step(&mut change, &Event::CountParents(parents), now);
         }
-        // A copy of a creation that outlasts the job's tombstone must not bring runs back with it.
+        // The write that creates a record claims nothing: a delayed copy of it could outlast
+        // the job's tombstone, and would bring the runs back.
         if slot.record().is_none() && !self.store.capabilities().is_immediate {
             return Some(change);
         }
@@ -200,7 +201,7 @@ impl Planner<'_> {
         }
     }
 
-    /// When to stop showing the job, if that falls to this node.
+    /// When to end an `Event::Show`, by which every poll shows the job, if that falls to this node.
     fn end_of_showing(&self, slot: &Slot, record: &Record) -> Option<Timestamp> {
         let until = record.shown_until().filter(|_| self.roster.owns(record))?;
         // A slow commit has used some of the time up.
@@ -224,8 +225,8 @@ impl Planner<'_> {
             || self.roster.owns(record)
     }
 
-    /// With no worker, such a job stays due and costs no write. Others still
-    /// have to skip, replace, queue or time out.
+    /// Whether all that a firing can do is start a run. With no worker, such a job stays due and costs no write.
+    /// Other jobs still have to skip, replace, queue or time out.
     fn only_starts(&self, record: &Record) -> bool {
         let terms = record.terms();
         !(record.is_busy()
@@ -239,6 +240,7 @@ impl Planner<'_> {
         self.roster.me().filter(|_| self.roster.can_run(record))
     }
 
+    /// This node's offer to start the job's runs, if it is this node's turn.
     fn claimant(&self, slot: &Slot, record: &Record) -> Option<Claimant> {
         let (session, terms, now) = (self.runner_of(record)?, record.terms(), self.now.time);
         let workers = self.runner.free().min(self.lanes.runs_allowed(record));
@@ -247,7 +249,7 @@ impl Planner<'_> {
         let in_turn = self.is_first_in_line(slot, record)
             || (slot.stand_in.may_act && is_due_for(self.settings.head_start()));
         let can_act = (workers > 0 || !self.only_starts(record)) && self.wary_until.is_none();
-        // One that is not due may be waiting for where the clock has been, and that takes no worker to put right.
+        // A job that is not due may have a cursor that a clock step left ahead. `Due` corrects that without a worker.
         let is_worthwhile = can_act || !is_due_for(Duration::ZERO);
         (in_turn && is_worthwhile && self.roster.is_current(record)).then(|| Claimant {
             node: self.settings.node.clone(),
@@ -390,7 +392,7 @@ impl Planner<'_> {
         {
             wait.keep = Keep::Slot;
         } else if is_kept {
-            // Another node's job is looked after again when that is to act.
+            // Another node's job has no alarm here, so it is planned again at its wake.
             (wait.keep, time) = (Keep::Record, time.or(wake));
         }
         let end_of_showing = self

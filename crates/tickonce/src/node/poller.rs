@@ -1,7 +1,7 @@
 //! Asks the store who is there and what is due, and listens for word of changes.
 //!
-//! One poll is on its way at a time. A shared store is polled steadily, and its
-//! announcements only save waiting. A private one announces every change, so a
+//! One poll is on its way at a time. A store is polled steadily, and its
+//! announcements only save waiting. The memory store announces every change, so a
 //! node that is alone on it lists the jobs just once.
 
 use std::collections::BTreeSet;
@@ -36,14 +36,14 @@ pub(super) struct Poll {
 }
 
 impl Poll {
-    /// Of its last call.
+    /// The store's clock, as the poll's last call read it.
     pub(super) fn sample(&self) -> Sample {
         (self.heads.as_ref()).map_or(self.listing.sample(), |heads| heads.sample)
     }
 }
 
 pub(super) struct Heads {
-    /// Of the poll.
+    /// The poll's number, counted from the node's start.
     pub(super) number: u64,
     pub(super) sample: Sample,
     /// Every record in these buckets that wakes before `until` is in the list.
@@ -159,7 +159,7 @@ impl Poller {
         (self.is_polling, self.is_wanted, self.next) = (true, false, now.moment + self.interval);
         self.sent += 1;
         let is_steady = self.pace == Pace::Steady;
-        // No share has the job of a run that the store has as this node's, unbeknown to it.
+        // A record outside the share may have a run under this node's session that the node does not know of.
         let looks_at_all = wary || now.moment >= self.next_whole;
         if looks_at_all {
             self.next_whole = now.moment + self.lease;
@@ -230,7 +230,7 @@ impl Poller {
         (self.is_polling, self.is_wanted) = (false, true);
     }
 
-    /// Says whether it came so long after the last that something may have shown only in between.
+    /// Says whether this poll came so long after the last that a head may have shown only in between.
     pub(super) fn on_answer(&mut self, poll: &Poll, me: Option<SessionId>) -> bool {
         (self.is_polling, self.answered) = (false, self.sent);
         let last = self.last_looked.replace(poll.sample().sent);

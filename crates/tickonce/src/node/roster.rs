@@ -16,7 +16,7 @@ use crate::cluster::members::{self, Cluster, Manifest};
 use crate::job::{Record, Route, SessionId, Spec, Terms};
 use crate::store::{Bucket, Buckets, Version};
 
-/// How many nodes poll each bucket: its owner, and one that steps in at once if that fails.
+/// How many nodes poll each bucket: its owner, and one that stands in at once if that fails.
 const READERS: usize = 2;
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub(super) struct Roster {
     /// This node's session, while it takes work.
     me: Option<SessionId>,
     declarations: FxHashSet<Declaration>,
-    /// Of the handlers that run what clients put.
+    /// The routes of the handlers that run what clients put.
     open_routes: Vec<Route>,
     cluster_lanes: BTreeSet<String>,
     peers: Cluster,
@@ -34,7 +34,7 @@ pub(super) struct Roster {
     gaps: BTreeMap<SessionId, (Version, Buckets)>,
     /// The last share, with the nodes among which it was dealt.
     share: (Vec<(SessionId, Buckets)>, Buckets),
-    /// The declarations of which it has been logged that another holds.
+    /// The jobs for which it has been logged that another node's declaration is still in force.
     held_back: FxHashSet<Name>,
 }
 
@@ -121,12 +121,12 @@ impl Roster {
         (self.declaration(&record.terms().name)).is_some_and(|ours| record.contests(&ours.spec))
     }
 
-    /// A declaration that is about to be replaced gets no more firings.
+    /// Whether the stored declaration still fires. It does not once this node is about to replace it.
     pub(super) fn is_current(&self, record: &Record) -> bool {
         !self.is_contested(record) || self.peers.is_served(record)
     }
 
-    /// Also with another declaration than the stored one: it then runs its own.
+    /// Whether this node can run the job. If its declaration is not the stored one, it runs its own.
     pub(super) fn can_run(&self, record: &Record) -> bool {
         let terms = record.terms();
         let has_code = match terms.undeclared {
@@ -136,7 +136,8 @@ impl Roster {
         has_code && self.me.is_some() && terms.may_run_on(&self.node, &self.labels)
     }
 
-    /// A node's start cannot wait for an older declaration to go.
+    /// Whether this node may own or share the job. For `@reboot` the route need not match,
+    /// since a node's start cannot wait for an older declaration to go.
     fn is_able(&self, terms: &Terms, route: Route) -> bool {
         let starts = || terms.schedule.is_at_start() && self.declares_start(&terms.name);
         (self.serves(&terms.name, route) || starts()) && terms.may_run_on(&self.node, &self.labels)
@@ -162,7 +163,7 @@ impl Roster {
             .or_else(|| members::first(&key, anyone))
     }
 
-    /// As far as a head tells. It does not if the job is placed.
+    /// Whether this node owns the job, as far as a head tells. For a placed job, use [`Self::owns`].
     pub(super) fn owns_by_route(&self, name: &str, route: Route) -> bool {
         self.me.is_some() && (self.peers.is_empty() || self.owner_by_route(name, route) == self.me)
     }
@@ -242,7 +243,7 @@ impl Roster {
         buckets
     }
 
-    /// Of the jobs that this node declares.
+    /// The names of the jobs that this node declares.
     pub(super) fn declared_names(&self) -> Vec<Name> {
         self.declarations()
             .map(|ours| ours.name().clone())

@@ -45,7 +45,7 @@ impl Known {
 /// Polls are numbered, to tell whether one is newer than what a slot knows.
 #[derive(Clone, Copy, Default)]
 pub(super) struct PollMarks {
-    /// The last poll that was sent before the record was learnt, and before its route was.
+    /// The last poll that was sent before the record was last read or written, and before its route was first seen.
     pub(super) learnt: u64,
     pub(super) route_learnt: u64,
     /// The last poll that showed the job.
@@ -59,7 +59,7 @@ pub(super) struct StandIn {
     pub(super) is_watching: bool,
     /// The next plan may start what is overdue.
     pub(super) may_act: bool,
-    /// The owner that failed to act. This node takes its place until it shows a sign of life.
+    /// The owner that failed to act. This node stands in until that renews its lease, or the peers change.
     pub(super) replaced: Option<SessionId>,
 }
 
@@ -87,7 +87,7 @@ pub(super) struct Slot {
     pub(super) refusals: u8,
     /// The version that an unanswered claim expected. While the store has that, the claim may yet apply.
     pub(super) claimed_on: Option<Version>,
-    /// When this node first knew that the record is shown, for as long as it now is.
+    /// When this node first saw the record's present `shown_until`.
     pub(super) shown_since: Option<Timestamp>,
     pub(super) polls: PollMarks,
     pub(super) stand_in: StandIn,
@@ -117,7 +117,7 @@ impl Slot {
         self.refusals > 1
     }
 
-    /// Takes `known` for what the store holds, as of a time after poll `sent` was.
+    /// Takes `known` for what the store holds. `sent` is the number of the latest poll that was sent.
     /// Gives the highest token that had been seen before.
     pub(super) fn learn(
         &mut self,
@@ -167,7 +167,7 @@ impl Slot {
         if change.claimed > 0 && !roster.owns(record) {
             self.stand_in.replaced = roster.owner(record);
         }
-        // Not only at rest: a job that is faster than the store never gets there.
+        // Also here, since a job that falls due faster than the store commits never rests.
         if !record.is_removed() && !self.is_removing() && roster.is_current(record) {
             self.callers.sign_receipts();
         }
@@ -208,7 +208,7 @@ impl Slot {
         self.runs.iter().any(|run| run.1 == token) || self.events.iter().any(ends_it)
     }
 
-    /// The sessions of the record's running runs that this node knows no more of.
+    /// The sessions of the record's running runs, except runs that this node [accounts for](Self::accounts_for).
     pub(super) fn foreign_sessions(&self) -> impl Iterator<Item = SessionId> {
         let runs = self
             .record()

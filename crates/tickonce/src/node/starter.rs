@@ -30,7 +30,8 @@ pub(super) struct Starter<'a> {
 }
 
 impl Starter<'_> {
-    /// The slot has just learnt what is stored. Until then it had `seen` the tokens up to this one.
+    /// Starts and stops runs to match the record that the slot has just learnt.
+    /// `seen` is the highest token that the slot had seen before.
     pub(super) fn reconcile(&mut self, name: &Name, slot: &mut Slot, seen: Option<u64>) {
         let record = slot.record().cloned();
         if slot.is_absent()

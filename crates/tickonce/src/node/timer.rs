@@ -12,7 +12,7 @@ use crate::Name;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
     Plan,
-    /// There is nothing to do for it without one.
+    /// A free worker, and then a plan. Without a worker there is nothing to do for the job.
     Worker,
 }
 
@@ -61,7 +61,7 @@ impl Timer {
         Some(Timestamp::from_microsecond(first.micros).unwrap_or(Timestamp::MAX))
     }
 
-    /// The job's key is no longer valid.
+    /// Takes out the first entry if it is due. The caller must drop that job's `Key`.
     pub(super) fn pop_due(&mut self, now: Timestamp) -> Option<(Name, Need)> {
         let first = self.queue.first_entry()?;
         let Key { micros, need, .. } = *first.key();

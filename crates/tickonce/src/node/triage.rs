@@ -1,4 +1,4 @@
-//! Decides from heads which jobs a node reads, and for which it steps in. Pure.
+//! Decides from heads which jobs a node reads, and for which it stands in. Pure.
 
 use std::time::Duration;
 
@@ -52,7 +52,8 @@ impl Triage<'_> {
         }
     }
 
-    /// Such a node takes nobody else's jobs. If it is the store that is slow, that would only add conflicts.
+    /// Whether this node is late with its own jobs. It then stands in for no other node:
+    /// if the store is what is slow, that would only add conflicts.
     fn is_behind(&self, heads: &Heads) -> bool {
         let late = earlier(heads.sample.time, self.head_start);
         heads.list.iter().any(|(name, head)| {
@@ -68,7 +69,7 @@ impl Triage<'_> {
         })
     }
 
-    /// Steps in for up to `spare` of the other nodes' overdue jobs.
+    /// Has the jobs that concern this node loaded or planned, and stands in for up to `spare` overdue jobs of other nodes.
     pub(super) fn polled(&mut self, heads: &Heads, mut spare: usize) {
         if spare > 0 && self.is_behind(heads) {
             spare = 0;
@@ -146,7 +147,7 @@ impl Triage<'_> {
                 |owner: &mut _| news.peers > PeerChange::None || news.stirred.contains(owner);
             let ends_replacement = stand_in.replaced.take_if(has_returned).is_some();
             let ends_watch = left_out_by.is_some() && std::mem::take(&mut stand_in.is_watching);
-            // It has waited to hear who else declares it.
+            // The job has waited for a poll to show which other nodes declare it.
             let is_disputed = || {
                 slot.duty.is_some()
                     || slot

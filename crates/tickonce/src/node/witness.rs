@@ -1,4 +1,4 @@
-//! Remembers what the store has acknowledged, notices when that is lost, has it restored, and tells.
+//! Remembers what the store has acknowledged, notices when that is lost, has it restored, and reports the loss.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,7 @@ pub(super) struct Evidence<'a> {
 
 pub(super) struct Witness {
     settings: Settings,
-    /// `None` for a private store, which loses nothing.
+    /// `None` for the memory store, which loses nothing.
     memory: Option<Memory>,
     /// The declared jobs that have run here. Unlike an added one, none of these expires or can be removed.
     /// Also the added ones whose records the store has lost.

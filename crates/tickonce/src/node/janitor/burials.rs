@@ -21,7 +21,7 @@ pub(super) struct Burials {
     dead: Vec<(SessionId, Option<Timestamp>)>,
     /// The same of this node's own earlier sessions, which are no deaths.
     own: Vec<SessionId>,
-    /// When to end the deaths that this node's joining makes good.
+    /// When to end the deaths on record under this node's name, now that it is back.
     returns: Vec<Moment>,
     is_sending: bool,
 }

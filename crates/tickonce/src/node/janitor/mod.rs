@@ -29,7 +29,7 @@ use tidy::{Tidied, Tidying};
 
 /// A chore's call that has ended.
 pub(super) enum Done {
-    /// Whether the node's return was seen to as well.
+    /// With whether it also ended the deaths on record under this node's name.
     Burials(bool, Result<()>),
     Handovers(BTreeSet<Name>, Result<()>),
     /// The page after this name.
@@ -42,7 +42,7 @@ pub(super) struct Janitor {
     handovers: Handovers,
     tidying: Tidying,
     dependents: Sweep,
-    /// `None` for a private store: nothing happens to that behind the node's back.
+    /// `None` for the memory store: nothing happens to that behind the node's back.
     vigil: Option<Vigil>,
 }
 

@@ -45,7 +45,7 @@ struct Pruning {
 
 pub(super) struct Tidying {
     settings: Settings,
-    /// A private store forgets an added job early, but its runs stay for the node's retention.
+    /// The memory store forgets an added job early, but its runs stay for the node's retention.
     forgets_early: bool,
     is_in_round: bool,
     is_clearing: bool,

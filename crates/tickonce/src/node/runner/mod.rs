@@ -33,11 +33,11 @@ const SLACK: Duration = Duration::from_secs(1);
 /// An aborted task that has not ended by then is blocking its thread.
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
-/// From a run's task to the engine. There are at most five in the channel for each run.
+/// From a run's task to the node's loop. There are at most five in the channel for each run.
 pub(crate) enum Report {
     Wrote(RunId),
     Split(RunId),
-    /// One of its own locks.
+    /// The run has lost one of its own locks, or its permit.
     Lost(RunId),
     /// The handler is done, and `Ended` follows when its locks are released.
     Releasing(RunId),
@@ -128,7 +128,7 @@ impl Runner {
         graces.max().unwrap_or_default()
     }
 
-    /// `ran` is how long ago it began, and `left` the time to its deadline.
+    /// Spawns the run's task. `ran` is how long a resumed run has already run, and `left` the time to its deadline.
     pub(crate) fn start(
         &mut self,
         (record, entry): (&Record, &Entry),
@@ -198,7 +198,7 @@ impl Runner {
             return;
         };
         if run.stuck {
-            // One that was let outlast its grace may not outlast its lease.
+            // A run that was allowed to outlast its grace is still aborted once its lease is lost.
             if !run.cx.is_outlasting() {
                 run.task.abort();
             }
@@ -336,7 +336,7 @@ fn name(cx: &RunContext) -> Name {
 }
 
 impl Drop for Runner {
-    /// No run may outlive the engine unwarned, even if that panicked.
+    /// No run may outlive the node's loop unwarned, even if that panicked.
     fn drop(&mut self) {
         for run in self.active.values() {
             run.cx.tell_to_stop(Stop::Shutdown);

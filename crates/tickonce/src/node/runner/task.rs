@@ -54,7 +54,7 @@ pub(super) fn run(
         {
             return end.with(outcome);
         }
-        // The engine watches the session. A run's own locks are watched here.
+        // The node's loop watches the session. A run's own locks are watched here.
         let locks = cx.held().filter(|_| has_permit || !end.leases.is_empty());
         let watch = async {
             if let Some(locks) = locks {
@@ -79,7 +79,7 @@ pub(super) fn run(
 }
 
 /// Never resumes a handler past its lease, not even for the one step that it
-/// could take between the thaw of a frozen process and the engine's abort.
+/// could take between the thaw of a frozen process and the runner's abort.
 async fn while_leased<T>(cx: &RunContext, run: impl Future<Output = T>) -> Option<T> {
     let mut run = pin!(run);
     poll_fn(|task| match cx.held() {
