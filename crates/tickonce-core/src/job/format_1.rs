@@ -187,7 +187,7 @@ fn stop(words: &str) -> Option<Stop> {
 fn reason(state: RunState, words: Arc<str>) -> Reason {
     let known = match state {
         RunState::Failed => failure(&words),
-        _ => engine_reason(&words),
+        _ => own_reason(&words),
     };
     known.unwrap_or(Reason::Error { text: words })
 }
@@ -203,7 +203,7 @@ fn failure(words: &str) -> Option<Reason> {
     })
 }
 
-fn engine_reason(words: &str) -> Option<Reason> {
+fn own_reason(words: &str) -> Option<Reason> {
     let between = |start, end| words.strip_prefix(start)?.strip_suffix(end);
     let unquoted = |name: &str| serde_json::from_str(name).unwrap_or_else(|_| name.into());
     if let Some(lane) = between("the queue of lane ", " was full").map(unquoted) {

@@ -73,7 +73,7 @@ pub use run::{Run, RunId, RunState};
 pub use session::SessionId;
 pub use spec::{Route, Spec};
 pub use start::Claimant;
-pub use state::{Declarer, State};
+pub use state::{DeclaredBy, State};
 pub use step::{Event, step};
 pub use subscription::Subscription;
 pub use terms::Terms;

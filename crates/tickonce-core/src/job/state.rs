@@ -18,7 +18,7 @@ use crate::schedule::millis;
 
 /// The node that stored the declaration before its manifest showed it, and the edition that will.
 /// The records that it stores together share one.
-pub type Declarer = Arc<(SessionId, u64)>;
+pub type DeclaredBy = Arc<(SessionId, u64)>;
 
 /// A job that has never run, and that nothing has happened to, has only what is inline here.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub struct State {
     #[serde(with = "micros::required")]
     pub(super) created: Timestamp,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) declarer: Option<Declarer>,
+    pub(super) declarer: Option<DeclaredBy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) rare: Sparse<Rare>,
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::entry::{Pending, Phase, Running};
 use super::{
-    Change, Claimant, Declarer, Ending, Entry, Job, Others, Reason, Record, Request, SessionId,
+    Change, Claimant, DeclaredBy, Ending, Entry, Job, Others, Reason, Record, Request, SessionId,
     Spec, Stop, Successes, clock_step, deploy, edit, end, firing, lost_writes, node_start, parents,
     presumed_lost, rename, request, start,
 };
@@ -43,7 +43,7 @@ pub enum Event {
     Declare(Arc<Spec>, Others),
     /// The node that has stored the declaration, and the edition of its manifest that will show
     /// that. `None` if its manifest does already.
-    DeclaredBy(Option<Declarer>),
+    DeclaredBy(Option<DeclaredBy>),
     /// A client asks for this job, whatever is stored.
     Put(Arc<Job>),
     /// A client changes the keys in which `job` differs. By `id` it knows its edit, should the reply be lost.

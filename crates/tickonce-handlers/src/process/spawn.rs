@@ -423,7 +423,9 @@ mod tests {
         let child = fork(&|| _ = rustix::io::write(&writer, b"ran")).unwrap();
         drop(writer);
         assert_eq!(io::read_to_string(reader).unwrap(), "ran");
-        let (_, status) = waitpid(Some(child.id), WaitOptions::empty()).unwrap().unwrap();
+        let (_, status) = waitpid(Some(child.id), WaitOptions::empty())
+            .unwrap()
+            .unwrap();
         assert_eq!(status.exit_status(), Some(127));
     }
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::Client;
 use crate::cluster::links;
-use crate::cluster::subscribers;
 use crate::job::{Change, Event, Predecessor, Record, at_work, refusal, step};
+use crate::store::subscribers;
 use crate::{Error, ErrorKind, Job, Result, RunId};
 
 pub(super) fn changed(name: &str) -> Error {

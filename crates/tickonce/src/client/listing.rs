@@ -10,7 +10,7 @@ use super::{Client, JobStatus, LaneStatus};
 use crate::Name;
 use crate::job::{Spec, later};
 use crate::limits::{PAGE, POLLED_HEADS};
-use crate::store::{Flag, Head, Kind};
+use crate::store::{Flags, Head, Kind};
 use crate::{Lane, Result};
 
 /// Few enough not to hold up Redis, which does one thing at a time.
@@ -111,23 +111,23 @@ impl Default for JobFilter {
 fn is_unattended(head: &Head, nodes: &Nodes) -> Option<bool> {
     let (route, _) = Spec::split_route(head.route);
     match nodes.all.iter().any(|node| node.can_run(route, None)) {
-        _ if head.flags.has(Flag::Done) || head.flags.has(Flag::Dormant) => Some(false),
-        true if head.flags.has(Flag::Narrowed) => None,
-        false if head.flags.has(Flag::Busy) => None,
+        _ if head.flags.contains(Flags::Done) || head.flags.contains(Flags::Dormant) => Some(false),
+        true if head.flags.contains(Flags::Narrowed) => None,
+        false if head.flags.contains(Flags::Busy) => None,
         served => Some(!served),
     }
 }
 
 /// Whether a run may have gone on, or a due job waited, for long enough to be a trouble.
 fn may_be_held_up(head: &Head, nodes: &Nodes) -> bool {
-    let has = |flag| head.flags.has(flag);
+    let has = |flag| head.flags.contains(flag);
     match head.wake {
-        _ if has(Flag::Waiting) || has(Flag::Standby) => true,
+        _ if has(Flags::Waiting) || has(Flags::Standby) => true,
         // A dependent's head hides its times. Reading every one is worth it only if some node is behind.
         Some(_) if head.is_always_awake() => {
-            has(Flag::Busy) || nodes.all.iter().any(|node| node.saturated)
+            has(Flags::Busy) || nodes.all.iter().any(|node| node.saturated)
         }
-        Some(wake) => later(wake, nodes.patience()) <= nodes.read && !has(Flag::Done),
+        Some(wake) => later(wake, nodes.patience()) <= nodes.read && !has(Flags::Done),
         None => false,
     }
 }
@@ -135,16 +135,16 @@ fn may_be_held_up(head: &Head, nodes: &Nodes) -> bool {
 impl Condition {
     fn may_hold(self, head: &Head, nodes: &Nodes) -> bool {
         let unattended = || is_unattended(head, nodes) != Some(false);
-        let paused = head.flags.has(Flag::Paused);
+        let paused = head.flags.contains(Flags::Paused);
         match self {
             Self::Troubled => {
-                head.flags.has(Flag::Troubled)
+                head.flags.contains(Flags::Troubled)
                     || (!paused && unattended())
                     || may_be_held_up(head, nodes)
             }
             Self::Paused => paused,
-            Self::Running => head.flags.has(Flag::Busy),
-            Self::Pending => head.flags.has(Flag::Waiting),
+            Self::Running => head.flags.contains(Flags::Busy),
+            Self::Pending => head.flags.contains(Flags::Waiting),
             Self::Unattended => unattended(),
         }
     }
@@ -260,7 +260,8 @@ impl Client {
             let is_all = heads.len() < asked || asked == POLLED_HEADS;
             let mut dependents = 0;
             heads.retain(|(_, head)| {
-                let is_live = head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
+                let is_live =
+                    head.flags.contains(Flags::Busy) || head.flags.contains(Flags::Waiting);
                 let only_follows = head.is_always_awake() && !is_live;
                 dependents += usize::from(only_follows);
                 !head.is_tombstone() && (!only_follows || dependents <= PAGE)
@@ -280,15 +281,15 @@ impl Client {
             let mut unsure = Vec::new();
             for (name, head) in self.heads(&mut after, HEADS).await? {
                 let (route, _) = Spec::split_route(head.route);
-                if head.flags.has(Flag::Standby)
+                if head.flags.contains(Flags::Standby)
                     && !nodes.all.iter().any(|node| node.can_run(route, None))
                 {
                     continue;
                 }
                 census.jobs += 1;
-                census.running += usize::from(head.flags.has(Flag::Busy));
-                census.pending += usize::from(head.flags.has(Flag::Waiting));
-                census.paused += usize::from(head.flags.has(Flag::Paused));
+                census.running += usize::from(head.flags.contains(Flags::Busy));
+                census.pending += usize::from(head.flags.contains(Flags::Waiting));
+                census.paused += usize::from(head.flags.contains(Flags::Paused));
                 match is_unattended(&head, &nodes) {
                     Some(unattended) => census.unattended += usize::from(unattended),
                     None => unsure.push(name),
@@ -308,7 +309,8 @@ impl Client {
         let mut lanes: Vec<&Lane> = nodes.all.iter().flat_map(|node| &node.lanes).collect();
         lanes.sort_by_key(|lane| &lane.name);
         lanes.dedup_by_key(|lane| &lane.name);
-        let is_live = |head: &Head| head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting);
+        let is_live =
+            |head: &Head| head.flags.contains(Flags::Busy) || head.flags.contains(Flags::Waiting);
         let (mut after, mut names) = ((!lanes.is_empty()).then(Name::default), Vec::new());
         while after.is_some() && names.len() < LANE_JOBS {
             let heads = self.heads(&mut after, HEADS).await?.into_iter();

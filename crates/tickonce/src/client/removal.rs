@@ -8,8 +8,8 @@ use super::control::changed;
 use super::{Client, HEADS};
 use crate::Name;
 use crate::cluster::links;
-use crate::cluster::subscribers;
 use crate::job::{Change, Event, Others, Record, Spec, not_removed, refusal};
+use crate::store::subscribers;
 use crate::{Error, ErrorKind, Job, Result};
 
 /// How many dependents an error names.

@@ -11,10 +11,10 @@ use super::Client;
 
 use crate::Name;
 use crate::cluster::links;
-use crate::cluster::subscribers;
 use crate::job::{Asked, Event, Record, Request, check_payload, not_removed, refusal, to_payload};
 use crate::limits::{PAGE, check_name};
 use crate::store::codec;
+use crate::store::subscribers;
 use crate::{Error, ErrorKind, Result, RunId};
 
 const EMITTING_AT_ONCE: usize = 8;

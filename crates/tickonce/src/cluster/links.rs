@@ -7,10 +7,10 @@ use rustc_hash::FxHashSet;
 
 use crate::Name;
 use crate::cluster::retention;
-use crate::cluster::subscribers;
 use crate::job::{Record, Successes, Terms, each_cycle};
 use crate::limits::PAGE;
 use crate::store::codec;
+use crate::store::subscribers;
 use crate::{Error, Result, Store};
 
 /// How many names are followed from one that a job has had, or is to have.

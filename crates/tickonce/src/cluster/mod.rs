@@ -1,5 +1,5 @@
-//! What nodes and clients share beside the jobs' records: who is there, the
-//! indexes, and what is to be kept for how long.
+//! What nodes and clients share beside the jobs' records: who is there,
+//! which jobs are tied to others, and what is to be kept for how long.
 
 pub(crate) mod deaths;
 pub(crate) mod feed;
@@ -9,5 +9,3 @@ pub(crate) mod lost_writes;
 pub(crate) mod members;
 pub(crate) mod retention;
 pub(crate) mod session;
-
-pub(crate) use crate::store::subscribers;

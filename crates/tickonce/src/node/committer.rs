@@ -74,11 +74,11 @@ impl Batch {
         if self.sent.len() >= self.batching.jobs || self.bytes >= BATCH_BYTES {
             return None;
         }
-        let mut to_start =
-            |jobs: &mut Jobs| has_worker.then(|| jobs.pop_to_start(&mut self.turns_left))?;
+        let mut waiting =
+            |jobs: &mut Jobs| has_worker.then(|| jobs.pop_worker_line(&mut self.turns_left))?;
         match self.sent.len() < self.batching.starts_first {
-            true => to_start(jobs).or_else(|| jobs.pop_to_plan()),
-            false => jobs.pop_to_plan().or_else(|| to_start(jobs)),
+            true => waiting(jobs).or_else(|| jobs.pop_to_plan()),
+            false => jobs.pop_to_plan().or_else(|| waiting(jobs)),
         }
     }
 

@@ -70,7 +70,7 @@ pub(super) struct Jobs {
     to_plan: VecDeque<Name>,
     to_load: VecDeque<Name>,
     /// The line for a worker. Due jobs join it even when there are workers for them all, and are planned from it.
-    to_start: VecDeque<Name>,
+    worker_line: VecDeque<Name>,
 }
 
 impl Jobs {
@@ -195,12 +195,12 @@ impl Jobs {
 
     pub(super) fn wait_for_worker(&mut self, name: &Name) {
         if !std::mem::replace(&mut self.activate(name).is_in_line_for_worker, true) {
-            self.to_start.push_back(name.clone());
+            self.worker_line.push_back(name.clone());
         }
     }
 
     pub(super) fn waiting_for_worker(&self) -> usize {
-        self.to_start.len()
+        self.worker_line.len()
     }
 
     pub(super) fn waiting_for_plan(&self) -> usize {
@@ -212,10 +212,10 @@ impl Jobs {
     }
 
     /// The next of the first `left` in the line for a worker that can be planned now.
-    pub(super) fn pop_to_start(&mut self, left: &mut usize) -> Option<Name> {
+    pub(super) fn pop_worker_line(&mut self, left: &mut usize) -> Option<Name> {
         while *left > 0 {
             *left -= 1;
-            let name = self.to_start.pop_front()?;
+            let name = self.worker_line.pop_front()?;
             if let Some(job) = self.active.get_mut(&name) {
                 job.is_in_line_for_worker = false;
                 if matches!(job.stage, Stage::Resting | Stage::Ready) {

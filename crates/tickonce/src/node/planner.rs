@@ -17,7 +17,7 @@ use super::slot::{Duty, Known, Slot};
 use super::store_clock::Now;
 use super::timer::Need;
 use crate::job::{
-    Change, Claimant, Declarer, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later,
+    Change, Claimant, DeclaredBy, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later,
     step,
 };
 use crate::{Name, Store};
@@ -36,7 +36,7 @@ pub(super) struct Planner<'a> {
     pub(super) runner: &'a Runner,
     pub(super) store: &'a Store,
     /// The edition of the manifest that will show the present declarations, unless one does.
-    pub(super) coming_edition: Option<&'a Declarer>,
+    pub(super) coming_edition: Option<&'a DeclaredBy>,
     /// The store may have lost writes, so no run is claimed before this.
     pub(super) wary_until: Option<Timestamp>,
     pub(super) now: Now,
@@ -110,7 +110,7 @@ impl Planner<'_> {
         }
         // Reaps dead sessions. A `carry_on` run that is still on this node is left to report its outcome.
         for session in slot
-            .foreign_sessions()
+            .unaccounted_sessions()
             .filter(|id| self.membership.is_dead(*id))
         {
             step(&mut change, &Event::Reap(session), now);
@@ -236,13 +236,13 @@ impl Planner<'_> {
             || terms.fans_out())
     }
 
-    fn runner_of(&self, record: &Record) -> Option<SessionId> {
+    fn session_for(&self, record: &Record) -> Option<SessionId> {
         self.roster.me().filter(|_| self.roster.can_run(record))
     }
 
     /// This node's offer to start the job's runs, if it is this node's turn.
     fn claimant(&self, slot: &Slot, record: &Record) -> Option<Claimant> {
-        let (session, terms, now) = (self.runner_of(record)?, record.terms(), self.now.time);
+        let (session, terms, now) = (self.session_for(record)?, record.terms(), self.now.time);
         let workers = self.runner.free().min(self.lanes.runs_allowed(record));
         let is_due_for =
             |time| (record.next_action(Some(session))).is_some_and(|due| later(due, time) <= now);
@@ -353,7 +353,7 @@ impl Planner<'_> {
             }
             return wait;
         };
-        let (now, me) = (self.now.time, self.runner_of(record));
+        let (now, me) = (self.now.time, self.session_for(record));
         let is_ours = self.is_first_in_line(slot, record);
         let (turn, in_lane) = me.map_or((None, LaneWait::No), |me| {
             self.next_turn(slot, record, me, is_ours)

@@ -17,7 +17,7 @@ use crate::Lane;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::host::Moment;
-use crate::job::{Declarer, SessionId};
+use crate::job::{DeclaredBy, SessionId};
 
 /// How long due jobs wait for a worker before the node says so.
 const SATURATED_AFTER: Duration = Duration::from_secs(5);
@@ -32,8 +32,8 @@ pub(super) struct Publisher {
     /// When the session was opened.
     joined: Moment,
     /// The session and edition of the last manifest that was sent, and of the next.
-    last: Declarer,
-    next: Declarer,
+    last: DeclaredBy,
+    next: DeclaredBy,
     is_outdated: bool,
     is_sending: bool,
     next_send: Moment,
@@ -111,7 +111,7 @@ impl Publisher {
     }
 
     /// The edition that will show the present declarations, unless one does already.
-    pub(super) fn coming_edition(&self) -> Option<&Declarer> {
+    pub(super) fn coming_edition(&self) -> Option<&DeclaredBy> {
         (self.is_outdated.then_some(&self.next)).or(self.is_sending.then_some(&self.last))
     }
 

@@ -209,7 +209,7 @@ impl Slot {
     }
 
     /// The sessions of the record's running runs, except runs that this node [accounts for](Self::accounts_for).
-    pub(super) fn foreign_sessions(&self) -> impl Iterator<Item = SessionId> {
+    pub(super) fn unaccounted_sessions(&self) -> impl Iterator<Item = SessionId> {
         let runs = self
             .record()
             .into_iter()

@@ -13,7 +13,7 @@ use super::store_clock::Now;
 use super::witness::Witness;
 use crate::Name;
 use crate::job::{Spec, earlier, later};
-use crate::store::{Bucket, Flag, Head};
+use crate::store::{Bucket, Flags, Head};
 
 pub(super) struct Triage<'a> {
     pub(super) roster: &'a Roster,
@@ -60,8 +60,8 @@ impl Triage<'_> {
             let (route, is_placed) = Spec::split_route(head.route);
             head.wake.is_some_and(|wake| wake <= late)
                 && !(head.is_always_awake() || is_placed)
-                && !([Flag::Busy, Flag::Waiting, Flag::Done].into_iter())
-                    .any(|flag| head.flags.has(flag))
+                && !([Flags::Busy, Flags::Waiting, Flags::Done].into_iter())
+                    .any(|flag| head.flags.contains(flag))
                 && self.roster.serves(name, route)
                 && self.roster.owns_by_route(name, route)
                 && self.jobs.record(name).is_some()
@@ -93,7 +93,7 @@ impl Triage<'_> {
             || self.may_own(name, head),
             |record| self.roster.owns(record),
         );
-        let is_busy = head.flags.has(Flag::Busy);
+        let is_busy = head.flags.contains(Flags::Busy);
         let is_overdue =
             (head.wake).is_some_and(|wake| later(wake, self.head_start) <= self.now.time);
         let helps = (ours.is_some() || self.roster.serves(name, route)) && *spare > 0;
@@ -160,7 +160,7 @@ impl Triage<'_> {
                 || (slot.polls.route_learnt >= previous_poll && is_disputed())
                 || matches!(slot.duty, Some(Duty::Retire(until)) if until <= self.now.moment)
                 || slot
-                    .foreign_sessions()
+                    .unaccounted_sessions()
                     .any(|session| self.membership.is_dead(session))
             {
                 woken.push((name.clone(), stand_in));

@@ -10,7 +10,7 @@ use super::books::{Book, Line, Step, Written, is_one_shot};
 use super::cast::{ATTEMPTS, family};
 use super::world::World;
 use crate::job::{Attendance, Entry, Record, Terms};
-use crate::store::Flag;
+use crate::store::Flags;
 use crate::{Overlap, Run, RunId, RunState, Trouble, TroubleKind};
 
 /// What the record shows at `now` to someone with no patience.
@@ -46,7 +46,7 @@ pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
         trouble.kind() != TroubleKind::Overlapped
             && runs.any(|run| ended().any(|row| row.id == run.id()))
     };
-    let is_told = step.flags.has(Flag::Troubled)
+    let is_told = step.flags.contains(Flags::Troubled)
         && troubles(step.after, last.max(world.server.now()))
             .iter()
             .any(names_one);

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::migration::Migration;
-use super::{Bucket, Buckets, Flag, Flags, Text};
+use super::{Bucket, Buckets, Flags, Text};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
@@ -143,7 +143,7 @@ pub(crate) struct Share {
     pub(crate) buckets: Buckets,
     pub(crate) until: Timestamp,
     pub(crate) limit: usize,
-    /// Of the jobs in other buckets that are neither [busy](Flag::Busy) nor always awake,
+    /// Of the jobs in other buckets that are neither [busy](Flags::Busy) nor always awake,
     /// it sees the earliest `overdue_limit` that wake at or before `overdue`.
     pub(crate) overdue: Timestamp,
     pub(crate) overdue_limit: usize,
@@ -155,7 +155,7 @@ impl Share {
         let is_own = |(name, head): &(Arc<str>, Head)| self.buckets.has(Bucket::of(name, head));
         let (mut own, mut overdue): (Vec<_>, Vec<_>) = heads.into_iter().partition(is_own);
         overdue.retain(|(_, head)| {
-            !head.flags.has(Flag::Busy)
+            !head.flags.contains(Flags::Busy)
                 && !head.is_always_awake()
                 && head.wake <= Some(self.overdue)
         });

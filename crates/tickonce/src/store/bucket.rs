@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Flag, Head};
+use super::{Flags, Head};
 use crate::job::Spec;
 
 /// With 32 nodes, the busiest has about a third more than the average.
@@ -18,7 +18,7 @@ impl Bucket {
 
     pub(crate) fn of(name: &str, head: &Head) -> Self {
         let (_, is_placed) = Spec::split_route(head.route);
-        match is_placed || head.flags.has(Flag::Shown) {
+        match is_placed || head.flags.contains(Flags::Shown) {
             true => Self::COMMON,
             false => Self::of_name(name),
         }

@@ -27,29 +27,22 @@ bitflags::bitflags! {
     }
 }
 
-/// One of the [`Flags`].
-pub(crate) type Flag = Flags;
-
 impl Flags {
     pub(crate) fn of(record: &Record) -> Self {
         let waiting = record.live().iter().any(|run| run.is_pending());
         let flags = [
-            (Flag::Busy, record.is_busy()),
-            (Flag::Waiting, waiting),
-            (Flag::Paused, record.is_paused()),
-            (Flag::Troubled, record.is_troubled()),
-            (Flag::Done, record.is_done()),
-            (Flag::Narrowed, !record.terms().on.is_empty()),
-            (Flag::Dormant, record.is_dormant()),
-            (Flag::Standby, record.stands_by_for().is_some()),
-            (Flag::Shown, record.shown_until().is_some()),
-            (Flag::OwnRetention, record.terms().retention.is_some()),
+            (Self::Busy, record.is_busy()),
+            (Self::Waiting, waiting),
+            (Self::Paused, record.is_paused()),
+            (Self::Troubled, record.is_troubled()),
+            (Self::Done, record.is_done()),
+            (Self::Narrowed, !record.terms().on.is_empty()),
+            (Self::Dormant, record.is_dormant()),
+            (Self::Standby, record.stands_by_for().is_some()),
+            (Self::Shown, record.shown_until().is_some()),
+            (Self::OwnRetention, record.terms().retention.is_some()),
         ];
         let set = flags.into_iter().filter(|(_, set)| *set);
         set.map(|(flag, _)| flag).collect()
-    }
-
-    pub(crate) fn has(self, flag: Flag) -> bool {
-        self.contains(flag)
     }
 }

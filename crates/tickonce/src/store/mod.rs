@@ -63,7 +63,7 @@ pub(crate) use backend::*;
 pub(crate) use bucket::{Bucket, Buckets};
 pub use builder::StoreBuilder;
 pub use documents::{Document, Documents};
-pub(crate) use flags::{Flag, Flags};
+pub(crate) use flags::Flags;
 pub(crate) use inbox::{Inbox, Listeners};
 pub(crate) use text::Text;
 

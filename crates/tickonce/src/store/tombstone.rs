@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Body, Flag, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
+use super::{Body, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
 use crate::Result;
 use crate::job::{CLOSE_AHEAD, Record, Sealed, later};
 use crate::limits::PAGE;
@@ -23,7 +23,7 @@ fn body(version: Version, now: Timestamp) -> Body {
             version,
             wake: Some(later(now, LIFE)),
             route: 0,
-            flags: Flag::Tombstone,
+            flags: Flags::Tombstone,
         },
         spec: Some(NOTHING.into()),
         state: NOTHING.into(),
@@ -32,7 +32,7 @@ fn body(version: Version, now: Timestamp) -> Body {
 
 impl Head {
     pub(crate) fn is_tombstone(&self) -> bool {
-        self.flags.has(Flag::Tombstone)
+        self.flags.contains(Flags::Tombstone)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::Name;
 use crate::Result;
 use crate::job::{Change, Record, Remains, Spec};
 use crate::store::codec::{self, Fault};
-use crate::store::{CONFLICTS, Flag, Head, Kind, Stored, Write};
+use crate::store::{CONFLICTS, Flags, Head, Kind, Stored, Write};
 
 /// The record that takes the place of a damaged one, with all that is left of that.
 fn salvaged(stored: &Stored, head: &Head, declared: &Arc<Spec>, now: Timestamp) -> Record {
@@ -18,9 +18,9 @@ fn salvaged(stored: &Stored, head: &Head, declared: &Arc<Spec>, now: Timestamp) 
     let remains = Remains {
         state,
         is_same_job: Spec::split_route(head.route).0 == spec.route,
-        has_live_run: head.flags.has(Flag::Busy) || head.flags.has(Flag::Waiting),
-        is_done: head.flags.has(Flag::Done),
-        is_paused: head.flags.has(Flag::Paused),
+        has_live_run: head.flags.contains(Flags::Busy) || head.flags.contains(Flags::Waiting),
+        is_done: head.flags.contains(Flags::Done),
+        is_paused: head.flags.contains(Flags::Paused),
     };
     Record::salvaged(spec, remains, now)
 }
@@ -48,7 +48,7 @@ impl Client {
     /// Whether the job's head says that it is paused, which it can when the record is damaged.
     pub(super) async fn is_marked_paused(&self, name: &Name) -> Result<bool> {
         let head = self.head(name).await?;
-        Ok(head.is_some_and(|head| head.flags.has(Flag::Paused)))
+        Ok(head.is_some_and(|head| head.flags.contains(Flags::Paused)))
     }
 
     /// Stores `declared` in the place of a damaged record, unless that has changed since it was read.

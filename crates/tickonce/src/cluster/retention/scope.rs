@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Name;
 use crate::job::{Route, Spec};
-use crate::store::{Flag, Head};
+use crate::store::{Flags, Head};
 
 /// A node's retention, and what tells the jobs that it can run.
 pub(crate) struct Scope {
@@ -31,11 +31,11 @@ pub(super) enum Verdict {
 impl Scope {
     pub(super) fn judge_head(&self, name: &str, head: &Head) -> Verdict {
         let (route, _) = Spec::split_route(head.route);
-        if head.flags.has(Flag::OwnRetention) {
+        if head.flags.contains(Flags::OwnRetention) {
             Verdict::ReadSpec
         } else if head.is_tombstone() || !self.serves(name, route) {
             Verdict::Leave
-        } else if head.flags.has(Flag::Narrowed) {
+        } else if head.flags.contains(Flags::Narrowed) {
             Verdict::ReadSpec
         } else {
             Verdict::KeepFor(self.retention)

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 
 use super::Done;
-use crate::cluster::subscribers;
 use crate::host::Moment;
 use crate::job::{Spec, later};
 use crate::limits::PAGE;
@@ -11,6 +10,7 @@ use crate::node::calls::{Calls, Reply};
 use crate::node::jobs::Jobs;
 use crate::node::poller::HORIZON;
 use crate::node::roster::Roster;
+use crate::store::subscribers;
 use crate::store::{Head, Kind};
 use crate::{Client, ErrorKind, Name, Result, RunFilter, Store};
 

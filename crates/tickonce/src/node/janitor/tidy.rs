@@ -7,13 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Done, recheck};
 use crate::cluster::retention::{self, Expired, ExpiredJobs, InUse, PRUNE_BATCH, Scope};
-use crate::cluster::subscribers;
 use crate::host::Moment;
 use crate::job::{Record, earlier};
 use crate::node::calls::{Calls, REMINDER, Reply};
 use crate::node::roster::Roster;
 use crate::node::settings::Settings;
 use crate::node::store_clock::Now;
+use crate::store::subscribers;
 use crate::store::{Head, LOCK_MEMORY, documents};
 use crate::{Error, Name, Result, Store};
 

@@ -1,9 +1,6 @@
 //! Shutdowns, crashes, outages and reloads cost no work, or raise a trouble.
 
 use super::{LEASE, Rig, every, on_request, one_shot, secs};
-use crate::cluster::members::Manifest;
-use crate::cluster::session::{self, Session};
-use crate::node::settings::Settings;
 use crate::store::faulty::Fault;
 use crate::{ErrorKind, Job, Retry, RunState, Schedule, Scheduler, Subscription, TroubleKind};
 use RunState::{Cancelled, Interrupted, Lost, Running, Skipped, Succeeded};
@@ -262,23 +259,4 @@ async fn a_retired_job_is_a_trouble_while_work_that_it_accepted_waits() {
     assert_eq!(rig.troubles("job").await, [TroubleKind::Unattended]);
     client.cancel(waiting).await.unwrap();
     assert_eq!(rig.troubles("job").await, []);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_node_does_not_start_beside_one_of_the_first_release() {
-    let rig = Rig::new();
-    let (store, _) = rig.server.connect();
-    let old = Session::open(&store, Settings::new().lease).await.unwrap();
-    let manifest = Manifest {
-        node: "old".into(),
-        ..Manifest::default()
-    };
-    let published = session::publish(&store, old.id, Some(manifest)).await;
-    published.unwrap();
-
-    let refusal = rig.builder(store.clone(), "new").start().await.unwrap_err();
-    assert_eq!(refusal.kind(), ErrorKind::Incompatible);
-    assert!(refusal.to_string().contains("\"old\""), "{refusal}");
-    old.close(&store).await.unwrap();
-    let _new = rig.builder(store, "new").start().await.unwrap();
 }

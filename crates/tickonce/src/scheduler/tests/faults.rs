@@ -226,7 +226,7 @@ async fn a_store_that_forgets_an_outcome_does_not_get_the_run_again() {
         version: running.version,
         wake: Some(rig.start),
         route: 0,
-        flags: crate::store::Flag::Busy,
+        flags: crate::store::Flags::Busy,
     };
     let body = Some(Body {
         head,

@@ -7,8 +7,8 @@ use jiff::SignedDuration;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::cluster::subscribers;
 use crate::store::faulty::Fault;
+use crate::store::subscribers;
 use crate::{ErrorKind, JobHandle, Lane, Retry, Subscription};
 
 fn on_demand(name: &str) -> Job {

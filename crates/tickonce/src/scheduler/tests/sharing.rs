@@ -208,7 +208,7 @@ async fn a_record_from_a_newer_version_is_refused_and_left_whole() {
             version: 1,
             wake: Some(rig.start),
             route: 1,
-            flags: crate::store::Flag::Busy,
+            flags: crate::store::Flags::Busy,
         },
         spec: Some("{}".into()),
         state: state.into(),

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Site, jobs};
 use crate::Store;
-use crate::store::{Announcement, Flag, Head};
+use crate::store::{Announcement, Flags, Head};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -45,7 +45,7 @@ fn job(name: &str) -> Announcement {
         version: i64::MIN + 1,
         wake: (name != "a").then_some(Timestamp::from_microsecond(-7).unwrap()),
         route: i64::MAX,
-        flags: Flag::Paused | Flag::Standby,
+        flags: Flags::Paused | Flags::Standby,
     };
     Announcement::Job(name.into(), head)
 }
