@@ -221,6 +221,7 @@ fn prepare(work: &Work, account: Option<&Account>, cx: &RunContext) -> io::Resul
         cx.job().to_owned(),
         cx.run_id().to_string(),
         cx.due().to_string(),
+        cx.idempotency_key(),
         cx.attempt().to_string(),
         cx.token().to_string(),
         cx.node().to_owned(),

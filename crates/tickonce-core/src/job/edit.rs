@@ -82,7 +82,9 @@ pub(super) fn declare(change: &mut Change, declared: &Arc<Spec>, now: Timestamp)
         true => overrides::between(declared.terms(), stored.terms()),
         false => stored.edits(),
     };
-    change.record.state.rare.retired = false;
+    if std::mem::take(&mut change.record.state.rare.retired) {
+        parents::merge_missed(&mut change.record);
+    }
     let spec = Spec::with_edits(declared, edits);
     // A closure that is added while running is asked for as a client's job is. A deploy asks for no run.
     match declared.terms().forget_after {

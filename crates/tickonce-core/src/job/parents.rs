@@ -90,6 +90,11 @@ pub(super) fn follow(record: &mut Record, now: Timestamp) {
     }
 }
 
+/// Has all the successes of a parent that are still unanswered count as one.
+pub(super) fn merge_missed(record: &mut Record) {
+    (record.state.rare.parents.values_mut()).for_each(|answered| answered.0 = None);
+}
+
 /// The job, if it is at work and has parents.
 pub(super) fn as_dependent(record: &Record) -> Option<Arc<Spec>> {
     (!record.terms().after.is_empty() && !record.is_dormant()).then(|| record.spec.clone())

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 
 use super::edit::Edits;
 use super::rename::Former;
-use super::{Entry, Overlap, Run, SessionId, Spec, State, Successes, Terms, later, lock_wait};
+use super::{
+    Entry, Overlap, Run, SessionId, Spec, State, Successes, TICK, Terms, later, lock_wait,
+};
 use crate::safeguard::Safeguard;
 
 /// While a fast job is blocked, its skipped firings are written this often, as one span.
@@ -282,10 +284,18 @@ impl Record {
     }
 
     /// The time from which polls show the record. A busy record's is in the
-    /// past, so that every node can watch over its runs. So is that of one whose
-    /// owner has something else to watch: its parents, a busy lock, or its former name.
+    /// past, so that its runs are watched over. So is that of one that is shown, or whose
+    /// owner has something else to watch: a new parent, a busy lock, or its former name.
     pub fn wake(&self) -> Option<Timestamp> {
         let action = self.state.rare.parked.or_else(|| self.next_action(None));
+        // A run that can start at any time is overdue, which `ALWAYS` would not say.
+        let action = action.map(|time| {
+            if time == ALWAYS {
+                later(time, TICK)
+            } else {
+                time
+            }
+        });
         let started = self.running().filter_map(|run| run.started());
         let watches_parents = self.has_new_parents() && !self.is_dormant();
         let watches_lock = self.waiting().any(Entry::awaits_lock);

@@ -240,16 +240,17 @@ impl Run {
     }
 }
 
-/// As `tickonce runs list --json` gives it. The HTTP API adds [`why`](Run::why).
+/// As `tickonce runs list --json` gives it.
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut run = serializer.serialize_struct("Run", 14)?;
+        let mut run = serializer.serialize_struct("Run", 15)?;
         run.serialize_field("id", &self.id())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
         run.serialize_field("attempt", &self.attempt())?;
         run.serialize_field("state", &self.state())?;
         run.serialize_field("reason", &self.reason())?;
+        run.serialize_field("why", &self.why())?;
         run.serialize_field("node", &self.node())?;
         // Tokens can pass 2^53, which many JSON readers would round.
         run.serialize_field("token", &self.token().map(|token| token.to_string()))?;

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 pub const HANDLER: &str = "command";
 
 /// What every command is told about its run.
-pub const VARIABLES: [&str; 9] = [
+pub const VARIABLES: [&str; 10] = [
     "TICKONCE_JOB",
     "TICKONCE_RUN",
     "TICKONCE_DUE",
+    "TICKONCE_IDEMPOTENCY_KEY",
     "TICKONCE_ATTEMPT",
     "TICKONCE_TOKEN",
     "TICKONCE_NODE",

@@ -116,7 +116,9 @@ impl Migration {
             return Ok(());
         }
         refuse_old_nodes(schema, stage).await?;
-        tracing::info!("migrating what the first release stored");
+        tracing::warn!(
+            "migrating what the first release stored, which that release cannot use afterwards"
+        );
         *locked(&self.activity) = Activity::Running;
         let _running = Running(&self.activity);
         let steps = async {

@@ -180,3 +180,21 @@ fn a_dependent_is_shown_when_it_changes_and_sleeps_otherwise() {
         Some(at(6))
     );
 }
+
+#[test]
+fn a_dependent_that_comes_back_fires_once_for_all_that_it_missed_while_retired() {
+    let child = || on_demand().after(["parent"]);
+    let after = |successes| {
+        let latest =
+            (1..=successes).fold(None, |before, n| Some(Successes::one_more(before, at(n))));
+        vec![("parent".into(), latest.unwrap_or(Successes::NONE))]
+    };
+    for (missed, fired) in [(0, 0), (30, 1)] {
+        let mut job = Stored::new(child());
+        job.on(0, Event::CountParents(after(0)))
+            .on(0, Event::Retire(Others::DoNot));
+        job.on(40, declare(child()))
+            .on(40, Event::Parents(after(missed)));
+        assert_eq!(job.runs().len(), fired);
+    }
+}

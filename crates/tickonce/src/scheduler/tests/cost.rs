@@ -83,3 +83,17 @@ async fn a_claim_that_applies_late_on_a_job_outside_the_share_is_started() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_trigger_does_not_wait_for_an_owner_and_its_second_that_have_both_failed() {
+    let rig = Rig::new();
+    let jobs = Vec::from_iter((0..10).map(|n| on_request(&format!("job {n}"))));
+    let nodes = rig.nodes::<6>(&jobs).await;
+    rig.until(3.1).await;
+    (nodes[1..].iter()).for_each(|node| node.link.set(crate::store::faulty::Fault::Stall));
+    for job in &jobs {
+        rig.client().trigger(job.name()).await.unwrap();
+    }
+    rig.until(3.9).await;
+    assert_eq!(rig.seen().len(), jobs.len());
+}
