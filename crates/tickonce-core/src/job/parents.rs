@@ -182,5 +182,7 @@ pub(super) fn note_missing(record: &mut Record, parent: Option<&Arc<str>>, now: 
             .cloned()
             .map(|name| MissingParent { name, since: now });
         record.state.runs.health.missing_parent = missing.map(Arc::new);
+        // The node that says so may no longer be its owner, and may be wrong.
+        record.state.rare.shown_until = Some(later(now, SHOWN_FOR));
     }
 }

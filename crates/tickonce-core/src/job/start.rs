@@ -62,10 +62,15 @@ impl Record {
     }
 
     /// The run that `node`, or any node, can start first, and from when.
+    pub fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
+        self.starts(node).min_by_key(|(from, _)| *from)
+    }
+
+    /// Each run that `node`, or any node, can start, the oldest firing first, and from when.
     ///
     /// Not from its due time: it is ready even if the store's clock has stepped back.
-    pub fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
-        let from = |run: &Entry| {
+    fn starts(&self, node: Option<SessionId>) -> impl Iterator<Item = (Timestamp, &Entry)> {
+        let from = move |run: &Entry| {
             let from = run.not_before().unwrap_or(Timestamp::UNIX_EPOCH);
             match run
                 .live()
@@ -78,8 +83,7 @@ impl Record {
             }
         };
         let runs = (self.eligible()).filter(|run| !self.is_unsplit(run) && !run.awaits_lock());
-        let runs = runs.filter_map(|run| Some((from(run)?, run)));
-        runs.min_by_key(|(from, _)| *from)
+        runs.filter_map(move |run| Some((from(run)?, run)))
     }
 
     fn unsplit(&self) -> impl Iterator<Item = (Timestamp, &Entry)> {
@@ -134,8 +138,9 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     let resumable =
         claimant.resumes && !(terms.is_per_node() || terms.carry_on || terms.lock.is_some());
     for _ in 0..claimant.workers {
-        let next = change.record.next_start(Some(claimant.session));
-        let Some((_, run)) = next.filter(|(from, _)| *from <= now) else {
+        // The oldest, or one that had to wait would lose to every new firing of a job that is behind.
+        let next = (change.record.starts(Some(claimant.session))).find(|(from, _)| *from <= now);
+        let Some((_, run)) = next else {
             break;
         };
         let sequence = run.sequence;

@@ -198,3 +198,17 @@ fn a_dependent_that_comes_back_fires_once_for_all_that_it_missed_while_retired()
         assert_eq!(job.runs().len(), fired);
     }
 }
+
+#[test]
+fn a_dependent_is_shown_to_its_owner_when_any_node_says_that_its_parent_is_missing_or_back() {
+    let mut job = Stored::new(on_demand().after(["parent"]));
+    assert_eq!(
+        job.on(5, Event::MissingParent(Some("parent".into())))
+            .shown_until(),
+        Some(at(7))
+    );
+    assert_eq!(
+        job.on(9, Event::MissingParent(None)).shown_until(),
+        Some(at(11))
+    );
+}

@@ -212,3 +212,21 @@ fn a_record_that_the_store_took_back_does_not_fire_again() {
         .due([12]);
     assert_eq!((job.history(), job.next()), (vec![(10, Succeeded)], None));
 }
+
+#[test]
+fn a_shard_that_was_reserved_for_another_node_goes_before_those_of_later_firings() {
+    let mut job = Stored::new(every_ten().shards(2).overlap(Overlap::Allow));
+    let one_worker = || {
+        Event::Due(Claimant {
+            workers: 1,
+            ..claimant(1)
+        })
+    };
+    job.on(10, one_worker())
+        .ends(11, Outcome::SUCCEEDED)
+        .on(20, one_worker());
+    assert_eq!(
+        (second_of(job.current().due), job.current().shard),
+        (10, Some((1, 2)))
+    );
+}

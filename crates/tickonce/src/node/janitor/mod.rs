@@ -130,6 +130,8 @@ impl Janitor {
     pub(super) fn on_clock_step(&mut self, by: SignedDuration, roster: &Roster, now: Moment) {
         self.tidying.on_clock_step(by);
         self.recheck_soon();
+        // Until it is renewed, the session may look expired to a client, which would then remove declared jobs.
+        self.on_declared(None, now);
         if let Some(vigil) = self.vigil.as_mut().filter(|_| by.is_negative()) {
             vigil.on_step_back(roster, now);
         }

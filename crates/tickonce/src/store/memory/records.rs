@@ -100,6 +100,7 @@ impl Records {
 
     /// In the byte order of their names.
     pub(super) fn after(&mut self, name: &str) -> impl Iterator<Item = &Kept> {
+        #[allow(clippy::mutable_key_type, reason = "only the name is hashed")]
         let all = &self.by_name;
         let names =
             (self.names).get_or_insert_with(|| all.iter().map(Kept::name).cloned().collect());
