@@ -22,7 +22,7 @@ pub enum Cause {
     NodeStart(u64),
 }
 
-/// What a run is, whatever its state, and then its [`Phase`].
+/// What a run is, whatever its state, and then its phase.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     /// The run's number within its job: about the time at which it was added, in microseconds.

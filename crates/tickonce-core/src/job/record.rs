@@ -24,7 +24,7 @@ pub const CLOSE_AHEAD: i64 = 1_000_000;
 /// The wake of a record that every poll shows. It is no due time.
 pub const ALWAYS: Timestamp = Timestamp::UNIX_EPOCH;
 
-/// A job as it is stored. Only [`step`](super::step) changes one, and a clone copies nothing on the heap.
+/// A job as it is stored. Only `step` changes one, and a clone copies nothing on the heap.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub(super) spec: Arc<Spec>,

@@ -1,7 +1,7 @@
 //! A job's keys, as the jobs file, the API, the command line and the attribute spell them.
 //!
-//! `description` says what each key is. The rest follows from it: [`read`] makes a job
-//! of a table of [`Value`]s from any source, and [`write`] gives its keys back.
+//! `description` says what each key is. The rest follows from it: `read` makes a job
+//! of a table of [`Value`]s from any source, and `write` gives its keys back.
 
 mod calendar;
 mod cron;

@@ -14,7 +14,7 @@ static DEFAULTS: LazyLock<Job> = LazyLock::new(|| {
     job.lock(JobLock::new("")).retry(Retry::attempts(0))
 });
 
-/// The keys that [`read`](super::read) makes this job of. Defaults are left out.
+/// The keys that `read` makes this job of. Defaults are left out.
 pub fn write(job: &Job) -> Keys {
     let terms = &job.terms;
     let mut keys = terms.schedule.keys();

@@ -43,8 +43,11 @@ impl Catalog {
         handler: Option<(Handler, Origin)>,
     ) -> Result<Declaration> {
         // It may have been read from the store.
-        (job.terms.undeclared, job.terms.overrides) = (false, None);
-        job.terms.edits.clear();
+        job.terms.undeclared = false;
+        // Only if need be: a write to an option gives the job a copy of them all.
+        if job.terms.overrides.is_some() {
+            (job.terms.overrides, job.terms.edits) = (None, Vec::new());
+        }
         job.validate()?;
         self.locking.admit(&mut job)?;
         let fault = |fault| Error::invalid(format_args!("job {:?}: {fault}", job.name()));
