@@ -5,15 +5,25 @@
 //! The hidden items are for tickonce's own crates, and change in any release.
 
 mod error;
+pub mod limits;
+
+// These are for tickonce's own crates. To rustdoc the first two are private, since it would
+// leave what is re-exported from a hidden module out of the API's snapshot.
+#[cfg(doc)]
+mod job;
+#[cfg(not(doc))]
 #[doc(hidden)]
 pub mod job;
-#[doc(hidden)]
-pub mod keys;
-pub mod limits;
-#[doc(hidden)]
-pub mod safeguard;
+#[cfg(doc)]
+mod schedule;
+#[cfg(not(doc))]
 #[doc(hidden)]
 pub mod schedule;
+
+#[doc(hidden)]
+pub mod keys;
+#[doc(hidden)]
+pub mod safeguard;
 #[doc(hidden)]
 pub mod secrets;
 #[doc(hidden)]
