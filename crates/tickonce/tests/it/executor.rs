@@ -106,10 +106,12 @@ async fn a_blocking_handler_that_ignores_its_timeout_is_stuck_and_keeps_its_plac
             Ok(())
         });
     let _scheduler = scheduler.start().await.unwrap();
-    let first_is =
-        async |state| (runs(&store, "job").await.first()?.state() == state).then_some(());
-
-    eventually("stuck", async || first_is(RunState::Stuck).await).await;
+    // Not always the first: a run that times out before its thread has begun is never called.
+    let find = async |state| {
+        let runs = runs(&store, "job").await;
+        runs.into_iter().find(|run| run.state() == state)
+    };
+    let stuck = eventually("stuck", async || find(RunState::Stuck).await).await;
     let others = runs(&store, "other").await.len();
     eventually("others", async || {
         (runs(&store, "other").await.len() > others).then_some(())
@@ -117,7 +119,13 @@ async fn a_blocking_handler_that_ignores_its_timeout_is_stuck_and_keeps_its_plac
     .await;
     assert_eq!(starts.load(SeqCst), 1);
     drop(release);
-    eventually("the end", async || first_is(RunState::TimedOut).await).await;
+    eventually("the end", async || {
+        let runs = runs(&store, "job").await;
+        (runs.iter())
+            .any(|run| run.id() == stuck.id() && run.state() == RunState::TimedOut)
+            .then_some(())
+    })
+    .await;
     eventually("the next run", async || {
         (starts.load(SeqCst) > 1).then_some(())
     })

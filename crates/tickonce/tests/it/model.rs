@@ -136,17 +136,16 @@ async fn a_full_queue_follows_its_rule_on_record() {
 async fn a_stuck_run_frees_its_lane() {
     let (release, gate) = std::sync::mpsc::channel::<()>();
     let (gate, store) = (std::sync::Mutex::new(gate), Store::memory());
-    let stuck = now("stuck")
-        .lane("l")
-        .priority(1)
-        .timeout(secs(0.2))
-        .grace(Duration::ZERO);
+    let (begin, mut begun) = tokio::sync::mpsc::unbounded_channel();
+    let stuck = now("stuck").lane("l").priority(1).grace(Duration::ZERO);
     let node = Scheduler::builder(store.clone()).lane(Lane::node("l", 1));
-    let _node = start_all(
-        node.blocking_job(stuck, move |_| Ok(gate.lock().unwrap().recv()?)),
-        [now("next").lane("l")],
-    )
-    .await;
+    let node = node.blocking_job(stuck, move |cx| {
+        begin.send(cx.run_id())?;
+        Ok(gate.lock().unwrap().recv()?)
+    });
+    let _node = start_all(node, [now("next").lane("l")]).await;
+    let run = begun.recv().await.unwrap();
+    assert!(Client::new(store.clone()).cancel(run).await.unwrap());
     let is = async |job, state| (runs(&store, job).await.first()?.state() == state).then_some(());
     eventually("the next", async || is("next", RunState::Succeeded).await).await;
     eventually("the report", async || is("stuck", RunState::Stuck).await).await;

@@ -245,17 +245,19 @@ async fn a_nodes_alerts_share_their_looks() {
 async fn a_stuck_run_is_told_and_so_is_its_end() {
     let rig = Rig::new();
     let (release, held) = std::sync::mpsc::channel::<()>();
-    let (held, brief) = (Mutex::new(held), Duration::from_millis(10));
-    let job = Job::new("job", Schedule::once_after(brief))
-        .timeout(brief)
-        .grace(brief);
-    let builder = Scheduler::builder(Store::memory()).node("a").lease(secs(5));
-    let builder = builder.blocking_job(job, move |_| Ok(locked(&held).recv()?));
-    let _node = builder
-        .alert(rig.alert().on([Kind::Stuck]))
-        .start()
-        .await
-        .unwrap();
+    let (held, (begin, mut begun)) = (Mutex::new(held), tokio::sync::mpsc::unbounded_channel());
+    let job = Job::new("job", Schedule::once_after(Duration::ZERO)).grace(Duration::ZERO);
+    let store = Store::memory();
+    let builder = Scheduler::builder(store.clone()).node("a").lease(secs(5));
+    let builder = builder.blocking_job(job, move |cx| {
+        begin.send(cx.run_id())?;
+        Ok(locked(&held).recv()?)
+    });
+    let builder = builder.alert(rig.alert().on([Kind::Stuck]));
+    let _node = builder.start().await.unwrap();
+    // Not by a timeout: a handler that is told to stop before its thread has begun is never called.
+    let run = begun.recv().await.unwrap();
+    assert!(Client::new(store).cancel(run).await.unwrap());
     eventually("the alert", async || rig.sent().pop()).await;
     release.send(()).unwrap();
     eventually("the all-clear", async || rig.sent().get(1).map(drop)).await;
