@@ -34,7 +34,10 @@ pub(super) fn read(
         );
         return None;
     }
-    let advice = |_: &str| format!("a job's keys are {}", known.join(", "));
+    let advice = |key: &str| match keys::nested(key) {
+        Some(path) => format!("did you mean `{path}`?"),
+        None => format!("a job's keys are {}", known.join(", ")),
+    };
     let mut fields = Fields::new((*at, value), &known, report, advice);
     let kind = work_kind(&mut fields, defined.needs);
     // Code may give its job a setting that has no effect, and such a job must still be read back.

@@ -47,17 +47,19 @@ impl Defined<'_> {
     }
 
     pub(super) fn calendar(&self, name: &str) -> Result<Calendar, String> {
-        find("calendar", name, &self.calendars).cloned()
+        find("calendar", name, &self.calendars, "").cloned()
     }
 
     /// Checks what `job` names, and notes it for the jobs that follow.
     pub(super) fn link(&mut self, job: &Job, fields: &mut Fields<'_, '_>) {
         let terms = &job.terms;
         if let Some(lane) = terms.lane.as_ref().filter(|_| !self.partial) {
-            fields.get("lane", |_| find("lane", lane, &self.lanes));
+            fields.get("lane", |_| find("lane", lane, &self.lanes, ""));
         }
         if !terms.after.is_empty() && !self.partial {
-            fields.list("after", |parent| find("job", parent.text()?, &self.jobs));
+            fields.list("after", |parent| {
+                find("job", parent.text()?, &self.jobs, job.name())
+            });
         }
         let known = |name: &str| self.jobs.get_key_value(name).map(|(name, _)| *name);
         if let Some((name, at)) = fields
@@ -107,9 +109,15 @@ impl Defined<'_> {
     }
 }
 
-fn find<'d, T>(what: &str, name: &str, known: &'d BTreeMap<&str, T>) -> Result<&'d T, String> {
+/// `unfit` is never suggested.
+fn find<'d, T>(
+    what: &str,
+    name: &str,
+    known: &'d BTreeMap<&str, T>,
+    unfit: &str,
+) -> Result<&'d T, String> {
     known.get(name).ok_or_else(|| {
-        let names = || known.keys().copied();
+        let names = || known.keys().copied().filter(|known| *known != unfit);
         let other_case = names().find(|known| known.eq_ignore_ascii_case(name.trim()));
         match other_case.or_else(|| nearest(name, names().take(COMPARED))) {
             Some(meant) => format!("there is no {what} {name:?}; did you mean {meant:?}?"),

@@ -151,6 +151,19 @@ pub fn find<'a>(keys: &'a [Key], written: &str) -> Option<&'a Key> {
     keys.iter().find(|key| same_word(key.name, &plain))
 }
 
+/// The path of an unknown key of a job, if it belongs in one of the job's tables, as `retry.attempts` does.
+pub fn nested(written: &str) -> Option<String> {
+    let path = |table: &Key| {
+        Some(format!(
+            "{}.{}",
+            table.name,
+            find(&table.keys, written)?.name
+        ))
+    };
+    let mut paths = all().iter().filter_map(path);
+    paths.next().filter(|_| paths.next().is_none())
+}
+
 pub fn names(keys: &[Key]) -> Vec<&'static str> {
     keys.iter().map(|key| key.name).collect()
 }

@@ -183,6 +183,8 @@ fn a_mistake_is_reported_once_with_its_line_and_fix() {
     let cases = [
         (with("evry = '1s'"), 2, "did you mean `every`?"),
         (with("schedule = '* * * * *'"), 2, "did you mean `cron`?"),
+        (every("attempts = 3"), 3, "did you mean `retry.attempts`?"),
+        ("[jobs.load2]\nafter = 'load1'\ncommand = 'x'".into(), 2, "define it as [jobs.\"load1\"]"),
         (with("every = 30"), 2, "30s"),
         (with("every = 5m"), 2, "in quotes"),
         (with("every = “5m”"), 2, "curly"),
