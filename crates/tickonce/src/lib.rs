@@ -144,6 +144,10 @@ use tickonce_core::{job, schedule};
 /// A job's name.
 type Name = std::sync::Arc<str>;
 
+/// For what a node can have millions of. Its entries lie side by side, where a hash table is often half
+/// empty, and it grows without hashing them again.
+type DenseSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
+
 /// Lets a set of a type that has `name()` be looked up by that, with no second copy of the name as a key.
 macro_rules! keyed_by_name {
     ($type:ty) => {

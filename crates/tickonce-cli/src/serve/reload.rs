@@ -26,6 +26,9 @@ use tickonce_handlers::crontab;
 /// Also how long a changed file must stay as it is before it counts as written.
 const POLL: Duration = Duration::from_millis(500);
 
+/// By then new jobs have been stored, and polls have stopped showing the dependents.
+const SETTLING: Duration = Duration::from_secs(10);
+
 /// What reading a file can take beside its jobs, at worst.
 const PARSER_MEMORY: usize = 140 << 20;
 /// What declaring a job takes beside the job itself, and what one that is new to the node takes beside that.
@@ -63,7 +66,7 @@ impl Watcher {
             Self {
                 loader,
                 handled,
-                declared: names(&loaded.jobs),
+                declared: names(&loaded.jobs).collect(),
                 lanes,
                 link: None,
                 xxl_job: loaded.xxl_job.clone(),
@@ -82,7 +85,7 @@ impl Watcher {
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
         let mut previous = self.handled;
-        spawn_blocking(memory::give_back);
+        tokio::spawn(give_back_memory());
         loop {
             let asked = tokio::select! {
                 _ = hangup.recv() => true,
@@ -92,7 +95,7 @@ impl Watcher {
             if asked || (current == previous && current != self.handled) {
                 self.reload(scheduler, current).await;
                 self.handled = current;
-                spawn_blocking(memory::give_back);
+                tokio::spawn(give_back_memory());
             }
             previous = current;
         }
@@ -139,7 +142,9 @@ impl Watcher {
                     .then_some("the lanes have changed, which needs a restart");
                 let restart = restart.or((xxl_job != self.xxl_job)
                     .then_some("the [xxl_job] settings have changed, which needs a restart"));
-                let declared = names(&jobs);
+                // New copies of the names would each keep a page of what reading the file has freed.
+                let kept = |name| self.declared.get(&name).cloned().unwrap_or(name);
+                let declared = BTreeSet::from_iter(names(&jobs).map(kept));
                 if !self.has_room_for(&declared) {
                     return keep(
                         "the new jobs do not fit beside the old ones under this node's memory cap; restart it, or raise the cap",
@@ -182,8 +187,15 @@ impl Watcher {
     }
 }
 
-fn names(jobs: &[Job]) -> BTreeSet<Arc<str>> {
-    jobs.iter().map(|job| job.terms.name.clone()).collect()
+/// What reading the file took, and then what the node held of each new job until that had settled.
+async fn give_back_memory() {
+    spawn_blocking(memory::give_back);
+    tokio::time::sleep(SETTLING).await;
+    spawn_blocking(memory::give_back);
+}
+
+fn names(jobs: &[Job]) -> impl Iterator<Item = Arc<str>> {
+    jobs.iter().map(|job| job.terms.name.clone())
 }
 
 /// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.

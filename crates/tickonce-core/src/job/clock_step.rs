@@ -29,6 +29,24 @@ pub(super) struct Stretch(
     #[serde(with = "micros::required")] Timestamp,
 );
 
+/// A `Stretch` in microseconds, which takes half the room. Every record has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stretch", into = "Stretch")]
+pub(super) struct Gap(i64, i64);
+
+impl From<Stretch> for Gap {
+    fn from(Stretch(start, end): Stretch) -> Self {
+        Self(start.as_microsecond(), end.as_microsecond())
+    }
+}
+
+impl From<Gap> for Stretch {
+    fn from(Gap(start, end): Gap) -> Self {
+        let time = |micros| Timestamp::from_microsecond(micros).unwrap_or(Timestamp::MAX);
+        Self(time(start), time(end))
+    }
+}
+
 /// How often the schedule has gone back, and the furthest that it had come.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Rewound(u64, #[serde(with = "micros::required")] Timestamp);
@@ -42,7 +60,7 @@ pub(super) struct Progress {
     /// The latest long stretch in which a cron job did not fire, or an empty one. A clock that
     /// jumped ahead and came back lands here, and the job can go on at once.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) gap: Stretch,
+    pub(super) gap: Gap,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) steps: Sparse<Steps>,
 }
@@ -77,15 +95,15 @@ impl Progress {
         Self {
             settled: earlier(now, TICK),
             gap: match schedule.follows_calendar() {
-                true => Stretch(Timestamp::UNIX_EPOCH, now),
-                false => Stretch::default(),
+                true => Stretch(Timestamp::UNIX_EPOCH, now).into(),
+                false => Gap::default(),
             },
             steps: Sparse::default(),
         }
     }
 
     fn take_gap(&mut self) -> Option<Stretch> {
-        Some(std::mem::take(&mut self.gap)).filter(|gap| !is_default(gap))
+        Some(std::mem::take(&mut self.gap).into()).filter(|gap| !is_default(gap))
     }
 
     pub(super) fn put_right(&self) -> Option<Timestamp> {
@@ -142,7 +160,7 @@ impl Progress {
             return;
         }
         let before = self.take_gap();
-        self.gap = Stretch(earlier(first, TICK), last);
+        self.gap = Stretch(earlier(first, TICK), last).into();
         (self.steps.older_gaps).extend(before.filter(|_| Safeguard::ClockGaps.is_on()));
         if self.steps.older_gaps.len() == MOST_GAPS {
             self.steps.older_gaps.remove(0);
@@ -155,7 +173,7 @@ impl Progress {
         let mut gaps = std::mem::take(&mut self.steps.older_gaps);
         gaps.extend(self.take_gap());
         let ahead: Vec<Stretch> = gaps.extract_if(.., |gap| gap.1 > now).collect();
-        (self.gap, self.steps.older_gaps) = (gaps.pop().unwrap_or_default(), gaps);
+        (self.gap, self.steps.older_gaps) = (gaps.pop().unwrap_or_default().into(), gaps);
         let start = ahead.first()?.0;
 
         self.rewind();

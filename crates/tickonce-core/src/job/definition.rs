@@ -204,6 +204,7 @@ impl Job {
             .into_iter()
             .map(|name| name.as_ref().into())
             .collect();
+        self.terms.after.shrink_to_fit();
         self
     }
 

@@ -280,7 +280,7 @@ impl Entry {
     }
 
     /// Whether this is a run for the start of the node that has `session`.
-    pub fn is_for_start_of(&self, session: SessionId) -> bool {
+    pub(super) fn is_for_start_of(&self, session: SessionId) -> bool {
         self.cause == Cause::NodeStart(session.random())
     }
 

@@ -301,7 +301,7 @@ impl From<Ledger> for Progress {
     fn from(old: Ledger) -> Self {
         let mut new = Self {
             settled: old.settled.0,
-            gap: old.gap.unwrap_or_default(),
+            gap: old.gap.unwrap_or_default().into(),
             steps: Default::default(),
         };
         let steps = &mut *new.steps;
@@ -343,7 +343,8 @@ impl From<FlatState> for OldState {
         runs.health.overlapped = old.health.overlapped.map(streak);
 
         let rare = &mut *state.rare;
-        (rare.parents, rare.paused, rare.retention) = (old.parents, old.paused, old.retention);
+        rare.parents = old.parents.into_iter().collect();
+        (rare.paused, rare.retention) = (old.paused, old.retention);
         (rare.edits, rare.removed) = (old.edits, old.removed);
         rare.parked = old.parked.map(|time| time.0);
         state.shrink();

@@ -2,6 +2,7 @@
 //! A dependent's owner reads the counts, and the dependent records which it has answered.
 //! Polls show a dependent only when it is new or has changed; its owner then keeps it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -64,13 +65,12 @@ pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
     let new = spec.terms();
     let forth = new.renamed_parents.iter().map(|(to, from)| (from, to));
     for (from, to) in forth.chain(&old.renamed_parents) {
-        if let Some(&answered) = state
-            .rare
-            .parents
-            .get(from)
-            .filter(|_| new.after.contains(to))
+        let parents = &state.rare.parents;
+        if let Some(answered) = of(from, parents)
+            && new.after.contains(to)
+            && of(to, parents).is_none()
         {
-            state.rare.parents.entry(to.clone()).or_insert(answered);
+            state.rare.parents = [parents, &[(to.clone(), answered)][..]].concat().into();
         }
     }
 }
@@ -78,21 +78,16 @@ pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
 /// Brings the record's parents in line with its spec. A new one counts from now.
 pub(super) fn follow(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
-    state
-        .rare
-        .parents
-        .retain(|parent, _| spec.terms().after.contains(parent));
-    (state.runs.health.missing_parent)
-        .take_if(|missing| !spec.terms().after.contains(&missing.name));
-    for parent in &spec.terms().after {
-        let unseen = Successes(None, earlier(now, TOGETHER));
-        state.rare.parents.entry(parent.clone()).or_insert(unseen);
-    }
+    let (after, unseen) = (&spec.terms().after, Successes(None, earlier(now, TOGETHER)));
+    (state.runs.health.missing_parent).take_if(|missing| !after.contains(&missing.name));
+    let answered = |name: &Arc<str>| of(name, &state.rare.parents).unwrap_or(unseen);
+    let parents = BTreeSet::from_iter(after).into_iter();
+    state.rare.parents = parents.map(|name| (name.clone(), answered(name))).collect();
 }
 
 /// Has all the successes of a parent that are still unanswered count as one.
 pub(super) fn merge_missed(record: &mut Record) {
-    (record.state.rare.parents.values_mut()).for_each(|answered| answered.0 = None);
+    (record.state.rare.parents.iter_mut()).for_each(|(_, answered)| answered.0 = None);
 }
 
 /// The job, if it is at work and has parents.
@@ -107,7 +102,8 @@ pub(super) fn show_if_changed(record: &mut Record, before: Option<Arc<Spec>>, no
     }
 }
 
-type Seen = [(Arc<str>, Successes)];
+/// Successes by the name of the parent.
+pub(super) type Seen = [(Arc<str>, Successes)];
 
 fn of(parent: &str, seen: &Seen) -> Option<Successes> {
     Some(seen.iter().find(|seen| *seen.0 == *parent)?.1)
@@ -125,8 +121,8 @@ impl Record {
         self.state
             .rare
             .parents
-            .values()
-            .any(|answered| answered.0.is_none())
+            .iter()
+            .any(|(_, answered)| answered.0.is_none())
     }
 
     /// Takes the first reading of each new parent, so that every success after it counts.

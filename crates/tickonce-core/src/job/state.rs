@@ -1,6 +1,5 @@
 //! What a record stores besides its spec. Nothing outside this crate can read into it or change it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::clock_step::Progress;
 use super::edit::Edits;
 use super::health::Health;
+use super::parents::Seen;
 use super::presumed_lost::PresumedLost;
 use super::rename::{Former, Standby};
 use super::sparse::{Sparse, empty};
@@ -70,9 +70,9 @@ pub(super) struct Rare {
     /// When its spec was last replaced, or it was retired.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) changed: Option<Timestamp>,
-    /// Each parent's successes that have been answered.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(super) parents: BTreeMap<Arc<str>, Successes>,
+    /// Each parent's successes that have been answered. Not a map, whose first node would take more than the whole record.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub(super) parents: Box<Seen>,
     /// A client's word, which beats the spec's.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) paused: Option<bool>,
@@ -102,6 +102,9 @@ pub(super) struct Rare {
     /// It was made where a removed job had been, so no write of that one's is missing from it.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) follows_removal: bool,
+    /// The latest nodes whose starts it has answered, by their sessions' random parts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) node_starts: Vec<u64>,
     /// The record goes as soon as it has no live run.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) removed: bool,

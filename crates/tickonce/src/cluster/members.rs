@@ -27,7 +27,7 @@ pub(crate) struct Manifest {
     /// Each as `KEY=VALUE`.
     pub(crate) labels: Vec<String>,
     /// Its declarations, starts and handlers.
-    pub(crate) routes: FxHashSet<Route>,
+    pub(crate) routes: Routes,
     /// The [fingerprints](fingerprint) of the jobs whose successes it waits for.
     #[serde(default)]
     pub(crate) parents: FxHashSet<u64>,
@@ -54,6 +54,28 @@ pub(crate) struct Manifest {
     /// Since when, and why, it has kept its old jobs in the place of new ones.
     #[serde(default)]
     pub(crate) refused_reload: Option<(Timestamp, Arc<str>)>,
+}
+
+/// In ascending order. A node can have millions, and a hash set would take twice the room.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<Route>")]
+pub(crate) struct Routes(Vec<Route>);
+
+impl From<Vec<Route>> for Routes {
+    fn from(mut routes: Vec<Route>) -> Self {
+        routes.sort_unstable();
+        Self(routes)
+    }
+}
+
+impl Routes {
+    pub(crate) fn contains(&self, route: &Route) -> bool {
+        self.0.binary_search(route).is_ok()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
 }
 
 impl Manifest {
@@ -95,10 +117,6 @@ pub(crate) fn rank(key: &[u8], node: SessionId) -> u64 {
     xxh3_64_with_seed(key, node.random())
 }
 
-pub(crate) fn first(key: &[u8], nodes: impl Iterator<Item = SessionId>) -> Option<SessionId> {
-    nodes.max_by_key(|node| rank(key, *node))
-}
-
 pub(crate) fn ranked(key: &[u8], nodes: impl Iterator<Item = SessionId>) -> Vec<SessionId> {
     let mut nodes: Vec<SessionId> = nodes.collect();
     nodes.sort_by_key(|node| Reverse(rank(key, *node)));
@@ -133,13 +151,22 @@ impl Cluster {
         peers.filter(|(_, manifest)| !manifest.draining)
     }
 
-    /// The peers that have the route and, given `terms`, are among the job's places.
-    pub(crate) fn able(
+    /// The first in rank for `key` among `me` and the working peers that `qualify`.
+    /// Only a peer that outranks the best so far is asked, so most manifests are never touched.
+    pub(crate) fn first(
         &self,
-        route: Route,
-        terms: Option<&Terms>,
-    ) -> impl Iterator<Item = SessionId> {
-        (self.working()).filter_map(move |(id, peer)| peer.can_run(route, terms).then_some(id))
+        key: &[u8],
+        me: Option<SessionId>,
+        qualify: impl Fn(&Manifest) -> bool,
+    ) -> Option<SessionId> {
+        let mut best = me.map(|me| (rank(key, me), me));
+        for (id, (_, peer)) in &self.peers {
+            let candidate = Some((rank(key, *id), *id));
+            if candidate > best && !peer.draining && qualify(peer) {
+                best = candidate;
+            }
+        }
+        best.map(|(_, id)| id)
     }
 
     /// Whether another node declares the job just so.

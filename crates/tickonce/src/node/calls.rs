@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 
 use super::commands::shut_down;
 use super::committer::Answer;
+use super::delays::Delays;
 use super::janitor::Done;
 use super::lanes::Permit;
 use super::loader::Loaded;
@@ -53,6 +54,7 @@ pub(super) struct Calls {
     writes: Backoff,
     /// The longest from one failed write to the failure of the next.
     retry_time: Duration,
+    pub(super) delays: Delays,
 }
 
 impl Calls {
@@ -65,6 +67,7 @@ impl Calls {
             reads: Backoff::new("read", longest),
             writes: Backoff::new("write", longest),
             retry_time: settings.call_timeout() + longest * 2,
+            delays: Delays::new(settings),
         }
     }
 

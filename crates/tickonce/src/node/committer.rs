@@ -19,8 +19,8 @@ const BATCH: usize = 500;
 const BATCH_BYTES: usize = 4 << 20;
 /// Batches are prepared and applied while the store makes another durable.
 const IN_FLIGHT: usize = 3;
-/// While jobs wait for workers and a batch is in flight, the next has this long to fill.
-/// Else the first few runs to end would each cost the store a transaction.
+/// While a batch is in flight, the next has this long to fill, or two of a slow store's round trips.
+/// Else the first few jobs to fall due or end would each cost the store a transaction.
 const LINGER: Duration = Duration::from_millis(25);
 
 /// How batches are made, which depends on what a round trip costs.
@@ -56,8 +56,12 @@ pub(super) struct Sent {
     pub(super) events: Vec<Event>,
 }
 
-/// A batch, and whether each of its writes was applied.
-pub(super) type Answer = (Vec<Sent>, Result<Vec<bool>>);
+pub(super) struct Answer {
+    pub(super) batch: Vec<Sent>,
+    /// For each of its writes.
+    pub(super) applied: Result<Vec<bool>>,
+    pub(super) sent_at: Moment,
+}
 
 pub(super) struct Batch {
     batching: Batching,
@@ -143,9 +147,8 @@ impl Committer {
 
     /// No batch is sent before this.
     pub(super) fn next_send(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Moment {
-        let starved = jobs.waiting_for_worker();
-        let could_send = jobs.waiting_for_plan() + starved.min(free_workers);
-        match self.in_flight > 0 && starved > free_workers && could_send < BATCH {
+        let could_send = jobs.waiting_for_plan() + jobs.waiting_for_worker().min(free_workers);
+        match self.in_flight > 0 && could_send < BATCH {
             true => calls.next_write().max(self.lingers_until),
             false => calls.next_write(),
         }
@@ -179,13 +182,18 @@ impl Committer {
         if sent.is_empty() {
             return false;
         }
-        (self.in_flight, self.lingers_until) = (self.in_flight + 1, now + LINGER);
+        self.in_flight += 1;
+        self.lingers_until = now + LINGER.max(calls.delays.round_trip() * 2);
         let is_inline = self.inline_left > 0;
         self.inline_left = self.inline_left.saturating_sub(sent.len());
         let store = calls.store().clone();
         let mut commit = Box::pin(async move {
             let applied = store.call(store.jobs().commit(Kind::Job, &writes)).await;
-            (sent, applied)
+            Answer {
+                batch: sent,
+                applied,
+                sent_at: now,
+            }
         });
         match is_inline.then(|| commit.as_mut().now_or_never()).flatten() {
             Some(answer) => self.on_answer(answer),

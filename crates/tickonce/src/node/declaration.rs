@@ -17,7 +17,8 @@ type Ended = Result<(), JobError>;
 #[derive(Clone)]
 pub(crate) enum Handler {
     Async(Arc<dyn Fn(RunContext) -> BoxFuture<'static, Ended> + Send + Sync>),
-    Blocking(Arc<dyn Fn(RunContext) -> Ended + Send + Sync>),
+    /// Boxed twice, so that the enum needs no word for its tag: a node can have millions.
+    Blocking(Arc<Box<dyn Fn(RunContext) -> Ended + Send + Sync>>),
 }
 
 impl Handler {
@@ -26,6 +27,10 @@ impl Handler {
         F: Future<Output = Ended> + Send + 'static,
     {
         Self::Async(Arc::new(move |cx| Box::pin(handler(cx))))
+    }
+
+    pub(crate) fn blocking(handler: impl Fn(RunContext) -> Ended + Send + Sync + 'static) -> Self {
+        Self::Blocking(Arc::new(Box::new(handler)))
     }
 }
 

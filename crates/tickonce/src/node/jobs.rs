@@ -9,13 +9,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::slot::{Known, PollMarks, Slot};
 use super::timer::{Key, Need, Timer};
-use crate::Name;
 use crate::job::{Event, Record};
 use crate::store::{Head, Version};
+use crate::{DenseSet, Name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Stage {
@@ -54,6 +54,14 @@ impl Idle {
 
 crate::keyed_by_name!(Idle);
 
+/// A write that is not known to have applied. It may have all the same, even if it was refused: the driver may have sent it twice.
+#[derive(Clone, Copy)]
+pub(super) struct Failure {
+    /// Else there was no answer.
+    pub(super) was_refused: bool,
+    pub(super) had_claims: bool,
+}
+
 /// How much is kept of a job that rests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Keep {
@@ -65,7 +73,7 @@ pub(super) enum Keep {
 #[derive(Default)]
 pub(super) struct Jobs {
     active: FxHashMap<Name, Box<Active>>,
-    idle: FxHashSet<Idle>,
+    idle: DenseSet<Idle>,
     timer: Timer,
     to_plan: VecDeque<Name>,
     to_load: VecDeque<Name>,
@@ -113,7 +121,7 @@ impl Jobs {
     fn activate(&mut self, name: &Name) -> &mut Active {
         self.active.entry(name.clone()).or_insert_with(|| {
             let mut job = Box::<Active>::default();
-            if let Some(idle) = self.idle.take(&**name) {
+            if let Some(idle) = self.idle.swap_take(&**name) {
                 job.slot.token = Some(idle.record.token());
                 job.slot.known = Some(Known::Record(idle.version, idle.record));
                 job.slot.polls = PollMarks {
@@ -254,16 +262,20 @@ impl Jobs {
         std::mem::take(&mut job.slot.events)
     }
 
-    /// The commit may have applied all the same. The record will tell, and show any run to start.
-    pub(super) fn retry_commit(&mut self, name: &Name, events: Vec<Event>, had_claims: bool) {
+    /// Has the job read again, and its events planned anew on what is stored by then.
+    pub(super) fn retry_commit(&mut self, name: &Name, events: Vec<Event>, failure: Failure) {
         let job = self.activate(name);
         let newer = std::mem::replace(&mut job.slot.events, events);
         newer.into_iter().for_each(|event| job.slot.push(event));
         (job.slot.stand_in.may_act, job.slot.stand_in.replaced) = (false, None);
-        job.stage = if had_claims {
-            Stage::Verifying
-        } else {
-            Stage::Loading
+        if failure.was_refused {
+            job.slot.refusals = job.slot.refusals.saturating_add(1);
+        } else if failure.had_claims {
+            job.slot.claimed_on = job.slot.version();
+        }
+        job.stage = match failure.had_claims {
+            true => Stage::Verifying,
+            false => Stage::Loading,
         };
         self.to_load.push_back(name.clone());
     }
@@ -404,7 +416,11 @@ mod tests {
         jobs.push(&name, Event::Pause(false));
         jobs.reload(&name);
         assert!(jobs.pop_to_plan().is_none() && !jobs.has_loads());
-        jobs.retry_commit(&name, sent, true);
+        let failure = Failure {
+            was_refused: false,
+            had_claims: true,
+        };
+        jobs.retry_commit(&name, sent, failure);
         assert!(jobs.has_loads() && jobs.has_claims_in_doubt());
         assert!(matches!(
             jobs.slot(&name).events[..],

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::calls::{Calls, Reply};
 use super::reaper::Reaper;
 use super::settings::Settings;
+use super::shutdown::{LAST_WORDS, Phase};
 use super::store_clock::Sample;
 use crate::cluster::members::{Cluster, Manifest};
 use crate::cluster::session::{self, Session};
@@ -20,18 +21,6 @@ use crate::store::Version;
 use crate::{Result, Store};
 
 const OLD_SESSIONS: usize = 16;
-/// How long the last outcomes, and then the goodbye, may each take to store.
-pub(super) const LAST_WORDS: Duration = Duration::from_secs(2);
-
-/// How far the node is in its shutdown. A phase's `Moment` is when it ends.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Phase {
-    Working,
-    /// It takes no more work, and lets its runs finish.
-    Draining(Moment),
-    /// Its runs have been told to stop.
-    Stopping(Moment),
-}
 
 /// The sessions and manifests in the store.
 pub(super) struct Listing {
@@ -123,7 +112,7 @@ pub(super) struct Membership {
     lease: Duration,
     /// `None` if sessions last until they are closed.
     heartbeat: Option<Duration>,
-    phase: Phase,
+    pub(super) phase: Phase,
     session: Option<Session>,
     is_opening: bool,
     /// The latest of those that were lost: their claims may still turn up.
@@ -224,30 +213,8 @@ impl Membership {
 
     /// The end of a shutdown's phase. Also, while it waits for the store, the loop has to show that it is alive.
     pub(super) fn next_wake(&self, now: Moment) -> Option<Moment> {
-        let end = match self.phase {
-            Phase::Working => None,
-            Phase::Draining(until) | Phase::Stopping(until) => Some(until),
-        };
-        (end.into_iter())
-            .chain(self.heartbeat.map(|interval| now + interval))
-            .min()
-    }
-
-    pub(super) fn phase(&self) -> Phase {
-        self.phase
-    }
-
-    /// A second call can only shorten the drain.
-    pub(super) fn drain(&mut self, until: Moment) {
-        self.phase = match self.phase {
-            Phase::Working => Phase::Draining(until),
-            Phase::Draining(sooner) => Phase::Draining(until.min(sooner)),
-            stopping @ Phase::Stopping(_) => stopping,
-        };
-    }
-
-    pub(super) fn stop(&mut self, until: Moment) {
-        self.phase = Phase::Stopping(until);
+        let beat = self.heartbeat.map(|interval| now + interval);
+        self.phase.end().into_iter().chain(beat).min()
     }
 
     pub(super) async fn leave(self, store: &Store) {

@@ -11,6 +11,7 @@ mod committer;
 pub(crate) mod context;
 pub(crate) mod declaration;
 mod declarer;
+mod delays;
 mod herald;
 mod janitor;
 mod jobs;
@@ -29,6 +30,7 @@ mod reaper;
 mod roster;
 pub(crate) mod runner;
 pub(crate) mod settings;
+mod shutdown;
 mod slot;
 mod starter;
 mod store_clock;
@@ -49,7 +51,7 @@ use crate::host::Moment;
 use crate::job::{Event, Stop, later};
 use crate::pulse::Pulse;
 use crate::store::Capabilities;
-use crate::{Error, ErrorKind, Loss, Name, Result, Run, Store};
+use crate::{Error, ErrorKind, Name, Result, Run, Store};
 use calls::{Calls, Reply};
 use catalog::Catalog;
 use committer::{Batch, Committer, Sent};
@@ -57,11 +59,11 @@ use declaration::Declaration;
 use declarer::Declarer;
 use herald::Herald;
 use janitor::Janitor;
-use jobs::Jobs;
+use jobs::{Failure, Jobs};
 use lanes::Lanes;
 use loader::Loader;
 use lock_lines::LockLines;
-use membership::{LAST_WORDS, Membership, Phase, Traces};
+use membership::Membership;
 use parents::Parents;
 use planner::{Planner, Standing};
 use poller::{Poll, Poller};
@@ -69,6 +71,7 @@ use publisher::Publisher;
 use roster::Roster;
 use runner::{Report, Runner};
 use settings::Settings;
+use shutdown::Phase;
 use slot::{Duty, Known};
 use starter::Starter;
 use store_clock::{Now, Sample, StoreClock};
@@ -175,7 +178,8 @@ impl Node {
             let began = host.now();
             self.calls.pulse().beat(began);
             self.work();
-            if self.has_stopped() {
+            let (is_publishing, now) = (self.publisher.is_sending(), host.now());
+            if (self.membership.phase).is_over(&self.runner, &self.jobs, is_publishing, now) {
                 return self.leave().await;
             }
             let wake = self.next_wake(began);
@@ -212,7 +216,7 @@ impl Node {
         while let Some((name, event)) = self.runner.ring(now) {
             self.jobs.push(&name, event);
         }
-        self.advance_shutdown(now);
+        (self.membership.phase).advance(&mut self.runner, &self.jobs, now);
         self.lock_lines.give_back(now);
         // Free workers are counted before other jobs take them, or a busy node would never get to its lanes.
         let workers = self.roster.me().map_or(0, |_| self.runner.free());
@@ -279,20 +283,20 @@ impl Node {
     /// Takes in every commit that has been answered, with or without claims. Runs start in
     /// [`Self::learn`]. A job whose write failed is read again, and planned on what is stored by then.
     fn start_claimed_runs(&mut self) {
-        while let Some((batch, applied)) = self.committer.take_answer() {
-            let (applied, now) = (self.calls.after_vital_write(applied), self.now());
-            for (index, sent) in batch.into_iter().enumerate() {
+        while let Some(answer) = self.committer.take_answer() {
+            let (applied, now) = (self.calls.after_vital_write(answer.applied), self.now());
+            (self.calls.delays).on_round_trip(now.moment.saturating_sub(answer.sent_at));
+            for (index, sent) in answer.batch.into_iter().enumerate() {
                 self.runner.reserved -= sent.change.claimed;
                 if applied.as_ref().and_then(|applied| applied.get(index)) == Some(&true) {
                     self.on_stored(sent, now);
-                    continue;
+                } else {
+                    let failure = Failure {
+                        was_refused: applied.is_some(),
+                        had_claims: sent.change.claimed > 0,
+                    };
+                    self.jobs.retry_commit(&sent.name, sent.events, failure);
                 }
-                let slot = self.jobs.slot(&sent.name);
-                slot.refusals = slot.refusals.saturating_add(applied.is_some().into());
-                if applied.is_none() && sent.change.claimed > 0 {
-                    slot.claimed_on = slot.version();
-                }
-                (self.jobs).retry_commit(&sent.name, sent.events, sent.change.claimed > 0);
             }
         }
     }
@@ -361,34 +365,28 @@ impl Node {
             self.lanes.take_permit(name);
         }
         // Also here, since a job that falls due faster than the store commits never rests.
-        if slot
-            .record()
-            .is_some_and(|record| !record.terms().after.is_empty())
-        {
-            self.follow_parents(name, now);
+        if let Some(slot) = self.jobs.get(name).filter(|slot| slot.has_parents()) {
+            (self.parents).follow(name, self.planner(now).parents_needed(name, slot));
         }
         (self.jobs).end_call(name, pause.map(|pause| later(now.time, pause.min(longest))));
         self.parents.on_learnt(name, &mut self.jobs, &self.roster);
     }
 
-    fn follow_parents(&mut self, name: &Name, now: Now) {
-        let needed = (self.jobs.get(name)).map(|slot| self.planner(now).parents_needed(name, slot));
-        self.parents.follow(name, needed.unwrap_or_default());
-    }
-
     /// Has a job that has nothing to store wait for whatever comes next.
     fn rest(&mut self, name: &Name, now: Now) {
-        self.follow_parents(name, now);
         let Some(slot) = self.jobs.get(name) else {
             return;
         };
         let planner = self.planner(now);
         let (standing, duty) = (planner.standing(name, slot), planner.duty_left(name, slot));
+        self.parents
+            .follow(name, planner.parents_needed(name, slot));
         let slot = self.jobs.slot(name);
         (slot.events, slot.duty) = (Vec::new(), duty);
         if standing == Standing::AwaitsPoll {
             self.poller.hurry();
         }
+        // This can end the job's declaration, and so changes what it waits for.
         self.declarer().on_rest(name, standing);
 
         let Some(slot) = self.jobs.get(name) else {
@@ -410,7 +408,7 @@ impl Node {
 
     /// Makes the calls, other than commits, that are due.
     fn send_calls(&mut self) {
-        let (now, has_runs) = (self.now(), self.runner.runs().next().is_some());
+        let now = self.now();
         if self.witness.take_suspicion() {
             self.janitor.recheck_soon();
         }
@@ -423,8 +421,7 @@ impl Node {
         self.publisher.set_health(starved, fault, now.moment);
 
         let (calls, sources) = (&mut self.calls, (&self.roster, &self.parents, &self.clock));
-        self.loader.send(calls, &mut self.jobs, now.moment);
-        self.membership.send(calls, now.moment, has_runs);
+        (self.membership).send(calls, now.moment, !self.runner.is_empty());
         if self
             .publisher
             .send(calls, &self.membership, sources, now.moment)
@@ -434,7 +431,7 @@ impl Node {
         self.herald.send(calls);
         self.witness.send(calls, now.moment);
         self.parents.send(calls, now.moment);
-        let me = (self.membership.phase() == Phase::Working)
+        let me = (self.membership.phase == Phase::Working)
             .then_some(|| self.publisher.introduction(&self.clock));
         self.janitor
             .send(calls, (&self.roster, &mut self.jobs), me, now);
@@ -541,7 +538,10 @@ impl Node {
     fn spare_workers(&self, now: Now) -> usize {
         let free = self.runner.free();
         let is_needed = self.jobs.waiting_for_worker() > free;
-        if is_needed || self.clock.has_stepped_within(SETTLING, now.moment) {
+        if is_needed
+            || self.calls.delays.is_behind()
+            || self.clock.has_stepped_within(SETTLING, now.moment)
+        {
             0
         } else {
             free
@@ -553,22 +553,13 @@ impl Node {
         let previous = self.poller.answered();
         let late = self.poller.on_answer(&poll, self.membership.id());
         let now = self.observe_clock(poll.sample());
+        self.calls.delays.on_round_trip(poll.sample().took());
         let Poll {
             listing, mut heads, ..
         } = *poll;
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
-        match news.traces {
-            Traces::ManifestLost => (self.witness).on_loss(now, || Loss::Node),
-            // Until it has been renewed again, a session's expiry is by the clock as it was.
-            Traces::RenewalLost
-                if !self
-                    .clock
-                    .has_stepped_within(self.settings.lease, now.moment) =>
-            {
-                self.witness.become_wary(now.moment);
-            }
-            Traces::RenewalLost | Traces::Whole => {}
-        }
+        let has_stepped = (self.clock).has_stepped_within(self.settings.lease, now.moment);
+        self.witness.on_traces(news.traces, has_stepped, now);
         if news.is_unpublished {
             self.publisher.on_missing();
         }
@@ -578,6 +569,8 @@ impl Node {
             (heads.list.iter()).for_each(|(name, head)| self.parents.on_head(name, head.version));
             let tombstones = heads.list.extract_if(.., |(_, head)| head.is_tombstone());
             (self.janitor).on_tombstones(tombstones.collect(), &mut self.calls, now.time);
+            let lateness = self.triage(now).lateness(heads);
+            self.calls.delays.on_lateness(lateness);
             let spare = self.spare_workers(now);
             self.triage(now).polled(heads, spare);
         }
@@ -624,7 +617,7 @@ impl Node {
 
     /// `None` says that every handle is gone.
     fn on_command(&mut self, command: Option<Command>) {
-        let (now, is_working) = (self.now(), self.membership.phase() == Phase::Working);
+        let (now, is_working) = (self.now(), self.membership.phase == Phase::Working);
         self.commands.take_if(|_| command.is_none());
         match command.unwrap_or(Command::Shutdown(Duration::ZERO)) {
             Command::Add(..) | Command::Redeclare(..) if !is_working => {}
@@ -658,29 +651,10 @@ impl Node {
                 if is_working {
                     self.publisher.republish();
                 }
-                self.membership.drain(now.moment + drain);
+                self.membership.phase.drain(now.moment + drain);
                 self.roster.set_me(None);
             }
         }
-    }
-
-    fn advance_shutdown(&mut self, now: Moment) {
-        let is_drained = || self.runner.runs().next().is_none() && self.jobs.unsaved() == 0;
-        if matches!(self.membership.phase(), Phase::Draining(until) if until <= now || is_drained())
-        {
-            self.runner.stop_all(Stop::Shutdown);
-            (self.membership).stop(now + self.runner.longest_stop() + LAST_WORDS);
-        }
-    }
-
-    fn has_stopped(&self) -> bool {
-        let Phase::Stopping(until) = self.membership.phase() else {
-            return false;
-        };
-        // A claim in doubt is worth a short wait: found, it is handed back rather than lost.
-        let is_saved = self.jobs.unsaved() == 0 && !self.jobs.has_claims_in_doubt();
-        (is_saved && !self.publisher.is_sending() && self.runner.is_settled())
-            || until <= self.now().moment
     }
 
     async fn leave(mut self) -> Result<()> {
@@ -723,6 +697,7 @@ impl Node {
             coming_edition: self.publisher.coming_edition(),
             wary_until: (self.witness.wary_until(now.moment))
                 .map(|until| self.clock.time_at(until)),
+            head_start: self.calls.delays.head_start(),
             now,
         }
     }
@@ -733,7 +708,7 @@ impl Node {
             membership: &self.membership,
             witness: &self.witness,
             jobs: &mut self.jobs,
-            head_start: self.settings.head_start(),
+            head_start: self.calls.delays.head_start(),
             now,
         }
     }

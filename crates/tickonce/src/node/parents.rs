@@ -44,7 +44,7 @@ pub(super) struct Parents {
     by_name: BTreeMap<Name, Parent>,
     /// Each parent with each of its dependents, and the same the other way round.
     edges: BTreeSet<(Name, Name)>,
-    of_dependent: FxHashMap<Name, Vec<Name>>,
+    of_dependent: FxHashMap<Name, Box<[Name]>>,
     stale: BTreeSet<Name>,
     is_reading: bool,
     /// The last that was read in turn.
@@ -87,7 +87,7 @@ impl Parents {
         if self
             .of_dependent
             .get(dependent)
-            .map_or(&[][..], Vec::as_slice)
+            .map_or(&[][..], Box::as_ref)
             == parents
         {
             return;
@@ -110,7 +110,7 @@ impl Parents {
             }
         }
         if !parents.is_empty() {
-            self.of_dependent.insert(dependent.clone(), parents);
+            self.of_dependent.insert(dependent.clone(), parents.into());
         }
     }
 

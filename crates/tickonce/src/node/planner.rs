@@ -39,6 +39,8 @@ pub(super) struct Planner<'a> {
     pub(super) coming_edition: Option<&'a DeclaredBy>,
     /// The store may have lost writes, so no run is claimed before this.
     pub(super) wary_until: Option<Timestamp>,
+    /// How long a due job is left to its owner.
+    pub(super) head_start: Duration,
     pub(super) now: Now,
 }
 
@@ -247,7 +249,7 @@ impl Planner<'_> {
         let is_due_for =
             |time| (record.next_action(Some(session))).is_some_and(|due| later(due, time) <= now);
         let in_turn = self.is_first_in_line(slot, record)
-            || (slot.stand_in.may_act && is_due_for(self.settings.head_start()));
+            || (slot.stand_in.may_act && is_due_for(self.head_start));
         let can_act = (workers > 0 || !self.only_starts(record)) && self.wary_until.is_none();
         // A job that is not due may have a cursor that a clock step left ahead. `Due` corrects that without a worker.
         let is_worthwhile = can_act || !is_due_for(Duration::ZERO);
@@ -428,8 +430,7 @@ impl Planner<'_> {
             return (Some(now), LaneWait::Admitted);
         }
         // A permit that it could not use would be given back and asked for again, without end.
-        let may_step_in =
-            slot.stand_in.is_watching && later(from, self.settings.head_start()) <= now;
+        let may_step_in = slot.stand_in.is_watching && later(from, self.head_start) <= now;
         let in_lane = match (is_ours || may_step_in) && self.roster.is_current(record) {
             true => LaneWait::Queued { as_owner: is_ours },
             false => LaneWait::No,

@@ -64,7 +64,6 @@ enum Pace {
 
 pub(super) struct Poller {
     interval: Duration,
-    head_start: Duration,
     lease: Duration,
     pace: Pace,
     inbox: Arc<Inbox>,
@@ -89,7 +88,6 @@ impl Poller {
         });
         Self {
             interval: settings.poll_interval(),
-            head_start: settings.head_start(),
             pace: match is_private {
                 true => Pace::OnRequest { listed_alone: None },
                 false => Pace::Steady,
@@ -184,7 +182,7 @@ impl Poller {
             buckets,
             until: self.horizon(now.time),
             limit: if is_steady { POLLED_HEADS } else { usize::MAX },
-            overdue: earlier(now.time, self.head_start),
+            overdue: earlier(now.time, calls.delays.head_start()),
             overdue_limit: if is_whole { 0 } else { spare.min(MOST_OVERDUE) },
         };
         let (store, number) = (calls.store().clone(), self.sent);

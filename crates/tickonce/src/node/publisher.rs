@@ -8,10 +8,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::calls::{Calls, REMINDER, Reply};
-use super::membership::{Membership, Phase};
+use super::membership::Membership;
 use super::parents::Parents;
 use super::roster::Roster;
 use super::settings::Settings;
+use super::shutdown::Phase;
 use super::store_clock::StoreClock;
 use crate::Lane;
 use crate::cluster::members::Manifest;
@@ -141,7 +142,7 @@ impl Publisher {
             session: Some(session),
             edition,
             labels: self.settings.labels.clone(),
-            routes: roster.routes().collect(),
+            routes: Vec::from_iter(roster.routes()).into(),
             parents: parents.fingerprints().collect(),
             dependents: roster.dependents_digest(),
             lanes: self.lanes.clone(),
@@ -155,7 +156,7 @@ impl Publisher {
 
     fn next_send(&self, membership: &Membership, calls: &Calls) -> Option<Moment> {
         let is_wanted = self.is_outdated && !self.is_sending && membership.id().is_some();
-        is_wanted.then(|| match membership.phase() {
+        is_wanted.then(|| match membership.phase {
             Phase::Working => self.next_send.max(calls.next_write()),
             _ => calls.next_write(),
         })

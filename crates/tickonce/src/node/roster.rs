@@ -11,10 +11,10 @@ use rustc_hash::FxHashSet;
 use super::catalog::Catalog;
 use super::declaration::Declaration;
 use super::settings::Settings;
-use crate::Name;
 use crate::cluster::members::{self, Cluster, Manifest};
 use crate::job::{Record, Route, SessionId, Spec, Terms};
 use crate::store::{Bucket, Buckets, Version};
+use crate::{DenseSet, Name};
 
 /// How many nodes poll each bucket: its owner, and one that stands in at once if that fails.
 const READERS: usize = 2;
@@ -25,7 +25,7 @@ pub(super) struct Roster {
     labels: Vec<String>,
     /// This node's session, while it takes work.
     me: Option<SessionId>,
-    declarations: FxHashSet<Declaration>,
+    declarations: DenseSet<Declaration>,
     /// The routes of the handlers that run what clients put.
     open_routes: Vec<Route>,
     cluster_lanes: BTreeSet<String>,
@@ -82,7 +82,7 @@ impl Roster {
 
     pub(super) fn undeclare(&mut self, name: &str) -> Option<Declaration> {
         self.gaps.clear();
-        self.declarations.take(name)
+        self.declarations.swap_take(name)
     }
 
     pub(super) fn note_held_back(&mut self, name: &Name, is_held_back: bool) {
@@ -143,24 +143,20 @@ impl Roster {
         (self.serves(&terms.name, route) || starts()) && terms.may_run_on(&self.node, &self.labels)
     }
 
-    fn able(&self, record: &Record) -> impl Iterator<Item = SessionId> {
-        let (terms, route) = (record.terms(), record.spec().route);
-        let me = self.me.filter(|_| self.is_able(terms, route));
-        self.peers.able(route, Some(terms)).chain(me)
-    }
-
     /// The nodes that share a firing that fans out.
     pub(super) fn sharers(&self, record: &Record) -> Vec<SessionId> {
-        members::ranked(record.terms().name.as_bytes(), self.able(record))
+        let (terms, route) = (record.terms(), record.spec().route);
+        let peers = (self.peers.working()).filter(|(_, peer)| peer.can_run(route, Some(terms)));
+        let me = self.me.filter(|_| self.is_able(terms, route));
+        members::ranked(terms.name.as_bytes(), peers.map(|(id, _)| id).chain(me))
     }
 
     /// One of the nodes that have the route, or any if none has.
     fn owner_by_route(&self, name: &str, route: Route) -> Option<SessionId> {
         let me = self.me.filter(|_| self.serves(name, route));
-        let anyone = self.peers.working().map(|(id, _)| id).chain(self.me);
         let key = Bucket::of_name(name).key();
-        members::first(&key, self.peers.able(route, None).chain(me))
-            .or_else(|| members::first(&key, anyone))
+        (self.peers.first(&key, me, |peer| peer.can_run(route, None)))
+            .or_else(|| self.peers.first(&key, self.me, |_| true))
     }
 
     /// Whether this node owns the job, as far as a head tells. For a placed job, use [`Self::owns`].
@@ -170,14 +166,15 @@ impl Roster {
 
     /// The jobs of a cluster-wide lane have one owner, who thus has its whole queue.
     pub(super) fn owner(&self, record: &Record) -> Option<SessionId> {
-        let terms = record.terms();
+        let (terms, route) = (record.terms(), record.spec().route);
         let bucket = Bucket::of_name(&terms.name).key();
         let lane = (terms.lane.as_ref()).filter(|lane| self.cluster_lanes.contains(*lane));
-        members::first(
-            lane.map_or(&bucket, |lane| lane.as_bytes()),
-            self.able(record),
-        )
-        .or_else(|| self.owner_by_route(&terms.name, record.spec().route))
+        let key = lane.map_or(&bucket[..], |lane| lane.as_bytes());
+        let me = self.me.filter(|_| self.is_able(terms, route));
+        (self
+            .peers
+            .first(key, me, |peer| peer.can_run(route, Some(terms))))
+        .or_else(|| self.owner_by_route(&terms.name, route))
     }
 
     /// Every node that shares a firing that fans out counts as its owner.
@@ -264,9 +261,7 @@ mod tests {
     /// As node `me` sees ten, of which those that `lack` the route have only another.
     fn roster(me: u64, lack: &[u64]) -> Roster {
         let peer = |node: u64| {
-            let routes = [if lack.contains(&node) { 4 } else { ROUTE }]
-                .into_iter()
-                .collect();
+            let routes = vec![if lack.contains(&node) { 4 } else { ROUTE }].into();
             (
                 session(node),
                 (

@@ -52,11 +52,6 @@ impl Settings {
         (self.lease / 8).min(LONGEST_POLL)
     }
 
-    /// How long a due job is left to the node it hashes to.
-    pub(crate) fn head_start(&self) -> Duration {
-        self.poll_interval() / 2
-    }
-
     /// A longer pause between two polls breaks contact with the store.
     pub(crate) fn longest_silence(&self) -> Duration {
         (self.lease / 3).max(Duration::from_secs(1))

@@ -8,7 +8,7 @@ use super::commands::Callers;
 use super::roster::Roster;
 use crate::RunId;
 use crate::host::Moment;
-use crate::job::{Entry, Event, Record, Sealed, SessionId};
+use crate::job::{Event, Record, Sealed, SessionId};
 use crate::store::{Head, Version};
 
 /// What the store was last seen to hold.
@@ -104,6 +104,10 @@ impl Slot {
         self.known.as_ref()?.version()
     }
 
+    pub(super) fn has_parents(&self) -> bool {
+        (self.record()).is_some_and(|record| !record.terms().after.is_empty())
+    }
+
     pub(super) fn is_absent(&self) -> bool {
         matches!(self.known, Some(Known::Absent(_)))
     }
@@ -146,7 +150,8 @@ impl Slot {
                     self.polls.route_learnt = sent;
                 }
                 self.token = seen.max(Some(record.token()));
-                self.look_for_start(me, record.live().iter());
+                let is_told = me.is_some_and(|me| record.has_answered_start(me));
+                (self.duty).take_if(|duty| *duty == Duty::TellOfStart && is_told);
             }
             Known::Absent(_) => {
                 self.token = Some(0);
@@ -163,7 +168,6 @@ impl Slot {
     pub(super) fn on_stored(&mut self, change: &Sealed, roster: &Roster) {
         let record = &change.record;
         self.refusals = 0;
-        self.look_for_start(roster.me(), change.history.iter().map(|(run, _)| &**run));
         if change.claimed > 0 && !roster.owns(record) {
             self.stand_in.replaced = roster.owner(record);
         }
@@ -187,19 +191,6 @@ impl Slot {
             self.runs.retain(|run| run.1 != token);
         }
         self.events.push(event);
-    }
-
-    /// Notes that the start of node `me` is on record, if it is among these stored runs.
-    fn look_for_start<'a>(
-        &mut self,
-        me: Option<SessionId>,
-        mut runs: impl Iterator<Item = &'a Entry>,
-    ) {
-        if let Some(me) = me {
-            (self.duty).take_if(|duty| {
-                *duty == Duty::TellOfStart && runs.any(|run| run.is_for_start_of(me))
-            });
-        }
     }
 
     /// Whether the run with this token is here, or its end is yet to be stored.

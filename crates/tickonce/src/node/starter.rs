@@ -9,10 +9,11 @@ use jiff::Timestamp;
 
 use super::lanes::Lanes;
 use super::lock_lines::LockLines;
-use super::membership::{Membership, Phase};
+use super::membership::Membership;
 use super::poller::Poller;
 use super::roster::Roster;
 use super::runner::Runner;
+use super::shutdown::Phase;
 use super::slot::Slot;
 use super::witness::Witness;
 use crate::job::{Ending, Entry, Event, Record, Stop, later};
@@ -87,7 +88,7 @@ impl Starter<'_> {
             && (ours.is_some() || record.terms().undeclared)
             && (permit.is_some() || !self.lanes.has_lane_of(record))
             && !slot.is_removing()
-            && !matches!(self.membership.phase(), Phase::Stopping(_));
+            && !matches!(self.membership.phase, Phase::Stopping(_));
         if !may_start {
             return None;
         }

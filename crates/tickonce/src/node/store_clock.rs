@@ -44,6 +44,10 @@ impl Sample {
         ))
     }
 
+    pub(super) fn took(self) -> Duration {
+        self.received.saturating_sub(self.sent)
+    }
+
     /// The bounds of "store time minus moment", in microseconds.
     fn bounds(self) -> (i64, i64) {
         let time = self.time.as_microsecond();

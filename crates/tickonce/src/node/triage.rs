@@ -12,7 +12,7 @@ use super::slot::{Duty, Slot};
 use super::store_clock::Now;
 use super::witness::Witness;
 use crate::Name;
-use crate::job::{Spec, earlier, later};
+use crate::job::{Spec, later};
 use crate::store::{Bucket, Flags, Head};
 
 pub(super) struct Triage<'a> {
@@ -52,28 +52,30 @@ impl Triage<'_> {
         }
     }
 
-    /// Whether this node is late with its own jobs. It then stands in for no other node:
-    /// if the store is what is slow, that would only add conflicts.
-    fn is_behind(&self, heads: &Heads) -> bool {
-        let late = earlier(heads.sample.time, self.head_start);
-        heads.list.iter().any(|(name, head)| {
+    /// How late this node is with the most overdue of its own jobs.
+    pub(super) fn lateness(&self, heads: &Heads) -> Duration {
+        let is_waiting_for_this_node = |name: &Name, head: &Head| {
             let (route, is_placed) = Spec::split_route(head.route);
-            head.wake.is_some_and(|wake| wake <= late)
-                && !(head.is_always_awake() || is_placed)
-                && !([Flags::Busy, Flags::Waiting, Flags::Done].into_iter())
-                    .any(|flag| head.flags.contains(flag))
+            !(head.is_always_awake() || is_placed)
+                && !(head.flags).intersects(Flags::Busy | Flags::Waiting | Flags::Done)
                 && self.roster.serves(name, route)
                 && self.roster.owns_by_route(name, route)
                 && self.jobs.record(name).is_some()
                 && !self.is_held_up(name)
-        })
+        };
+        let mut oldest = heads.sample.time;
+        for (name, head) in &heads.list {
+            if let Some(wake) = head.wake.filter(|wake| *wake < oldest)
+                && is_waiting_for_this_node(name, head)
+            {
+                oldest = wake;
+            }
+        }
+        heads.sample.time.duration_since(oldest).unsigned_abs()
     }
 
     /// Has the jobs that concern this node loaded or planned, and stands in for up to `spare` overdue jobs of other nodes.
     pub(super) fn polled(&mut self, heads: &Heads, mut spare: usize) {
-        if spare > 0 && self.is_behind(heads) {
-            spare = 0;
-        }
         // A locked record stays the longest overdue, and would get the spare workers at every poll.
         let (held_up, others): (Vec<_>, Vec<_>) = heads
             .list

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashSet;
 
 use super::calls::{Calls, Reply};
-use super::membership::Membership;
+use super::membership::{Membership, Traces};
 use super::memory::Memory;
 use super::settings::Settings;
 use super::slot::{Known, Slot};
@@ -96,6 +96,15 @@ impl Witness {
     pub(super) fn become_wary(&mut self, now: Moment) {
         self.has_become_wary |= !self.is_wary(now);
         self.wary_until = now + self.settings.poll_interval() * WARY_POLLS;
+    }
+
+    /// `clock_has_stepped` within a lease: until a session has been renewed again, its expiry is by the clock as it was.
+    pub(super) fn on_traces(&mut self, traces: Traces, clock_has_stepped: bool, now: Now) {
+        match traces {
+            Traces::ManifestLost => self.on_loss(now, || Loss::Node),
+            Traces::RenewalLost if !clock_has_stepped => self.become_wary(now.moment),
+            Traces::RenewalLost | Traces::Whole => {}
+        }
     }
 
     /// Whether it has become wary since the last call.

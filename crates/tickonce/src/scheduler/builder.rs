@@ -77,7 +77,7 @@ impl SchedulerBuilder {
     where
         H: Fn(RunContext) -> Result<(), JobError> + Send + Sync + 'static,
     {
-        let handler = Handler::Blocking(Arc::new(handler));
+        let handler = Handler::blocking(handler);
         self.jobs.push((job, Some(handler)));
         self
     }
@@ -98,7 +98,7 @@ impl SchedulerBuilder {
     where
         H: Fn(RunContext) -> Result<(), JobError> + Send + Sync + 'static,
     {
-        let handler = Handler::Blocking(Arc::new(handler));
+        let handler = Handler::blocking(handler);
         self.handlers.insert(name.into(), handler);
         self
     }

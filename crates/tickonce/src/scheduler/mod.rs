@@ -156,7 +156,7 @@ impl Scheduler {
     where
         H: Fn(RunContext) -> Result<(), JobError> + Send + Sync + 'static,
     {
-        let handler = Handler::Blocking(Arc::new(handler));
+        let handler = Handler::blocking(handler);
         self.add_handler(job, handler).await
     }
 

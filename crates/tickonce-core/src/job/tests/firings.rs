@@ -127,6 +127,16 @@ fn a_nodes_start_fires_once_for_that_node_alone() {
 }
 
 #[test]
+fn a_nodes_start_that_a_pause_skips_is_skipped_once() {
+    let job = Job::new("job", Schedule::cron("@reboot").unwrap()).paused(true);
+    let mut job = Stored::new(job);
+    job.on(1, Event::NodeStart(session(2)))
+        .on(2, Event::NodeStart(session(2)));
+    assert_eq!(job.history(), [(1, Skipped)]);
+    assert!(job.has_answered_start(session(2)) && !job.has_answered_start(session(3)));
+}
+
+#[test]
 fn a_dependent_fires_for_each_success_after_its_first_reading() {
     let seen = |count| {
         let one_more = |before, second| Some(Successes::one_more(before, at(second)));

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn an_idle_record_is_small_and_has_nothing_on_the_heap_but_its_spec() {
-    assert!(size_of::<Record>() <= 136, "{}", size_of::<Record>());
+    assert!(size_of::<Record>() <= 120, "{}", size_of::<Record>());
     assert!(size_of::<Spec>() <= size_of::<Job>() + 24);
     let yearly = Job::new("job", Schedule::cron("@yearly").unwrap());
     for job in [every_ten(), once_at_ten(), on_demand(), yearly] {

@@ -117,6 +117,10 @@ impl Runner {
         self.active.values().map(|run| &run.cx)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.active.is_empty()
+    }
+
     /// Whether every run has ended or been reported as stuck.
     pub(crate) fn is_settled(&self) -> bool {
         self.active.values().all(|run| run.stuck)

@@ -1,6 +1,7 @@
 //! What nodes read follows the work that is due. Counted in rows, not timed.
 
 use super::*;
+use crate::store::faulty::Fault;
 
 fn rows(nodes: &[Node]) -> usize {
     nodes.iter().map(|node| node.link.take_rows()).sum()
@@ -47,12 +48,31 @@ async fn twelve_nodes_read_little_more_between_them_than_two() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn when_the_store_is_slow_for_all_no_node_stands_in_for_another() {
+    let rig = Rig::new();
+    let jobs = (0..40).map(|n| Job::new(n.to_string(), Schedule::delay(secs(0.001))));
+    let jobs = Vec::from_iter(jobs.map(|job| job.handler("work")));
+    let mut nodes = Vec::new();
+    for name in ["0", "1", "2", "3"] {
+        let (store, link) = rig.server.connect();
+        link.set(Fault::SlowReplies(secs(0.3)));
+        let builder = rig.builder(store, name).lease(secs(60.0));
+        let builder = (jobs.iter().cloned()).fold(builder, SchedulerBuilder::declare);
+        nodes.push(builder.start().await.unwrap());
+    }
+    rig.until(60.0).await;
+    let settled = rig.seen().into_iter().filter(|run| run.began > 30.0);
+    let places = std::collections::BTreeSet::from_iter(settled.map(|run| (run.job, run.node)));
+    assert_eq!(places.len(), jobs.len(), "{places:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_one_node_that_is_left_of_six_fires_every_job_long_before_the_leases_end() {
     let rig = Rig::new();
     let jobs = Vec::from_iter((0..30).map(|n| each_second(&format!("job {n}"))));
     let nodes = rig.nodes::<6>(&jobs).await;
     rig.until(3.5).await;
-    (nodes[1..].iter()).for_each(|node| node.link.set(crate::store::faulty::Fault::Stall));
+    (nodes[1..].iter()).for_each(|node| node.link.set(Fault::Stall));
     rig.until(6.95).await;
     for job in &jobs {
         assert_eq!(rig.dues(job.name()), [1, 2, 3, 4, 5, 6], "{}", job.name());
@@ -61,7 +81,6 @@ async fn the_one_node_that_is_left_of_six_fires_every_job_long_before_the_leases
 
 #[tokio::test(start_paused = true)]
 async fn a_claim_that_applies_late_on_a_job_outside_the_share_is_started() {
-    use crate::store::faulty::Fault;
     let rig = Rig::new();
     let nodes = rig.nodes::<6>(&[]).await;
     let tasks = Vec::from_iter((0..10).map(|n| one_shot(&format!("task {n}"), 3.0)));
@@ -90,7 +109,7 @@ async fn a_trigger_does_not_wait_for_an_owner_and_its_second_that_have_both_fail
     let jobs = Vec::from_iter((0..10).map(|n| on_request(&format!("job {n}"))));
     let nodes = rig.nodes::<6>(&jobs).await;
     rig.until(3.1).await;
-    (nodes[1..].iter()).for_each(|node| node.link.set(crate::store::faulty::Fault::Stall));
+    (nodes[1..].iter()).for_each(|node| node.link.set(Fault::Stall));
     for job in &jobs {
         rig.client().trigger(job.name()).await.unwrap();
     }
