@@ -145,6 +145,11 @@ impl Committer {
         self.inline_left = self.batching.inline;
     }
 
+    /// Has the next batch go without filling, since a shutdown, a lane or a lock's other waiters wait for it.
+    pub(super) fn hurry(&mut self) {
+        self.lingers_until = Moment::ZERO;
+    }
+
     /// No batch is sent before this.
     pub(super) fn next_send(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Moment {
         let could_send = jobs.waiting_for_plan() + jobs.waiting_for_worker().min(free_workers);

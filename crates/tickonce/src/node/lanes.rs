@@ -96,6 +96,10 @@ impl Lanes {
         }
     }
 
+    pub(super) fn has_permits(&self) -> bool {
+        !self.permits.is_empty()
+    }
+
     pub(super) fn take_permit(&mut self, name: &str) -> Option<Permit> {
         (self.permits.remove(name)).filter(|permit| !permit.held().is_some_and(Held::is_lost))
     }

@@ -87,6 +87,10 @@ impl LockLines {
         Some(Event::LockFree { sequence })
     }
 
+    pub(super) fn has_grants(&self) -> bool {
+        !self.granted.is_empty()
+    }
+
     pub(super) fn take(&mut self, name: &str) -> Option<Awaited> {
         Some(self.granted.remove(name)?.1)
     }

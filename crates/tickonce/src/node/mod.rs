@@ -259,6 +259,12 @@ impl Node {
     /// Plans the jobs that have been woken, and keeps a worker for each run that they claim.
     fn decide(&mut self) -> Option<Batch> {
         let now = self.now();
+        if self.membership.phase != Phase::Working
+            || self.lanes.has_permits()
+            || self.lock_lines.has_grants()
+        {
+            self.committer.hurry();
+        }
         let mut batch =
             (self.committer).begin(&self.calls, &self.jobs, self.runner.free(), now.moment)?;
         while let Some(name) = batch.next_job(&mut self.jobs, self.runner.free() > 0) {
@@ -570,7 +576,7 @@ impl Node {
             let tombstones = heads.list.extract_if(.., |(_, head)| head.is_tombstone());
             (self.janitor).on_tombstones(tombstones.collect(), &mut self.calls, now.time);
             let lateness = self.triage(now).lateness(heads);
-            self.calls.delays.on_lateness(lateness);
+            self.calls.delays.on_lateness(lateness, now.moment);
             let spare = self.spare_workers(now);
             self.triage(now).polled(heads, spare);
         }
