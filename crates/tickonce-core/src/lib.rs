@@ -33,8 +33,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use jiff::{Timestamp, civil};
 #[doc(inline)]
 pub use job::{
-    Job, JobError, JobLock, Layout, Loss, Misfire, Overlap, Reason, Retry, Run, RunId, RunState,
-    Subscription, Trouble, TroubleCause, TroubleKind,
+    Added, Job, JobError, JobLock, Layout, Limit, Loss, Misfire, Overlap, RateLimit, Reason, Retry,
+    Run, RunId, RunState, Subscription, Trouble, TroubleCause, TroubleKind,
 };
 #[doc(inline)]
 pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};

@@ -9,22 +9,37 @@ use crate::{Error, Result};
 /// The longest name of a job, lock, handler, node or namespace, in bytes of UTF-8.
 pub const NAME_BYTES: usize = 200;
 
-/// The largest payload of a job, in bytes of JSON.
+/// The most that a task's handler and key may have together, in bytes of UTF-8.
+pub const TASK_NAME_BYTES: usize = 250;
+
+/// The largest payload of a job or a task, in bytes of JSON.
 pub const PAYLOAD_BYTES: usize = 64 * 1024;
 
 /// How much of a run's output is kept: the first quarter of this and the last
 /// three quarters, with a line between that says how much was left out.
 pub const OUTPUT_BYTES: usize = 64 * 1024;
 
-/// The most runs of one job that are pending or running at once. Further
-/// firings are recorded as skipped, and further requests are refused. The
-/// shards of one firing may come on top.
+/// The largest result or checkpoint of a run, in bytes of JSON.
+pub const RESULT_BYTES: usize = 8 * 1024;
+
+/// The most runs of one job that are running or next in line. Further firings of its
+/// schedule are recorded as skipped. The shards of one firing may come on top.
 pub const LIVE_RUNS: usize = 100;
+
+/// The most triggers, events and backfilled firings that may wait for one job, behind its
+/// [`LIVE_RUNS`]. Further ones are refused.
+pub const BACKLOG_RUNS: u64 = 100_000;
+
+/// The most that their payloads may add up to, in bytes of JSON.
+pub const BACKLOG_BYTES: u64 = 256 << 20;
+
+/// The most tasks of one handler and state that are counted. There may be any number.
+pub const COUNTED_TASKS: usize = 1_000_000;
 
 /// The most holders that a lock can be given room for.
 pub const LOCK_HOLDERS: u32 = 256;
 
-/// The most that the payloads of one job's pending and running runs may add up to.
+/// The most that the payloads of one job's [`LIVE_RUNS`] may add up to.
 pub(crate) const LIVE_PAYLOAD_BYTES: usize = 4 * PAYLOAD_BYTES;
 
 /// The largest value in `Documents`, in bytes of JSON.

@@ -48,6 +48,12 @@ pub enum Safeguard {
     DeathTrouble,
     /// Cron remembers more than one stretch in which it did not fire.
     ClockGaps,
+    /// A run under a limit holds one of its locks.
+    LimitLocks,
+    /// A rate's lock stays taken after a round of starts.
+    RateRest,
+    /// An addition whose reply was lost is recognised, and not made again.
+    KnownAdditions,
 }
 
 #[cfg(feature = "_simulation")]

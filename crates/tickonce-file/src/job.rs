@@ -144,6 +144,7 @@ fn spec(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> Option<Spec>
         user: fields.get("user", |user| Ok(user.word()?.trim().to_owned())),
         cwd,
         stdin,
+        report: fields.get("report", Value::flag).unwrap_or(false),
         payload,
     })
 }

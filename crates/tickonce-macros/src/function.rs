@@ -5,8 +5,11 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, FnArg, Result, ReturnType, Signature, Type};
 
-/// The `impl` by which the fn's state, and no other type, can run the job.
-pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
+/// The `impl` by which the fn's state, and no other type, can run it. With the type of its payload, if it `is_for_tasks`.
+pub(crate) fn runs(
+    signature: &Signature,
+    is_for_tasks: bool,
+) -> Result<(TokenStream, Option<&Type>)> {
     let ident = &signature.ident;
     if signature.asyncness.is_none() {
         let fix =
@@ -20,7 +23,7 @@ pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
 
     // Hygienic, in case the fn itself is called `cx`.
     let cx = Ident::new("cx", Span::mixed_site());
-    let (mut arguments, mut state) = (Vec::new(), None);
+    let (mut arguments, mut state, mut payload) = (Vec::new(), None, None);
     for input in &signature.inputs {
         let FnArg::Typed(parameter) = input else {
             let fix = "a job is a free fn; take the value as its state, not as `self`";
@@ -35,6 +38,11 @@ pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
                 "a job owns its arguments; leave out the `&`, and put state that is not `Clone` in an `Arc`"
             }
             Type::ImplTrait(_) => "a job cannot be generic; name the type",
+            kind if is_for_tasks && payload.is_none() => {
+                payload = Some(kind);
+                arguments.push(quote!(#cx.payload()?));
+                continue;
+            }
             _ if state.is_some() => {
                 "a job takes a `RunContext` and one state at most; put the rest in the state"
             }
@@ -47,19 +55,34 @@ pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
         return Err(Error::new_spanned(&parameter.ty, fix));
     }
 
+    if is_for_tasks && payload.is_none() {
+        let fix = "a handler of tasks takes its payload first, as in `(user: u64)`; for none, take `_: ()`";
+        return Err(Error::new_spanned(ident, fix));
+    }
+    let describe = if is_for_tasks {
+        quote!(policy)
+    } else {
+        quote!(job)
+    };
     let state = state.unwrap_or(quote!(()));
     let call = quote!(#ident(#(#arguments),*).await);
     let body = match &signature.output {
         ReturnType::Default => quote!(#call; ::core::result::Result::Ok(())),
         ReturnType::Type(_, kind) => quote_spanned! {kind.span()=>
-            ::core::result::Result::map_err(#call, ::core::convert::Into::into)
+            ::core::result::Result::map_or_else(
+                #call,
+                |error| ::core::result::Result::Err(::core::convert::Into::into(error)),
+                |result| #cx.set_result(result),
+            )
         },
     };
-    Ok(quote! {
+    let runs = quote! {
         #[automatically_derived]
         impl ::tickonce::StateOf<#ident> for #state {
+            const IS_FOR_TASKS: bool = #is_for_tasks;
+
             fn job() -> ::tickonce::Result<::tickonce::Job> {
-                #ident::job()
+                #ident::#describe()
             }
 
             async fn run(
@@ -69,7 +92,8 @@ pub(crate) fn runs(signature: &Signature) -> Result<TokenStream> {
                 #body
             }
         }
-    })
+    };
+    Ok((runs, payload))
 }
 
 fn is_context(kind: &Type) -> bool {

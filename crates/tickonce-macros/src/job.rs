@@ -21,11 +21,7 @@ pub(crate) fn read(tokens: TokenStream, function: &str) -> Result<(String, Token
     let name = fields.get("name", name).unwrap_or(function);
     let no_calendars = |_: &str| Err(String::new());
     let mut job = keys::read(name, &mut fields, &no_calendars, Timestamp::UNIX_EPOCH);
-    let mut errors = (report.mistakes.iter()).map(|note| attribute.error(note.exactly_at, note));
-    if let Some(mut first) = errors.next() {
-        first.extend(errors);
-        return Err(first);
-    }
+    refuse_mistakes(&attribute, &report)?;
 
     // The expressions take the place of their stand-ins.
     job.terms.except.clear();
@@ -41,6 +37,23 @@ pub(crate) fn read(tokens: TokenStream, function: &str) -> Result<(String, Token
         ::tickonce::Job::from_stored(#stored)? #event #(.except(#calendars))* #(.payload(#payload))*
     };
     Ok((name.into(), code))
+}
+
+/// Refuses every key that is not `known`.
+pub(crate) fn refuse_unknown(tokens: TokenStream, known: &[&'static str]) -> Result<()> {
+    let ((attribute, table), mut report) = (Attribute::parse(tokens)?, Report::default());
+    Fields::new((0, &table), known, &mut report, |_: &str| {
+        format!("use one of {}", known.join(", "))
+    });
+    refuse_mistakes(&attribute, &report)
+}
+
+fn refuse_mistakes(attribute: &Attribute, report: &Report) -> Result<()> {
+    let mut errors = (report.mistakes.iter()).map(|note| attribute.error(note.exactly_at, note));
+    errors.next().map_or(Ok(()), |mut first| {
+        first.extend(errors);
+        Err(first)
+    })
 }
 
 fn name(value: &Value) -> std::result::Result<&str, String> {

@@ -1,11 +1,12 @@
-//! The `#[tickonce::job]` attribute. Use it through the `tickonce` crate.
+//! The attributes `#[tickonce::job]` and `#[tickonce::task]`. Use them through the `tickonce` crate.
 //!
-//! Its keys are what stays. The code that it writes works only with the same
+//! Their keys are what stays. The code that they write works only with the same
 //! release of `tickonce`, and may change in any.
 
 mod function;
 mod job;
 mod syntax;
+mod task;
 #[cfg(test)]
 mod tests;
 
@@ -19,18 +20,38 @@ pub fn job(
     keys: proc_macro::TokenStream,
     item: proc_macro::TokenStream,
 ) -> proc_macro::TokenStream {
-    let item = TokenStream::from(item);
-    // The fn stays even after a mistake, so that its callers add no errors of their own.
-    let added = expand(keys.into(), item.clone()).unwrap_or_else(syn::Error::into_compile_error);
-    quote!(#item #added).into()
+    beside(item.into(), |item| expand(keys.into(), item)).into()
 }
 
-/// What goes beside the fn.
-fn expand(keys: TokenStream, item: TokenStream) -> syn::Result<TokenStream> {
-    let item: syn::ItemFn = syn::parse2(item)
-        .map_err(|error| syn::Error::new(error.span(), "this attribute goes on an async fn"))?;
+/// The keys are checked at compile time, by the same code as those of a job.
+#[proc_macro_attribute]
+pub fn task(
+    keys: proc_macro::TokenStream,
+    item: proc_macro::TokenStream,
+) -> proc_macro::TokenStream {
+    beside(item.into(), |item| task::expand(keys.into(), item)).into()
+}
+
+/// The fn, and what `expand` adds to it. It stays even after a mistake, so that its callers add no errors of their own.
+fn beside(
+    item: TokenStream,
+    expand: impl FnOnce(&syn::ItemFn) -> syn::Result<TokenStream>,
+) -> TokenStream {
+    let added = parse(item.clone())
+        .and_then(|item| expand(&item))
+        .unwrap_or_else(syn::Error::into_compile_error);
+    quote!(#item #added)
+}
+
+fn parse(item: TokenStream) -> syn::Result<syn::ItemFn> {
+    syn::parse2(item)
+        .map_err(|error| syn::Error::new(error.span(), "this attribute goes on an async fn"))
+}
+
+/// What goes beside a job's fn.
+fn expand(keys: TokenStream, item: &syn::ItemFn) -> syn::Result<TokenStream> {
     let (visibility, ident) = (&item.vis, &item.sig.ident);
-    let runs = function::runs(&item.sig)?;
+    let (runs, _) = function::runs(&item.sig, false)?;
 
     let (name, job) = job::read(keys, &ident.unraw().to_string())?;
 

@@ -3,7 +3,9 @@
 /// Asserts that the error says `cause` and covers exactly the text `place`.
 #[track_caller]
 fn refused_on(keys: &str, item: &str, place: &str, cause: &str) {
-    let error = crate::expand(keys.parse().unwrap(), item.parse().unwrap()).unwrap_err();
+    let error = crate::parse(item.parse().unwrap())
+        .and_then(|item| crate::expand(keys.parse().unwrap(), &item))
+        .unwrap_err();
     assert!(error.to_string().contains(cause), "{keys}: {error}");
     assert_eq!(
         error.span().source_text().unwrap_or_default(),
@@ -158,5 +160,50 @@ fn a_fn_that_cannot_be_a_job_is_refused_at_the_cause() {
         ),
     ] {
         refused_on("on_demand", item, place, cause);
+    }
+}
+
+#[test]
+fn a_handler_of_tasks_takes_a_payload_and_only_the_keys_of_tasks() {
+    for (keys, item, place, cause) in [
+        (
+            r#"every = "1h""#,
+            "async fn remind(user: u64) {}",
+            "every",
+            "use one of timeout",
+        ),
+        (
+            r#"timeout = "15""#,
+            "async fn remind(user: u64) {}",
+            r#""15""#,
+            "has no unit",
+        ),
+        (
+            r#"limit(runs = 1, by = "user")"#,
+            "async fn remind(user: u64) {}",
+            r#""user""#,
+            "starts with /",
+        ),
+        (
+            "",
+            "async fn remind(cx: RunContext) {}",
+            "remind",
+            "takes its payload first",
+        ),
+        (
+            "",
+            "async fn command(line: String) {}",
+            "command",
+            "only for jobs",
+        ),
+    ] {
+        let error =
+            crate::task::expand(keys.parse().unwrap(), &syn::parse_str(item).unwrap()).unwrap_err();
+        assert!(error.to_string().contains(cause), "{keys}: {error}");
+        assert_eq!(
+            error.span().source_text().unwrap_or_default(),
+            place,
+            "{error}"
+        );
     }
 }

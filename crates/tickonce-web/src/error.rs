@@ -86,7 +86,7 @@ impl From<tickonce_file::Finding> for Finding {
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub(crate) struct Problem {
     #[serde(skip)]
-    status: StatusCode,
+    pub(crate) status: StatusCode,
     pub(crate) code: Code,
     pub(crate) message: String,
     /// The field or parameter at fault, if one is.

@@ -25,7 +25,8 @@
 //! - [`Schedule`] says when, and [`Job`] adds a name and policies.
 //! - [`Store`] is where nodes meet: a database, or this process's memory.
 //! - [`Scheduler`] is one node. It gives each run a [`RunContext`].
-//! - [`Client`] reads, adds and controls jobs from anywhere.
+//! - [`Task`] is one piece of work for a handler, such as a reminder in 24 hours.
+//! - [`Client`] reads, adds and controls jobs and tasks from anywhere.
 //! - [`Locks`] gives locks that renew themselves, with or without a scheduler.
 //! - [`Documents`] keeps small values that all nodes share.
 //!
@@ -35,7 +36,8 @@
 //! |---|---|
 //! | `sqlite` (default), `postgres`, `mysql`, `redis` | That store, for jobs and locks |
 //! | `zookeeper`, `etcd` | That store, for [locks only](Store::holds_jobs) |
-//! | `macros` (default) | The attribute `#[tickonce::job]` |
+//! | `macros` (default) | The attributes `#[tickonce::job]` and `#[tickonce::task]` |
+//! | `transactions` | Tasks in the application's own sqlx transactions, and its pool for the store |
 //! | `signal` (default) | `stop_signal`, which waits for TERM or Ctrl-C |
 //! | `alerts` | The module `alert`, which tells people when jobs go wrong |
 //! | `metrics` | `Client::metrics`, for Prometheus |
@@ -51,12 +53,13 @@
 //!
 //! What is documented here keeps working in later versions. They may add enum
 //! variants, methods and fields of serialized forms, and may raise the [`limits`].
-//! The API has types of `jiff`, `serde` and `serde_json`, each at version 1.
+//! The API has types of `jiff`, `serde` and `serde_json`, each at version 1,
+//! and with `transactions` those of `sqlx` 0.9.
 //!
 //! These may change in any release:
 //!
 //! - features whose names start with `_`
-//! - items that are hidden from these pages, which only `#[tickonce::job]` may use
+//! - items that are hidden from these pages, which only the attributes may use
 //! - the crates `tickonce-core`, `tickonce-macros`, `tickonce-file` and `tickonce-handlers`, when used directly
 //! - the wording of errors, reasons, notices, logs and schedules in words, and `Debug` output
 //! - what is inside a [`RunId`], an idempotency key and the `tickonce.` collections of [`Documents`]
@@ -83,8 +86,9 @@ mod store;
 pub mod tls;
 
 pub use client::{
-    Census, Client, Condition, Emitted, JobFilter, JobStatus, LaneStatus, NodeStatus, NodeTrouble,
-    NodeTroubleKind, Put, RunFilter,
+    AddedTask, Census, Client, Condition, Emitted, HandlerStatus, JobFilter, JobStatus, LaneStatus,
+    NodeStatus, NodeTrouble, NodeTroubleKind, Put, RunFilter, Task, TaskFilter, TaskState,
+    TaskStatus, TaskTrouble,
 };
 pub use cluster::feed::RunFeed;
 pub use cluster::lane::{Lane, WhenFull};
@@ -95,12 +99,16 @@ pub use node::runner::{Next, run_output};
 pub use scheduler::{JobHandle, Scheduler, SchedulerBuilder};
 #[cfg(feature = "signal")]
 pub use signal::stop_signal;
+#[cfg(all(feature = "transactions", feature = "_sql_server"))]
+pub use store::AppPool;
+#[cfg(all(feature = "transactions", feature = "_sql"))]
+pub use store::{AppConnection, AppTransaction};
 pub use store::{Document, Documents, Store, StoreBuilder};
 #[doc(inline)]
 pub use tickonce_core::{
-    Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Loss, Misfire, Overlap, Reason,
-    Result, Retry, Run, RunId, RunState, Schedule, Subscription, Trouble, TroubleCause,
-    TroubleKind, limits, parse_duration, time_zone,
+    Added, Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Limit, Loss, Misfire,
+    Overlap, RateLimit, Reason, Result, Retry, Run, RunId, RunState, Schedule, Subscription,
+    Trouble, TroubleCause, TroubleKind, limits, parse_duration, time_zone,
 };
 
 #[cfg(feature = "macros")]
@@ -122,7 +130,8 @@ pub use scheduler::StateOf;
 ///
 /// The keys are those of [`Job`] and [`Schedule`], named as in a jobs file. The
 /// fn may take a [`RunContext`] and one state, and returns nothing or a `Result`
-/// whose error converts into a [`JobError`]. It stays an ordinary fn; a type of
+/// whose error converts into a [`JobError`], and whose value is the run's
+/// [result](RunContext::set_result). It stays an ordinary fn; a type of
 /// the same name is added, and `report::job()` gives the [`Job`].
 ///
 /// State of another type does not compile:
@@ -136,6 +145,49 @@ pub use scheduler::StateOf;
 ///
 #[cfg(feature = "macros")]
 pub use tickonce_macros::job;
+
+/// Makes a handler of [tasks](Task) of an async fn, to be [registered](SchedulerBuilder::register) by the fn's name.
+///
+/// ```
+/// use serde::{Deserialize, Serialize};
+/// use tickonce::{Client, JobError, Scheduler, Store};
+///
+/// #[derive(Serialize, Deserialize)]
+/// struct Reminder {
+///     user: u64,
+/// }
+///
+/// #[tickonce::task(retry(attempts = 5), limit(runs = 1, by = "/user"))]
+/// async fn remind(reminder: Reminder, shop: String) -> Result<(), JobError> {
+///     println!("{shop} reminds user {}", reminder.user);
+///     Ok(())
+/// }
+///
+/// # async fn use_it(store: Store) -> tickonce::Result<()> {
+/// let builder = Scheduler::builder(store.clone()).register::<remind>("Books".to_owned());
+/// Client::new(store).add_task(remind::task(&Reminder { user: 7 })).await?;
+/// # Ok(()) }
+/// ```
+///
+/// The keys are `name` and those that a [task policy](SchedulerBuilder::task_policy) can have. The fn takes
+/// its payload, and may take a [`RunContext`] and, after the payload, one state. It returns what a
+/// [job's](macro@job) does, and stays an ordinary fn. A type of the same name is added, with:
+///
+/// - `remind::task(&payload)`, which gives a [`Task`]
+/// - `remind::job(name, schedule, &payload)`, which gives a [`Job`] to [put](Client::put), with the same policy and limits
+/// - `remind::NAME`, the handler's name
+///
+/// A payload of another type does not compile:
+///
+/// ```compile_fail,E0308
+/// #[tickonce::task]
+/// async fn remind(user: u64) {}
+///
+/// remind::task(&"seven");
+/// ```
+///
+#[cfg(feature = "macros")]
+pub use tickonce_macros::task;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

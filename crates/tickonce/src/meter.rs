@@ -9,7 +9,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use rustc_hash::FxHashSet;
 
-use crate::job::{Entry, Terms, trouble_of};
+use crate::job::{Entry, Terms, task, trouble_of};
 use crate::{RunState, TroubleKind, locked};
 
 /// The most jobs that have a label of their own.
@@ -91,10 +91,11 @@ impl Meter {
     /// Empty for one-off jobs and for those past the limit, so that the series are bounded.
     fn label(&self, job: &Terms) -> (&'static str, String) {
         let mut labelled = locked(&self.labelled);
-        if job.is_lasting() && labelled.len() < LABELLED_JOBS {
-            labelled.insert(job.name.clone());
+        let name = task::label(&job.name);
+        if job.is_lasting() && labelled.len() < LABELLED_JOBS && !labelled.contains(name) {
+            labelled.insert(name.into());
         }
-        let name = labelled.contains(&job.name).then_some(&*job.name);
+        let name = labelled.contains(name).then_some(name);
         (JOB, name.unwrap_or_default().to_owned())
     }
 

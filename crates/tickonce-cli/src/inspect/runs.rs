@@ -238,6 +238,7 @@ fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
         ("shard", shard(run)),
         ("state", Some(run.state().to_string())),
         ("reason", run.reason().map(String::from)),
+        ("result", run.result().map(ToString::to_string)),
         ("node", run.node().map(String::from)),
         ("token", run.token().map(|token| token.to_string())),
         ("started", run.started().map(time::show)),

@@ -28,6 +28,7 @@ mod quartz;
 mod reload;
 mod removal;
 mod rename;
+mod report;
 mod restart;
 mod schema;
 mod shutdown;

@@ -83,17 +83,24 @@ impl Change {
         );
     }
 
+    pub(super) fn next_sequence(&mut self, now: Timestamp) -> i64 {
+        let has_backlog = !self.record.state.rare.backlog.is_empty();
+        let (runs, micros) = (&mut *self.record.state.runs, now.as_microsecond());
+        // Unlike a token, a sequence follows a clock that steps back: history is pruned by it.
+        // But a backlog is in the order of its sequences.
+        runs.sequence = match runs.sequence - micros {
+            0..CLOSE_AHEAD => runs.sequence + 1,
+            CLOSE_AHEAD.. if has_backlog => runs.sequence + 1,
+            _ => micros,
+        };
+        runs.sequence
+    }
+
     /// Adds `run` under a new sequence: behind the run whose sequence it has, or last.
     pub(super) fn enqueue_behind(&mut self, mut run: Entry, now: Timestamp) -> i64 {
         let behind = self.position(run.sequence).filter(|_| run.firing.is_some());
+        run.sequence = self.next_sequence(now);
         let runs = &mut *self.record.state.runs;
-        let micros = now.as_microsecond();
-        // Unlike a token, a sequence follows a clock that steps back: history is pruned by it.
-        runs.sequence = match runs.sequence - micros {
-            0..CLOSE_AHEAD => runs.sequence + 1,
-            _ => micros,
-        };
-        run.sequence = runs.sequence;
         self.history.push((Arc::new(run.clone()), None));
         // Most records have one at a time, and room for four is over a kilobyte.
         runs.live.reserve_exact(usize::from(runs.live.is_empty()));

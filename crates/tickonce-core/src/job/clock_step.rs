@@ -286,7 +286,7 @@ fn unquestioned_wait(schedule: &Schedule) -> Duration {
 /// Brings back what a backward step left in the future, whether or not any node saw it.
 ///
 /// It runs on every `Event::Due`, and takes a `not_before` that is further off than the
-/// job's jitter or backoff for such a step. Any other wait must be added to `longest`.
+/// job's jitter, backoff or postponement for such a step. Any other wait must be added to `longest`.
 pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
     let schedule = spec.job.schedule();
@@ -305,6 +305,7 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
         // An edit may have shortened the wait since, and then the new one holds.
         let backoff = backoff.map(|backoff| backoff.max(terms.lock_hold()));
         let longest = backoff.filter(|_| run.retries > 0).unwrap_or(terms.jitter);
+        let longest = longest.max(run.live().put_back.unwrap_or_default());
         let stranded = |at: &Timestamp| *at > later(horizon, longest);
         if run.not_before().as_ref().is_some_and(stranded) {
             run.edit_live(|live| live.not_before = Some(later(now, longest)));

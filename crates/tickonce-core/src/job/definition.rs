@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{JobLock, Overlap, Retry, Subscription, Terms, to_payload};
+use super::{JobLock, Limit, Overlap, RateLimit, Retry, Subscription, Terms, to_payload};
 use crate::limits::check_name;
 use crate::schedule::saturating_round_up;
 use crate::{Calendar, Error, Result, Schedule};
@@ -175,6 +175,31 @@ impl Job {
     pub fn retry(mut self, retry: Retry) -> Self {
         self.terms.retry = Some(Box::new(retry));
         self
+    }
+
+    /// Caps how many of its runs go on at once in the cluster. Its triggers and events then run side by side within that.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.terms.limit = Some(Box::new(limit));
+        self
+    }
+
+    /// Caps how often its runs start in the cluster.
+    pub fn rate_limit(mut self, limit: RateLimit) -> Self {
+        self.terms.rate_limit = Some(Box::new(limit));
+        self
+    }
+
+    /// A job that runs the handler which this one stands for, with the policy of its tasks and within their limits.
+    #[doc(hidden)]
+    pub fn for_handler(self, name: &str, schedule: Schedule) -> Self {
+        let handler = self.name().to_owned();
+        let mut job = self.handler(&handler);
+        job.terms.name = name.into();
+        let options = &mut *job.terms;
+        let names = (options.limit.iter_mut().map(|limit| &mut limit.name))
+            .chain(options.rate_limit.iter_mut().map(|rate| &mut rate.name));
+        names.for_each(|name| _ = name.get_or_insert_with(|| handler.clone()));
+        job.reschedule(schedule)
     }
 
     /// Has its runs wait their turn in the `Lane` of this name.

@@ -304,6 +304,7 @@ pub(super) fn remove(change: &mut Change, now: Timestamp) {
     firing::settle_for_edit(change, now);
     change.record.state.rare.removed = true;
     change.record.state.cursor = None;
+    change.record.state.rare.backlog.cancel_all();
     change.end_all(Entry::is_pending, &Stop::Cancelled.outcome(), now);
 }
 

@@ -7,20 +7,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::entry::Reservation;
 use super::health::trouble_of;
 use super::presumed_lost::{self, PresumedLost};
 use super::undone::Work;
 use super::{
     Change, Entry, Outcome, Reason, Record, RunState, Stop, Successes, TroubleKind, firing, later,
-    lock_wait,
+    lock_wait, put_back, task,
 };
 use crate::safeguard::Safeguard;
 
 /// What a node reports of a run that it had.
 #[derive(Clone, Debug)]
 pub struct Ending {
-    /// As it was claimed.
+    /// As it was claimed, with its latest checkpoint.
     pub run: Arc<Entry>,
     pub outcome: Outcome,
     /// It may be well before the commit.
@@ -42,11 +41,16 @@ pub(super) enum Certainty {
 
 pub(super) fn finish(change: &mut Change, ending: &Ending, now: Timestamp) {
     let (outcome, token) = (&ending.outcome, ending.run.token().unwrap_or_default());
-    let Some(sequence) = change.record.claimed(token).map(|run| run.sequence) else {
+    let Some(run) = change.record.claimed(token) else {
         return presumed_lost::correct(change, ending);
     };
+    let (sequence, success) = (run.sequence, run.success_despite(outcome));
+    let outcome = success.as_ref().unwrap_or(outcome);
     if let Some(Reason::LockBusy { lock }) = &outcome.reason {
         return lock_wait::on_busy(change, sequence, lock, now);
+    }
+    if outcome.put_back.is_some() {
+        return put_back::on_ending(change, sequence, ending, now);
     }
     // A run that was cut off has not done the work of the firings that met it.
     let was_cut_off = matches!(outcome.state, RunState::Interrupted | RunState::Lost);
@@ -91,6 +95,8 @@ pub(super) fn conclude(
     let (work, retry) = (Work::of(live), retry_of(&change.record, live, outcome, at));
     let (sibling_failed, sibling_succeeded) =
         (live.live().sibling_failed, live.live().sibling_succeeded);
+    let has_run_before = live.has_run_before();
+    let as_it_was = change.record.is_task().then(|| live.unclaimed());
     let mut presumed = (certainty == Certainty::Presumed).then(|| PresumedLost::of(live));
     // An end that is stored late must not take the sequence back, or one would be issued twice.
     let latest = Timestamp::from_microsecond(change.record.state.runs.sequence).unwrap_or(at);
@@ -98,13 +104,13 @@ pub(super) fn conclude(
     change.update(sequence, output, |run| run.close(outcome, at));
 
     let state = &mut change.record.state;
-    let run = state.runs.live.remove(position);
+    let mut run = state.runs.live.remove(position);
     state.runs.live.shrink_to_fit();
     let part = match (outcome.state, &outcome.reason) {
         (RunState::Succeeded, _) => Contribution::Done,
         _ if retry.is_some() || presumed.is_some() => Contribution::Open,
         (RunState::Skipped, Some(Reason::RetryNotNeeded)) => Contribution::Void,
-        (RunState::Skipped, Some(Reason::NodeLeft)) if run.retries == 0 => Contribution::Void,
+        (RunState::Skipped, Some(Reason::NodeLeft)) if !has_run_before => Contribution::Void,
         _ => Contribution::Undone,
     };
     let is_last = tell_siblings(&mut change.record, run.firing(), part);
@@ -119,9 +125,14 @@ pub(super) fn conclude(
         _ if outcome.is_lock_busy() => Safeguard::LockTrouble
             .is_on()
             .then_some(TroubleKind::LockBusy),
+        // Nothing of what it left to do has been done.
+        _ if has_run_before && outcome.reason == Some(Reason::NodeLeft) => {
+            Some(TroubleKind::Missed)
+        }
         _ => trouble_of(&run),
     };
 
+    task::on_end(change, run.cause, trouble.and(as_it_was));
     let state = &mut change.record.state;
     let is_its_own = |last: &Arc<Entry>| last.firing() == run.firing();
     let is_latest = certainty != Certainty::Corrected || state.runs.last.iter().all(is_its_own);
@@ -141,8 +152,16 @@ pub(super) fn conclude(
         if is_news {
             state.runs.health.on_success(&run, work, at);
         }
-        state.runs.successes = Some(Successes::one_more(state.runs.successes, at));
+        let before = state.runs.successes;
+        state.runs.successes = Some(Successes::one_more(before, sequence, at));
+        if let Some(previous) = before.and_then(Successes::latest_run) {
+            run.follow_success(previous);
+            let row = (change.history.iter_mut()).find(|(row, _)| row.sequence == sequence);
+            row.into_iter()
+                .for_each(|(row, _)| Arc::make_mut(row).follow_success(previous));
+        }
     }
+    let state = &change.record.state;
     // A shard that ended badly speaks for its firing, whichever ends last.
     let has_bad_sibling = sibling_failed
         || state
@@ -198,9 +217,9 @@ pub(super) fn tell_siblings(record: &mut Record, firing: i64, part: Contribution
 
 fn keep_as_last(change: &mut Change, run: Entry) {
     let row = (change.history.iter()).find(|(row, _)| row.sequence == run.sequence);
-    change.record.state.runs.last = Some(match row.filter(|_| run.payload.is_none()) {
+    change.record.state.runs.last = Some(match row.filter(|_| run.is_bare()) {
         Some((row, _)) => row.clone(),
-        None => Arc::new(run.without_payload()),
+        None => Arc::new(run.bare()),
     });
 }
 
@@ -229,11 +248,7 @@ fn retry_of(record: &Record, run: &Entry, outcome: &Outcome, at: Timestamp) -> O
         ..run.unclaimed()
     };
     in_time.then_some(retry.with(|live| {
-        let reserved = live.reservation.filter(|_| terms.is_per_node());
-        live.reservation = reserved.map(|reserved| Reservation {
-            until: not_before,
-            ..reserved
-        });
-        (live.not_before, live.despite_pause, live.refused) = (Some(not_before), false, None);
+        live.wait_until(not_before, terms.is_per_node());
+        live.put_back = None;
     }))
 }

@@ -1,12 +1,15 @@
 //! The stored form of a run, in its job's record and in the history.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Outcome, Reason, RunState, SessionId, Stop, is_default, micros};
+use super::committed::Committed;
+use super::{Answered, Outcome, Reason, RunState, SessionId, Stop, is_default, micros};
+use crate::schedule::millis;
 
 /// What fired a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,14 +50,21 @@ pub struct Entry {
     pub(super) shard: Option<(u32, u32)>,
     /// In a record that took it over from another: the name under which it is in the history.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) former_job: Option<Arc<str>>,
+    pub former_job: Option<Arc<str>>,
     /// If its job has been renamed since the firing began: the key of the name that it had then.
     #[serde(default, skip_serializing_if = "is_default")]
     pub first_job_key: Option<i64>,
     /// In a list of one, so that a payload of `null` is still a payload.
     #[serde(default, skip_serializing_if = "is_default")]
     pub payload: Option<Arc<[Value; 1]>>,
+    /// The successes that fired it, if its job is a dependent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parents: Option<Arc<[Answered]>>,
 }
+
+/// How far a run has come: how many checkpoints its firing has saved, and the latest.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint(pub u64, pub Arc<Value>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -72,10 +82,13 @@ pub(super) struct Pending {
     /// When its work began, if that has outlived its node and waits to be resumed.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) began: Option<Timestamp>,
-    /// The lock that its last claim found busy.
+    /// Why it is pending again after a claim.
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) busy_lock: Option<Arc<str>>,
-    /// It is not started again until a node has seen that lock free.
+    pub(super) reason: Option<Reason>,
+    /// It is only in the history, and its record has yet to admit it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) in_backlog: bool,
+    /// It is not started again until a node has seen its lock free.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) awaits_lock: bool,
 }
@@ -113,13 +126,18 @@ pub(super) struct Ended {
     pub(super) started: Option<Timestamp>,
     #[serde(rename = "at", with = "micros::required")]
     pub(super) finished: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) result: Option<Arc<Value>>,
+    /// If it completed a success: its sequence, less that of the run which completed the one before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) since_success: Option<i64>,
 }
 
 /// What a run keeps from one claim to the next, until it ends.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Live {
-    /// The end of a backoff or of jitter. `clock_step::recover` cuts any longer wait short.
+    /// The end of a backoff, a postponement or jitter. `clock_step::recover` cuts any longer wait short.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) not_before: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -142,6 +160,26 @@ pub(super) struct Live {
     /// Another shard of the firing has succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) sibling_succeeded: bool,
+    /// Its handler has been called and did not end it, and this is how long it then had to wait.
+    #[serde(skip_serializing_if = "is_default", with = "millis")]
+    pub(super) put_back: Option<Duration>,
+    /// Later attempts get it too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) checkpoint: Option<Checkpoint>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) committed: Option<Committed>,
+}
+
+impl Live {
+    /// For a run that is to start again. Only one that `is_per_node` stays with its node.
+    pub(super) fn wait_until(&mut self, from: Timestamp, is_per_node: bool) {
+        let reserved = self.reservation.filter(|_| is_per_node);
+        self.reservation = reserved.map(|reserved| Reservation {
+            until: from,
+            ..reserved
+        });
+        (self.not_before, self.despite_pause, self.refused) = (Some(from), false, None);
+    }
 }
 
 /// The node that a run is meant for, and until when others leave it alone.
@@ -172,9 +210,7 @@ impl Entry {
 
     pub fn reason(&self) -> Option<Reason> {
         match &self.phase {
-            Phase::Pending(pending) => {
-                (pending.busy_lock.clone()).map(|lock| Reason::LockBusy { lock })
-            }
+            Phase::Pending(pending) => pending.reason.clone(),
             Phase::Running(running) => running.stuck.map(|stop| Reason::Stuck {
                 told: stop.reason(None).into(),
             }),
@@ -239,6 +275,33 @@ impl Entry {
         self.ended()?.span.map(|Span(count, last)| (count, last))
     }
 
+    pub fn result(&self) -> Option<&Value> {
+        self.ended()?.result.as_deref()
+    }
+
+    /// The sequence of the run that completed the job's success before this run's.
+    pub fn previous_success(&self) -> Option<i64> {
+        Some(self.sequence - self.ended()?.since_success?)
+    }
+
+    pub fn checkpoint(&self) -> Option<&Checkpoint> {
+        self.live().checkpoint.as_ref()
+    }
+
+    /// Whether it was postponed or handed over, and goes on as the same attempt.
+    pub fn was_put_back(&self) -> bool {
+        self.live().put_back.is_some()
+    }
+
+    /// Whether a handler has been called for its firing and shard, before any present claim.
+    pub(super) fn has_run_before(&self) -> bool {
+        self.retries > 0 || self.was_put_back()
+    }
+
+    pub fn is_in_backlog(&self) -> bool {
+        matches!(&self.phase, Phase::Pending(pending) if pending.in_backlog)
+    }
+
     pub fn awaits_lock(&self) -> bool {
         matches!(&self.phase, Phase::Pending(pending) if pending.awaits_lock)
     }
@@ -256,7 +319,7 @@ impl Entry {
         self.live().stop
     }
 
-    /// The end of a backoff or of jitter.
+    /// The end of a backoff, a postponement or jitter.
     pub fn not_before(&self) -> Option<Timestamp> {
         self.live().not_before
     }
@@ -300,7 +363,7 @@ impl Entry {
 
     /// Whether it is a scheduled firing of which nothing has run yet.
     pub(super) fn is_untouched(&self) -> bool {
-        self.is_replaceable() && self.retries == 0 && self.shard.is_none()
+        self.is_replaceable() && !self.has_run_before() && self.shard.is_none()
     }
 
     /// Whether it is a whole firing that can be split into shards. A node's start is for that node alone.
@@ -321,10 +384,13 @@ impl Entry {
         (self.payload.as_ref()).map_or(0, |payload| payload[0].to_string().len())
     }
 
-    /// The bytes of its payload and of its reason's text, which are all that can be long.
+    /// The bytes of all that can be long: its payload, its reason's text, and its result or checkpoint.
     pub fn variable_bytes(&self) -> usize {
         let text = |mut reason: Reason| reason.text_mut().map(|text| text.len());
-        self.payload_bytes() + self.reason().and_then(text).unwrap_or(0)
+        let own = self.result().or(self.checkpoint().map(|saved| &*saved.1));
+        self.payload_bytes()
+            + self.reason().and_then(text).unwrap_or(0)
+            + own.map_or(0, |value| value.to_string().len())
     }
 }
 
@@ -344,6 +410,20 @@ impl Entry {
             former_job: None,
             first_job_key: None,
             payload: None,
+            parents: None,
+        }
+    }
+
+    pub(super) fn set_in_backlog(&mut self, in_backlog: bool) {
+        if let Phase::Pending(pending) = &mut self.phase {
+            pending.in_backlog = in_backlog;
+        }
+    }
+
+    /// Links the run, which has completed a success, to the one that did so before.
+    pub(super) fn follow_success(&mut self, previous: i64) {
+        if let Phase::Ended(ended) = &mut self.phase {
+            ended.since_success = Some(self.sequence - previous);
         }
     }
 
@@ -361,6 +441,10 @@ impl Entry {
         self
     }
 
+    pub fn with_checkpoint(self, checkpoint: Checkpoint) -> Self {
+        self.with(|live| live.checkpoint = Some(checkpoint))
+    }
+
     /// The first request stands.
     pub(super) fn ask_to_stop(&mut self, stop: Option<Stop>) {
         self.edit_live(|live| live.stop = live.stop.or(stop));
@@ -369,6 +453,16 @@ impl Entry {
     pub(super) fn stop_awaiting_lock(&mut self) {
         if let Phase::Pending(pending) = &mut self.phase {
             pending.awaits_lock = false;
+        }
+    }
+
+    /// The same pending run, for the record that takes its job over from the name with this key.
+    pub(super) fn carried_over(self, job_key: i64) -> Self {
+        Self {
+            sequence: 0,
+            firing: Some(self.firing()),
+            first_job_key: self.first_job_key.or(Some(job_key)),
+            ..self
         }
     }
 
@@ -398,14 +492,23 @@ impl Entry {
             token: self.token().filter(|_| has_run),
             started: self.started().filter(|_| has_run),
             finished: at,
+            result: outcome.result.clone(),
+            since_success: None,
         });
     }
 
-    /// For a record's memory of a run that has ended. The history has the payload.
-    pub(super) fn without_payload(&self) -> Self {
-        Self {
-            payload: None,
-            ..self.clone()
+    /// Whether it has nothing that only the history keeps.
+    pub(super) fn is_bare(&self) -> bool {
+        self.payload.is_none() && self.parents.is_none() && self.result().is_none()
+    }
+
+    /// For a record's memory of a run that has ended.
+    pub(super) fn bare(&self) -> Self {
+        let mut run = self.clone();
+        (run.payload, run.parents) = (None, None);
+        if let Phase::Ended(ended) = &mut run.phase {
+            ended.result = None;
         }
+        run
     }
 }

@@ -1,7 +1,10 @@
 use std::error::Error;
 use std::fmt;
+use std::time::Duration;
 
 use super::RunState;
+use crate::limits::LONGEST;
+use crate::schedule::whole_millis;
 
 /// Why a run failed. Its text is recorded as the run's reason.
 ///
@@ -12,6 +15,7 @@ pub struct JobError {
     message: String,
     pub(super) state: RunState,
     pub(super) permanent: bool,
+    pub(super) postponed: Option<Duration>,
 }
 
 impl JobError {
@@ -21,6 +25,16 @@ impl JobError {
             message: message.to_string(),
             state: RunState::Failed,
             permanent: false,
+            postponed: None,
+        }
+    }
+
+    /// No failure: the run is pending again, and starts after `wait` on any node, with its last
+    /// checkpoint. It uses up no attempt, and the job's [deadline](crate::Job::deadline) still applies.
+    pub fn postpone(wait: Duration) -> Self {
+        Self {
+            postponed: Some(whole_millis(wait.min(LONGEST))),
+            ..Self::new("it has put itself off")
         }
     }
 

@@ -146,6 +146,8 @@ impl FlatRun {
                 token: self.token,
                 started,
                 finished: self.finished?.0,
+                result: None,
+                since_success: None,
             }),
         })
     }

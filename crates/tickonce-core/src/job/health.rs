@@ -85,7 +85,9 @@ pub fn trouble_of(run: &Entry) -> Option<TroubleKind> {
             Some(Reason::Misfire | Reason::TooManyRuns | Reason::Rescheduled) => {
                 TroubleKind::Missed
             }
-            Some(Reason::ClockAhead { .. } | Reason::LaneFull { .. }) => TroubleKind::Missed,
+            Some(Reason::ClockAhead { .. } | Reason::LaneFull { .. } | Reason::GoneFromBacklog) => {
+                TroubleKind::Missed
+            }
             // The attempt before it raised no trouble, since this one was to follow.
             _ if run.retries > 0 => TroubleKind::Missed,
             _ => return None,
@@ -119,7 +121,7 @@ impl Health {
             since,
             count: before.saturating_add(run.span().map_or(1, |span| span.0)),
             ended: None,
-            run: run.without_payload(),
+            run: run.bare(),
         }));
     }
 

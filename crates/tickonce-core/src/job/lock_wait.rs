@@ -7,12 +7,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::entry::Pending;
-use super::{Change, Entry, Record, SessionId, Terms, end, later};
+use super::{Change, Entry, Reason, Record, SessionId, Terms, end, later};
 use crate::safeguard::Safeguard;
 
 /// Whether the schedule's next firing would do the same work, so that this one need not wait.
 pub(super) fn is_one_of_many(terms: &Terms, run: &Entry) -> bool {
-    let is_scheduled = run.is_scheduled() && run.retries == 0 && !run.catching_up;
+    let is_scheduled = run.is_scheduled() && !run.has_run_before() && !run.catching_up;
     (is_scheduled && terms.is_recurring()) || !Safeguard::LockWait.is_on()
 }
 
@@ -28,7 +28,7 @@ pub(super) fn end_of(record: &Record, run: &Entry) -> Option<Timestamp> {
 pub(super) fn on_busy(change: &mut Change, sequence: i64, lock: &Arc<str>, now: Timestamp) {
     change.update(sequence, None, |run| {
         run.unclaim(Pending {
-            busy_lock: Some(lock.clone()),
+            reason: Some(Reason::LockBusy { lock: lock.clone() }),
             awaits_lock: true,
             ..Pending::default()
         });

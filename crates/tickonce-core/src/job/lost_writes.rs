@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use super::{Change, Entry, Reason, Record, Successes, edit};
+use super::{Change, Entry, Reason, Record, Successes, edit, task};
 
 impl Record {
     /// Whether writes that led to `remembered` are missing from it. If it has been
@@ -32,6 +32,7 @@ impl Record {
         let state = &mut record.state;
         (state.rare.removed, state.cursor, state.runs.live) = (true, None, Vec::new());
         // What was asked of the job until now has gone with it.
+        state.rare.backlog.cancel_all();
         state.runs.sequence = state.runs.sequence.max(now.as_microsecond());
         state.rare.changed = state.rare.changed.max(Some(now));
         state.revision += 1;
@@ -55,6 +56,7 @@ fn restore(change: &mut Change, remembered: &Record, now: Timestamp) {
     state.revision = (found.state.revision).max(known.revision.saturating_sub(1));
     state.runs.sequence = state.runs.sequence.max(found.state.runs.sequence);
     state.runs.token = state.runs.token.max(found.state.runs.token);
+    (state.rare.backlog).restore(&found.state.rare.backlog, known.runs.sequence);
     // A pause may have been made since the loss, and of the two mistakes to overrule it is the worse.
     if found.is_paused() && !remembered.is_paused() {
         state.rare.paused = Some(true);
@@ -86,6 +88,7 @@ fn restore(change: &mut Change, remembered: &Record, now: Timestamp) {
             }
         } else if run.token() > Some(known.runs.token)
             || is_new_work(&run)
+            || known.rare.backlog.has(&found.terms().name, run.sequence)
             || taken_up.iter().any(|waiting| run.stems_from(waiting))
         {
             change.record.state.runs.live.push(run);
@@ -99,6 +102,7 @@ fn restore(change: &mut Change, remembered: &Record, now: Timestamp) {
             change.rewrite(run, None);
         }
     }
+    task::keep_later_addition(change, &found);
     if found.state.rare.changed > known.rare.changed {
         edit::replace(change, found.spec, now);
     }

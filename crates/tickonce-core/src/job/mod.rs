@@ -1,7 +1,9 @@
 //! What a job is and every decision about it. Pure: time is passed in.
 
+mod backlog;
 mod change;
 mod clock_step;
+mod committed;
 mod creation;
 mod cycles;
 mod definition;
@@ -14,6 +16,7 @@ mod firing;
 pub mod format_1;
 mod health;
 mod lane_queue;
+mod limit;
 mod lock;
 mod lock_wait;
 mod lost_writes;
@@ -24,6 +27,7 @@ mod parents;
 mod payload;
 mod policy;
 mod presumed_lost;
+mod put_back;
 mod reason;
 mod record;
 mod refusal;
@@ -38,6 +42,7 @@ mod start;
 mod state;
 mod step;
 mod subscription;
+pub mod task;
 mod terms;
 mod timetable;
 mod trouble;
@@ -47,21 +52,23 @@ mod undone;
 #[cfg(test)]
 mod tests;
 
+pub use backlog::{Admission, Wanted};
 pub use change::{Change, Sealed};
 pub use creation::{Predecessor, Remains};
 pub use cycles::each_cycle;
 pub use definition::Job;
 pub use deploy::Others;
 pub use end::Ending;
-pub use entry::{Cause, Entry};
+pub use entry::{Cause, Checkpoint, Entry};
 pub use failure::JobError;
 pub use health::trouble_of;
 pub use lane_queue::{LaneQueue, Shed, Turn};
+pub use limit::{Gate, Group, Limit, RateLimit};
 pub use lock::{JobLock, Layout};
-pub use outcome::{Circumstances, Exit, Outcome, Stop, Verdict};
+pub use outcome::{Circumstances, Exit, HandOver, Outcome, Stop};
 pub use overrides::Override;
-pub use parents::{SHOWN_FOR, Successes};
-pub use payload::{Payload, check_payload, to_payload};
+pub use parents::{Answered, SHOWN_FOR, Successes};
+pub use payload::{Payload, check_payload, to_payload, to_small_value};
 pub use policy::{Misfire, Overlap};
 pub use reason::Reason;
 pub use record::{ALWAYS, CLOSE_AHEAD, Record};
@@ -69,13 +76,14 @@ pub use refusal::{at_work, not_removed, refusal};
 pub use rename::{Move, link_renamed_parents, next_move};
 pub use request::{Asked, Request};
 pub use retry::Retry;
-pub use run::{Run, RunId, RunState};
+pub use run::{Run, RunId, RunState, TASK_RUNS};
 pub use session::SessionId;
 pub use spec::{Route, Spec};
 pub use start::Claimant;
 pub use state::{DeclaredBy, State};
 pub use step::{Event, step};
 pub use subscription::Subscription;
+pub use task::Added;
 pub use terms::Terms;
 pub use trouble::{Attendance, patience};
 pub use trouble::{Trouble, TroubleKind};
@@ -91,7 +99,7 @@ use jiff::fmt::serde::timestamp::microsecond as micros;
 const TICK: Duration = Duration::from_millis(1);
 
 /// `time` as a due time.
-fn whole_millisecond(time: Timestamp) -> Timestamp {
+pub fn whole_millisecond(time: Timestamp) -> Timestamp {
     crate::schedule::round_down(time).unwrap_or(time)
 }
 

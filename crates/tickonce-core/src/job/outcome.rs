@@ -1,11 +1,13 @@
 //! How a run ended, judged from what its handler did and why it was told to stop.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::entry::Span;
-use super::{JobError, Reason, RunState};
+use super::{Entry, JobError, Reason, RunState, Terms};
 use crate::limits::REASON_BYTES;
 
 /// Why a run is told to stop.
@@ -41,11 +43,6 @@ impl Stop {
         self.reason(None).into()
     }
 
-    /// Whether a resumable run that is stopped so goes on on another node.
-    pub fn hands_over(self) -> bool {
-        matches!(self, Self::Shutdown | Self::LeaseLost)
-    }
-
     /// Whether a handler that is stopped so may ask to outlast its grace.
     pub fn can_wait(self) -> bool {
         use Stop::*;
@@ -61,6 +58,9 @@ pub struct Outcome {
     /// No retry would help.
     pub(super) permanent: bool,
     pub(super) span: Option<Span>,
+    pub(super) result: Option<Arc<Value>>,
+    /// The run is not over, and is to start again after this long.
+    pub(super) put_back: Option<Duration>,
 }
 
 impl Outcome {
@@ -69,6 +69,8 @@ impl Outcome {
         reason: None,
         permanent: false,
         span: None,
+        result: None,
+        put_back: None,
     };
 
     pub fn state(&self) -> RunState {
@@ -77,6 +79,17 @@ impl Outcome {
 
     pub fn reason(&self) -> Option<&Reason> {
         self.reason.as_ref()
+    }
+
+    fn put_back(reason: Reason, wait: Duration) -> Self {
+        Self {
+            put_back: Some(wait),
+            ..reason.into()
+        }
+    }
+
+    pub fn is_postponed(&self) -> bool {
+        matches!(self.reason, Some(Reason::Postponed { .. }))
     }
 
     /// Whether it did not start, since it was another's turn with its lock.
@@ -105,6 +118,35 @@ pub enum Exit<'a> {
     Dropped,
 }
 
+/// Which of its node's own stops leave a run to another node, and do not end it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum HandOver {
+    #[default]
+    Never,
+    /// Its job says that it can start again.
+    AtShutdown,
+    /// It is resumable: its work outlives its node.
+    Always,
+}
+
+impl HandOver {
+    pub fn of(terms: &Terms, run: &Entry) -> Self {
+        match (run.resumable(), terms.hand_over) {
+            (true, _) => Self::Always,
+            (false, true) => Self::AtShutdown,
+            (false, false) => Self::Never,
+        }
+    }
+
+    pub fn covers(self, stop: Stop) -> bool {
+        match stop {
+            Stop::Shutdown => self != Self::Never,
+            Stop::LeaseLost => self == Self::Always,
+            _ => false,
+        }
+    }
+}
+
 /// How things stood for a run when its handler ended.
 #[derive(Clone, Debug, Default)]
 pub struct Circumstances {
@@ -113,38 +155,40 @@ pub struct Circumstances {
     pub cause_of_loss: Option<Arc<str>>,
     /// The handler had asked whether it must stop.
     pub is_listening: bool,
-    /// Its work outlives its node.
-    pub is_resumable: bool,
+    pub hand_over: HandOver,
     /// The handler was let outlast its grace.
     pub is_outlasting: bool,
-}
-
-/// What becomes of a run that its node no longer has.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
-    Ended(Outcome),
-    /// Another node is to go on with it.
-    HandedOver,
+    /// What the handler has given as its result.
+    pub result: Option<Arc<Value>>,
 }
 
 impl Circumstances {
-    pub fn verdict(self, exit: Exit<'_>) -> Verdict {
+    pub fn verdict(self, exit: Exit<'_>) -> Outcome {
         // A handler that never looked has done its whole work, unless it took too long.
         let has_cut_short = |stop: &Stop| {
             matches!(stop, Stop::Timeout | Stop::Deadline)
                 || self.is_listening
                 || matches!(exit, Exit::Dropped)
         };
-        Verdict::Ended(match (self.stop.filter(has_cut_short), exit) {
-            // The work may have ended in time, while no node was watching.
-            (_, Exit::Returned(Ok(()))) if self.is_resumable || self.is_outlasting => {
-                Outcome::SUCCEEDED
-            }
-            (Some(stop), _) if self.is_resumable && stop.hands_over() => {
-                return Verdict::HandedOver;
+        let succeeded = || Outcome {
+            result: self.result.clone(),
+            ..Outcome::SUCCEEDED
+        };
+        // The work may have ended in time, while no node was watching.
+        let is_elsewhere = self.hand_over == HandOver::Always || self.is_outlasting;
+        match (self.stop.filter(has_cut_short), exit) {
+            (stop, Exit::Returned(Ok(()))) if stop.is_none() || is_elsewhere => succeeded(),
+            (
+                None | Some(Stop::Shutdown),
+                Exit::Returned(Err(JobError {
+                    postponed: Some(wait),
+                    ..
+                })),
+            ) => Outcome::put_back(Reason::Postponed { until: None }, *wait),
+            (Some(stop), _) if self.hand_over.covers(stop) => {
+                Outcome::put_back(Reason::HandedOver, Duration::ZERO)
             }
             (Some(stop), _) => stop.reason(self.cause_of_loss).into(),
-            (None, Exit::Returned(Ok(()))) => Outcome::SUCCEEDED,
             (None, Exit::Returned(Err(error))) => {
                 let text = error.to_string().into();
                 Outcome {
@@ -155,7 +199,7 @@ impl Circumstances {
             }
             (None, Exit::Panicked(text)) => Reason::Panicked { text: text.into() }.into(),
             // Only a runtime that shuts down drops a handler unwarned.
-            (None, Exit::Dropped) => Reason::Shutdown.into(),
-        })
+            (None, _) => Reason::Shutdown.into(),
+        }
     }
 }

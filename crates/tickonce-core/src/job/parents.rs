@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::health::MissingParent;
-use super::{Change, Record, Spec, Terms, earlier, later, micros, request};
+use super::{Change, Record, Spec, Terms, earlier, is_default, later, micros, request};
+use crate::limits::LIVE_RUNS;
 
 const MICROSECOND: Duration = Duration::from_micros(1);
 /// Jobs that are declared together are stored within this of each other.
@@ -19,23 +20,43 @@ const TOGETHER: Duration = Duration::from_secs(1);
 /// Long enough for several polls of every node.
 pub const SHOWN_FOR: Duration = Duration::from_secs(2);
 
-/// How many firings of a job have succeeded, and when the latest did. A new
-/// dependent knows only the time from which they count.
+/// How many firings of a job have succeeded, when the latest did, and the sequence of the run
+/// that completed it. A new dependent knows only the time from which they count.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Successes(Option<u64>, #[serde(with = "micros::required")] Timestamp);
+pub struct Successes(
+    Option<u64>,
+    #[serde(with = "micros::required")] Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")] Option<i64>,
+);
+
+/// The success of a parent that a firing answers. Each run that completes one leads to the one before.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Answered {
+    pub job: Arc<str>,
+    /// The sequence of the run of the parent's latest success then. Format 1 did not keep it.
+    pub latest: Option<i64>,
+    /// How many successes before that one it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub back: u64,
+}
 
 impl Successes {
-    pub const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH);
+    pub const NONE: Self = Self(Some(0), Timestamp::UNIX_EPOCH, None);
 
     /// The time only grows, so that it orders readings even if the record is made anew.
-    pub(super) fn one_more(before: Option<Self>, at: Timestamp) -> Self {
+    pub(super) fn one_more(before: Option<Self>, run: i64, at: Timestamp) -> Self {
         match before {
-            Some(Self(count, last)) => Self(
+            Some(Self(count, last, _)) => Self(
                 Some(count.unwrap_or(0) + 1),
                 at.max(later(last, MICROSECOND)),
+                Some(run),
             ),
-            None => Self(Some(1), at),
+            None => Self(Some(1), at, Some(run)),
         }
+    }
+
+    pub(super) fn latest_run(self) -> Option<i64> {
+        self.2
     }
 
     pub fn time(self) -> Timestamp {
@@ -78,7 +99,10 @@ pub(super) fn follow_renames(record: &mut Record, old: &Terms) {
 /// Brings the record's parents in line with its spec. A new one counts from now.
 pub(super) fn follow(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
-    let (after, unseen) = (&spec.terms().after, Successes(None, earlier(now, TOGETHER)));
+    let (after, unseen) = (
+        &spec.terms().after,
+        Successes(None, earlier(now, TOGETHER), None),
+    );
     (state.runs.health.missing_parent).take_if(|missing| !after.contains(&missing.name));
     let answered = |name: &Arc<str>| of(name, &state.rare.parents).unwrap_or(unseen);
     let parents = BTreeSet::from_iter(after).into_iter();
@@ -145,13 +169,42 @@ impl Record {
             || parents.any(|(parent, answered)| baseline(parent, *answered, seen).is_some())
     }
 
+    /// Each parent, and how many of its successes are unanswered.
+    fn news(&self, seen: &Seen) -> impl Iterator<Item = (&Arc<str>, u64)> {
+        let count = |parent, answered| of(parent, seen).map_or(0, |now| now.since(answered));
+        (self.state.rare.parents.iter())
+            .map(move |(parent, answered)| (parent, count(parent, *answered)))
+    }
+
+    /// What each of the `firings` that are owed answers, the oldest first, for as many as can wait at once.
+    fn answers(&self, firings: u64, seen: &Seen) -> Vec<Arc<[Answered]>> {
+        let answered = |job: &Arc<str>, back| Answered {
+            job: job.clone(),
+            latest: of(job, seen).and_then(Successes::latest_run),
+            back,
+        };
+        if self.terms().any_parent {
+            let each = |(job, count)| {
+                (0..count)
+                    .rev()
+                    .map(move |back| [answered(job, back)].into())
+            };
+            return self.news(seen).flat_map(each).take(LIVE_RUNS).collect();
+        }
+        let of_all = |back| {
+            self.news(seen)
+                .map(|(job, _)| answered(job, back))
+                .collect()
+        };
+        (0..firings).rev().map(of_all).take(LIVE_RUNS).collect()
+    }
+
     /// As many as every parent has succeeded since the last time, or as all have together.
     fn firings_owed(&self, seen: &Seen) -> u64 {
         if self.state.rare.removed || self.is_dormant() {
             return 0;
         }
-        let news = (self.state.rare.parents.iter())
-            .map(|(parent, answered)| of(parent, seen).map_or(0, |now| now.since(*answered)));
+        let news = self.news(seen).map(|(_, count)| count);
         match self.terms().any_parent {
             true => news.sum(),
             false => news.min().unwrap_or(0),
@@ -163,11 +216,12 @@ pub(super) fn answer(change: &mut Change, seen: &Seen, now: Timestamp) {
     change.record.count_parents(seen);
     let firings = change.record.firings_owed(seen);
     if firings > 0 {
+        let answers = change.record.answers(firings, seen);
         for (parent, answered) in &mut change.record.state.rare.parents {
             let news = of(parent, seen).filter(|latest| !latest.is_old(*answered));
             *answered = news.unwrap_or(*answered);
         }
-        request::after_parents(change, firings, now);
+        request::after_parents(change, firings, answers, now);
     }
 }
 

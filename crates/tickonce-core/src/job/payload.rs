@@ -9,11 +9,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::limits::PAYLOAD_BYTES;
+use crate::limits::{PAYLOAD_BYTES, RESULT_BYTES};
 use crate::{Error, Result};
 
 /// JSON can be written deeper than it can be read back, and a record adds levels of its own.
 const DEPTH: usize = 120;
+/// A checkpoint lies deeper in its record than a payload does.
+const SMALL_DEPTH: usize = 100;
 
 /// A job's payload, kept as text, since a tree takes 600 bytes for each table.
 ///
@@ -105,6 +107,31 @@ pub fn to_payload(payload: impl Serialize) -> Result<Value> {
 
 pub fn check_payload(payload: &Value) -> Result<()> {
     check_text(&payload.to_string())
+}
+
+/// A run's result or checkpoint, as `what` says.
+pub fn to_small_value(what: &str, value: impl Serialize) -> Result<Value> {
+    fn is_deeper(value: &Value, levels: usize) -> bool {
+        let is_too_deep = |inner| levels == 0 || is_deeper(inner, levels - 1);
+        match value {
+            Value::Array(items) => items.iter().any(is_too_deep),
+            Value::Object(members) => members.values().any(is_too_deep),
+            _ => false,
+        }
+    }
+    let fault = match serde_json::to_value(value) {
+        Err(error) => format!("is not JSON: {error}"),
+        Ok(value) if is_deeper(&value, SMALL_DEPTH) => {
+            format!("is nested more than {SMALL_DEPTH} levels deep")
+        }
+        Ok(value) => match value.to_string().len() {
+            ..=RESULT_BYTES => return Ok(value),
+            bytes => format!(
+                "is {bytes} bytes of JSON; the limit is {RESULT_BYTES}, so keep the data elsewhere and give its place"
+            ),
+        },
+    };
+    Err(Error::invalid(format_args!("the {what} {fault}")))
 }
 
 fn check_text(json: &str) -> Result<()> {

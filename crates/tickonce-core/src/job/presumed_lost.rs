@@ -61,8 +61,13 @@ impl PresumedLost {
 pub(super) fn presume_lost(change: &mut Change, session: SessionId, now: Timestamp) {
     let lost = Outcome::from(Reason::NodeSilent);
     let runs = (change.record.running()).filter(|run| run.session() == Some(session));
-    for sequence in Vec::from_iter(runs.map(|run| run.sequence)) {
-        end::conclude(change, sequence, (&lost, Certainty::Presumed), now, None);
+    for (sequence, success) in
+        Vec::from_iter(runs.map(|run| (run.sequence, run.success_despite(&lost))))
+    {
+        match success {
+            Some(success) => change.end(sequence, &success, now, None),
+            None => end::conclude(change, sequence, (&lost, Certainty::Presumed), now, None),
+        }
     }
 }
 

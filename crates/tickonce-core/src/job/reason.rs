@@ -51,6 +51,11 @@ pub enum Reason {
     /// It goes on under its job's new name.
     Moved { job: Arc<str> },
 
+    /// Its node has stopped it, and another is to go on with it.
+    HandedOver,
+    /// Its handler has put it off until this time, if that is known.
+    Postponed { until: Option<Timestamp> },
+
     /// An earlier run had not ended.
     Overlap,
     /// An earlier run had not ended on another node, with a store that holds locks only.
@@ -59,6 +64,8 @@ pub enum Reason {
     ReplacedBeforeStart,
     /// The job had as many live runs as it may.
     TooManyRuns,
+    /// It waited in the job's backlog, and the history no longer had it when its turn came.
+    GoneFromBacklog,
     /// No node took it in time.
     Misfire,
     /// The job was paused.
@@ -90,6 +97,8 @@ pub enum Reason {
     Renamed,
     /// It succeeded after it had been given up as lost.
     LateOutcome,
+    /// It has succeeded, since it had committed its work when it met what this text says.
+    Committed { text: Arc<str> },
     /// It had ended, and the store has lost its outcome.
     OutcomeLost,
     /// It had been dealt with before the store lost writes.
@@ -118,6 +127,8 @@ impl Reason {
             Timeout | Deadline | DeadlineBeforeStart => RunState::TimedOut,
             Replaced | Cancelled | OtherWork | Moved { .. } => RunState::Cancelled,
             Shutdown | LeaseLost { .. } | LockLost { .. } | LockAtMost => RunState::Interrupted,
+            // Either leaves a run pending, unless it had been given up as lost by then.
+            HandedOver | Postponed { .. } => RunState::Interrupted,
             Stuck { .. } => RunState::Stuck,
             Overlap | OverlapElsewhere | ReplacedBeforeStart | TooManyRuns | Misfire | Paused => {
                 RunState::Skipped
@@ -126,9 +137,9 @@ impl Reason {
                 RunState::Skipped
             }
             LaneFull { .. } | LockBusy { .. } | DoneUnderLock { .. } => RunState::Skipped,
-            ClockAhead { .. } | DoneBeforeLoss => RunState::Skipped,
+            ClockAhead { .. } | DoneBeforeLoss | GoneFromBacklog => RunState::Skipped,
             NodeSilent | NoTrace | Renamed | OutcomeLost => RunState::Lost,
-            LateOutcome => RunState::Succeeded,
+            LateOutcome | Committed { .. } => RunState::Succeeded,
         }
     }
 
@@ -139,6 +150,7 @@ impl Reason {
             Error { text } | Panicked { text } | LockFailed { text } | ClaimFailed { text } => {
                 Some(text)
             }
+            Committed { text } => Some(text),
             LeaseLost { text } | LockLost { text } => text.as_mut(),
             _ => None,
         }
@@ -179,6 +191,12 @@ impl fmt::Display for Reason {
             Stuck { told } => &format!("{told}, and it has not stopped"),
             OtherWork => "the job was replaced with other work",
             Moved { job } => &format!("it goes on in job {job:?}"),
+            HandedOver => "its node has handed it over",
+            Postponed { until: None } => "it has put itself off",
+            Postponed { until: Some(until) } => {
+                &format!("it has put itself off until {}", crate::time::show(*until))
+            }
+            GoneFromBacklog => "it was gone from the history, or damaged, when its turn came",
             Overlap => "overlap: an earlier run had not ended",
             OverlapElsewhere => "overlap: an earlier run had not ended on another node",
             ReplacedBeforeStart => "overlap: a later firing replaced it",
@@ -199,6 +217,7 @@ impl fmt::Display for Reason {
             NoTrace => "its node has no trace of it",
             Renamed => "the job was renamed while its work went on elsewhere",
             LateOutcome => "it had been given up as lost when its outcome came",
+            Committed { text } => &format!("it had committed its work before this: {text}"),
             OutcomeLost => "it had ended, and the store has lost its outcome",
             DoneBeforeLoss => "it had been dealt with before the store lost writes",
         };

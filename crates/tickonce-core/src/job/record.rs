@@ -150,7 +150,11 @@ impl Record {
 
     /// Whether a commit of it deletes it.
     pub fn is_deleted(&self) -> bool {
-        self.state.rare.removed && self.state.runs.live.is_empty()
+        self.state.rare.removed && !self.has_runs_left()
+    }
+
+    fn has_runs_left(&self) -> bool {
+        !(self.state.runs.live.is_empty() && self.state.rare.backlog.is_empty())
     }
 
     pub fn is_paused(&self) -> bool {
@@ -191,7 +195,7 @@ impl Record {
         let terms = self.terms();
         let standing =
             (terms.is_standing() || terms.schedule.is_at_start()) && !self.state.rare.removed;
-        self.state.cursor.is_none() && self.state.runs.live.is_empty() && !standing
+        self.state.cursor.is_none() && !self.has_runs_left() && !standing
     }
 
     /// Whether a firing would meet the overlap policy. With `every_node`, that is checked on each node separately.
@@ -285,8 +289,12 @@ impl Record {
 
     /// The time from which polls show the record. A busy record's is in the
     /// past, so that its runs are watched over. So is that of one that is shown, or whose
-    /// owner has something else to watch: a new parent, a busy lock, or its former name.
+    /// owner has something else to watch: a new parent, a busy lock, its former name, or its backlog.
     pub fn wake(&self) -> Option<Timestamp> {
+        if self.is_task() {
+            // While it waits, its position in its line stands in for this.
+            return self.running().filter_map(|run| run.started()).min();
+        }
         let action = self.state.rare.parked.or_else(|| self.next_action(None));
         // A run that can start at any time is overdue, which `ALWAYS` would not say.
         let action = action.map(|time| {
@@ -300,8 +308,11 @@ impl Record {
         let watches_parents = self.has_new_parents() && !self.is_dormant();
         let watches_lock = self.waiting().any(Entry::awaits_lock);
         let watches_former_name = self.state.rare.standby.is_some() && !self.has_handed_over();
-        let is_always_shown =
-            watches_parents || watches_lock || watches_former_name || self.shown_until().is_some();
+        let is_always_shown = watches_parents
+            || watches_lock
+            || watches_former_name
+            || self.shown_until().is_some()
+            || self.wanted_from_backlog().is_some();
         started
             .chain(action)
             .chain(self.expiry())

@@ -18,7 +18,7 @@ pub fn not_removed<'a>(name: &str, record: Option<&'a Record>) -> Result<&'a Rec
             format_args!("there is no job {name:?}"),
         )
     };
-    (record.filter(|record| !record.is_removed())).ok_or_else(missing)
+    (record.filter(|record| !record.is_removed() && !record.is_task())).ok_or_else(missing)
 }
 
 /// The record, if the job is at work under this name.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::backlog::Backlog;
 use super::{
     Change, Entry, Event, Job, Reason, Record, Run, RunId, Spec, Successes, Terms, edit,
     is_default, micros, presumed_lost,
@@ -32,6 +33,8 @@ pub(super) struct Standby {
     /// The runs that were pending then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pending: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    backlog: Backlog,
 }
 
 impl Standby {
@@ -41,6 +44,7 @@ impl Standby {
             since: now,
             heir: None,
             pending: Vec::new(),
+            backlog: Backlog::default(),
         }))
     }
 
@@ -183,7 +187,9 @@ pub(super) fn hand_over(
         .health
         .file_under(&change.record.spec.terms().name);
     (state.rare.handovers, state.rare.parked) = (state.rare.handovers.max(handovers) + 1, None);
+    let backlog = std::mem::take(&mut state.rare.backlog);
     state.rare.standby = Some(Box::new(Standby {
+        backlog,
         other: heir.0.clone(),
         since: now,
         heir: Some(heir.1),
@@ -219,19 +225,11 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
     });
     let excess = state.rare.former.len().saturating_sub(MOST_FORMER);
     state.rare.former.drain(..excess);
-    for run in theirs
-        .rare
-        .standby
-        .iter()
-        .flat_map(|standby| &standby.pending)
-    {
-        let run = Entry {
-            sequence: 0,
-            firing: Some(run.firing()),
-            first_job_key: run.first_job_key.or(Some(RunId::job_key(name))),
-            ..run.clone()
-        };
-        change.enqueue_behind(run, now);
+    if let Some(left) = &theirs.rare.standby {
+        state.rare.backlog.follow(&left.backlog);
+        for run in &left.pending {
+            change.enqueue_behind(run.clone().carried_over(RunId::job_key(name)), now);
+        }
     }
     if is_further {
         return;
@@ -264,8 +262,11 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
 pub(super) fn go_alone(record: &mut Record, handovers: u64, now: Timestamp) {
     let is_current = record.state.rare.handovers == handovers;
     let standby = record.state.rare.standby.take_if(|_| is_current);
-    if standby.is_some_and(|standby| standby.has_handed_over()) {
+    if let Some(mut standby) = standby.filter(|standby| standby.has_handed_over()) {
         start_afresh(record, now);
+        // It went with the heir, which may never have closed its rows.
+        standby.backlog.cancel_all();
+        record.state.rare.backlog.follow(&standby.backlog);
     }
 }
 
@@ -279,7 +280,7 @@ pub(super) fn start_afresh(record: &mut Record, now: Timestamp) {
     (state.runs.live, state.runs.successes, state.rare.standby) =
         (old.runs.live.clone(), old.runs.successes, None);
     (state.rare.edits, state.revision) = (old.rare.edits.clone(), old.revision);
-    state.rare.shown_until = old.rare.shown_until;
+    (state.rare.shown_until, state.rare.backlog) = (old.rare.shown_until, old.rare.backlog.clone());
 }
 
 /// Tells each of these jobs, which are declared together, the former names of its parents.

@@ -8,8 +8,11 @@ use serde_json::Value;
 
 use super::entry::Span;
 use super::firing::{room, settle};
-use super::{Cause, Change, Entry, Reason, Record, earlier, presumed_lost, whole_millisecond};
-use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
+use super::{
+    Answered, Cause, Change, Entry, Reason, Record, backlog, earlier, presumed_lost,
+    whole_millisecond,
+};
+use crate::limits::{BACKLOG_BYTES, BACKLOG_RUNS, LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// Firings that the schedule did not ask for. They wait their turn, whatever
 /// the overlap policy, since each stands for something that happened.
@@ -17,6 +20,8 @@ use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 pub struct Request {
     pub id: u64,
     pub payload: Option<Arc<[Value; 1]>>,
+    /// Of the firing that it repeats.
+    pub parents: Option<Arc<[Answered]>>,
     pub asked: Asked,
 }
 
@@ -42,18 +47,41 @@ impl Request {
         }
     }
 
-    pub fn fits(&self, record: &Record, now: Timestamp) -> bool {
-        // What is overdue comes first, and takes room too.
-        let mut settled = Change::to(record.clone());
-        settle(&mut settled, None, now);
-        let record = &settled.record;
-        let bytes = |payload: &Arc<[Value; 1]>| payload[0].to_string().len();
-        // Each shard has a copy.
-        let copies = record.terms().shards.unwrap_or(1) as usize;
-        let live = record.state.runs.live.iter().map(Entry::payload_bytes);
-        let added = self.payload.as_ref().map_or(0, bytes) * copies;
-        self.dues(now).len() as u64 <= room(record)
-            && (added == 0 || live.sum::<usize>() + added <= LIVE_PAYLOAD_BYTES)
+    /// A person asks for it during a pause, so it goes past the runs that the pause holds.
+    fn is_despite_pause(&self, record: &Record) -> bool {
+        record.is_paused() && matches!(self.asked, Asked::Trigger | Asked::Retry { .. })
+    }
+
+    /// Why the record has no room for it, if it has none.
+    pub fn obstacle(&self, record: &Record, now: Timestamp) -> Option<String> {
+        let bytes = (self.payload.as_ref()).map_or(0, |payload| payload[0].to_string().len());
+        let (runs, live_bytes) = (self.dues(now).len(), record.bytes_for(bytes));
+        let has_live_room = || {
+            // What is overdue comes first, and takes room too.
+            let mut settled = Change::to(record.clone());
+            settle(&mut settled, None, now);
+            room(&settled.record) > 0 && settled.record.has_bytes_for(live_bytes)
+        };
+        let remedy = match record.is_paused() {
+            true => "it is paused, so resume it first",
+            false => "try later",
+        };
+        Some(if runs > LIVE_RUNS {
+            format!("a backfill may have {LIVE_RUNS} firings; take a shorter span")
+        } else if live_bytes > LIVE_PAYLOAD_BYTES {
+            "each of its shards has a copy of the payload, and those may take 256 KiB; send a smaller one".into()
+        } else if self.is_despite_pause(record) {
+            let full =
+                format!("it has no room for another run to go past those that wait; {remedy}");
+            (!has_live_room()).then_some(full)?
+        } else if !record.state.rare.backlog.has_room_for(runs, bytes) {
+            let mib = BACKLOG_BYTES >> 20;
+            format!(
+                "it may have {BACKLOG_RUNS} runs waiting, with {mib} MiB of payloads, and this would pass that; {remedy}"
+            )
+        } else {
+            return None;
+        })
     }
 }
 
@@ -96,28 +124,42 @@ pub(super) fn on_request(change: &mut Change, request: &Request, now: Timestamp)
     if let Asked::Retry { firing, .. } = request.asked {
         presumed_lost::mark_dealt_with(&mut change.record, Some(firing));
     }
-    let (asked, is_paused) = (&request.asked, change.record.is_paused());
-    let despite_pause = is_paused && matches!(asked, Asked::Trigger | Asked::Retry { .. });
+    let despite_pause = request.is_despite_pause(&change.record);
     for due in request.dues(now) {
         let run = Entry {
             payload: request.payload.clone(),
-            catching_up: matches!(asked, Asked::Backfill(_) | Asked::Retry { .. })
+            parents: request.parents.clone(),
+            catching_up: matches!(request.asked, Asked::Backfill(_) | Asked::Retry { .. })
                 && request.payload.is_none(),
             ..Entry::pending(Cause::Request(request.id), due)
         };
-        change.enqueue_behind(run.with(|live| live.despite_pause = despite_pause), now);
+        if despite_pause {
+            change.enqueue_behind(run.with(|live| live.despite_pause = true), now);
+        } else {
+            backlog::add(change, run, now);
+        }
     }
     change.record.state.unpark();
 }
 
-pub(super) fn after_parents(change: &mut Change, firings: u64, now: Timestamp) {
+/// `answers` has an item for each of the first of the `firings`.
+pub(super) fn after_parents(
+    change: &mut Change,
+    firings: u64,
+    answers: Vec<Arc<[Answered]>>,
+    now: Timestamp,
+) {
     let (kept, reason) = match change.record.is_paused() {
         true => (0, Reason::Paused),
         false => (firings.min(room(&change.record)), Reason::TooManyRuns),
     };
     let due = whole_millisecond(now);
-    for _ in 0..kept {
-        change.enqueue_behind(Entry::pending(Cause::Parents, due), now);
+    for parents in answers.into_iter().take(kept as usize) {
+        let run = Entry {
+            parents: Some(parents),
+            ..Entry::pending(Cause::Parents, due)
+        };
+        change.enqueue_behind(run, now);
     }
     if firings > kept {
         change.skip(

@@ -8,15 +8,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Entry, Reason};
+use super::{Entry, Reason, task};
 use crate::Error;
 
-/// Names a run within its namespace. Ids sort by the time the run was recorded.
+/// What is added to the sequence in the id of a task's run. The history thus has those apart from the runs of jobs.
+pub const TASK_RUNS: i64 = 1 << 60;
+
+/// Names a run within its namespace. The ids of jobs' runs sort by the time the run was recorded, and so do those of tasks' runs.
 ///
 /// `Display`, `FromStr` and serde use one text, which should not be taken apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RunId {
-    /// Microseconds on the store's clock, made unique within the job.
+    /// Microseconds on the store's clock, made unique within the job; for a task, from `TASK_RUNS` on.
     #[doc(hidden)]
     pub sequence: i64,
     #[doc(hidden)]
@@ -27,9 +30,15 @@ impl RunId {
     #[doc(hidden)]
     pub fn new(job: &str, sequence: i64) -> Self {
         Self {
-            sequence,
+            sequence: sequence + if task::is_task(job) { TASK_RUNS } else { 0 },
             job_key: Self::job_key(job),
         }
+    }
+
+    /// The sequence that the run has in its record.
+    #[doc(hidden)]
+    pub fn micros(self) -> i64 {
+        self.sequence % TASK_RUNS
     }
 
     /// A fixed-width stand-in for a job's name. Part of the stored format.
@@ -83,7 +92,7 @@ impl<'de> Deserialize<'de> for RunId {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunState {
-    /// Due, and waiting for an earlier run, a backoff, its lane, its lock, a worker or the end of a pause.
+    /// Due, and waiting for an earlier run, a backoff, a postponement, its lane, a limit, its lock, a worker or the end of a pause.
     Pending,
     /// Started on a node.
     Running,
@@ -163,9 +172,14 @@ impl Run {
         RunId::new(&self.job, self.entry.firing())
     }
 
-    /// The name of its job.
+    /// The name of its job, or of its task's handler.
     pub fn job(&self) -> &str {
-        &self.job
+        task::label(&self.job)
+    }
+
+    /// The key of its task, if it is a task's.
+    pub fn task(&self) -> Option<&str> {
+        Some(task::split(&self.job)?.1)
     }
 
     /// When the firing was due; for a span, the first one.
@@ -203,7 +217,7 @@ impl Run {
         self.entry.state()
     }
 
-    /// Why it failed, was stopped or was skipped, in words for people.
+    /// Why it failed, was stopped, was skipped or is pending again, in words for people.
     pub fn reason(&self) -> Option<&str> {
         self.reason_in_words.as_deref()
     }
@@ -213,10 +227,15 @@ impl Run {
         self.entry.reason()
     }
 
-    /// The payload of the trigger or event that fired it, if that had one.
+    /// The payload of its task, or of the trigger or event that fired it if that had one.
     /// A run from a [trouble](crate::Trouble::run) or `JobStatus::last` comes without.
     pub fn payload(&self) -> Option<&Value> {
         self.entry.payload.as_ref().map(|payload| &payload[0])
+    }
+
+    /// What its handler gave as its result, if it has succeeded. Like the payload, it is only in the history.
+    pub fn result(&self) -> Option<&Value> {
+        self.entry.result()
     }
 
     /// The node that started it.
@@ -243,7 +262,7 @@ impl Run {
 /// As `tickonce runs list --json` gives it.
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut run = serializer.serialize_struct("Run", 15)?;
+        let mut run = serializer.serialize_struct("Run", 17)?;
         run.serialize_field("id", &self.id())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
@@ -260,6 +279,8 @@ impl Serialize for Run {
         run.serialize_field("last_due", &self.last_due())?;
         run.serialize_field("shard", &self.shard())?;
         run.serialize_field("shards", &self.shards())?;
+        run.serialize_field("result", &self.result())?;
+        run.serialize_field("task", &self.task())?;
         run.end()
     }
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::entry::{Phase, Reservation, Running};
-use super::{Change, Entry, Outcome, Overlap, Reason, Record, SessionId, Stop, later, lock_wait};
+use super::{
+    Change, Entry, Group, Outcome, Overlap, Reason, Record, SessionId, Stop, Terms, later,
+    lock_wait,
+};
 use crate::limits::{LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// How long a shard is left to the node that it is meant for: a few polls.
@@ -24,6 +27,14 @@ pub struct Claimant {
     pub retention: Duration,
     /// Whether its handler for the job can take up a run that another node began.
     pub resumes: bool,
+    /// For a job with limits: the group of each run that the node has leave to start.
+    pub passes: Vec<Group>,
+}
+
+impl Terms {
+    pub(super) fn lets_pass(&self, run: &Entry, passes: &[Group]) -> bool {
+        !self.is_limited() || passes.contains(&self.group_of(run))
+    }
 }
 
 impl Reservation {
@@ -40,9 +51,14 @@ impl Record {
             self.terms().overlap == Overlap::Allow,
             self.terms().is_per_node(),
         );
+        let spreads_requests = self.terms().spreads_requests();
         // Runs in one line go one firing at a time. Each node has its own, for a job that runs on all.
         let line = move |run: &Entry| match run.assignee().filter(|_| every_node) {
-            _ if side_by_side && !run.catching_up => None,
+            _ if !run.catching_up
+                && (side_by_side || (spreads_requests && !run.is_scheduled())) =>
+            {
+                None
+            }
             None if every_node => None,
             node => Some(node),
         };
@@ -58,12 +74,28 @@ impl Record {
 
     /// A firing that began whole is retried whole, even if the job has been given shards since.
     fn is_unsplit(&self, run: &Entry) -> bool {
-        self.terms().fans_out() && run.can_be_split() && run.retries == 0 && !run.awaits_lock()
+        self.terms().fans_out() && run.can_be_split() && !run.has_run_before() && !run.awaits_lock()
     }
 
     /// The run that `node`, or any node, can start first, and from when.
     pub fn next_start(&self, node: Option<SessionId>) -> Option<(Timestamp, &Entry)> {
         self.starts(node).min_by_key(|(from, _)| *from)
+    }
+
+    /// The group of each run that `node` could start by `now`, if it had a pass for it.
+    pub fn ready_groups(&self, node: SessionId, now: Timestamp) -> impl Iterator<Item = Group> {
+        let ready = self
+            .starts(Some(node))
+            .filter(move |(from, _)| *from <= now);
+        ready.map(|(_, run)| self.terms().group_of(run))
+    }
+
+    /// When another run that `node` can start is ready, after `now`.
+    pub fn next_ready(&self, node: SessionId, now: Timestamp) -> Option<Timestamp> {
+        self.starts(Some(node))
+            .map(|(from, _)| from)
+            .filter(|from| *from > now)
+            .min()
     }
 
     /// Each run that `node`, or any node, can start, the oldest firing first, and from when.
@@ -129,20 +161,31 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     if change.record.terms().is_per_node() {
         // A retry from before the job ran on every node has to join some node's line.
         let live = change.record.state.runs.live.iter_mut();
-        for run in live.filter(|run| run.retries > 0 && run.assignee().is_none()) {
+        for run in live.filter(|run| run.has_run_before() && run.assignee().is_none()) {
             run.edit_live(|live| live.reservation = Some(Reservation::new(claimant.session, now)));
         }
     }
-    let terms = change.record.terms();
+    let (spec, mut passes) = (change.record.spec.clone(), claimant.passes.clone());
+    let terms = spec.terms();
     // Each of these ties a run to its node.
-    let resumable =
-        claimant.resumes && !(terms.is_per_node() || terms.carry_on || terms.lock.is_some());
+    let resumable = claimant.resumes
+        && !(terms.is_per_node()
+            || terms.carry_on
+            || terms.lock.is_some()
+            || terms.spreads_requests());
     for _ in 0..claimant.workers {
         // The oldest, or one that had to wait would lose to every new firing of a job that is behind.
-        let next = (change.record.starts(Some(claimant.session))).find(|(from, _)| *from <= now);
+        let next = (change.record.starts(Some(claimant.session)))
+            .find(|(from, run)| *from <= now && terms.lets_pass(run, &passes));
         let Some((_, run)) = next else {
             break;
         };
+        if let Some(used) = passes
+            .iter()
+            .position(|group| *group == terms.group_of(run))
+        {
+            passes.swap_remove(used);
+        }
         let sequence = run.sequence;
         let state = &mut change.record.state;
         // The clock's floor keeps tokens growing even if the record was lost.
@@ -242,7 +285,8 @@ pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: T
 
     change.update(previous.sequence, None, |run| run.shard = Some((0, shards)));
     previous.firing = Some(previous.firing());
-    previous.edit_live(|live| live.not_before = None);
+    previous
+        .edit_live(|live| (live.not_before, live.put_back, live.checkpoint) = (None, None, None));
     for shard in 1..shards {
         previous.shard = Some((shard, shards));
         previous.sequence = change.enqueue_behind(previous.clone(), now);

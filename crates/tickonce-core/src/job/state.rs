@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::backlog::Backlog;
 use super::clock_step::Progress;
 use super::edit::Edits;
 use super::health::Health;
@@ -13,6 +14,7 @@ use super::parents::Seen;
 use super::presumed_lost::PresumedLost;
 use super::rename::{Former, Standby};
 use super::sparse::{Sparse, empty};
+use super::task::TaskState;
 use super::{Entry, SessionId, Successes, is_default, micros};
 use crate::schedule::millis;
 
@@ -63,7 +65,7 @@ pub(super) struct Runs {
     pub(super) successes: Option<Successes>,
 }
 
-/// What edits, deploys, renames and parents leave behind.
+/// What edits, deploys, renames, bursts and parents leave behind, and what only a task has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Rare {
@@ -73,6 +75,10 @@ pub(super) struct Rare {
     /// Each parent's successes that have been answered. Not a map, whose first node would take more than the whole record.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub(super) parents: Box<Seen>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) backlog: Backlog,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) task: Option<Box<TaskState>>,
     /// A client's word, which beats the spec's.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) paused: Option<bool>,

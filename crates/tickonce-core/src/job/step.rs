@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::entry::{Pending, Phase, Running};
+use serde_json::Value;
+
+use super::entry::{Checkpoint, Phase, Running};
+use super::task::{self, Addition};
 use super::{
-    Change, Claimant, DeclaredBy, Ending, Entry, Job, Others, Reason, Record, Request, SessionId,
-    Spec, Stop, Successes, clock_step, deploy, edit, end, firing, lost_writes, node_start, parents,
-    presumed_lost, rename, request, start,
+    Admission, Change, Claimant, DeclaredBy, Ending, Entry, Job, Others, Reason, Record, Request,
+    Run, SessionId, Spec, Stop, Successes, Terms, backlog, clock_step, committed, deploy, edit,
+    end, firing, lost_writes, node_start, parents, presumed_lost, put_back, rename, request, start,
 };
 
 /// Something that happens to a job.
@@ -73,6 +76,14 @@ pub enum Event {
     GoAlone {
         handovers: u64,
     },
+    /// A client adds a task under the record's name.
+    AddTask(Addition),
+    /// A client takes the task away.
+    CancelTask,
+    /// A client gives the task, which has failed, one more attempt.
+    RetryTask,
+    /// A node has the task's handler, with this policy.
+    Govern(Arc<Terms>),
     /// The job is cancelled for good. Running runs may finish.
     Remove,
 
@@ -80,12 +91,16 @@ pub enum Event {
     Cancel {
         sequence: i64,
     },
+    /// A client cancels a run that it has read in the history, and that may be in the backlog.
+    CancelInBacklog(Arc<Run>),
+    /// A node has read the next runs of the backlog.
+    Admit(Arc<Admission>),
     /// There is no room for a pending run in its lane's queue.
     Crowded {
         sequence: i64,
         lane: Arc<str>,
     },
-    /// The node that claimed a run could not start it, or leaves a resumable one to another.
+    /// The node that claimed a run could not start it.
     Unclaim {
         token: u64,
     },
@@ -112,6 +127,16 @@ pub enum Event {
     Output {
         token: u64,
         output: Arc<[u8]>,
+    },
+    /// How far a run has come.
+    Checkpoint {
+        token: u64,
+        checkpoint: Checkpoint,
+    },
+    /// A run's handler commits its work together with this event, and has this result so far.
+    Commit {
+        token: u64,
+        result: Option<Arc<Value>>,
     },
     /// A run has outlasted its grace.
     Stuck {
@@ -178,6 +203,11 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         } => rename::hand_over(change, (heir, *created), *handovers, now),
         Event::TakeOver(from) => rename::take_over(change, from, now),
         Event::GoAlone { handovers } => rename::go_alone(&mut change.record, *handovers, now),
+        Event::AddTask(addition) => task::add(change, addition, now),
+        Event::CancelTask => task::cancel(change, now),
+        Event::RetryTask => task::retry(change, now),
+        Event::Govern(policy) => task::govern(change, policy, now),
+        Event::Commit { token, result } => committed::mark(change, *token, result.clone()),
         Event::Remove => edit::remove(change, now),
 
         Event::Cancel { sequence } => {
@@ -186,13 +216,15 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
                 run.ask_to_stop(Some(Stop::Cancelled));
             }
         }
+        Event::CancelInBacklog(run) => backlog::cancel(change, run, now),
+        Event::Admit(admission) => backlog::admit(change, admission, now),
         Event::Crowded { sequence, lane } => end_pending(
             change,
             *sequence,
             Reason::LaneFull { lane: lane.clone() },
             now,
         ),
-        Event::Unclaim { token } => unclaim(change, *token, now),
+        Event::Unclaim { token } => put_back::unclaim(change, *token, now),
         Event::BeganLate { token, at } => {
             if change.record.claimed(*token).is_some() {
                 firing::settle_before_start(change, *at, now);
@@ -209,15 +241,18 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         }
         Event::Split { token, shards } => start::split_running(change, *token, *shards, now),
         Event::Output { token, output } => update_claimed(change, *token, Some(output), |_| {}),
+        Event::Checkpoint { token, checkpoint } => put_back::save(change, *token, checkpoint),
         Event::Stuck { token, stop } => {
             update_claimed(change, *token, None, |run| run.stuck = Some(*stop))
         }
         Event::Finish(ending) => end::finish(change, ending, now),
         Event::Reap(session) => {
-            let resumable = |run: &&Entry| run.resumable() && run.session() == Some(*session);
+            let resumable = |run: &&Entry| {
+                run.resumable() && run.session() == Some(*session) && run.live().committed.is_none()
+            };
             let runs = change.record.running().filter(resumable);
             for token in Vec::from_iter(runs.filter_map(|run| run.token())) {
-                unclaim(change, token, now);
+                put_back::unclaim(change, token, now);
             }
             presumed_lost::presume_lost(change, *session, now);
         }
@@ -225,10 +260,12 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::ClockStep(by) => clock_step::shift(&mut change.record, *by),
     }
     parents::show_if_changed(&mut change.record, was_dependent, now);
+    task::tidy(change);
     change.record.state.shrink();
 }
 
 fn due(change: &mut Change, claimant: &Claimant, now: Timestamp) {
+    task::bring_up(change, claimant, now);
     let record = &mut change.record;
     record.state.unpark();
     clock_step::recover(record, now);
@@ -236,7 +273,7 @@ fn due(change: &mut Change, claimant: &Claimant, now: Timestamp) {
         firing::settle(change, Some(claimant.session), now);
         start::start(change, claimant, now);
         let record = &mut change.record;
-        if record.terms().undeclared && !record.terms().is_recurring() {
+        if record.terms().undeclared && !record.terms().is_recurring() && !record.is_task() {
             record.state.rare.retention = Some(claimant.retention);
         }
     }
@@ -248,23 +285,6 @@ fn end_pending(change: &mut Change, sequence: i64, reason: Reason, now: Timestam
         &reason.into(),
         now,
     );
-}
-
-fn unclaim(change: &mut Change, token: u64, now: Timestamp) {
-    let Some(run) = change.record.claimed(token) else {
-        return;
-    };
-    let is_resumed = run.resumable() && !change.record.state.rare.removed;
-    let (sequence, began) = (run.sequence, run.started().filter(|_| is_resumed));
-    change.update(sequence, None, |run| {
-        run.unclaim(Pending {
-            began,
-            ..Pending::default()
-        })
-    });
-    if !is_resumed {
-        end::end_if_unwanted(change, sequence, now);
-    }
 }
 
 fn update_claimed(

@@ -164,6 +164,8 @@ impl Terms {
             "a rate in a time zone keeps the local time of its start; give it a start, or remove the zone"
         } else if self.carry_on && self.lock.is_some() {
             "with carry_on it would run on after its lock had passed to another; choose one"
+        } else if self.hand_over && self.is_per_node() {
+            "each of its runs is for one node, so none can be handed to another; remove hand_over"
         } else if self.renamed_from.as_ref() == Some(&self.name) {
             "renamed_from is its own name; give the name that it had before"
         } else if self.after.contains(&self.name) {
@@ -180,7 +182,7 @@ impl Terms {
         {
             "its jitter can use up its whole deadline"
         } else {
-            return None;
+            return self.contradiction_of_limits();
         })
     }
 }

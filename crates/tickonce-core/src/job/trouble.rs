@@ -58,7 +58,7 @@ pub enum TroubleKind {
     Overlapped,
 }
 
-/// Something that is wrong with a job, or lately was.
+/// Something that is wrong with a job or with a handler's tasks, or lately was.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Trouble {
     kind: TroubleKind,
@@ -73,7 +73,8 @@ pub struct Trouble {
 }
 
 impl Trouble {
-    fn new(kind: TroubleKind, since: Timestamp, why: TroubleCause) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: TroubleKind, since: Timestamp, why: TroubleCause) -> Self {
         Self {
             kind,
             since,
@@ -87,11 +88,17 @@ impl Trouble {
     }
 
     /// One whose cause is the run's reason.
-    fn of_run(kind: TroubleKind, since: Timestamp, run: Run) -> Self {
+    #[doc(hidden)]
+    pub fn of_run(kind: TroubleKind, since: Timestamp, run: Run) -> Self {
         let reason = run
             .why()
             .unwrap_or_else(|| Reason::Error { text: "".into() });
         Self::new(kind, since, TroubleCause::Run(reason)).hitting(run)
+    }
+
+    #[doc(hidden)]
+    pub fn times(self, count: u64) -> Self {
+        Self { count, ..self }
     }
 
     fn hitting(mut self, run: Run) -> Self {
@@ -109,7 +116,7 @@ impl Trouble {
         self.since
     }
 
-    /// How many firings or shards it has hit.
+    /// How many firings, shards or tasks it has hit.
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -318,8 +325,9 @@ impl Reading<'_> {
     fn late(&self) -> Option<Trouble> {
         let (record, nodes) = (self.record, self.nodes);
         let firing = (record.state.cursor).filter(|_| !record.is_held() && !record.is_blocked());
-        // To wait in a lane is the job's own choice.
-        let should_start = record.terms().lane.is_none() || nodes.saturated.is_some();
+        // To wait in a lane or for a limit is the job's own choice.
+        let chooses_to_wait = record.terms().lane.is_some() || record.terms().is_limited();
+        let should_start = !chooses_to_wait || nodes.saturated.is_some();
         let ready = |run: &Entry| {
             let recorded = Timestamp::from_microsecond(run.sequence).ok();
             recorded

@@ -37,6 +37,10 @@ pub enum TroubleCause {
     /// Its firing `due` came while the store's clock was ahead, so it `next` fires later.
     FiredEarly { due: Timestamp, next: Timestamp },
 
+    /// Tasks wait for a handler that no live node has.
+    NoHandler,
+    /// The row of `tickonce_inbox` with this id was refused, for the fault in `text`.
+    RefusedRow { id: i64, text: String },
     /// The node's loop stands still.
     Stalled,
     /// The node's writes fail with this error.
@@ -98,6 +102,8 @@ impl fmt::Display for TroubleCause {
                 "it waits to take over from job {job:?}, which is still declared or running"
             ),
             NoNode => "no live node can run it; start one that has it, or pause or remove the job",
+            NoHandler => "no live node has the handler; start one that does, or discard the tasks",
+            RefusedRow { id, text } => &format!("row {id} of tickonce_inbox was refused: {text}"),
             RetiredWithRuns => {
                 "it is retired, and has runs that wait; declare it again, cancel them, or remove it"
             }

@@ -71,7 +71,7 @@ impl Undone {
         if self.failures.len() == LIVE_RUNS {
             (self.more, self.dropped) = (self.more + 1, Some(self.failures.remove(0)));
         }
-        let run = run.without_payload();
+        let run = run.bare();
         self.failures.push(Failure {
             work,
             kind,

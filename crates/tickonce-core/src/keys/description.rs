@@ -16,7 +16,10 @@ use super::{Field, Group, Key, Kind, key};
 use crate::job::{Override, Payload, Terms, is_default};
 use crate::limits::{LIVE_RUNS, LOCK_HOLDERS};
 use crate::schedule::millis;
-use crate::{Calendar, Job, JobLock, Layout, Misfire, Overlap, Retry, Schedule, Subscription};
+use crate::{
+    Calendar, Job, JobLock, Layout, Limit, Misfire, Overlap, RateLimit, Retry, Schedule,
+    Subscription,
+};
 
 /// The keys of which one gives a job its times.
 pub const SCHEDULES: &[&str] = &["cron", "every", "delay", "at", "once_after"];
@@ -152,6 +155,17 @@ options! {
     renamed_from: Option<Arc<str>> = key(History, Name("former"),
         "Its former name. Once no node declares that name, the job takes over the old one's rhythm, edits, pause, waiting runs and history."),
         read_as(String);
+
+    /// Default: it is recorded as interrupted, which uses up an attempt.
+    hand_over: bool = key(Policy, Flag,
+        "Has another node start a run again, from its last checkpoint, when a shutdown stops it. That uses up no attempt.")
+        .default(false), builder(bool);
+    limit: Option<Box<Limit>> = key(Placement, Table,
+        "How many of its runs go on at once in the cluster, in all or for each value in the payload. Its triggers and events run side by side within that.")
+        .example(json!({ "runs": 1 })).keys(limit_keys());
+    rate_limit: Option<Box<RateLimit>> = key(Placement, Table,
+        "How often its runs may start in the cluster, in all or for each value in the payload.")
+        .example(json!({ "starts": 5 })).keys(rate_limit_keys());
 }
 
 pub(super) fn all() -> Vec<Key> {
@@ -198,6 +212,8 @@ fn work_keys() -> Vec<Key> {
             .example(json!(["PGHOST", "PGPASSWORD"])),
         of_command("cwd", Text, "The working directory. `~` at the start is the command's `HOME`; for `~` alone, `/` stands in if that cannot be entered.")
             .otherwise("The node's"),
+        of_command("report", Flag, "Gives the command descriptor 3, to which it can write a `checkpoint`, a `result` or a `postpone`.")
+            .default(false).rare(),
         key("http", Table, "A request, in place of a command.").keys(vec![
             key("url", Text, "`http://` or `https://`.").example("https://example.org/path").required(),
             key("method", Choice(&["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]), "`GET`, `POST`, `PUT`, `PATCH`, `DELETE`, `HEAD` or `OPTIONS`.")
@@ -254,6 +270,32 @@ fn retry_keys() -> Vec<Key> {
             .default(Retry::MAX_BACKOFF).rare().kept_in(part!(retry.max_backoff)),
         key("lost", Flag, "Also tries a lost run again, though it may have had its effects.")
             .default(false).rare().kept_in(part!(retry.lost)),
+    ]
+}
+
+const BY: &str = "A JSON pointer into the run's payload. Each value there is counted by itself.";
+const SHARED_NAME: &str = "Jobs and handlers that give the same name are counted together.";
+
+#[rustfmt::skip]
+fn limit_keys() -> Vec<Key> {
+    let key = |name, kind, help| key(name, Placement, kind, help);
+    vec![
+        key("runs", Number(1, LOCK_HOLDERS as u64), "The most at once, up to 256.")
+            .example(1).required().kept_in(part!(given limit.runs)),
+        key("by", Text, BY).otherwise("One count for all").example("/tenant").kept_in(part!(limit.by as String)),
+        key("name", Name("limit"), SHARED_NAME).otherwise("The job's").example("crm").rare().kept_in(part!(limit.name as String)),
+    ]
+}
+
+#[rustfmt::skip]
+fn rate_limit_keys() -> Vec<Key> {
+    let key = |name, kind, help| key(name, Placement, kind, help);
+    vec![
+        key("starts", Number(1, u32::MAX as u64), "The most in any stretch of `per`. They are spread over it.")
+            .example(5).required().kept_in(part!(given rate_limit.starts)),
+        key("per", SOME_DURATION, "The stretch.").default(RateLimit::PER).kept_in(part!(rate_limit.per)),
+        key("by", Text, BY).otherwise("One count for all").example("/tenant").kept_in(part!(rate_limit.by as String)),
+        key("name", Name("limit"), SHARED_NAME).otherwise("The job's").example("crm").rare().kept_in(part!(rate_limit.name as String)),
     ]
 }
 

@@ -111,7 +111,7 @@ macro_rules! field {
     };
 }
 
-/// The `Field` of a key in the table `lock` or `retry`, whose types check their own limits.
+/// The `Field` of a key in a table such as `lock`, whose type checks its own limits.
 /// It is read through the method of its name, unless it is `given` to the constructor.
 macro_rules! part {
     (given $table:ident.$name:ident) => {
@@ -125,10 +125,10 @@ macro_rules! part {
             },
         }
     };
-    ($table:ident.$name:ident) => {
+    ($table:ident.$name:ident $(as $type:ty)?) => {
         Field {
             add: Some(|mut job, value, key| {
-                let value = Read::read(value, key)?;
+                let value$(: $type)? = Read::read(value, key)?;
                 let table = job.terms.$table.take();
                 job.terms.$table = table.map(|table| Box::new(table.$name(value)));
                 Ok(job)

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use super::schedule::{self, Zone};
 use super::setting::LONGEST_LIST;
 use super::{Fields, Group, Key, Value, all, calendar, cause, names};
-use crate::{Calendar, Job, JobLock, Retry, Schedule, Subscription, time};
+use crate::{Calendar, Job, JobLock, Limit, RateLimit, Retry, Schedule, Subscription, time};
 
 /// How many firings are looked at, for the two that are closest.
 const FIRINGS: usize = 100;
@@ -62,7 +62,28 @@ fn add(
         "start" | "end" => schedule::bound(fields, job, key.name, zone),
         "except" => except(key, fields, job, calendars),
         "event" => event(fields, job),
-        "retry" => retry(key, fields, job),
+        // A bare number could count the attempts or only the further ones.
+        "retry" => counted(
+            key,
+            fields,
+            job,
+            "{ attempts = 3 }, where attempts counts the first",
+            |job, count| job.retry(Retry::attempts(count)),
+        ),
+        "limit" => counted(
+            key,
+            fields,
+            job,
+            "{ runs = 1, by = \"/tenant\" }",
+            |job, count| job.limit(Limit::runs(count)),
+        ),
+        "rate_limit" => counted(
+            key,
+            fields,
+            job,
+            "{ starts = 5, per = \"1s\" }",
+            |job, count| job.rate_limit(RateLimit::starts(count)),
+        ),
         "lock" => lock(key, fields, job),
         "on" => {
             fields.refuse_empty(
@@ -163,19 +184,30 @@ fn table<'a, 'r>(key: &Key, job: &'r mut Fields<'a, '_>, example: &str) -> Optio
     Some(table)
 }
 
-fn retry(key: &Key, fields: &mut Fields<'_, '_>, job: &mut Job) {
-    // A bare number could count the attempts or only the further ones.
-    let example = "{ attempts = 3 }, where attempts counts the first";
+/// A table whose first key is a count that it must have, and that `give` gives to a job.
+fn counted(
+    key: &Key,
+    fields: &mut Fields<'_, '_>,
+    job: &mut Job,
+    example: &str,
+    give: fn(Job, u32) -> Job,
+) {
     let Some(mut table) = table(key, fields, example) else {
         return;
     };
-    if !table.is_meant("attempts") {
-        table.refuse_table("it needs `attempts`, which counts the first");
+    let count = key.keys[0].name;
+    if !table.is_meant(count) {
+        table.refuse_table(format_args!("it needs `{count}`, as in {example}"));
     }
-    job.terms.retry = Some(Box::new(Retry::attempts(1)));
-    set(&mut table, job, "attempts", |job, attempts| {
-        Ok(job.retry(Retry::attempts(attempts.number()?)))
-    });
+    if !set(&mut table, job, count, |job, count| {
+        Ok(give(job, count.number()?))
+    }) {
+        // A stand-in, so that the table's other keys are checked too.
+        match valid(give(job.clone(), 1)) {
+            Ok(stand_in) => *job = stand_in,
+            Err(_) => return,
+        }
+    }
     (key.keys.iter()).for_each(|key| add_plain(key, &mut table, job));
 }
 

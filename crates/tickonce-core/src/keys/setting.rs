@@ -10,7 +10,9 @@ use super::{Key, Kind, Value};
 use crate::job::Payload;
 use crate::limits::{check_duration, check_name};
 use crate::schedule::whole_millis;
-use crate::{Error, JobLock, Layout, Misfire, Overlap, Result, Retry, Subscription, time};
+use crate::{
+    Error, JobLock, Layout, Limit, Misfire, Overlap, RateLimit, Result, Retry, Subscription, time,
+};
 
 /// Of parents, of nodes and of calendars.
 pub(super) const LONGEST_LIST: usize = 100;
@@ -213,4 +215,6 @@ self_checked! {
     // Their own keys fill the table in.
     Box<JobLock> => |_| json!({}),
     Box<Retry> => |_| json!({}),
+    Box<Limit> => |_| json!({}),
+    Box<RateLimit> => |_| json!({}),
 }

@@ -6,11 +6,12 @@ use serde_json::{Value as Json, json};
 
 use super::{Group, Key, Keys, Kind, all};
 use crate::job::Terms;
-use crate::{Job, JobLock, Retry, Schedule};
+use crate::{Job, JobLock, Limit, RateLimit, Retry, Schedule};
 
 /// Has the default of each key, those of tables included.
 static DEFAULTS: LazyLock<Job> = LazyLock::new(|| {
     let job = Job::new("", Schedule::on_demand());
+    let job = job.limit(Limit::runs(0)).rate_limit(RateLimit::starts(0));
     job.lock(JobLock::new("")).retry(Retry::attempts(0))
 });
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const HANDLER: &str = "command";
 
 /// What every command is told about its run.
-pub const VARIABLES: [&str; 10] = [
+pub const VARIABLES: [&str; 12] = [
     "TICKONCE_JOB",
     "TICKONCE_RUN",
     "TICKONCE_DUE",
@@ -18,6 +18,8 @@ pub const VARIABLES: [&str; 10] = [
     "TICKONCE_SHARD",
     "TICKONCE_SHARDS",
     "TICKONCE_PAYLOAD",
+    "TICKONCE_CHECKPOINT",
+    "TICKONCE_PARENTS",
 ];
 
 /// Set for a run that holds a lock, and under `tickonce lock`.
@@ -50,6 +52,9 @@ pub struct Spec {
     pub cwd: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin: Option<String>,
+    /// It gets descriptor 3, for its checkpoints, its result and a postponement.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub report: bool,
     #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
     pub payload: serde_json::Value,
 }

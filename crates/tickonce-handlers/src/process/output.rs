@@ -20,7 +20,7 @@ pub const DISCARD_SUBCOMMAND: &str = "discard";
 const LINGER: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 * 1024;
 
-/// The read end of the one pipe that serves as both streams.
+/// The read end of a pipe: the one that serves as both streams, or that of a report.
 pub(crate) struct Capture {
     pipe: Receiver,
     buffer: Vec<u8>,
@@ -31,6 +31,17 @@ impl Capture {
     pub(crate) fn attach(invocation: &mut Invocation) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         invocation.write_to(writer.into())?;
+        Self::of(reader)
+    }
+
+    /// For what the command writes to its descriptor 3.
+    pub(crate) fn attach_report(invocation: &mut Invocation) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        invocation.report_to(writer.into())?;
+        Self::of(reader)
+    }
+
+    fn of(reader: io::PipeReader) -> io::Result<Self> {
         Ok(Self {
             pipe: Receiver::from_owned_fd(reader.into())?,
             buffer: vec![0; CHUNK_BYTES],

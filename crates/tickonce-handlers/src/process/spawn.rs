@@ -27,6 +27,7 @@ use super::terminal::Terminal;
 const DEFAULT_PATH: &str = "/bin:/usr/bin";
 /// Reads a script that has no `#!` line.
 const SHELL: &CStr = c"/bin/sh";
+const REPORT: c_int = 3;
 
 /// A program, and all that it starts with. It always leads a process group.
 #[derive(Default)]
@@ -42,6 +43,7 @@ pub(crate) struct Invocation {
     pub(crate) stdin: Option<OwnedFd>,
     pub(super) stdout: Option<OwnedFd>,
     stderr: Option<OwnedFd>,
+    report: Option<OwnedFd>,
     pub(super) user: Option<Ids>,
     pub(super) has_own_session: bool,
     /// It is in this terminal's foreground from its first instruction.
@@ -80,6 +82,13 @@ impl Invocation {
         Ok(())
     }
 
+    /// Gives the program this as its descriptor 3.
+    pub(super) fn report_to(&mut self, pipe: OwnedFd) -> io::Result<()> {
+        // Were it 3 already, `dup2` would leave it to be closed by the exec.
+        self.report = Some(rustix::io::fcntl_dupfd_cloexec(pipe, REPORT + 1)?);
+        Ok(())
+    }
+
     /// Blocks until the exec. After an error the program has not run, and no process is left.
     pub(super) fn spawn(self) -> io::Result<Pid> {
         self.spawn_after(&|| Ok(()))
@@ -91,7 +100,9 @@ impl Invocation {
         let directories = c_strings(&self.directories)?;
         let blocked = AllBlocked::new();
         in_child(self.user.is_some(), &|| {
-            if let Err(error) = self.set_up(&directories).and_then(|()| last_step()) {
+            // The report comes last, since a step before may use our own descriptor 3.
+            let steps = self.set_up(&directories).and_then(|()| last_step());
+            if let Err(error) = steps.and_then(|()| replace(REPORT, self.report.as_ref())) {
                 return error;
             }
             blocked.unblock();
@@ -100,22 +111,16 @@ impl Invocation {
     }
 
     /// Runs in the child.
-    #[allow(unsafe_code)]
     fn set_up(&self, directories: &[CString]) -> io::Result<()> {
         match self.has_own_session {
             true => setsid().map(drop)?,
             false => setpgid(None, None)?,
         }
         for (number, stream) in (0..).zip([&self.stdin, &self.stdout, &self.stderr]) {
-            // SAFETY: it takes plain numbers. A Rust program always has 0 to 2 open, so no
-            // stream is one of them, and the child's table of descriptors is its own.
-            let replace = |stream: &OwnedFd| unsafe { libc::dup2(stream.as_raw_fd(), number) };
-            if stream.as_ref().map(replace) == Some(-1) {
-                return Err(io::Error::last_os_error());
-            }
+            replace(number, stream.as_ref())?;
         }
         if let Some(user) = &self.user {
-            self.stdout.iter().for_each(|pipe| user.own(pipe));
+            (self.stdout.iter().chain(&self.report)).for_each(|pipe| user.own(pipe));
             user.take_on()?;
         }
         let mut entered = Ok(());
@@ -135,6 +140,17 @@ impl Invocation {
         }
         signals::reset_for_exec(self.ignored);
         Ok(())
+    }
+}
+
+/// Runs in the child, and gives it `stream` under this number.
+#[allow(unsafe_code)]
+fn replace(number: c_int, stream: Option<&OwnedFd>) -> io::Result<()> {
+    // SAFETY: it takes plain numbers. A Rust program always has 0 to 2 open, so no
+    // stream is one of them, and the child's table of descriptors is its own.
+    match stream.map(|stream| unsafe { libc::dup2(stream.as_raw_fd(), number) }) {
+        Some(-1) => Err(io::Error::last_os_error()),
+        _ => Ok(()),
     }
 }
 

@@ -40,7 +40,7 @@
  * @typedef {{ node: string, kind: NodeTroubleKind, since: string, ended: string | null, cause: string,
  *   why: Why }} NodeTrouble
  * @typedef {{ items: NodeTrouble[], complete: boolean }} NodeTroubles
- * @typedef {Run & { present_job: string | null, attempts: Run[] }} RunDetail
+ * @typedef {Run & { present_job: string | null, result: unknown, attempts: Run[] }} RunDetail
  *
  * @typedef {object} JobSummary
  * @property {string} name

@@ -115,6 +115,8 @@ export function runPage(id) {
               ),
               output ? drawn : empty(isLive(run) ? t.run.noOutputYet : t.run.noOutput),
             ),
+          run.result !== null &&
+            panel(t.run.result, null, h("pre.output", { tabindex: 0 }, JSON.stringify(run.result, null, 2))),
           run.attempts.length > 1 &&
             panel(run.shards > 1 ? t.run.shards : t.run.attempts, null, runsTable(run.attempts, { current: run.id })),
         ),

@@ -2,11 +2,13 @@
 
 use axum::Json;
 use axum::extract::State;
+use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tickonce::RunId;
 use utoipa::ToSchema;
 
+use super::idempotency::IdempotencyKey;
 use super::input::{Body, Document, Path, time};
 use super::jobs::Job;
 use super::renames::{at_work, job_of};
@@ -68,22 +70,24 @@ impl NewRun {
 }
 
 /// Run a job now (operator)
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/run", tag = "jobs", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/run", tag = "jobs", params(("name" = String, Path), IdempotencyKey),
     request_body = Option<Trigger>,
     responses((status = 200, description = "It is queued, behind any run under way", body = NewRun)))]
 pub(super) async fn run_job(
     caller: Operator,
     State(app): State<App>,
     Path(name): Path,
+    key: IdempotencyKey,
     Body(trigger): Body<Trigger>,
 ) -> Result<Json<NewRun>> {
+    let client = key.client(&app, &caller);
     let run = match &trigger.payload {
         Some(payload) => {
             let status = at_work(&app, &name).await?;
             judge_payload(status.job(), caller.role, app.allow_commands)?;
-            (app.client.trigger_with(&name, payload).await).map_err(Problem::about("payload"))?
+            (client.trigger_with(&name, payload).await).map_err(Problem::about("payload"))?
         }
-        None => app.client.trigger(&name).await?,
+        None => client.trigger(&name).await?,
     };
     let run = NewRun::new(&name, run);
     // Nothing else shows a run's payload, so it may hold anything.
@@ -97,12 +101,13 @@ pub(super) async fn run_job(
 /// Repeat a run's firing, with its due time and payload (operator)
 ///
 /// If that succeeds, the trouble that the firing left is over. For a run of an `xxl_job` that had a payload, it needs an admin and `--allow-commands`.
-#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", tag = "runs", params(("id" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/runs/{id}/retry", tag = "runs", params(("id" = String, Path), IdempotencyKey),
     responses((status = 200, description = "It is queued; 409 if the run has not ended", body = NewRun)))]
 pub(super) async fn retry_run(
     caller: Operator,
     State(app): State<App>,
     Path(id): Path,
+    key: IdempotencyKey,
 ) -> Result<Json<NewRun>> {
     let run = runs::find(&app, &id).await?;
     let status = job_of(&app, &run).await?;
@@ -111,7 +116,7 @@ pub(super) async fn retry_run(
     if run.payload().is_some() {
         judge_retry(job, caller.role, app.allow_commands)?;
     }
-    let new = NewRun::new(job.name(), app.client.retry(run.id()).await?);
+    let new = NewRun::new(job.name(), key.client(&app, &caller).retry(run.id()).await?);
     let which = Change::new("run", run.id().to_string(), &new.id);
     (app.record(&caller, "run.retry", job.name(), vec![which])).await;
     Ok(Json(new))
@@ -134,16 +139,17 @@ pub(super) struct Backfilled {
 
 /// Run a job for each of its due times in a past span (operator)
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/backfill", tag = "jobs",
-    params(("name" = String, Path)), request_body = Backfill,
+    params(("name" = String, Path), IdempotencyKey), request_body = Backfill,
     responses((status = 200, description = "They are queued, oldest first", body = Backfilled)))]
 pub(super) async fn backfill_job(
     caller: Operator,
     State(app): State<App>,
     Path(name): Path,
+    key: IdempotencyKey,
     Body(span): Body<Backfill>,
 ) -> Result<Json<Backfilled>> {
     let (from, to) = (time("from", &span.from)?, time("to", &span.to)?);
-    let runs = app.client.backfill(&name, from, to).await;
+    let runs = key.client(&app, &caller).backfill(&name, from, to).await;
     let runs = runs.map_err(Problem::about("from"))?;
     let changes = vec![Change::new("from", (), from), Change::new("to", (), to)];
     app.record(&caller, "job.backfill", &name, changes).await;
@@ -156,24 +162,34 @@ pub(super) struct Emitted {
     runs: Vec<NewRun>,
     /// Why each other job that should have got the event did not.
     errors: Vec<String>,
+    /// The first of those, as every refusal has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Problem>,
 }
 
 /// Fire the jobs that subscribe to a topic (operator)
-#[utoipa::path(post, path = "/api/v1/events/{topic}", tag = "jobs", params(("topic" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/events/{topic}", tag = "jobs", params(("topic" = String, Path), IdempotencyKey),
     request_body(content = Option<Value>, description = "The event's payload: any JSON"),
-    responses((status = 200, description = "What became of it", body = Emitted)))]
+    responses((status = 200, description = "Every job that wants it has it", body = Emitted),
+        (status = 429, description = "A job has too many waiting. Others may have got it", body = Emitted),
+        (status = 503, description = "The store failed for a job. Others may have got it", body = Emitted)))]
 pub(super) async fn emit(
     caller: Operator,
     State(app): State<App>,
     Path(topic): Path,
+    key: IdempotencyKey,
     Document(payload): Document,
-) -> Result<Json<Emitted>> {
-    let emitted = app.client.emit(&topic, payload).await?;
+) -> Result<(StatusCode, Json<Emitted>)> {
+    let emitted = key.client(&app, &caller).emit(&topic, payload).await?;
     // Not stored: a program's events would soon push people's changes out of the audit log.
     tracing::info!(target: "tickonce::audit", user = caller.name, subject = topic, "event.emit");
-    let runs = emitted.runs().iter();
-    Ok(Json(Emitted {
+    let (runs, errors) = (emitted.runs().iter(), emitted.errors());
+    let error = errors.first().cloned().map(Problem::from);
+    let status = error.as_ref().map_or(StatusCode::OK, |error| error.status);
+    let emitted = Emitted {
         runs: runs.map(|(job, id)| NewRun::new(job, *id)).collect(),
-        errors: emitted.errors().iter().map(ToString::to_string).collect(),
-    }))
+        errors: errors.iter().map(ToString::to_string).collect(),
+        error,
+    };
+    Ok((status, Json(emitted)))
 }

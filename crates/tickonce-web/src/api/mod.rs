@@ -5,6 +5,7 @@ mod cluster;
 mod control;
 mod edit;
 pub(crate) mod health;
+mod idempotency;
 mod input;
 mod job_keys;
 mod jobs;

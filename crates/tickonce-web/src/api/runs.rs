@@ -100,6 +100,8 @@ pub(super) struct RunDetail {
     run: Run,
     /// The job's name now, which differs from `job` after a rename. Null if the job is gone.
     present_job: Option<String>,
+    /// What its handler gave, if it has succeeded: any JSON.
+    result: Option<serde_json::Value>,
     /// Each attempt and shard of the firing, this one included, oldest first.
     attempts: Vec<Run>,
 }
@@ -117,6 +119,7 @@ pub(super) async fn get_run(
     Ok(Json(RunDetail {
         present_job: job.map(|job| job.job().name().into()),
         attempts: view::runs(&firing(&app.client, &run).await?),
+        result: run.result().cloned(),
         run: Run::from(&run),
     }))
 }

@@ -68,7 +68,7 @@ pub(super) struct Run {
     /// From 1.
     attempt: u32,
     state: State,
-    /// Why it failed, was stopped or was skipped.
+    /// Why it failed, was stopped, was skipped or is pending again.
     reason: Option<String>,
     /// The same for programs: a stable `code`, and its parameters.
     #[schema(value_type = Option<Object>)]

@@ -2,6 +2,7 @@
 
 mod access;
 mod editing;
+mod firing;
 mod input;
 mod limits;
 mod mounted;

@@ -290,9 +290,15 @@ impl Client {
         self.apply(name, Event::Dismiss(None)).await
     }
 
-    /// Like [`dismiss`](Self::dismiss), for the firing of this run alone.
+    /// Like [`dismiss`](Self::dismiss), for the firing of this run alone. A task that it has left failed is discarded.
     pub async fn dismiss_run(&self, id: RunId) -> Result<()> {
         let run = self.existing_run(id).await?;
+        if run.task().is_some() {
+            return self
+                .apply_to_failed_task(&run, Event::CancelTask)
+                .await
+                .map(drop);
+        }
         let name = self.existing_job_of(&run).await?;
         self.apply(&name, Event::Dismiss(Some(run.entry.firing())))
             .await
@@ -309,17 +315,32 @@ impl Client {
     /// Cancels a pending run, or tells a running one to stop on whichever node
     /// has it. Says whether it had not ended already. It is not retried.
     pub async fn cancel(&self, id: RunId) -> Result<bool> {
-        let run = self.existing_run(id).await?;
+        let run = Arc::new(self.existing_run(id).await?);
+        if run.task().is_some() {
+            return self.cancel_run_of_task(&run).await;
+        }
+        // A backlog stays in the history of the old name when its job is renamed.
+        let name = match run.entry.is_in_backlog() {
+            true => self.present_name(&run.job).await?,
+            false => run.job.clone(),
+        };
         let mut was_live = false;
         let cancel = |record: Option<&Record>, now| {
-            let mut live = record.iter().flat_map(|record| record.live());
-            was_live |= live.any(|run| run.sequence == id.sequence);
-            let sequence = id.sequence;
-            record.map_or(Ok(None), |record| {
-                record.try_step(&Event::Cancel { sequence }, now)
-            })
+            let Some(record) = record else {
+                return Ok(None);
+            };
+            let is_in_backlog = record.has_in_backlog(&run);
+            was_live |=
+                is_in_backlog || record.live().iter().any(|run| run.sequence == id.sequence);
+            let event = match is_in_backlog {
+                true => Event::CancelInBacklog(run.clone()),
+                false => Event::Cancel {
+                    sequence: id.sequence,
+                },
+            };
+            record.try_step(&event, now)
         };
-        self.update(run.job(), None, cancel).await?;
+        self.update(&name, None, cancel).await?;
         Ok(was_live)
     }
 
@@ -329,7 +350,7 @@ impl Client {
     }
 
     /// In case this process was frozen since `prepare`, for as long as an entry lives.
-    async fn confirm(&self, job: &Job) {
+    pub(super) async fn confirm(&self, job: &Job) {
         let entries: Vec<_> = subscribers::entries(&job.terms).collect();
         subscribers::enter(&self.store, &entries).await.ok();
     }

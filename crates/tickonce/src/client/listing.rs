@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::nodes::Nodes;
 use super::{Client, JobStatus, LaneStatus};
 use crate::Name;
-use crate::job::{Spec, later};
+use crate::job::{Spec, later, task};
 use crate::limits::{PAGE, POLLED_HEADS};
 use crate::store::{Flags, Head, Kind};
 use crate::{Lane, Result};
@@ -259,12 +259,14 @@ impl Client {
             let (_, mut heads) = self.store.call(poll).await?;
             let is_all = heads.len() < asked || asked == POLLED_HEADS;
             let mut dependents = 0;
-            heads.retain(|(_, head)| {
+            heads.retain(|(name, head)| {
                 let is_live =
                     head.flags.contains(Flags::Busy) || head.flags.contains(Flags::Waiting);
                 let only_follows = head.is_always_awake() && !is_live;
                 dependents += usize::from(only_follows);
-                !head.is_tombstone() && (!only_follows || dependents <= PAGE)
+                !head.is_tombstone()
+                    && !task::is_task(name)
+                    && (!only_follows || dependents <= PAGE)
             });
             if is_all || heads.len() >= wanted {
                 return Ok(heads);
@@ -335,7 +337,10 @@ impl Client {
         most: usize,
     ) -> Result<Vec<(Name, Head)>> {
         let from = after.take().unwrap_or_default();
-        let heads = self.store.jobs().heads(Kind::Job, &from, most);
+        let heads = self
+            .store
+            .jobs()
+            .heads(Kind::Job, task::LAST_NAME.max(&from), most);
         let mut heads = self.store.call(heads).await?;
         *after = heads.get(most - 1).map(|(name, _)| name.clone());
         heads.retain(|(_, head)| !head.is_tombstone());

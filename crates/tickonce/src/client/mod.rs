@@ -4,11 +4,14 @@ mod listing;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod nodes;
+mod parents;
 mod pruning;
 mod removal;
 mod rename;
 mod requests;
+mod sendings;
 mod status;
+mod tasks;
 mod update;
 
 pub use control::Put;
@@ -16,6 +19,8 @@ pub use listing::{Census, Condition, JobFilter};
 pub use nodes::{NodeTrouble, NodeTroubleKind};
 pub use requests::Emitted;
 pub use status::{JobStatus, LaneStatus, NodeStatus};
+pub use tasks::{AddedTask, HandlerStatus, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble};
+pub(crate) use tasks::{ForJob, Policies};
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -24,6 +29,7 @@ use jiff::Timestamp;
 
 use crate::Name;
 use crate::cluster::links;
+use crate::job::{TASK_RUNS, task};
 use crate::limits::PAGE;
 use crate::store::{Page, codec};
 use crate::{Error, ErrorKind, Result, Run, RunId, RunState, Store};
@@ -37,12 +43,27 @@ use nodes::Nodes;
 #[derive(Clone, Debug)]
 pub struct Client {
     pub(crate) store: Store,
+    idempotency_key: Option<Arc<str>>,
 }
 
 impl Client {
     /// A client of `store`.
     pub fn new(store: Store) -> Self {
-        Self { store }
+        Self {
+            store,
+            idempotency_key: None,
+        }
+    }
+
+    /// A client for one trigger, retry, backfill, event or addition of tasks that may be sent again, as after an error
+    /// or by a caller who has timed out. For a day, a job that has had the request with this `key`
+    /// is not fired again, and the first answer is given. Another request to it with
+    /// that key fails with [`Conflict`](ErrorKind::Conflict).
+    pub fn with_idempotency_key(&self, key: impl AsRef<str>) -> Self {
+        Self {
+            store: self.store.clone(),
+            idempotency_key: Some(key.as_ref().into()),
+        }
     }
 
     /// The time on the store's clock, which decides what is due.
@@ -52,9 +73,10 @@ impl Client {
 
     /// The job of that name.
     pub async fn job(&self, name: &str) -> Result<Option<JobStatus>> {
-        if name.contains('\0') {
+        if name.contains(char::is_control) {
             return Ok(None);
         }
+        self.take_in_for([&name.into()]).await?;
         let nodes = self.live_nodes().await?;
         Ok(self.load(&[name.into()], &nodes).await?.pop())
     }
@@ -83,7 +105,11 @@ impl Client {
     /// A [renamed](crate::Job::renamed_from) job's runs go on with those under its former names.
     pub async fn runs(&self, filter: &RunFilter) -> Result<Vec<Run>> {
         let mut runs = self.runs_of_one_name(filter).await?;
-        let Some(name) = filter.job.as_ref().filter(|name| !name.contains('\0')) else {
+        let Some(name) = filter
+            .job
+            .as_ref()
+            .filter(|name| !name.contains('\0') && !filter.of_tasks)
+        else {
             return Ok(runs);
         };
         let record = links::records(&self.store, std::slice::from_ref(name))
@@ -109,26 +135,56 @@ impl Client {
     }
 
     async fn runs_of_one_name(&self, filter: &RunFilter) -> Result<Vec<Run>> {
-        let newest = RunId {
-            sequence: i64::MAX,
+        let (limit, first) = (
+            filter.limit.min(PAGE),
+            if filter.of_tasks { TASK_RUNS } else { 0 },
+        );
+        let before = filter.before.map(|id| RunId {
+            sequence: id.micros(),
+            ..id
+        });
+        let before = before.unwrap_or(RunId {
+            sequence: TASK_RUNS - 1,
             job_key: 0,
-        };
-        let limit = filter.limit.min(PAGE);
+        });
+        // Each task has a key of its own, so a handler's runs are found by reading those of all.
+        let handler = filter
+            .job
+            .as_deref()
+            .filter(|name| filter.of_tasks && !task::is_task(name));
         let mut page = Page {
-            job_key: filter.job.as_deref().map(RunId::job_key),
-            before: filter.before.unwrap_or(newest),
-            limit,
+            job_key: filter
+                .job
+                .as_deref()
+                .filter(|_| handler.is_none())
+                .map(RunId::job_key),
+            before: RunId {
+                sequence: before.sequence + first,
+                ..before
+            },
+            limit: if filter.state.is_some() || handler.is_some() {
+                PAGE
+            } else {
+                limit
+            },
         };
-        let Some(state) = filter.state else {
-            return self.history(page).await;
+        let is_wanted = |run: &Run| {
+            filter.state.is_none_or(|state| run.state() == state)
+                && handler.is_none_or(|name| run.job() == name)
         };
-        page.limit = PAGE;
         let mut found = Vec::new();
         while found.len() < limit {
-            let runs = self.history(page).await?;
-            let Some(oldest) = runs.last() else { break };
-            page.before = oldest.id();
-            found.extend(runs.into_iter().filter(|run| run.state() == state));
+            let mut runs = self.history(page).await?;
+            runs.retain(|run| run.task().is_some() == filter.of_tasks);
+            let oldest = runs
+                .last()
+                .filter(|_| runs.len() == page.limit)
+                .map(Run::id);
+            found.extend(runs.into_iter().filter(is_wanted));
+            let Some(oldest) = oldest.filter(|_| found.len() < limit) else {
+                break;
+            };
+            page.before = oldest;
             // A memory store never waits, and runs may share this thread.
             tokio::task::yield_now().await;
         }
@@ -168,6 +224,7 @@ impl Client {
 #[must_use]
 pub struct RunFilter {
     job: Option<Arc<str>>,
+    of_tasks: bool,
     state: Option<RunState>,
     before: Option<RunId>,
     limit: usize,
@@ -178,6 +235,7 @@ impl RunFilter {
     pub fn new() -> Self {
         Self {
             job: None,
+            of_tasks: false,
             state: None,
             before: None,
             limit: 100,
@@ -188,6 +246,21 @@ impl RunFilter {
     pub fn job(mut self, name: impl AsRef<str>) -> Self {
         self.job = Some(name.as_ref().into());
         self
+    }
+
+    /// The runs of tasks, in the place of those of jobs. [`job`](Self::job) then names a handler, whose runs are found by reading those of all.
+    pub fn tasks(mut self) -> Self {
+        self.of_tasks = true;
+        self
+    }
+
+    /// Only the runs of the tasks that have had this handler and key.
+    pub fn task(self, handler: &str, key: &str) -> Self {
+        self.tasks().job(task::unchecked_name(handler, key))
+    }
+
+    fn of_task(name: Name) -> Self {
+        Self::new().tasks().job(name)
     }
 
     /// Only runs in this state. The history is read back until the page is full,

@@ -43,8 +43,11 @@ impl Client {
         Ok(())
     }
 
-    /// The name that the job of this run has now; `None` if that job is gone.
+    /// The name that the job of this run has now; `None` if that job is gone, or the run is a task's.
     pub async fn job_of(&self, run: &Run) -> Result<Option<String>> {
+        if run.task().is_some() {
+            return Ok(None);
+        }
         let name = self.present_name(&run.job).await?;
         let (.., record) = self.read(&name).await?;
         let is_its_job = |record: &Record| !record.is_removed() && record.may_have_had(run);

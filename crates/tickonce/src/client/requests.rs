@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use super::Client;
+use super::sendings::Sendings;
 
 use crate::Name;
 use crate::cluster::links;
@@ -39,6 +40,14 @@ impl Emitted {
     }
 }
 
+fn retired(name: &str) -> Error {
+    refusal(
+        name,
+        ErrorKind::Conflict,
+        "it is retired; declare it on a node again",
+    )
+}
+
 fn payload(payload: impl Serialize) -> Result<Arc<[serde_json::Value; 1]>> {
     let payload = to_payload(payload)?;
     check_payload(&payload)?;
@@ -48,7 +57,7 @@ fn payload(payload: impl Serialize) -> Result<Arc<[serde_json::Value; 1]>> {
 /// A trigger or a backfill fails with [`NotFound`](ErrorKind::NotFound) if there is no such job.
 impl Client {
     /// Fires the job now, behind any run that is under way, even if it is paused. Fails with
-    /// [`Full`](ErrorKind::Full) if too many are waiting already, and with
+    /// [`Full`](ErrorKind::Full) if [too many](crate::limits::BACKLOG_RUNS) are waiting already, and with
     /// [`Conflict`](ErrorKind::Conflict) if it is retired.
     pub async fn trigger(&self, name: &str) -> Result<RunId> {
         self.fire(name, None).await
@@ -68,14 +77,33 @@ impl Client {
             payload,
             ..self.new_request()
         };
-        let (_, runs) = self.request(name, request, |_, _, _| Ok(true)).await?;
+        let (_, runs) = self
+            .request(name, request, || "trigger".into(), |_, _, _| Ok(true))
+            .await?;
         Ok(runs[0])
+    }
+
+    /// Fires the job as an event would, so that a pause holds the run.
+    pub(crate) async fn fire_for_task(
+        &self,
+        name: &str,
+        payload: Option<serde_json::Value>,
+    ) -> Result<RunId> {
+        let request = Request {
+            payload: payload.map(|payload| Arc::new([payload])),
+            asked: Asked::Event,
+            ..self.new_request()
+        };
+        let (_, runs) = self
+            .request(name, request, || "task".into(), |_, _, _| Ok(true))
+            .await?;
+        runs.first().copied().ok_or_else(|| retired(name))
     }
 
     /// Repeats the firing of this run, with its due time and payload, as a [trigger](Self::trigger)
     /// would fire it. If that succeeds, the trouble that the firing left is over.
     ///
-    /// Fails with [`Conflict`](ErrorKind::Conflict) if the run has not ended.
+    /// Fails with [`Conflict`](ErrorKind::Conflict) if the run has not ended, or is of a task that it has not left failed.
     pub async fn retry(&self, id: RunId) -> Result<RunId> {
         let run = self.existing_run(id).await?;
         if !run.state().is_final() {
@@ -85,8 +113,12 @@ impl Client {
                 &format!("run {id} has not ended"),
             ));
         }
+        if run.task().is_some() {
+            return self.apply_to_failed_task(&run, Event::RetryTask).await;
+        }
         let request = Request {
             payload: run.entry.payload.clone(),
+            parents: run.entry.parents.clone(),
             asked: Asked::Retry {
                 firing: run.entry.firing(),
                 due: run.last_due(),
@@ -94,7 +126,9 @@ impl Client {
             ..self.new_request()
         };
         let name = self.existing_job_of(&run).await?;
-        let (_, runs) = self.request(&name, request, |_, _, _| Ok(true)).await?;
+        let (_, runs) = self
+            .request(&name, request, || format!("retry {id}"), |_, _, _| Ok(true))
+            .await?;
         Ok(runs[0])
     }
 
@@ -102,8 +136,8 @@ impl Client {
     /// included, oldest first and one at a time, whether or not they have run before.
     ///
     /// It needs a cron schedule or a fixed rate. Fails with
-    /// [`Full`](ErrorKind::Full), storing nothing, if they do not all fit in
-    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS).
+    /// [`Full`](ErrorKind::Full), storing nothing, if they are more than
+    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS), or do not all fit in its backlog.
     pub async fn backfill(&self, name: &str, from: Timestamp, to: Timestamp) -> Result<Vec<RunId>> {
         let fill = |record: &Record, request: &mut Request, now| {
             let invalid = |fault| refusal(name, ErrorKind::Invalid, fault);
@@ -120,7 +154,15 @@ impl Client {
             request.asked = Asked::Backfill(dues);
             Ok(is_wanted)
         };
-        Ok(self.request(name, self.new_request(), fill).await?.1)
+        Ok(self
+            .request(
+                name,
+                self.new_request(),
+                || format!("backfill {from} {to}"),
+                fill,
+            )
+            .await?
+            .1)
     }
 
     /// Fires each job that [subscribes](crate::Job::event) to `topic` and whose
@@ -138,7 +180,11 @@ impl Client {
                 Ok((record.terms().event.as_ref())
                     .is_some_and(|wanted| wanted.matches(topic, &event[0])))
             };
-            (self.request(&name, request, matches).await, name)
+            (
+                self.request(&name, request, || format!("emit {topic}"), matches)
+                    .await,
+                name,
+            )
         };
         let subscribers = self
             .one_name_each(subscribers::of(&self.store, topic).await?)
@@ -202,19 +248,23 @@ impl Client {
         Request {
             id: self.store.random(),
             payload: None,
+            parents: None,
             asked: Asked::Trigger,
         }
     }
 
-    /// `wanted` completes the request for the record, or says that there is nothing to do.
+    /// `call` says what was asked for, apart from the payload. `wanted` completes the request for the record, or says that there is nothing to do.
     /// Gives the runs, and the name that the job has now.
     async fn request(
         &self,
         name: &str,
         mut request: Request,
+        call: impl FnOnce() -> String,
         wanted: impl Fn(&Record, &mut Request, Timestamp) -> Result<bool>,
     ) -> Result<(Name, Vec<RunId>)> {
-        let (id, mut name, mut is_declared) = (request.id, Name::from(name), false);
+        let asked = || format!("{} {}", call(), serde_json::json!(request.payload));
+        let mut sendings = Sendings::new(self, name, request.id, asked);
+        let (mut name, mut is_declared) = (Name::from(name), false);
         loop {
             let (mut stands_by, mut is_retired) = (false, false);
             let fire = |record: Option<&Record>, now| {
@@ -226,20 +276,15 @@ impl Client {
                 if stands_by || is_retired || !wanted(record, &mut request, now)? {
                     return Ok(None);
                 }
-                if !request.fits(record, now) {
-                    let remedy = match record.is_paused() {
-                        true => "it is paused, so resume it first",
-                        false => "try fewer, or later",
-                    };
-                    let fault = format!(
-                        "it may have 100 runs waiting, with 256 KiB of payloads, and this would pass that; {remedy}"
-                    );
-                    return Err(refusal(&name, ErrorKind::Full, &fault));
+                if let Some(obstacle) = request.obstacle(record, now) {
+                    return Err(refusal(&name, ErrorKind::Full, &obstacle));
                 }
                 record.try_step(&Event::Request(request.clone()), now)
             };
-            let runs = self.update(&name, Some(id), fire).await?;
-            if stands_by {
+            let runs = self.update(&name, Some(&mut sendings), fire).await?;
+            if !runs.is_empty() {
+                return Ok((name, runs));
+            } else if stands_by {
                 name = self.present_name(&name).await?;
             } else if !is_retired {
                 return Ok((name, runs));
@@ -249,11 +294,7 @@ impl Client {
             } else if request.asked == Asked::Event {
                 return Ok((name, runs));
             } else {
-                return Err(refusal(
-                    &name,
-                    ErrorKind::Conflict,
-                    "it is retired; declare it on a node again",
-                ));
+                return Err(retired(&name));
             }
         }
     }

@@ -138,7 +138,7 @@ impl JobStatus {
 
     /// How many of its runs wait to start.
     pub fn pending(&self) -> usize {
-        self.record.live().len() - self.running()
+        self.record.live().len() - self.running() + self.record.backlog() as usize
     }
 
     /// The run that ended last, or a shard of its firing that did not succeed.

@@ -3,14 +3,15 @@
 use jiff::Timestamp;
 
 use super::Client;
+use super::sendings::Sendings;
 use crate::cluster::links;
-use crate::job::{Cause, Change, Event, Record, refusal, step};
+use crate::job::{Change, Event, Record, refusal, step};
 use crate::limits::check_name;
 use crate::store::{Announcement, CONFLICTS, Kind, Select, TOO_FAST, Version, Write, codec};
 use crate::{ErrorKind, Result, RunId};
 
 /// How often a change is tried on a store that fails.
-const FAILURES: u32 = 3;
+pub(super) const FAILURES: u32 = 3;
 
 impl Client {
     /// The store's time, the version of the record or its tombstone, and the record.
@@ -28,33 +29,25 @@ impl Client {
         Ok((now, version, record.transpose()?))
     }
 
-    /// Stores what `plan` makes of the record, and gives the runs that `request` added.
+    /// Stores what `plan` makes of the record, and gives the runs that a request added.
     ///
     /// A write that is not acknowledged may have applied. Most changes can simply
-    /// be made again. A request cannot, so the history is asked for its runs, after
-    /// the record has been read: a write to an older version can then no longer land.
+    /// be made again. A request cannot, so it comes with its `sendings`.
     pub(super) async fn update(
         &self,
         name: &str,
-        request: Option<u64>,
+        mut sendings: Option<&mut Sendings<'_>>,
         mut plan: impl FnMut(Option<&Record>, Timestamp) -> Result<Option<Change>>,
     ) -> Result<Vec<RunId>> {
-        let (mut in_doubt, mut failures) = (Vec::<(Option<i64>, Vec<RunId>)>::new(), 0);
-
-        let cause = request.map(Cause::Request);
+        check_name("job", name)?;
+        self.take_in_for([&name.into()]).await?;
+        let mut failures = 0;
         for conflicts in 0..CONFLICTS {
             let (now, version, record) = self.read(name).await?;
-            for (_, runs) in in_doubt
-                .extract_if(.., |sent| sent.0 != version)
-                .collect::<Vec<_>>()
+            if let Some(sendings) = &mut sendings
+                && let Some(runs) = sendings.applied(version).await?
             {
-                if self
-                    .run(runs[0])
-                    .await?
-                    .is_some_and(|run| Some(run.entry.cause) == cause)
-                {
-                    return Ok(runs);
-                }
+                return Ok(runs);
             }
             let Some(mut change) = plan(record.as_ref(), now)? else {
                 return Ok(Vec::new());
@@ -67,13 +60,12 @@ impl Client {
                     .collect();
                 step(&mut change, &Event::CountParents(seen), now);
             }
-            let added = change
-                .history
-                .iter()
-                .filter(|(run, _)| Some(run.cause) == cause);
-            let runs: Vec<RunId> = added
-                .map(|(run, _)| RunId::new(name, run.sequence))
-                .collect();
+            if let Some(sendings) = &mut sendings {
+                let runs = change.history.iter().map(|(run, _)| run);
+                let added = runs.filter(|run| run.cause == sendings.cause());
+                let runs = Vec::from_iter(added.map(|run| RunId::new(name, run.sequence)));
+                sendings.note(version, &runs).await?;
+            }
             let change = change.seal();
             let write = [self.store.write((version, record.as_ref()), &change, now).0];
             match self
@@ -85,12 +77,14 @@ impl Client {
                     let [Write { name, body, .. }] = write;
                     let change = body.map(|body| Announcement::Job(name, body.head));
                     self.store.announce(change.as_slice()).await;
-                    return Ok(runs);
+                    return Ok(match sendings {
+                        Some(sendings) => sendings.on_stored().await,
+                        None => Vec::new(),
+                    });
                 }
                 Err(error) if failures + 1 == FAILURES => return Err(error),
                 answer => failures += u32::from(answer.is_err()),
             }
-            in_doubt.extend((!runs.is_empty()).then_some((version, runs)));
             self.store.give_way(conflicts).await;
         }
         Err(refusal(name, ErrorKind::Unavailable, TOO_FAST))

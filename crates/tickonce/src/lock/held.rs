@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 
+use crate::host::Host;
+use crate::limits::LONGEST;
 use crate::store::watchdog::{Deadlines, Term};
 
 /// A view of a lease: its fencing token, and how long it can still be trusted.
@@ -24,6 +26,14 @@ impl Held {
             token,
             parts: vec![(term, seen)],
         }
+    }
+
+    /// One that stands for no lock, and is never lost.
+    pub(crate) fn lasting(host: Host) -> Self {
+        Self::new(
+            0,
+            Term::new(host, host.now() + LONGEST, Duration::ZERO, true),
+        )
     }
 
     /// Lost as soon as either is, with the token of `other`.

@@ -6,7 +6,7 @@ use super::attempt::Attempt;
 use super::{Held, Plan, name};
 use crate::host::Moment;
 use crate::store::watchdog::{Term, Ticket};
-use crate::store::{Ask, Claim, Grant};
+use crate::store::{Ask, Claim, Grant, SLOT};
 use crate::{Result, Store};
 
 /// A lock that is held, and renewed until this is released or dropped.
@@ -96,6 +96,18 @@ impl Lease {
         self.claim = None;
         self.store.watchdog().lines.wake(claim.as_slice());
         Ok(())
+    }
+
+    /// Which of its lock's places it has.
+    pub(crate) fn place(&self) -> u32 {
+        let number = |claim: &Claim| claim.name.split_once(SLOT)?.1.parse().ok();
+        self.claim.as_ref().and_then(number).unwrap_or(0)
+    }
+
+    /// Has the lock stay taken for this long from now, though it is released.
+    pub(crate) fn keep_for(&mut self, time: Duration) {
+        let age = self.store.host().now().saturating_sub(self.born);
+        self.plan = self.plan.between(age + time, None);
     }
 
     /// Stops renewing, and returns what to release.

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::{Held, Lease, Plan, name};
 use crate::host::Moment;
+use crate::job::Gate;
 use crate::limits::LONGEST;
-use crate::store::{Ask, Grant, LANE_PLACES};
+use crate::store::{Ask, Grant, LANE_PLACES, LIMITS, RATES};
 use crate::{Error, ErrorKind, JobLock, Result, Store};
 
 const RENEWALS_PER_TTL: u32 = 3;
@@ -33,6 +34,8 @@ pub struct Lock {
     settings: JobLock,
     /// What its stored name starts with.
     family: &'static str,
+    /// The places that it asks for, if not all.
+    places: Option<Vec<u32>>,
     renews: bool,
     wait: Duration,
 }
@@ -43,6 +46,7 @@ impl Lock {
             family: name::prefix(settings.layout),
             store,
             settings,
+            places: None,
             renews: true,
             wait: Duration::ZERO,
         }
@@ -54,6 +58,29 @@ impl Lock {
             family: LANE_PLACES,
             ..Self::new(store, JobLock::new(lane))
         }
+    }
+
+    /// The places under a limit, or the one round of a rate.
+    pub(crate) fn of_gate(store: Store, gate: &Gate) -> Self {
+        let name = match gate.id {
+            (name, Some(group)) => format!("{name:016x}/{group:016x}"),
+            (name, None) => format!("{name:016x}"),
+        };
+        let (family, places) = if gate.rest.is_some() {
+            (RATES, 1)
+        } else {
+            (LIMITS, gate.width)
+        };
+        Self {
+            family,
+            ..Self::new(store, JobLock::new(name).limit(places))
+        }
+    }
+
+    /// Asks only for these of its places.
+    pub(crate) fn among(mut self, places: Vec<u32>) -> Self {
+        self.places = Some(places);
+        self
     }
 
     /// The right to watch for an alert.
@@ -213,7 +240,10 @@ impl Lock {
     async fn take(&self, wait: Duration) -> Result<Option<Lease>> {
         let (store, plan) = self.prepare()?;
         let slot = |slot| name::slot(self.family, &self.settings.name, slot);
-        let slots = (0..self.settings.holders()).map(slot).collect();
+        let slots = match &self.places {
+            Some(places) => places.iter().copied().map(slot).collect(),
+            None => (0..self.settings.holders()).map(slot).collect(),
+        };
         let mut attempt = Attempt::new(&store, slots, name::new_owner(&store), plan);
 
         let taken = async {

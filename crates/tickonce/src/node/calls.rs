@@ -14,11 +14,13 @@ use super::loader::Loaded;
 use super::locking::Awaited;
 use super::poller::Poll;
 use super::settings::Settings;
+use super::{backlogs, feeder, gates};
 use crate::cluster::links::Parent;
 use crate::cluster::lost_writes::LostWrites;
 use crate::cluster::session::Session;
 use crate::host::{self, Moment};
 use crate::pulse::Pulse;
+use crate::store::InLine;
 use crate::{Name, Result, Store};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -32,6 +34,11 @@ pub(super) enum Reply {
     Load(Vec<Name>, Result<Loaded>),
     Commit(Answer),
     Parents(Vec<Name>, Result<Vec<Parent>>),
+    Backlog(Name, Box<backlogs::Reading>, Result<backlogs::Rows>),
+    Tasks(feeder::Reading, Result<Vec<Vec<InLine>>>),
+    Passes(Box<(gates::Request, Result<Option<gates::Granted>>)>),
+    /// With how many of its rows have been dealt with.
+    Inbox(Result<usize>),
     Session(Result<Session>),
     Manifest(Result<()>),
     /// With the lane's index.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::Lane;
-use crate::job::{Record, Route, Spec};
+use crate::client::Policies;
+use crate::job::{Record, Route, Spec, task};
 use crate::limits::check_name;
 use crate::node::declaration::{Declaration, Handler, Origin};
 use crate::node::locking::Locking;
@@ -20,19 +21,25 @@ pub(crate) struct Named {
 
 pub(crate) struct Catalog {
     pub(crate) handlers: BTreeMap<String, Named>,
+    /// Of each handler that takes tasks.
+    pub(crate) policies: Policies,
     pub(crate) lanes: BTreeMap<String, Lane>,
     pub(crate) middleware: Vec<Middleware>,
     pub(crate) locking: Locking,
 }
 
 pub(crate) fn unknown<T>(what: &str, name: &str, known: &BTreeMap<String, T>) -> String {
-    let known: Vec<&String> = known.keys().collect();
+    let known: Vec<&String> = known.keys().filter(|name| *name != task::TRIGGER).collect();
     format!("there is no {what} {name:?}; this node has {known:?}")
 }
 
 impl Catalog {
     pub(crate) fn validate(&self) -> Result<()> {
         (self.handlers.keys()).try_for_each(|name| check_name("handler", name))?;
+        for policy in self.policies.values().filter(|policy| policy.is_limited()) {
+            let shared = self.locking.refuse_unshared(Some("a limit"));
+            shared.map_err(|error| error.about(format_args!("handler {:?}", policy.name)))?;
+        }
         (self.lanes.values()).try_for_each(|lane| self.locking.admit_lane(lane))
     }
 

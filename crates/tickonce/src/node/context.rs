@@ -4,16 +4,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::Notify;
 
-use crate::job::{Circumstances, Entry, Spec, Stop};
+use super::checkpoints::Checkpoints;
+use crate::job::{Circumstances, Entry, HandOver, Spec, Stop, task, to_small_value};
 use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
 use crate::node::output::Output;
-use crate::node::runner::Report;
-use crate::{Job, JobError, Lease, RunId, locked};
+use crate::node::runner::{Home, Report};
+use crate::{Client, Job, JobError, Lease, Run, RunId, Store, locked};
 
 /// What a handler knows about its run. Clones are cheap.
 #[derive(Clone)]
@@ -37,7 +39,9 @@ struct Shared {
     /// The handler waits for work that dropping it would not stop.
     outlasting: AtomicBool,
     output: Mutex<Output>,
-    reports: mpsc::UnboundedSender<Report>,
+    checkpoints: Checkpoints,
+    result: Mutex<Option<Arc<Value>>>,
+    home: Arc<Home>,
 }
 
 impl RunContext {
@@ -46,12 +50,13 @@ impl RunContext {
         spec: Arc<Spec>,
         restricted: bool,
         session: Held,
-        reports: mpsc::UnboundedSender<Report>,
+        home: Arc<Home>,
     ) -> Self {
         Self(Arc::new(Shared {
             id: RunId::new(spec.job.name(), entry.sequence),
             listening: AtomicBool::new(entry.resumable()),
             outlasting: AtomicBool::new(false),
+            checkpoints: Checkpoints::of(&entry),
             entry: Arc::new(entry),
             spec,
             restricted,
@@ -61,13 +66,41 @@ impl RunContext {
             stop: OnceLock::new(),
             stopped: Notify::new(),
             output: Mutex::default(),
-            reports,
+            result: Mutex::default(),
+            home,
         }))
     }
 
-    /// The job's name.
+    /// A context for calling a handler in a test, with no scheduler. It is a first attempt
+    /// that is due now, and is never cancelled. Its [`client`](Self::client) uses `store`.
+    pub fn for_test(store: Store) -> Self {
+        let (spec, run) = task::example(Timestamp::now());
+        let session = Held::lasting(store.host());
+        Self::new(
+            run,
+            spec,
+            false,
+            session,
+            Arc::new(Home {
+                reports: None,
+                store,
+            }),
+        )
+    }
+
+    /// The name of the job, or of the task's handler.
     pub fn job(&self) -> &str {
-        self.0.spec.job.name()
+        task::label(self.0.spec.job.name())
+    }
+
+    /// The task's key, if this is the run of a [task](crate::Task).
+    pub fn task(&self) -> Option<&str> {
+        Some(task::split(self.0.spec.job.name())?.1)
+    }
+
+    /// A client of the scheduler's store, to add further tasks, say.
+    pub fn client(&self) -> Client {
+        Client::new(self.0.home.store.clone())
     }
 
     /// The job as it stood when the run started on this node.
@@ -154,18 +187,119 @@ impl RunContext {
     /// One that does not fit `T` is a [permanent](JobError::permanent) error.
     pub fn payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
         let given = self.run_payload().filter(|_| !self.0.restricted);
-        given.map_or_else(|| self.job_payload(), fit)
+        given.map_or_else(|| self.job_payload(), |given| fit("payload", given))
     }
 
     /// The job's own payload, whatever fired this run. With [`run_payload`](Self::run_payload)
     /// it serves a handler that needs both its settings and an event's data.
     pub fn job_payload<T: DeserializeOwned>(&self) -> Result<T, JobError> {
-        fit(&self.0.spec.terms().payload.tree())
+        fit("payload", &self.0.spec.terms().payload.tree())
     }
 
     /// The payload of the trigger or event that fired this run, if it had one.
     pub fn run_payload(&self) -> Option<&Value> {
         self.0.entry.payload.as_ref().map(|payload| &payload[0])
+    }
+
+    /// The names of the [parents](Job::after) whose successes fired this run: all of them,
+    /// or one with [`any_parent`](Job::any_parent). None if it was triggered.
+    pub fn parents(&self) -> impl Iterator<Item = &str> {
+        (self.0.entry.parents.iter()).flat_map(|parents| parents.iter().map(|one| &*one.job))
+    }
+
+    /// The run of that parent which this firing answers, with its due time, payload and
+    /// [result](Run::result), however often the parent has run since. Of a parent
+    /// with shards it is the one that ended last. `None` if it is not among [`parents`](Self::parents).
+    ///
+    /// It is read from the history. If that has been pruned, the error is [permanent](JobError::permanent).
+    pub async fn parent(&self, name: &str) -> Result<Option<Run>, JobError> {
+        let mut all = self.0.entry.parents.iter().flat_map(|parents| &**parents);
+        let Some(answered) = all.find(|one| *one.job == *name) else {
+            return Ok(None);
+        };
+        let run = self.client().run_that_succeeded(answered).await?;
+        run.map(Some).ok_or_else(|| {
+            JobError::permanent(format_args!(
+                "the run of parent {name:?} that this firing answers is no longer in the history; give that job a longer retention"
+            ))
+        })
+    }
+
+    /// Gives the run a result, which is kept if it succeeds. A later one takes its place, and `null` is none.
+    /// One of more than [`RESULT_BYTES`](crate::limits::RESULT_BYTES) is a [permanent](JobError::permanent) error.
+    pub fn set_result(&self, result: impl Serialize) -> Result<(), JobError> {
+        let result = to_small_value("result", result).map_err(JobError::permanent)?;
+        if !result.is_null() {
+            *locked(&self.0.result) = Some(result.into());
+        }
+        Ok(())
+    }
+
+    /// The last checkpoint that was [saved](Self::save_checkpoint) for this shard of this firing, by any attempt.
+    /// One that does not fit `T` is a [permanent](JobError::permanent) error.
+    pub fn checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, JobError> {
+        let latest = self.0.checkpoints.latest();
+        latest.map(|saved| fit("checkpoint", &saved)).transpose()
+    }
+
+    /// Saves how far the run has come, for a retry, a [hand-over](Job::hand_over) or the end of a
+    /// [postponement](JobError::postpone). It is sent at once, and the future ends when the store has it.
+    ///
+    /// It waits through an outage, and fails if the run is no longer this node's: then its successor
+    /// never sees it. One of more than [`RESULT_BYTES`](crate::limits::RESULT_BYTES) is a [permanent](JobError::permanent) error.
+    pub fn save_checkpoint<T: Serialize>(
+        &self,
+        checkpoint: T,
+    ) -> impl Future<Output = Result<(), JobError>> + Send + use<'_, T> {
+        let added = to_small_value("checkpoint", checkpoint).map(|value| {
+            let (number, is_first) = self.0.checkpoints.add(value);
+            if is_first {
+                self.report(Report::Checkpoint(self.0.id));
+            }
+            number
+        });
+        async move {
+            let stored = self
+                .0
+                .checkpoints
+                .stored(added.map_err(JobError::permanent)?);
+            let is_stored = match self.held() {
+                _ if self.0.home.reports.is_none() => true,
+                Some(lease) => {
+                    tokio::select! { biased; is = stored => is, () = lease.lost() => false }
+                }
+                None => stored.await,
+            };
+            let refusal = "the checkpoint was not saved, since the run is no longer this node's";
+            is_stored
+                .then_some(())
+                .ok_or_else(|| JobError::interrupted(refusal))
+        }
+    }
+
+    /// Commits the handler's own writes together with the run's success, so that they take effect exactly once.
+    ///
+    /// Once it has committed, the run has succeeded, even if the handler fails or its node dies afterwards. If the run
+    /// has been given up as lost, the transaction is rolled back and this fails. Call it last, and once.
+    /// The transaction must be in the store's database, and on PostgreSQL at its default level, READ COMMITTED.
+    #[cfg(all(feature = "transactions", feature = "_sql"))]
+    pub async fn commit(
+        &self,
+        transaction: impl Into<crate::AppTransaction>,
+    ) -> Result<(), JobError> {
+        let (transaction, result) = (transaction.into(), locked(&self.0.result).clone());
+        match self.0.home.reports {
+            Some(_) => {
+                self.client()
+                    .commit_run(
+                        transaction,
+                        (&self.0.spec.terms().name, self.claim()),
+                        result,
+                    )
+                    .await
+            }
+            None => Ok(transaction.commit().await?),
+        }
     }
 
     /// Adds to the run's output, which is stored about once a second and cut
@@ -206,10 +340,11 @@ impl RunContext {
         self.stop().is_some()
     }
 
-    /// Whether it is cancelled only here: its handler is
-    /// [resumable](crate::SchedulerBuilder::resumable), and another node is to go on with it.
+    /// Whether it is cancelled only here, and another node is to go on with it: its job
+    /// [hands over](Job::hand_over), or its handler is [resumable](crate::SchedulerBuilder::resumable).
     pub fn is_handed_over(&self) -> bool {
-        self.0.entry.resumable() && self.stop().is_some_and(Stop::hands_over)
+        self.stop()
+            .is_some_and(|stop| self.hand_over().covers(stop))
     }
 
     /// How long the handler has once it is cancelled: the job's grace, or what
@@ -296,9 +431,18 @@ impl RunContext {
             stop,
             cause_of_loss: stop.and_then(|_| self.held()?.cause_of_loss()),
             is_listening: self.is_listening(),
-            is_resumable: self.0.entry.resumable(),
+            hand_over: self.hand_over(),
+            result: locked(&self.0.result).clone(),
             is_outlasting: self.is_outlasting(),
         }
+    }
+
+    fn hand_over(&self) -> HandOver {
+        HandOver::of(self.0.spec.terms(), &self.0.entry)
+    }
+
+    pub(super) fn checkpoints(&self) -> &Checkpoints {
+        &self.0.checkpoints
     }
 
     pub(crate) fn tell_to_stop(&self, stop: Stop) {
@@ -316,13 +460,15 @@ impl RunContext {
 
     pub(crate) fn report(&self, report: Report) {
         // Nobody listens once the scheduler has gone.
-        self.0.reports.send(report).ok();
+        if let Some(node) = &self.0.home.reports {
+            node.send(report).ok();
+        }
     }
 }
 
-fn fit<T: DeserializeOwned>(payload: &Value) -> Result<T, JobError> {
-    let misfit = |error| JobError::permanent(format_args!("the payload does not fit: {error}"));
-    T::deserialize(payload).map_err(misfit)
+fn fit<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, JobError> {
+    let misfit = |error| JobError::permanent(format_args!("the {what} does not fit: {error}"));
+    T::deserialize(value).map_err(misfit)
 }
 
 impl fmt::Debug for RunContext {

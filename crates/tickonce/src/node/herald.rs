@@ -5,8 +5,9 @@ use tokio::sync::broadcast;
 use super::calls::{Calls, Reply};
 use super::committer::Sent;
 use super::roster::Roster;
+use crate::job::task::{self, Stage};
 use crate::job::{Entry, Record};
-use crate::store::Announcement;
+use crate::store::{Announcement, Head};
 use crate::{Reason, Run, RunId, RunState};
 
 /// Past this many unsent announcements, polls tell of the rest.
@@ -31,6 +32,7 @@ impl Herald {
     pub(super) fn on_stored(&mut self, sent: &Sent, old: Option<&Record>, roster: &Roster) {
         let (name, record) = (&sent.name, &*sent.change.record);
         for (entry, _) in &sent.change.history {
+            let name = entry.former_job.as_ref().unwrap_or(name);
             log(name, entry);
             let was_so =
                 |old: &Entry| old.sequence == entry.sequence && old.state() == entry.state();
@@ -53,9 +55,17 @@ impl Herald {
         if let Some(head) = sent.head
             && self.unsent.len() < MOST_UNSENT
             && concerns_others(record, old, roster)
+            && !self.repeats(name, &head)
         {
             self.unsent.push(Announcement::Job(name.clone(), head));
         }
+    }
+
+    /// Word of one task that waits has the others read its handler's whole line.
+    fn repeats(&self, name: &str, head: &Head) -> bool {
+        let waits = |name: &str, head: &Head| task::is_task(name) && head.wake.is_none();
+        waits(name, head)
+            && matches!(self.unsent.last(), Some(Announcement::Job(last, its)) if waits(last, its) && task::label(last) == task::label(name))
     }
 
     pub(super) fn send(&mut self, calls: &mut Calls) {
@@ -81,6 +91,9 @@ fn concerns_others(record: &Record, old: Option<&Record>, roster: &Roster) -> bo
             .any(|run| run.stop().is_some() && run.session() != roster.me())
     };
     let has_work_for_them = || {
+        if let Some(position) = record.position() {
+            return matches!(position.stage, Stage::Waiting | Stage::Grouped(_));
+        }
         record.live().iter().any(Entry::is_pending)
             && (record.terms().fans_out() || !roster.owns(record))
     };
@@ -91,21 +104,22 @@ fn concerns_others(record: &Record, old: Option<&Record>, roster: &Roster) -> bo
             || (has_succeeded && roster.peers().follow(&record.terms().name)))
 }
 
-fn log(job: &str, run: &Entry) {
+fn log(name: &str, run: &Entry) {
+    let (job, task) = (task::label(name), task::split(name).map(|(_, key)| key));
     let (due, state) = (run.due, run.state());
-    let id = || RunId::new(job, run.sequence);
+    let id = || RunId::new(name, run.sequence);
     let reason = run.reason();
     let words = || reason.as_ref().map(Reason::to_string).unwrap_or_default();
     match state {
         RunState::Pending | RunState::Running => {}
-        RunState::Succeeded => tracing::info!(job, %due, run = %id(), "{state}"),
+        RunState::Succeeded => tracing::info!(job, task, %due, run = %id(), "{state}"),
         RunState::Skipped if reason == Some(Reason::TakenElsewhere) => {
             tracing::debug!(job, %due, reason = words())
         }
         RunState::Skipped => {
             let firings = run.span().map_or(1, |span| span.0);
-            tracing::warn!(job, %due, firings, reason = words(), "{state}");
+            tracing::warn!(job, task, %due, firings, reason = words(), "{state}");
         }
-        _ => tracing::warn!(job, %due, run = %id(), reason = words(), "{state}"),
+        _ => tracing::warn!(job, task, %due, run = %id(), reason = words(), "{state}"),
     }
 }

@@ -299,6 +299,11 @@ impl Jobs {
         }
     }
 
+    /// Whether it is being read, planned or stored.
+    pub(super) fn is_in_call(&self, name: &str) -> bool {
+        (self.active.get(name)).is_some_and(|job| job.stage != Stage::Resting)
+    }
+
     pub(super) fn is_resting(&self, name: &str) -> bool {
         (self.active.get(name)).is_some_and(|job| job.stage == Stage::Resting)
     }

@@ -12,7 +12,7 @@ use super::slot::{Known, Slot};
 use super::store_clock::{Now, Sample};
 use super::witness::Witness;
 use crate::host::Moment;
-use crate::job::{Event, Spec};
+use crate::job::{Event, Spec, task};
 use crate::store::codec::{self, Fault};
 use crate::store::{Kind, Select, Stored};
 use crate::{Client, Loss, Name, Result, Store};
@@ -62,6 +62,10 @@ impl Loader {
             for (stored, declared) in damaged {
                 Client::new(store.clone()).repair(stored, declared).await?;
             }
+            // A task whose cancel has been committed must not start.
+            Client::new(store.clone())
+                .take_in_for(names.iter().filter(|name| task::is_task(name)))
+                .await?;
             let load = store.jobs().load(Kind::Job, Select::Names(names));
             Sample::of(store.host(), store.call(load)).await
         }
@@ -91,7 +95,11 @@ impl Loader {
         for name in names {
             let (stored, slot) = (stored.get(&*name).copied(), jobs.slot(&name));
             let ours = roster.declaration(&name).map(|ours| &ours.spec);
-            let mut tell_of_damage = || witness.on_loss(now, || Loss::Part { job: name.clone() });
+            let mut tell_of_damage = || {
+                witness.on_loss(now, || Loss::Part {
+                    job: task::label(&name).into(),
+                })
+            };
             let known = match stored.filter(|stored| !stored.is_tombstone()) {
                 None => Known::Absent(stored.map(|tombstone| tombstone.version)),
                 Some(stored) => match (codec::record(stored, ours), ours) {
@@ -133,7 +141,10 @@ impl Loader {
 /// that is about to end, but it may be one that somebody has left open.
 pub(super) fn pause_for(name: &str, slot: &Slot) -> Option<Duration> {
     if slot.refusals == LONG_HELD_UP {
-        tracing::warn!(job = name, "another transaction keeps its record locked");
+        tracing::warn!(
+            job = task::label(name),
+            "another transaction keeps its record locked"
+        );
     }
     (slot.is_held_up()).then(|| Duration::from_millis(1 << slot.refusals.min(LONG_HELD_UP)))
 }

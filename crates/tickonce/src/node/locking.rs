@@ -85,6 +85,16 @@ impl Locking {
         )))
     }
 
+    /// Makes a failure of an outcome that the stores cannot honour: no other node would know of a run that was put off.
+    pub(crate) fn honour(&self, outcome: Outcome) -> Outcome {
+        match self.refuse_unshared(outcome.is_postponed().then_some("postponing a run")) {
+            Ok(()) => outcome,
+            Err(error) => Outcome::from(Reason::Error {
+                text: error.to_string().into(),
+            }),
+        }
+    }
+
     pub(crate) fn lock_of(&self, terms: &Terms) -> Option<(JobLock, Lock)> {
         let settings = terms.lock.as_deref()?;
         Some((
@@ -106,7 +116,11 @@ impl Locking {
         leases: &mut Vec<Lease>,
     ) -> Result<(), Outcome> {
         let terms = cx.spec().terms();
-        let firings = self.firings.as_ref().filter(|_| !terms.is_per_node());
+        // No other node has this one's tasks.
+        let firings = self
+            .firings
+            .as_ref()
+            .filter(|_| !terms.is_per_node() && cx.task().is_none());
         // A firing that was marked and then waited would be lost with this node, so its lock comes first.
         if let Some((store, _)) = firings.filter(|_| terms.waits_for_lock(cx.entry())) {
             let own = match self.take_own(cx, awaited, WINNERS_LEAD).await {
@@ -205,6 +219,10 @@ fn needs_shared_state(terms: &Terms) -> Option<&'static str> {
         Some("catching up")
     } else if terms.retry.is_some() && !terms.is_per_node() {
         Some("retrying")
+    } else if terms.is_limited() {
+        Some("a limit")
+    } else if terms.hand_over {
+        Some("handing over")
     } else if terms.shards.is_some() || terms.max_runs.is_some() {
         Some("a count of shards or runs")
     } else if terms.is_standing() {

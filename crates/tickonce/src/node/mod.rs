@@ -4,15 +4,20 @@
 //! Each part owns its state. This file only carries messages between them, and
 //! [`Node::fire`] is the life of a firing.
 
+mod backlogs;
 mod calls;
 pub(crate) mod catalog;
+mod checkpoints;
 mod commands;
 mod committer;
 pub(crate) mod context;
 pub(crate) mod declaration;
 mod declarer;
 mod delays;
+mod feeder;
+mod gates;
 mod herald;
+mod intake;
 mod janitor;
 mod jobs;
 mod lanes;
@@ -36,6 +41,7 @@ mod starter;
 mod store_clock;
 mod timer;
 mod triage;
+mod turns;
 mod witness;
 
 pub(crate) use commands::{Command, JobEnd, Receipt, Waiter, shut_down};
@@ -48,16 +54,20 @@ use tokio::sync::{broadcast, mpsc};
 
 use crate::cluster::session::{self, Session};
 use crate::host::Moment;
-use crate::job::{Event, Stop, later};
+use crate::job::{Event, Group, Stop, later, task};
 use crate::pulse::Pulse;
 use crate::store::Capabilities;
 use crate::{Error, ErrorKind, Name, Result, Run, Store};
+use backlogs::Backlogs;
 use calls::{Calls, Reply};
 use catalog::Catalog;
 use committer::{Batch, Committer, Sent};
 use declaration::Declaration;
 use declarer::Declarer;
+use feeder::{Feeder, Sharing};
+use gates::Gates;
 use herald::Herald;
+use intake::Intake;
 use janitor::Janitor;
 use jobs::{Failure, Jobs};
 use lanes::Lanes;
@@ -92,7 +102,10 @@ pub(crate) struct Node {
     roster: Roster,
     publisher: Publisher,
     // The life of a firing.
+    /// `None` if the store has no inbox.
+    intake: Option<Intake>,
     poller: Poller,
+    feeder: Feeder,
     loader: Loader,
     jobs: Jobs,
     committer: Committer,
@@ -100,8 +113,10 @@ pub(crate) struct Node {
     herald: Herald,
     // What a job may wait for.
     lanes: Lanes,
+    gates: Gates,
     lock_lines: LockLines,
     parents: Parents,
+    backlogs: Backlogs,
     // Beside the firings.
     witness: Witness,
     janitor: Janitor,
@@ -126,6 +141,7 @@ impl Node {
         let Capabilities {
             is_private,
             is_immediate,
+            has_inbox,
         } = store.capabilities();
         let (sample, _) = Sample::of(host, session::manifests(store)).await?;
         let session = Session::open(store, settings.lease).await?;
@@ -137,14 +153,22 @@ impl Node {
             membership: Membership::new(session, &settings),
             roster: Roster::new(&settings, &catalog),
             poller: Poller::new(&settings, &mut calls, is_private),
+            intake: has_inbox.then(|| Intake::new(catalog.clone(), settings.lease)),
+            feeder: Feeder::new(
+                catalog.policies.values().cloned(),
+                settings.workers,
+                is_private,
+            ),
+            gates: Gates::new(&settings),
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
             committer: Committer::new(is_immediate),
-            runner: Runner::new(host, settings.workers, catalog, reporter),
+            runner: Runner::new(calls.store().clone(), settings.workers, catalog, reporter),
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
             lock_lines: LockLines::new(settings.poll_interval()),
             parents: Parents::default(),
+            backlogs: Backlogs::default(),
             witness: Witness::new(settings.clone(), is_private),
             janitor: Janitor::new(&settings, is_private, host.now()),
             publisher: Publisher::new(settings.clone(), lanes, store.random(), id, host.now()),
@@ -185,14 +209,15 @@ impl Node {
             let wake = self.next_wake(began);
             (self.calls.pulse()).beat(wake.map_or(Moment::MAX, |wake| wake.max(host.now())));
             tokio::select! {
-                biased;
-                Some(reply) = self.calls.next_reply() => self.on_reply(reply?),
-                Some(report) = self.reports.recv() => self.on_report(report),
-                command = or_never(self.commands.as_mut().map(|commands| commands.recv())) => self.on_command(command),
-                () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
-                () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
-                () = self.poller.inbox().filled() => {}
-            }
+                            biased;
+                            Some(reply) = self.calls.next_reply() => self.on_reply(reply?),
+                            Some(report) = self.reports.recv() => self.on_report(report),
+                            command = or_never(self.commands.as_mut().map(|commands| commands.recv())) => self.on_command(command),
+                            () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
+                            () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
+                            () = self.poller.hints().filled() => {}
+            Some(freed) = self.gates.next_freed() => self.gates.on_freed(freed, host.now()),
+                        }
         }
     }
 
@@ -218,13 +243,50 @@ impl Node {
         }
         (self.membership.phase).advance(&mut self.runner, &self.jobs, now);
         self.lock_lines.give_back(now);
+        for (name, group) in self.gates.expire(|name| self.jobs.is_in_call(name), now) {
+            self.backlogs.on_expired(&name, group);
+            self.jobs.wake(&name);
+        }
         // Free workers are counted before other jobs take them, or a busy node would never get to its lanes.
         let workers = self.roster.me().map_or(0, |_| self.runner.free());
         self.fire();
         // After the first `fire`, so that jobs that fell due together are all in their lanes' queues.
         (self.lanes).admit(workers, &mut self.jobs, &mut self.calls, now);
         self.fire();
+        self.feed();
         self.send_calls();
+    }
+
+    /// Gives the workers that jobs have left to runs that wait for a limit, and to tasks.
+    fn feed(&mut self) {
+        let now = self.now();
+        let workers = match self.takes_work(now.moment) {
+            true => self
+                .runner
+                .free()
+                .saturating_sub(self.jobs.waiting_for_worker()),
+            false => 0,
+        };
+        let room = [workers, workers.min(self.feeder.room_for_passes())];
+        self.gates.send(room, &mut self.calls, now.moment);
+        if self.takes_work(now.moment) {
+            self.feeder.deal(workers, &mut self.jobs, now.time);
+            let sharing = Sharing {
+                roster: &self.roster,
+                membership: &self.membership,
+                head_start: self.calls.delays.head_start(),
+            };
+            self.feeder.send(sharing, &self.gates, &mut self.calls, now);
+            self.publisher
+                .set_starved_handlers(self.feeder.starved(now.time));
+            self.intake
+                .iter_mut()
+                .for_each(|intake| intake.send(&mut self.calls, now.moment));
+        }
+    }
+
+    fn takes_work(&self, now: Moment) -> bool {
+        self.roster.me().is_some() && !self.witness.is_wary(now)
     }
 
     /// The life of a firing. The memory store answers at once, so the loop goes on. Any other
@@ -245,7 +307,14 @@ impl Node {
     fn learn_what_is_due(&mut self) {
         let now = self.now();
         let horizon = self.poller.horizon(now.time);
-        for (name, head) in self.poller.take_announcements() {
+        let (announced, has_missed_some) = self.poller.take_announcements();
+        if has_missed_some {
+            self.feeder.poke_all();
+        }
+        for (name, head) in announced {
+            if task::is_task(&name) && head.wake.is_none() && !head.is_tombstone() {
+                self.feeder.poke(&name);
+            }
             self.parents.on_head(&name, head.version);
             self.triage(now).announced(&name, head, horizon);
             // Only a poll shows whether the others keep up.
@@ -262,6 +331,9 @@ impl Node {
         if self.membership.phase != Phase::Working
             || self.lanes.has_permits()
             || self.lock_lines.has_grants()
+            || self.gates.has_passes()
+            || (self.feeder.has_tickets()
+                && self.jobs.waiting_for_worker().min(self.runner.free()) > 0)
         {
             self.committer.hurry();
         }
@@ -333,7 +405,10 @@ impl Node {
         let (slot, record) = (self.jobs.slot(&sent.name), &sent.change.record);
         (self.herald).on_stored(&sent, slot.record().map(|old| &**old), &self.roster);
         slot.on_stored(&sent.change, &self.roster);
-        if record.is_deleted() {
+        self.backlogs.on_stored(&sent.name, &sent.change);
+        if record.is_task() {
+            self.feeder.on_stored(&sent.name, record);
+        } else if record.is_deleted() {
             self.janitor.on_deleted(record, now.time);
         }
         let known = match sent.version {
@@ -359,6 +434,7 @@ impl Node {
             membership: &self.membership,
             runner: &mut self.runner,
             lanes: &mut self.lanes,
+            gates: &mut self.gates,
             lock_lines: &mut self.lock_lines,
             witness: &mut self.witness,
             poller: &mut self.poller,
@@ -371,11 +447,34 @@ impl Node {
             self.lanes.take_permit(name);
         }
         // Also here, since a job that falls due faster than the store commits never rests.
+        self.ask_for_waiting_runs(name, now);
         if let Some(slot) = self.jobs.get(name).filter(|slot| slot.has_parents()) {
             (self.parents).follow(name, self.planner(now).parents_needed(name, slot));
         }
         (self.jobs).end_call(name, pause.map(|pause| later(now.time, pause.min(longest))));
         self.parents.on_learnt(name, &mut self.jobs, &self.roster);
+    }
+
+    /// Asks for the passes that a job's runs need, and for the next rows of its backlog. Gives the groups of those runs.
+    fn ask_for_waiting_runs(&mut self, name: &Name, now: Now) -> Vec<Group> {
+        let (Some(slot), planner) = (self.jobs.get(name), self.planner(now)) else {
+            return Vec::new();
+        };
+        let (groups, backlog) = (planner.passes_wanted(slot), planner.backlog_of(slot));
+        for (record, group) in slot.record().into_iter().cycle().zip(&groups) {
+            self.gates.ask(
+                name,
+                record.terms(),
+                *group,
+                groups.iter().filter(|other| *other == group).count(),
+            );
+        }
+        match backlog {
+            Some(_) if slot.is_admitting() => {}
+            Some(record) => self.backlogs.follow(name, record, &groups, &mut self.gates),
+            None => self.backlogs.forget(name),
+        }
+        groups
     }
 
     /// Has a job that has nothing to store wait for whatever comes next.
@@ -394,12 +493,20 @@ impl Node {
         }
         // This can end the job's declaration, and so changes what it waits for.
         self.declarer().on_rest(name, standing);
+        let groups = self.ask_for_waiting_runs(name, now);
 
         let Some(slot) = self.jobs.get(name) else {
             return;
         };
-        let wait = self.planner(now).wait(name, slot, standing);
+        let planner = self.planner(now);
+        let wait = planner.wait(name, slot, standing);
         let record = slot.record().map(|record| &**record);
+        if !(wait.for_worker || self.backlogs.needs_passes(name)) {
+            self.gates.give_back(name, &groups);
+        }
+        if !wait.for_worker && slot.runs.is_empty() {
+            self.feeder.take_ticket_back(name, record);
+        }
         let lock = || self.runner.lock_of(record?, self.roster.declaration(name));
         (self.lock_lines).set(name, wait.for_lock, lock, &mut self.calls);
         self.lanes.set(name, record, self.roster.me(), wait.in_lane);
@@ -437,6 +544,7 @@ impl Node {
         self.herald.send(calls);
         self.witness.send(calls, now.moment);
         self.parents.send(calls, now.moment);
+        self.backlogs.send(calls, now.moment);
         let me = (self.membership.phase == Phase::Working)
             .then_some(|| self.publisher.introduction(&self.clock));
         self.janitor
@@ -465,6 +573,9 @@ impl Node {
                 .map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
             self.lanes.next_wake(began),
+            self.gates.next_wake(),
+            (self.feeder.next_wake(&self.gates, calls, &self.clock))
+                .filter(|_| self.takes_work(began)),
             self.lock_lines.next_wake(),
             self.janitor.next_wake(),
             self.poller.next_wake(calls),
@@ -498,6 +609,42 @@ impl Node {
             Reply::Commit(answer) => self.committer.on_answer(answer),
             Reply::Parents(names, read) => {
                 (self.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
+            }
+            Reply::Backlog(name, reading, rows) => {
+                self.backlogs
+                    .on_answer(&name, *reading, calls.after_read(rows), jobs)
+            }
+            Reply::Tasks(reading, rows) => {
+                let (rows, spare) = (calls.after_read(rows), self.spare_workers(now));
+                let sharing = Sharing {
+                    roster: &self.roster,
+                    membership: &self.membership,
+                    head_start: self.calls.delays.head_start(),
+                };
+                self.feeder.on_answer(
+                    (reading, rows),
+                    (sharing, spare),
+                    (&mut self.gates, &self.jobs),
+                    now,
+                );
+            }
+            Reply::Passes(answer) => {
+                let granted = calls.after_vital_write(answer.1).flatten();
+                for (name, group) in self.gates.on_answer(answer.0, granted, now.moment) {
+                    match task::is_task(&name) {
+                        true => self.feeder.on_pass(&name, group, jobs),
+                        false => jobs.wake(&name),
+                    }
+                }
+            }
+            Reply::Inbox(rows) => {
+                let rows = calls.after_write(rows).unwrap_or(0);
+                self.intake
+                    .iter_mut()
+                    .for_each(|intake| intake.on_answer(rows));
+                if rows > 0 {
+                    self.feeder.poke_all();
+                }
             }
             Reply::Session(session) => {
                 self.membership.on_opened(calls.after_vital_write(session));
@@ -571,6 +718,14 @@ impl Node {
         }
         self.janitor.on_poll(&mut news, late, now.moment);
         self.parents.on_poll(late);
+        self.feeder.poke_all();
+        if let Some(intake) = &mut self.intake {
+            intake.on_poll(
+                self.roster
+                    .is_first_for("inbox", |peer| self.membership.is_silent(peer)),
+                now.moment,
+            );
+        }
         if let Some(heads) = &mut heads {
             (heads.list.iter()).for_each(|(name, head)| self.parents.on_head(name, head.version));
             let tombstones = heads.list.extract_if(.., |(_, head)| head.is_tombstone());
@@ -590,6 +745,7 @@ impl Node {
         tracing::warn!("the clock of store {store} stepped by {seconds:+.1} s");
         self.janitor.on_clock_step(by, &self.roster, now.moment);
         self.publisher.republish();
+        self.feeder.poke_all();
         if by.is_positive() {
             self.membership.on_step_ahead();
         }
@@ -611,7 +767,7 @@ impl Node {
         for cx in self.runner.runs().filter(|cx| cx.held().is_none()) {
             let token = cx.claim();
             self.jobs
-                .push(&cx.job().into(), Event::Adopt { token, session });
+                .push(&cx.spec().terms().name, Event::Adopt { token, session });
         }
         self.publisher.on_new_session(session, now);
         self.janitor.on_new_session(now);
@@ -697,6 +853,8 @@ impl Node {
             membership: &self.membership,
             poller: &self.poller,
             lanes: &self.lanes,
+            gates: &self.gates,
+            feeder: &self.feeder,
             parents: &self.parents,
             runner: &self.runner,
             store: self.calls.store(),

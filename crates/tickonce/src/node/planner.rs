@@ -1,10 +1,13 @@
 //! Chooses the events for a job, and what it waits for when there are none. Pure.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::declaration::Declaration;
+use super::feeder::Feeder;
+use super::gates::Gates;
 use super::jobs::Keep;
 use super::lanes::Lanes;
 use super::membership::Membership;
@@ -16,9 +19,10 @@ use super::settings::Settings;
 use super::slot::{Duty, Known, Slot};
 use super::store_clock::Now;
 use super::timer::Need;
+use crate::job::task::Stage;
 use crate::job::{
-    Change, Claimant, DeclaredBy, Event, Others, Predecessor, Record, SHOWN_FOR, SessionId, later,
-    step,
+    Change, Claimant, DeclaredBy, Event, Group, Others, Predecessor, Record, SHOWN_FOR, SessionId,
+    Terms, later, step, task,
 };
 use crate::{Name, Store};
 
@@ -32,6 +36,8 @@ pub(super) struct Planner<'a> {
     pub(super) membership: &'a Membership,
     pub(super) poller: &'a Poller,
     pub(super) lanes: &'a Lanes,
+    pub(super) gates: &'a Gates,
+    pub(super) feeder: &'a Feeder,
     pub(super) parents: &'a Parents,
     pub(super) runner: &'a Runner,
     pub(super) store: &'a Store,
@@ -153,6 +159,9 @@ impl Planner<'_> {
         {
             step(&mut change, &Event::NodeStart(me), now);
         }
+        if let Some(policy) = self.ticket_of(name) {
+            step(&mut change, &Event::Govern(policy.clone()), now);
+        }
         if !removing && let Some(claimant) = self.claimant(slot, &change.record) {
             step(&mut change, &Event::Due(claimant), now);
         }
@@ -180,6 +189,12 @@ impl Planner<'_> {
         }
         let is_same = slot.record().is_some_and(|old| !change.differs_from(old));
         (!is_same).then_some(change)
+    }
+
+    /// The policy under which a task may start, if the node has taken it from its line.
+    fn ticket_of(&self, name: &str) -> Option<&Arc<Terms>> {
+        (self.feeder.ticket_of(name))
+            .filter(|_| self.roster.me().is_some() && self.wary_until.is_none())
     }
 
     fn working_declaration(&self, name: &str) -> Option<&Declaration> {
@@ -233,6 +248,7 @@ impl Planner<'_> {
         let terms = record.terms();
         !(record.is_busy()
             || self.lanes.has_lane_of(record)
+            || terms.is_limited()
             || record.live().iter().any(|run| run.awaits_lock())
             || terms.deadline.is_some()
             || terms.fans_out())
@@ -248,8 +264,15 @@ impl Planner<'_> {
         let workers = self.runner.free().min(self.lanes.runs_allowed(record));
         let is_due_for =
             |time| (record.next_action(Some(session))).is_some_and(|due| later(due, time) <= now);
-        let in_turn = self.is_first_in_line(slot, record)
-            || (slot.stand_in.may_act && is_due_for(self.head_start));
+        let passes = Vec::from_iter(self.gates.passes(&terms.name, terms));
+        let in_turn = match record.is_task() {
+            true => self.ticket_of(&terms.name).is_some(),
+            false => {
+                self.is_first_in_line(slot, record)
+                    || !passes.is_empty()
+                    || (slot.stand_in.may_act && is_due_for(self.head_start))
+            }
+        };
         let can_act = (workers > 0 || !self.only_starts(record)) && self.wary_until.is_none();
         // A job that is not due may have a cursor that a clock step left ahead. `Due` corrects that without a worker.
         let is_worthwhile = can_act || !is_due_for(Duration::ZERO);
@@ -263,6 +286,7 @@ impl Planner<'_> {
             },
             retention: self.settings.retention,
             resumes: self.runner.resumes(record),
+            passes,
         })
     }
 
@@ -276,7 +300,7 @@ impl Planner<'_> {
             (record.expiry()).filter(|_| self.roster.declaration(&record.terms().name).is_none());
         due.map(parks)
             .or(expiry)
-            .filter(|_| self.roster.owns(record))
+            .filter(|_| !record.is_task() && self.roster.owns(record))
     }
 
     /// This node's declaration of the job, unless that is what is stored.
@@ -296,6 +320,54 @@ impl Planner<'_> {
         specs
             .flat_map(|spec| spec.terms().after.iter().cloned())
             .collect()
+    }
+
+    /// Whether this node is the one to work off what waits for the job. To wait for a
+    /// limit is not to be overdue, so it stands in only for an owner that is silent.
+    fn works_off(&self, slot: &Slot, record: &Record) -> bool {
+        let is_left = || {
+            self.roster.owner(record).is_some_and(|owner| {
+                self.roster.peers().has(owner) && self.membership.is_silent(owner)
+            })
+        };
+        !record.is_task()
+            && (self.is_first_in_line(slot, record) || (slot.stand_in.is_watching && is_left()))
+    }
+
+    /// The job's record, if this node is to read its backlog.
+    pub(super) fn backlog_of<'s>(&self, slot: &'s Slot) -> Option<&'s Arc<Record>> {
+        let may_start = |record: &Record| {
+            self.session_for(record).is_some()
+                && self.roster.is_current(record)
+                && self.wary_until.is_none()
+        };
+        slot.record().filter(|record| {
+            let wanted = record.wanted_from_backlog();
+            wanted.is_some_and(|wanted| {
+                self.works_off(slot, record) && (!wanted.is_grouped || may_start(record))
+            })
+        })
+    }
+
+    /// The group of each live run of a job for which this node is to get a pass.
+    pub(super) fn passes_wanted(&self, slot: &Slot) -> Vec<Group> {
+        let is_ours = |record: &&Arc<Record>| {
+            record.terms().is_limited()
+                && self.works_off(slot, record)
+                && self.roster.is_current(record)
+                && self.wary_until.is_none()
+        };
+        let groups = |record: &Arc<Record>| {
+            Some(
+                record
+                    .ready_groups(self.session_for(record)?, self.now.time)
+                    .collect(),
+            )
+        };
+        slot.record()
+            .filter(is_ours)
+            .and_then(groups)
+            .unwrap_or_default()
     }
 
     pub(super) fn standing(&self, name: &str, slot: &Slot) -> Standing {
@@ -350,13 +422,31 @@ impl Planner<'_> {
         };
         let Some(record) = slot.record() else {
             // One that cannot be read is kept so that it is not read again at each poll.
-            if must_stay || is_awaited || (slot.is_unreadable() && slot.polls.shown > 0) {
+            let is_shown = slot.polls.shown > 0 || task::is_task(name);
+            if must_stay || is_awaited || (slot.is_unreadable() && is_shown) {
                 wait.keep = Keep::Slot;
             }
             return wait;
         };
         let (now, me) = (self.now.time, self.session_for(record));
         let is_ours = self.is_first_in_line(slot, record);
+        if record.is_task() {
+            let is_ready = || {
+                record.position().is_some_and(|at| {
+                    matches!(at.stage, Stage::Waiting | Stage::Grouped(_)) && at.time <= now
+                })
+            };
+            let may_start = |policy: &Arc<Terms>| {
+                !policy.is_limited() || self.gates.passes(name, policy).next().is_some()
+            };
+            wait.for_worker = self.runner.free() == 0
+                && self.ticket_of(name).is_some_and(may_start)
+                && is_ready();
+            if must_stay || wait.for_worker || (is_ours && record.is_busy()) {
+                wait.keep = Keep::Slot;
+            }
+            return wait;
+        }
         let (turn, in_lane) = me.map_or((None, LaneWait::No), |me| {
             self.next_turn(slot, record, me, is_ours)
         });
@@ -417,6 +507,21 @@ impl Planner<'_> {
         is_ours: bool,
     ) -> (Option<Timestamp>, LaneWait) {
         let now = self.now.time;
+        if record.terms().is_limited() && self.wary_until.is_none() {
+            // A pass that is granted wakes the job.
+            let has_pass = |group| {
+                self.gates
+                    .passes(&record.terms().name, record.terms())
+                    .any(|pass| pass == group)
+            };
+            let lacks_worker =
+                self.runner.free() == 0 && record.ready_groups(me, now).any(has_pass);
+            let next = [record.next_chore(Some(me)), record.next_ready(me, now)]
+                .into_iter()
+                .flatten()
+                .filter(|_| is_ours);
+            return (next.chain(lacks_worker.then_some(now)).min(), LaneWait::No);
+        }
         let start = (self.lanes.has_lane_of(record) && self.wary_until.is_none())
             .then(|| record.next_start(Some(me)));
         let Some((from, _)) = start.flatten().filter(|(from, _)| *from <= now) else {

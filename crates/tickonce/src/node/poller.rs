@@ -19,7 +19,7 @@ use super::store_clock::{Now, Sample};
 use crate::host::Moment;
 use crate::job::{SessionId, earlier, later};
 use crate::limits::POLLED_HEADS;
-use crate::store::{Bucket, Buckets, Due, Head, Inbox, Share};
+use crate::store::{Bucket, Buckets, Due, Head, Hints, Share};
 use crate::{Name, Result};
 
 /// How far ahead a poll looks.
@@ -66,7 +66,7 @@ pub(super) struct Poller {
     interval: Duration,
     lease: Duration,
     pace: Pace,
-    inbox: Arc<Inbox>,
+    hints: Arc<Hints>,
     /// How many polls have been sent, and the number of the last that was answered.
     sent: u64,
     answered: u64,
@@ -81,7 +81,7 @@ pub(super) struct Poller {
 
 impl Poller {
     pub(super) fn new(settings: &Settings, calls: &mut Calls, is_private: bool) -> Self {
-        let (inbox, listening) = calls.store().listen();
+        let (hints, listening) = calls.store().listen();
         calls.spawn(|_| async {
             listening.await;
             Reply::Nothing
@@ -92,7 +92,7 @@ impl Poller {
                 true => Pace::OnRequest { listed_alone: None },
                 false => Pace::Steady,
             },
-            inbox,
+            hints,
             sent: 0,
             answered: 0,
             is_polling: false,
@@ -130,15 +130,17 @@ impl Poller {
         (self.is_wanted, self.next) = (true, Moment::ZERO);
     }
 
-    pub(super) fn inbox(&self) -> &Inbox {
-        &self.inbox
+    pub(super) fn hints(&self) -> &Hints {
+        &self.hints
     }
 
-    /// The jobs that have been announced since the last call.
-    pub(super) fn take_announcements(&mut self) -> impl Iterator<Item = (Name, Head)> + use<> {
-        let (jobs, asks_for_poll) = self.inbox.take();
+    /// The jobs that have been announced since the last call, and whether others may have changed too.
+    pub(super) fn take_announcements(
+        &mut self,
+    ) -> (impl Iterator<Item = (Name, Head)> + use<>, bool) {
+        let (jobs, asks_for_poll) = self.hints.take();
         self.is_wanted |= asks_for_poll;
-        jobs.into_iter()
+        (jobs.into_iter(), asks_for_poll)
     }
 
     pub(super) fn next_wake(&self, calls: &Calls) -> Option<Moment> {

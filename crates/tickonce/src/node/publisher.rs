@@ -2,6 +2,7 @@
 //!
 //! One write is on its way at a time, and each edition is higher than the last.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +15,11 @@ use super::roster::Roster;
 use super::settings::Settings;
 use super::shutdown::Phase;
 use super::store_clock::StoreClock;
-use crate::Lane;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::host::Moment;
 use crate::job::{DeclaredBy, SessionId};
+use crate::{Lane, Name};
 
 /// How long due jobs wait for a worker before the node says so.
 const SATURATED_AFTER: Duration = Duration::from_secs(5);
@@ -42,6 +43,7 @@ pub(super) struct Publisher {
     starved_since: Option<Moment>,
     next_warning: Moment,
     saturated: bool,
+    starved_handlers: BTreeMap<Name, Timestamp>,
     write_fault: Option<Arc<str>>,
     refused_reload: Option<(Timestamp, Arc<str>)>,
 }
@@ -67,6 +69,7 @@ impl Publisher {
             starved_since: None,
             next_warning: Moment::ZERO,
             saturated: false,
+            starved_handlers: BTreeMap::new(),
             write_fault: None,
             refused_reload: None,
         }
@@ -89,6 +92,11 @@ impl Publisher {
     pub(super) fn set_refused_reload(&mut self, refusal: Option<(Timestamp, Arc<str>)>) {
         self.is_outdated |= refusal != self.refused_reload;
         self.refused_reload = refusal;
+    }
+
+    pub(super) fn set_starved_handlers(&mut self, handlers: BTreeMap<Name, Timestamp>) {
+        self.is_outdated |= handlers != self.starved_handlers;
+        self.starved_handlers = handlers;
     }
 
     /// Has the manifest say why this node does not start what is due. `starved`
@@ -146,6 +154,8 @@ impl Publisher {
             parents: parents.fingerprints().collect(),
             dependents: roster.dependents_digest(),
             lanes: self.lanes.clone(),
+            handlers: roster.task_handlers().clone(),
+            starved_handlers: self.starved_handlers.clone(),
             draining: roster.me().is_none(),
             saturated: self.saturated,
             refused_reload: self.refused_reload.clone(),

@@ -28,6 +28,7 @@ pub(super) struct Roster {
     declarations: DenseSet<Declaration>,
     /// The routes of the handlers that run what clients put.
     open_routes: Vec<Route>,
+    task_handlers: BTreeSet<Name>,
     cluster_lanes: BTreeSet<String>,
     peers: Cluster,
     /// What [`Self::gaps_of`] gave for each peer, with the version of its manifest.
@@ -45,6 +46,7 @@ impl Roster {
             node: settings.node.clone(),
             labels: settings.labels.clone(),
             open_routes: catalog.open_routes().collect(),
+            task_handlers: catalog.policies.keys().cloned().collect(),
             cluster_lanes: cluster_lanes.map(|lane| lane.name.clone()).collect(),
             ..Self::default()
         }
@@ -96,6 +98,18 @@ impl Roster {
 
     pub(super) fn open_routes(&self) -> &[Route] {
         &self.open_routes
+    }
+
+    pub(super) fn task_handlers(&self) -> &BTreeSet<Name> {
+        &self.task_handlers
+    }
+
+    /// Whether this node is the first in rank for a chore that one node should do. It counts on no peer that `is_silent`.
+    pub(super) fn is_first_for(&self, chore: &str, is_silent: impl Fn(SessionId) -> bool) -> bool {
+        self.me.is_some()
+            && self.peers.first(chore.as_bytes(), self.me, |peer| {
+                !peer.session.is_some_and(&is_silent)
+            }) == self.me
     }
 
     /// What tells the other nodes which jobs this one can run.

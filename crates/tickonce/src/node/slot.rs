@@ -168,7 +168,7 @@ impl Slot {
     pub(super) fn on_stored(&mut self, change: &Sealed, roster: &Roster) {
         let record = &change.record;
         self.refusals = 0;
-        if change.claimed > 0 && !roster.owns(record) {
+        if change.claimed > 0 && !record.is_task() && !roster.owns(record) {
             self.stand_in.replaced = roster.owner(record);
         }
         // Also here, since a job that falls due faster than the store commits never rests.
@@ -180,10 +180,11 @@ impl Slot {
         }
     }
 
-    /// Keeps only a run's latest output, so that an outage does not pile it up.
+    /// Keeps only a run's latest output and checkpoint, so that an outage does not pile them up.
     pub(super) fn push(&mut self, event: Event) {
         self.events.retain(|old| match (old, &event) {
             (Event::Output { token: old, .. }, Event::Output { token, .. }) => old != token,
+            (Event::Checkpoint { token: old, .. }, Event::Checkpoint { token, .. }) => old != token,
             (Event::MissingParent(_), Event::MissingParent(_)) => false,
             _ => true,
         });
@@ -212,6 +213,11 @@ impl Slot {
     /// Whether the job was cancelled here, and the record does not show it yet.
     pub(super) fn is_removing(&self) -> bool {
         (self.events.iter()).any(|event| matches!(event, Event::Remove))
+    }
+
+    /// Whether its next plan admits runs from the backlog.
+    pub(super) fn is_admitting(&self) -> bool {
+        (self.events.iter()).any(|event| matches!(event, Event::Admit(_)))
     }
 
     /// Whether `record` lacks writes that this node is about to restore.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::gates::{Gates, Pass};
 use super::lanes::Lanes;
 use super::lock_lines::LockLines;
 use super::membership::Membership;
@@ -24,6 +25,7 @@ pub(super) struct Starter<'a> {
     pub(super) membership: &'a Membership,
     pub(super) runner: &'a mut Runner,
     pub(super) lanes: &'a mut Lanes,
+    pub(super) gates: &'a mut Gates,
     pub(super) lock_lines: &'a mut LockLines,
     pub(super) witness: &'a mut Witness,
     pub(super) poller: &'a mut Poller,
@@ -43,6 +45,7 @@ impl Starter<'_> {
             // The runs that the record asks to stop, or no longer has.
             for (id, token) in &slot.runs {
                 let stored = record.as_ref().and_then(|record| record.claimed(*token));
+                self.runner.on_stored(*id, stored);
                 if let Some(stop) = stored.map_or(Some(Stop::LeaseLost), |run| run.stop()) {
                     self.runner.stop(*id, stop);
                 }
@@ -92,13 +95,17 @@ impl Starter<'_> {
         if !may_start {
             return None;
         }
+        let pass = match record.terms() {
+            terms if terms.is_limited() => self.gates.take(name, terms, terms.group_of(run))?,
+            _ => Pass::default(),
+        };
         let between =
             |from: Timestamp, to: Timestamp| to.duration_since(from).try_into().unwrap_or_default();
         // A resumed run has used up some of its timeout.
         let ran = (run.started().filter(|_| run.resumable()))
             .map_or(Duration::ZERO, |began| between(began, self.now));
         let left = record.deadline_of(run).map(|end| between(self.now, end));
-        let holds = (lease.clone(), permit, self.lock_lines.take(name));
+        let holds = (lease.clone(), permit, self.lock_lines.take(name), pass);
         let id = self.runner.start((record, run), ours, holds, (ran, left));
         slot.runs.push((id, token));
         if ours.is_some_and(|ours| ours.waiter().is_none()) {

@@ -12,7 +12,7 @@ use super::slot::{Duty, Slot};
 use super::store_clock::Now;
 use super::witness::Witness;
 use crate::Name;
-use crate::job::{Spec, later};
+use crate::job::{Spec, later, task};
 use crate::store::{Bucket, Flags, Head};
 
 pub(super) struct Triage<'a> {
@@ -45,7 +45,8 @@ impl Triage<'_> {
     pub(super) fn announced(&mut self, name: &Name, head: Head, horizon: Timestamp) {
         let is_wanted = || {
             let is_soon = head.wake.is_some_and(|wake| wake <= horizon);
-            (is_soon && self.may_own(name, &head)) || self.is_contested(name, &head)
+            (is_soon && !task::is_task(name) && self.may_own(name, &head))
+                || self.is_contested(name, &head)
         };
         if self.jobs.holds(name) || (!head.is_tombstone() && is_wanted()) {
             self.jobs.on_announcement(name, head);

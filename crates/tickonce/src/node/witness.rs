@@ -13,7 +13,7 @@ use super::slot::{Known, Slot};
 use super::store_clock::Now;
 use crate::cluster::lost_writes::{self, LostWrites};
 use crate::host::Moment;
-use crate::job::{Ending, Entry, Event, Record, earlier};
+use crate::job::{Ending, Entry, Event, Record, earlier, task};
 use crate::{Loss, Name};
 
 /// For how many polls a node claims nothing, so that the others can restore what only they remember.
@@ -141,7 +141,9 @@ impl Witness {
                     return;
                 }
                 slot.events.insert(0, Event::Restore(remembered));
-                self.on_loss(now, || Loss::LatestState { job: name.clone() });
+                self.on_loss(now, || Loss::LatestState {
+                    job: task::label(name).into(),
+                });
             }
             // The record is restored once it is back, or has been made again.
             Known::Absent(None) => {
@@ -149,7 +151,9 @@ impl Witness {
                     if evidence.is_declared {
                         self.on_declared_run(name);
                     }
-                    self.on_loss(now, || Loss::Job { job: name.clone() });
+                    self.on_loss(now, || Loss::Job {
+                        job: task::label(name).into(),
+                    });
                 }
                 self.remember(name, remembered);
             }
@@ -182,7 +186,9 @@ impl Witness {
                     .and_then(|memory| memory.ending_of(name, run))
             {
                 slot.push(Event::Finish(ending));
-                self.on_loss(evidence.now, || Loss::Outcome { job: name.clone() });
+                self.on_loss(evidence.now, || Loss::Outcome {
+                    job: task::label(name).into(),
+                });
             }
         }
     }

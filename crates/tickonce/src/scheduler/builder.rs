@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio::sync::broadcast;
 
+use super::trigger;
 #[cfg(feature = "alerts")]
 use crate::alert::Alert;
+use crate::client::Policies;
 use crate::cluster::feed;
-use crate::job::link_renamed_parents;
+use crate::job::{link_renamed_parents, task};
 use crate::node::catalog::{Catalog, Named, unknown};
 use crate::node::declaration::{self, Handler, Origin};
 use crate::node::locking::Locking;
@@ -24,6 +26,7 @@ pub struct SchedulerBuilder {
     locks: Option<Store>,
     settings: Settings,
     handlers: BTreeMap<String, Handler>,
+    task_policies: Vec<Job>,
     restricted: Vec<String>,
     resumable: Vec<String>,
     lanes: BTreeMap<String, Lane>,
@@ -42,7 +45,8 @@ impl SchedulerBuilder {
             store,
             locks: None,
             settings: Settings::new(),
-            handlers: BTreeMap::new(),
+            handlers: BTreeMap::from([(task::TRIGGER.into(), Handler::new(trigger::run))]),
+            task_policies: vec![trigger::policy()],
             restricted: Vec::new(),
             resumable: Vec::new(),
             lanes: BTreeMap::new(),
@@ -82,7 +86,7 @@ impl SchedulerBuilder {
         self
     }
 
-    /// Registers async code for the jobs that [name](Job::handler) it, declared
+    /// Registers async code for its [tasks](crate::Task), and for the jobs that [name](Job::handler) it, declared
     /// here or [put](crate::Client::put) by a client. A later handler of the same name takes its place.
     pub fn handler<H, F>(mut self, name: impl Into<String>, handler: H) -> Self
     where
@@ -103,6 +107,41 @@ impl SchedulerBuilder {
         self
     }
 
+    /// Gives the [tasks](crate::Task) of the handler that has this job's name the job's `timeout`, `grace`,
+    /// `carry_on`, `retry`, `hand_over`, `limit` and `rate_limit`. Default: those of a job with no options.
+    /// [`start`](Self::start) fails if there is no such handler, or the job has a schedule or another option.
+    ///
+    /// ```
+    /// # use tickonce::{Job, Retry, Schedule, Scheduler, Store};
+    /// let builder = Scheduler::builder(Store::memory())
+    ///     .handler("remind", |_| async { Ok(()) })
+    ///     .task_policy(Job::new("remind", Schedule::on_demand()).retry(Retry::attempts(5)));
+    /// ```
+    pub fn task_policy(mut self, policy: Job) -> Self {
+        self.task_policies.push(policy);
+        self
+    }
+
+    /// The policy of each handler that takes tasks.
+    fn policies(&self) -> Result<Policies> {
+        let takes_tasks =
+            |name: &&String| task::check_handler(name).is_ok() && !self.restricted.contains(name);
+        let plain = |name: &String| (name.as_str().into(), task::plain_policy(name).into());
+        let mut policies: Policies = self
+            .handlers
+            .keys()
+            .filter(takes_tasks)
+            .map(plain)
+            .collect();
+        for job in &self.task_policies {
+            let policy = task::policy(job)?;
+            let missing =
+                || Error::invalid(unknown("handler for tasks", job.name(), &self.handlers));
+            *policies.get_mut(job.name()).ok_or_else(missing)? = policy;
+        }
+        Ok(policies)
+    }
+
     /// Has the handler of this name run only the payloads that this node
     /// declares. Jobs that clients put are left to other nodes, and a run of a
     /// declared job whose payload a client has changed fails.
@@ -115,9 +154,10 @@ impl SchedulerBuilder {
     /// Says that the handler of this name only starts and watches work that
     /// goes on elsewhere. When its node shuts down, dies or loses the lease, a
     /// run is then not over: another node calls the handler again for the same
-    /// run and attempt, with a higher token and an empty output.
+    /// run and attempt, with a higher token and an empty output. That is
+    /// [`hand_over`](Job::hand_over), for every way in which a node can go.
     ///
-    /// So the handler must note what it starts, say in [`Documents`](crate::Documents),
+    /// So the handler must note what it starts, say in a [checkpoint](RunContext::save_checkpoint),
     /// before it does, and leave the work alone when it is
     /// [handed over](RunContext::is_handed_over). It always has its grace, and may
     /// be called when it is already cancelled. `Ok` is a success even then, so one
@@ -230,7 +270,7 @@ impl SchedulerBuilder {
     /// Checks every job and setting, joins the cluster, and returns once the
     /// jobs are stored. If anything is [`Invalid`](crate::ErrorKind::Invalid), nothing is stored.
     pub async fn start(mut self) -> Result<Scheduler> {
-        self.fault.map_or(Ok(()), Err)?;
+        self.fault.take().map_or(Ok(()), Err)?;
         self.settings.validate()?;
         // A slip here would leave a handler open to every client.
         for name in self.restricted.iter().chain(&self.resumable) {
@@ -238,6 +278,7 @@ impl SchedulerBuilder {
                 return Err(Error::invalid(unknown("handler", name, &self.handlers)));
             }
         }
+        let policies = self.policies()?;
         let (mut locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let pulse = Pulse::new(
             self.settings.node.clone(),
@@ -259,6 +300,7 @@ impl SchedulerBuilder {
         };
         let catalog = Catalog {
             handlers: self.handlers.into_iter().map(named).collect(),
+            policies,
             lanes: self.lanes,
             middleware: self.middleware,
             locking,

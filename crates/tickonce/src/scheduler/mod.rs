@@ -5,6 +5,7 @@ mod builder;
 mod register;
 #[cfg(test)]
 mod tests;
+mod trigger;
 
 pub use builder::SchedulerBuilder;
 #[cfg(feature = "macros")]

@@ -211,6 +211,7 @@ impl World {
         line.ended = line.ended.or(entry.state().is_final().then_some(now));
         match entry.state() {
             _ if is_corrected => self.count("run: heard of late"),
+            RunState::Pending if entry.is_in_backlog() => self.count("run: in a backlog"),
             RunState::Pending if entry.awaits_lock() => self.count("run: waiting for its lock"),
             RunState::Pending if old.token().is_some() => self.count("run: handed back"),
             RunState::Stuck => self.count("run: stuck"),

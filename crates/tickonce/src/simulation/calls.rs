@@ -18,6 +18,9 @@ pub(super) struct Calls {
     /// Those that have not returned, with their process.
     pub(super) open: BTreeMap<u64, (usize, &'static str)>,
     made: u64,
+    has_burst: bool,
+    /// The run that each job has given for each idempotency key.
+    answers: BTreeMap<(String, u32), RunId>,
     /// The runs that callers were told of.
     pub(super) promised: Vec<RunId>,
     pub(super) emits: Vec<Emit>,
@@ -64,7 +67,7 @@ pub(super) async fn calling(end: Instant) {
     let (calls, adds) = (has(Trouble::Calls), has(Trouble::Adding));
     // Few kinds in one trial, so that calls of a kind meet.
     let kinds: Vec<u32> = (0..pick(&[2, 4, 12]))
-        .map(|_| fastrand::u32(..15))
+        .map(|_| fastrand::u32(..17))
         .collect();
     let longest = ms(pick(&[300, 1000, 3000]));
     while (calls || adds) && pause(if one_in(4) { ms(10) } else { longest }, end).await {
@@ -185,6 +188,12 @@ async fn control(client: Client, kind: u32, call: Call) {
             }
         }
         12 => strand_dependent(&client).await,
+        15 => trigger_with_key(&client, name).await,
+        // Once, so that the job can work it off in the time that there is.
+        16 if !world::with(|world| std::mem::replace(&mut world.calls.has_burst, true)) => {
+            burst(&client, name, id).await
+        }
+        16 => {}
         13 => retry(&client).await,
         14 => {
             world::with(|world| world.calls.mended.insert(family(name).into()));
@@ -208,6 +217,42 @@ pub(super) async fn resume(client: &Client, name: &str) {
     count(1);
     if returned("call: resume", name, client.resume(name).await).is_some() {
         count(-1);
+    }
+}
+
+/// Few keys, so that calls from several processes have the same.
+async fn trigger_with_key(client: &Client, name: &str) {
+    let key = fastrand::u32(..3);
+    let answer = client
+        .with_idempotency_key(key.to_string())
+        .trigger_with(name, [key])
+        .await;
+    let Some(run) = returned("call: trigger with a key", name, answer) else {
+        return;
+    };
+    promise([run]);
+    world::with(|world| {
+        let first = *world.calls.answers.entry((name.into(), key)).or_insert(run);
+        if first != run {
+            world.violate(
+                Rule::Once,
+                format!("key {key} fired {name} as {first} and as {run}"),
+            );
+        }
+    });
+}
+
+/// More triggers than a record holds.
+async fn burst(client: &Client, name: &str, id: u64) {
+    for number in 0..40 {
+        let answer = client.trigger_with(name, (id, number)).await;
+        let Some(run) = returned("call: trigger", name, answer) else {
+            return;
+        };
+        promise([run]);
+        if world::with(|world| world.settling) {
+            return;
+        }
     }
 }
 

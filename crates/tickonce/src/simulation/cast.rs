@@ -233,6 +233,7 @@ impl Cast {
                 3 => job.start(self.time()),
                 4 => job.end(self.time()),
                 5 => job.paused(!old.terms.paused),
+                _ if one_in(2) => job.hand_over(true),
                 _ => job.carry_on(true),
             },
         };

@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use super::world::{self, World, micros};
 use super::{Safeguard, ms, one_in, pick, up_to};
 use crate::store::{
-    Announcement, Ask, Claim, Grant, Head, Holder, JobStore, Kind, LockStore, Page, Select, Stored,
-    Timed, Write,
+    Announcement, Ask, Claim, Grant, Head, Holder, InLine, JobStore, Kind, LockStore, Page, Select,
+    Stored, Stretch, Timed, Write,
 };
 use crate::{Error, ErrorKind, Result, RunId, Store};
 
@@ -297,6 +297,18 @@ impl JobStore for Link {
         }
     }
 
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        let stretches = stretches.to_vec();
+        let scan = move |world: &mut World| at_once(world.server.jobs().scan(&stretches));
+        self.pass("scan", scan).await
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        let stretch = stretch.clone();
+        let count = move |world: &mut World| at_once(world.server.jobs().count(&stretch, most));
+        self.pass("count", count).await
+    }
+
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let after = after.to_owned();
         let heads =
@@ -340,6 +352,11 @@ impl JobStore for Link {
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
         let history = move |world: &mut World| at_once(world.server.jobs().history(page));
         self.pass("history", history).await
+    }
+
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        let runs = move |world: &mut World| at_once(world.server.jobs().runs_after(run, limit));
+        self.pass("runs_after", runs).await
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

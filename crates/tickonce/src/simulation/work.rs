@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tickonce_testkit::history::{Attempt, Hold, Observed, Time, Wait};
+use tickonce_testkit::history::{Attempt, Hold, Observed, Rule, Time, Wait};
 use tokio::time::{sleep, timeout};
 
 use super::cast::{LOCKS, LONGEST_AT_LEAST, Trouble};
@@ -28,6 +28,8 @@ pub(super) struct Seen {
     open: BTreeMap<u64, (usize, Option<usize>, Option<usize>)>,
     opened: u64,
     has_hung: bool,
+    /// The last that was acknowledged, by idempotency key.
+    checkpoints: BTreeMap<String, u64>,
 }
 
 /// How a job's handler behaves.
@@ -189,9 +191,58 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
     Alive::begin(world, Some((cx.run_id(), run)), hold)
 }
 
+/// Marks a run as put back when its handler ends or is dropped, if it is being handed over then.
+struct Leaving(RunContext, Option<usize>);
+
+impl Leaving {
+    fn put_back(&self, how: &'static str) {
+        world::if_any(|world| {
+            world.count(how);
+            self.1
+                .inspect(|run| world.seen.runs[*run].1.put_back = true);
+        });
+    }
+}
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        if self.0.is_handed_over() {
+            self.put_back("run: handed over");
+        }
+    }
+}
+
+/// Saves the run's token. No start of the firing may then get an earlier one.
+async fn save_checkpoint(cx: &RunContext) {
+    if cx.save_checkpoint(cx.claim()).await.is_ok() {
+        world::with(|world| {
+            world
+                .seen
+                .checkpoints
+                .insert(cx.idempotency_key(), cx.claim())
+        });
+    }
+}
+
+fn check_checkpoint(world: &mut World, cx: &RunContext) {
+    let saved = world.seen.checkpoints.get(&cx.idempotency_key()).copied();
+    let given: Option<u64> = cx.checkpoint().unwrap();
+    if given < saved || given >= Some(cx.claim()) {
+        let message = format!("{cx:?} got the checkpoint {given:?}, and {saved:?} was saved");
+        world.violate(Rule::Agreement, message);
+    } else if saved.is_some() {
+        world.count("run: from a checkpoint");
+    }
+}
+
 pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
     let (alive, temper, settling) =
         world::with(|world| (observe(world, &cx), world.temper(cx.job()), world.settling));
+    world::with(|world| check_checkpoint(world, &cx));
+    let leaving = Leaving(cx.clone(), alive.run);
+    if !settling && !temper.stubborn && one_in(4) {
+        timeout(temper.longest, save_checkpoint(&cx)).await.ok();
+    }
     let length = if settling {
         Duration::ZERO
     } else if !temper.stubborn && world::with(World::begins_to_hang) {
@@ -230,6 +281,10 @@ pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
         _ if !fails => Ok(()),
         // Unlike `panic!`, this prints nothing.
         0 if !temper.stubborn => std::panic::resume_unwind(Box::new("on purpose")),
+        30.. => {
+            leaving.put_back("run: postponed");
+            Err(JobError::postpone(up_to(ms(1000))))
+        }
         1..8 => Err(JobError::permanent("for good")),
         _ => Err(std::io::Error::other("for now").into()),
     }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{Announcement, Flags, Head, TIMEOUT};
+use crate::job::task;
 use crate::{Error, Result, locked};
 
 /// PostgreSQL takes less than 8,000.
@@ -76,7 +77,10 @@ fn decode(payload: &[u8]) -> Vec<Announcement> {
         return vec![Announcement::Poll];
     }
     let job = |(name, version, wake, route, flags): Listed| {
-        crate::limits::check_name("job", &name).ok()?;
+        match task::split(&name) {
+            Some((handler, key)) => task::name(handler, key).map(drop).ok()?,
+            None => crate::limits::check_name("job", &name).ok()?,
+        }
         let head = Head {
             version,
             wake: wake.map(Timestamp::from_microsecond).transpose().ok()?,

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::migration::Migration;
-use super::{Bucket, Buckets, Flags, Text};
+use super::{Bucket, Buckets, Flags, InLine, Inbox, Stretch, Text};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
@@ -95,6 +95,8 @@ pub(crate) struct Body {
     /// `None` keeps the stored one.
     pub(crate) spec: Option<Arc<str>>,
     pub(crate) state: Text,
+    /// Where scans find it. Only a task has one.
+    pub(crate) position: Option<Arc<str>>,
 }
 
 impl Body {
@@ -114,6 +116,7 @@ impl Body {
             },
             spec: Some(spec),
             state: state.into(),
+            position: None,
         }
     }
 }
@@ -122,6 +125,12 @@ impl Body {
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) id: RunId,
+    /// The job that it is stored under already, if that is not the one that is written.
+    #[cfg_attr(
+        not(feature = "redis"),
+        allow(dead_code, reason = "others never rewrite the name")
+    )]
+    pub(crate) former_job: Option<Arc<str>>,
     pub(crate) finished: Option<Timestamp>,
     pub(crate) body: Text,
     /// `None` keeps the stored one.
@@ -212,6 +221,16 @@ pub(crate) trait JobStore: Send + Sync {
         Ok((now, share.pick(heads)))
     }
 
+    /// For each stretch, up to that many of its records, in the order of their positions.
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>>;
+
+    /// How many records are in the stretch, or `most` if there are more.
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize>;
+
+    async fn inbox(&self) -> Result<Option<&dyn Inbox>> {
+        Ok(None)
+    }
+
     /// Tells the namespace's listeners, if the store can. It is no part of any commit.
     async fn announce(&self, _announcements: &[Announcement]) -> Result<()> {
         Ok(())
@@ -239,9 +258,12 @@ pub(crate) trait JobStore: Send + Sync {
     /// Each run's job and body.
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>>;
 
+    /// The sequence and body of one job's first `limit` runs after `run`, the oldest first.
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>>;
+
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>>;
 
-    /// Deletes up to `limit` runs that finished before `before`, and says how many.
+    /// Deletes up to `limit` runs, of jobs or tasks, that finished before `before`, and says how many.
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize>;
 
     /// Like `prune`, but only the runs of 1 to [`PRUNED_JOBS`] jobs. Its cost
@@ -254,6 +276,10 @@ pub(crate) trait JobStore: Send + Sync {
 pub(crate) const USER_LOCKS: &str = "lock/";
 /// The places of cluster-wide lanes.
 pub(crate) const LANE_PLACES: &str = "lane/";
+/// The places under limits on runs at once.
+pub(crate) const LIMITS: &str = "limit/";
+/// The rounds of starts under limits on rates.
+pub(crate) const RATES: &str = "rate/";
 /// Nodes' sessions.
 pub(crate) const SESSIONS: &str = "node/";
 /// The right to watch for an alert.

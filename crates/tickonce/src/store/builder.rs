@@ -14,6 +14,8 @@ pub struct StoreBuilder {
     pub(super) url: String,
     pub(super) namespace: String,
     pub(super) create: bool,
+    #[cfg(feature = "_sql_server")]
+    pub(super) pool: Option<super::sql::lent::AppPool>,
     pulses: Pulses,
 }
 
@@ -23,6 +25,8 @@ impl StoreBuilder {
             url: url.trim().to_owned(),
             namespace: "default".into(),
             create: true,
+            #[cfg(feature = "_sql_server")]
+            pool: None,
             pulses: Pulses::default(),
         }
     }
@@ -38,6 +42,17 @@ impl StoreBuilder {
     /// It makes no difference to other stores.
     pub fn create(mut self, create: bool) -> Self {
         self.create = create;
+        self
+    }
+
+    /// Has a PostgreSQL or MySQL store make its calls through the application's pool, and leave each connection as it was.
+    ///
+    /// It still needs the URL: renewals and announcements have connections of their own, so that a busy pool costs
+    /// no lease, and so do calls for which the pool has none to spare. [`connect`](Self::connect) fails with
+    /// [`Invalid`](crate::ErrorKind::Invalid) if the two lead to different tables.
+    #[cfg(all(feature = "transactions", feature = "_sql_server"))]
+    pub fn pool(mut self, pool: impl Into<super::AppPool>) -> Self {
+        self.pool = Some(pool.into());
         self
     }
 
@@ -59,6 +74,10 @@ impl StoreBuilder {
         check_name("namespace", &self.namespace)?;
         let name = url::redact(&self.url);
         let backend = within(TIMEOUT, &name, self.open()).await?;
+        #[cfg(feature = "_sql_server")]
+        if self.pool.is_some() && (backend.shedlock.is_none() || !backend.capabilities.has_inbox) {
+            return Err(super::sql::lent::not_the_stores());
+        }
         let store = Store::new(name, backend);
         store.shared.pulses.get_or_init(|| self.pulses);
         Ok(store)

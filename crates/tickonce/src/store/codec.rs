@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Body, Flags, Head, Row, Stored, Text, Version, Write};
+use super::{Body, Flags, Head, Row, Stored, Text, Version, Write, line};
 use crate::job::format_1::{self, OldRun, OldState};
-use crate::job::{Entry, Record, Sealed, Spec, State};
+use crate::job::{Entry, Record, Sealed, Spec, State, task};
 use crate::{Error, ErrorKind, Result, Run, RunId};
 
 /// Raised whenever an older node would misread or damage a body.
@@ -153,6 +153,9 @@ pub(crate) fn record(stored: &Stored, known: Option<&Arc<Spec>>) -> Result<Recor
             Fault::Newer => "",
         };
         let (name, error) = (&stored.name, Error::from(unreadable));
+        if let Some((handler, key)) = task::split(name) {
+            return error.about(format_args!("task {key:?} of {handler:?}"));
+        }
         Error::new(error.kind(), format_args!("job {name:?}: {error}{remedy}"))
     })
 }
@@ -184,7 +187,8 @@ pub(crate) fn entry(body: &str) -> Result<Entry> {
 }
 
 pub(crate) fn run((job, body): (Arc<str>, Arc<str>)) -> Result<Run> {
-    let entry = entry(&body).map_err(|error| error.about(format_args!("a run of {job:?}")))?;
+    let entry = entry(&body)
+        .map_err(|error| error.about(format_args!("a run of {:?}", task::label(&job))))?;
     Ok(Run::new(job, entry))
 }
 
@@ -206,7 +210,8 @@ pub(super) fn write(
     let record = &change.record;
     let name = record.terms().name.clone();
     let history = change.history.iter().map(|(entry, output)| Row {
-        id: RunId::new(&name, entry.sequence),
+        id: RunId::new(entry.former_job.as_ref().unwrap_or(&name), entry.sequence),
+        former_job: entry.former_job.clone(),
         finished: entry.finished(),
         body: Text::run(entry.clone()),
         output: output.clone(),
@@ -217,6 +222,7 @@ pub(super) fn write(
         head: head(record, version),
         spec: (!same_spec).then(|| record.spec().json()),
         state: Text::state_of(record.clone()),
+        position: line::position_of(record),
     });
     Write {
         history: history.collect(),

@@ -11,8 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::broadcast;
 
 use super::{
-    Announcement, Ask, Backend, Claim, Due, Grant, Head, Holder, JobStore, Kind, LockSide,
-    LockStore, Page, Select, Share, Store, Stored, Timed, Write, memory,
+    Announcement, Ask, Backend, Claim, Due, Grant, Head, Holder, InLine, JobStore, Kind, LockSide,
+    LockStore, Page, Select, Share, Store, Stored, Stretch, Timed, Write, memory,
 };
 use crate::host::Host;
 use crate::{Error, Result, RunId, locked};
@@ -122,6 +122,7 @@ impl Server {
 
     fn store(&self, link: Arc<impl JobStore + LockStore + 'static>, holds_jobs: bool) -> Store {
         let backend = Backend {
+            namespace: String::new(),
             jobs: holds_jobs.then(|| link.clone() as _),
             locks: LockSide {
                 main: link.clone(),
@@ -216,6 +217,17 @@ impl JobStore for Link {
         }
     }
 
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        let found = self.pass("scan", self.jobs.scan(stretches)).await?;
+        self.rows
+            .fetch_add(found.iter().map(Vec::len).sum(), Ordering::Relaxed);
+        Ok(found)
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        self.pass("count", self.jobs.count(stretch, most)).await
+    }
+
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         let name = match kind {
             Kind::Subscriber => "heads of subscribers",
@@ -284,6 +296,14 @@ impl JobStore for Link {
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
         self.pass("history", self.jobs.history(page)).await
+    }
+
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        let runs = self
+            .pass("runs_after", self.jobs.runs_after(run, limit))
+            .await?;
+        self.rows.fetch_add(runs.len(), Ordering::Relaxed);
+        Ok(runs)
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

@@ -1,82 +1,54 @@
-//! Where announcements wait for a node.
+//! The table in which applications leave changes, inside their own transactions.
 
-use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use tokio::sync::Notify;
+use async_trait::async_trait;
 
-use super::{Announcement, Head, Store};
-use crate::{Name, locked};
+use super::Write;
+use crate::Result;
 
-/// Past this many jobs, a shared store's announcements give way to a poll.
-const MOST_HINTS: usize = 10_000;
-/// An announcement is not worth a longer wait.
-const PATIENCE: Duration = Duration::from_millis(500);
-
-/// Keeps the latest head of each job.
-#[derive(Default)]
-pub(crate) struct Inbox {
-    /// With whether a poll has been asked for.
-    unread: Mutex<(FxHashMap<Name, Head>, bool)>,
-    filled: Notify,
+/// A row of `tickonce_inbox`. A cell that is null is empty here, and one that is far too long is cut.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InboxRow {
+    pub(crate) id: i64,
+    /// When it was inserted, in microseconds.
+    pub(crate) added: i64,
+    pub(crate) action: Arc<str>,
+    pub(crate) handler: Arc<str>,
+    pub(crate) key: Arc<str>,
+    pub(crate) payload: Arc<str>,
+    pub(crate) due: Arc<str>,
+    pub(crate) delay: Arc<str>,
+    /// Why it was refused, if it was.
+    pub(crate) error: Arc<str>,
+    /// Some cell is not UTF-8.
+    pub(crate) is_garbled: bool,
 }
 
-impl Inbox {
-    fn put(&self, announcements: impl IntoIterator<Item = Announcement>, most: usize) {
-        let (jobs, asks_for_poll) = &mut *locked(&self.unread);
-        for announcement in announcements {
-            match announcement {
-                Announcement::Job(name, head) if jobs.len() < most => _ = jobs.insert(name, head),
-                _ => *asks_for_poll = true,
-            }
-        }
-        self.filled.notify_one();
-    }
-
-    pub(crate) fn take(&self) -> (FxHashMap<Name, Head>, bool) {
-        std::mem::take(&mut *locked(&self.unread))
-    }
-
-    /// Waits until there may be something to take.
-    pub(crate) async fn filled(&self) {
-        self.filled.notified().await;
-    }
+/// Each gives rows in the order of their ids.
+#[derive(Clone, Copy)]
+pub(crate) enum Rows<'a> {
+    Waiting,
+    /// Those that are waiting, and have one of these keys. It may give others too.
+    WithKeys(&'a [&'a str]),
+    Refused,
 }
 
-/// The inboxes of the nodes on a private store. They miss no change, and have it before its commit returns.
-#[derive(Default)]
-pub(crate) struct Listeners(Mutex<Vec<Weak<Inbox>>>);
+#[async_trait]
+pub(crate) trait Inbox: Send + Sync {
+    async fn read(&self, rows: Rows<'_>, limit: usize) -> Result<Vec<InboxRow>>;
 
-impl Listeners {
-    pub(super) fn tell(&self, announcements: impl Iterator<Item = Announcement> + Clone) {
-        let tell = |inbox: Arc<Inbox>| inbox.put(announcements.clone(), usize::MAX);
-        locked(&self.0).retain(|inbox| inbox.upgrade().map(tell).is_some());
-    }
-}
+    /// Like a commit of jobs, which also deletes the `rows` of each write that applies. Those are
+    /// ids, each with the index of its write. None applies unless all the rows are still there.
+    async fn commit(&self, writes: &[Write], rows: &[(i64, usize)]) -> Result<Vec<bool>>;
 
-impl Store {
-    /// A new inbox, which is filled for as long as the future is polled.
-    pub(crate) fn listen(&self) -> (Arc<Inbox>, impl Future<Output = ()> + use<>) {
-        let (inbox, store) = (Arc::<Inbox>::default(), self.clone());
-        if let Some(listeners) = &self.backend().listeners {
-            locked(&listeners.0).push(Arc::downgrade(&inbox));
-        }
-        let hints = inbox.clone();
-        let listening = async move {
-            store
-                .jobs()
-                .listen(&|hint| hints.put([hint], MOST_HINTS))
-                .await
-        };
-        (inbox, listening)
-    }
+    /// Leaves these rows in the table, marked with `error`.
+    async fn refuse(&self, rows: &[i64], error: &str) -> Result<()>;
 
-    /// Tells the nodes of changes that have been committed, if that can be done. Their polls will in any case.
-    pub(crate) async fn announce(&self, announcements: &[Announcement]) {
-        let announced = tokio::time::timeout(PATIENCE, self.jobs().announce(announcements)).await;
-        if let Ok(Err(error)) = announced {
-            tracing::debug!("cannot announce a change in store {self}: {error}");
-        }
-    }
+    async fn count_refused(&self) -> Result<usize>;
+
+    /// Has the refused rows read again.
+    async fn retry_refused(&self) -> Result<()>;
+
+    async fn delete_refused(&self) -> Result<()>;
 }

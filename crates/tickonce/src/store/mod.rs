@@ -18,7 +18,9 @@ mod etcd;
 #[cfg(test)]
 pub(crate) mod faulty;
 mod flags;
+mod hints;
 mod inbox;
+pub(crate) mod line;
 mod memory;
 #[cfg_attr(not(any(feature = "_sql", feature = "redis")), allow(dead_code))]
 mod migration;
@@ -64,7 +66,13 @@ pub(crate) use bucket::{Bucket, Buckets};
 pub use builder::StoreBuilder;
 pub use documents::{Document, Documents};
 pub(crate) use flags::Flags;
-pub(crate) use inbox::{Inbox, Listeners};
+pub(crate) use hints::{Hints, Listeners};
+pub(crate) use inbox::{Inbox, InboxRow, Rows};
+pub(crate) use line::{InLine, Line, Stretch};
+#[cfg(all(feature = "transactions", feature = "_sql"))]
+pub use sql::application::{AppConnection, AppTransaction};
+#[cfg(all(feature = "transactions", feature = "_sql_server"))]
+pub use sql::lent::AppPool;
 pub(crate) use text::Text;
 
 use std::fmt;
@@ -108,6 +116,9 @@ pub(crate) struct Backend {
     /// For a store that is private: the nodes that it tells of every change.
     listeners: Option<Arc<Listeners>>,
     pub(crate) capabilities: Capabilities,
+    /// For an application's transactions. Empty for a store that has no inbox.
+    #[cfg_attr(not(all(feature = "transactions", feature = "_sql")), allow(dead_code))]
+    namespace: String,
 }
 
 /// What a backend promises beyond the contract that all of them keep.
@@ -118,6 +129,8 @@ pub(crate) struct Capabilities {
     /// It lives and dies with this process, and no other sees it. So no node can
     /// die before it does, and nothing happens in it unseen.
     pub(crate) is_private: bool,
+    /// It is a database in which applications can have transactions.
+    pub(crate) has_inbox: bool,
 }
 
 impl Backend {
@@ -131,6 +144,7 @@ impl Backend {
             host: Host::System,
             listeners: None,
             capabilities: Capabilities::default(),
+            namespace: String::new(),
         }
     }
 }
@@ -148,6 +162,8 @@ struct Shared {
     backend: Backend,
     random: Mutex<fastrand::Rng>,
     last_deleted_id: Mutex<i64>,
+    /// Of the tasks that were added through it.
+    last_order: Mutex<i64>,
     pulses: OnceLock<Pulses>,
     /// One for each layout.
     watchdogs: [OnceLock<Arc<Watchdog>>; 2],
@@ -196,6 +212,7 @@ impl Store {
             backend,
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             last_deleted_id: Mutex::new(0),
+            last_order: Mutex::new(0),
             pulses: OnceLock::new(),
             watchdogs: Default::default(),
         };
@@ -249,6 +266,11 @@ impl Store {
         self.backend().jobs.is_some()
     }
 
+    #[cfg(all(feature = "transactions", feature = "_sql"))]
+    fn namespace(&self) -> &str {
+        &self.backend().namespace
+    }
+
     pub(crate) fn layout(&self) -> Layout {
         self.layout
     }
@@ -282,6 +304,33 @@ impl Store {
 
     pub(crate) fn random(&self) -> u64 {
         crate::locked(&self.shared.random).u64(..)
+    }
+
+    /// A number that no other process comes up with. The generator alone has only 64 bits.
+    pub(crate) fn unique(&self) -> u128 {
+        u128::from(self.host().now().as_micros() as u64 ^ self.random()) << 64
+            | u128::from(self.random())
+    }
+
+    /// The first of `count` numbers that put tasks behind all that were added through this store before.
+    pub(crate) fn next_orders(&self, count: usize, now: Timestamp) -> i64 {
+        let mut last = crate::locked(&self.shared.last_order);
+        let first = now.as_microsecond().max(*last + 1);
+        *last = first + count as i64 - 1;
+        first
+    }
+
+    pub(crate) async fn scan(&self, stretch: Stretch, limit: usize) -> Result<Vec<InLine>> {
+        let mut found = self.call(self.jobs().scan(&[(stretch, limit)])).await?;
+        Ok(found.pop().unwrap_or_default())
+    }
+
+    /// `None` if it has none.
+    pub(crate) async fn inbox(&self) -> Result<Option<&dyn Inbox>> {
+        match self.capabilities().has_inbox {
+            true => self.call(self.jobs().inbox()).await,
+            false => Ok(None),
+        }
     }
 
     pub(crate) fn new_version(&self) -> Version {

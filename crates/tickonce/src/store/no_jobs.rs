@@ -3,7 +3,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{Head, JobStore, Kind, Page, Select, Stored, Timed, Write};
+use super::{Head, InLine, JobStore, Kind, Page, Select, Stored, Stretch, Timed, Write};
 use crate::{Error, Result, RunId};
 
 /// What a store that holds locks only says when it is asked about jobs.
@@ -21,6 +21,14 @@ impl JobStore for NoJobs {
         refusal()
     }
 
+    async fn scan(&self, _: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        refusal()
+    }
+
+    async fn count(&self, _: &Stretch, _: usize) -> Result<usize> {
+        refusal()
+    }
+
     async fn heads(&self, _: Kind, _: &str, _: usize) -> Result<Vec<(Arc<str>, Head)>> {
         refusal()
     }
@@ -34,6 +42,10 @@ impl JobStore for NoJobs {
     }
 
     async fn history(&self, _: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
+        refusal()
+    }
+
+    async fn runs_after(&self, _: RunId, _: usize) -> Result<Vec<(i64, Arc<str>)>> {
         refusal()
     }
 

@@ -55,6 +55,11 @@ impl<C: Send + 'static> Pool<C> {
         self.run_on(connection, input, &call).await
     }
 
+    #[cfg(feature = "_sql_server")]
+    pub(super) fn close_idle(&self) {
+        locked(&self.idle).clear();
+    }
+
     /// Whether a further call would have to wait.
     #[cfg(feature = "_sql_server")]
     pub(super) fn is_busy(&self) -> bool {

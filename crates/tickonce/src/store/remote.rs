@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::announcements::{self, Announcer, Channel};
 use super::migration::{Migration, Schema};
 use super::{
-    Announcement, Backend, Buckets, Due, Head, JobStore, Kind, Page, Select, Share, Stored, Timed,
-    Write,
+    Announcement, Backend, Buckets, Due, Head, InLine, Inbox, JobStore, Kind, Page, Select, Share,
+    Stored, Stretch, Timed, Write,
 };
 use crate::{Result, RunId};
 
@@ -83,6 +83,18 @@ impl JobStore for RemoteJobs {
         Some(&self.migration)
     }
 
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        self.migrated().await?.scan(stretches).await
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        self.migrated().await?.count(stretch, most).await
+    }
+
+    async fn inbox(&self) -> Result<Option<&dyn Inbox>> {
+        self.migrated().await?.inbox().await
+    }
+
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
         self.migrated().await?.heads(kind, after, limit).await
     }
@@ -97,6 +109,10 @@ impl JobStore for RemoteJobs {
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
         self.migrated().await?.history(page).await
+    }
+
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        self.migrated().await?.runs_after(run, limit).await
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

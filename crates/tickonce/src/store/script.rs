@@ -4,11 +4,12 @@ use super::address::{Address, Params};
 use super::url;
 use crate::{Error, Result};
 
-const TABLES: [&str; 4] = [
+const TABLES: [&str; 5] = [
     "tickonce_schema",
     "tickonce_records",
     "tickonce_runs",
     "tickonce_locks",
+    "tickonce_inbox",
 ];
 
 pub(super) fn write(store: &str, role: Option<&str>) -> Result<String> {

@@ -36,11 +36,11 @@ impl Text {
         Self::new(Source::State(record))
     }
 
-    /// A parsed payload can take many times its text, which is what the history's cap counts.
+    /// A parsed payload or result can take many times its text, which is what the history's cap counts.
     pub(super) fn run(run: Arc<Entry>) -> Self {
-        match run.payload {
-            Some(_) => codec::encode(&run).into(),
-            None => Self::new(Source::Run(run)),
+        match run.payload.is_some() || run.result().is_some() {
+            true => codec::encode(&run).into(),
+            false => Self::new(Source::Run(run)),
         }
     }
 

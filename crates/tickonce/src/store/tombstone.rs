@@ -8,25 +8,31 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Body, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec};
+use super::{Body, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec, line};
 use crate::Result;
-use crate::job::{CLOSE_AHEAD, Record, Sealed, later};
+use crate::job::{CLOSE_AHEAD, Record, Sealed, later, task};
 use crate::limits::PAGE;
 
 /// Longer than TCP goes on sending for a connection that was given up.
 const LIFE: Duration = Duration::from_secs(300);
 const NOTHING: &str = "null";
 
-fn body(version: Version, now: Timestamp) -> Body {
+/// A task's keeps the ids of its last `additions`. There can be millions, so no poll shows it.
+fn body(name: &str, additions: &[u64], version: Version, now: Timestamp) -> Body {
+    let (end, is_task) = (later(now, LIFE), task::is_task(name));
     Body {
         head: Head {
             version,
-            wake: Some(later(now, LIFE)),
+            wake: (!is_task).then_some(end),
             route: 0,
             flags: Flags::Tombstone,
         },
         spec: Some(NOTHING.into()),
-        state: NOTHING.into(),
+        state: match is_task {
+            true => codec::encode(&additions).into(),
+            false => NOTHING.into(),
+        },
+        position: is_task.then(|| line::position_of_tombstone(name, end)),
     }
 }
 
@@ -39,6 +45,11 @@ impl Head {
 impl Stored {
     pub(crate) fn is_tombstone(&self) -> bool {
         &*self.spec == NOTHING
+    }
+
+    /// Of a task's tombstone.
+    pub(crate) fn last_additions(&self) -> Vec<u64> {
+        codec::decode(&self.state).unwrap_or_default()
     }
 }
 
@@ -55,7 +66,7 @@ impl Store {
         let mut write = codec::write((expected, old), change, version);
         if change.record.is_deleted() {
             self.note_deletion(&change.record, now);
-            write.body = self.tombstone(|| version, now);
+            write.body = self.tombstone((&write.name, change.record.additions()), || version, now);
         }
         let left = write.body.as_ref().map(|_| version);
         (write, left)
@@ -63,13 +74,29 @@ impl Store {
 
     /// The write that deletes a job whose record cannot be read.
     pub(crate) fn removal(&self, stored: &Stored, now: Timestamp) -> Write {
-        let body = self.tombstone(|| self.new_version(), now);
+        let body = self.tombstone((&stored.name, &[]), || self.new_version(), now);
         Write::plain(stored.name.clone(), Some(stored.version), body)
     }
 
+    /// The write that leaves a tombstone where there is no record. `expected` is that of an earlier one.
+    pub(crate) fn absence(
+        &self,
+        name: Arc<str>,
+        expected: Option<Version>,
+        now: Timestamp,
+    ) -> Write {
+        let body = body(&name, &[], self.new_version(), now);
+        Write::plain(name, expected, Some(body))
+    }
+
     /// None is needed where no write can arrive late.
-    fn tombstone(&self, version: impl FnOnce() -> Version, now: Timestamp) -> Option<Body> {
-        (!self.capabilities().is_immediate).then(|| body(version(), now))
+    fn tombstone(
+        &self,
+        (name, additions): (&str, &[u64]),
+        version: impl FnOnce() -> Version,
+        now: Timestamp,
+    ) -> Option<Body> {
+        (!self.capabilities().is_immediate).then(|| body(name, additions, version(), now))
     }
 
     /// A job can be deleted and made again before the clock has moved, if that is a paused one.
@@ -99,6 +126,17 @@ impl Store {
         let (now, mut stored) = self.call(load).await?;
         stored.retain(|stored| !stored.is_tombstone());
         Ok((now, stored))
+    }
+
+    /// Deletes up to `limit` tombstones of tasks whose life has ended by `now`, and says how many it found.
+    pub(crate) async fn clear_task_tombstones(
+        &self,
+        now: Timestamp,
+        limit: usize,
+    ) -> Result<usize> {
+        let over = self.scan(line::tombstones(now), limit).await?;
+        let over = Vec::from_iter(over.into_iter().map(|one| (one.name, one.version)));
+        self.clear_tombstones(&over).await.map(|()| over.len())
     }
 
     pub(crate) async fn clear_tombstones(&self, found: &[(Arc<str>, Version)]) -> Result<()> {

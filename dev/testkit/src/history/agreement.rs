@@ -15,6 +15,9 @@ pub(super) fn check(observed: &[&Observed], recorded: &[&Recorded], found: &mut 
             found.add(Rule::Agreement, format!("{run} is not on record"));
             continue;
         };
+        if run.put_back && record.attempt == run.attempt {
+            continue;
+        }
         let is_same = record.attempt == run.attempt
             && record.token == Some(run.token)
             && record.node.as_ref() == Some(&run.node);

@@ -126,6 +126,8 @@ pub struct Observed {
     pub succeeded: Option<bool>,
     /// No timer could have stopped it in time, so it may overlap others.
     pub excused: bool,
+    /// It put itself off or was handed over, so the same attempt may start again.
+    pub put_back: bool,
 }
 
 /// A run's state in the store.

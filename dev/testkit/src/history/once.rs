@@ -1,4 +1,4 @@
-//! No attempt starts twice.
+//! No attempt starts twice, unless it has been put back.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,7 +6,8 @@ use std::hash::Hash;
 use super::{Findings, Observed, Recorded, Rule};
 
 pub(super) fn check(observed: &[&Observed], recorded: &[&Recorded], found: &mut Findings) {
-    for (first, again) in repeats(observed, |run| &run.attempt) {
+    let repeats_of_attempts = repeats(observed, |run| &run.attempt).into_iter();
+    for (first, again) in repeats_of_attempts.filter(|(first, _)| !first.put_back) {
         let message = format!("an attempt started twice: {first} and {again}");
         found.add(Rule::Once, message);
     }

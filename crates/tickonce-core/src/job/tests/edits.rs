@@ -185,8 +185,9 @@ fn a_dependent_is_shown_when_it_changes_and_sleeps_otherwise() {
 fn a_dependent_that_comes_back_fires_once_for_all_that_it_missed_while_retired() {
     let child = || on_demand().after(["parent"]);
     let after = |successes| {
-        let latest =
-            (1..=successes).fold(None, |before, n| Some(Successes::one_more(before, at(n))));
+        let latest = (1..=successes).fold(None, |before, n| {
+            Some(Successes::one_more(before, n as i64, at(n)))
+        });
         vec![("parent".into(), latest.unwrap_or(Successes::NONE))]
     };
     for (missed, fired) in [(0, 0), (30, 1)] {

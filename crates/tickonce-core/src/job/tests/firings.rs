@@ -139,7 +139,8 @@ fn a_nodes_start_that_a_pause_skips_is_skipped_once() {
 #[test]
 fn a_dependent_fires_for_each_success_after_its_first_reading() {
     let seen = |count| {
-        let one_more = |before, second| Some(Successes::one_more(before, at(second)));
+        let one_more =
+            |before, second| Some(Successes::one_more(before, second as i64, at(second)));
         vec![(
             "parent".into(),
             (1..=count).fold(None, one_more).unwrap_or(Successes::NONE),

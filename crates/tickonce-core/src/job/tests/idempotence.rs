@@ -55,7 +55,7 @@ fn any_event(
     let run = rng.choice(&claimed[claimed.len().saturating_sub(4)..]);
     let token = run.and_then(Entry::token).unwrap_or(0);
     let sequence = rng.choice(job.live()).map_or(0, |run| run.sequence);
-    let seen = vec![("parent".into(), Successes::one_more(None, at(second)))];
+    let seen = vec![("parent".into(), Successes::one_more(None, 1, at(second)))];
     let (node, id) = (rng.u64(1..3), rng.u32(..));
     match (rng.u8(..48), run) {
         (0, _) => Event::Unattended,

@@ -44,7 +44,7 @@ fn the_stored_form_of_a_firing_is_short() {
         r#""health":{"recent":1,"lengths":[20833,1000,0]},"#,
         r#""last":{"sequence":1800000010000000,"due":1800000010000000,"is":{"ended":{"as":"succeeded","#,
         r#""node":"1","token":1800000010000000,"started":1800000010000000,"at":1800000011000000}}},"#,
-        r#""successes":[1,1800000011000000]},"created":1800000000000000}"#,
+        r#""successes":[1,1800000011000000,1800000010000000]},"created":1800000000000000}"#,
     );
     assert_eq!(serde_json::to_string(job.stored_state()).unwrap(), expected);
 }

@@ -1,10 +1,12 @@
 //! Every event and policy, through `step` alone. Times are seconds since the job was stored.
 
+mod backlog;
 mod edits;
 mod firings;
 mod format_1;
 mod idempotence;
 mod layout;
+mod put_back;
 mod runs;
 mod verdicts;
 
@@ -49,6 +51,7 @@ fn claimant(node: u64) -> Claimant {
         nodes: vec![session(1), session(2)],
         retention: secs(60),
         resumes: false,
+        passes: Vec::new(),
     }
 }
 
@@ -56,6 +59,7 @@ fn request(asked: Asked) -> Event {
     Event::Request(Request {
         id: 7,
         payload: None,
+        parents: None,
         asked,
     })
 }

@@ -14,10 +14,7 @@ fn told(stop: Stop, is_listening: bool) -> Circumstances {
 }
 
 fn outcome(circumstances: Circumstances, exit: Exit<'_>) -> Outcome {
-    match circumstances.verdict(exit) {
-        Verdict::Ended(outcome) => outcome,
-        Verdict::HandedOver => panic!("it was handed over"),
-    }
+    circumstances.verdict(exit)
 }
 
 #[test]
@@ -58,12 +55,12 @@ fn a_stop_counts_if_it_can_have_cut_the_work_short_or_time_was_up() {
 #[test]
 fn a_resumable_run_is_handed_over_when_its_node_stops_it_for_its_own_sake() {
     let resumable = |stop| Circumstances {
-        is_resumable: true,
+        hand_over: HandOver::Always,
         ..told(stop, true)
     };
     assert_eq!(
-        resumable(Stop::Shutdown).verdict(Exit::Dropped),
-        Verdict::HandedOver
+        outcome(resumable(Stop::Shutdown), Exit::Dropped).reason,
+        Some(Reason::HandedOver)
     );
     assert_eq!(outcome(resumable(Stop::Shutdown), OK).state, Succeeded);
     assert_eq!(

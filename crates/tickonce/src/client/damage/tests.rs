@@ -23,6 +23,7 @@ async fn damage(store: &Store, name: &str, spec: Option<&str>, state: Option<&st
     let head = client.head(&name.into()).await.unwrap().unwrap();
     let stored = store.load_jobs(&[name.into()]).await.unwrap().1.remove(0);
     let body = Body {
+        position: None,
         head: Head {
             version: store.new_version(),
             ..head

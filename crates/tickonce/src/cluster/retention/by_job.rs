@@ -104,7 +104,7 @@ pub(crate) async fn pass(
     let mut pruner = Pruner::new(store, now, longest);
     let mut in_use = BTreeSet::from([scope.retention]);
     let mut has_read_all = true;
-    let mut next_page = Some(Name::default());
+    let mut next_page = Some(Name::from(crate::job::task::LAST_NAME));
     while let Some(after) = next_page {
         let heads = store.call(store.jobs().heads(Kind::Job, &after, PAGE));
         let heads = pruner.paced(heads).await?;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Done;
 use crate::host::Moment;
-use crate::job::{Spec, later};
+use crate::job::{Spec, later, task};
 use crate::limits::PAGE;
 use crate::node::calls::{Calls, Reply};
 use crate::node::jobs::Jobs;
@@ -66,7 +66,12 @@ impl Sweep {
                 Kind::Subscriber
             };
             calls.spawn(|store| async move {
-                let heads = store.call(store.jobs().heads(kind, &after, PAGE)).await;
+                let from = if kind == Kind::Job {
+                    task::LAST_NAME.max(&after)
+                } else {
+                    &after
+                };
+                let heads = store.call(store.jobs().heads(kind, from, PAGE)).await;
                 Reply::Chore(Done::Sweep(quarry, after, heads))
             });
         }

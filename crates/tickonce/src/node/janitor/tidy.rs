@@ -234,7 +234,8 @@ async fn prune_all(store: &Store, now: Timestamp, retention: Duration) -> Result
         let locks = store.call(locks).await?;
         let documents = documents::prune(store, now, PRUNE_BATCH).await?;
         let entries = subscribers::prune(store, now, PRUNE_BATCH).await?;
-        if runs.max(locks).max(documents).max(entries) < PRUNE_BATCH {
+        let tasks = store.clear_task_tombstones(now, PRUNE_BATCH).await?;
+        if runs.max(locks).max(documents).max(entries).max(tasks) < PRUNE_BATCH {
             return Ok(());
         }
         // Resting as long as a batch took leaves the store to the firings.

@@ -17,14 +17,15 @@ use tokio::task::AbortHandle;
 use crate::Name;
 use crate::RunContext;
 use crate::host::{self, Host, Moment};
-use crate::job::{Ending, Entry, Event, Record, Stop, Verdict};
+use crate::job::{Ending, Entry, Event, Outcome, Record, Stop};
 use crate::lock::{Held, Lock};
 use crate::node::Permit;
 use crate::node::catalog::Catalog;
 use crate::node::declaration::Declaration;
+use crate::node::gates::{Pass, Taken};
 use crate::node::locking::Awaited;
 use crate::node::store_clock::StoreClock;
-use crate::{JobLock, RunId};
+use crate::{JobLock, RunId, Store};
 
 const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
 const LONG_RUN: Duration = Duration::from_secs(3600);
@@ -33,15 +34,23 @@ const SLACK: Duration = Duration::from_secs(1);
 /// An aborted task that has not ended by then is blocking its thread.
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
-/// From a run's task to the node's loop. There are at most five in the channel for each run.
+/// From a run's task to the node's loop. There are at most six in the channel for each run.
 pub(crate) enum Report {
     Wrote(RunId),
+    Checkpoint(RunId),
     Split(RunId),
     /// The run has lost one of its own locks, or its permit.
     Lost(RunId),
     /// The handler is done, and `Ended` follows when its locks are released.
     Releasing(RunId),
-    Ended(RunId, Verdict, Moment),
+    Ended(RunId, Outcome, Moment),
+}
+
+/// What all runs have of their node.
+pub(crate) struct Home {
+    /// `None` for a context that a test has made.
+    pub(super) reports: Option<mpsc::UnboundedSender<Report>>,
+    pub(super) store: Store,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -59,6 +68,8 @@ struct Active {
     alarm: Option<(Moment, Alarm)>,
     /// Lets it run in its lane.
     permit: Option<Permit>,
+    /// Its place under its limit, whose lease is in its task.
+    _taken: Option<Taken>,
     stuck: bool,
     releasing: bool,
 }
@@ -72,25 +83,28 @@ pub(crate) struct Runner {
     active: FxHashMap<RunId, Active>,
     alarms: BTreeSet<(Moment, RunId)>,
     unsaved_output: VecDeque<(Moment, RunId)>,
-    reports: mpsc::UnboundedSender<Report>,
+    home: Arc<Home>,
 }
 
 impl Runner {
     pub(crate) fn new(
-        host: Host,
+        store: Store,
         workers: usize,
         catalog: Arc<Catalog>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
         Self {
-            host,
+            host: store.host(),
             workers,
             catalog,
             reserved: 0,
             active: FxHashMap::default(),
             alarms: BTreeSet::new(),
             unsaved_output: VecDeque::new(),
-            reports,
+            home: Arc::new(Home {
+                reports: Some(reports),
+                store,
+            }),
         }
     }
 
@@ -137,7 +151,7 @@ impl Runner {
         &mut self,
         (record, entry): (&Record, &Entry),
         ours: Option<&Declaration>,
-        (mut session, permit, awaited): (Held, Option<Permit>, Option<Awaited>),
+        (mut session, permit, awaited, pass): (Held, Option<Permit>, Option<Awaited>, Pass),
         (ran, left): (Duration, Option<Duration>),
     ) -> RunId {
         let (spec, handler) = self.catalog.assignment(record, ours);
@@ -154,13 +168,7 @@ impl Runner {
             .chain(left.map(|left| (left, Stop::Deadline)));
 
         let restricted = self.catalog.restricts(&spec.job);
-        let cx = RunContext::new(
-            entry.clone(),
-            spec,
-            restricted,
-            session,
-            self.reports.clone(),
-        );
+        let cx = RunContext::new(entry.clone(), spec, restricted, session, self.home.clone());
         tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run_id(), "started");
         let id = cx.run_id();
         // Before its task exists, so that the handler starts nothing new.
@@ -168,12 +176,14 @@ impl Runner {
             .stop()
             .into_iter()
             .for_each(|stop| cx.tell_to_stop(stop));
+        let (place, taken) = pass.place.unzip();
         let task = task::run(
             handler,
             cx.clone(),
             self.host,
             self.catalog.clone(),
             (lane_lease.is_some(), awaited),
+            (place, pass.round),
         );
         let run = Active {
             task: tokio::spawn(host::task(task)).abort_handle(),
@@ -181,6 +191,7 @@ impl Runner {
             began: self.host.now().saturating_sub(ran),
             alarm: None,
             permit,
+            _taken: taken,
             stuck: false,
             releasing: false,
         };
@@ -194,6 +205,15 @@ impl Runner {
             .into_iter()
             .for_each(|stop| self.stop(id, stop));
         id
+    }
+
+    /// The record has the run so, or not at all.
+    pub(crate) fn on_stored(&self, id: RunId, stored: Option<&Entry>) {
+        if stored.is_none_or(|run| run.checkpoint().is_some())
+            && let Some(run) = self.active.get(&id)
+        {
+            run.cx.checkpoints().on_stored(stored);
+        }
     }
 
     /// Tells a run to stop, and sees to it that it does or is reported.
@@ -301,6 +321,11 @@ impl Runner {
                 self.unsaved_output.push_back((at, id));
                 None
             }
+            Report::Checkpoint(id) => {
+                let cx = &self.active.get(&id)?.cx;
+                let (token, checkpoint) = (cx.claim(), cx.checkpoints().take()?);
+                Some((name(cx), Event::Checkpoint { token, checkpoint }))
+            }
             Report::Split(id) => {
                 let cx = &self.active.get(&id)?.cx;
                 let (token, shards) = (cx.claim(), cx.shards());
@@ -315,15 +340,14 @@ impl Runner {
                 self.active.get_mut(&id)?.releasing = true;
                 None
             }
-            Report::Ended(id, verdict, at) => {
+            Report::Ended(id, outcome, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
-                let Verdict::Ended(outcome) = verdict else {
-                    return Some((name(&cx), Event::Unclaim { token: cx.claim() }));
-                };
+                // A task that the handler has left behind may still wait for one.
+                cx.checkpoints().on_stored(None);
                 let finish = Event::Finish(Ending {
-                    run: cx.entry().clone(),
-                    outcome,
+                    run: cx.checkpoints().applied_to(cx.entry()),
+                    outcome: self.catalog.locking.honour(outcome),
                     at: clock.time_at(at),
                     took: at.saturating_sub(began),
                     // What was sent before is not stored if the run had been given up as lost.

@@ -15,9 +15,10 @@ use tracing::Instrument;
 use super::middleware::CURRENT;
 use super::{Next, Report};
 use crate::host::{self, Host};
-use crate::job::{Exit, Outcome, Verdict};
+use crate::job::{Exit, Outcome};
 use crate::node::catalog::Catalog;
 use crate::node::declaration::Handler;
+use crate::node::gates::Round;
 use crate::node::locking::Awaited;
 use crate::{JobError, Lease, Reason, RunContext, locked};
 
@@ -27,33 +28,38 @@ const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 type Returned = Result<Result<(), JobError>, Box<dyn Any + Send>>;
 
 /// `has_permit` says that the run also hangs on a permit of a cluster-wide lane,
-/// and `awaited` is its lock, if the node has waited for that.
+/// and `awaited` is its lock, if the node has waited for that. `place` and `round` are of its pass.
 pub(super) fn run(
     handler: Handler,
     cx: RunContext,
     host: Host,
     catalog: Arc<Catalog>,
     (has_permit, awaited): (bool, Option<Awaited>),
+    (place, mut round): (Option<Lease>, Option<Arc<Round>>),
 ) -> impl Future<Output = ()> {
     // Made out here, so that a task that is aborted before its first poll reports too.
     let mut end = End {
         cx: cx.clone(),
         host,
-        leases: Vec::new(),
-        verdict: Mutex::new(None),
+        leases: Vec::from_iter(place),
+        outcome: Mutex::new(None),
     };
-    let span = tracing::info_span!("run", job = cx.job(), due = %cx.due(), attempt = cx.attempt());
+    let span = tracing::info_span!("run", job = cx.job(), task = cx.task(), due = %cx.due(), attempt = cx.attempt());
     let run = async move {
         if !end.is_wanted() {
             return;
         }
-        // Boxed, or every run's task would have room for it.
+        // These are boxed, or every run's task would have room for them.
+        if cx.entry().was_put_back() && !cx.entry().resumable() {
+            Box::pin(keep_earlier_output(&cx)).await;
+        }
         if catalog.locking.concerns(cx.spec().terms())
             && let Err(outcome) =
                 Box::pin(catalog.locking.take(&cx, awaited, &mut end.leases)).await
         {
             return end.with(outcome);
         }
+        cx.hang_on(&end.leases, None);
         // The node's loop watches the session. A run's own locks are watched here.
         let locks = cx.held().filter(|_| has_permit || !end.leases.is_empty());
         let watch = async {
@@ -69,13 +75,27 @@ pub(super) fn run(
                 cx.clone(),
                 Next::new(catalog, handler, end.clone()).run(cx.clone()),
             );
-            if let Some(returned) = while_leased(&cx, AssertUnwindSafe(call).catch_unwind()).await {
+            let mut call = pin!(AssertUnwindSafe(call).catch_unwind());
+            let call = poll_fn(|task| {
+                let polled = call.as_mut().poll(task);
+                drop(round.take());
+                polled
+            });
+            if let Some(returned) = while_leased(&cx, call).await {
                 end.keep(&returned);
             }
         };
         tokio::select! { biased; () = call => {}, () = watch => {} }
     };
     run.instrument(span)
+}
+
+/// A run has one output, which what it writes now would replace.
+async fn keep_earlier_output(cx: &RunContext) {
+    match cx.client().output(cx.run_id()).await {
+        Ok(earlier) => cx.write(earlier.unwrap_or_default()),
+        Err(error) => cx.write(format!("[its earlier output could not be read: {error}]\n")),
+    }
 }
 
 /// Never resumes a handler past its lease, not even for the one step that it
@@ -96,12 +116,12 @@ pub(super) struct End {
     cx: RunContext,
     host: Host,
     leases: Vec<Lease>,
-    verdict: Mutex<Option<Verdict>>,
+    outcome: Mutex<Option<Outcome>>,
 }
 
 impl End {
     fn with(&self, outcome: Outcome) {
-        *locked(&self.verdict) = Some(Verdict::Ended(outcome));
+        *locked(&self.outcome) = Some(outcome);
     }
 
     /// Puts the run's payload to its subscription's filter, and ends the run if that says no.
@@ -127,15 +147,15 @@ impl End {
                 Exit::Panicked(text.unwrap_or("no message"))
             }
         };
-        *locked(&self.verdict) = Some(self.cx.circumstances().verdict(exit));
+        *locked(&self.outcome) = Some(self.cx.circumstances().verdict(exit));
     }
 }
 
 impl Drop for End {
     fn drop(&mut self) {
         let dropped = || self.cx.circumstances().verdict(Exit::Dropped);
-        let verdict = locked(&self.verdict).take().unwrap_or_else(dropped);
-        let ended = Report::Ended(self.cx.run_id(), verdict, self.host.now());
+        let outcome = locked(&self.outcome).take().unwrap_or_else(dropped);
+        let ended = Report::Ended(self.cx.run_id(), outcome, self.host.now());
         if self.leases.is_empty() {
             return self.cx.report(ended);
         }

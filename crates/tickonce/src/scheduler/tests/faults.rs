@@ -229,6 +229,7 @@ async fn a_store_that_forgets_an_outcome_does_not_get_the_run_again() {
         flags: crate::store::Flags::Busy,
     };
     let body = Some(Body {
+        position: None,
         head,
         spec: None,
         state: running.state.into(),

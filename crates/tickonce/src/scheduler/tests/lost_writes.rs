@@ -18,7 +18,15 @@ impl Rig {
         let bodies = jobs.load(Kind::Job, all).await.unwrap().1;
         let body = |((name, head), stored): (_, crate::store::Stored)| {
             let (spec, state) = (Some(stored.spec), stored.state.into());
-            (name, Body { head, spec, state })
+            (
+                name,
+                Body {
+                    position: None,
+                    head,
+                    spec,
+                    state,
+                },
+            )
         };
         heads.into_iter().zip(bodies).map(body).collect()
     }

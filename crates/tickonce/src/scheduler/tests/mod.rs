@@ -1,6 +1,8 @@
 //! Several real nodes over a faulty link, on virtual time.
 
 mod announcements;
+mod bursts;
+mod carrying_on;
 mod clock_steps;
 mod control;
 mod cost;
@@ -17,6 +19,7 @@ mod meetings;
 mod node_start;
 mod races;
 mod renames;
+mod results;
 mod resuming;
 mod retention;
 mod scenarios;

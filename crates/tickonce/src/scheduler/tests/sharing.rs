@@ -204,6 +204,7 @@ async fn a_record_from_a_newer_version_is_refused_and_left_whole() {
     let (store, _) = rig.server.connect();
     let state = r#"{"format":3,"data":[]}"#;
     let body = Body {
+        position: None,
         head: Head {
             version: 1,
             wake: Some(rig.start),

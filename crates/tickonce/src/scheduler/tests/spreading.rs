@@ -327,6 +327,7 @@ fn runs_for_every_node_keep_apart_when_no_node_has_the_stored_declaration() {
         nodes: Vec::new(),
         retention: secs(60.0),
         resumes: false,
+        passes: Vec::new(),
     });
     for second in [1.0, 2.0] {
         step(&mut change, &due, start + secs(second));

@@ -22,6 +22,7 @@ pub(super) fn put(name: &str, expected: Option<i64>, version: i64) -> Write {
         name: name.into(),
         expected,
         body: Some(Body {
+            position: None,
             head,
             spec: expected
                 .is_none()
@@ -46,6 +47,7 @@ fn with_run(
     output: Option<&[u8]>,
 ) -> Write {
     write.history.push(Row {
+        former_job: None,
         id: RunId::new(&write.name, sequence),
         finished: finished.map(at),
         body: format!("{}@{sequence}:{finished:?}", write.name).into(),
@@ -399,4 +401,37 @@ pub(super) async fn namespaces_keep_records_apart(site: &Site) {
     assert_eq!(commit(&there, &[delete("a", 1)]).await, [false]);
     assert_eq!(commit(&there, &[put("a", None, 2)]).await, [true]);
     assert_eq!(get(&here, "a").await.unwrap().version, 1);
+}
+
+pub(super) async fn one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_heir(site: &Site) {
+    let store = site.connect().await;
+    let runs = |name| {
+        (1..=4).fold(put(name, None, 1), |write, n| {
+            with_run(write, n, None, None)
+        })
+    };
+    commit(&store, &["a", "b", "c"].map(runs)).await;
+    let after = async |sequence, limit| {
+        let runs = store.jobs().runs_after(RunId::new("b", sequence), limit);
+        Vec::from_iter(
+            runs.await
+                .unwrap()
+                .into_iter()
+                .map(|(at, body)| format!("{at} {body}")),
+        )
+    };
+    assert_eq!(after(1, 2).await, ["2 b@2:None", "3 b@3:None"]);
+    assert_eq!(after(3, 9).await, ["4 b@4:None"]);
+    assert!(after(4, 9).await.is_empty());
+
+    let mut heir = with_run(put("heir", None, 1), 4, Some(9), None);
+    (heir.history[0].id, heir.history[0].former_job) = (RunId::new("b", 4), Some("b".into()));
+    assert_eq!(commit(&store, &[heir]).await, [true]);
+    let page = Page {
+        job_key: Some(RunId::job_key("b")),
+        before: RunId::new("b", 5),
+        limit: 1,
+    };
+    let closed = store.jobs().history(page).await.unwrap();
+    assert_eq!(closed, [("b".into(), "heir@4:Some(9)".into())]);
 }

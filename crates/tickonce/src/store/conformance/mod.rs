@@ -98,6 +98,7 @@ macro_rules! suite {
             shares::a_share_is_what_would_be_picked_from_all_heads,
             jobs::names_are_exact_and_listed_in_byte_order,
             jobs::history_is_paged_and_keeps_output,
+            jobs::one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_heir,
             jobs::pruning_takes_only_old_finished_runs,
             jobs::pruning_by_job_takes_only_those_jobs_old_finished_runs,
             jobs::pruning_by_job_takes_full_batches,

@@ -1,18 +1,17 @@
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::Clock;
+use super::history::History;
 use super::records::{Kept, Records};
 use crate::store::{
-    Announcement, Flags, Head, JobStore, Kind, Listeners, Page, Row, Select, Stored, Timed, Write,
+    Announcement, Flags, Head, InLine, JobStore, Kind, Listeners, Page, Select, Stored, Stretch,
+    Timed, Write,
 };
 use crate::{Result, RunId, locked};
-
-/// The oldest runs go when the history takes more than this.
-const HISTORY_BYTES: usize = 64 << 20;
 
 pub(super) struct Jobs {
     clock: Clock,
@@ -23,11 +22,7 @@ pub(super) struct Jobs {
 #[derive(Default)]
 struct Tables {
     records: BTreeMap<Kind, Records>,
-    runs: BTreeMap<RunId, (Arc<str>, Row)>,
-    /// Each run's job key and sequence. It is built when jobs are first pruned
-    /// one by one, so that until then a firing does not pay for it.
-    runs_by_job: Option<BTreeSet<(i64, i64)>>,
-    run_bytes: usize,
+    history: History,
 }
 
 impl Jobs {
@@ -38,15 +33,6 @@ impl Jobs {
             tables: Mutex::default(),
         }
     }
-}
-
-fn size(row: &Row) -> usize {
-    const OVERHEAD: usize = 200;
-    OVERHEAD + row.body.weight() + row.output.as_ref().map_or(0, |output| output.len())
-}
-
-fn by_job(id: &RunId) -> (i64, i64) {
-    (id.job_key, id.sequence)
 }
 
 fn announcement(write: &Write) -> Announcement {
@@ -72,38 +58,9 @@ impl Tables {
             return false;
         }
         for row in &write.history {
-            let (_, row) = match self.runs.entry(row.id) {
-                btree_map::Entry::Vacant(new) => {
-                    if let Some(index) = &mut self.runs_by_job {
-                        index.insert(by_job(&row.id));
-                    }
-                    new.insert((write.name.clone(), row.clone()))
-                }
-                btree_map::Entry::Occupied(old) => {
-                    let kept = old.into_mut();
-                    self.run_bytes -= size(&kept.1);
-                    let old = std::mem::replace(&mut kept.1, row.clone());
-                    kept.1.output = kept.1.output.take().or(old.output);
-                    kept
-                }
-            };
-            self.run_bytes += size(row);
-        }
-        while self.run_bytes > HISTORY_BYTES
-            && let Some((&oldest, _)) = self.runs.first_key_value()
-        {
-            self.remove_run(oldest);
+            self.history.write(&write.name, row.clone());
         }
         true
-    }
-
-    fn remove_run(&mut self, id: RunId) -> Option<Row> {
-        let (_, row) = self.runs.remove(&id)?;
-        self.run_bytes -= size(&row);
-        if let Some(index) = &mut self.runs_by_job {
-            index.remove(&by_job(&id));
-        }
-        Some(row)
     }
 }
 
@@ -122,6 +79,22 @@ impl JobStore for Jobs {
         heads.sort_unstable_by(|a, b| (a.1.wake, &a.0).cmp(&(b.1.wake, &b.0)));
         heads.truncate(limit);
         Ok(((self.clock)(), heads))
+    }
+
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        let mut tables = locked(&self.tables);
+        let records = &*tables.of(Kind::Job);
+        let scan =
+            |(stretch, limit): &(Stretch, usize)| records.within(stretch).take(*limit).collect();
+        Ok(stretches.iter().map(scan).collect())
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        Ok(locked(&self.tables)
+            .of(Kind::Job)
+            .within(stretch)
+            .take(most)
+            .count())
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
@@ -165,51 +138,25 @@ impl JobStore for Jobs {
     }
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
-        Ok((locked(&self.tables).runs.range(..page.before).rev())
-            .filter(|(id, _)| page.job_key.is_none_or(|key| key == id.job_key))
-            .take(page.limit)
-            .map(|(_, (job, row))| (job.clone(), row.body.encode()))
-            .collect())
+        Ok(locked(&self.tables).history.page(page))
+    }
+
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        Ok(locked(&self.tables).history.after(run, limit))
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
         let tables = locked(&self.tables);
-        let row = tables.runs.get(&run);
-        Ok(row.map(|(_, row)| row.output.as_deref().unwrap_or_default().to_vec()))
+        let row = tables.history.get(run);
+        Ok(row.map(|row| row.output.as_deref().unwrap_or_default().to_vec()))
     }
 
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize> {
-        let mut tables = locked(&self.tables);
-        let old: Vec<RunId> = (tables.runs.iter())
-            .take_while(|(id, _)| id.sequence < before.as_microsecond())
-            .filter(|(_, (_, row))| row.finished.is_some_and(|finished| finished < before))
-            .map(|(id, _)| *id)
-            .take(limit)
-            .collect();
-        for id in &old {
-            tables.remove_run(*id);
-        }
-        Ok(old.len())
+        Ok(locked(&self.tables).history.prune(before, limit))
     }
 
     async fn prune_jobs(&self, job_keys: &[i64], before: Timestamp, limit: usize) -> Result<usize> {
-        let tables = &mut *locked(&self.tables);
-        let runs = &tables.runs;
-        let index = (tables.runs_by_job).get_or_insert_with(|| runs.keys().map(by_job).collect());
-        let old: Vec<RunId> = (job_keys.iter())
-            .flat_map(|&key| index.range((key, i64::MIN)..(key, before.as_microsecond())))
-            .map(|&(job_key, sequence)| RunId { sequence, job_key })
-            .filter(|id| {
-                runs[id]
-                    .1
-                    .finished
-                    .is_some_and(|finished| finished < before)
-            })
-            .take(limit)
-            .collect();
-        for id in &old {
-            tables.remove_run(*id);
-        }
-        Ok(old.len())
+        let history = &mut locked(&self.tables).history;
+        Ok(history.prune_jobs(job_keys, before, limit))
     }
 }

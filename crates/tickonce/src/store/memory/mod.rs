@@ -1,6 +1,7 @@
 //! The store inside the process. Every call completes without waiting.
 
 mod clock;
+mod history;
 mod jobs;
 mod locks;
 mod records;
@@ -24,6 +25,7 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
     let listeners = Arc::<Listeners>::default();
     let locks = Arc::new(locks::Locks::new(clock.clone(), listeners.clone()));
     Backend {
+        namespace: String::new(),
         jobs: Some(Arc::new(jobs::Jobs::new(clock, listeners.clone()))),
         locks: LockSide {
             main: locks.clone(),
@@ -35,6 +37,7 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
         capabilities: super::Capabilities {
             is_immediate: true,
             is_private: true,
+            has_inbox: false,
         },
     }
 }

@@ -5,17 +5,19 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Name;
 use crate::job::Record;
-use crate::store::{Body, Head, Stored, Version, Write, codec};
+use crate::store::{Body, Head, InLine, Stored, Stretch, Version, Write, codec};
 
 #[derive(Default)]
 pub(super) struct Records {
     by_name: FxHashSet<Kept>,
     /// It is built when a page is first asked for, so that until then a job does not pay for it.
     names: Option<BTreeSet<Name>>,
+    positions: FxHashMap<Name, Arc<str>>,
+    by_position: BTreeSet<(Arc<str>, Name)>,
 }
 
 pub(super) enum Kept {
@@ -108,6 +110,31 @@ impl Records {
         names.filter_map(|name| all.get(&**name))
     }
 
+    pub(super) fn within<'a>(&'a self, stretch: &'a Stretch) -> impl Iterator<Item = InLine> {
+        let rest = self
+            .by_position
+            .range((stretch.after.as_str().into(), Name::default())..);
+        let rest = rest.skip_while(|(position, _)| **position == *stretch.after);
+        rest.take_while(|(position, _)| **position < *stretch.before)
+            .filter_map(|(position, name)| {
+                Some(InLine {
+                    position: position.clone(),
+                    name: name.clone(),
+                    version: self.get(name)?.version(),
+                })
+            })
+    }
+
+    fn set_position(&mut self, name: &Name, position: Option<&Arc<str>>) {
+        if let Some(old) = self.positions.remove(name) {
+            self.by_position.remove(&(old, name.clone()));
+        }
+        if let Some(position) = position {
+            self.positions.insert(name.clone(), position.clone());
+            self.by_position.insert((position.clone(), name.clone()));
+        }
+    }
+
     /// Says whether it was applied.
     pub(super) fn write(&mut self, write: &Write) -> bool {
         let old = self.get(&write.name);
@@ -116,6 +143,7 @@ impl Records {
         }
         let Some(body) = &write.body else {
             self.by_name.remove(&*write.name);
+            self.set_position(&write.name, None);
             (self.names.iter_mut()).for_each(|names| _ = names.remove(&write.name));
             return true;
         };
@@ -128,6 +156,7 @@ impl Records {
                 .iter_mut()
                 .for_each(|names| _ = names.insert(write.name.clone()));
         }
+        self.set_position(&write.name, body.position.as_ref());
         true
     }
 }

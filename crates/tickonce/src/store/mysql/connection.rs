@@ -18,15 +18,28 @@ macro_rules! server_run {
 }
 
 /// Overrides each of the server's defaults that would change what a query does.
-/// Under REPEATABLE READ, inserts of different names deadlock on the gaps between rows.
 /// The timeouts end a wait for a lock when no node is left to do so.
+pub(super) const SETTINGS: [(&str, &str); 9] = [
+    ("sql_mode", "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"),
+    ("autocommit", "1"),
+    ("completion_type", "'NO_CHAIN'"),
+    ("sql_safe_updates", "0"),
+    ("sql_big_selects", "1"),
+    ("sql_select_limit", "18446744073709551615"),
+    ("group_concat_max_len", "16777216"),
+    ("innodb_lock_wait_timeout", "10"),
+    ("lock_wait_timeout", "10"),
+];
+
+pub(super) fn apply_settings() -> String {
+    let settings = SETTINGS.map(|(name, value)| format!("{name} = {value}"));
+    format!("SET SESSION {};", settings.join(", "))
+}
+
+/// Under REPEATABLE READ, inserts of different names deadlock on the gaps between rows.
 const GREETING: &str = concat!(
-    "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION';
-     SET SESSION autocommit = 1, completion_type = 'NO_CHAIN', sql_safe_updates = 0,
-         sql_big_selects = 1, sql_select_limit = 18446744073709551615,
-         group_concat_max_len = 16777216, innodb_lock_wait_timeout = 10, lock_wait_timeout = 10;
-     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-     SELECT VERSION(), @@read_only, @@innodb_read_only, @@max_allowed_packet, CONNECTION_ID(), ",
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT VERSION(), @@read_only, @@innodb_read_only, @@max_allowed_packet, CONNECTION_ID(), ",
     server_run!()
 );
 
@@ -64,7 +77,10 @@ impl Wire for MySqlConnection {
     async fn open(options: &MySqlConnectOptions) -> Result<(Self, Session)> {
         let unusable = |error| certificate::explain(error, "ssl-mode=VERIFY_CA");
         let mut db = options.connect().await.map_err(unusable)?;
-        let about = Row(db.fetch_one(GREETING).await.map_err(failure)?);
+        let about = Row(db
+            .fetch_one(AssertSqlSafe(apply_settings() + GREETING))
+            .await
+            .map_err(failure)?);
         check_version(&about.shared(0)?)?;
         // A replica's stale reads would make live nodes look dead.
         let is_off = |at| about.text(at).map(|flag| matches!(flag, Some("0" | "OFF")));

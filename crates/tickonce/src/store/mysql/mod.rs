@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, Row as _};
 
+use super::sql::lent::{AppPool, Lendable};
 use super::sql::queries::Queries;
 use super::sql::server::{self, Pools};
 use super::sql::{Access, Cells, Driver, Param, failure};
@@ -29,7 +30,7 @@ const DEADLOCK_RETRIES: usize = 3;
 
 pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let (hosts, shedlock) = options::parse(&settings.url)?;
-    server::open::<MySqlConnection>(&settings.namespace, hosts, shedlock, |_| None).await
+    server::open::<MySqlConnection>(settings, hosts, shedlock, |_| None).await
 }
 
 #[async_trait]
@@ -38,6 +39,9 @@ impl Driver for Pools<MySqlConnection> {
     const QUERIES: Queries = queries::QUERIES;
 
     async fn fetch(&self, access: Access, query: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        if let Some(rows) = self.fetch_lent(access, query, params).await {
+            return rows;
+        }
         let sql = STILL_PRIMARY.to_owned() + &server::inline(query, params, literal::write);
         let rows = self.of(access).run(&*sql, |connection, sql| {
             Box::pin(async {
@@ -50,6 +54,49 @@ impl Driver for Pools<MySqlConnection> {
 
     async fn open_renewals(&self) -> Result<()> {
         self.open_renewal_link().await
+    }
+}
+
+#[async_trait]
+impl Lendable for MySqlConnection {
+    type Database = sqlx::MySql;
+    type Row = Row;
+
+    fn pool(lent: &AppPool) -> Option<&sqlx::MySqlPool> {
+        lent.mysql.as_ref()
+    }
+
+    async fn fetch_on(
+        db: &mut MySqlConnection,
+        _: Access,
+        query: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<Row>> {
+        let names = || {
+            connection::SETTINGS
+                .iter()
+                .map(|(name, _)| *name)
+                .chain(["wait_timeout"])
+        };
+        let list = |each: fn(&str) -> String| Vec::from_iter(names().map(each)).join(", ");
+        let (save, restore) = (
+            list(|name| format!("@tickonce_{name} = @@{name}")),
+            list(|name| format!("{name} = @tickonce_{name}")),
+        );
+        // The level is for one transaction, and the empty one uses it up if the query has none.
+        let sql = format!(
+            "SET {save}; {} {STILL_PRIMARY} SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}; START TRANSACTION; COMMIT; SET SESSION {restore}",
+            connection::apply_settings(),
+            server::inline(query, params, literal::write)
+        );
+        // Not `send`, whose second try would save the settings that the first has made.
+        Ok(db
+            .fetch_all(AssertSqlSafe(sql))
+            .await
+            .map_err(failure)?
+            .into_iter()
+            .map(Row)
+            .collect())
     }
 }
 
@@ -73,7 +120,7 @@ fn number(error: &sqlx::Error) -> Option<u16> {
 
 /// Every cell arrives as text, and sqlx's check of types would refuse to read
 /// a binary column as a string.
-pub(super) struct Row(MySqlRow);
+pub(super) struct Row(pub(super) MySqlRow);
 
 impl Cells for Row {
     fn is_null(&self, at: usize) -> Result<bool> {

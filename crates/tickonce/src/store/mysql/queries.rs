@@ -5,7 +5,7 @@
 //! needs `OF` to lock beside a `JSON_TABLE`; MariaDB lacks it, and skips the comment.
 
 use crate::store::sql::queries::{
-    Queries, history, history_of_job, is_overdue, list, output, release_one,
+    Queries, history, history_of_job, is_overdue, list, output, release_one, runs_after,
 };
 use crate::store::sql::schema::Tables;
 
@@ -97,9 +97,58 @@ macro_rules! extend {
     };
 }
 
+/// An insert cannot say which rows it made. So a new record starts as a row
+/// with no version, and is then matched and written like any other. A row
+/// that another node is writing is about to change, so it is skipped as a conflict.
+macro_rules! commit_writes {
+    ($before:expr, $after:expr) => {
+        concat!(
+        "SET @writes = $3;", begin!(), $before, "
+
+         INSERT INTO tickonce_records (namespace, kind, name, head_route, flags, state, spec)
+         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
+         WHERE w.expected IS NULL
+         ON DUPLICATE KEY UPDATE kind = kind;
+
+         SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
+         WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
+
+         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
+                            spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h',
+                            bucket INT PATH '$.i',
+            line VARCHAR(120) PATH '$.j'"), their_records!(), "
+         SET r.version = w.version, r.wake = w.wake, r.head_route = w.route, r.flags = w.flags,
+             r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state),
+             r.bucket = w.bucket, r.line_position = FROM_BASE64(w.line)
+         WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
+
+         DELETE r FROM ", writes!(), their_records!(), "
+         WHERE w.version IS NULL AND FIND_IN_SET(w.place, @places);
+
+         INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
+         SELECT $1, FROM_BASE64(h.name), h.seq, h.hash, h.ended, FROM_BASE64(h.run), FROM_BASE64(h.log)
+         FROM JSON_TABLE($4, '$[*]' COLUMNS (
+             name VARCHAR(400) PATH '$.a', seq BIGINT PATH '$.c', hash BIGINT PATH '$.d',
+             ended BIGINT PATH '$.e', run LONGTEXT PATH '$.f', log LONGTEXT PATH '$.g',
+             place INT PATH '$.h')) h
+         WHERE FIND_IN_SET(h.place, @places)
+         ON DUPLICATE KEY UPDATE finished = VALUES(finished), body = VALUES(body),
+                                 output = COALESCE(VALUES(output), output);
+        ", $after, commit!(), "SET @writes = NULL; SELECT @places"
+    )
+    };
+}
+
+macro_rules! taken_rows {
+    () => {
+        "JSON_TABLE(@taken, '$[*]' COLUMNS (id BIGINT PATH '$.b', place INT PATH '$.c')) t
+        STRAIGHT_JOIN tickonce_inbox i FORCE INDEX (PRIMARY) ON i.id = t.id "
+    };
+}
+
 const TABLES: Tables = Tables {
     create: include_str!("schema.sql"),
-    upgrade: include_str!("upgrade.sql"),
+    upgrade: concat!(include_str!("upgrade.sql"), include_str!("schema.sql")),
     live_nodes: concat!(
         "SELECT l.namespace, r.spec FROM tickonce_locks l STRAIGHT_JOIN tickonce_records r
          ON r.namespace = l.namespace AND r.kind = 2 AND r.name = SUBSTRING(l.name, 6)
@@ -117,7 +166,9 @@ const TABLES: Tables = Tables {
         WHERE table_schema = DATABASE() AND table_name LIKE 'tickonce%'",
     named_indexes: &[
         ("tickonce_records", "tickonce_records_due"),
+        ("tickonce_records", "tickonce_records_line"),
         ("tickonce_runs", "tickonce_runs_job"),
+        ("tickonce_inbox", "tickonce_inbox_key"),
     ],
 };
 
@@ -153,48 +204,26 @@ pub(super) const QUERIES: Queries = Queries {
          WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4;
          SELECT NULL, ", now!()
     ),
-    // An insert cannot say which rows it made. So a new record starts as a row
-    // with no version, and is then matched and written like any other. A row
-    // that another node is writing is about to change, so it is skipped as a conflict.
-    commit: concat!(
-        "SET @writes = $3;", begin!(), "
-
-         INSERT INTO tickonce_records (namespace, kind, name, head_route, flags, state, spec)
-         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
-         WHERE w.expected IS NULL
-         ON DUPLICATE KEY UPDATE kind = kind;
-
-         SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
-         WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
-
-         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
-                            spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h',
-                            bucket INT PATH '$.i'"), their_records!(), "
-         SET r.version = w.version, r.wake = w.wake, r.head_route = w.route, r.flags = w.flags,
-             r.spec = COALESCE(FROM_BASE64(w.spec), r.spec), r.state = FROM_BASE64(w.state),
-             r.bucket = w.bucket
-         WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
-
-         DELETE r FROM ", writes!(), their_records!(), "
-         WHERE w.version IS NULL AND FIND_IN_SET(w.place, @places);
-
-         INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
-         SELECT $1, FROM_BASE64(h.name), h.seq, h.hash, h.ended, FROM_BASE64(h.run), FROM_BASE64(h.log)
-         FROM JSON_TABLE($4, '$[*]' COLUMNS (
-             name VARCHAR(400) PATH '$.a', seq BIGINT PATH '$.c', hash BIGINT PATH '$.d',
-             ended BIGINT PATH '$.e', run LONGTEXT PATH '$.f', log LONGTEXT PATH '$.g',
-             place INT PATH '$.h')) h
-         WHERE FIND_IN_SET(h.place, @places)
-         ON DUPLICATE KEY UPDATE finished = VALUES(finished), body = VALUES(body),
-                                 output = COALESCE(VALUES(output), output);
-
-         ", commit!(), "SET @writes = NULL; SELECT @places"
+    commit: commit_writes!("", ""),
+    commit_from_inbox: commit_writes!(
+        concat!(
+            "SET @taken = $5; SELECT COUNT(*) FROM ", taken_rows!(),
+            "FOR UPDATE /*!80000 OF i */ SKIP LOCKED INTO @found;
+            SET @writes = IF(@found = JSON_LENGTH(@taken), @writes, '[]');"
+        ),
+        concat!("DELETE i FROM ", taken_rows!(), "WHERE FIND_IN_SET(t.place, @places);")
     ),
+    inbox_by_keys: "JSON_TABLE($3, '$[*]' COLUMNS (wanted VARCHAR(400) PATH '$.a')) k
+        STRAIGHT_JOIN tickonce_inbox FORCE INDEX (tickonce_inbox_key)
+            ON task_key = CONVERT(FROM_BASE64(k.wanted) USING utf8mb4) COLLATE utf8mb4_bin
+        WHERE namespace = $1 AND error = ''",
+    by_position: "FORCE INDEX (tickonce_records_line)",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),
+    runs_after: runs_after!("namespace = $1", "FORCE INDEX (tickonce_runs_job)"),
     output: output!("namespace = $1"),
     prune: "
-        DELETE FROM tickonce_runs WHERE namespace = $1 AND sequence < $2 AND finished < $2
+        DELETE FROM tickonce_runs WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2
         ORDER BY sequence LIMIT $3;
         SELECT ROW_COUNT()",
     // A search within the DELETE would lock runs that are still being written.

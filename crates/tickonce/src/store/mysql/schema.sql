@@ -14,8 +14,10 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     state     LONGBLOB NOT NULL,
     spec      LONGBLOB NOT NULL,
     bucket    SMALLINT NOT NULL DEFAULT 1024,
+    line_position VARBINARY(80),
     PRIMARY KEY (namespace, kind, name),
-    INDEX tickonce_records_due (namespace, kind, wake, bucket)
+    INDEX tickonce_records_due (namespace, kind, wake, bucket),
+    INDEX tickonce_records_line (namespace, line_position)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
@@ -40,6 +42,22 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     waiter_expires BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB;
+
+-- Applications add tasks here, and nodes take them away.
+CREATE TABLE IF NOT EXISTS tickonce_inbox (
+    id        BIGINT PRIMARY KEY AUTO_INCREMENT,
+    added     BIGINT NOT NULL DEFAULT (TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))),
+    namespace VARBINARY(255) NOT NULL DEFAULT 'default',
+    action    VARCHAR(255),
+    handler   VARCHAR(255),
+    task_key  VARCHAR(255),
+    payload   LONGTEXT,
+    due       VARCHAR(255),
+    delay     VARCHAR(255),
+    error     VARCHAR(255) NOT NULL DEFAULT '',
+    INDEX tickonce_inbox_waiting (namespace, error, id),
+    INDEX tickonce_inbox_key (task_key)
+) ENGINE = InnoDB CHARACTER SET = utf8mb4 COLLATE = utf8mb4_bin;
 
 INSERT IGNORE INTO tickonce_schema VALUES (2);
 DELETE FROM tickonce_schema WHERE version < 2

@@ -10,7 +10,8 @@ SET @has_bucket = EXISTS (
 -- Until a job is rewritten, it is in the bucket that every node reads.
 SET @step = IF(@is_old AND NOT @has_bucket, '
     ALTER TABLE tickonce_records ADD COLUMN bucket SMALLINT NOT NULL DEFAULT 1024,
-    ADD INDEX tickonce_records_due (namespace, kind, wake, bucket)', 'DO 0');
+    ADD INDEX tickonce_records_due (namespace, kind, wake, bucket),
+        ADD COLUMN line_position VARBINARY(80), ADD INDEX tickonce_records_line (namespace, line_position)', 'DO 0');
 PREPARE step FROM @step; EXECUTE step;
 -- Before the last step, since the first release would take its result for damage.
 SET @step = IF(@is_old, 'INSERT IGNORE INTO tickonce_schema VALUES (2)', 'DO 0');

@@ -99,10 +99,7 @@ impl Wire for Connection {
             (Session::Direct { mark }, None)
         } else {
             let tag = format!("/* tickonce {mark:016x} */");
-            let preamble = format!(
-                "{tag} SET LOCAL statement_timeout = {timeout}; \
-                 SET LOCAL enable_seqscan = off; SET LOCAL jit = off; "
-            );
+            let preamble = format!("{tag} {}", local_settings(timeout));
             (Session::Pooled { tag }, Some(preamble))
         };
         let checked = Instant::now();
@@ -141,6 +138,13 @@ impl Wire for Connection {
             Some(_) => Remains::Ending,
         })
     }
+}
+
+/// What `GREETING` sets, for one transaction in a session that is not ours. `timeout` is in milliseconds.
+pub(super) fn local_settings(timeout: i64) -> String {
+    format!(
+        "SET LOCAL statement_timeout = {timeout}; SET LOCAL enable_seqscan = off; SET LOCAL jit = off; "
+    )
 }
 
 fn is_for_lack_of_room(error: &sqlx::Error) -> bool {

@@ -34,7 +34,7 @@ pub(super) fn inline(access: Access, query: &str, params: &[Param<'_>]) -> Strin
 
 /// The `E` form reads the same whatever `standard_conforming_strings` is. The
 /// server refuses an escaped NUL as it does a bound one; a bare one would cut the query.
-fn text(text: &str) -> String {
+pub(in crate::store) fn text(text: &str) -> String {
     let text = text.replace('\\', r"\\").replace('\'', "''");
     format!("E'{}'", text.replace('\0', r"\000"))
 }

@@ -3,7 +3,7 @@
 mod channel;
 mod connection;
 mod foreign;
-mod literal;
+pub(super) mod literal;
 mod options;
 mod queries;
 #[cfg(unix)]
@@ -18,6 +18,7 @@ use sqlx::{AssertSqlSafe, Executor};
 
 use connection::Connection;
 
+use super::sql::lent::{AppPool, Lendable};
 use super::sql::queries::Queries;
 use super::sql::server::{self, Pools};
 use super::sql::{Access, Column, Driver, Param, failure};
@@ -28,7 +29,7 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
     let (hosts, shedlock) = options::parse(&settings.url)?;
     let (namespace, its_hosts) = (&settings.namespace, hosts.clone());
     let channel = |pools| Some(channel::new(namespace, pools, its_hosts));
-    server::open::<Connection>(namespace, hosts, shedlock, channel).await
+    server::open::<Connection>(settings, hosts, shedlock, channel).await
 }
 
 #[async_trait]
@@ -37,6 +38,9 @@ impl Driver for Pools<Connection> {
     const QUERIES: Queries = queries::QUERIES;
 
     async fn fetch(&self, access: Access, query: &str, params: &[Param<'_>]) -> Result<Vec<PgRow>> {
+        if let Some(rows) = self.fetch_lent(access, query, params).await {
+            return rows;
+        }
         let input = (query, params);
         let rows = self.of(access).run(&input, |connection, (query, params)| {
             Box::pin(send(&mut connection.wire, access, query, params))
@@ -46,6 +50,31 @@ impl Driver for Pools<Connection> {
 
     async fn open_renewals(&self) -> Result<()> {
         self.open_renewal_link().await
+    }
+}
+
+#[async_trait]
+impl Lendable for Connection {
+    type Database = sqlx::Postgres;
+    type Row = PgRow;
+
+    fn pool(lent: &AppPool) -> Option<&sqlx::PgPool> {
+        lent.postgres.as_ref()
+    }
+
+    async fn fetch_on(
+        db: &mut sqlx::PgConnection,
+        access: Access,
+        query: &str,
+        params: &[Param<'_>],
+    ) -> Result<Vec<PgRow>> {
+        // A standby refuses the first, as it must: its stale reads would make live nodes look dead.
+        let sql = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE; {} {}",
+            connection::local_settings(super::TIMEOUT.as_millis() as i64),
+            literal::inline(access, query, params)
+        );
+        db.fetch_all(AssertSqlSafe(sql)).await.map_err(failure)
     }
 }
 

@@ -4,7 +4,7 @@
 //! index lookup for each row, whatever the statistics say of a young table.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one,
+    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one, runs_after,
 };
 use crate::store::sql::schema::Tables;
 
@@ -110,6 +110,61 @@ macro_rules! rest_of_due {
     };
 }
 
+/// A row that another node is writing is about to change, so it is skipped
+/// as a conflict. Only an insert can then wait for another batch, and the rare
+/// deadlock of two such is an error that is retried like any other.
+macro_rules! commit_writes {
+    ($before:literal, $only_if:literal, $after:literal) => {
+        concat!(
+        "WITH ", $before, "w AS NOT MATERIALIZED (
+             SELECT *, row_number() OVER () AS place
+             FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
+                          unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
+                          unnest($9::text[]), unnest($10::text[]), unnest($11::bigint[]), unnest($12::text[]))
+                w (name, expected, version, wake, head_route, flags, spec, state, bucket, line_position)", $only_if, "
+         ), updated AS (
+             UPDATE tickonce_records r
+             SET version = w.version, wake = w.wake, head_route = w.head_route, flags = w.flags,
+                 spec = coalesce(w.spec, r.spec), state = w.state, bucket = w.bucket,
+                line_position = w.line_position
+             FROM w, ", matched!("w.version IS NOT NULL"), "
+             RETURNING w.place
+         ), deleted AS (
+             DELETE FROM tickonce_records r
+             USING w, ", matched!("w.version IS NULL"), "
+             -- These tests of a whole array spare most batches the step.
+             AND array_position($5::bigint[], NULL) IS NOT NULL
+             RETURNING w.place
+         ), new AS (
+             SELECT * FROM w WHERE expected IS NULL AND version IS NOT NULL
+             AND array_position($4::bigint[], NULL) IS NOT NULL
+         ), inserted AS (
+             INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket, line_position)
+            SELECT $1, $2, name, version, wake, head_route, flags, spec, state, bucket, line_position FROM new ORDER BY name
+             ON CONFLICT DO NOTHING
+             RETURNING name
+         ), applied AS (
+             SELECT * FROM updated UNION ALL SELECT * FROM deleted
+             UNION ALL SELECT place FROM new WHERE (name IN (SELECT name FROM inserted)) IS TRUE
+         ), history AS (
+             INSERT INTO tickonce_runs AS old
+                 (namespace_key, namespace, job, sequence, job_key, finished, body, output)
+             SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output
+             FROM (SELECT unnest($13::text[]), unnest($14::bigint[]), unnest($15::bigint[]),
+                          unnest($16::bigint[]), unnest($17::bigint[]), unnest($18::text[]),
+                          unnest($19::bytea[]), unnest($20::bigint[]))
+                  h (job, expected, sequence, job_key, finished, body, output, place)
+             -- IS TRUE keeps the test a hashed lookup rather than a join.
+             WHERE (place IN (SELECT place FROM applied)) IS TRUE
+             ON CONFLICT (namespace_key, sequence, job_key) DO UPDATE
+             SET finished = excluded.finished, body = excluded.body,
+                 output = coalesce(excluded.output, old.output)
+         )", $after, "
+         SELECT string_agg(place::text, ','), ", durably!(), " FROM applied"
+    )
+    };
+}
+
 const TABLES: Tables = Tables {
     create: include_str!("schema.sql"),
     upgrade: concat!(include_str!("upgrade.sql"), include_str!("schema.sql")),
@@ -121,7 +176,7 @@ const TABLES: Tables = Tables {
     describe: "
         WITH t AS (
             SELECT name, to_regclass(name) AS id
-            FROM unnest(ARRAY['tickonce_schema', 'tickonce_records', 'tickonce_runs', 'tickonce_locks']) name)
+            FROM unnest(ARRAY['tickonce_schema', 'tickonce_records', 'tickonce_runs', 'tickonce_locks', 'tickonce_inbox']) name)
         SELECT t.name, 'column', attname::text, atttypid::regtype::text
         FROM t JOIN pg_attribute ON attrelid = t.id AND attnum > 0 AND NOT attisdropped
         UNION ALL SELECT t.name, 'key', attname::text, NULL
@@ -173,64 +228,32 @@ pub(super) const QUERIES: Queries = Queries {
           WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
     ),
-    // A row that another node is writing is about to change, so it is skipped
-    // as a conflict. Only an insert can then wait for another batch, and the rare
-    // deadlock of two such is an error that is retried like any other.
-    commit: concat!(
-        "WITH w AS NOT MATERIALIZED (
-             SELECT *, row_number() OVER () AS place
-             FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
-                          unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
-                          unnest($9::text[]), unnest($10::text[]), unnest($11::bigint[]))
-                  w (name, expected, version, wake, head_route, flags, spec, state, bucket)
-         ), updated AS (
-             UPDATE tickonce_records r
-             SET version = w.version, wake = w.wake, head_route = w.head_route, flags = w.flags,
-                 spec = coalesce(w.spec, r.spec), state = w.state, bucket = w.bucket
-             FROM w, ", matched!("w.version IS NOT NULL"), "
-             RETURNING w.place
-         ), deleted AS (
-             DELETE FROM tickonce_records r
-             USING w, ", matched!("w.version IS NULL"), "
-             -- These tests of a whole array spare most batches the step.
-             AND array_position($5::bigint[], NULL) IS NOT NULL
-             RETURNING w.place
-         ), new AS (
-             SELECT * FROM w WHERE expected IS NULL AND version IS NOT NULL
-             AND array_position($4::bigint[], NULL) IS NOT NULL
-         ), inserted AS (
-             INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket)
-             SELECT $1, $2, name, version, wake, head_route, flags, spec, state, bucket FROM new ORDER BY name
-             ON CONFLICT DO NOTHING
-             RETURNING name
-         ), applied AS (
-             SELECT * FROM updated UNION ALL SELECT * FROM deleted
-             UNION ALL SELECT place FROM new WHERE (name IN (SELECT name FROM inserted)) IS TRUE
-         ), history AS (
-             INSERT INTO tickonce_runs AS old
-                 (namespace_key, namespace, job, sequence, job_key, finished, body, output)
-             SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output
-             FROM (SELECT unnest($12::text[]), unnest($13::bigint[]), unnest($14::bigint[]),
-                          unnest($15::bigint[]), unnest($16::bigint[]), unnest($17::text[]),
-                          unnest($18::bytea[]), unnest($19::bigint[]))
-                  h (job, expected, sequence, job_key, finished, body, output, place)
-             -- IS TRUE keeps the test a hashed lookup rather than a join.
-             WHERE (place IN (SELECT place FROM applied)) IS TRUE
-             ON CONFLICT (namespace_key, sequence, job_key) DO UPDATE
-             SET finished = excluded.finished, body = excluded.body,
-                 output = coalesce(excluded.output, old.output)
-         )
-         SELECT string_agg(place::text, ','), ", durably!(), " FROM applied"
+    commit: commit_writes!("", "", ""),
+    commit_from_inbox: commit_writes!(
+        "taken AS MATERIALIZED (
+            SELECT t.id, t.place FROM unnest($21::text[], $22::bigint[], $23::bigint[]) t (name, id, place), LATERAL (
+                SELECT FROM tickonce_inbox WHERE id = t.id FOR UPDATE SKIP LOCKED) i
+        ), ",
+        " WHERE (SELECT count(*) FROM taken) = cardinality($22::bigint[])",
+        ", gone AS (
+            DELETE FROM tickonce_inbox
+            WHERE id = ANY (ARRAY(SELECT id FROM taken WHERE (place IN (SELECT place FROM applied)) IS TRUE))
+        )"
     ),
+    inbox_by_keys: "unnest($3::text[]) k (wanted), LATERAL (
+            SELECT * FROM tickonce_inbox WHERE task_key = k.wanted OFFSET 0) i
+        WHERE namespace = $1 AND error = ''",
+    by_position: "",
     history: history!(our_runs!()),
     history_of_job: history_of_job!(our_runs!()),
+    runs_after: runs_after!(our_runs!(), ""),
     output: output!(our_runs!()),
     prune: concat!(
         "WITH deleted AS (
              DELETE FROM tickonce_runs WHERE ctid = ANY (ARRAY(
                  SELECT ctid FROM tickonce_runs
-                 WHERE ", our_runs!(), " AND sequence < $2 AND finished < $2
-                 ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
+                 WHERE ", our_runs!(), " AND sequence >= $4 AND sequence < $5 AND finished < $2
+                ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
              RETURNING 1)
          SELECT count(*) FROM deleted"
     ),

@@ -19,10 +19,14 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     name      text COLLATE "C" NOT NULL,
     state     text NOT NULL,
     spec      text NOT NULL,
+    line_position text COLLATE "C",
     PRIMARY KEY (namespace, kind, name)
 ) WITH (fillfactor = 40);
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
     ON tickonce_records (namespace, kind, wake_second, bucket) WHERE wake_second IS NOT NULL;
+
+CREATE INDEX IF NOT EXISTS tickonce_records_line ON tickonce_records (namespace, line_position)
+    WHERE line_position IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace_key bigint NOT NULL,
@@ -50,6 +54,24 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 -- Statistics from when the table was small would say that a namespace has
 -- a row or two, and each batch of renewals would read all of them.
 ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
+
+-- Applications add tasks here, and nodes take them away.
+CREATE TABLE IF NOT EXISTS tickonce_inbox (
+    id        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    added     bigint NOT NULL DEFAULT (date_part('epoch', clock_timestamp()) * 1e6)::bigint,
+    namespace text COLLATE "C" NOT NULL DEFAULT 'default',
+    action    text,
+    handler   text,
+    task_key  text COLLATE "C",
+    payload   text,
+    due       text,
+    delay     text,
+    error     text NOT NULL DEFAULT ''
+);
+
+CREATE INDEX IF NOT EXISTS tickonce_inbox_waiting ON tickonce_inbox (namespace, id) WHERE error = '';
+CREATE INDEX IF NOT EXISTS tickonce_inbox_refused ON tickonce_inbox (namespace, id) WHERE error <> '';
+CREATE INDEX IF NOT EXISTS tickonce_inbox_key ON tickonce_inbox (task_key) WHERE task_key IS NOT NULL;
 
 INSERT INTO tickonce_schema VALUES (2) ON CONFLICT DO NOTHING;
 DELETE FROM tickonce_schema WHERE version < 2;

@@ -8,6 +8,7 @@ DO $$ BEGIN
         ALTER TABLE tickonce_records RENAME route TO head_route;
         -- Until a job is rewritten, it is in the bucket that every node reads.
         ALTER TABLE tickonce_records ADD bucket smallint NOT NULL DEFAULT 1024;
+        ALTER TABLE tickonce_records ADD line_position text COLLATE "C";
         DROP INDEX IF EXISTS tickonce_records_wake;
         INSERT INTO tickonce_records (namespace, kind, name, version, head_route, flags, state, spec)
         SELECT DISTINCT namespace, 0, 'migration', 0, 0, 0, '', '' FROM tickonce_records WHERE kind = 1;

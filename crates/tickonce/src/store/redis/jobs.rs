@@ -17,7 +17,8 @@ use super::settings::Settings;
 use super::view::View;
 use super::{damaged, read, time};
 use crate::store::{
-    Bucket, Due, Flags, Head, JobStore, Kind, Page, Select, Share, Stored, Timed, Write,
+    Bucket, Due, Flags, Head, InLine, JobStore, Kind, Page, Select, Share, Stored, Stretch, Timed,
+    Write,
 };
 use crate::{Error, Result, RunId};
 
@@ -35,9 +36,13 @@ static COMMIT: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[TABLES, schema::CLAIM, include_str!("lua/commit.lua")]));
 static DUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/due.lua")));
 static POLL: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/poll.lua")));
+static SCAN: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/scan.lua")));
+static COUNT: LazyLock<Script> =
+    LazyLock::new(|| script("return redis.call('ZLEXCOUNT', line, ARGV[1], ARGV[2])"));
 static HEADS: LazyLock<Script> = LazyLock::new(|| paging(include_str!("lua/heads.lua")));
 static LOAD: LazyLock<Script> = LazyLock::new(|| paging(include_str!("lua/load.lua")));
 static HISTORY: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/history.lua")));
+static RUNS_AFTER: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/runs_after.lua")));
 static OUTPUT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/output.lua")));
 static PRUNE: LazyLock<Script> = LazyLock::new(|| pruning(include_str!("lua/prune.lua")));
 static PRUNE_JOBS: LazyLock<Script> = LazyLock::new(|| pruning(include_str!("lua/prune_jobs.lua")));
@@ -86,7 +91,9 @@ impl Jobs {
             slot: settings.slot(base),
             job_keys: [
                 keys("jobs", MOVED_HEADS),
-                vec![format!("{base}jobs:shares")],
+                ["shares", "line", "positions"]
+                    .map(|key| format!("{base}jobs:{key}"))
+                    .into(),
             ]
             .concat(),
             node_keys: keys("nodes", MOVED_HEADS),
@@ -181,6 +188,14 @@ fn share_score((bucket, wake): (Bucket, Timestamp)) -> i64 {
     (i64::from(place) << 40) + wake.as_second()
 }
 
+/// A member of the line is a position, a line end and a name.
+fn bounds(stretch: &Stretch) -> (String, String) {
+    (
+        format!("({}\u{b}", stretch.after),
+        format!("({}", stretch.before),
+    )
+}
+
 fn write_head(head: &Head) -> String {
     let (version, route, flags) = (head.version, head.route, head.flags.bits());
     format!("{version} {route} {flags} {}", wake(head))
@@ -221,16 +236,24 @@ fn add_write(call: &mut Call, write: &Write) {
                 write.bucket().zip(body.head.wake).map(share_score),
             ))
             .arg(marked(body.spec.as_deref().map(str::as_bytes)))
-            .arg(&*body.state),
-        None => call.arg(&[""; 5]),
+            .arg(&*body.state)
+            .arg(body.position.as_deref().unwrap_or_default()),
+        None => call.arg(&[""; 6]),
     };
     call.arg(write.history.len());
     for row in &write.history {
         // A run is old once both its id and its end are.
-        let ended = (row.finished).map(|end| end.as_microsecond().max(row.id.sequence));
+        let ended = (row.finished).map(|end| end.as_microsecond().max(row.id.micros()));
         call.arg(run_id(row.id))
             .arg(or_empty(ended))
-            .arg(&*row.body)
+            .arg(
+                [
+                    row.former_job.as_ref().unwrap_or(&write.name),
+                    "\n",
+                    &row.body,
+                ]
+                .concat(),
+            )
             .arg(marked(row.output.as_deref()));
     }
 }
@@ -258,6 +281,33 @@ impl JobStore for Jobs {
         call.arg(share.buckets.iter().count());
         let (now, heads): (i64, Vec<Vec<u8>>) = self.reads.run(call, Ack::Primary).await?;
         Ok((time(now)?, share.pick_among(read_heads(&heads))))
+    }
+
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        let mut call = self.call(&SCAN, Kind::Job);
+        for (stretch, limit) in stretches {
+            call.arg(bounds(stretch)).arg(limit);
+        }
+        let found: Vec<Vec<Vec<u8>>> = self.reads.run(call, Ack::Primary).await?;
+        let in_line = |member: &Vec<u8>| {
+            let (position, record) = str::from_utf8(member).ok()?.split_once('\n')?;
+            let (name, head) = read_head(record.as_bytes());
+            Some(InLine {
+                position: position.into(),
+                name,
+                version: head.version,
+            })
+        };
+        Ok(found
+            .iter()
+            .map(|members| members.iter().filter_map(in_line).collect())
+            .collect())
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        let mut call = self.call(&COUNT, Kind::Job);
+        call.arg(bounds(stretch));
+        Ok(most.min(self.reads.run(call, Ack::Primary).await?))
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
@@ -331,6 +381,22 @@ impl JobStore for Jobs {
         let split = |run: &String| {
             let (job, body) = run.split_once('\n').ok_or_else(|| damaged("a run"))?;
             Ok((job.into(), body.into()))
+        };
+        runs.iter().map(split).collect()
+    }
+
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        let mut call = self.call(&RUNS_AFTER, Kind::Job);
+        let [key, after, last] = [run.job_key, run.sequence, i64::MAX].map(sortable);
+        call.arg((format!("({key}{after}"), format!("[{key}{last}"), limit));
+        let runs: Vec<(String, Vec<u8>)> = self.reads.run(call, Ack::Primary).await?;
+        let split = |(id, run): &(String, Vec<u8>)| {
+            let sequence = id
+                .get(..16)
+                .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+            let sequence = sequence.ok_or_else(|| damaged("a run's id"))? as i64 ^ i64::MIN;
+            let run = run.splitn(2, |byte| *byte == b'\n').nth(1);
+            Ok((sequence, body(run.unwrap_or_default())))
         };
         runs.iter().map(split).collect()
     }

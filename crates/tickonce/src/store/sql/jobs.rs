@@ -7,15 +7,38 @@ use jiff::Timestamp;
 use super::Access::{Read, Write as Writing};
 use super::Column::{Blobs, Ints, Texts};
 use super::Param::{self, Int, Table, Text};
+use super::queries::Queries;
 use super::{Cells, Driver, Sql, micros, only, places, timed};
+use crate::job::TASK_RUNS;
 use crate::store::{
-    Body, Due, Flags, Head, JobStore, Kind, Page, Row, Select, Share, Stored, Timed, Write,
+    Body, Due, Flags, Head, InLine, Inbox, JobStore, Kind, Page, Row, Select, Share, Stored,
+    Stretch, Timed, Write,
 };
 use crate::{Result, RunId};
 
 const HEADS: &str = "
     SELECT name, version, wake, head_route, flags FROM tickonce_records
     WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4";
+
+/// So that a driver has few different statements to prepare.
+const STRETCHES_AT_ONCE: usize = 16;
+
+/// What follows the columns in a query for one stretch, whose bounds and limit are the parameters from `first` on.
+fn in_stretch(queries: &Queries, first: usize) -> String {
+    let (index, [after, before, limit]) = (queries.by_position, [first, first + 1, first + 2]);
+    format!(
+        "FROM tickonce_records {index} WHERE namespace = $1 AND line_position > ${after} AND line_position < ${before}
+        ORDER BY line_position LIMIT ${limit}"
+    )
+}
+
+fn bounds(stretch: &Stretch, limit: usize) -> [Param<'_>; 3] {
+    [
+        Text(&stretch.after),
+        Text(&stretch.before),
+        Int(limit as i64),
+    ]
+}
 
 fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
     let head = Head {
@@ -27,7 +50,7 @@ fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
     Ok((row.shared(0)?, head))
 }
 
-fn records(writes: &[Write]) -> Param<'_> {
+pub(super) fn records(writes: &[Write]) -> Param<'_> {
     let bodies = || writes.iter().map(|write| write.body.as_ref());
     let ints = |cell: fn(&Body) -> Option<i64>| Ints(bodies().map(|body| cell(body?)).collect());
     Table(vec![
@@ -40,10 +63,11 @@ fn records(writes: &[Write]) -> Param<'_> {
         Texts(bodies().map(|body| body?.spec.as_deref()).collect()),
         Texts(bodies().map(|body| Some(&*body?.state)).collect()),
         Ints(writes.iter().map(|w| Some(w.bucket()?.0.into())).collect()),
+        Texts(bodies().map(|body| body?.position.as_deref()).collect()),
     ])
 }
 
-fn runs(writes: &[Write]) -> Param<'_> {
+pub(super) fn runs(writes: &[Write]) -> Param<'_> {
     let pairs = || (writes.iter()).flat_map(|write| write.history.iter().map(move |r| (write, r)));
     let places = (writes.iter().zip(1..)).flat_map(|(write, n)| repeat_n(n, write.history.len()));
     let rows = || pairs().map(|(_, row)| row);
@@ -92,6 +116,52 @@ impl<D: Driver> JobStore for Sql<D> {
         };
         let (now, heads) = timed(&self.fetch(Read, query, params).await?, head)?;
         Ok((now, share.pick_among(heads)))
+    }
+
+    async fn scan(&self, stretches: &[(Stretch, usize)]) -> Result<Vec<Vec<InLine>>> {
+        let mut all = Vec::new();
+        for stretches in stretches.chunks(STRETCHES_AT_ONCE) {
+            let part = |at: usize| {
+                let stretch = in_stretch(&D::QUERIES, 2 + 3 * at);
+                // Through `version`, so that the number has 64 bits in every dialect.
+                format!(
+                    "SELECT * FROM (SELECT version - version + {at} AS part, line_position, name, version {stretch}) s{at}"
+                )
+            };
+            let query = Vec::from_iter((0..stretches.len()).map(part)).join(" UNION ALL ");
+            let params = Vec::from_iter(
+                stretches
+                    .iter()
+                    .flat_map(|(stretch, limit)| bounds(stretch, *limit)),
+            );
+            let mut found = vec![Vec::new(); stretches.len()];
+            for row in self.fetch(Read, &query, params).await? {
+                let (position, name, version) = (row.shared(1)?, row.shared(2)?, row.int(3)?);
+                found[row.int(0)? as usize].push(InLine {
+                    position,
+                    name,
+                    version,
+                });
+            }
+            found
+                .iter_mut()
+                .for_each(|part| part.sort_by(|a, b| a.position.cmp(&b.position)));
+            all.append(&mut found);
+        }
+        Ok(all)
+    }
+
+    async fn count(&self, stretch: &Stretch, most: usize) -> Result<usize> {
+        let query = format!(
+            "SELECT count(*) FROM (SELECT line_position {}) s",
+            in_stretch(&D::QUERIES, 2)
+        );
+        let rows = self.fetch(Read, &query, bounds(stretch, most)).await?;
+        Ok(only(&rows)?.int(0)? as usize)
+    }
+
+    async fn inbox(&self) -> Result<Option<&dyn Inbox>> {
+        Ok(Some(self))
     }
 
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>> {
@@ -149,6 +219,14 @@ impl<D: Driver> JobStore for Sql<D> {
         rows.iter().map(run).collect()
     }
 
+    async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        let params = [Int(run.sequence), Int(run.job_key), Int(limit as i64)];
+        let rows = self.fetch(Read, D::QUERIES.runs_after, params).await?;
+        // Bytes that are not text are damage to one run, and must not fail the others.
+        let run = |row: &D::Row| Ok((row.int(0)?, row.shared(1).unwrap_or_default()));
+        rows.iter().map(run).collect()
+    }
+
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
         let params = [Int(run.sequence), Int(run.job_key)];
         let rows = self.fetch(Read, D::QUERIES.output, params).await?;
@@ -157,7 +235,15 @@ impl<D: Driver> JobStore for Sql<D> {
     }
 
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize> {
-        self.delete(D::QUERIES.prune, before, limit).await
+        let mut pruned = 0;
+        for (first, zero) in [(i64::MIN, 0), (TASK_RUNS, TASK_RUNS)] {
+            let ids = [Int(first), Int(zero + before.as_microsecond())];
+            let params = [micros(before), Int((limit - pruned) as i64)]
+                .into_iter()
+                .chain(ids);
+            pruned += only(&self.fetch(Writing, D::QUERIES.prune, params).await?)?.int(0)? as usize;
+        }
+        Ok(pruned)
     }
 
     async fn prune_jobs(&self, job_keys: &[i64], before: Timestamp, limit: usize) -> Result<usize> {

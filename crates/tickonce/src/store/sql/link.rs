@@ -91,6 +91,10 @@ impl<C: Wire> Link<C> {
         Ok(answer)
     }
 
+    pub(super) fn close_idle(&self) {
+        self.pool.close_idle();
+    }
+
     /// Whether a pool of one has its connection, as far as can be told without asking.
     pub(super) fn is_open(&self) -> bool {
         let heard = *self.heard.borrow();

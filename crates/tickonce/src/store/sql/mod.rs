@@ -3,9 +3,14 @@
 //! One query is one round trip and its own transaction, so a node that
 //! freezes holds no lock in the database. Times are microseconds since 1970.
 
+#[cfg(all(feature = "transactions", feature = "_sql"))]
+pub(super) mod application;
 #[cfg(feature = "_sql_server")]
 pub(super) mod certificate;
+mod inbox;
 mod jobs;
+#[cfg(feature = "_sql_server")]
+pub(super) mod lent;
 #[cfg(feature = "_sql_server")]
 mod link;
 mod locks;
@@ -135,14 +140,16 @@ pub(super) async fn open<D: Driver>(
         main: main.clone(),
         renewals,
     };
-    Ok(Backend::remote(locks, None).with_jobs(main, schema, channel))
+    let mut backend = Backend::remote(locks, None).with_jobs(main, schema, channel);
+    (backend.capabilities.has_inbox, backend.namespace) = (true, namespace.to_owned());
+    Ok(backend)
 }
 
 impl<D: Driver> Sql<D> {
     async fn fetch<'a>(
         &'a self,
         access: Access,
-        query: &'static str,
+        query: &str,
         params: impl IntoIterator<Item = Param<'a>>,
     ) -> Result<Vec<D::Row>> {
         let mut all = vec![Param::Text(&self.namespace)];

@@ -16,16 +16,24 @@ pub(in crate::store) struct Queries {
     pub(in crate::store) load_names: &'static str,
     /// kind, after, limit → the same.
     pub(in crate::store) load_page: &'static str,
-    /// kind, table of (name, expected, version, wake, route, flags, spec, state, bucket),
+    /// kind, table of (name, expected, version, wake, route, flags, spec, state, bucket, position),
     /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
     pub(in crate::store) commit: &'static str,
+    /// The same, with a table of (name, id of a row of the inbox, its write's place) at the end.
+    pub(in crate::store) commit_from_inbox: &'static str,
+    /// What follows `FROM` to give the namespace's rows of the inbox whose keys are in the table `$3`.
+    pub(in crate::store) inbox_by_keys: &'static str,
+    /// What makes the dialect use the index by position.
+    pub(in crate::store) by_position: &'static str,
     /// sequence, job_key, limit → job, body.
     pub(in crate::store) history: &'static str,
     /// The same, of one job.
     pub(in crate::store) history_of_job: &'static str,
+    /// sequence, job_key, limit → sequence, body.
+    pub(in crate::store) runs_after: &'static str,
     /// sequence, job_key → output.
     pub(in crate::store) output: &'static str,
-    /// before, limit → count.
+    /// before, limit, the first sequence, the one after the last → count.
     pub(in crate::store) prune: &'static str,
     /// before, limit, table of (job_key) → count.
     pub(in crate::store) prune_jobs: &'static str,
@@ -109,6 +117,19 @@ macro_rules! history_of_job {
     };
 }
 
+/// Given also what makes the dialect use the index by job.
+macro_rules! runs_after {
+    ($ours:expr, $index:expr) => {
+        concat!(
+            "SELECT sequence, body FROM tickonce_runs ",
+            $index,
+            " WHERE ",
+            $ours,
+            " AND sequence > $2 AND job_key = $3 ORDER BY sequence LIMIT $4"
+        )
+    };
+}
+
 macro_rules! output {
     ($ours:expr) => {
         concat!(
@@ -152,4 +173,6 @@ macro_rules! list {
     };
 }
 
-pub(in crate::store) use {history, history_of_job, is_overdue, list, output, release_one};
+pub(in crate::store) use {
+    history, history_of_job, is_overdue, list, output, release_one, runs_after,
+};

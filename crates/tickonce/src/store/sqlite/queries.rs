@@ -4,13 +4,61 @@
 //! fails at once, whatever the busy timeout, when it turns into a write.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one,
+    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one, runs_after,
 };
 use crate::store::sql::schema::Tables;
 
 macro_rules! now {
     () => {
         "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)"
+    };
+}
+
+/// Each statement tests the versions afresh, so the records change last.
+macro_rules! commit_writes {
+    ($writes:expr, $runs:expr, $after:literal) => {
+        concat!("
+        BEGIN IMMEDIATE;
+
+        SELECT group_concat(w.key + 1) FROM json_each(", $writes, ") w
+        WHERE w.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0);
+
+        INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
+        SELECT $1, h.value ->> 0, h.value ->> 2, h.value ->> 3, h.value ->> 4, h.value ->> 5,
+               unhex(h.value ->> 6)
+        FROM json_each(", $runs, ") h
+        WHERE h.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = h.value ->> 0)
+        ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
+                                  output = coalesce(excluded.output, output);
+
+        INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket, line_position)
+        SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
+               coalesce(w.value ->> 6, ''), w.value ->> 7, w.value ->> 8, w.value ->> 9
+        FROM json_each(", $writes, ") w
+        WHERE w.value ->> 2 IS NOT NULL
+          AND w.value ->> 1 IS (SELECT version FROM tickonce_records
+                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)
+        ON CONFLICT DO UPDATE SET version = excluded.version, wake = excluded.wake,
+                                  head_route = excluded.head_route, flags = excluded.flags, state = excluded.state,
+                                  spec = coalesce(nullif(excluded.spec, ''), spec), bucket = excluded.bucket,
+            line_position = excluded.line_position;
+
+        DELETE FROM tickonce_records WHERE rowid IN (
+            SELECT r.rowid FROM json_each(", $writes, ") w CROSS JOIN tickonce_records r
+            WHERE w.value ->> 2 IS NULL AND r.namespace = $1 AND r.kind = $2
+              AND r.name = w.value ->> 0 AND r.version = w.value ->> 1);
+
+        ", $after, "COMMIT")
+    };
+}
+
+/// The table, or an empty one if some row of the inbox has gone.
+macro_rules! if_all_are_there {
+    ($table:literal) => {
+        concat!("iif(json_array_length($5) = (
+            SELECT count(*) FROM tickonce_inbox WHERE id IN (SELECT value ->> 1 FROM json_each($5))), ", $table, ", '[]')")
     };
 }
 
@@ -29,7 +77,7 @@ const TABLES: Tables = Tables {
         SELECT t.name, 'column', c.name, c.type FROM t, pragma_table_info(t.name) c
         UNION ALL SELECT t.name, 'key', c.name, NULL FROM t, pragma_table_info(t.name) c WHERE c.pk > 0
         UNION ALL SELECT tbl_name, 'index', name, NULL FROM sqlite_schema WHERE type = 'index'",
-    named_indexes: &[("tickonce_runs", "tickonce_runs_job")],
+    named_indexes: &[("tickonce_records", "tickonce_records_line"), ("tickonce_runs", "tickonce_runs_job"), ("tickonce_inbox", "tickonce_inbox_key")],
 };
 
 pub(super) const QUERIES: Queries = Queries {
@@ -64,47 +112,26 @@ pub(super) const QUERIES: Queries = Queries {
              WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
     ),
-    // Each statement tests the versions afresh, so the records change last.
-    commit: "
-        BEGIN IMMEDIATE;
-
-        SELECT group_concat(w.key + 1) FROM json_each($3) w
-        WHERE w.value ->> 1 IS (SELECT version FROM tickonce_records
-                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0);
-
-        INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
-        SELECT $1, h.value ->> 0, h.value ->> 2, h.value ->> 3, h.value ->> 4, h.value ->> 5,
-               unhex(h.value ->> 6)
-        FROM json_each($4) h
-        WHERE h.value ->> 1 IS (SELECT version FROM tickonce_records
-                                WHERE namespace = $1 AND kind = $2 AND name = h.value ->> 0)
-        ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
-                                  output = coalesce(excluded.output, output);
-
-        INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket)
-        SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
-               coalesce(w.value ->> 6, ''), w.value ->> 7, w.value ->> 8
-        FROM json_each($3) w
-        WHERE w.value ->> 2 IS NOT NULL
-          AND w.value ->> 1 IS (SELECT version FROM tickonce_records
-                                WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)
-        ON CONFLICT DO UPDATE SET version = excluded.version, wake = excluded.wake,
-                                  head_route = excluded.head_route, flags = excluded.flags, state = excluded.state,
-                                  spec = coalesce(nullif(excluded.spec, ''), spec), bucket = excluded.bucket;
-
-        DELETE FROM tickonce_records WHERE rowid IN (
-            SELECT r.rowid FROM json_each($3) w CROSS JOIN tickonce_records r
-            WHERE w.value ->> 2 IS NULL AND r.namespace = $1 AND r.kind = $2
-              AND r.name = w.value ->> 0 AND r.version = w.value ->> 1);
-
-        COMMIT",
+    commit: commit_writes!("$3", "$4", ""),
+    // The records have changed by then, so it is their new versions that tell which writes have applied.
+    commit_from_inbox: commit_writes!(
+        if_all_are_there!("$3"),
+        if_all_are_there!("$4"),
+        "DELETE FROM tickonce_inbox WHERE id IN (
+            SELECT value ->> 1 FROM json_each($5) WHERE value ->> 2 IN (
+                SELECT w.key + 1 FROM json_each($3) w WHERE w.value ->> 2 = (
+                    SELECT version FROM tickonce_records WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)));"
+    ),
+    inbox_by_keys: "tickonce_inbox INDEXED BY tickonce_inbox_key
+        WHERE task_key IN (SELECT value ->> 0 FROM json_each($3)) AND namespace = $1 AND error = ''",
+    by_position: "INDEXED BY tickonce_records_line",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),
+    runs_after: runs_after!("namespace = $1", "INDEXED BY tickonce_runs_job"),
     output: output!("namespace = $1"),
     prune: "
         DELETE FROM tickonce_runs WHERE rowid IN (
-            SELECT rowid FROM tickonce_runs
-            WHERE namespace = $1 AND sequence < $2 AND finished < $2 ORDER BY sequence LIMIT $3);
+            SELECT rowid FROM tickonce_runs WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2 ORDER BY sequence LIMIT $3);
         SELECT changes()",
     prune_jobs: "
         DELETE FROM tickonce_runs WHERE rowid IN (

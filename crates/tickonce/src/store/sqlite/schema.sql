@@ -11,10 +11,14 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     state     TEXT NOT NULL,
     spec      TEXT NOT NULL,
     bucket    INTEGER NOT NULL DEFAULT 1024,
+    line_position TEXT,
     PRIMARY KEY (namespace, kind, name)
 );
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
     ON tickonce_records (namespace, kind, wake, bucket) WHERE wake IS NOT NULL;
+
+CREATE INDEX IF NOT EXISTS tickonce_records_line ON tickonce_records (namespace, line_position)
+    WHERE line_position IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace TEXT NOT NULL,
@@ -38,6 +42,23 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
     waiter_expires INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (namespace, name)
 ) WITHOUT ROWID;
+
+-- Applications add tasks here, and nodes take them away.
+CREATE TABLE IF NOT EXISTS tickonce_inbox (
+    id        INTEGER PRIMARY KEY AUTOINCREMENT,
+    added     INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000),
+    namespace TEXT NOT NULL DEFAULT 'default',
+    action    TEXT,
+    handler   TEXT,
+    task_key  TEXT,
+    payload   TEXT,
+    due       TEXT,
+    delay     TEXT,
+    error     TEXT NOT NULL DEFAULT ''
+);
+
+CREATE INDEX IF NOT EXISTS tickonce_inbox_waiting ON tickonce_inbox (namespace, error, id);
+CREATE INDEX IF NOT EXISTS tickonce_inbox_key ON tickonce_inbox (task_key) WHERE task_key IS NOT NULL;
 
 INSERT OR IGNORE INTO tickonce_schema VALUES (2);
 DELETE FROM tickonce_schema WHERE version < 2;

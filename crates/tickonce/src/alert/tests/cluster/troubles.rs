@@ -167,7 +167,16 @@ async fn a_default_alert_tells_of_a_damaged_job_and_goes_on_watching_the_others(
     let jobs = rig.server.jobs();
     let (name, head) = jobs.heads(Kind::Job, "", 1).await.unwrap().remove(0);
     let (spec, state) = (Some("?".into()), Arc::<str>::from("?").into());
-    let write = Write::plain(name, Some(head.version), Some(Body { head, spec, state }));
+    let write = Write::plain(
+        name,
+        Some(head.version),
+        Some(Body {
+            position: None,
+            head,
+            spec,
+            state,
+        }),
+    );
     assert_eq!(jobs.commit(Kind::Job, &[write]).await.unwrap(), [true]);
     let _node = rig.node("a", &[], &[rig.alert()]).await;
     rig.until(200).await;

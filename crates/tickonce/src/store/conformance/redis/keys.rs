@@ -108,6 +108,7 @@ async fn pruning_and_deleting_leave_nothing_of_a_job() {
     let store = site.connect().await;
     assert!(create_job(&store, "job").await.unwrap());
     let run = crate::store::Row {
+        former_job: None,
         id: crate::RunId::new("job", 1),
         finished: Some(Timestamp::UNIX_EPOCH),
         body: "body".into(),

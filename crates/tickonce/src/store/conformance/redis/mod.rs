@@ -87,7 +87,12 @@ async fn create_job(store: &Store, name: &str) -> Result<bool> {
     let writes = [Write {
         name: name.into(),
         expected: None,
-        body: Some(Body { head, spec, state }),
+        body: Some(Body {
+            position: None,
+            head,
+            spec,
+            state,
+        }),
         history: Vec::new(),
     }];
     Ok(store.call(store.jobs().commit(Kind::Job, &writes)).await?[0])

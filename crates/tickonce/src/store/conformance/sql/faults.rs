@@ -189,6 +189,7 @@ pub(super) async fn the_largest_batch_is_committed(db: &Db) {
         name: n.to_string().into(),
         expected: (n % 9 == 0).then_some(1),
         body: Some(Body {
+            position: None,
             head: Head {
                 version: i64::MIN,
                 wake: None,
@@ -199,6 +200,7 @@ pub(super) async fn the_largest_batch_is_committed(db: &Db) {
             state: "{}".into(),
         }),
         history: vec![Row {
+            former_job: None,
             id: RunId::new(&n.to_string(), 1),
             finished: None,
             body: "{}".into(),

@@ -1,4 +1,4 @@
--- ARGV: for each write eight fields and then four for each of its runs. A field
+-- ARGV: for each write nine fields and then four for each of its runs. A field
 -- that is absent is empty, and one that may be either starts with a '='.
 -- Returns a 1 or a 0 for each write, as one string.
 
@@ -9,7 +9,7 @@ redis.call('SET', barrier, '', 'PX', '1000')
 local written, at = {}, 1
 while at <= #ARGV do
   written[#written + 1] = ARGV[at]
-  at = at + 8 + 4 * ARGV[at + 7]
+  at = at + 9 + 4 * ARGV[at + 8]
 end
 if #written == 0 then return '' end
 local old_heads = redis.call('HMGET', heads, unpack(written))
@@ -33,10 +33,18 @@ local function send(command, key, list)
   for first = 1, #list, 2000 do redis.call(command, key, unpack(list, first, math.min(first + 1999, #list))) end
 end
 
+local function move_task(name, position)
+  local old = redis.call('HGET', positions, name)
+  if old then redis.call('ZREM', line, old .. '\n' .. name) end
+  if position == '' then return redis.call('HDEL', positions, name) end
+  redis.call('HSET', positions, name, position)
+  redis.call('ZADD', line, '0', position .. '\n' .. name)
+end
+
 local has_shares, applied, at = #KEYS > 14, {}, 1
 while at <= #ARGV do
-  local name, expected, head, wake, share, spec, state, count = unpack(ARGV, at, at + 7)
-  local stop = at + 8 + 4 * count
+  local name, expected, head, wake, share, spec, state, position, count = unpack(ARGV, at, at + 8)
+  local stop = at + 9 + 4 * count
   local applies = version_in(old_heads[#applied + 1]) == expected
   if applies then
     if head == '' then
@@ -57,9 +65,10 @@ while at <= #ARGV do
       redis.call('ZREM', shares, name)
     end
 
-    for row = at + 8, stop - 1, 4 do
+    if has_shares and string.byte(name) == 1 then move_task(name, position) end
+    for row = at + 9, stop - 1, 4 do
       local id, ended, body, output = unpack(ARGV, row, row + 3)
-      if redis.call('HSET', bodies, id, name .. '\n' .. body) == 1 then
+      if redis.call('HSET', bodies, id, body) == 1 then
         gather(new_runs, '0', id)
         gather(new_job_runs, '0', turned(id))
       elseif ended == '' then

@@ -1,7 +1,7 @@
 -- The keys of every script for jobs: one kind of record, the history, and the barrier.
 -- Only jobs have `shares`, which has the members of `wakes` by bucket and then by second.
-local heads, specs, states, names, wakes, bodies, outputs, runs, job_runs, ends, barrier, shares =
-  unpack(KEYS)
+-- They also have `line`, which has each task's position and name, and `positions`, which has that by name.
+local heads, specs, states, names, wakes, bodies, outputs, runs, job_runs, ends, barrier, shares, line, positions = unpack(KEYS)
 
 -- A run's id is two numbers of 16 digits: its sequence, then its job's key.
 local function turned(id)

@@ -1,11 +1,15 @@
 //! The `command` handler: runs a job's program and keeps its output.
 
+mod parents;
+mod report;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use tickonce::{JobError, RunContext};
 use tickonce_file::printable;
 use tickonce_file::work::command::{LOCK_TOKEN, Program, Spec as Work, VARIABLES};
@@ -15,6 +19,7 @@ use tokio::net::unix::pipe::Sender;
 use crate::process::shortage::{self, on_thread};
 use crate::process::{Account, Capture, Ending, Invocation, Launch, Process, Supervisor};
 use crate::{crontab, variables};
+use report::Report;
 
 const DEFAULT_SHELL: &str = "/bin/sh";
 /// What cronie gives its commands. It finds all that the shorter one of Debian's cron does.
@@ -55,7 +60,14 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
         cx.write(bytes);
         last.push(bytes);
     };
-    let ending = execute(&supervisor, &cx, &work, &mut sink).await;
+    let (mut report, parents) = (Report::new(&cx), parents::describe(&cx).await);
+    let command = Command {
+        supervisor: &supervisor,
+        cx: &cx,
+        work: &work,
+        parents: &parents,
+    };
+    let ending = execute(&command, &mut sink, &mut |bytes| report.push(bytes)).await;
     if let Some(line) = last.text() {
         tracing::info!(target: "tickonce::output", "{}: {}", printable(cx.job()), printable(&line));
     }
@@ -66,31 +78,47 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
         tokio::time::timeout(GUARD_LEAD, lease.lost()).await.ok();
     }
     match ending? {
-        Ending::Exited(status) if status.success() => Ok(()),
+        Ending::Exited(status) if status.success() => report.finish(),
         ending @ Ending::OutOfLease => Err(JobError::interrupted(ending)),
         ending => Err(JobError::new(ending)),
     }
 }
 
+/// All that a start needs.
+struct Command<'a> {
+    supervisor: &'a Supervisor,
+    cx: &'a RunContext,
+    work: &'a Work,
+    parents: &'a Value,
+}
+
 async fn execute(
-    supervisor: &Supervisor,
-    cx: &RunContext,
-    work: &Work,
+    command: &Command<'_>,
     sink: &mut impl FnMut(&[u8]),
+    report_sink: &mut impl FnMut(&[u8]),
 ) -> io::Result<Ending> {
+    let Command { cx, work, .. } = command;
     let Started {
         process,
         stdin,
         mut capture,
-    } = start_in_turn(supervisor, cx, work).await?;
+        mut report,
+    } = start_in_turn(command).await?;
     let feed = async {
         if let (Some(mut pipe), Some(text)) = (stdin, &work.stdin) {
             // A command need not read its input.
             let _ = pipe.write_all(text.as_bytes()).await;
         }
     };
+    let follow = async {
+        match &mut report {
+            Some(report) => report.copy(report_sink).await,
+            None => Ok(()),
+        }
+    };
     let streams = async {
-        tokio::join!(feed, capture.copy(sink)).1?;
+        let ((), copied, followed) = tokio::join!(feed, capture.copy(sink), follow);
+        copied.and(followed)?;
         std::future::pending().await
     };
     let stop = async {
@@ -101,6 +129,9 @@ async fn execute(
         ending = process.wait(stop) => ending?,
         failure = streams => return failure,
     };
+    if let Some(report) = report {
+        report.finish(report_sink).await?;
+    }
     if let Err(error) = capture.finish(sink).await {
         tracing::warn!(
             "{}: cannot read the rest of the output: {error}",
@@ -115,17 +146,14 @@ struct Started {
     /// None unless the job has something to write there.
     stdin: Option<Sender>,
     capture: Capture,
+    report: Option<Capture>,
 }
 
 /// Starts the command once the system has the processes and descriptors for it.
-async fn start_in_turn(
-    supervisor: &Supervisor,
-    cx: &RunContext,
-    work: &Work,
-) -> io::Result<Started> {
-    let mut waiting_since = None;
+async fn start_in_turn(command: &Command<'_>) -> io::Result<Started> {
+    let (cx, mut waiting_since) = (command.cx, None);
     loop {
-        let error = match start(supervisor, cx, work).await {
+        let error = match start(command).await {
             Err(error) if shortage::is_cause_of(&error) => error,
             started => return started,
         };
@@ -148,13 +176,20 @@ async fn start_in_turn(
 }
 
 /// An error means that the program has not run.
-async fn start(supervisor: &Supervisor, cx: &RunContext, work: &Work) -> io::Result<Started> {
+async fn start(command: &Command<'_>) -> io::Result<Started> {
+    let Command {
+        supervisor,
+        cx,
+        work,
+        ..
+    } = *command;
     let account = account_of(work).await?;
-    let mut invocation = prepare(work, account.as_ref(), cx)?;
+    let mut invocation = prepare(command, account.as_ref())?;
     let cwd = enter(&mut invocation, work);
     let program = invocation.program.clone();
     let stdin = connect_stdin(&mut invocation, work)?;
     let capture = Capture::attach(&mut invocation)?;
+    let report = (work.report.then(|| Capture::attach_report(&mut invocation))).transpose()?;
     let launch = Launch {
         invocation,
         lease: cx.held().cloned(),
@@ -167,6 +202,7 @@ async fn start(supervisor: &Supervisor, cx: &RunContext, work: &Work) -> io::Res
             process,
             stdin,
             capture,
+            report,
         }),
         Err(error) if shortage::is_cause_of(&error) || cx.is_cancelled() => Err(error),
         Err(error) => Err(explain(work, cwd, program.as_ref(), error).await),
@@ -196,7 +232,8 @@ async fn account_of(work: &Work) -> io::Result<Option<Account>> {
     })
 }
 
-fn prepare(work: &Work, account: Option<&Account>, cx: &RunContext) -> io::Result<Invocation> {
+fn prepare(command: &Command<'_>, account: Option<&Account>) -> io::Result<Invocation> {
+    let Command { cx, work, .. } = *command;
     let shell = work.shell.as_deref().unwrap_or(DEFAULT_SHELL);
     let mut invocation = match &work.command {
         Program::Shell(script) => Invocation::new([shell, "-c", script]),
@@ -228,6 +265,12 @@ fn prepare(work: &Work, account: Option<&Account>, cx: &RunContext) -> io::Resul
         cx.shard().to_string(),
         cx.shards().to_string(),
         cx.run_payload().unwrap_or(&work.payload).to_string(),
+        cx.checkpoint::<Value>()
+            .ok()
+            .flatten()
+            .map(|saved| saved.to_string())
+            .unwrap_or_default(),
+        command.parents.to_string(),
     ];
     invocation.set_env(VARIABLES.into_iter().zip(values));
     invocation.env.remove(OsStr::new(LOCK_TOKEN));

@@ -1,0 +1,219 @@
+//! Takes the inbox's rows into the records. A row goes in the very commit that does what it asks.
+//!
+//! Rows are always read from the start, so those of one key apply in the order of their ids.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+
+use super::draft::{self, Draft, Reading};
+use super::row::{self, Wish};
+use crate::client::Client;
+use crate::job::{Change, Event, Record, Terms, refusal, task};
+use crate::store::{CONFLICTS, Inbox, InboxRow, Rows, TOO_FAST};
+use crate::{Error, ErrorKind, Name, Result};
+
+/// The policy of each handler that a node takes tasks for.
+pub(crate) type Policies = BTreeMap<Name, Arc<Terms>>;
+
+/// Stands for the inbox where a handler's name is expected.
+pub(super) const NAME: &str = "tickonce_inbox";
+/// How many rows are read at a time, and the most bytes of their payloads in one write.
+pub(super) const ROWS: usize = 500;
+const BYTES: usize = super::BATCH_BYTES;
+
+impl Client {
+    /// The inbox, if the store has one and `handler` stands for it.
+    pub(super) async fn inbox_called(&self, handler: &str) -> Result<Option<&dyn Inbox>> {
+        match handler == NAME {
+            true => self.store.inbox().await,
+            false => Ok(None),
+        }
+    }
+
+    /// Takes in the first rows, and says how many it has dealt with.
+    pub(crate) async fn take_in(&self, policies: &Policies) -> Result<usize> {
+        let Some(inbox) = self.store.inbox().await? else {
+            return Ok(0);
+        };
+        let rows = self.store.call(inbox.read(Rows::Waiting, ROWS)).await?;
+        self.take_rows(inbox, &rows, policies).await
+    }
+
+    /// Takes in rows until few are left, or another is at it.
+    pub(super) async fn take_in_all(&self) -> Result<()> {
+        while self.take_in(&Policies::new()).await? == ROWS {}
+        Ok(())
+    }
+
+    /// Takes in every row that has been committed for these tasks or jobs, so that what is done to them next comes after it.
+    pub(crate) async fn take_in_for<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> Result<()> {
+        if !self.store.capabilities().has_inbox {
+            return Ok(());
+        }
+        let keys = Vec::from_iter(
+            names
+                .into_iter()
+                .map(|name| task::split(name).map_or(&**name, |(_, key)| key)),
+        );
+        let Some(inbox) = self.store.inbox().await?.filter(|_| !keys.is_empty()) else {
+            return Ok(());
+        };
+        // Later ones are for whoever comes next, or a key that is added without pause would keep this busy.
+        let mut last = None;
+        for conflicts in 0..CONFLICTS {
+            let mut rows = self
+                .store
+                .call(inbox.read(Rows::WithKeys(&keys), ROWS))
+                .await?;
+            if rows.len() < ROWS {
+                last = last.or(rows.last().map(|row| row.id));
+            }
+            rows.retain(|row| last.is_none_or(|last| row.id <= last));
+            if rows.is_empty() {
+                return Ok(());
+            }
+            if self.take_rows(inbox, &rows, &Policies::new()).await? == 0 {
+                self.store.give_way(conflicts).await;
+            }
+        }
+        Err(Error::unavailable(format_args!("{NAME}: {TOO_FAST}")))
+    }
+
+    async fn take_rows(
+        &self,
+        inbox: &dyn Inbox,
+        rows: &[InboxRow],
+        policies: &Policies,
+    ) -> Result<usize> {
+        let (store, mut bytes) = (&self.store, 0);
+        let (mut wishes, mut refused) = (
+            IndexMap::<Name, Vec<_>>::new(),
+            BTreeMap::<String, Vec<i64>>::new(),
+        );
+        let mut refuse = |row: &InboxRow, error: &Error| {
+            refused.entry(error.to_string()).or_default().push(row.id)
+        };
+        for (at, row) in rows.iter().enumerate() {
+            match row::read(row) {
+                Ok(_) if bytes >= BYTES => break,
+                Ok((name, wish)) => {
+                    bytes += row.payload.len();
+                    wishes.entry(name).or_default().push((at, wish));
+                }
+                Err(error) => refuse(row, &error),
+            }
+        }
+        let (mut writes, mut taken, mut count) = (Vec::new(), Vec::new(), 0);
+        if !wishes.is_empty() {
+            let reading = Reading::of(store, &Vec::from_iter(wishes.keys().cloned())).await?;
+            let order = store.next_orders(rows.len(), reading.now);
+            for (name, wishes) in &wishes {
+                let (mut draft, before) = (reading.draft(self, name), taken.len());
+                for (at, wish) in wishes {
+                    let (row, policy) = (
+                        &rows[*at],
+                        policies.get(task::label(name)).map(|policy| &**policy),
+                    );
+                    let draft = draft.as_mut().map_err(|error| error.clone());
+                    match draft.and_then(|draft| {
+                        self.grant(
+                            draft,
+                            (row, wish),
+                            (order + *at as i64, policy),
+                            reading.now,
+                        )
+                    }) {
+                        Ok(()) => taken.push((row.id, writes.len())),
+                        Err(error) => refuse(row, &error),
+                    }
+                }
+                // Even if nothing has changed, since the rows must go only if the record is as it was read.
+                writes.extend(
+                    draft
+                        .ok()
+                        .filter(|_| taken.len() > before)
+                        .map(|draft| draft.write(store)),
+                );
+            }
+        }
+        if !writes.is_empty() {
+            let applied = store.call(inbox.commit(&writes, &taken)).await?;
+            count += taken.iter().filter(|(_, write)| applied[*write]).count();
+            draft::announce(store, &writes, &applied).await;
+        }
+        for (_, wish) in wishes.values().flatten() {
+            if let Wish::PutJob(job) = wish {
+                self.confirm(job).await;
+            }
+        }
+        for (cause, ids) in refused {
+            store.call(inbox.refuse(&ids, &cause)).await?;
+            tracing::warn!(
+                rows = ids.len(),
+                first = ids[0],
+                "refused in {NAME}: {cause}"
+            );
+            count += ids.len();
+        }
+        Ok(count)
+    }
+
+    /// Does to the draft what the row wishes.
+    pub(super) fn grant(
+        &self,
+        draft: &mut Draft,
+        (row, wish): (&InboxRow, &Wish),
+        (order, policy): (i64, Option<&Terms>),
+        now: Timestamp,
+    ) -> Result<()> {
+        if let Some(record) = draft
+            .record()
+            .filter(|record| !record.is_task() && !record.is_removed())
+        {
+            refuse_declared(record)?;
+        }
+        match wish {
+            Wish::Add(task) => {
+                // A step back of the clock since must not put it off.
+                let added = row::added(row).min(now);
+                draft.apply(&Event::AddTask(task.addition(
+                    (row::addition_id(row), order),
+                    added,
+                    policy,
+                )?));
+            }
+            Wish::Cancel => draft.apply(&Event::CancelTask),
+            Wish::PutJob(job) if draft.change.is_none() => {
+                draft.change = Some(Change::to(Record::put(
+                    self.predecessor(false, now),
+                    job,
+                    now,
+                )?));
+            }
+            Wish::PutJob(job) => draft.apply(&Event::Put(Arc::new(job.clone()))),
+            Wish::RemoveJob => draft.apply(&Event::Remove),
+        }
+        Ok(())
+    }
+}
+
+/// Whoever may write to the inbox need not be one who may change the nodes' own jobs, or the binary's.
+pub(super) fn refuse_declared(record: &Record) -> Result<()> {
+    let terms = record.terms();
+    match terms.undeclared
+        && task::check_handler(terms.handler.as_deref().unwrap_or_default()).is_ok()
+    {
+        true => Ok(()),
+        false => Err(refusal(
+            &terms.name,
+            ErrorKind::Conflict,
+            "it is declared by nodes or has a built-in handler, so no transaction can change it",
+        )),
+    }
+}

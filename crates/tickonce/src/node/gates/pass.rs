@@ -1,0 +1,166 @@
+//! Leave for one run to start under its limits, and how it is had from the store.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tickonce_core::safeguard::Safeguard;
+use tokio::sync::mpsc;
+
+use crate::job::{Gate, Group, Terms};
+use crate::lock::Lock;
+use crate::{Lease, Result, Store};
+
+/// The gates that the runs of one group must get past.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(in crate::node) struct Way {
+    pub(super) limit: Option<Gate>,
+    pub(super) rate: Option<Gate>,
+}
+
+/// Stands for a gate's lock, whatever width a job gives it. With whether it is a rate's.
+pub(super) type LockId = ((u64, Option<Group>), bool);
+
+pub(super) fn lock_of(gate: &Gate) -> LockId {
+    (gate.id, gate.rest.is_some())
+}
+
+impl Way {
+    pub(super) fn of(terms: &Terms, group: Group) -> Self {
+        Self {
+            limit: terms.gates(group).find(|gate| gate.rest.is_none()),
+            rate: terms.gates(group).find(|gate| gate.rest.is_some()),
+        }
+    }
+
+    pub(super) fn gates(self) -> impl Iterator<Item = Gate> {
+        self.limit.into_iter().chain(self.rate)
+    }
+
+    /// How many runs can get through at a time.
+    pub(super) fn width(self) -> usize {
+        self.gates().map(|gate| gate.width).min().unwrap_or(1) as usize
+    }
+}
+
+/// A place of a lock that this node no longer has, and how long it stays taken.
+pub(in crate::node) struct Freed(pub(super) LockId, pub(super) u32, pub(super) Duration);
+
+/// While this lives, the node does not ask for the place.
+pub(crate) struct Taken {
+    pub(super) place: (LockId, u32),
+    pub(super) rest: Duration,
+    pub(super) freed: mpsc::UnboundedSender<Freed>,
+}
+
+impl Drop for Taken {
+    fn drop(&mut self) {
+        self.freed
+            .send(Freed(self.place.0, self.place.1, self.rest))
+            .ok();
+    }
+}
+
+/// The starts that one grant of a rate's lock allows. The rest begins when the last has been made.
+pub(crate) struct Round {
+    pub(super) lease: Lease,
+    pub(super) taken: Taken,
+    pub(super) rest: Duration,
+    pub(super) is_used: AtomicBool,
+}
+
+impl Drop for Round {
+    fn drop(&mut self) {
+        if *self.is_used.get_mut() && Safeguard::RateRest.is_on() {
+            self.lease.keep_for(self.rest);
+            self.taken.rest = self.rest;
+        }
+    }
+}
+
+/// Dropping it gives it back.
+#[derive(Default)]
+pub(crate) struct Pass {
+    /// Held for as long as the run goes on.
+    pub(crate) place: Option<(Lease, Taken)>,
+    /// Held until its handler has been called.
+    pub(crate) round: Option<Arc<Round>>,
+}
+
+impl Pass {
+    /// `None` if one of its locks has been lost.
+    pub(super) fn used(mut self) -> Option<Self> {
+        let leases = (self.place.iter().map(|place| &place.0))
+            .chain(self.round.iter().map(|round| &round.lease));
+        if { leases }.any(Lease::is_lost) {
+            return None;
+        }
+        self.round
+            .iter()
+            .for_each(|round| round.is_used.store(true, Ordering::Relaxed));
+        self.place.take_if(|_| !Safeguard::LimitLocks.is_on());
+        Some(self)
+    }
+}
+
+/// A request to the store for passes.
+#[derive(Clone, Copy)]
+pub(in crate::node) struct Request {
+    pub(super) way: Way,
+    pub(super) passes: usize,
+    /// How long it stands in line, since another node has a lock.
+    pub(super) wait: Duration,
+}
+
+pub(in crate::node) struct Granted {
+    pub(super) places: Vec<Lease>,
+    pub(super) round: Option<Lease>,
+}
+
+impl Request {
+    /// `free` are the limit's places that this node does not have. `None` if no run may start.
+    pub(super) async fn send(
+        self,
+        store: &Store,
+        free: Vec<u32>,
+        ttl: Duration,
+    ) -> Result<Option<Granted>> {
+        let lock = |gate: &Gate| {
+            Lock::of_gate(store.clone(), gate)
+                .wait(self.wait)
+                .ttl(ttl + gate.rest.unwrap_or_default())
+        };
+        let mut granted = Granted {
+            places: Vec::new(),
+            round: None,
+        };
+        if let Some(limit) = &self.way.limit {
+            let share = |nth| match self.wait.is_zero() {
+                true => lock(limit).among(
+                    free.iter()
+                        .copied()
+                        .skip(nth)
+                        .step_by(self.passes)
+                        .collect(),
+                ),
+                // One of this node's own may come free meanwhile.
+                false => lock(limit),
+            };
+            let locks = Vec::from_iter((0..self.passes).map(share));
+            for answer in join_all(locks.iter().map(Lock::try_acquire)).await {
+                granted.places.extend(answer?);
+            }
+            if granted.places.is_empty() {
+                return Ok(None);
+            }
+        }
+        if let Some(rate) = &self.way.rate {
+            granted.round = lock(rate).try_acquire().await?;
+            if granted.round.is_none() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(granted))
+    }
+}
