@@ -23,6 +23,7 @@ mod schema;
 mod serve;
 mod source;
 mod stderr;
+mod tasks;
 mod text;
 
 use std::process::ExitCode;
@@ -55,7 +56,8 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Check(args) => check::run(&common, &args)?,
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
-        Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
+        Command::Tasks(command) => block_on(tasks::run(&common, command))??,
+Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
         Command::Nodes { command } => block_on(inspect::nodes::run(&common, command))??,
         Command::Emit(args) => block_on(control::emit::run(&common, args))??,
         Command::Lock(args) => return block_on(lock::run(&common, args))?,

@@ -13,7 +13,7 @@ use tickonce::{Client, Locks, Store};
 use tower_http::csrf::CsrfLayer;
 
 use crate::access::{Caller, FirstAdmin};
-use crate::api::{self, health::Scrapers, overview::Overview};
+use crate::api::{self, health::Scrapers, overview::Overview, tasks::Handlers};
 use crate::audit::Change;
 use crate::cache::Cache;
 use crate::error::{Code, Problem};
@@ -42,13 +42,14 @@ pub(crate) struct Shared {
     pub(crate) work: Gate,
     pub(crate) sign_ins: Gate,
     pub(crate) overview: Cache<Arc<Overview>>,
-    pub(crate) metrics: Cache<String>,
+    pub(crate) handlers: Cache<Arc<Handlers>>,
+pub(crate) metrics: Cache<String>,
     pub(crate) ready: Cache<()>,
     pub(crate) scrapers: Scrapers,
 }
 
 impl Shared {
-    /// Follows each change to a job, a run, a node or a lock.
+    /// Follows each change to a job, a task, a run, a node or a lock.
     pub(crate) async fn record(
         &self,
         caller: &Caller,
@@ -57,6 +58,7 @@ impl Shared {
         changes: Vec<Change>,
     ) {
         self.overview.forget();
+self.handlers.forget();
         (self
             .access
             .audit
@@ -79,7 +81,8 @@ pub(crate) fn router(settings: Dashboard) -> Router {
         work: Gate::new(WORK.0, WORK.1),
         sign_ins: Gate::new(SIGN_INS.0, SIGN_INS.1),
         overview: Cache::new(FRESH),
-        metrics: Cache::new(FRESH),
+        handlers: Cache::new(FRESH),
+metrics: Cache::new(FRESH),
         ready: Cache::new(FRESH),
         scrapers: Scrapers::default(),
     });

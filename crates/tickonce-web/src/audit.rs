@@ -59,7 +59,7 @@ pub(crate) struct Entry {
     user: String,
     /// Such as `job.edit`, `run.cancel` or `user.add`.
     action: String,
-    /// The name of the job, node, lock, user or token.
+    /// The name of the job, handler, node, lock, user or token.
     subject: String,
     changes: Vec<Change>,
 }

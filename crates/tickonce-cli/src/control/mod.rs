@@ -110,7 +110,7 @@ fn warn_of_new_command(name: &str) {
     ));
 }
 
-fn parse_json(text: &str) -> Result<serde_json::Value, String> {
+pub(crate) fn parse_json(text: &str) -> Result<serde_json::Value, String> {
     serde_json::from_str(text)
         .map_err(|error| format!("this is not JSON ({error}); write it as in '{{\"id\": 7}}'"))
 }

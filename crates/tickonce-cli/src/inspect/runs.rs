@@ -22,7 +22,10 @@ pub(crate) enum Command {
         /// Only this job's runs
         #[arg(long, value_name = "NAME")]
         job: Option<String>,
-        /// Only the runs in this state, such as failed or interrupted
+        /// The runs of tasks, in the place of those of jobs; --job then names a handler
+#[arg(long)]
+tasks: bool,
+/// Only the runs in this state, such as failed or interrupted
         #[arg(long)]
         state: Option<RunState>,
         /// The most runs to list [default: 100]
@@ -85,8 +88,8 @@ fn suggest_job(name: &str) -> String {
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
     let client = common.client().await?;
     match command {
-        Command::List { job, state, limit } => {
-            let mut filter = RunFilter::new();
+        Command::List { job, tasks, state, limit } => {
+let mut filter = if tasks { RunFilter::new().tasks() } else { RunFilter::new() };
             if let Some(job) = &job {
                 filter = filter.job(job);
             }
@@ -96,8 +99,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             let runs = list(&client, &filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
             // A removed job keeps its history, so its name is good while it has runs.
             if let Some(job) = &job
-                && runs.is_empty()
-                && page(&client, &RunFilter::new().job(job), None, 1)
+                && !tasks && runs.is_empty() && page(&client, &RunFilter::new().job(job), None, 1)
                     .await?
                     .is_empty()
             {
@@ -215,7 +217,7 @@ fn row(run: &Run) -> [String; 9] {
     };
     [
         run.id().to_string(),
-        run.job().into(),
+run.task().map_or(run.job().into(), |key| format!("{} {key}", run.job())),
         time::show(run.due()),
         run.attempt().to_string(),
         shard(run).unwrap_or("-".into()),
@@ -230,7 +232,8 @@ fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
     let span = run.firings() > 1;
     [
         ("run", Some(run.id().to_string())),
-        ("job", Some(run.job().into())),
+        (if run.task().is_some() { "handler" } else { "job" }, Some(run.job().into())),
+("task", run.task().map(String::from)),
         ("due", Some(time::show(run.due()))),
         ("firings", span.then(|| run.firings().to_string())),
         ("last due", span.then(|| time::show(run.last_due()))),

@@ -34,12 +34,22 @@ pub const KEYS: [&str; 7] = [
     "rate_limit",
 ];
 /// The binary's own handlers. They take no tasks, or whoever may add one could run any command or request.
-const FOR_JOBS_ONLY: [&str; 3] = ["command", "http", "xxl-job"];
+const FOR_JOBS_ONLY: [&str; 3] = ["command", "http", EXECUTES_PAYLOADS];
+/// Its executors may take a payload for a command.
+const EXECUTES_PAYLOADS: &str = "xxl-job";
 
 /// The handler that every node has, whose tasks fire a job.
 pub const TRIGGER: &str = "tickonce.trigger";
 
 const ADDITIONS_KEPT: usize = 8;
+
+/// Refuses a job to which a task may not pass a payload.
+pub fn check_takes_payload(job: &Job) -> Result<()> {
+    match job.handler_name() == Some(EXECUTES_PAYLOADS) {
+        true => Err(Error::invalid(format_args!("job {:?} runs on an xxl-job executor, which a task may not give a payload; leave that out", job.name()))),
+        false => Ok(()),
+    }
+}
 
 /// Refuses a handler that can have no tasks.
 pub fn check_handler(handler: &str) -> Result<()> {

@@ -10,6 +10,7 @@ import { nodesPage } from "../pages/nodes.js";
 import { overviewPage } from "../pages/overview.js";
 import { runPage } from "../pages/run.js";
 import { runsPage } from "../pages/runs.js";
+import { tasksPage } from "../pages/tasks.js";
 import { t } from "../text/language.js";
 import { closeDialog } from "../ui/dialog.js";
 import { empty } from "../ui/parts.js";
@@ -27,6 +28,8 @@ function choose() {
     case "jobs":
       if (name) return query.has("edit") ? editorPage(name) : jobPage(name);
       return query.has("new") ? editorPage() : jobsPage(query);
+    case "tasks":
+      return tasksPage(query);
     case "runs":
       return name ? runPage(name) : runsPage(query);
     case "nodes":

@@ -66,6 +66,7 @@ function navigation(current) {
   const open = [
     ["", t.nav.overview],
     ["jobs", t.nav.jobs],
+    ["tasks", t.nav.tasks],
     ["runs", t.nav.runs],
     ["nodes", t.nav.nodes],
     ["locks", t.nav.locks],

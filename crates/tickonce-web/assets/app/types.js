@@ -18,6 +18,7 @@
  * @typedef {object} Run
  * @property {string} id
  * @property {string} job
+ * @property {string | null} task
  * @property {string} due
  * @property {number} attempt
  * @property {RunState} state
@@ -39,6 +40,11 @@
  *   why: Why, undone: Run[] }} Trouble
  * @typedef {{ node: string, kind: NodeTroubleKind, since: string, ended: string | null, cause: string,
  *   why: Why }} NodeTrouble
+ * @typedef {Trouble & { handler: string }} TaskTrouble
+ * @typedef {"scheduled" | "pending" | "running" | "failed"} TaskState
+ * @typedef {{ name: string, nodes: number } & Record<TaskState, number>} Handler
+ * @typedef {{ handler: string, key: string, state: TaskState, payload: unknown, due: string, next: string | null,
+ *   attempt: number, reason: string | null, run: Run | null }} Task
  * @typedef {{ items: NodeTrouble[], complete: boolean }} NodeTroubles
  * @typedef {Run & { present_job: string | null, result: unknown, attempts: Run[] }} RunDetail
  *
@@ -71,7 +77,7 @@
  * @typedef {{ name: string, limit: number, scope: "node" | "cluster", running: Run[], pending: Run[] }} Lane
  * @typedef {Record<"jobs" | "running" | "pending" | "paused" | "unattended" | "nodes", number>} Counts
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, node_troubles: NodeTrouble[],
- *   next: Firing[], lanes: Lane[] }} Overview
+ *   task_troubles: TaskTrouble[], next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
  * @typedef {{ name: string, session: string, labels: string[], draining: boolean, overdue: boolean,

@@ -13,6 +13,7 @@ import { nodeTroublesPanel } from "../ui/node-trouble.js";
 import { ago, at, dueIn, empty, jobName, notice, panel } from "../ui/parts.js";
 import { took } from "../ui/runs-table.js";
 import { lateSince, stateLabel } from "../ui/status.js";
+import { taskTroublesPanel } from "../ui/task-trouble.js";
 import { ROWS, timelineView } from "../ui/timeline.js";
 import { Tails, troubleCard } from "../ui/trouble.js";
 
@@ -147,6 +148,7 @@ export function overviewPage() {
   const timeline = new TimelinePanel();
   const shown = () => overview.attention.slice(0, showsAll ? undefined : FIRST_TROUBLES);
   const count = (others = 0) => `${overview.attention.length + others}${overview.attention_more ? "+" : ""}`;
+  const others = () => overview.node_troubles.length + overview.task_troubles.length;
   const isHung = (/** @type {Run} */ { id }) =>
     overview.attention.some((job) => job.troubles.some(({ kind, run }) => kind === "hung" && run?.id === id));
 
@@ -154,6 +156,7 @@ export function overviewPage() {
     const [jobs, nodes] = [overview.attention.length, overview.node_troubles.length];
     if (nodes > 0) return jobs > 0 ? t.overview.bothTroubled(count(), nodes) : t.overview.nodesTroubled(nodes);
     if (jobs > 0) return t.overview.troubled(count());
+    if (overview.task_troubles.length > 0) return t.tasks.troubled;
     return overview.counts.jobs === 0 ? t.jobs.none : t.overview.calm;
   }
 
@@ -176,8 +179,8 @@ export function overviewPage() {
 
   return {
     title: () =>
-      overview?.attention.length || overview?.node_troubles.length
-        ? `(${count(overview.node_troubles.length)}) ${t.nav.overview}`
+      overview && overview.attention.length + others() > 0
+        ? `(${count(others())}) ${t.nav.overview}`
         : t.nav.overview,
     async load(signal) {
       overview = await get("overview", signal);
@@ -192,6 +195,7 @@ export function overviewPage() {
         h("div.heading", null, h("h1", null, headline()), figures(counts)),
         counts.nodes === 0 && notice("warn", t.nodes.none, t.nodes.noneAdvice),
         nodeTroublesPanel(overview.node_troubles),
+        taskTroublesPanel(overview.task_troubles),
         counts.jobs === 0
           ? h(
               "section.panel",

@@ -28,6 +28,7 @@ function verdict(run) {
 const details = (run) =>
   facts([
     run.present_job !== null && run.present_job !== run.job && [t.run.formerName, run.job],
+    run.task !== null && [t.tasks.key, run.task],
     [t.column.node, run.node ?? NOTHING],
     [t.column.due, at(run.due)],
     [t.run.started, at(run.started)],
@@ -39,6 +40,12 @@ const details = (run) =>
     run.token !== null && [t.column.token, h("code", null, run.token)],
     [t.run.id, h("code", null, run.id)],
   ]);
+
+/** @param {RunDetail} run */
+function trail({ job, present_job, task }) {
+  if (task !== null) return crumbs(["#/tasks", t.nav.tasks], [listLink("tasks", { handler: job }), job]);
+  return crumbs(["#/jobs", t.nav.jobs], present_job ? [jobLink(present_job), present_job] : [listLink("runs", { job }), job]);
+}
 
 /** @param {string} id @returns {Page} */
 export function runPage(id) {
@@ -84,10 +91,7 @@ export function runPage(id) {
       run = loaded;
     },
     view: () => [
-      crumbs(
-        ["#/jobs", t.nav.jobs],
-        run.present_job ? [jobLink(run.present_job), run.present_job] : [listLink("runs", { job: run.job }), run.job],
-      ),
+      trail(run),
       heading(
         [t.run.title, " ", at(run.due)],
         [

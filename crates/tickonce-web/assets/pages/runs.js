@@ -20,15 +20,16 @@ export function runsPage(query) {
   const filter = { job: query.get("job") ?? "", state: STATES.find((state) => state === query.get("state")) ?? "" };
   /** @type {Pager<Run>} */
   const pager = new Pager("runs");
+  const tasks = query.get("tasks") === "true" ? "true" : "";
   const reload = debounced(refresh);
   const narrow = (/** @type {Partial<typeof filter>} */ change) => {
-    remember(listLink("runs", Object.assign(filter, change)));
+    remember(listLink("runs", { ...Object.assign(filter, change), tasks }));
     pager.rewind();
     reload();
   };
   const nothing = () => {
     const { job, state } = filter;
-    if (state) return empty(t.runs.noneInState, "");
+    if (state || tasks) return empty(t.runs.noneInState, "");
     return job
       ? empty(t.runs.noMatch, "", h("a.button", { href: listLink("jobs", { search: job }) }, t.jobs.search))
       : empty(t.runs.none, t.runs.noneAdvice);
@@ -37,9 +38,9 @@ export function runsPage(query) {
 
   return {
     title: () => t.nav.runs,
-    load: (signal) => pager.load(signal, { ...filter }),
+    load: (signal) => pager.load(signal, { ...filter, tasks }),
     view: () => [
-      heading(t.nav.runs),
+      heading(tasks ? t.tasks.runs : t.nav.runs),
       h(
         "section.panel",
         null,

@@ -36,7 +36,7 @@ export const runsTable = (runs, { withJob = false, current } = {}) =>
         ),
       "tight",
     ],
-    withJob && [t.column.job, (run) => jobName(run.job)],
+    withJob && [t.column.job, (run) => (run.task === null ? jobName(run.job) : `${run.job} · ${run.task}`)],
     [t.column.due, (run) => h("a", { href: runLink(run.id), tabindex: -1 }, at(run.due)), "tight"],
     [t.column.took, took, withJob ? "tight number wide" : "tight number"],
     [t.column.node, (run) => run.node ?? NOTHING, "tight wide"],

@@ -7,10 +7,11 @@ import { icon } from "./icons.js";
 import { ago, dueIn, NOTHING, tag } from "./parts.js";
 
 /** @import { JobSummary, NodeTroubleKind, Run, RunState, Trouble, TroubleKind } from "../app/types.js" */
-/** @typedef {RunState | TroubleKind | NodeTroubleKind} State */
+/** @typedef {RunState | TroubleKind | NodeTroubleKind | "scheduled"} State */
 
 /** @type {Record<State, [tone: "good" | "bad" | "warn" | "busy" | "idle", import("./icons.js").Icon]>} */
 const LOOKS = {
+  scheduled: ["idle", "dot"],
   pending: ["idle", "pending"],
   running: ["busy", "running"],
   stuck: ["bad", "alert"],

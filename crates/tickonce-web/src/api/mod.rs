@@ -15,6 +15,7 @@ pub(crate) mod renames;
 mod reset;
 mod runs;
 mod session;
+pub(crate) mod tasks;
 mod troubles;
 mod view;
 
@@ -73,7 +74,11 @@ fn signed_in() -> Routes {
         .routes(routes!(control::run_job))
         .routes(routes!(control::backfill_job))
         .routes(routes!(control::emit))
-        .routes(routes!(runs::list_runs))
+        .routes(routes!(tasks::list_tasks, tasks::add_task))
+.routes(routes!(tasks::list_handlers))
+.routes(routes!(tasks::retry_tasks))
+.routes(routes!(tasks::discard_tasks))
+.routes(routes!(runs::list_runs))
         .routes(routes!(runs::get_run))
         .routes(routes!(runs::get_output))
         .routes(routes!(runs::cancel_run))
@@ -114,7 +119,7 @@ pub(crate) fn router(app: App) -> Router {
 #[openapi(
     info(
         title = "tickonce",
-        description = "Jobs, runs, nodes and locks. Any node answers for the whole cluster."
+        description = "Jobs, tasks, runs, nodes and locks. Any node answers for the whole cluster."
     ),
     servers((url = "../..")),
     security(("token" = [])),

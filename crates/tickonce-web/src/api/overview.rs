@@ -13,7 +13,7 @@ use tickonce::{Client, Condition, JobFilter, JobStatus, RunFilter, Trouble, Trou
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Query, bad_parameter, given, time};
-use super::view::{self, JobSummary, NodeTrouble, Run};
+use super::view::{self, JobSummary, NodeTrouble, Run, TaskTrouble};
 use crate::app::App;
 use crate::error::Result;
 use crate::guard::Viewer;
@@ -75,7 +75,9 @@ pub(crate) struct Overview {
     attention: Vec<JobSummary>,
     /// There may be more of them.
     attention_more: bool,
-    /// What is wrong with nodes, worst first.
+    /// What is wrong with handlers' tasks, worst first.
+task_troubles: Vec<TaskTrouble>,
+/// What is wrong with nodes, worst first.
     node_troubles: Vec<NodeTrouble>,
     /// The ten jobs that are due next.
     next: Vec<Firing>,
@@ -125,7 +127,8 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
         },
         attention,
         attention_more,
-        node_troubles: node_troubles.iter().map(NodeTrouble::from).collect(),
+        task_troubles: client.task_troubles().await?.iter().map(TaskTrouble::from).collect(),
+node_troubles: node_troubles.iter().map(NodeTrouble::from).collect(),
         next,
         lanes: lanes.collect(),
     }))

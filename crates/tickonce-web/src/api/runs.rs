@@ -11,7 +11,7 @@ use tickonce::limits::PAGE;
 use tickonce::{Client, RunFilter, RunId, RunState};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{OfJob, Paging, Path, Query, bad_parameter, given};
+use super::input::{OfJob, Paging, Path, Query, bad_parameter, flag, given};
 use super::renames::job_of;
 use super::view::{self, Page, Run};
 use crate::app::App;
@@ -32,6 +32,8 @@ const STATE_PAGES: usize = 5;
 pub(super) struct InState {
     /// Only runs in this state, such as `failed`. One request looks at up to 5,000 runs.
     state: Option<String>,
+/// `true` for the runs of tasks, in the place of those of jobs. `job` then names a handler, and is searched for like a state.
+tasks: Option<String>,
 }
 
 /// List the runs
@@ -46,32 +48,37 @@ pub(super) async fn list_runs(
 ) -> Result<Json<Page<Run>>> {
     let limit = paging.limit()?;
     let mut filter = RunFilter::new().limit(limit + 1);
-    if let Some(job) = given(&of.job) {
-        filter = filter.job(job);
-    }
-    if let Some(last) = paging.after()? {
-        filter = filter.before(last);
-    }
-    if let Some(word) = given(&only.state) {
-        let state = word.parse().map_err(|fix| bad_parameter("state", fix))?;
-        return in_state(&app.client, filter, state, limit).await.map(Json);
-    }
-    let runs = view::runs(&app.client.runs(&filter).await?);
+    let of_tasks = flag("tasks", &only.tasks)? == Some(true);
+let handler = given(&of.job).filter(|_| of_tasks);
+if of_tasks {
+    filter = filter.tasks();
+} else if let Some(job) = given(&of.job) {
+    filter = filter.job(job);
+}
+if let Some(last) = paging.after()? {
+    filter = filter.before(last);
+}
+let state = given(&only.state).map(str::parse::<RunState>).transpose().map_err(|fix| bad_parameter("state", fix))?;
+if state.is_some() || handler.is_some() {
+    let is_wanted = |run: &tickonce::Run| state.is_none_or(|state| run.state() == state) && handler.is_none_or(|name| run.job() == name);
+    return search(&app.client, filter, is_wanted, limit).await.map(Json);
+}
+let runs = view::runs(&app.client.runs(&filter).await?);
     Ok(Json(Page::new(runs, limit, |run| run.id.clone())))
 }
 
 /// `RunFilter::state` would read on until its page is full, and hold up other requests.
-async fn in_state(
+async fn search(
     client: &Client,
     filter: RunFilter,
-    state: RunState,
+    is_wanted: impl Fn(&tickonce::Run) -> bool,
     limit: usize,
 ) -> Result<Page<Run>> {
     let (mut filter, mut found) = (filter.limit(PAGE), Vec::new());
     let mut searched = String::new();
     for _ in 0..STATE_PAGES {
         let runs = client.runs(&filter).await?;
-        let wanted = runs.iter().filter(|run| run.state() == state);
+        let wanted = runs.iter().filter(|run| is_wanted(run));
         found.extend(wanted.map(Run::from));
         let Some(oldest) = runs.last().filter(|_| found.len() <= limit) else {
             return Ok(Page::new(found, limit, |run| run.id.clone()));
@@ -98,7 +105,7 @@ pub(super) async fn find(app: &App, id: &str) -> Result<tickonce::Run> {
 pub(super) struct RunDetail {
     #[serde(flatten)]
     run: Run,
-    /// The job's name now, which differs from `job` after a rename. Null if the job is gone.
+    /// The job's name now, which differs from `job` after a rename. Null if the job is gone, or the run is a task's.
     present_job: Option<String>,
     /// What its handler gave, if it has succeeded: any JSON.
     result: Option<serde_json::Value>,
@@ -128,6 +135,7 @@ pub(super) async fn get_run(
 /// attempt that it knows, again and again until that finds no later one.
 async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Run>> {
     let all = RunFilter::new().job(run.job()).limit(SEARCHED_RUNS);
+let all = run.task().into_iter().fold(all, |all, key| all.task(run.job(), key));
     let end = |runs: &[tickonce::Run]| {
         let ends: Option<Vec<_>> = runs.iter().map(tickonce::Run::finished).collect();
         ends?.into_iter().max()?.checked_add(SAME_COMMIT).ok()

@@ -63,7 +63,10 @@ impl<T> Page<T> {
 #[derive(Serialize, ToSchema)]
 pub(super) struct Run {
     pub(super) id: String,
-    job: String,
+/// Or the handler, for a task's run.
+job: String,
+/// The key, for a task's run.
+task: Option<String>,
     due: Time,
     /// From 1.
     attempt: u32,
@@ -91,6 +94,7 @@ impl From<&tickonce::Run> for Run {
         Self {
             id: run.id().to_string(),
             job: run.job().into(),
+task: run.task().map(Into::into),
             due: Time(run.due()),
             attempt: run.attempt(),
             state: State(run.state()),
@@ -132,6 +136,36 @@ pub(super) struct Trouble {
     /// The last run of each firing whose work no other does, oldest first. Each stays until it is
     /// retried with success, or dismissed. A list of jobs gives the latest five.
     undone: Vec<Run>,
+}
+
+impl Trouble {
+    fn new(trouble: &tickonce::Trouble, most_undone: usize) -> Self {
+        Self {
+            kind: trouble.kind(),
+            since: Time(trouble.since()),
+            count: trouble.count(),
+            ended: trouble.ended().map(Time),
+            cause: trouble.cause().into(),
+            why: trouble.why().clone(),
+            run: trouble.run().map(Run::from),
+            undone: runs(trouble.undone().rchunks(most_undone).next().unwrap_or_default()),
+        }
+    }
+}
+
+/// Something that is wrong with a handler's tasks. `count` is how many it hits.
+#[derive(Serialize, ToSchema)]
+pub(super) struct TaskTrouble {
+    /// `tickonce_inbox` for the rows of that table.
+    handler: String,
+    #[serde(flatten)]
+    trouble: Trouble,
+}
+
+impl From<&tickonce::TaskTrouble> for TaskTrouble {
+    fn from(trouble: &tickonce::TaskTrouble) -> Self {
+        Self { handler: trouble.handler().into(), trouble: Trouble::new(trouble.trouble(), UNDONE_IN_LISTS) }
+    }
 }
 
 /// Something that is wrong with a node, or lately was.
@@ -207,23 +241,8 @@ impl JobSummary {
     pub(super) fn new(status: &JobStatus, most_undone: usize) -> Self {
         let job = status.job();
         let work = |handler| tickonce_file::work::key_of(handler).unwrap_or("handler");
-        let trouble = |trouble: &tickonce::Trouble| Trouble {
-            kind: trouble.kind(),
-            since: Time(trouble.since()),
-            count: trouble.count(),
-            ended: trouble.ended().map(Time),
-            cause: trouble.cause().into(),
-            why: trouble.why().clone(),
-            run: trouble.run().map(Run::from),
-            undone: runs(
-                trouble
-                    .undone()
-                    .rchunks(most_undone)
-                    .next()
-                    .unwrap_or_default(),
-            ),
-        };
-        Self {
+        let trouble = |trouble: &tickonce::Trouble| Trouble::new(trouble, most_undone);
+Self {
             name: job.name().into(),
             state: tickonce_file::state(status),
             schedule: job.describe(),

@@ -168,7 +168,7 @@ impl Alert {
         }
     }
 
-    /// Only these jobs. In a name, `*` stands for any text.
+    /// Only these jobs, and the tasks of these handlers. In a name, `*` stands for any text.
     pub fn jobs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
         (self.patterns, self.jobs) = names.partition(|name: &String| name.contains('*'));

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Alert, Kind, Status};
-use crate::job::{earlier, later};
+use crate::job::{earlier, later, task};
 
 /// While news keeps coming, it is gathered into one notice for up to this long.
 const GATHER: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ pub(super) type News = Vec<(Key, Status)>;
 /// A trouble, as one look found it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Sight {
-    /// Or the node, if it is about one.
+    /// Or the node, if it is about one. For a handler's tasks, the name of one with an empty key.
     pub(super) job: Arc<str>,
     pub(super) kind: Kind,
     pub(super) since: Timestamp,
@@ -56,7 +56,7 @@ impl Sight {
     }
 
     fn concerns(&self, alert: &Alert) -> bool {
-        self.kind.is_about_node() || alert.covers(&self.job)
+        self.kind.is_about_node() || alert.covers(task::label(&self.job))
     }
 }
 

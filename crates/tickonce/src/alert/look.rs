@@ -10,11 +10,11 @@ use tokio::sync::Mutex;
 use super::incidents::Sight;
 use super::{Alert, Kind};
 use crate::host::Moment;
-use crate::job::later;
+use crate::job::{later, task};
 use crate::limits::PAGE;
 use crate::{
     Client, Condition, ErrorKind, JobFilter, JobStatus, NodeTrouble, NodeTroubleKind, Result,
-    Store, Trouble, TroubleKind,
+    Store, TaskTrouble, Trouble, TroubleKind,
 };
 
 /// After a look, the store is left alone for this many times as long.
@@ -65,7 +65,8 @@ impl Looks {
             let (mut sights, troubled) = (Vec::new(), JobFilter::new().only(Condition::Troubled));
             let client = Client::new(self.store.clone());
             sights.extend(client.node_troubles().await?.iter().filter_map(node_sight));
-            each_job(&client, troubled, |job| {
+            sights.extend(client.task_troubles().await?.iter().map(task_sight));
+each_job(&client, troubled, |job| {
                 let troubles = job.troubles();
                 sights.extend(troubles.iter().map(|trouble| sight(job, trouble)));
             })
@@ -102,8 +103,8 @@ pub(super) fn node_sight(trouble: &NodeTrouble) -> Option<Sight> {
     })
 }
 
-pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
-    let kind = match trouble.kind() {
+fn kind_of(trouble: &Trouble) -> Kind {
+match trouble.kind() {
         TroubleKind::Interrupted => Kind::Interrupted,
         TroubleKind::Hung => Kind::Hung,
         TroubleKind::Late => Kind::Late,
@@ -119,7 +120,25 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
         TroubleKind::Unattended => Kind::Unattended,
         // Also a kind that has no line here yet, which must not go untold.
         _ => Kind::Failed,
-    };
+}
+}
+
+pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
+    let trouble = of_tasks.trouble();
+    Sight {
+        job: task::unchecked_name(of_tasks.handler(), ""),
+        kind: kind_of(trouble),
+        since: trouble.since(),
+        count: trouble.count(),
+        ended: None,
+        run: None,
+        quiet: false,
+        undone: false,
+    }
+}
+
+pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
+let kind = kind_of(trouble);
     Sight {
         job: job.job().name().into(),
         kind,

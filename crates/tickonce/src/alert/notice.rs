@@ -9,6 +9,7 @@ use serde::{Serialize, Serializer};
 use super::incidents::{self, Incident};
 use super::{Alert, Kind, wording};
 use crate::Run;
+use crate::job::task;
 
 /// The most events in one notice. The rest are counted.
 pub(super) const EVENTS: usize = 50;
@@ -51,6 +52,7 @@ pub enum Status {
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
     pub(super) job: Option<String>,
+pub(super) handler: Option<String>,
     pub(super) node: Option<String>,
     pub(super) kind: Kind,
     pub(super) status: Status,
@@ -94,7 +96,8 @@ impl Notice {
         let route = match (&event.run, &event.job) {
             (Some(run), _) if event.kind != Kind::NoSuccess => format!("runs/{}", run.id()),
             (_, Some(job)) => format!("jobs/{}", utf8_percent_encode(job, ESCAPED)),
-            (_, None) => "nodes".into(),
+            (_, None) if event.handler.is_some() => "tasks".into(),
+(_, None) => "nodes".into(),
         };
         event.link = self.link.as_ref().map(|base| format!("{base}{route}"));
         self.events.push(event);
@@ -148,6 +151,7 @@ impl Event {
     pub(super) fn new(kind: Kind, status: Status, since: Timestamp) -> Self {
         Self {
             job: None,
+handler: None,
             node: None,
             kind,
             status,
@@ -166,7 +170,8 @@ impl Event {
     pub(super) fn of(incident: &Incident, status: Status) -> Self {
         let (sight, is_node) = (&incident.sight, incident.sight.kind.is_about_node());
         Self {
-            job: (!is_node).then(|| sight.job.to_string()),
+            job: (!is_node && !task::is_task(&sight.job)).then(|| sight.job.to_string()),
+handler: task::split(&sight.job).map(|(handler, _)| handler.into()),
             node: is_node.then(|| sight.job.to_string()),
             ended: sight.ended,
             count: sight.count,
@@ -175,12 +180,17 @@ impl Event {
         }
     }
 
-    /// The job's name; `None` if it is about a node or the store.
+    /// The job's name; `None` if it is about tasks, a node or the store.
     pub fn job(&self) -> Option<&str> {
         self.job.as_deref()
     }
 
-    /// The node's name, if it is about a node's [death](Kind::Node) or [reload](Kind::NotReloaded),
+    /// The handler's name, if it is about that handler's tasks.
+pub fn handler(&self) -> Option<&str> {
+self.handler.as_deref()
+}
+
+/// The node's name, if it is about a node's [death](Kind::Node) or [reload](Kind::NotReloaded),
     /// or the [lost writes](Kind::LostWrites) that it found.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()
@@ -206,7 +216,7 @@ impl Event {
         self.ended
     }
 
-    /// How many firings or shards it has hit.
+    /// How many firings, shards or tasks it has hit.
     pub fn count(&self) -> u64 {
         self.count
     }

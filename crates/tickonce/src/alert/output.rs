@@ -66,7 +66,8 @@ fn event(run: Run, output: &[u8]) -> Event {
         run.started().unwrap_or(run.due()),
     );
     Event {
-        job: Some(run.job().into()),
+        job: run.task().is_none().then(|| run.job().into()),
+handler: run.task().map(|_| run.job().into()),
         ended: run.finished(),
         cause: run.reason().map(String::from),
         output: Some(wording::plain(&String::from_utf8_lossy(output))),

@@ -13,9 +13,9 @@ use super::outage::Outage;
 use super::set::{Context, Stage, backoff};
 use super::wording::{self, IN_FULL};
 use super::{Event, Kind, Notice, Status};
-use crate::job::patience;
+use crate::job::{patience, task};
 use crate::lock::{Lease, Lock};
-use crate::{Client, Error, JobStatus, NodeTrouble, Result, RunId};
+use crate::{Client, Error, JobStatus, NodeTrouble, Result, Run, RunId};
 
 /// The longest that a dead watcher holds up its alert.
 const TTL: Duration = Duration::from_secs(30);
@@ -226,7 +226,17 @@ async fn describe(
             .map(|trouble| trouble.cause().into());
         return Ok(());
     }
-    let job = client.job(&sight.job).await?;
+    if task::is_task(&sight.job) {
+    let troubles = client.task_troubles().await?;
+    let trouble = troubles.iter().find(|trouble| look::task_sight(trouble).key() == sight.key());
+    event.cause = trouble.map(|trouble| trouble.trouble().cause().into());
+    if event.status == Status::Cleared && sight.kind.family() == Kind::Failed {
+        event.closed = Some("they were retried or discarded");
+    }
+    let run = trouble.and_then(|trouble| trouble.trouble().run());
+    return add_run(client, run.map(Run::id), event, with_output).await;
+}
+let job = client.job(&sight.job).await?;
     if event.status == Status::Cleared {
         event.closed = closed(job.as_ref(), sight);
     }
@@ -246,7 +256,11 @@ async fn describe(
             .and_then(|trouble| Some(trouble.run()?.id()));
         (id.filter(|id| id.sequence == sequence)).unwrap_or(RunId::new(&sight.job, sequence))
     };
-    let Some(id) = sight.run.map(id) else {
+    add_run(client, sight.run.map(id), event, with_output).await
+}
+
+async fn add_run(client: &Client, id: Option<RunId>, event: &mut Event, with_output: bool) -> Result<()> {
+let Some(id) = id else {
         return Ok(());
     };
     event.run = client.run(id).await?;

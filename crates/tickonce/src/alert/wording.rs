@@ -123,7 +123,8 @@ fn headline(event: &Event, node: &str) -> String {
         Kind::Output => ("wrote output", ""),
     };
     let node = event.node().unwrap_or(node);
-    let who = (event.job.clone()).unwrap_or_else(|| format!("node {node}"));
+    let of_tasks = event.handler().map(|handler| format!("the handler {handler}"));
+let who = (event.job.clone().or(of_tasks)).unwrap_or_else(|| format!("node {node}"));
     match (event.status, event.kind) {
         (Status::Open, _) if event.flapping => format!("Again: {who} {wrong}"),
         (Status::Open, _) | (_, Kind::Output) => format!("{who} {wrong}"),
@@ -156,7 +157,7 @@ fn tally(notice: &Notice) -> String {
     for job in notice
         .events
         .iter()
-        .filter_map(|event| event.job().or(event.node()))
+        .filter_map(|event| event.job().or(event.handler()).or(event.node()))
     {
         if !names.contains(&job) {
             names.push(job);
@@ -192,7 +193,8 @@ fn details(notice: &Notice, event: &Event, bytes: usize) -> Vec<String> {
             facts.push(format!("for {:#}", SignedDuration::from_secs(span)));
         }
         if event.count > 1 {
-            facts.push(format!("{} times", event.count));
+            let noun = if event.handler.is_some() { "tasks" } else { "times" };
+facts.push(format!("{} {noun}", event.count));
         }
         lines.push(format!("Since: {}", facts.join(", ")));
         lines.extend(event.ended.map(|ended| format!("Ended: {}", show(ended))));

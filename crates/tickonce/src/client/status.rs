@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::nodes::Nodes;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
-use crate::job::{Attendance, Override, Record, SessionId};
+use crate::job::{Attendance, Override, Record, SessionId, task};
 use crate::{Job, Lane, Run, RunState, Trouble};
 
 /// A stored job, as it stood when it was read.
@@ -216,7 +216,8 @@ pub struct NodeStatus {
     name: String,
     session: String,
     labels: Vec<String>,
-    draining: bool,
+handlers: Vec<String>,
+draining: bool,
     overdue: bool,
     expires: Timestamp,
 }
@@ -232,6 +233,7 @@ impl NodeStatus {
             name: manifest.node,
             session: id.to_string(),
             labels: manifest.labels,
+handlers: (manifest.handlers.iter()).filter(|name| ***name != *task::TRIGGER).map(ToString::to_string).collect(),
             draining: manifest.draining,
             overdue: session::is_overdue(id, expires, read),
             expires,
@@ -253,7 +255,12 @@ impl NodeStatus {
         &self.labels
     }
 
-    /// Whether it is shutting down.
+    /// The handlers whose tasks it takes.
+pub fn handlers(&self) -> &[String] {
+&self.handlers
+}
+
+/// Whether it is shutting down.
     pub fn is_draining(&self) -> bool {
         self.draining
     }

@@ -1,6 +1,6 @@
 //! Finding and counting tasks by their positions in their handlers' lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{inbox, row};
+use super::{ForJob, Task, inbox, row};
 use crate::client::Client;
-use crate::job::Record;
+use crate::job::{Record, not_removed};
 use crate::job::task::{self, Stage};
 use crate::limits::{COUNTED_TASKS, PAGE};
 use crate::store::{InLine, InboxRow, Line, Rows, Stored, Stretch, codec, line};
-use crate::{Error, Name, Result, Run};
+use crate::{Error, ErrorKind, Name, NodeStatus, Result, Run};
 
 /// Where a task stands. One that has succeeded or been cancelled is only in the history.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -295,7 +295,25 @@ impl HandlerStatus {
 }
 
 impl Client {
-    /// The task with this key, unless it has succeeded or been cancelled.
+    /// Fails with [`NotFound`](crate::ErrorKind::NotFound) unless a live node takes the task's handler, or its
+/// [job](Task::for_job) exists. It is for names that a person has typed: adding a task does not need it.
+pub async fn check_task(&self, new: &Task) -> Result<()> {
+    new.name(|| "key".into())?;
+    if *new.handler == *task::TRIGGER {
+        let misfit = |_| Error::invalid(format_args!("a task of {} names a job", task::TRIGGER));
+        let ForJob { job, payload } = ForJob::deserialize(&new.payload.clone()?[0]).map_err(misfit)?;
+        self.take_in_for([&job.as_str().into()]).await?;
+        let (.., record) = self.read(&job).await?;
+        let record = not_removed(&job, record.as_ref())?;
+        return payload.map_or(Ok(()), |_| task::check_takes_payload(&record.spec().job));
+    }
+    let nodes = self.nodes().await?;
+    let known = BTreeSet::from_iter(nodes.iter().flat_map(NodeStatus::handlers).map(String::as_str));
+    let missing = || Error::new(ErrorKind::NotFound, format_args!("no live node has a handler {:?}; they have {known:?}", new.handler));
+    known.contains(&*new.handler).then_some(()).ok_or_else(missing)
+}
+
+/// The task with this key, unless it has succeeded or been cancelled.
     pub async fn task(&self, handler: &str, key: &str) -> Result<Option<TaskStatus>> {
         let Ok(name) = task::name(handler, key) else {
             return Ok(None);
