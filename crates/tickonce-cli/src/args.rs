@@ -8,7 +8,8 @@ use tickonce_handlers::process;
 
 use crate::common::{Common, FileArg};
 use crate::{
-    access, alerts, completions, control, import, inspect, lock, man, next, schema, serve, source, tasks,
+    access, alerts, completions, control, import, inspect, lock, man, next, schema, serve, source,
+    tasks,
 };
 
 /// The zone data is compiled in, and nodes agree on a country's new rules only if theirs has them.
@@ -58,9 +59,9 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Jobs(inspect::jobs::Command),
     /// Look at the one-off tasks in the store, add one, or retry or discard them
-#[command(subcommand)]
-Tasks(tasks::Command),
-/// Look at the history of runs, or cancel, retry or dismiss one
+    #[command(subcommand)]
+    Tasks(tasks::Command),
+    /// Look at the history of runs, or cancel, retry or dismiss one
     #[command(subcommand)]
     Runs(inspect::runs::Command),
     /// List the live nodes, and what is wrong with any

@@ -57,7 +57,7 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Next(args) => next::run(&common, &args)?,
         Command::Jobs(command) => block_on(inspect::jobs::run(&common, command))??,
         Command::Tasks(command) => block_on(tasks::run(&common, command))??,
-Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
+        Command::Runs(command) => block_on(inspect::runs::run(&common, command))??,
         Command::Nodes { command } => block_on(inspect::nodes::run(&common, command))??,
         Command::Emit(args) => block_on(control::emit::run(&common, args))??,
         Command::Lock(args) => return block_on(lock::run(&common, args))?,

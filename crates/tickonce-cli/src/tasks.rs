@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tickonce::limits::PAGE;
-use tickonce::{Client, HandlerStatus, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble, parse_duration};
+use tickonce::{
+    Client, HandlerStatus, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble, parse_duration,
+};
 use tickonce_file::time::{self, Written};
 
 use crate::common::Common;
@@ -13,7 +15,12 @@ use crate::failure::Failure;
 use crate::text;
 
 const DEFAULT_LIMIT: usize = 100;
-const STATES: [TaskState; 4] = [TaskState::Scheduled, TaskState::Pending, TaskState::Running, TaskState::Failed];
+const STATES: [TaskState; 4] = [
+    TaskState::Scheduled,
+    TaskState::Pending,
+    TaskState::Running,
+    TaskState::Failed,
+];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -87,16 +94,36 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
     let client = common.client().await?;
     match command {
         Command::Count => {
-            let header = ["HANDLER", "NODES", "SCHEDULED", "PENDING", "RUNNING", "FAILED"];
+            let header = [
+                "HANDLER",
+                "NODES",
+                "SCHEDULED",
+                "PENDING",
+                "RUNNING",
+                "FAILED",
+            ];
             print(common, header, &client.task_handlers().await?, counts)
         }
-        Command::List { handler, state, limit } => {
-            let filter = handler.into_iter().fold(TaskFilter::new(), TaskFilter::handler);
+        Command::List {
+            handler,
+            state,
+            limit,
+        } => {
+            let filter = handler
+                .into_iter()
+                .fold(TaskFilter::new(), TaskFilter::handler);
             let filter = state.into_iter().fold(filter, TaskFilter::state);
             let tasks = list(&client, filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
-            print(common, ["HANDLER", "KEY", "STATE", "DUE", "ATTEMPT", "RUN", "REASON"], &tasks, row)?;
+            print(
+                common,
+                ["HANDLER", "KEY", "STATE", "DUE", "ATTEMPT", "RUN", "REASON"],
+                &tasks,
+                row,
+            )?;
             if limit.is_none() && tasks.len() == DEFAULT_LIMIT {
-                text::note(&format!("These are the first {DEFAULT_LIMIT}; --limit lists more."));
+                text::note(&format!(
+                    "These are the first {DEFAULT_LIMIT}; --limit lists more."
+                ));
             }
             Ok(())
         }
@@ -112,10 +139,17 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             };
             report(common, "retried", &handler, count)
         }
-        Command::Discard { handler, key, state } => {
+        Command::Discard {
+            handler,
+            key,
+            state,
+        } => {
             let count = match state {
                 Some(state) => client.discard_tasks(&handler, state).await?,
-                None => client.cancel_task(&handler, &key.unwrap_or_default()).await?.into(),
+                None => client
+                    .cancel_task(&handler, &key.unwrap_or_default())
+                    .await?
+                    .into(),
             };
             report(common, "discarded", &handler, count)
         }
@@ -127,7 +161,11 @@ async fn add(common: &Common, client: &Client, args: Add) -> Result<(), Failure>
         Some(job) => Task::for_job(job, args.payload),
         None => Task::new(args.handler.unwrap_or_default(), args.payload),
     };
-    task = args.key.into_iter().fold(task.replace(args.replace), Task::key).delay(args.delay.unwrap_or_default());
+    task = args
+        .key
+        .into_iter()
+        .fold(task.replace(args.replace), Task::key)
+        .delay(args.delay.unwrap_or_default());
     if let Some(at) = args.at {
         let at = Written::parse(&at).and_then(|time| time.resolve(None));
         task = task.at(at.map_err(|cause| Failure::bad_input(format_args!("--at: {cause}")))?);
@@ -142,10 +180,16 @@ async fn add(common: &Common, client: &Client, args: Add) -> Result<(), Failure>
     Ok(())
 }
 
-async fn list(client: &Client, mut filter: TaskFilter, limit: usize) -> tickonce::Result<Vec<TaskStatus>> {
+async fn list(
+    client: &Client,
+    mut filter: TaskFilter,
+    limit: usize,
+) -> tickonce::Result<Vec<TaskStatus>> {
     let mut tasks = Vec::new();
     while tasks.len() < limit {
-        let page = client.tasks(&filter.clone().limit((limit - tasks.len()).min(PAGE))).await?;
+        let page = client
+            .tasks(&filter.clone().limit((limit - tasks.len()).min(PAGE)))
+            .await?;
         let Some(last) = page.last() else { break };
         filter = filter.after(last.cursor());
         tasks.extend(page);
@@ -155,26 +199,48 @@ async fn list(client: &Client, mut filter: TaskFilter, limit: usize) -> tickonce
 
 fn report(common: &Common, verb: &str, handler: &str, count: usize) -> Result<(), Failure> {
     if count == 0 {
-        return Err(Failure::Failed(format!("handler {handler:?} has no such task to be {verb}; `tickonce tasks list` shows what there is")));
+        return Err(Failure::Failed(format!(
+            "handler {handler:?} has no such task to be {verb}; `tickonce tasks list` shows what there is"
+        )));
     }
     match common.json {
         true => text::print_json(&json!({ "handler": handler, "result": verb, "count": count }))?,
-        false => text::print_table([[format!("{verb} {} of {handler:?}", text::count(count, "task"))]])?,
+        false => text::print_table([[format!(
+            "{verb} {} of {handler:?}",
+            text::count(count, "task")
+        )]])?,
     }
     Ok(())
 }
 
-fn print<T: serde::Serialize, const N: usize>(common: &Common, header: [&str; N], items: &[T], row: fn(&T) -> [String; N]) -> Result<(), Failure> {
+fn print<T: serde::Serialize, const N: usize>(
+    common: &Common,
+    header: [&str; N],
+    items: &[T],
+    row: fn(&T) -> [String; N],
+) -> Result<(), Failure> {
     match common.json {
         true => text::print_json(&items)?,
-        false => text::print_table([header.map(String::from)].into_iter().chain(items.iter().map(row)))?,
+        false => text::print_table(
+            [header.map(String::from)]
+                .into_iter()
+                .chain(items.iter().map(row)),
+        )?,
     }
     Ok(())
 }
 
 fn counts(handler: &HandlerStatus) -> [String; 6] {
-    let [scheduled, pending, running, failed] = STATES.map(|state| handler.count(state).to_string());
-    [handler.name().into(), handler.nodes().to_string(), scheduled, pending, running, failed]
+    let [scheduled, pending, running, failed] =
+        STATES.map(|state| handler.count(state).to_string());
+    [
+        handler.name().into(),
+        handler.nodes().to_string(),
+        scheduled,
+        pending,
+        running,
+        failed,
+    ]
 }
 
 fn row(task: &TaskStatus) -> [String; 7] {
@@ -191,5 +257,11 @@ fn row(task: &TaskStatus) -> [String; 7] {
 
 fn trouble(of_tasks: &TaskTrouble) -> [String; 5] {
     let trouble = of_tasks.trouble();
-    [of_tasks.handler().into(), text::word(trouble.kind()), trouble.count().to_string(), time::show(trouble.since()), trouble.cause().into()]
+    [
+        of_tasks.handler().into(),
+        text::word(trouble.kind()),
+        trouble.count().to_string(),
+        time::show(trouble.since()),
+        trouble.cause().into(),
+    ]
 }

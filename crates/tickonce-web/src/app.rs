@@ -43,7 +43,7 @@ pub(crate) struct Shared {
     pub(crate) sign_ins: Gate,
     pub(crate) overview: Cache<Arc<Overview>>,
     pub(crate) handlers: Cache<Arc<Handlers>>,
-pub(crate) metrics: Cache<String>,
+    pub(crate) metrics: Cache<String>,
     pub(crate) ready: Cache<()>,
     pub(crate) scrapers: Scrapers,
 }
@@ -58,7 +58,7 @@ impl Shared {
         changes: Vec<Change>,
     ) {
         self.overview.forget();
-self.handlers.forget();
+        self.handlers.forget();
         (self
             .access
             .audit
@@ -82,7 +82,7 @@ pub(crate) fn router(settings: Dashboard) -> Router {
         sign_ins: Gate::new(SIGN_INS.0, SIGN_INS.1),
         overview: Cache::new(FRESH),
         handlers: Cache::new(FRESH),
-metrics: Cache::new(FRESH),
+        metrics: Cache::new(FRESH),
         ready: Cache::new(FRESH),
         scrapers: Scrapers::default(),
     });

@@ -49,13 +49,9 @@ async fn send_digest(cx: RunContext) -> Result<(), JobError> {
     Ok(())
 }
 
-async fn send_reminder(cx: RunContext) -> Result<(), JobError> {
-    println!(
-        "{}: a reminder of order {}",
-        cx.node(),
-        cx.payload::<u64>()?
-    );
-    Ok(())
+#[tickonce::task]
+async fn remind(order: u64, cx: RunContext) {
+    println!("{}: a reminder of order {order}", cx.node());
 }
 
 /// The job is named after the customer, so a new schedule replaces the old.
@@ -71,15 +67,16 @@ async fn put_digest(
     Ok(())
 }
 
-/// The task is named after the order, so a request that is sent twice adds it once.
+/// The order is the task's key, so a request that is sent twice adds it once.
 async fn put_reminder(
     State(app): State<App>,
     Path(order): Path<u64>,
     delay: String,
 ) -> Result<(), Refusal> {
-    let schedule = Schedule::once_after(tickonce::parse_duration(&delay)?);
-    let job = Job::new(format!("reminder/{order}"), schedule);
-    app.jobs.put(job.handler("reminder").payload(order)).await?;
+    let task = remind::task(&order).key(order.to_string());
+    app.jobs
+        .add_task(task.delay(tickonce::parse_duration(&delay)?))
+        .await?;
     Ok(())
 }
 
@@ -112,7 +109,7 @@ async fn replica(name: &'static str, url: &str) -> Result<(Scheduler, SocketAddr
         .node(name)
         .register::<count_jobs>(app.clone())
         .handler("digest", send_digest)
-        .handler("reminder", send_reminder)
+        .register::<remind>(())
         .start()
         .await?;
     let routes = Router::new()

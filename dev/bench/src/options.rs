@@ -29,6 +29,7 @@ pub struct Sizes {
     pub triggers: usize,
     /// The idle jobs beside which commands are started.
     pub beside: usize,
+pub tasks: usize,
 }
 
 pub fn usage() -> String {
@@ -56,6 +57,7 @@ Options of cost:
   --nodes N      Saturated nodes, against 1 and 2 [32]
   --triggers N   Triggers on each store [21]
   --beside N     Idle jobs beside the commands, against none [50000]
+  --tasks N      Waiting tasks beside a cron job, against none [1000000]
   --binary=PATH  The tickonce binary [the one beside this program]",
         parts.collect::<String>()
     )
@@ -77,6 +79,7 @@ impl Options {
                 nodes: 32,
                 triggers: 21,
                 beside: 50_000,
+tasks: 1_000_000,
             },
         };
         let mut picked = Vec::new();
@@ -97,6 +100,7 @@ impl Options {
                 "--nodes" => options.sizes.nodes = number()?,
                 "--triggers" => options.sizes.triggers = number()?,
                 "--beside" => options.sizes.beside = number()?,
+"--tasks" => options.sizes.tasks = number()?,
                 binary if binary.starts_with("--binary=") => {
                     options.binary = std::path::absolute(&binary["--binary=".len()..])?;
                 }

@@ -37,4 +37,5 @@ pages_with_rust! {
     api: "docs/api.md",
     locks: "docs/locks.md",
     rust: "docs/rust.md",
+    tasks: "docs/tasks.md",
 }

@@ -23,9 +23,9 @@ pub(crate) enum Command {
         #[arg(long, value_name = "NAME")]
         job: Option<String>,
         /// The runs of tasks, in the place of those of jobs; --job then names a handler
-#[arg(long)]
-tasks: bool,
-/// Only the runs in this state, such as failed or interrupted
+        #[arg(long)]
+        tasks: bool,
+        /// Only the runs in this state, such as failed or interrupted
         #[arg(long)]
         state: Option<RunState>,
         /// The most runs to list [default: 100]
@@ -88,8 +88,17 @@ fn suggest_job(name: &str) -> String {
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
     let client = common.client().await?;
     match command {
-        Command::List { job, tasks, state, limit } => {
-let mut filter = if tasks { RunFilter::new().tasks() } else { RunFilter::new() };
+        Command::List {
+            job,
+            tasks,
+            state,
+            limit,
+        } => {
+            let mut filter = if tasks {
+                RunFilter::new().tasks()
+            } else {
+                RunFilter::new()
+            };
             if let Some(job) = &job {
                 filter = filter.job(job);
             }
@@ -99,7 +108,9 @@ let mut filter = if tasks { RunFilter::new().tasks() } else { RunFilter::new() }
             let runs = list(&client, &filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
             // A removed job keeps its history, so its name is good while it has runs.
             if let Some(job) = &job
-                && !tasks && runs.is_empty() && page(&client, &RunFilter::new().job(job), None, 1)
+                && !tasks
+                && runs.is_empty()
+                && page(&client, &RunFilter::new().job(job), None, 1)
                     .await?
                     .is_empty()
             {
@@ -217,7 +228,8 @@ fn row(run: &Run) -> [String; 9] {
     };
     [
         run.id().to_string(),
-run.task().map_or(run.job().into(), |key| format!("{} {key}", run.job())),
+        run.task()
+            .map_or(run.job().into(), |key| format!("{} {key}", run.job())),
         time::show(run.due()),
         run.attempt().to_string(),
         shard(run).unwrap_or("-".into()),
@@ -232,8 +244,15 @@ fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
     let span = run.firings() > 1;
     [
         ("run", Some(run.id().to_string())),
-        (if run.task().is_some() { "handler" } else { "job" }, Some(run.job().into())),
-("task", run.task().map(String::from)),
+        (
+            if run.task().is_some() {
+                "handler"
+            } else {
+                "job"
+            },
+            Some(run.job().into()),
+        ),
+        ("task", run.task().map(String::from)),
         ("due", Some(time::show(run.due()))),
         ("firings", span.then(|| run.firings().to_string())),
         ("last due", span.then(|| time::show(run.last_due()))),

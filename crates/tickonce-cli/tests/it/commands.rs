@@ -29,8 +29,8 @@ fn a_command_gets_its_settings_and_its_runs_variables() {
     let job_key = run.id.rsplit('-').next().unwrap();
     let key = format!("{job_key}-{}-0", due.as_microsecond());
     let expected = format!(
-        "from stdin\nsub\nfull\nTICKONCE_ATTEMPT=1\nTICKONCE_DUE={}\nTICKONCE_IDEMPOTENCY_KEY={key}\nTICKONCE_JOB=日报 $(id)\n\
-         TICKONCE_LISTEN=off\nTICKONCE_NODE=a\nTICKONCE_PAYLOAD={{\"a\":[\"x\"],\"b\":1}}\nTICKONCE_RUN={}\n\
+        "from stdin\nsub\nfull\nTICKONCE_ATTEMPT=1\nTICKONCE_CHECKPOINT=\nTICKONCE_DUE={}\nTICKONCE_IDEMPOTENCY_KEY={key}\nTICKONCE_JOB=日报 $(id)\n\
+         TICKONCE_LISTEN=off\nTICKONCE_NODE=a\nTICKONCE_PARENTS={{}}\nTICKONCE_PAYLOAD={{\"a\":[\"x\"],\"b\":1}}\nTICKONCE_RUN={}\n\
          TICKONCE_SHARD=0\nTICKONCE_SHARDS=1\nTICKONCE_TOKEN={}\n",
         run.due,
         run.id,

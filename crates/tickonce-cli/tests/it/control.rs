@@ -326,7 +326,7 @@ fn a_backfill_runs_each_due_time_in_order() {
         &site,
         "jobs backfill idle --from 2000-01-01 --to 2020-01-01",
         1,
-        "100 runs waiting",
+        "may have 100 firings",
     );
 }
 
@@ -354,12 +354,19 @@ fn emit_names_the_jobs_that_got_the_event_and_fails_for_a_full_one() {
                 .await
                 .unwrap();
         }
-        for _ in 0..tickonce::limits::LIVE_RUNS {
-            client.trigger("full").await.unwrap();
-        }
+        // Each shard has a copy of the payload, and there is no room for those.
+        client
+            .edit("full", |job| Ok(job.shards(100)))
+            .await
+            .unwrap();
     });
     assert_eq!(site.json(&words("emit other")), json!([]));
-    let (status, stdout, stderr) = site.run(&words("emit orders {} --json"));
+    let (status, stdout, stderr) = site.run(&[
+        "emit",
+        "orders",
+        &format!("{:?}", "x".repeat(3000)),
+        "--json",
+    ]);
     assert!(status == 1 && stderr.contains("\"full\""), "{stderr}");
     let run = site.runs("free").remove(0);
     assert_eq!(

@@ -36,6 +36,7 @@ mod site;
 mod snapshots;
 mod stored_data;
 mod stores;
+mod tasks;
 mod terminal;
 mod troubles;
 mod xxl_job;

@@ -339,3 +339,25 @@ pub(super) fn cancel(change: &mut Change, run: &Run, now: Timestamp) {
     }
     close(change, &run.job, &run.entry, Reason::Cancelled, now);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_payloads_of_all_parts_count_towards_256_mib() {
+        let part = |bytes| Part {
+            job: "job".into(),
+            after: 0,
+            until: 1,
+            runs: 1,
+            bytes,
+            picks: 0,
+            needs: 0,
+            fate: None,
+        };
+        let backlog = Backlog(vec![part(200 << 20), part(55 << 20)]);
+        assert!(backlog.has_room_for(1, 1 << 20));
+        assert!(!backlog.has_room_for(1, (1 << 20) + 1));
+    }
+}

@@ -115,6 +115,12 @@ impl Progress {
         self.steps.put_right.is_some()
     }
 
+    /// The latest due time that is accounted for, even if the clock has stepped back since.
+    pub(super) fn furthest(&self) -> Timestamp {
+        let spent = self.steps.spent.iter().map(|spent| spent.1);
+        spent.fold(self.settled, Timestamp::max)
+    }
+
     /// Whether any due time of a job stored at `created` has been accounted for.
     pub(super) fn has_fired(&self, created: Timestamp) -> bool {
         self.settled != earlier(created, TICK) || self.steps.rewound.is_some()

@@ -211,7 +211,7 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
     // It was at work under its own name before it was said to be the other's heir.
     let is_further = !has_had_it
         && state.progress.has_fired(state.created)
-        && state.progress.settled > theirs.progress.settled;
+        && state.progress.settled > theirs.progress.furthest();
 
     (state.rare.handovers, state.rare.retired) = (theirs.rare.handovers, false);
     (state.runs.token, state.runs.sequence) = (

@@ -46,7 +46,10 @@ const ADDITIONS_KEPT: usize = 8;
 /// Refuses a job to which a task may not pass a payload.
 pub fn check_takes_payload(job: &Job) -> Result<()> {
     match job.handler_name() == Some(EXECUTES_PAYLOADS) {
-        true => Err(Error::invalid(format_args!("job {:?} runs on an xxl-job executor, which a task may not give a payload; leave that out", job.name()))),
+        true => Err(Error::invalid(format_args!(
+            "job {:?} runs on an xxl-job executor, which a task may not give a payload; leave that out",
+            job.name()
+        ))),
         false => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::civil::{Weekday, date, time};
 use serde_json::Value as Json;
-use tickonce::{Calendar, Retry, Subscription};
+use tickonce::{Calendar, Limit, RateLimit, Retry, Subscription};
 
 use super::*;
 
@@ -117,7 +117,7 @@ impl Dice {
 
     #[rustfmt::skip]
     fn policies(&mut self, job: Job) -> Job {
-        let changes: [fn(Job, &mut Self) -> Job; 26] = [
+        let changes: [fn(Job, &mut Self) -> Job; 28] = [
             |j, d| j.timeout(d.duration()),
             |j, d| j.deadline(d.duration()),
             |j, d| j.grace(d.duration()),
@@ -140,6 +140,17 @@ impl Dice {
                 let retry = d.maybe(retry, |r, d| r.backoff(d.duration()));
                 let retry = d.maybe(retry, |r, d| r.max_backoff(d.duration()));
                 j.retry(d.maybe(retry, |r, _| r.lost(true)))
+            },
+            |j, d| {
+                let limit = Limit::runs(d.below(9) as u32);
+                let limit = d.maybe(limit, |l, _| l.by("/a.b"));
+                j.limit(d.maybe(limit, |l, d| l.name(d.name())))
+            },
+            |j, d| {
+                let rate = RateLimit::starts(d.below(9) as u32);
+                let rate = d.maybe(rate, |r, d| r.per(d.duration()));
+                let rate = d.maybe(rate, |r, _| r.by("/a.b"));
+                j.rate_limit(d.maybe(rate, |r, d| r.name(d.name())))
             },
             |j, d| j.lane(d.name()),
             |j, d| j.priority(d.pick(&[i32::MIN, -1, 5])),
@@ -179,6 +190,7 @@ impl Dice {
                 let (key, value) = self.pick(&[
                     ("clean_env", json!(true)),
                     ("clean_env", json!(false)),
+                    ("report", json!(true)),
                     ("pass_env", json!(["A", "b.c"])),
                 ]);
                 spec[key] = value;
@@ -226,7 +238,7 @@ impl Dice {
 fn any_job_comes_back_from_its_keys_and_from_its_file() {
     let now = Timestamp::UNIX_EPOCH;
     let (mut tried, mut seen) = (0, BTreeSet::new());
-    for seed in 0..1200 {
+    for seed in 0..1500 {
         let job = Dice(seed).job();
         if job.validate().is_err() {
             continue;

@@ -111,11 +111,17 @@ pub(super) async fn retry_run(
 ) -> Result<Json<NewRun>> {
     let run = runs::find(&app, &id).await?;
     if let Some(key) = run.task() {
-    let new = NewRun::new(run.job(), app.client.retry(run.id()).await?);
-    app.record(&caller, "task.retry", run.job(), vec![Change::new("key", (), key)]).await;
-    return Ok(Json(new));
-}
-let status = job_of(&app, &run).await?;
+        let new = NewRun::new(run.job(), app.client.retry(run.id()).await?);
+        app.record(
+            &caller,
+            "task.retry",
+            run.job(),
+            vec![Change::new("key", (), key)],
+        )
+        .await;
+        return Ok(Json(new));
+    }
+    let status = job_of(&app, &run).await?;
     let status = status.ok_or_else(|| Problem::missing(format_args!("job {:?}", run.job())))?;
     let job = status.job();
     if run.payload().is_some() {

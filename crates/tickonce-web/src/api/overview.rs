@@ -76,8 +76,8 @@ pub(crate) struct Overview {
     /// There may be more of them.
     attention_more: bool,
     /// What is wrong with handlers' tasks, worst first.
-task_troubles: Vec<TaskTrouble>,
-/// What is wrong with nodes, worst first.
+    task_troubles: Vec<TaskTrouble>,
+    /// What is wrong with nodes, worst first.
     node_troubles: Vec<NodeTrouble>,
     /// The ten jobs that are due next.
     next: Vec<Firing>,
@@ -127,8 +127,13 @@ async fn survey(client: &Client) -> Result<Arc<Overview>> {
         },
         attention,
         attention_more,
-        task_troubles: client.task_troubles().await?.iter().map(TaskTrouble::from).collect(),
-node_troubles: node_troubles.iter().map(NodeTrouble::from).collect(),
+        task_troubles: client
+            .task_troubles()
+            .await?
+            .iter()
+            .map(TaskTrouble::from)
+            .collect(),
+        node_troubles: node_troubles.iter().map(NodeTrouble::from).collect(),
         next,
         lanes: lanes.collect(),
     }))

@@ -32,8 +32,8 @@ const STATE_PAGES: usize = 5;
 pub(super) struct InState {
     /// Only runs in this state, such as `failed`. One request looks at up to 5,000 runs.
     state: Option<String>,
-/// `true` for the runs of tasks, in the place of those of jobs. `job` then names a handler, and is searched for like a state.
-tasks: Option<String>,
+    /// `true` for the runs of tasks, in the place of those of jobs. `job` then names a handler, and is searched for like a state.
+    tasks: Option<String>,
 }
 
 /// List the runs
@@ -49,21 +49,29 @@ pub(super) async fn list_runs(
     let limit = paging.limit()?;
     let mut filter = RunFilter::new().limit(limit + 1);
     let of_tasks = flag("tasks", &only.tasks)? == Some(true);
-let handler = given(&of.job).filter(|_| of_tasks);
-if of_tasks {
-    filter = filter.tasks();
-} else if let Some(job) = given(&of.job) {
-    filter = filter.job(job);
-}
-if let Some(last) = paging.after()? {
-    filter = filter.before(last);
-}
-let state = given(&only.state).map(str::parse::<RunState>).transpose().map_err(|fix| bad_parameter("state", fix))?;
-if state.is_some() || handler.is_some() {
-    let is_wanted = |run: &tickonce::Run| state.is_none_or(|state| run.state() == state) && handler.is_none_or(|name| run.job() == name);
-    return search(&app.client, filter, is_wanted, limit).await.map(Json);
-}
-let runs = view::runs(&app.client.runs(&filter).await?);
+    let handler = given(&of.job).filter(|_| of_tasks);
+    if of_tasks {
+        filter = filter.tasks();
+    } else if let Some(job) = given(&of.job) {
+        filter = filter.job(job);
+    }
+    if let Some(last) = paging.after()? {
+        filter = filter.before(last);
+    }
+    let state = given(&only.state)
+        .map(str::parse::<RunState>)
+        .transpose()
+        .map_err(|fix| bad_parameter("state", fix))?;
+    if state.is_some() || handler.is_some() {
+        let is_wanted = |run: &tickonce::Run| {
+            state.is_none_or(|state| run.state() == state)
+                && handler.is_none_or(|name| run.job() == name)
+        };
+        return search(&app.client, filter, is_wanted, limit)
+            .await
+            .map(Json);
+    }
+    let runs = view::runs(&app.client.runs(&filter).await?);
     Ok(Json(Page::new(runs, limit, |run| run.id.clone())))
 }
 
@@ -107,8 +115,7 @@ pub(super) struct RunDetail {
     run: Run,
     /// The job's name now, which differs from `job` after a rename. Null if the job is gone, or the run is a task's.
     present_job: Option<String>,
-    /// What its handler gave, if it has succeeded: any JSON.
-    result: Option<serde_json::Value>,
+
     /// Each attempt and shard of the firing, this one included, oldest first.
     attempts: Vec<Run>,
 }
@@ -126,7 +133,7 @@ pub(super) async fn get_run(
     Ok(Json(RunDetail {
         present_job: job.map(|job| job.job().name().into()),
         attempts: view::runs(&firing(&app.client, &run).await?),
-        result: run.result().cloned(),
+
         run: Run::from(&run),
     }))
 }
@@ -135,7 +142,10 @@ pub(super) async fn get_run(
 /// attempt that it knows, again and again until that finds no later one.
 async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Run>> {
     let all = RunFilter::new().job(run.job()).limit(SEARCHED_RUNS);
-let all = run.task().into_iter().fold(all, |all, key| all.task(run.job(), key));
+    let all = run
+        .task()
+        .into_iter()
+        .fold(all, |all, key| all.task(run.job(), key));
     let end = |runs: &[tickonce::Run]| {
         let ends: Option<Vec<_>> = runs.iter().map(tickonce::Run::finished).collect();
         ends?.into_iter().max()?.checked_add(SAME_COMMIT).ok()

@@ -79,19 +79,32 @@ pub(super) async fn list_tasks(
     Query(which): Query<Which, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Task>>> {
-    let state = given(&which.state).map(str::parse).transpose().map_err(|fix| bad_parameter("state", fix))?;
-    let (limit, after) = (paging.limit()?, paging.after::<String>()?.unwrap_or_default());
+    let state = given(&which.state)
+        .map(str::parse)
+        .transpose()
+        .map_err(|fix| bad_parameter("state", fix))?;
+    let (limit, after) = (
+        paging.limit()?,
+        paging.after::<String>()?.unwrap_or_default(),
+    );
     let mut tasks = match (given(&which.handler), given(&which.key)) {
         (Some(handler), Some(key)) => Vec::from_iter(app.client.task(handler, key).await?),
         (None, Some(_)) => return Err(bad_parameter("key", "`key` needs `handler`")),
         (handler, None) => {
             let filter = TaskFilter::new().after(after).limit(limit + 1);
             let filter = handler.into_iter().fold(filter, TaskFilter::handler);
-            app.client.tasks(&state.into_iter().fold(filter, TaskFilter::state)).await?
+            app.client
+                .tasks(&state.into_iter().fold(filter, TaskFilter::state))
+                .await?
         }
     };
-    tasks.retain(|task| given(&which.key).is_none() || state.is_none_or(|state| task.state() == state));
-    let tasks = tasks.iter().map(|task| Task::new(task, caller.role)).collect();
+    tasks.retain(|task| {
+        given(&which.key).is_none() || state.is_none_or(|state| task.state() == state)
+    });
+    let tasks = tasks
+        .iter()
+        .map(|task| Task::new(task, caller.role))
+        .collect();
     Ok(Json(Page::new(tasks, limit, |task| task.cursor.clone())))
 }
 
@@ -120,15 +133,27 @@ impl NewTask {
         let (task, field) = match (self.handler, self.job) {
             (Some(handler), None) => (tickonce::Task::new(handler, self.payload), "handler"),
             (None, Some(job)) => (tickonce::Task::for_job(job, self.payload), "job"),
-            _ => return Err(Problem::invalid("handler", "give either `handler` or `job`")),
+            _ => {
+                return Err(Problem::invalid(
+                    "handler",
+                    "give either `handler` or `job`",
+                ));
+            }
         };
         let task = match (self.delay, self.at) {
             (None, None) => task,
-            (Some(delay), None) => task.delay(parse_duration(&delay).map_err(Problem::about("delay"))?),
+            (Some(delay), None) => {
+                task.delay(parse_duration(&delay).map_err(Problem::about("delay"))?)
+            }
             (None, Some(at)) => task.at(time("at", &at)?),
             _ => return Err(Problem::invalid("at", "give either `delay` or `at`")),
         };
-        Ok((self.key.into_iter().fold(task.replace(self.replace), tickonce::Task::key), field))
+        Ok((
+            self.key
+                .into_iter()
+                .fold(task.replace(self.replace), tickonce::Task::key),
+            field,
+        ))
     }
 }
 
@@ -146,16 +171,32 @@ pub(super) struct AddedTask {
 /// Add a task for a handler or a job (operator)
 #[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", params(IdempotencyKey), request_body = NewTask,
     responses((status = 200, description = "It is stored, or one with its key was", body = AddedTask)))]
-pub(super) async fn add_task(caller: Operator, State(app): State<App>, key: IdempotencyKey, Body(new): Body<NewTask>) -> Result<Json<AddedTask>> {
+pub(super) async fn add_task(
+    caller: Operator,
+    State(app): State<App>,
+    key: IdempotencyKey,
+    Body(new): Body<NewTask>,
+) -> Result<Json<AddedTask>> {
     let (task, field) = new.read()?;
-    app.client.check_task(&task).await.map_err(|error| match error.kind() {
-        tickonce::ErrorKind::NotFound => Problem::from(error).at(field),
-        _ => error.into(),
-    })?;
+    app.client
+        .check_task(&task)
+        .await
+        .map_err(|error| match error.kind() {
+            tickonce::ErrorKind::NotFound => Problem::from(error).at(field),
+            _ => error.into(),
+        })?;
     let added = key.client(&app, &caller).add_task(task).await?;
-    let changes = vec![Change::new("key", (), added.key()), Change::new("outcome", (), added.outcome())];
-    app.record(&caller, "task.add", added.handler(), changes).await;
-    Ok(Json(AddedTask { handler: added.handler().into(), key: added.key().into(), outcome: added.outcome() }))
+    let changes = vec![
+        Change::new("key", (), added.key()),
+        Change::new("outcome", (), added.outcome()),
+    ];
+    app.record(&caller, "task.add", added.handler(), changes)
+        .await;
+    Ok(Json(AddedTask {
+        handler: added.handler().into(),
+        key: added.key().into(),
+        outcome: added.outcome(),
+    }))
 }
 
 /// A handler that has tasks or that a live node has. Each state is counted up to 1,000,000.
@@ -178,7 +219,10 @@ pub(crate) struct Handlers {
 /// Count the tasks, by handler and state
 #[utoipa::path(get, path = "/api/v1/handlers", tag = "tasks",
     responses((status = 200, description = "By name, at most about a second ago", body = Handlers)))]
-pub(super) async fn list_handlers(_: Viewer, State(app): State<App>) -> Result<Json<Arc<Handlers>>> {
+pub(super) async fn list_handlers(
+    _: Viewer,
+    State(app): State<App>,
+) -> Result<Json<Arc<Handlers>>> {
     app.handlers.get(count(&app.client)).await.map(Json)
 }
 
@@ -191,7 +235,14 @@ async fn count(client: &Client) -> Result<Arc<Handlers>> {
         running: handler.count(TaskState::Running),
         failed: handler.count(TaskState::Failed),
     };
-    Ok(Arc::new(Handlers { items: client.task_handlers().await?.into_iter().map(view).collect() }))
+    Ok(Arc::new(Handlers {
+        items: client
+            .task_handlers()
+            .await?
+            .into_iter()
+            .map(view)
+            .collect(),
+    }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -210,7 +261,12 @@ pub(super) struct ToRetry {
 /// Give a handler's failed tasks one more attempt (operator)
 #[utoipa::path(post, path = "/api/v1/handlers/{name}/retry", tag = "tasks", params(("name" = String, Path)),
     request_body = Option<ToRetry>, responses((status = 200, description = "They are pending", body = Touched)))]
-pub(super) async fn retry_tasks(caller: Operator, State(app): State<App>, Path(name): Path, Body(which): Body<ToRetry>) -> Result<Json<Touched>> {
+pub(super) async fn retry_tasks(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(which): Body<ToRetry>,
+) -> Result<Json<Touched>> {
     let count = match &which.key {
         Some(key) => app.client.retry_task(&name, key).await?.into(),
         None => app.client.retry_tasks(&name).await?,
@@ -232,7 +288,12 @@ pub(super) struct ToDiscard {
 /// Take a handler's tasks away (operator)
 #[utoipa::path(post, path = "/api/v1/handlers/{name}/discard", tag = "tasks", params(("name" = String, Path)),
     request_body = ToDiscard, responses((status = 200, description = "They are gone, and running ones have been told to stop", body = Touched)))]
-pub(super) async fn discard_tasks(caller: Operator, State(app): State<App>, Path(name): Path, Body(which): Body<ToDiscard>) -> Result<Json<Touched>> {
+pub(super) async fn discard_tasks(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(which): Body<ToDiscard>,
+) -> Result<Json<Touched>> {
     let count = match (&which.key, which.state) {
         (Some(key), None) => app.client.cancel_task(&name, key).await?.into(),
         (None, Some(state)) => app.client.discard_tasks(&name, state).await?,
@@ -241,9 +302,17 @@ pub(super) async fn discard_tasks(caller: Operator, State(app): State<App>, Path
     touched(&app, &caller, ("task.discard", &name), which.key, count).await
 }
 
-async fn touched(app: &App, caller: &Operator, (action, handler): (&str, &str), key: Option<String>, count: usize) -> Result<Json<Touched>> {
+async fn touched(
+    app: &App,
+    caller: &Operator,
+    (action, handler): (&str, &str),
+    key: Option<String>,
+    count: usize,
+) -> Result<Json<Touched>> {
     if count > 0 {
-        let which = key.map_or(Change::new("count", (), count), |key| Change::new("key", (), key));
+        let which = key.map_or(Change::new("count", (), count), |key| {
+            Change::new("key", (), key)
+        });
         app.record(caller, action, handler, vec![which]).await;
     }
     Ok(Json(Touched { count }))

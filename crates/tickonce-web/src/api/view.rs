@@ -63,10 +63,12 @@ impl<T> Page<T> {
 #[derive(Serialize, ToSchema)]
 pub(super) struct Run {
     pub(super) id: String,
-/// Or the handler, for a task's run.
-job: String,
-/// The key, for a task's run.
-task: Option<String>,
+    /// Or the handler, for a task's run.
+    job: String,
+    /// The key, for a task's run.
+    task: Option<String>,
+    /// What its handler gave, if it has succeeded: any JSON.
+    result: Option<serde_json::Value>,
     due: Time,
     /// From 1.
     attempt: u32,
@@ -94,7 +96,8 @@ impl From<&tickonce::Run> for Run {
         Self {
             id: run.id().to_string(),
             job: run.job().into(),
-task: run.task().map(Into::into),
+            result: run.result().cloned(),
+            task: run.task().map(Into::into),
             due: Time(run.due()),
             attempt: run.attempt(),
             state: State(run.state()),
@@ -148,7 +151,13 @@ impl Trouble {
             cause: trouble.cause().into(),
             why: trouble.why().clone(),
             run: trouble.run().map(Run::from),
-            undone: runs(trouble.undone().rchunks(most_undone).next().unwrap_or_default()),
+            undone: runs(
+                trouble
+                    .undone()
+                    .rchunks(most_undone)
+                    .next()
+                    .unwrap_or_default(),
+            ),
         }
     }
 }
@@ -164,7 +173,10 @@ pub(super) struct TaskTrouble {
 
 impl From<&tickonce::TaskTrouble> for TaskTrouble {
     fn from(trouble: &tickonce::TaskTrouble) -> Self {
-        Self { handler: trouble.handler().into(), trouble: Trouble::new(trouble.trouble(), UNDONE_IN_LISTS) }
+        Self {
+            handler: trouble.handler().into(),
+            trouble: Trouble::new(trouble.trouble(), UNDONE_IN_LISTS),
+        }
     }
 }
 
@@ -242,7 +254,7 @@ impl JobSummary {
         let job = status.job();
         let work = |handler| tickonce_file::work::key_of(handler).unwrap_or("handler");
         let trouble = |trouble: &tickonce::Trouble| Trouble::new(trouble, most_undone);
-Self {
+        Self {
             name: job.name().into(),
             state: tickonce_file::state(status),
             schedule: job.describe(),

@@ -1,7 +1,7 @@
 //! Requests that fire jobs: sent again, and in bursts.
 
 use serde_json::json;
-use tickonce::limits::{BACKLOG_BYTES, PAYLOAD_BYTES};
+
 use tickonce::{Client, Job, RunFilter, Schedule, Scheduler, Subscription};
 use tickonce_testkit::eventually;
 use tickonce_web::Role;
@@ -55,10 +55,14 @@ async fn an_event_that_a_job_has_no_room_for_is_429_and_sent_again_reaches_only_
     for name in ["full", "free"] {
         client.put(subscriber(name)).await.unwrap();
     }
-    let large = json!("x".repeat(PAYLOAD_BYTES - 2));
+    let yearly = |job: Job| Ok(job.reschedule(Schedule::cron("@yearly")?));
+    client.edit("full", yearly).await.unwrap();
+    let [from, to] =
+        ["1900-01-01T00:00:00Z", "1999-01-01T00:00:00Z"].map(|time| time.parse().unwrap());
+    while client.backfill("full", from, to).await.is_ok() {}
     let mut last = None;
-    for _ in 0..BACKLOG_BYTES / PAYLOAD_BYTES as u64 + 4 {
-        last = Some(client.trigger_with("full", &large).await.unwrap());
+    while let Ok(run) = client.trigger("full").await {
+        last = Some(run);
     }
     let caller = site.admin.with("idempotency-key", "7");
     let trigger = caller.post("jobs/full/run", json!({ "payload": 1 })).await;

@@ -12,4 +12,5 @@ mod reading;
 mod removing;
 mod resetting;
 mod site;
+mod tasks;
 mod troubles;

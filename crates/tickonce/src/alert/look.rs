@@ -66,7 +66,7 @@ impl Looks {
             let client = Client::new(self.store.clone());
             sights.extend(client.node_troubles().await?.iter().filter_map(node_sight));
             sights.extend(client.task_troubles().await?.iter().map(task_sight));
-each_job(&client, troubled, |job| {
+            each_job(&client, troubled, |job| {
                 let troubles = job.troubles();
                 sights.extend(troubles.iter().map(|trouble| sight(job, trouble)));
             })
@@ -104,7 +104,7 @@ pub(super) fn node_sight(trouble: &NodeTrouble) -> Option<Sight> {
 }
 
 fn kind_of(trouble: &Trouble) -> Kind {
-match trouble.kind() {
+    match trouble.kind() {
         TroubleKind::Interrupted => Kind::Interrupted,
         TroubleKind::Hung => Kind::Hung,
         TroubleKind::Late => Kind::Late,
@@ -120,7 +120,7 @@ match trouble.kind() {
         TroubleKind::Unattended => Kind::Unattended,
         // Also a kind that has no line here yet, which must not go untold.
         _ => Kind::Failed,
-}
+    }
 }
 
 pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
@@ -138,7 +138,7 @@ pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
 }
 
 pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
-let kind = kind_of(trouble);
+    let kind = kind_of(trouble);
     Sight {
         job: job.job().name().into(),
         kind,

@@ -52,7 +52,7 @@ pub enum Status {
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
     pub(super) job: Option<String>,
-pub(super) handler: Option<String>,
+    pub(super) handler: Option<String>,
     pub(super) node: Option<String>,
     pub(super) kind: Kind,
     pub(super) status: Status,
@@ -97,7 +97,7 @@ impl Notice {
             (Some(run), _) if event.kind != Kind::NoSuccess => format!("runs/{}", run.id()),
             (_, Some(job)) => format!("jobs/{}", utf8_percent_encode(job, ESCAPED)),
             (_, None) if event.handler.is_some() => "tasks".into(),
-(_, None) => "nodes".into(),
+            (_, None) => "nodes".into(),
         };
         event.link = self.link.as_ref().map(|base| format!("{base}{route}"));
         self.events.push(event);
@@ -151,7 +151,7 @@ impl Event {
     pub(super) fn new(kind: Kind, status: Status, since: Timestamp) -> Self {
         Self {
             job: None,
-handler: None,
+            handler: None,
             node: None,
             kind,
             status,
@@ -171,7 +171,7 @@ handler: None,
         let (sight, is_node) = (&incident.sight, incident.sight.kind.is_about_node());
         Self {
             job: (!is_node && !task::is_task(&sight.job)).then(|| sight.job.to_string()),
-handler: task::split(&sight.job).map(|(handler, _)| handler.into()),
+            handler: task::split(&sight.job).map(|(handler, _)| handler.into()),
             node: is_node.then(|| sight.job.to_string()),
             ended: sight.ended,
             count: sight.count,
@@ -186,11 +186,11 @@ handler: task::split(&sight.job).map(|(handler, _)| handler.into()),
     }
 
     /// The handler's name, if it is about that handler's tasks.
-pub fn handler(&self) -> Option<&str> {
-self.handler.as_deref()
-}
+    pub fn handler(&self) -> Option<&str> {
+        self.handler.as_deref()
+    }
 
-/// The node's name, if it is about a node's [death](Kind::Node) or [reload](Kind::NotReloaded),
+    /// The node's name, if it is about a node's [death](Kind::Node) or [reload](Kind::NotReloaded),
     /// or the [lost writes](Kind::LostWrites) that it found.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()

@@ -67,7 +67,7 @@ fn event(run: Run, output: &[u8]) -> Event {
     );
     Event {
         job: run.task().is_none().then(|| run.job().into()),
-handler: run.task().map(|_| run.job().into()),
+        handler: run.task().map(|_| run.job().into()),
         ended: run.finished(),
         cause: run.reason().map(String::from),
         output: Some(wording::plain(&String::from_utf8_lossy(output))),

@@ -227,16 +227,18 @@ async fn describe(
         return Ok(());
     }
     if task::is_task(&sight.job) {
-    let troubles = client.task_troubles().await?;
-    let trouble = troubles.iter().find(|trouble| look::task_sight(trouble).key() == sight.key());
-    event.cause = trouble.map(|trouble| trouble.trouble().cause().into());
-    if event.status == Status::Cleared && sight.kind.family() == Kind::Failed {
-        event.closed = Some("they were retried or discarded");
+        let troubles = client.task_troubles().await?;
+        let trouble = troubles
+            .iter()
+            .find(|trouble| look::task_sight(trouble).key() == sight.key());
+        event.cause = trouble.map(|trouble| trouble.trouble().cause().into());
+        if event.status == Status::Cleared && sight.kind.family() == Kind::Failed {
+            event.closed = Some("they were retried or discarded");
+        }
+        let run = trouble.and_then(|trouble| trouble.trouble().run());
+        return add_run(client, run.map(Run::id), event, with_output).await;
     }
-    let run = trouble.and_then(|trouble| trouble.trouble().run());
-    return add_run(client, run.map(Run::id), event, with_output).await;
-}
-let job = client.job(&sight.job).await?;
+    let job = client.job(&sight.job).await?;
     if event.status == Status::Cleared {
         event.closed = closed(job.as_ref(), sight);
     }
@@ -259,8 +261,13 @@ let job = client.job(&sight.job).await?;
     add_run(client, sight.run.map(id), event, with_output).await
 }
 
-async fn add_run(client: &Client, id: Option<RunId>, event: &mut Event, with_output: bool) -> Result<()> {
-let Some(id) = id else {
+async fn add_run(
+    client: &Client,
+    id: Option<RunId>,
+    event: &mut Event,
+    with_output: bool,
+) -> Result<()> {
+    let Some(id) = id else {
         return Ok(());
     };
     event.run = client.run(id).await?;

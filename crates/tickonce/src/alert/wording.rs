@@ -123,8 +123,10 @@ fn headline(event: &Event, node: &str) -> String {
         Kind::Output => ("wrote output", ""),
     };
     let node = event.node().unwrap_or(node);
-    let of_tasks = event.handler().map(|handler| format!("the handler {handler}"));
-let who = (event.job.clone().or(of_tasks)).unwrap_or_else(|| format!("node {node}"));
+    let of_tasks = event
+        .handler()
+        .map(|handler| format!("the handler {handler}"));
+    let who = (event.job.clone().or(of_tasks)).unwrap_or_else(|| format!("node {node}"));
     match (event.status, event.kind) {
         (Status::Open, _) if event.flapping => format!("Again: {who} {wrong}"),
         (Status::Open, _) | (_, Kind::Output) => format!("{who} {wrong}"),
@@ -193,8 +195,12 @@ fn details(notice: &Notice, event: &Event, bytes: usize) -> Vec<String> {
             facts.push(format!("for {:#}", SignedDuration::from_secs(span)));
         }
         if event.count > 1 {
-            let noun = if event.handler.is_some() { "tasks" } else { "times" };
-facts.push(format!("{} {noun}", event.count));
+            let noun = if event.handler.is_some() {
+                "tasks"
+            } else {
+                "times"
+            };
+            facts.push(format!("{} {noun}", event.count));
         }
         lines.push(format!("Since: {}", facts.join(", ")));
         lines.extend(event.ended.map(|ended| format!("Ended: {}", show(ended))));

@@ -12,7 +12,9 @@ use super::sendings::Sendings;
 
 use crate::Name;
 use crate::cluster::links;
-use crate::job::{Asked, Event, Record, Request, check_payload, not_removed, refusal, task, to_payload};
+use crate::job::{
+    Asked, Event, Record, Request, check_payload, not_removed, refusal, task, to_payload,
+};
 use crate::limits::{PAGE, check_name};
 use crate::store::codec;
 use crate::store::subscribers;
@@ -95,9 +97,11 @@ impl Client {
             ..self.new_request()
         };
         let check = |record: &Record, request: &mut Request, _| {
-(request.payload.iter()).try_for_each(|_| task::check_takes_payload(&record.spec().job)).map(|()| true)
-};
-let (_, runs) = self.request(name, request, || "task".into(), check).await?;
+            (request.payload.iter())
+                .try_for_each(|_| task::check_takes_payload(&record.spec().job))
+                .map(|()| true)
+        };
+        let (_, runs) = self.request(name, request, || "task".into(), check).await?;
         runs.first().copied().ok_or_else(|| retired(name))
     }
 

@@ -216,8 +216,8 @@ pub struct NodeStatus {
     name: String,
     session: String,
     labels: Vec<String>,
-handlers: Vec<String>,
-draining: bool,
+    handlers: Vec<String>,
+    draining: bool,
     overdue: bool,
     expires: Timestamp,
 }
@@ -233,7 +233,10 @@ impl NodeStatus {
             name: manifest.node,
             session: id.to_string(),
             labels: manifest.labels,
-handlers: (manifest.handlers.iter()).filter(|name| ***name != *task::TRIGGER).map(ToString::to_string).collect(),
+            handlers: (manifest.handlers.iter())
+                .filter(|name| ***name != *task::TRIGGER)
+                .map(ToString::to_string)
+                .collect(),
             draining: manifest.draining,
             overdue: session::is_overdue(id, expires, read),
             expires,
@@ -256,11 +259,11 @@ handlers: (manifest.handlers.iter()).filter(|name| ***name != *task::TRIGGER).ma
     }
 
     /// The handlers whose tasks it takes.
-pub fn handlers(&self) -> &[String] {
-&self.handlers
-}
+    pub fn handlers(&self) -> &[String] {
+        &self.handlers
+    }
 
-/// Whether it is shutting down.
+    /// Whether it is shutting down.
     pub fn is_draining(&self) -> bool {
         self.draining
     }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tickonce_testkit::history::{Rule, Time};
 
 use super::world::World;
-use super::{duty, surprises};
+use super::{duty, surprises, tasks};
 use crate::job::{Entry, Record, Spec, Terms};
 use crate::store::{Flags, Row, Version, Write, codec};
 use crate::{RunId, RunState};
@@ -101,6 +101,17 @@ pub(super) fn is_one_shot(terms: &Terms) -> bool {
 
 impl World {
     pub(super) fn on_write(&mut self, write: &Write) {
+        if tasks::is_ours(&write.name) {
+            return tasks::on_write(self, write);
+        }
+        // It has no record to change: a task's absence is noted, or the version check is off.
+        let has_spec = write
+            .body
+            .as_ref()
+            .is_some_and(|body| body.spec.is_some() && !body.head.is_tombstone());
+        if !has_spec && !self.books.open.contains_key(&write.name) {
+            return;
+        }
         let (now, furthest) = (self.now(), self.furthest());
         let Books { all, open, .. } = &mut self.books;
         let id = *open.entry(write.name.clone()).or_insert_with(|| {

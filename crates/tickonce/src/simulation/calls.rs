@@ -71,12 +71,9 @@ pub(super) async fn calling(end: Instant) {
         .collect();
     let longest = ms(pick(&[300, 1000, 3000]));
     while (calls || adds) && pause(if one_in(4) { ms(10) } else { longest }, end).await {
-        let caller = world::with(|world| {
-            let working = (0..world.processes.len()).filter(|id| world.processes[*id].working);
-            let id = fastrand::choice(working.collect::<Vec<_>>())?;
-            Some((id, world.processes[id].node.clone()?))
-        });
-        let Some((id, node)) = caller else { continue };
+        let Some((id, node)) = world::with(some_caller) else {
+            continue;
+        };
         let call = begin(id, "a call");
         match adds && (!calls || one_in(4)) {
             true => process::spawn(id, add(node, call)),
@@ -85,7 +82,13 @@ pub(super) async fn calling(end: Instant) {
     }
 }
 
-fn returned<T>(what: &'static str, subject: &str, result: Result<T>) -> Option<T> {
+pub(super) fn some_caller(world: &mut World) -> Option<(usize, Node)> {
+    let working = (0..world.processes.len()).filter(|id| world.processes[*id].working);
+    let id = fastrand::choice(working.collect::<Vec<_>>())?;
+    Some((id, world.processes[id].node.clone()?))
+}
+
+pub(super) fn returned<T>(what: &'static str, subject: &str, result: Result<T>) -> Option<T> {
     world::with(|world| match &result {
         Ok(_) => world.event(what, format_args!("{subject}")),
         Err(error) => {
@@ -233,7 +236,8 @@ async fn trigger_with_key(client: &Client, name: &str) {
     promise([run]);
     world::with(|world| {
         let first = *world.calls.answers.entry((name.into(), key)).or_insert(run);
-        if first != run {
+        // A long step ahead expires the key.
+        if first != run && world.steps.iter().all(|(_, by)| by.as_hours() < 12) {
             world.violate(
                 Rule::Once,
                 format!("key {key} fired {name} as {first} and as {run}"),

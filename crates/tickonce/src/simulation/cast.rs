@@ -38,6 +38,8 @@ pub(super) enum Trouble {
     Calls,
     Adding,
     LockUsers,
+    /// Tasks are added, and run under limits.
+    Tasks,
     /// Releases rename jobs, and rollbacks name them back.
     Rename,
     /// Releases declare what does not go with the edits that calls make.
@@ -92,7 +94,7 @@ impl Cast {
             Crash, Freeze, Shutdown, Deploy, Link, Outage, ClockStep, Calls, Adding, LockUsers,
         ];
         let mut troubles = some_of(&troubles, pick(&[2, 2, 3]));
-        troubles.extend(some_of(&[Rename, Clash], 4));
+        troubles.extend(some_of(&[Rename, Clash, Tasks], 4));
         troubles.extend(some_of(&[Hang], 12));
         if one_in(40) {
             troubles = vec![ClockJumps];
@@ -142,7 +144,8 @@ impl Cast {
     /// Only a plain cron job that nobody changes can be held to firing promptly, and chance seldom gives one.
     fn leave_jobs_plain(&mut self) {
         use Trouble::*;
-        (self.troubles).retain(|one| ![Deploy, ClockStep, Calls, Rename, Clash].contains(one));
+        (self.troubles)
+            .retain(|one| ![Deploy, ClockStep, Calls, Rename, Clash, Tasks].contains(one));
         self.workers = 512;
         for job in &mut self.jobs {
             *job = Job::new(job.name(), cron(pick(&CRON_STEPS))).handler(HANDLER);

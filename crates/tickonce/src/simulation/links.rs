@@ -137,7 +137,9 @@ pub(super) fn check(world: &mut World, settled: Time) {
             && let name = family(world.books.all[line.book].spec().job.name())
             && !duty::has_moved(run)
             && !world.calls.mended.contains(name)
-            && !delivered.insert((name, payload[0].as_u64()))
+            // A key is judged by the answers that it gets.
+&& payload[0].as_array().is_none_or(|parts| parts.len() > 1)
+&& !delivered.insert((name, payload[0].to_string()))
         {
             found.push((
                 Rule::Once,

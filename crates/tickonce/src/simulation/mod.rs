@@ -20,6 +20,7 @@ mod nodes;
 mod process;
 mod settling;
 mod surprises;
+mod tasks;
 mod tests;
 mod verdict;
 mod watch;

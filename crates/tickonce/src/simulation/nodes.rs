@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::cast::{HANDLER, Trouble};
 use super::link::{Fault, Link, Weather};
 use super::world::{self, World};
-use super::{calls, ms, one_in, pick, process, up_to, work};
+use super::{calls, ms, one_in, pick, process, tasks, up_to, work};
 use crate::{ErrorKind, Scheduler, SchedulerBuilder, Store};
 
 #[derive(Clone)]
@@ -41,6 +41,7 @@ pub(super) async fn storm() {
         |World { cast, books, .. }: &mut World| cast.release(|name| books.open.contains_key(name));
     agents.spawn(every_so_often(Trouble::Deploy, end, release));
     agents.spawn(calls::calling(end));
+    agents.spawn(tasks::calling(end));
     agents.join_all().await;
 }
 
@@ -183,6 +184,7 @@ fn builder(world: &World, id: usize, store: Store) -> SchedulerBuilder {
         .drain(cast.lease / 2)
         .handler(HANDLER, work::handler)
         .wrap(work::middleware);
+    let builder = tasks::add_handlers(world, builder);
     let builder = (cast.lanes.iter().cloned()).fold(builder, SchedulerBuilder::lane);
     (cast.jobs.iter().cloned()).fold(builder, SchedulerBuilder::declare)
 }
@@ -234,7 +236,8 @@ pub(super) fn redeclare(id: usize) {
         let _call = call;
         let (node, jobs, version) = world::with(|world| {
             let node = world.processes[id].node.clone();
-            (node, world.cast.jobs.clone(), world.cast.version)
+            let jobs = world.cast.jobs.iter().cloned().chain(tasks::job(world));
+            (node, Vec::from_iter(jobs), world.cast.version)
         });
         let Some(node) = node else { return };
         if node.scheduler.redeclare(jobs).await.is_ok() {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::books::Book;
 use super::link::{Link, at_once};
 use super::world::{self, World, micros};
-use super::{calls, ms, nodes, process, watch};
+use super::{calls, ms, nodes, process, tasks, watch};
 use crate::Client;
 use crate::store::{Kind, Select};
 
@@ -73,6 +73,7 @@ pub(super) async fn settle() -> Settled {
     })
     .await;
     until(|world| unanswered(world, &settled)).await;
+    until(tasks::unfinished).await;
     until(watch::missing).await;
     until(stale_session).await;
 

@@ -195,6 +195,9 @@ missed! {
     a_failed_event_must_stay_a_trouble: UndoneWork under [Calls] => Untold,
     a_hung_run_must_be_told: HungTrouble under [Hang] => Untold,
     a_job_with_no_worker_must_be_told: LateTrouble under [Hang] => Untold,
+    a_limit_must_hold_its_locks: LimitLocks under [Tasks] => Overlap,
+    a_rate_must_rest: RateRest under [Tasks] => Lane,
+    a_task_whose_reply_is_lost_must_be_added_once: KnownAdditions under [Tasks, Link] => Once,
     a_dead_node_must_be_told: DeathTrouble under [Crash] => Untold,
     cron_must_go_on_after_two_jumps_of_the_clock: ClockGaps under [ClockJumps] => Bound,
 }

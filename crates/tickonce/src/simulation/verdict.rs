@@ -12,7 +12,7 @@ use super::books::{Book, Line, is_one_shot, same_rhythm};
 use super::cast::{CRON_STEPS, LOCKS, LONGEST_AT_LEAST, Trouble, cron, family};
 use super::settling::Settled;
 use super::world::{World, micros};
-use super::{duty, links, ms, watch};
+use super::{duty, links, ms, tasks, watch};
 use crate::job::Terms;
 use crate::{Misfire, Overlap, RunId, RunState};
 
@@ -55,6 +55,9 @@ pub(super) fn judge(world: &mut World, settled: &Settled) -> Vec<Violation> {
     links::check(world, settled.at);
     check_counts(world);
     check_losses(world);
+    let of_tasks = std::mem::take(&mut world.tasks.holds).into_iter().rev();
+    let of_tasks = Vec::from_iter(of_tasks.map(|place| world.seen.holds.remove(place)));
+    tasks::judge(world, &of_tasks);
 
     let cast = &world.cast;
     let (lease, trips) = (cast.lease, cast.latency * ROUND_TRIPS + ms(5));

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::cast::{LOCKS, LONGEST_AT_LEAST, Trouble};
 use super::world::{self, World};
-use super::{adopt, calls, ms, one_in, pick, up_to};
+use super::{adopt, calls, ms, one_in, pick, tasks, up_to};
 use crate::lock::{Held, Lock};
 use crate::{JobError, Locks, Next, RunContext, RunId, Store};
 
@@ -93,14 +93,18 @@ impl World {
 }
 
 /// Work counts as going on for as long as this exists and its process runs.
-struct Alive {
+pub(super) struct Alive {
     key: u64,
     run: Option<usize>,
     hold: Option<usize>,
 }
 
 impl Alive {
-    fn begin(world: &mut World, run: Option<(RunId, Observed)>, hold: Option<Hold>) -> Self {
+    pub(super) fn begin(
+        world: &mut World,
+        run: Option<(RunId, Observed)>,
+        hold: Option<Hold>,
+    ) -> Self {
         let (me, seen) = (world.me(), &mut world.seen);
         seen.opened += 1;
         let alive = Self {
@@ -122,7 +126,7 @@ impl Alive {
         })
     }
 
-    fn acts(&self) {
+    pub(super) fn acts(&self) {
         world::with(|world| world.was_alive(self.key, world.now()));
     }
 
@@ -144,7 +148,7 @@ impl Drop for Alive {
     }
 }
 
-fn hold(world: &World, lock: &str, token: u64, asked: Time) -> Hold {
+pub(super) fn hold(world: &World, lock: &str, token: u64, asked: Time) -> Hold {
     Hold {
         lock: lock.into(),
         holder: world.processes[world.me()].name.clone(),
@@ -157,7 +161,9 @@ fn hold(world: &World, lock: &str, token: u64, asked: Time) -> Hold {
 }
 
 pub(super) async fn middleware(cx: RunContext, next: Next) -> Result<(), JobError> {
-    match world::with(|world| world.temper(cx.job()).stubborn) {
+    match !tasks::is_ours(cx.spec().job.name())
+        && world::with(|world| world.temper(cx.job()).stubborn)
+    {
         true => tokio::spawn(adopt(next.run(cx))).await?,
         false => next.run(cx).await,
     }
@@ -213,7 +219,7 @@ impl Drop for Leaving {
 }
 
 /// Saves the run's token. No start of the firing may then get an earlier one.
-async fn save_checkpoint(cx: &RunContext) {
+pub(super) async fn save_checkpoint(cx: &RunContext) {
     if cx.save_checkpoint(cx.claim()).await.is_ok() {
         world::with(|world| {
             world
@@ -224,7 +230,7 @@ async fn save_checkpoint(cx: &RunContext) {
     }
 }
 
-fn check_checkpoint(world: &mut World, cx: &RunContext) {
+pub(super) fn check_checkpoint(world: &mut World, cx: &RunContext) {
     let saved = world.seen.checkpoints.get(&cx.idempotency_key()).copied();
     let given: Option<u64> = cx.checkpoint().unwrap();
     if given < saved || given >= Some(cx.claim()) {

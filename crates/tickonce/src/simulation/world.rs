@@ -17,6 +17,7 @@ use super::calls::Calls;
 use super::cast::Cast;
 use super::link::Weather;
 use super::process::Process;
+use super::tasks::Tasks;
 use super::work::Seen;
 use crate::Client;
 use crate::store::faulty::Server;
@@ -55,6 +56,7 @@ pub(super) struct World {
     pub(super) books: Books,
     pub(super) seen: Seen,
     pub(super) calls: Calls,
+    pub(super) tasks: Tasks,
     pub(super) violations: Vec<Violation>,
     pub(super) tally: Tally,
     pub(super) trace: Option<String>,
@@ -99,6 +101,7 @@ impl World {
             books: Books::default(),
             seen: Seen::default(),
             calls: Calls::default(),
+            tasks: Tasks::default(),
             violations: Vec::new(),
             tally: Tally::new(),
             trace: None,

@@ -152,17 +152,23 @@ async fn output_and_reasons_are_whole_up_to_their_limits_and_cut_past_them() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_job_has_room_for_100_runs_and_256_kib_of_their_payloads() {
-    for (bytes, room) in [(2, 100), (64 << 10, 4)] {
-        let client = Client::new(store());
-        let job = Job::new("j", Schedule::on_demand()).handler("work");
-        client.put(job).await.unwrap();
-        for _ in 0..room {
-            client.trigger_with("j", text(bytes - 2)).await.unwrap();
-        }
-        let refusal = client.trigger_with("j", 1).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Full);
+async fn a_jobs_backlog_has_room_for_100_000_runs() {
+    let client = Client::new(Store::memory_at("2030-06-01T00:00:00Z".parse().unwrap()));
+    let job = Job::new("j", Schedule::cron("@yearly").unwrap()).handler("work");
+    client.put(job).await.unwrap();
+    let [from, to] =
+        ["1900-01-01T00:00:00Z", "1999-01-01T00:00:00Z"].map(|time| time.parse().unwrap());
+    for _ in 0..1000 {
+        client.backfill("j", from, to).await.unwrap();
     }
+    // The job's own record holds the first few.
+    for _ in 0..32 {
+        client.trigger("j").await.unwrap();
+    }
+    assert_eq!(
+        client.trigger("j").await.unwrap_err().kind(),
+        ErrorKind::Full
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -21,7 +21,18 @@ mod shared_stores;
 mod signal;
 #[cfg(feature = "sqlite")]
 mod stall;
+#[cfg(feature = "macros")]
+mod tasks;
 mod traits;
+#[cfg(all(feature = "transactions", feature = "macros", feature = "_sql"))]
+mod transactions;
+#[cfg(all(
+    unix,
+    feature = "transactions",
+    feature = "macros",
+    feature = "postgres"
+))]
+mod transfers;
 mod troubles;
 
 use std::time::Duration;

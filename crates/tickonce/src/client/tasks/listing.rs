@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::{ForJob, Task, inbox, row};
 use crate::client::Client;
-use crate::job::{Record, not_removed};
 use crate::job::task::{self, Stage};
+use crate::job::{Record, not_removed};
 use crate::limits::{COUNTED_TASKS, PAGE};
 use crate::store::{InLine, InboxRow, Line, Rows, Stored, Stretch, codec, line};
 use crate::{Error, ErrorKind, Name, NodeStatus, Result, Run};
@@ -296,24 +296,42 @@ impl HandlerStatus {
 
 impl Client {
     /// Fails with [`NotFound`](crate::ErrorKind::NotFound) unless a live node takes the task's handler, or its
-/// [job](Task::for_job) exists. It is for names that a person has typed: adding a task does not need it.
-pub async fn check_task(&self, new: &Task) -> Result<()> {
-    new.name(|| "key".into())?;
-    if *new.handler == *task::TRIGGER {
-        let misfit = |_| Error::invalid(format_args!("a task of {} names a job", task::TRIGGER));
-        let ForJob { job, payload } = ForJob::deserialize(&new.payload.clone()?[0]).map_err(misfit)?;
-        self.take_in_for([&job.as_str().into()]).await?;
-        let (.., record) = self.read(&job).await?;
-        let record = not_removed(&job, record.as_ref())?;
-        return payload.map_or(Ok(()), |_| task::check_takes_payload(&record.spec().job));
+    /// [job](Task::for_job) exists. It is for names that a person has typed: adding a task does not need it.
+    pub async fn check_task(&self, new: &Task) -> Result<()> {
+        new.name(|| "key".into())?;
+        if *new.handler == *task::TRIGGER {
+            let misfit =
+                |_| Error::invalid(format_args!("a task of {} names a job", task::TRIGGER));
+            let ForJob { job, payload } =
+                ForJob::deserialize(&new.payload.clone()?[0]).map_err(misfit)?;
+            self.take_in_for([&job.as_str().into()]).await?;
+            let (.., record) = self.read(&job).await?;
+            let record = not_removed(&job, record.as_ref())?;
+            return payload.map_or(Ok(()), |_| task::check_takes_payload(&record.spec().job));
+        }
+        let nodes = self.nodes().await?;
+        let known = BTreeSet::from_iter(
+            nodes
+                .iter()
+                .flat_map(NodeStatus::handlers)
+                .map(String::as_str),
+        );
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format_args!(
+                    "no live node has a handler {:?}; they have {known:?}",
+                    new.handler
+                ),
+            )
+        };
+        known
+            .contains(&*new.handler)
+            .then_some(())
+            .ok_or_else(missing)
     }
-    let nodes = self.nodes().await?;
-    let known = BTreeSet::from_iter(nodes.iter().flat_map(NodeStatus::handlers).map(String::as_str));
-    let missing = || Error::new(ErrorKind::NotFound, format_args!("no live node has a handler {:?}; they have {known:?}", new.handler));
-    known.contains(&*new.handler).then_some(()).ok_or_else(missing)
-}
 
-/// The task with this key, unless it has succeeded or been cancelled.
+    /// The task with this key, unless it has succeeded or been cancelled.
     pub async fn task(&self, handler: &str, key: &str) -> Result<Option<TaskStatus>> {
         let Ok(name) = task::name(handler, key) else {
             return Ok(None);

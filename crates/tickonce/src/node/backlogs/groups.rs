@@ -78,6 +78,12 @@ impl Groups {
         }
     }
 
+    /// This run is not in the backlog, and has changed. It may have used the pass that a row of its group had asked for.
+    pub(super) fn on_live(&mut self, run: &Entry) {
+        self.remove(run.sequence);
+        self.in_turn.insert(self.spec.terms().group_of(run));
+    }
+
     pub(super) fn ask_again(&mut self, group: Group) {
         self.in_turn.insert(group);
     }

@@ -119,11 +119,11 @@ impl Backlogs {
     /// This node's `change` has been applied.
     pub(super) fn on_stored(&mut self, name: &Name, change: &Sealed) {
         if let Some(groups) = self.groups.get_mut(name) {
-            let left = change
+            let live = change
                 .history
                 .iter()
                 .filter(|(run, _)| !run.is_in_backlog());
-            left.for_each(|(run, _)| groups.remove(run.sequence));
+            live.for_each(|(run, _)| groups.on_live(run));
         }
     }
 

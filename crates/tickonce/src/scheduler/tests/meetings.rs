@@ -58,18 +58,18 @@ async fn a_firing_replaces_no_trigger_that_waits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backfill_leaves_room_for_what_is_overdue() {
+async fn a_backfill_and_what_is_overdue_both_run() {
     let rig = Rig::new();
     let client = rig.client();
     let job = each_second("job").shards(2).handler("work");
     client.put(job).await.unwrap();
     rig.until(1.5).await;
     let backfill = |count: f64| client.backfill("job", rig.start - secs(count - 1.0), rig.start);
-    assert_eq!(backfill(100.0).await.unwrap_err().kind(), ErrorKind::Full);
-    backfill(99.0).await.unwrap();
+    assert_eq!(backfill(101.0).await.unwrap_err().kind(), ErrorKind::Full);
+    backfill(100.0).await.unwrap();
     let _node = rig.node("0", &[]).await;
     rig.until(10.0).await;
-    assert!(rig.seen().len() >= 200);
+    assert!(rig.seen().len() >= 202);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ mod edits;
 mod faults;
 mod handles;
 mod interleavings;
+mod limits;
 mod locking;
 mod lost_writes;
 mod meetings;
@@ -26,6 +27,7 @@ mod scenarios;
 mod sharing;
 mod silence;
 mod spreading;
+mod tasks;
 mod waiting;
 
 use std::sync::{Arc, Mutex};
@@ -66,6 +68,7 @@ fn on_request(name: &str) -> Job {
 #[derive(Clone, Debug)]
 struct Seen {
     job: String,
+    payload: serde_json::Value,
     node: String,
     due: Timestamp,
     idempotency_key: String,
@@ -118,6 +121,7 @@ impl Rig {
             let ending = Ending(seen.clone(), all.len(), origin);
             all.push(Seen {
                 job: cx.job().into(),
+                payload: cx.payload().unwrap(),
                 node: cx.node().into(),
                 due: cx.due(),
                 idempotency_key: cx.idempotency_key(),
@@ -127,7 +131,12 @@ impl Rig {
             });
             async move {
                 let _ending = ending;
-                let seconds = cx.payload::<Option<f64>>()?.unwrap_or(0.0);
+                let payload: serde_json::Value = cx.payload()?;
+                let seconds = payload
+                    .get("seconds")
+                    .unwrap_or(&payload)
+                    .as_f64()
+                    .unwrap_or(0.0);
                 tokio::time::sleep(secs(seconds.abs())).await;
                 match seconds < 0.0 {
                     true => Err(JobError::new("on purpose")),
@@ -143,6 +152,18 @@ impl Rig {
         let jobs = jobs.iter().map(|job| job.clone().handler("work"));
         let builder = jobs.fold(self.builder(store, name), SchedulerBuilder::declare);
         let scheduler = builder.start().await.unwrap();
+        Node { scheduler, link }
+    }
+
+    /// A node whose handler has the policy that `with` gives it, for its tasks.
+    async fn task_node(&self, name: &str, workers: usize, with: impl Fn(Job) -> Job) -> Node {
+        let (store, link) = self.server.connect();
+        let builder = self.builder(store, name).workers(workers);
+        let scheduler = builder
+            .task_policy(with(Job::new("work", Schedule::on_demand())))
+            .start()
+            .await
+            .unwrap();
         Node { scheduler, link }
     }
 

@@ -63,6 +63,7 @@ async fn heard_after(
     rig.until(5.0).await;
     for (name, number) in runs {
         rig.client().trigger_with(name, number).await.unwrap();
+        tokio::time::sleep(secs(2.0)).await;
     }
     rig.until(200.0).await;
     let children = with_child(&rig, job, &heard).await;

@@ -7,6 +7,7 @@ mod documents;
 mod etcd;
 mod jobs;
 mod leases;
+mod lines;
 mod locks;
 #[cfg(feature = "_sql")]
 mod schema;
@@ -97,6 +98,7 @@ macro_rules! suite {
             jobs::a_poll_shows_what_wakes_in_time_earliest_first,
             shares::a_share_is_what_would_be_picked_from_all_heads,
             jobs::names_are_exact_and_listed_in_byte_order,
+            lines::a_scan_follows_each_records_latest_position,
             jobs::history_is_paged_and_keeps_output,
             jobs::one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_heir,
             jobs::pruning_takes_only_old_finished_runs,

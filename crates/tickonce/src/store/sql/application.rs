@@ -91,7 +91,7 @@ impl Connection<'_> {
                 text: |text| format!("_utf8mb4 X'{}' COLLATE utf8mb4_bin", hex::encode(text)),
                 before_reading: "",
                 impatience: (
-                    "SET @tickonce_wait = COALESCE(@tickonce_wait, @@wait_timeout); SET SESSION wait_timeout = 10;",
+                    "SET @tickonce_wait = CAST(COALESCE(@tickonce_wait, @@wait_timeout) AS UNSIGNED); SET SESSION wait_timeout = 10;",
                     "SET SESSION wait_timeout = @tickonce_wait; SET @tickonce_wait = NULL",
                 ),
             },

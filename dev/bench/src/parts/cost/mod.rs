@@ -5,6 +5,7 @@ pub mod commands;
 pub mod declared;
 pub mod nodes;
 mod serve;
+pub mod tasks;
 pub mod triggers;
 
 use crate::report::table;

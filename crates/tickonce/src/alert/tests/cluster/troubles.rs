@@ -247,3 +247,31 @@ async fn a_reload_that_stays_refused_is_told() {
     assert_eq!(rig.subjects()[0], "a: node a still runs its old jobs");
     assert!(rig.sent()[0].1.text().contains("line 4 is wrong"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_failing_tasks_are_told_once_and_closed_when_they_are_discarded() {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &[], &[rig.alert()]).await, rig.client());
+    let tasks = (0..300).map(|_| crate::Task::new("work", (1000, 0, "no space")));
+    client.add_tasks(tasks).await.unwrap();
+    rig.until(100).await;
+    client
+        .discard_tasks("work", crate::TaskState::Failed)
+        .await
+        .unwrap();
+    client.add_task(crate::Task::new("wrok", ())).await.unwrap();
+    rig.until(300).await;
+    let expected = [
+        "a: the handler work failed",
+        "a: Closed: the handler work: they were retried or discarded",
+        "a: the handler wrok is unattended",
+    ];
+    assert_eq!(rig.subjects(), expected);
+    let text = rig.sent()[0].1.text();
+    assert!(
+        ["disk full", "300 tasks", "no space"]
+            .iter()
+            .all(|part| text.contains(part)),
+        "{text}"
+    );
+}
