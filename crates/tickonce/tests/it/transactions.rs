@@ -219,8 +219,8 @@ mod postgres {
             .unwrap();
         Client::new(store.clone()).task_handlers().await.unwrap();
         let own = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'second' AND application_name LIKE 'tickonce%'";
-        eventually("its own connections to close", async || {
-            (server.sql(own).trim() == "0").then_some(())
+        eventually("all but the one for renewals to close", async || {
+            (server.sql(own).trim() == "1").then_some(())
         })
         .await;
         all(store, &second).await;
