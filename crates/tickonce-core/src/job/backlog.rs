@@ -148,6 +148,20 @@ impl Record {
         run.entry.is_in_backlog() && self.state.rare.backlog.has(&run.job, run.entry.sequence)
     }
 
+    /// Changes whenever a run leaves the backlog out of order. A reading of `run` holds for as long as this does.
+    pub fn backlog_picks(&self, run: &Run) -> Option<u64> {
+        let mut parts = self.state.rare.backlog.to_run();
+        parts
+            .find(|part| part.has(&run.job, run.entry.sequence))
+            .map(|part| part.picks)
+    }
+
+    /// No run has been in the backlog for longer than since this.
+    pub(super) fn backlog_since(&self) -> Option<Timestamp> {
+        let first = self.state.rare.backlog.to_run().next()?;
+        Timestamp::from_microsecond(first.after).ok()
+    }
+
     /// How many more requests it can hold as live runs.
     fn window(&self) -> usize {
         let is_new = |run: &&Entry| run.is_pending() && !run.has_run_before();

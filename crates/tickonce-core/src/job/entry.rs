@@ -294,7 +294,7 @@ impl Entry {
     }
 
     /// Whether a handler has been called for its firing and shard, before any present claim.
-    pub(super) fn has_run_before(&self) -> bool {
+    pub fn has_run_before(&self) -> bool {
         self.retries > 0 || self.was_put_back()
     }
 

@@ -16,6 +16,8 @@ pub type Group = u64;
 
 /// Each round of starts costs calls to the store, so a high rate has several starts in a round.
 const SHORTEST_ROUND: Duration = Duration::from_millis(200);
+/// For a rate that is shared by name, whose users may each start only one run at a time.
+const SHORTEST_SHARED_ROUND: Duration = Duration::from_millis(10);
 
 /// How many runs of a [job](crate::Job::limit), or tasks of a handler, go on at once in the whole cluster.
 /// The others wait, and hold no worker meanwhile.
@@ -128,11 +130,15 @@ impl RateLimit {
         check_scope(self.by.as_deref(), self.name.as_deref())
     }
 
+    /// At least one, and no more than a whole `per` has.
+    fn starts_in(&self, time: Duration) -> u32 {
+        let starts = u128::from(self.starts) * time.as_nanos() / self.per.as_nanos().max(1);
+        starts.min(self.starts.into()).max(1) as u32
+    }
+
     /// How many may start together, and how long none may after that. No `per` then has more than `starts`.
     fn round(&self, most_together: u32) -> (u32, Duration) {
-        let together =
-            u128::from(self.starts) * SHORTEST_ROUND.as_nanos() / self.per.as_nanos().max(1);
-        let together = together.clamp(1, self.starts.min(most_together).max(1).into()) as u32;
+        let together = self.starts_in(SHORTEST_ROUND).min(most_together).max(1);
         let rounds = (self.starts / together).max(1);
         let micros = self.per.as_micros().div_ceil(rounds.into());
         (together, Duration::from_micros(micros as u64))
@@ -217,14 +223,15 @@ impl Terms {
             rest: None,
         });
         let rate = self.rate_limit.as_deref().map(|rate| {
-            // A round that the limit keeps from filling would waste starts. All who share the rate must agree on it.
-            let shares_both = self
-                .limit
-                .as_ref()
-                .is_none_or(|limit| limit.name == rate.name && limit.by == rate.by);
-            let most = limit
-                .filter(|_| shares_both)
-                .map_or(u32::MAX, |limit| limit.width);
+            // A round that cannot fill would waste starts. All who share the rate must agree on its width.
+            let most = match (&rate.name, &self.limit) {
+                (Some(name), _) if Some(name) != self.handler.as_ref() => {
+                    rate.starts_in(SHORTEST_SHARED_ROUND)
+                }
+                (_, Some(limit)) => limit.runs,
+                (None, None) if self.overlap != Overlap::Allow => 1,
+                (_, None) => u32::MAX,
+            };
             let (id, (width, rest)) = (
                 id(rate.name.as_deref(), rate.by.as_deref()),
                 rate.round(most),
@@ -276,6 +283,32 @@ mod tests {
         assert_eq!(
             RateLimit::starts(1000).round(u32::MAX),
             (200, SHORTEST_ROUND)
+        );
+    }
+
+    #[test]
+    fn a_round_is_no_wider_than_can_be_filled_and_the_same_for_all_who_share_it() {
+        let job = Job::new("job", Schedule::on_demand());
+        let width = |job: &Job, rate| {
+            job.clone()
+                .rate_limit(rate)
+                .terms
+                .gates(0)
+                .last()
+                .unwrap()
+                .width
+        };
+        let by_tenant = job.clone().limit(Limit::runs(2).by("/tenant"));
+        let jobs = [job.clone(), by_tenant, job.overlap(Overlap::Allow)];
+        assert_eq!(
+            jobs.each_ref()
+                .map(|job| width(job, RateLimit::starts(300))),
+            [1, 2, 60]
+        );
+        assert_eq!(
+            jobs.each_ref()
+                .map(|job| width(job, RateLimit::starts(300).name("crm"))),
+            [3; 3]
         );
     }
 

@@ -82,6 +82,8 @@ fn restore(change: &mut Change, remembered: &Record, now: Timestamp) {
         let is_known = |other: &Entry| other.sequence == run.sequence;
         if let Some(ours) = change.live_mut(run.sequence) {
             ours.ask_to_stop(run.stop());
+            // The mark shares its fate with the handler's own writes, so only the store knows of it.
+            ours.edit_live(|live| live.committed.clone_from(&run.live().committed));
             if run.token() > Some(known.runs.token) {
                 *ours = run.clone();
                 change.rewrite(run, None);

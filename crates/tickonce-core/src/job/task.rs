@@ -267,7 +267,8 @@ impl Record {
 
     /// What an addition would do now.
     pub fn would_add(&self, replaces: bool) -> Added {
-        let is_wanted = |run: &Entry| run.stop().is_none();
+        // A run that has committed its work is done, though its end is not yet on record.
+        let is_wanted = |run: &Entry| run.stop().is_none() && !run.has_committed();
         let is_there = !self.is_removed()
             && (self.waiting_run().is_some() || self.live().iter().any(is_wanted));
         match (is_there, replaces) {
@@ -362,7 +363,10 @@ pub(super) fn retry(change: &mut Change, now: Timestamp) {
         retries: failed.retries + 1,
         ..failed
     };
-    let run = run.with(|live| (live.not_before, live.put_back) = (Some(now), None));
+    let run = run.with(|live| {
+        (live.not_before, live.put_back) = (Some(now), None);
+        (live.stop, live.last_attempt) = (None, false);
+    });
     let sequence = change.enqueue_behind(run, now);
     // A success that is heard of late then takes this attempt back.
     for lost in (change.record.state.runs.presumed_lost.iter_mut()).filter(|lost| lost.owes(firing))

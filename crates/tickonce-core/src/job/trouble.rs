@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::firing::room;
 use super::{Entry, Reason, Record, Run, RunState, TroubleCause, later, lock_wait};
 use crate::safeguard::Safeguard;
 
@@ -334,7 +335,17 @@ impl Reading<'_> {
                 .max(run.not_before())
                 .filter(|_| should_start && !run.awaits_lock())
         };
-        let due = record.eligible().filter_map(ready).chain(firing).min()?;
+        // Runs that wait for a backoff can fill the record, and that is no limit's doing.
+        let is_kept_out = !record.is_held()
+            && (should_start || room(record) == 0)
+            && record.terms().group_by().is_some();
+        let backlog = record.backlog_since().filter(|_| is_kept_out);
+        let due = (record
+            .eligible()
+            .filter_map(ready)
+            .chain(firing)
+            .chain(backlog))
+        .min()?;
         // A job that works off a backlog is not late.
         let progress = record
             .state
@@ -381,7 +392,8 @@ impl Reading<'_> {
     fn stranded_runs(&self) -> Option<Trouble> {
         let state = &self.record.state;
         let is_accepted = |run: &&Entry| run.is_pending() && !run.is_untouched();
-        let count = state.runs.live.iter().filter(is_accepted).count() as u64;
+        let count =
+            state.runs.live.iter().filter(is_accepted).count() as u64 + self.record.backlog();
         let is_stranded = state.rare.retired
             && count > 0
             && self.nodes.since.is_none()

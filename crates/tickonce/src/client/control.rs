@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Client;
 use crate::cluster::links;
 use crate::job::{Change, Event, Predecessor, Record, at_work, refusal, step};
-use crate::store::subscribers;
+use crate::store::{CONFLICTS, TOO_FAST, subscribers};
 use crate::{Error, ErrorKind, Job, Result, RunId};
 
 pub(super) fn changed(name: &str) -> Error {
@@ -324,24 +324,35 @@ impl Client {
             true => self.present_name(&run.job).await?,
             false => run.job.clone(),
         };
-        let mut was_live = false;
-        let cancel = |record: Option<&Record>, now| {
-            let Some(record) = record else {
-                return Ok(None);
+        let (mut was_live, mut run, mut picks) = (false, run, None);
+        for _ in 0..CONFLICTS {
+            // Only its row says whether it has been picked from the backlog, so that is read after the record.
+            let mut is_stale = false;
+            let cancel = |record: Option<&Record>, now| {
+                let Some(record) = record else {
+                    return Ok(None);
+                };
+                let event = if !record.has_in_backlog(&run) {
+                    was_live |= record.live().iter().any(|run| run.sequence == id.sequence);
+                    Event::Cancel {
+                        sequence: id.sequence,
+                    }
+                } else if record.backlog_picks(&run) == picks {
+                    was_live = true;
+                    Event::CancelInBacklog(run.clone())
+                } else {
+                    (is_stale, picks) = (true, record.backlog_picks(&run));
+                    return Ok(None);
+                };
+                record.try_step(&event, now)
             };
-            let is_in_backlog = record.has_in_backlog(&run);
-            was_live |=
-                is_in_backlog || record.live().iter().any(|run| run.sequence == id.sequence);
-            let event = match is_in_backlog {
-                true => Event::CancelInBacklog(run.clone()),
-                false => Event::Cancel {
-                    sequence: id.sequence,
-                },
-            };
-            record.try_step(&event, now)
-        };
-        self.update(&name, None, cancel).await?;
-        Ok(was_live)
+            self.update(&name, None, cancel).await?;
+            if !is_stale {
+                return Ok(was_live);
+            }
+            run = Arc::new(self.existing_run(id).await?);
+        }
+        Err(refusal(&name, ErrorKind::Unavailable, TOO_FAST))
     }
 
     async fn prepare(&self, job: &Job) -> Result<()> {

@@ -233,7 +233,7 @@ impl NodeStatus {
             name: manifest.node,
             session: id.to_string(),
             labels: manifest.labels,
-            handlers: (manifest.handlers.iter())
+            handlers: (manifest.handlers.keys())
                 .filter(|name| ***name != *task::TRIGGER)
                 .map(ToString::to_string)
                 .collect(),

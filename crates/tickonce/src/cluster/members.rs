@@ -1,7 +1,7 @@
 //! The other live nodes, and which of them a job belongs to. Pure.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,9 +34,9 @@ pub(crate) struct Manifest {
     /// A digest of the dependents that it declares.
     #[serde(default)]
     pub(crate) dependents: Route,
-    /// The handlers whose tasks it takes.
+    /// The handlers whose tasks it takes, each with the pointer by which it groups them.
     #[serde(default)]
-    pub(crate) handlers: BTreeSet<Arc<str>>,
+    pub(crate) handlers: BTreeMap<Arc<str>, Option<String>>,
     /// Those of them whose due tasks it has had no room for, and since when.
     #[serde(default)]
     pub(crate) starved_handlers: BTreeMap<Arc<str>, Timestamp>,

@@ -36,7 +36,12 @@ pub(super) enum Reply {
     Parents(Vec<Name>, Result<Vec<Parent>>),
     Backlog(Name, Box<backlogs::Reading>, Result<backlogs::Rows>),
     Tasks(feeder::Reading, Result<Vec<Vec<InLine>>>),
-    Passes(Box<(gates::Request, Result<Option<gates::Granted>>)>),
+    Passes(
+        Box<(
+            gates::Request,
+            Result<Result<gates::Granted, gates::Refusal>>,
+        )>,
+    ),
     /// With how many of its rows have been dealt with.
     Inbox(Result<usize>),
     Session(Result<Session>),

@@ -101,7 +101,7 @@ impl Batch {
             write.body.as_ref().map(|body| body.head),
             jobs.begin_commit(&name),
         );
-        self.bytes += size(&write);
+        self.bytes += write.size();
         self.writes.push(write);
         self.sent.push(Sent {
             name,
@@ -111,14 +111,6 @@ impl Batch {
             events,
         });
     }
-}
-
-fn size(write: &Write) -> usize {
-    let body = (write.body.iter())
-        .map(|body| body.state.weight() + body.spec.as_deref().map_or(0, str::len));
-    let rows = write.history.iter();
-    let rows = rows.map(|row| row.body.weight() + row.output.as_deref().map_or(0, <[u8]>::len));
-    body.chain(rows).sum()
 }
 
 pub(super) struct Committer {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::checkpoints::Checkpoints;
-use crate::job::{Circumstances, Entry, HandOver, Spec, Stop, task, to_small_value};
+use crate::job::{Answered, Circumstances, Entry, HandOver, Spec, Stop, task, to_small_value};
 use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
 use crate::node::output::Output;
@@ -204,7 +204,17 @@ impl RunContext {
     /// The names of the [parents](Job::after) whose successes fired this run: all of them,
     /// or one with [`any_parent`](Job::any_parent). None if it was triggered.
     pub fn parents(&self) -> impl Iterator<Item = &str> {
-        (self.0.entry.parents.iter()).flat_map(|parents| parents.iter().map(|one| &*one.job))
+        self.answered().map(|(name, _)| name)
+    }
+
+    /// Each by the name that the job now gives it, which a deploy may have changed since the firing.
+    fn answered(&self) -> impl Iterator<Item = (&str, &Answered)> {
+        let all = self.0.entry.parents.iter().flat_map(|parents| &**parents);
+        all.map(|one| {
+            let mut renamed = self.0.spec.terms().renamed_parents.iter();
+            let new = renamed.find(|(_, old)| **old == one.job);
+            (&**new.map_or(&one.job, |(new, _)| new), one)
+        })
     }
 
     /// The run of that parent which this firing answers, with its due time, payload and
@@ -213,8 +223,7 @@ impl RunContext {
     ///
     /// It is read from the history. If that has been pruned, the error is [permanent](JobError::permanent).
     pub async fn parent(&self, name: &str) -> Result<Option<Run>, JobError> {
-        let mut all = self.0.entry.parents.iter().flat_map(|parents| &**parents);
-        let Some(answered) = all.find(|one| *one.job == *name) else {
+        let Some((_, answered)) = self.answered().find(|(parent, _)| *parent == name) else {
             return Ok(None);
         };
         let run = self.client().run_that_succeeded(answered).await?;
@@ -467,8 +476,18 @@ impl RunContext {
 }
 
 fn fit<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, JobError> {
-    let misfit = |error| JobError::permanent(format_args!("the {what} does not fit: {error}"));
-    T::deserialize(value).map_err(misfit)
+    T::deserialize(value).map_err(|error| {
+        // serde quotes the value that it found, and a reason is shown to more people than a payload.
+        let mut text = error.to_string();
+        if let Some((found, expected)) = text
+            .find(['"', '`'])
+            .zip(text.rfind(", expected "))
+            .filter(|(found, expected)| found < expected)
+        {
+            text.replace_range(text[..found].trim_end().len()..expected, "");
+        }
+        JobError::permanent(format_args!("the {what} does not fit: {text}"))
+    })
 }
 
 impl fmt::Debug for RunContext {

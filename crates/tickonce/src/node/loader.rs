@@ -64,8 +64,8 @@ impl Loader {
             }
             // A task whose cancel has been committed must not start.
             Client::new(store.clone())
-                .take_in_for(names.iter().filter(|name| task::is_task(name)))
-                .await?;
+                .try_to_take_in(names.iter().filter(|name| task::is_task(name)))
+                .await;
             let load = store.jobs().load(Kind::Job, Select::Names(names));
             Sample::of(store.host(), store.call(load)).await
         }

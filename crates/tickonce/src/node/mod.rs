@@ -65,7 +65,7 @@ use committer::{Batch, Committer, Sent};
 use declaration::Declaration;
 use declarer::Declarer;
 use feeder::{Feeder, Sharing};
-use gates::Gates;
+use gates::{Gates, Refusal};
 use herald::Herald;
 use intake::Intake;
 use janitor::Janitor;
@@ -243,8 +243,7 @@ impl Node {
         }
         (self.membership.phase).advance(&mut self.runner, &self.jobs, now);
         self.lock_lines.give_back(now);
-        for (name, group) in self.gates.expire(|name| self.jobs.is_in_call(name), now) {
-            self.backlogs.on_expired(&name, group);
+        for name in self.gates.expire(|name| self.jobs.is_in_call(name), now) {
             self.jobs.wake(&name);
         }
         // Free workers are counted before other jobs take them, or a busy node would never get to its lanes.
@@ -267,10 +266,13 @@ impl Node {
                 .saturating_sub(self.jobs.waiting_for_worker()),
             false => 0,
         };
-        let room = [workers, workers.min(self.feeder.room_for_passes())];
+        let room = |handler: Option<&str>| {
+            handler.map_or(workers, |handler| workers.min(self.feeder.room_of(handler)))
+        };
         self.gates.send(room, &mut self.calls, now.moment);
         if self.takes_work(now.moment) {
-            self.feeder.deal(workers, &mut self.jobs, now.time);
+            self.feeder
+                .deal(workers, (&self.gates, &mut self.jobs), now.time);
             let sharing = Sharing {
                 roster: &self.roster,
                 membership: &self.membership,
@@ -457,6 +459,9 @@ impl Node {
 
     /// Asks for the passes that a job's runs need, and for the next rows of its backlog. Gives the groups of those runs.
     fn ask_for_waiting_runs(&mut self, name: &Name, now: Now) -> Vec<Group> {
+        for (name, group) in self.gates.take_spent() {
+            self.backlogs.on_spent(&name, group);
+        }
         let (Some(slot), planner) = (self.jobs.get(name), self.planner(now)) else {
             return Vec::new();
         };
@@ -528,7 +533,9 @@ impl Node {
         if self.parents.take_change() {
             self.publisher.republish();
         }
-        let starved = (self.jobs.waiting_for_worker()).max(self.lanes.has_runs_to_start().into());
+        let has_runs_to_start = self.lanes.has_runs_to_start()
+            || self.gates.crowded_out().any(|handler| handler.is_none());
+        let starved = (self.jobs.waiting_for_worker()).max(has_runs_to_start.into());
         let starved = if self.runner.free() == 0 { starved } else { 0 };
         let fault = self.calls.pulse().write_fault().map(|(_, cause)| cause);
         self.publisher.set_health(starved, fault, now.moment);
@@ -629,7 +636,9 @@ impl Node {
                 );
             }
             Reply::Passes(answer) => {
-                let granted = calls.after_vital_write(answer.1).flatten();
+                let granted = calls
+                    .after_vital_write(answer.1)
+                    .unwrap_or(Err(Refusal::Limit));
                 for (name, group) in self.gates.on_answer(answer.0, granted, now.moment) {
                     match task::is_task(&name) {
                         true => self.feeder.on_pass(&name, group, jobs),

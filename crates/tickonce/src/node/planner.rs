@@ -323,11 +323,12 @@ impl Planner<'_> {
     }
 
     /// Whether this node is the one to work off what waits for the job. To wait for a
-    /// limit is not to be overdue, so it stands in only for an owner that is silent.
+    /// limit is not to be overdue, so it stands in only for an owner that is silent or has no worker.
     fn works_off(&self, slot: &Slot, record: &Record) -> bool {
         let is_left = || {
             self.roster.owner(record).is_some_and(|owner| {
-                self.roster.peers().has(owner) && self.membership.is_silent(owner)
+                let peer = self.roster.peers().peers.get(&owner);
+                peer.is_some_and(|(_, peer)| peer.saturated || self.membership.is_silent(owner))
             })
         };
         !record.is_task()

@@ -28,7 +28,7 @@ pub(super) struct Roster {
     declarations: DenseSet<Declaration>,
     /// The routes of the handlers that run what clients put.
     open_routes: Vec<Route>,
-    task_handlers: BTreeSet<Name>,
+    task_handlers: BTreeMap<Name, Option<String>>,
     cluster_lanes: BTreeSet<String>,
     peers: Cluster,
     /// What [`Self::gaps_of`] gave for each peer, with the version of its manifest.
@@ -46,7 +46,11 @@ impl Roster {
             node: settings.node.clone(),
             labels: settings.labels.clone(),
             open_routes: catalog.open_routes().collect(),
-            task_handlers: catalog.policies.keys().cloned().collect(),
+            task_handlers: catalog
+                .policies
+                .iter()
+                .map(|(name, policy)| (name.clone(), policy.group_by().map(Into::into)))
+                .collect(),
             cluster_lanes: cluster_lanes.map(|lane| lane.name.clone()).collect(),
             ..Self::default()
         }
@@ -100,7 +104,7 @@ impl Roster {
         &self.open_routes
     }
 
-    pub(super) fn task_handlers(&self) -> &BTreeSet<Name> {
+    pub(super) fn task_handlers(&self) -> &BTreeMap<Name, Option<String>> {
         &self.task_handlers
     }
 

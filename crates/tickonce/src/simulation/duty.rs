@@ -216,7 +216,7 @@ pub(super) fn judge(world: &mut World) {
         .seen
         .runs
         .iter()
-        .filter(|(_, run)| run.succeeded.is_some())
+        .filter(|(_, run)| run.succeeded.is_some() && !run.put_back)
     {
         let Some(line) = world.books.lines.get(id) else {
             continue;

@@ -211,10 +211,12 @@ fn observed(world: &mut World, place: usize) -> Observed {
     let stubborn = world.temper(&run.attempt.job).stubborn;
     if let Some(line) = world.books.lines.get(&id) {
         run.attempt.job = world.books.all[line.book].label.clone();
-        let lane = line
+        let claimed = line
             .claim
             .as_ref()
             .and_then(|(_, spec)| spec.terms().lane.clone());
+        // The line has only the last claim, and the job may have changed since an earlier one.
+        let lane = claimed.filter(|lane| !run.put_back || run.lane.as_ref() == Some(lane));
         let granted = run.start - micros(world.cast.lease) * 2;
         let is_expired = |lane: &String| lane == "far" && meets_step_ahead(world, granted, run.end);
         // A stuck run gives up its place.

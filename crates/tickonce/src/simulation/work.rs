@@ -28,8 +28,8 @@ pub(super) struct Seen {
     open: BTreeMap<u64, (usize, Option<usize>, Option<usize>)>,
     opened: u64,
     has_hung: bool,
-    /// The last that was acknowledged, by idempotency key.
-    checkpoints: BTreeMap<String, u64>,
+    /// The last that was acknowledged, for each shard of each firing.
+    checkpoints: BTreeMap<(String, i64), u64>,
 }
 
 /// How a job's handler behaves.
@@ -182,6 +182,7 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
             number: cx.attempt(),
         },
         node: world.processes[world.me()].name.clone(),
+        lane: cx.spec().terms().lane.clone(),
         token: cx.token(),
         start: world.now(),
         end: world.now(),
@@ -218,20 +219,20 @@ impl Drop for Leaving {
     }
 }
 
+/// A job that is removed and added again can repeat an idempotency key.
+fn shard_of(cx: &RunContext) -> (String, i64) {
+    (cx.idempotency_key(), cx.entry().firing())
+}
+
 /// Saves the run's token. No start of the firing may then get an earlier one.
 pub(super) async fn save_checkpoint(cx: &RunContext) {
     if cx.save_checkpoint(cx.claim()).await.is_ok() {
-        world::with(|world| {
-            world
-                .seen
-                .checkpoints
-                .insert(cx.idempotency_key(), cx.claim())
-        });
+        world::with(|world| world.seen.checkpoints.insert(shard_of(cx), cx.claim()));
     }
 }
 
 pub(super) fn check_checkpoint(world: &mut World, cx: &RunContext) {
-    let saved = world.seen.checkpoints.get(&cx.idempotency_key()).copied();
+    let saved = world.seen.checkpoints.get(&shard_of(cx)).copied();
     let given: Option<u64> = cx.checkpoint().unwrap();
     if given < saved || given >= Some(cx.claim()) {
         let message = format!("{cx:?} got the checkpoint {given:?}, and {saved:?} was saved");

@@ -82,6 +82,17 @@ impl Write {
         }
     }
 
+    /// About how many bytes it has.
+    pub(crate) fn size(&self) -> usize {
+        let body = (self.body.iter())
+            .map(|body| body.state.weight() + body.spec.as_deref().map_or(0, str::len));
+        let rows = self
+            .history
+            .iter()
+            .map(|row| row.body.weight() + row.output.as_deref().map_or(0, <[u8]>::len));
+        body.chain(rows).sum()
+    }
+
     /// Where the record will be, unless it is deleted.
     #[cfg(any(feature = "_sql", feature = "redis"))]
     pub(super) fn bucket(&self) -> Option<Bucket> {

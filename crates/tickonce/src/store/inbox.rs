@@ -27,6 +27,7 @@ pub(crate) struct InboxRow {
 
 /// Each gives rows in the order of their ids.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "_sql"), allow(dead_code))]
 pub(crate) enum Rows<'a> {
     Waiting,
     /// Those that are waiting, and have one of these keys. It may give others too.
@@ -39,7 +40,7 @@ pub(crate) trait Inbox: Send + Sync {
     async fn read(&self, rows: Rows<'_>, limit: usize) -> Result<Vec<InboxRow>>;
 
     /// Like a commit of jobs, which also deletes the `rows` of each write that applies. Those are
-    /// ids, each with the index of its write. None applies unless all the rows are still there.
+    /// ids, each with the index of its write. No write applies whose rows have gone or are locked.
     async fn commit(&self, writes: &[Write], rows: &[(i64, usize)]) -> Result<Vec<bool>>;
 
     /// Leaves these rows in the table, marked with `error`.

@@ -93,7 +93,9 @@ async fn tasks_and_a_schedule_share_the_attributes_policy() {
         3
     );
     assert!(weekly.state() == RunState::Succeeded && weekly.finished() <= second.started());
-    assert!(matches!(&of("2").await[..], [run] if run.reason().unwrap().contains("does not fit")));
+    assert!(
+        matches!(&of("2").await[..], [run] if run.reason() == Some("the payload does not fit: invalid type: string, expected struct Order"))
+    );
     let thanks = client
         .runs(
             &RunFilter::new()

@@ -39,6 +39,7 @@ macro_rules! tests {
             a_change_exists_if_and_only_if_its_transaction_commits(&store, pool).await;
             bad_rows_are_kept_with_their_cause_and_block_no_other(&store, pool).await;
             a_handlers_writes_and_its_success_are_one_commit(&store, pool).await;
+            a_handler_adds_its_own_successor_as_it_commits(&store, pool).await;
         }
 
         async fn a_change_exists_if_and_only_if_its_transaction_commits(store: &Store, pool: &$pool) {
@@ -108,6 +109,30 @@ macro_rules! tests {
             node.shutdown().await.unwrap();
         }
 
+        async fn a_handler_adds_its_own_successor_as_it_commits(store: &Store, pool: &$pool) {
+            let (db, client) = (pool.clone(), Client::new(store.clone()));
+            let step = move |cx: RunContext| {
+                let db = db.clone();
+                async move {
+                    let mut tx = db.begin().await?;
+                    let next = Task::new("work", cx.payload::<u32>()? + 1).key("chain");
+                    if cx.payload::<u32>()? < 2 {
+                        cx.client().add_task_in(&mut tx, next).await?;
+                    }
+                    cx.commit(tx).await
+                }
+            };
+            let node = Scheduler::builder(store.clone()).handler("work", step);
+            let node = node.start().await.unwrap();
+            let first = Task::new("work", 0).key("chain");
+            client.add_task(first).await.unwrap();
+            let runs = RunFilter::new().task("work", "chain");
+            let runs = runs.state(RunState::Succeeded);
+            let all = async || (client.runs(&runs).await.unwrap().len() == 3).then_some(());
+            eventually("the last step", all).await;
+            node.shutdown().await.unwrap();
+        }
+
         async fn a_handlers_writes_and_its_success_are_one_commit(store: &Store, pool: &$pool) {
             pool.execute("CREATE TABLE effects (n BIGINT)").await.unwrap();
             let (db, client) = (pool.clone(), Client::new(store.clone()));
@@ -139,6 +164,26 @@ macro_rules! tests {
 macro_rules! server_tests {
     ($pool:ty) => {
         tests!($pool);
+
+        pub(super) async fn a_locked_row_holds_up_no_other(url: &str, pool: &$pool) {
+            let store = Store::connect(url).await.unwrap();
+            let rows = "INSERT INTO tickonce_inbox (id, handler, task_key) OVERRIDING SYSTEM VALUE
+                VALUES (900001, 'work', 'locked'), (900002, 'work', 'free')";
+            let rows = match url.starts_with("mysql") {
+                true => rows.replace("OVERRIDING SYSTEM VALUE", ""),
+                false => rows.to_owned(),
+            };
+            pool.execute(AssertSqlSafe(rows)).await.unwrap();
+            let mut tx = pool.begin().await.unwrap();
+            let lock = "UPDATE tickonce_inbox SET payload = '0' WHERE id = 900001";
+            tx.execute(lock).await.unwrap();
+            let node = Scheduler::builder(store.clone()).handler("work", work);
+            let (node, client) = (node.start().await.unwrap(), Client::new(store));
+            ended(&client, "free").await;
+            tx.commit().await.unwrap();
+            ended(&client, "locked").await;
+            node.shutdown().await.unwrap();
+        }
 
         pub(super) async fn an_open_transaction_delays_nobody(url: &str, pool: &$pool) {
             let store = Store::builder(url)
@@ -225,6 +270,7 @@ mod postgres {
         .await;
         all(store, &second).await;
         an_open_transaction_delays_nobody(&other, &second).await;
+        a_locked_row_holds_up_no_other(&other, &second).await;
         let setting: String = sqlx::query_scalar("SHOW enable_seqscan")
             .fetch_one(&second)
             .await
@@ -280,6 +326,7 @@ mod mysql {
             )
             .await;
             an_open_transaction_delays_nobody(&url, &pool).await;
+            a_locked_row_holds_up_no_other(&url, &pool).await;
             assert_eq!(settings().await, before);
         }
     }

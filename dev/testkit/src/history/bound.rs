@@ -22,7 +22,9 @@ pub(super) fn of_runs(
     recorded: &[&Recorded],
     found: &mut Findings,
 ) {
-    let ends: HashMap<&str, Time> = observed.iter().map(|run| (&*run.run, run.end)).collect();
+    // A run that has been put back may wait for as long as any other.
+    let ends = observed.iter().filter(|run| !run.put_back);
+    let ends: HashMap<&str, Time> = ends.map(|run| (&*run.run, run.end)).collect();
     for run in recorded {
         if !run.state.is_final() && !history.unfinished {
             found.add(Rule::Bound, format!("{run} never became final"));

@@ -2,7 +2,7 @@
 //!
 //! Rows are always read from the start, so those of one key apply in the order of their ids.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -10,9 +10,11 @@ use jiff::Timestamp;
 
 use super::draft::{self, Draft, Reading};
 use super::row::{self, Wish};
+use super::stretches;
 use crate::client::Client;
+use crate::cluster::links;
 use crate::job::{Change, Event, Record, Terms, refusal, task};
-use crate::store::{CONFLICTS, Inbox, InboxRow, Rows, TOO_FAST};
+use crate::store::{CONFLICTS, Inbox, InboxRow, Rows, Write};
 use crate::{Error, ErrorKind, Name, Result};
 
 /// The policy of each handler that a node takes tasks for.
@@ -20,9 +22,11 @@ pub(crate) type Policies = BTreeMap<Name, Arc<Terms>>;
 
 /// Stands for the inbox where a handler's name is expected.
 pub(super) const NAME: &str = "tickonce_inbox";
-/// How many rows are read at a time, and the most bytes of their payloads in one write.
+pub(super) const LOCKED: &str = "an open transaction keeps a row or its record locked; end that";
+/// How many rows are read at a time.
 pub(super) const ROWS: usize = 500;
-const BYTES: usize = super::BATCH_BYTES;
+/// After this many tries in vain, a row is not merely being taken by another: some transaction keeps it locked.
+pub(super) const TRIES: u64 = 8;
 
 impl Client {
     /// The inbox, if the store has one and `handler` stands for it.
@@ -53,20 +57,36 @@ impl Client {
         &self,
         names: impl IntoIterator<Item = &'a Name>,
     ) -> Result<()> {
+        self.take_in_within(names, CONFLICTS).await
+    }
+
+    /// The same for a node, whose other work must not wait for a row that cannot be taken. That is a trouble.
+    pub(crate) async fn try_to_take_in<'a>(&self, names: impl IntoIterator<Item = &'a Name>) {
+        if let Err(error) = self.take_in_within(names, TRIES).await {
+            tracing::debug!("{error}");
+        }
+    }
+
+    async fn take_in_within<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+        tries: u64,
+    ) -> Result<()> {
         if !self.store.capabilities().has_inbox {
             return Ok(());
         }
-        let keys = Vec::from_iter(
+        let keys = BTreeSet::from_iter(
             names
                 .into_iter()
                 .map(|name| task::split(name).map_or(&**name, |(_, key)| key)),
         );
+        let keys = Vec::from_iter(keys);
         let Some(inbox) = self.store.inbox().await?.filter(|_| !keys.is_empty()) else {
             return Ok(());
         };
         // Later ones are for whoever comes next, or a key that is added without pause would keep this busy.
         let mut last = None;
-        for conflicts in 0..CONFLICTS {
+        for conflicts in 0..tries {
             let mut rows = self
                 .store
                 .call(inbox.read(Rows::WithKeys(&keys), ROWS))
@@ -82,7 +102,7 @@ impl Client {
                 self.store.give_way(conflicts).await;
             }
         }
-        Err(Error::unavailable(format_args!("{NAME}: {TOO_FAST}")))
+        Err(Error::unavailable(format_args!("{NAME}: {LOCKED}")))
     }
 
     async fn take_rows(
@@ -91,7 +111,7 @@ impl Client {
         rows: &[InboxRow],
         policies: &Policies,
     ) -> Result<usize> {
-        let (store, mut bytes) = (&self.store, 0);
+        let store = &self.store;
         let (mut wishes, mut refused) = (
             IndexMap::<Name, Vec<_>>::new(),
             BTreeMap::<String, Vec<i64>>::new(),
@@ -101,9 +121,7 @@ impl Client {
         };
         for (at, row) in rows.iter().enumerate() {
             match row::read(row) {
-                Ok(_) if bytes >= BYTES => break,
                 Ok((name, wish)) => {
-                    bytes += row.payload.len();
                     wishes.entry(name).or_default().push((at, wish));
                 }
                 Err(error) => refuse(row, &error),
@@ -142,15 +160,26 @@ impl Client {
                 );
             }
         }
-        if !writes.is_empty() {
-            let applied = store.call(inbox.commit(&writes, &taken)).await?;
+        let jobs = Vec::from_iter(
+            wishes
+                .values()
+                .flatten()
+                .filter_map(|(_, wish)| match wish {
+                    Wish::PutJob(job) => Some(job),
+                    _ => None,
+                }),
+        );
+        links::prepare(store, &Vec::from_iter(jobs.iter().map(|job| &job.terms))).await?;
+        for part in stretches(writes.iter().map(Write::size), ROWS) {
+            let taken = taken.iter().filter(|(_, write)| part.contains(write));
+            let taken = Vec::from_iter(taken.map(|(row, write)| (*row, write - part.start)));
+            let writes = &writes[part];
+            let applied = store.call(inbox.commit(writes, &taken)).await?;
             count += taken.iter().filter(|(_, write)| applied[*write]).count();
-            draft::announce(store, &writes, &applied).await;
+            draft::announce(store, writes, &applied).await;
         }
-        for (_, wish) in wishes.values().flatten() {
-            if let Wish::PutJob(job) = wish {
-                self.confirm(job).await;
-            }
+        for job in jobs {
+            self.confirm(job).await;
         }
         for (cause, ids) in refused {
             store.call(inbox.refuse(&ids, &cause)).await?;

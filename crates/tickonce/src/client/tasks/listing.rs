@@ -444,7 +444,7 @@ impl Client {
                 )
             }));
         }
-        for name in nodes.all.iter().flat_map(|node| &node.handlers) {
+        for name in nodes.all.iter().flat_map(|node| node.handlers.keys()) {
             if **name != *task::TRIGGER || all.contains_key(name) {
                 all.entry(name.clone()).or_default().nodes += 1;
             }

@@ -29,37 +29,45 @@ use super::{Client, RunFilter};
 use crate::job::task::{self as tasks, Stage};
 use crate::job::{Cause, Event, Record};
 use crate::limits::PAGE;
-use crate::store::{CONFLICTS, Kind, Line, Stretch, TOO_FAST};
+use crate::store::{CONFLICTS, Kind, Line, Stretch, TOO_FAST, Write};
 use crate::{Added, Documents, Error, ErrorKind, Name, Result, Run, RunId};
 use draft::{Draft, Reading};
 
-/// The most payloads in one write, in bytes of JSON.
+/// The most bytes in one call to the store.
 const BATCH_BYTES: usize = 2 << 20;
 /// How long an idempotency key is remembered.
 const KEPT: Duration = Duration::from_secs(86_400);
 
 /// What is noted under an idempotency key, before the first write and after the last.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Notes {
     /// A hash of what was asked for.
     asked: u64,
+    /// Of the keys that are made up, and of the additions' ids.
+    seed: [u64; 2],
     outcomes: Option<Vec<Added>>,
 }
 
-/// Splits `tasks` into stretches of at most `most`, whose payloads fit one write.
-fn batches(tasks: &[Task], most: usize) -> Vec<Range<usize>> {
-    let (mut batches, mut start, mut bytes) = (Vec::new(), 0, 0);
-    for (at, task) in tasks.iter().enumerate() {
-        bytes += task
-            .payload
-            .as_ref()
-            .map_or(0, |payload| payload[0].to_string().len());
-        if at + 1 == tasks.len() || at + 1 - start == most || bytes >= BATCH_BYTES {
-            batches.push(start..at + 1);
+/// Splits items of these sizes into stretches of at most `most`, each of which fits one call to the store.
+fn stretches(sizes: impl ExactSizeIterator<Item = usize>, most: usize) -> Vec<Range<usize>> {
+    let (mut all, mut start, mut bytes, count) = (Vec::new(), 0, 0, sizes.len());
+    for (at, size) in sizes.enumerate() {
+        bytes += size;
+        if at + 1 == count || at + 1 - start == most || bytes >= BATCH_BYTES {
+            all.push(start..at + 1);
             (start, bytes) = (at + 1, 0);
         }
     }
-    batches
+    all
+}
+
+fn batches(tasks: &[Task], most: usize) -> Vec<Range<usize>> {
+    let size = |task: &Task| {
+        task.payload
+            .as_ref()
+            .map_or(0, |payload| payload[0].to_string().len())
+    };
+    stretches(tasks.iter().map(size), most)
 }
 
 /// The name of each task's record. Those with no key get one from `seed`.
@@ -89,16 +97,15 @@ impl Client {
     /// keys, an [idempotency key](Self::with_idempotency_key) (for up to [`PAGE`]) or a transaction to try again safely.
     pub async fn add_tasks(&self, tasks: impl IntoIterator<Item = Task>) -> Result<Vec<AddedTask>> {
         let tasks = Vec::from_iter(tasks);
-        let seed = match &self.idempotency_key {
-            Some(key) => xxh3_128(format!("\n{key}").as_bytes()),
-            None => self.store.unique(),
-        };
+        let seed = self.store.unique();
         let names = names_of(&tasks, seed)?;
-        let outcomes = match self.idempotency_key {
-            Some(_) => self.add_once(&tasks, &names, seed).await?,
+        let (names, outcomes) = match &self.idempotency_key {
+            Some(key) => self.add_once(&tasks, key, seed).await?,
             None => {
-                self.add_all(&tasks, &names, seed, vec![None; tasks.len()])
-                    .await?
+                let outcomes = self
+                    .add_all(&tasks, &names, seed, vec![None; tasks.len()])
+                    .await?;
+                (names, outcomes)
             }
         };
         Ok(names
@@ -108,14 +115,19 @@ impl Client {
             .collect())
     }
 
-    /// Adds the tasks, unless a call with the idempotency key that gave `seed` has.
-    async fn add_once(&self, tasks: &[Task], names: &[Name], seed: u128) -> Result<Vec<Added>> {
+    /// Adds the tasks, unless a call with this idempotency key has. The first call's `seed` holds for all.
+    async fn add_once(
+        &self,
+        tasks: &[Task],
+        key: &str,
+        seed: u128,
+    ) -> Result<(Vec<Name>, Vec<Added>)> {
         if tasks.len() > PAGE {
             return Err(Error::invalid(format_args!(
                 "an idempotency key serves for up to {PAGE} tasks; give each batch its own"
             )));
         }
-        let asked = tasks.iter().zip(names).map(|(task, name)| {
+        let asked = tasks.iter().zip(names_of(tasks, 0)?).map(|(task, name)| {
             (
                 name,
                 task.payload.as_ref().ok(),
@@ -130,54 +142,65 @@ impl Client {
         );
         let (documents, key) = (
             Documents::new(self.store.clone(), "tickonce.requests"),
-            format!("{seed:032x}"),
+            format!("{:032x}", xxh3_128(format!("\n{key}").as_bytes())),
         );
-        let mut is_first = true;
-        let note = |notes: Option<Notes>| {
-            is_first = notes.is_none();
-            notes.or(Some(Notes {
-                asked,
-                outcomes: None,
-            }))
+        let new = Notes {
+            asked,
+            seed: [(seed >> 64) as u64, seed as u64],
+            outcomes: None,
         };
+        let note = |notes: Option<Notes>| notes.or(Some(new.clone()));
+        let notes = documents
+            .update(&key, Some(KEPT), note)
+            .await?
+            .unwrap_or(new.clone());
+        if notes.asked != asked {
+            let fault = "this idempotency key has been used for another request; give each its own";
+            return Err(Error::new(ErrorKind::Conflict, fault));
+        }
+        let seed = u128::from(notes.seed[0]) << 64 | u128::from(notes.seed[1]);
+        let names = names_of(tasks, seed)?;
+        let known = match notes.outcomes {
+            Some(outcomes) => return Ok((names, outcomes)),
+            None if notes.seed == new.seed => vec![None; tasks.len()],
+            None => self.done_since(tasks, &names, seed).await?,
+        };
+        let outcomes = self.add_all(tasks, &names, seed, known).await?;
+        // If this fails, the records and the history still tell.
+        let notes = Notes {
+            outcomes: Some(outcomes.clone()),
+            ..notes
+        };
+        documents.put(&key, &notes, Some(KEPT)).await.ok();
+        Ok((names, outcomes))
+    }
+
+    /// The outcomes of the tasks that an earlier call has added, and that may by now be only in the history.
+    async fn done_since(
+        &self,
+        tasks: &[Task],
+        names: &[Name],
+        seed: u128,
+    ) -> Result<Vec<Option<Added>>> {
         let mut known = vec![None; tasks.len()];
-        match documents.update(&key, Some(KEPT), note).await? {
-            Some(notes) if notes.asked != asked => {
-                return Err(Error::new(
-                    ErrorKind::Conflict,
-                    "this idempotency key has been used for another request; give each its own",
-                ));
-            }
-            Some(Notes {
-                outcomes: Some(outcomes),
-                ..
-            }) => return Ok(outcomes),
-            _ if is_first => {}
-            // A task that has been done since is only in the history.
-            _ => {
-                for (at, name) in names.iter().enumerate() {
-                    let runs = self.runs(&RunFilter::of_task(name.clone())).await?;
-                    known[at] = runs
-                        .iter()
-                        .any(|run| run.entry.cause == Cause::Request(addition_id(seed, at)))
-                        .then_some(Added::New);
+        for batch in batches(tasks, PAGE) {
+            // A batch's tasks of one key were one write.
+            for (name, places) in by_name(names, batch) {
+                let runs = self.runs(&RunFilter::of_task(name)).await?;
+                let has_run = |at: &usize| {
+                    runs.iter()
+                        .any(|run| run.entry.cause == Cause::Request(addition_id(seed, *at)))
+                };
+                for &at in places.iter().filter(|_| places.iter().any(has_run)) {
+                    known[at] = Some(match tasks[at].replaces {
+                        _ if at == places[0] => Added::New,
+                        true => Added::Replaced,
+                        false => Added::Kept,
+                    });
                 }
             }
         }
-        let outcomes = self.add_all(tasks, names, seed, known).await?;
-        // If this fails, the records and the history still tell.
-        documents
-            .put(
-                &key,
-                &Notes {
-                    asked,
-                    outcomes: Some(outcomes.clone()),
-                },
-                Some(KEPT),
-            )
-            .await
-            .ok();
-        Ok(outcomes)
+        Ok(known)
     }
 
     /// Adds those whose outcome is not `known`.
@@ -190,10 +213,7 @@ impl Client {
     ) -> Result<Vec<Added>> {
         let mut outcomes = Vec::from_iter(known.iter().map(|known| known.unwrap_or(Added::New)));
         for batch in batches(tasks, PAGE) {
-            let mut by_name = IndexMap::<Name, Vec<usize>>::new();
-            for at in batch.clone().filter(|at| known[*at].is_none()) {
-                by_name.entry(names[at].clone()).or_default().push(at);
-            }
+            let by_name = by_name(names, batch.clone().filter(|at| known[*at].is_none()));
             self.take_in_for(
                 batch
                     .clone()
@@ -403,14 +423,21 @@ impl Client {
             if writes.is_empty() {
                 return Ok(());
             }
-            let applied = match store.call(store.jobs().commit(Kind::Job, &writes)).await {
-                Ok(applied) => applied,
-                Err(error) if failures + 1 == FAILURES => return Err(error),
-                Err(_) => {
-                    failures += 1;
-                    vec![false; writes.len()]
+            let mut applied = Vec::new();
+            for part in stretches(writes.iter().map(Write::size), PAGE) {
+                match store
+                    .call(store.jobs().commit(Kind::Job, &writes[part.clone()]))
+                    .await
+                {
+                    Ok(answer) => applied.extend(answer),
+                    Err(error) if failures + 1 == FAILURES => return Err(error),
+                    Err(_) => {
+                        failures += 1;
+                        break;
+                    }
                 }
-            };
+            }
+            applied.resize(writes.len(), false);
             draft::announce(store, &writes, &applied).await;
             names = (writes.into_iter().zip(applied))
                 .filter(|(_, applied)| !applied)
@@ -426,6 +453,12 @@ impl Client {
             tasks::label(&names[0])
         )))
     }
+}
+
+fn by_name(names: &[Name], places: impl Iterator<Item = usize>) -> IndexMap<Name, Vec<usize>> {
+    let mut by_name = IndexMap::<Name, Vec<usize>>::new();
+    places.for_each(|at| by_name.entry(names[at].clone()).or_default().push(at));
+    by_name
 }
 
 fn addition_id(seed: u128, index: usize) -> u64 {

@@ -207,6 +207,17 @@ impl Client {
         (name, token): (&Name, u64),
         result: Option<Arc<Value>>,
     ) -> Result<(), JobError> {
+        let marked = self.mark_run(&mut transaction, (name, token), result).await;
+        let ended = transaction.end(marked.is_ok()).await;
+        marked.and(ended.map_err(Into::into))
+    }
+
+    async fn mark_run(
+        &self,
+        transaction: &mut AppTransaction,
+        (name, token): (&Name, u64),
+        result: Option<Arc<Value>>,
+    ) -> Result<(), JobError> {
         for conflicts in 0..CONFLICTS {
             let reading = Reading::of(&self.store, std::slice::from_ref(name)).await?;
             let mut draft = reading.draft(self, name)?;
@@ -226,12 +237,11 @@ impl Client {
                     result: result.clone(),
                 }),
             }
-            match transaction
-                .commit_with(&self.store, &draft.write(&self.store))
+            if transaction
+                .write(&self.store, &draft.write(&self.store))
                 .await?
             {
-                Some(refused) => transaction = refused,
-                None => return Ok(()),
+                return Ok(());
             }
             self.store.give_way(conflicts).await;
         }

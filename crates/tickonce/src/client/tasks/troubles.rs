@@ -63,15 +63,30 @@ impl Client {
         if let Some(old) = first(Rows::Waiting)
             .await?
             .filter(|row| later(row::added(row), nodes.patience()) <= nodes.read)
-            && let Err(error) = self.take_in(&inbox::Policies::new()).await
-            && first(Rows::Waiting)
-                .await?
-                .is_some_and(|row| row.id == old.id)
         {
-            let cause = TroubleCause::CannotWrite {
-                text: error.to_string(),
+            let mut fault = Some(inbox::LOCKED.to_owned());
+            for tries in 0..inbox::TRIES {
+                let taken = self.take_in(&inbox::Policies::new()).await;
+                if first(Rows::Waiting)
+                    .await?
+                    .is_none_or(|row| row.id != old.id)
+                {
+                    fault = None;
+                    break;
+                } else if let Err(error) = taken {
+                    fault = Some(error.to_string());
+                    break;
+                }
+                self.store.give_way(tries * 3).await;
+            }
+            let late = |text| {
+                Trouble::new(
+                    TroubleKind::Late,
+                    row::added(&old),
+                    TroubleCause::CannotWrite { text },
+                )
             };
-            troubles.push(Trouble::new(TroubleKind::Late, row::added(&old), cause));
+            troubles.extend(fault.map(late));
         }
         if let Some(row) = first(Rows::Refused).await? {
             let cause = TroubleCause::RefusedRow {
@@ -140,7 +155,7 @@ impl Client {
             nodes
                 .all
                 .iter()
-                .filter(|node| node.handlers.contains(handler)),
+                .filter(|node| node.handlers.contains_key(handler)),
         );
         let starved: Option<Vec<_>> = able
             .iter()

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::Name;
-use crate::job::{Entry, Group, Spec, Wanted};
+use crate::job::{Entry, Group, Record, Spec, Wanted};
 use crate::node::gates::{self, Gates};
 use crate::node::turns::Turns;
 
@@ -22,6 +22,8 @@ pub(super) struct Groups {
     /// The groups that have yet to ask for a pass, in turn, and those that are about to get one.
     in_turn: Turns,
     coming: Vec<Group>,
+    /// The groups whose live runs wait to start again. More of theirs would fill the record, and keep other groups out.
+    held_back: BTreeSet<Group>,
 }
 
 impl Groups {
@@ -35,6 +37,7 @@ impl Groups {
             by_group: BTreeSet::new(),
             in_turn: Turns::default(),
             coming: Vec::new(),
+            held_back: BTreeSet::new(),
         }
     }
 
@@ -78,12 +81,6 @@ impl Groups {
         }
     }
 
-    /// This run is not in the backlog, and has changed. It may have used the pass that a row of its group had asked for.
-    pub(super) fn on_live(&mut self, run: &Entry) {
-        self.remove(run.sequence);
-        self.in_turn.insert(self.spec.terms().group_of(run));
-    }
-
     pub(super) fn ask_again(&mut self, group: Group) {
         self.in_turn.insert(group);
     }
@@ -96,16 +93,34 @@ impl Groups {
 
     /// Has groups ask for passes, until as many are coming as the record has `room` for.
     /// `live` has the group of each live run that needs a pass too.
-    pub(super) fn ask(&mut self, name: &Name, (room, live): (usize, &[Group]), gates: &mut Gates) {
+    pub(super) fn ask(
+        &mut self,
+        name: &Name,
+        record: &Record,
+        (room, live): (usize, &[Group]),
+        gates: &mut Gates,
+    ) {
         let spec = self.spec.clone();
         let terms = spec.terms();
         self.coming
             .retain(|group| gates.is_coming(name, terms, *group));
+        let again = record
+            .live()
+            .iter()
+            .filter(|run| run.is_pending() && run.has_run_before());
+        let again = Vec::from_iter(again.map(|run| terms.group_of(run)));
+        let is_full = |group: &&Group| {
+            again.iter().filter(|other| other == group).count() >= gates::width(terms)
+        };
+        let held_back = again.iter().filter(is_full).copied().collect();
+        for group in std::mem::replace(&mut self.held_back, held_back).difference(&self.held_back) {
+            self.in_turn.insert(*group);
+        }
         while self.coming.len() < room
             && let Some(group) = self.in_turn.pop()
         {
             let rows = self.of(group).take(gates::width(terms).min(room)).count();
-            if rows > 0 {
+            if rows > 0 && !self.held_back.contains(&group) {
                 gates.ask(
                     name,
                     terms,
@@ -122,7 +137,7 @@ impl Groups {
     /// The first row of each pass's group, and so on for further passes of one group.
     pub(super) fn pick(&self, passes: impl Iterator<Item = Group>, room: usize) -> Vec<i64> {
         let mut picked = Vec::new();
-        for group in passes {
+        for group in passes.filter(|group| !self.held_back.contains(group)) {
             let next = self.of(group).find(|row| !picked.contains(row));
             picked.extend(next.filter(|_| picked.len() < room));
         }

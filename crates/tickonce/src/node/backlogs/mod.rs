@@ -97,7 +97,7 @@ impl Backlogs {
         if !groups.follow(record.spec(), &wanted) {
             *groups = new();
         }
-        groups.ask(name, (wanted.limit, live), gates);
+        groups.ask(name, record, (wanted.limit, live), gates);
         let mut live = live.to_vec();
         let is_spare = |pass: &Group| {
             live.iter()
@@ -123,12 +123,12 @@ impl Backlogs {
                 .history
                 .iter()
                 .filter(|(run, _)| !run.is_in_backlog());
-            live.for_each(|(run, _)| groups.on_live(run));
+            live.for_each(|(run, _)| groups.remove(run.sequence));
         }
     }
 
-    /// A pass for this group has been given back unused.
-    pub(super) fn on_expired(&mut self, name: &Name, group: Group) {
+    /// A pass for this group has gone, and not always to the row that asked for it.
+    pub(super) fn on_spent(&mut self, name: &Name, group: Group) {
         if let Some(groups) = self.groups.get_mut(name) {
             groups.ask_again(group);
         }

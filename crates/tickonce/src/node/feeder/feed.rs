@@ -62,7 +62,8 @@ pub(super) struct Feed {
     has_more: bool,
     /// One of them has got a ticket since they were read.
     pub(super) was_served: bool,
-    pub(super) tickets: usize,
+    /// How many its tasks have, for each use.
+    pub(super) tickets: [usize; 2],
     /// Since when it has had tasks to start, and no ticket for any.
     pub(super) starved_since: Option<Timestamp>,
     refills: Turns,
@@ -79,7 +80,7 @@ impl Feed {
             found: VecDeque::new(),
             has_more: false,
             was_served: false,
-            tickets: 0,
+            tickets: [0; 2],
             starved_since: None,
             refills: Turns::default(),
             search: Search::default(),
@@ -145,7 +146,8 @@ impl Feed {
         if std::mem::take(&mut self.is_stale) || self.is_running_out() {
             let (due, wanted) = match (self.has_groups(), self.policy.is_limited()) {
                 (true, _) => (self.line.until(Stage::Waiting, time), AHEAD * 2),
-                (false, true) => (self.line.due(time), self.depth()),
+                // With room for some that cannot be read.
+                (false, true) => (self.line.due(time), self.depth() + SEARCH_ROWS),
                 (false, false) => (self.line.due(time), AHEAD),
             };
             (self.has_more, self.was_served, self.alarm) = (false, false, None);
@@ -155,7 +157,7 @@ impl Feed {
                     (
                         Purpose::Due,
                         due,
-                        ((wanted + self.tickets) * sharers).min(MOST_ROWS),
+                        ((wanted + self.tickets.iter().sum::<usize>()) * sharers).min(MOST_ROWS),
                     ),
                     (Purpose::Next, self.line.not_due(time), 1),
                 ]),

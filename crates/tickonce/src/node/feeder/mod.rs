@@ -40,7 +40,6 @@ const STARVED_AFTER: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
     Start,
-    StartWithPass,
     /// It takes no worker.
     Sort,
 }
@@ -65,25 +64,33 @@ pub(super) struct Sharing<'a> {
 struct Sharers {
     me: SessionId,
     others: Vec<SessionId>,
+    /// In a deploy, the node that sorts the tasks may not group them as this one does.
+    is_left_out: bool,
 }
 
 impl Sharing<'_> {
     /// `None` unless this node takes work.
-    fn of(self, handler: &str) -> Option<Sharers> {
+    fn of(self, policy: &Terms) -> Option<Sharers> {
+        let (me, handler) = (self.roster.me()?, &policy.name);
         let is_able = |(id, peer): &(SessionId, &Manifest)| {
-            peer.handlers.contains(handler)
-                && !(peer.saturated || peer.write_fault.is_some() || self.membership.is_silent(*id))
+            let has_room = !(peer.saturated || peer.starved_handlers.contains_key(handler));
+            peer.handlers.contains_key(handler)
+                && has_room
+                && peer.write_fault.is_none()
+                && !self.membership.is_silent(*id)
         };
-        let others = self
-            .roster
-            .peers()
-            .working()
-            .filter(is_able)
-            .map(|(id, _)| id)
-            .collect();
+        let able = Vec::from_iter(self.roster.peers().working().filter(is_able));
+        let is_alike = |peer: &Manifest| peer.handlers[handler].as_deref() == policy.group_by();
+        let rank = |id| members::rank(handler.as_bytes(), id);
+        let first = able.iter().max_by_key(|(id, _)| rank(*id));
+        let others = able
+            .iter()
+            .filter(|(_, peer)| !policy.is_limited() || is_alike(peer));
         Some(Sharers {
-            me: self.roster.me()?,
-            others,
+            me,
+            others: others.map(|(id, _)| *id).collect(),
+            is_left_out: policy.is_limited()
+                && first.is_some_and(|(id, peer)| rank(*id) > rank(me) && !is_alike(peer)),
         })
     }
 }
@@ -91,9 +98,11 @@ impl Sharing<'_> {
 impl Sharers {
     fn is_mine(&self, key: &[u8]) -> bool {
         let own = members::rank(key, self.me);
-        self.others
-            .iter()
-            .all(|other| members::rank(key, *other) <= own)
+        !self.is_left_out
+            && self
+                .others
+                .iter()
+                .all(|other| members::rank(key, *other) <= own)
     }
 }
 
@@ -101,7 +110,7 @@ pub(super) struct Feeder {
     feeds: indexmap::IndexMap<Name, Feed, rustc_hash::FxBuildHasher>,
     tickets: FxHashMap<Name, Ticket>,
     /// How many there are for each [`Use`].
-    counts: [usize; 3],
+    counts: [usize; 2],
     /// The most tasks that may have workers.
     most: usize,
     spacing: Duration,
@@ -122,7 +131,7 @@ impl Feeder {
                 .map(|policy| (policy.name.clone(), Feed::new(policy)))
                 .collect(),
             tickets: FxHashMap::default(),
-            counts: [0; 3],
+            counts: [0; 2],
             most: workers - workers / 4,
             spacing: if is_private { Duration::ZERO } else { SPACING },
             next_reading: Some(Moment::ZERO),
@@ -146,15 +155,17 @@ impl Feeder {
     /// How many more tasks may start, of some of which this many `have` tickets.
     /// The last eighth is for those that have few, so that a handler that hangs holds up no other.
     fn room_for(&self, have: usize) -> usize {
-        let (kept, [start, with_pass, _]) = (self.most / 8, self.counts);
-        let left = self.most.saturating_sub(start + with_pass);
+        let (kept, left) = (
+            self.most / 8,
+            self.most.saturating_sub(self.counts[Use::Start as usize]),
+        );
         left.saturating_sub(kept)
             .max(left.min(kept.saturating_sub(have)))
     }
 
-    /// How many more tasks that have limits may start.
-    pub(super) fn room_for_passes(&self) -> usize {
-        self.room_for(self.counts[Use::StartWithPass as usize])
+    /// How many more of this handler's tasks may start.
+    pub(super) fn room_of(&self, handler: &str) -> usize {
+        self.room_for(self.feeds[handler].tickets[Use::Start as usize])
     }
 
     /// Any line may have changed.
@@ -187,7 +198,7 @@ impl Feeder {
             return;
         };
         self.counts[ticket.used_to as usize] -= 1;
-        self.feeds[task::label(name)].tickets -= 1;
+        self.feeds[task::label(name)].tickets[ticket.used_to as usize] -= 1;
         let position = record
             .and_then(Record::position)
             .filter(|_| ticket.has_moved);
@@ -195,7 +206,7 @@ impl Feeder {
     }
 
     pub(super) fn on_pass(&mut self, name: &Name, group: Group, jobs: &mut Jobs) {
-        self.give_ticket(name, Use::StartWithPass, jobs);
+        self.give_ticket(name, Use::Start, jobs);
         self.poke_at(name, Some(Stage::Grouped(group)));
     }
 
@@ -210,23 +221,36 @@ impl Feeder {
         );
         self.counts[used_to as usize] += 1;
         let feed = &mut self.feeds[task::label(name)];
-        (feed.tickets, feed.was_served, feed.starved_since) = (feed.tickets + 1, true, None);
+        feed.tickets[used_to as usize] += 1;
+        feed.was_served = true;
+        feed.starved_since.take_if(|_| used_to == Use::Start);
         jobs.reload(name);
     }
 
     /// Gives out tickets, to one handler after the other, while there is room and one of `workers` is left.
-    pub(super) fn deal(&mut self, mut workers: usize, jobs: &mut Jobs, now: Timestamp) {
+    pub(super) fn deal(
+        &mut self,
+        mut workers: usize,
+        (gates, jobs): (&Gates, &mut Jobs),
+        now: Timestamp,
+    ) {
         let mut passed = 0;
         while passed < self.feeds.len() {
             let at = (self.turn + passed) % self.feeds.len();
             let feed = &self.feeds[at];
             let (used_to, has_room) = match feed.has_groups() {
                 true => (Use::Sort, self.counts[Use::Sort as usize] < SORTED_AT_ONCE),
-                false => (Use::Start, workers > 0 && self.room_for(feed.tickets) > 0),
+                false => (
+                    Use::Start,
+                    workers > 0 && self.room_of(&feed.policy.name) > 0,
+                ),
             };
             let feed = &mut self.feeds[at];
             let Some(name) = feed.found.pop_front_if(|_| has_room) else {
-                let is_starved = used_to == Use::Start && !feed.found.is_empty();
+                let is_starved = (used_to == Use::Start && !feed.found.is_empty())
+                    || gates
+                        .crowded_out()
+                        .any(|handler| handler == Some(&feed.policy.name));
                 feed.starved_since = is_starved.then(|| feed.starved_since.unwrap_or(now));
                 passed += 1;
                 continue;
@@ -291,7 +315,7 @@ impl Feeder {
         for (handler, feed) in &mut self.feeds {
             let is_due = feed.next_reading(is_crowded).is_some()
                 || feed.alarm.is_some_and(|alarm| alarm <= now.time);
-            let Some(sharers) = is_due.then(|| sharing.of(handler)).flatten() else {
+            let Some(sharers) = is_due.then(|| sharing.of(&feed.policy)).flatten() else {
                 continue;
             };
             let count = match feed.policy.is_limited() {
@@ -330,10 +354,10 @@ impl Feeder {
             self.poke_all();
         }
         for ((handler, part), rows) in parts.into_iter().zip(rows.unwrap_or_default()) {
-            let Some(sharers) = sharing.of(&handler) else {
+            let Some(sharers) = sharing.of(&self.feeds[&handler].policy) else {
                 continue;
             };
-            let spare = spare.min(self.room_for(self.feeds[&handler].tickets));
+            let spare = spare.min(self.room_of(&handler));
             let is_unreadable = |row: &InLine| {
                 jobs.get(&row.name)
                     .is_some_and(|slot| slot.is_unreadable() && slot.version() == Some(row.version))

@@ -9,7 +9,7 @@
 
 mod pass;
 
-pub(super) use pass::{Freed, Granted, Request};
+pub(super) use pass::{Freed, Granted, Refusal, Request};
 pub(crate) use pass::{Pass, Round, Taken};
 
 use std::collections::{BTreeSet, VecDeque};
@@ -37,6 +37,7 @@ struct Queue {
     askers: VecDeque<(Name, Group)>,
     /// How many requests in a row have been refused.
     refusals: u32,
+    last_refusal: Refusal,
 }
 
 struct Unused {
@@ -58,14 +59,17 @@ pub(super) struct Gates {
     queues: FxHashMap<Way, Queue>,
     /// How many passes each waits for, or has unused.
     asked: FxHashMap<(Name, Group, Way), usize>,
-    /// By who is first in the queue: a job, or a task.
-    ready: [VecDeque<Way>; 2],
+    /// By who is first in the queue: a handler's task, or any job. They take turns.
+    ready: VecDeque<(Option<Name>, VecDeque<Way>)>,
+    crowded_out: Vec<Option<Name>>,
     behind: FxHashMap<LockId, VecDeque<Way>>,
     timers: BTreeSet<(Moment, Timed)>,
     taken: FxHashMap<LockId, BTreeSet<u32>>,
     freed: (mpsc::UnboundedSender<Freed>, mpsc::UnboundedReceiver<Freed>),
     unused: FxHashMap<Name, Vec<Unused>>,
     expiries: VecDeque<(Moment, Name)>,
+    /// The jobs' passes that have been used or given back.
+    spent: Vec<(Name, Group)>,
     /// The requests that are on their way: those that ask once, their passes, and those that stand in line.
     requests: usize,
     promised: usize,
@@ -85,12 +89,14 @@ impl Gates {
             queues: FxHashMap::default(),
             asked: FxHashMap::default(),
             ready: Default::default(),
+            crowded_out: Vec::new(),
             behind: FxHashMap::default(),
             timers: BTreeSet::new(),
             taken: FxHashMap::default(),
             freed: mpsc::unbounded_channel(),
             unused: FxHashMap::default(),
             expiries: VecDeque::new(),
+            spent: Vec::new(),
             requests: 0,
             promised: 0,
             in_line: 0,
@@ -159,11 +165,7 @@ impl Gates {
     }
 
     /// Gives back the passes that have lain unused for two polls, unless a call may be about to use them. Says whose they were.
-    pub(super) fn expire(
-        &mut self,
-        is_in_call: impl Fn(&str) -> bool,
-        now: Moment,
-    ) -> Vec<(Name, Group)> {
+    pub(super) fn expire(&mut self, is_in_call: impl Fn(&str) -> bool, now: Moment) -> Vec<Name> {
         let mut expired = Vec::new();
         while let Some((_, name)) = self.expiries.pop_front_if(|first| first.0 <= now) {
             if !self.unused.contains_key(&name) {
@@ -172,7 +174,7 @@ impl Gates {
                     .push_back((now + self.poll_interval * 2, name));
             } else {
                 let over = self.remove(&name, |one| one.until <= now);
-                expired.extend(over.iter().map(|one| (name.clone(), one.group)));
+                expired.extend((!over.is_empty()).then_some(name));
             }
         }
         expired
@@ -188,6 +190,8 @@ impl Gates {
         }
         for one in &removed {
             let key = (name.clone(), one.group, one.way);
+            self.spent
+                .extend((!task::is_task(name)).then(|| (name.clone(), one.group)));
             match self.asked.get_mut(&key) {
                 Some(asked) if *asked > 1 => *asked -= 1,
                 _ => drop(self.asked.remove(&key)),
@@ -196,10 +200,31 @@ impl Gates {
         removed
     }
 
+    /// Whoever else of the same job and group counted on such a pass must ask again.
+    pub(super) fn take_spent(&mut self) -> Vec<(Name, Group)> {
+        std::mem::take(&mut self.spent)
+    }
+
+    /// After [`send`](Self::send): the handlers whose tasks lack only room, and `None` if jobs do.
+    pub(super) fn crowded_out(&self) -> impl Iterator<Item = Option<&Name>> {
+        self.crowded_out.iter().map(Option::as_ref)
+    }
+
     fn make_ready(&mut self, way: Way) {
-        match self.queues.get(&way).and_then(|queue| queue.askers.front()) {
-            Some((first, _)) => self.ready[usize::from(task::is_task(first))].push_back(way),
-            None => drop(self.queues.remove(&way)),
+        let Some((first, _)) = self.queues.get(&way).and_then(|queue| queue.askers.front()) else {
+            self.queues.remove(&way);
+            return;
+        };
+        let handler = task::split(first).map(|(handler, _)| handler);
+        match self
+            .ready
+            .iter_mut()
+            .find(|(other, _)| other.as_deref() == handler)
+        {
+            Some((_, ways)) => ways.push_back(way),
+            None => self
+                .ready
+                .push_back((handler.map(Name::from), [way].into())),
         }
     }
 
@@ -254,8 +279,13 @@ impl Gates {
             .min()
     }
 
-    /// Asks for no more passes than there is `room` for: that for jobs, and that for tasks.
-    pub(super) fn send(&mut self, room: [usize; 2], calls: &mut Calls, now: Moment) {
+    /// Asks for no more passes than there is `room` for: that for a handler's tasks, or else that for jobs.
+    pub(super) fn send(
+        &mut self,
+        room: impl Fn(Option<&str>) -> usize,
+        calls: &mut Calls,
+        now: Moment,
+    ) {
         while let Ok(freed) = self.freed.1.try_recv() {
             self.on_freed(freed, now);
         }
@@ -266,24 +296,35 @@ impl Gates {
                 Timed::EndOfPause(way) => self.make_ready(way),
             }
         }
-        for (kind, room) in room.into_iter().enumerate() {
-            while self.requests < REQUESTS_AT_ONCE
-                && self.promised < room
-                && now >= calls.next_write()
-                && let Some(way) = self.ready[kind].pop_front()
-            {
-                match self.filled_lock(way) {
-                    Some(lock) => self.behind.entry(lock).or_default().push_back(way),
-                    None => self.request(way, room - self.promised, calls),
-                }
+        let mut passed_over = 0;
+        while passed_over < self.ready.len()
+            && self.requests < REQUESTS_AT_ONCE
+            && now >= calls.next_write()
+            && let Some((handler, mut ways)) = self.ready.pop_front()
+        {
+            let room = room(handler.as_deref()).saturating_sub(self.promised);
+            let way = ways.pop_front_if(|way| room > 0 || self.filled_lock(*way).is_some());
+            passed_over = if way.is_some() { 0 } else { passed_over + 1 };
+            self.ready
+                .extend((!ways.is_empty()).then_some((handler, ways)));
+            match way.map(|way| (way, self.filled_lock(way))) {
+                Some((way, Some(lock))) => self.behind.entry(lock).or_default().push_back(way),
+                Some((way, None)) => self.request(way, room, calls),
+                None => {}
             }
         }
+        let ready = self.ready.iter().map(|(handler, _)| handler);
+        self.crowded_out = ready
+            .filter(|handler| room(handler.as_deref()) == 0)
+            .cloned()
+            .collect();
     }
 
     fn request(&mut self, way: Way, room: usize, calls: &mut Calls) {
         let queue = &self.queues[&way];
         let free = Vec::from_iter(way.limit.iter().flat_map(|limit| self.free_places(limit)));
         let stands_in_line = queue.refusals > 0 && self.in_line < MOST_IN_LINE;
+        let rate_first = stands_in_line && queue.last_refusal == Refusal::Rate;
         let places = match way.limit {
             Some(_) if stands_in_line => 1,
             Some(_) => free.len().min(REQUESTS_AT_ONCE),
@@ -295,7 +336,15 @@ impl Gates {
             true => self.in_line += 1,
             false => (self.requests, self.promised) = (self.requests + 1, self.promised + passes),
         }
-        let (request, ttl) = (Request { way, passes, wait }, self.lease);
+        let (request, ttl) = (
+            Request {
+                way,
+                passes,
+                wait,
+                rate_first,
+            },
+            self.lease,
+        );
         calls.spawn(|store| async move {
             Reply::Passes(Box::new((request, request.send(&store, free, ttl).await)))
         });
@@ -305,7 +354,7 @@ impl Gates {
     pub(super) fn on_answer(
         &mut self,
         request: Request,
-        granted: Option<Granted>,
+        answer: Result<Granted, Refusal>,
         now: Moment,
     ) -> Vec<(Name, Group)> {
         let way = request.way;
@@ -316,7 +365,8 @@ impl Gates {
             false => self.in_line -= 1,
         }
         let mut queue = self.queues.remove(&way).unwrap_or_default();
-        let Some(granted) = granted else {
+        queue.last_refusal = answer.as_ref().err().copied().unwrap_or_default();
+        let Ok(granted) = answer else {
             let pause = match self.in_line < MOST_IN_LINE && queue.refusals == 0 {
                 true => Duration::ZERO,
                 false => self.poll_interval * queue.refusals.clamp(1, 8),

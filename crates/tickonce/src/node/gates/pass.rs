@@ -111,6 +111,16 @@ pub(in crate::node) struct Request {
     pub(super) passes: usize,
     /// How long it stands in line, since another node has a lock.
     pub(super) wait: Duration,
+    /// That lock is the rate's. It is then taken first, since no lock is held while another is waited for.
+    pub(super) rate_first: bool,
+}
+
+/// Another node has the limit's places, or the rate's lock.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(in crate::node) enum Refusal {
+    #[default]
+    Limit,
+    Rate,
 }
 
 pub(in crate::node) struct Granted {
@@ -119,25 +129,37 @@ pub(in crate::node) struct Granted {
 }
 
 impl Request {
-    /// `free` are the limit's places that this node does not have. `None` if no run may start.
+    /// `free` are the limit's places that this node does not have.
     pub(super) async fn send(
         self,
         store: &Store,
         free: Vec<u32>,
         ttl: Duration,
-    ) -> Result<Option<Granted>> {
-        let lock = |gate: &Gate| {
+    ) -> Result<Result<Granted, Refusal>> {
+        let lock = |gate: &Gate, waits: bool| {
             Lock::of_gate(store.clone(), gate)
-                .wait(self.wait)
+                .wait(if waits { self.wait } else { Duration::ZERO })
                 .ttl(ttl + gate.rest.unwrap_or_default())
         };
         let mut granted = Granted {
             places: Vec::new(),
             round: None,
         };
-        if let Some(limit) = &self.way.limit {
+        let order = match self.rate_first {
+            true => [self.way.rate, self.way.limit],
+            false => [self.way.limit, self.way.rate],
+        };
+        for (nth, gate) in order.iter().flatten().enumerate() {
+            let waits = nth == 0 && !self.wait.is_zero();
+            if gate.rest.is_some() {
+                granted.round = lock(gate, waits).try_acquire().await?;
+                if granted.round.is_none() {
+                    return Ok(Err(Refusal::Rate));
+                }
+                continue;
+            }
             let share = |nth| match self.wait.is_zero() {
-                true => lock(limit).among(
+                true => lock(gate, false).among(
                     free.iter()
                         .copied()
                         .skip(nth)
@@ -145,22 +167,16 @@ impl Request {
                         .collect(),
                 ),
                 // One of this node's own may come free meanwhile.
-                false => lock(limit),
+                false => lock(gate, waits),
             };
             let locks = Vec::from_iter((0..self.passes).map(share));
             for answer in join_all(locks.iter().map(Lock::try_acquire)).await {
                 granted.places.extend(answer?);
             }
             if granted.places.is_empty() {
-                return Ok(None);
+                return Ok(Err(Refusal::Limit));
             }
         }
-        if let Some(rate) = &self.way.rate {
-            granted.round = lock(rate).try_acquire().await?;
-            if granted.round.is_none() {
-                return Ok(None);
-            }
-        }
-        Ok(Some(granted))
+        Ok(Ok(granted))
     }
 }

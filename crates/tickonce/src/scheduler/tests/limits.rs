@@ -218,3 +218,144 @@ async fn a_job_and_a_handler_share_a_named_rate_and_neither_starves() {
     assert!(most_in_a_second(&rig.seen()) <= 5 && rig.seen().len() > 70);
     assert!(runs_of(&rig, 1).len() == 10 && is_in_order(&runs_of(&rig, 1)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_with_no_worker_leaves_its_queues_to_another_and_is_a_trouble_until_then() {
+    let rig = Rig::new();
+    let limited = |job: Job| job.limit(Limit::runs(1).by("/tenant"));
+    let _full = rig.task_node("full", 1, limited).await;
+    add(&rig, [of(0, 0, 1000.0)]).await;
+    rig.until(2.0).await;
+    add(&rig, (1..20).map(|tenant| of(tenant, 0, 0.0))).await;
+    rig.until(30.0).await;
+    let told = rig.client().task_troubles().await.unwrap();
+    assert_eq!(
+        (told[0].trouble().kind(), told[0].trouble().count()),
+        (TroubleKind::Late, 19)
+    );
+    let _free = rig.task_node("free", 8, limited).await;
+    rig.until(40.0).await;
+    assert_eq!(
+        (
+            rig.seen().len(),
+            rig.client().task_troubles().await.unwrap()
+        ),
+        (20, vec![])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limited_jobs_backlog_is_late_on_a_node_with_no_worker_and_moves_to_another() {
+    let jobs = [
+        on_request("long"),
+        on_request("job").limit(Limit::runs(1).by("/tenant")),
+    ];
+    // So that each of the two is the job's owner at some time.
+    for others in 0..6 {
+        let rig = Rig::new();
+        (0..others).for_each(|_| drop(rig.server.connect()));
+        let builder = rig.builder(rig.server.connect().0, "full").workers(1);
+        let _full = jobs
+            .iter()
+            .map(|job| job.clone().handler("work"))
+            .fold(builder, SchedulerBuilder::declare)
+            .start()
+            .await
+            .unwrap();
+        rig.client().trigger_with("long", 1000.0).await.unwrap();
+        rig.until(2.0).await;
+        let first = rig
+            .client()
+            .trigger_with("job", of(0, 0, 0.0))
+            .await
+            .unwrap();
+        for tenant in 1..4 {
+            rig.client()
+                .trigger_with("job", of(tenant, 0, 0.0))
+                .await
+                .unwrap();
+        }
+        assert!(rig.client().cancel(first).await.unwrap());
+        rig.until(30.0).await;
+        assert_eq!(
+            rig.status("job").await.troubles()[0].kind(),
+            TroubleKind::Late
+        );
+        let _free = rig.node("free", &jobs).await;
+        rig.until(45.0).await;
+        assert_eq!(rig.dues("job").len(), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_whose_runs_wait_to_be_retried_keeps_no_other_out() {
+    let rig = Rig::new();
+    let retry = crate::Retry::attempts(2).backoff(secs(100.0));
+    let _node = rig
+        .node(
+            "a",
+            &[on_request("job")
+                .limit(Limit::runs(1).by("/tenant"))
+                .retry(retry)],
+        )
+        .await;
+    for number in 0..150 {
+        rig.client()
+            .trigger_with("job", of(0, number, -0.01))
+            .await
+            .unwrap();
+    }
+    rig.until(20.0).await;
+    rig.client()
+        .trigger_with("job", of(1, 0, 0.0))
+        .await
+        .unwrap();
+    rig.until(22.0).await;
+    assert_eq!((runs_of(&rig, 0).len(), runs_of(&rig, 1).len()), (1, 1));
+    rig.until(150.0).await;
+    assert_eq!(runs_of(&rig, 0).len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tenants_that_wait_for_their_rates_hold_no_place_of_a_shared_limit() {
+    let rig = Rig::new();
+    let with = |job: Job| {
+        job.limit(Limit::runs(2))
+            .rate_limit(RateLimit::starts(1).per(secs(1000.0)).by("/tenant"))
+    };
+    let old = rig.task_node("old", 8, with).await;
+    add(
+        &rig,
+        (0..2).flat_map(|number| (0..20).map(move |tenant| of(tenant, number, 0.0))),
+    )
+    .await;
+    rig.until(5.0).await;
+    old.scheduler.shutdown().await.unwrap();
+    let _new = rig.task_node("new", 8, with).await;
+    rig.until(15.0).await;
+    add(&rig, [of(99, 0, 0.0)]).await;
+    rig.until(17.0).await;
+    assert_eq!((rig.seen().len(), runs_of(&rig, 99).len()), (21, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_group_tasks_differently_leave_none_waiting() {
+    for by in [None, Some("/number")] {
+        for others in 0..6 {
+            let rig = Rig::new();
+            (0..others).for_each(|_| drop(rig.server.connect()));
+            let _old = rig
+                .task_node("old", 8, |job| {
+                    job.limit(by.into_iter().fold(Limit::runs(1), Limit::by))
+                })
+                .await;
+            let _new = rig
+                .task_node("new", 8, |job| job.limit(Limit::runs(1).by("/tenant")))
+                .await;
+            rig.until(2.0).await;
+            add(&rig, (0..20).map(|tenant| of(tenant, 100 + tenant, 0.0))).await;
+            rig.until(10.0).await;
+            assert_eq!(rig.seen().len(), 20);
+        }
+    }
+}

@@ -352,3 +352,29 @@ async fn a_task_for_a_job_fires_it_once_when_it_is_due_and_is_a_trouble_if_that_
     let told = client.task_troubles().await.unwrap();
     assert_eq!(told[0].trouble().cause(), r#"there is no job "gone""#);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idempotency_key_that_has_expired_serves_for_a_new_task() {
+    let rig = Rig::new();
+    let client = rig.client().with_idempotency_key("order");
+    let later = |payload| task(payload).key("a").replace(true).delay(secs(999_999.0));
+    assert_eq!(outcome(&client, later(1.0)).await, Added::New);
+    rig.until(90_000.0).await;
+    assert_eq!(outcome(&client, later(2.0)).await, Added::Replaced);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_was_lost_while_it_was_being_cancelled_can_be_retried() {
+    let rig = Rig::new();
+    let (first, client) = (rig.node("a", &[]).await, rig.client());
+    client.add_task(task(30.0).key("a")).await.unwrap();
+    rig.until(2.0).await;
+    first.link.set(Fault::Stall);
+    let running = client.task("work", "a").await.unwrap().unwrap();
+    assert!(client.cancel(running.run().unwrap().id()).await.unwrap());
+    let _second = rig.node("b", &[]).await;
+    rig.until(20.0).await;
+    assert!(client.retry_task("work", "a").await.unwrap());
+    rig.until(25.0).await;
+    assert_eq!(rig.seen().len(), 2);
+}

@@ -83,11 +83,15 @@ impl Lendable for MySqlConnection {
             list(|name| format!("@tickonce_{name} = @@{name}")),
             list(|name| format!("{name} = @tickonce_{name}")),
         );
+        let query = match queries::QUERIES.is_commit(query) {
+            true => with_variables(db, query, params).await?,
+            false => server::inline(query, params, literal::write),
+        };
         // The level is for one transaction, and the empty one uses it up if the query has none.
         let sql = format!(
             "SET {save}; {} {STILL_PRIMARY} SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}; START TRANSACTION; COMMIT; SET SESSION {restore}",
             connection::apply_settings(),
-            server::inline(query, params, literal::write)
+            query
         );
         // Not `send`, whose second try would save the settings that the first has made.
         Ok(db
@@ -98,6 +102,42 @@ impl Lendable for MySqlConnection {
             .map(Row)
             .collect())
     }
+}
+
+/// Binds each table to a variable of the session, and gives SQL that uses those and then clears them.
+async fn with_variables(
+    db: &mut MySqlConnection,
+    query: &str,
+    params: &[Param<'_>],
+) -> Result<String> {
+    let (mut words, mut variables, mut tables) = (Vec::new(), Vec::new(), Vec::new());
+    for param in params {
+        let mut word = String::new();
+        literal::write(&mut word, param);
+        if matches!(param, Param::Table(_)) {
+            tables.push(word.trim_matches('\'').to_owned());
+            word = format!("@tickonce_table_{}", tables.len());
+            variables.push(word.clone());
+        }
+        words.push(word);
+    }
+    let set = |value: &str| {
+        format!(
+            "SET {}",
+            Vec::from_iter(variables.iter().map(|name| format!("{name} = {value}"))).join(", ")
+        )
+    };
+    let bind = tables
+        .iter()
+        .fold(sqlx::query(AssertSqlSafe(set("?"))), |query, table| {
+            query.bind(table)
+        });
+    db.execute(bind.persistent(false)).await.map_err(failure)?;
+    Ok(format!(
+        "{}; {}",
+        server::inline(query, &words, |sql, word| *sql += word),
+        set("NULL")
+    ))
 }
 
 async fn send(db: &mut MySqlConnection, sql: &str) -> Result<Vec<Row>> {

@@ -101,17 +101,16 @@ macro_rules! extend {
 /// with no version, and is then matched and written like any other. A row
 /// that another node is writing is about to change, so it is skipped as a conflict.
 macro_rules! commit_writes {
-    ($before:expr, $after:expr) => {
+    ($before:expr, $only_if:literal, $after:expr) => {
         concat!(
         "SET @writes = $3;", begin!(), $before, "
 
          INSERT INTO tickonce_records (namespace, kind, name, head_route, flags, state, spec)
-         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), "
-         WHERE w.expected IS NULL
+         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), " WHERE w.expected IS NULL", $only_if, "
          ON DUPLICATE KEY UPDATE kind = kind;
 
          SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
-         WHERE r.version <=> w.expected FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
+         WHERE r.version <=> w.expected", $only_if, " FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
 
          UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
                             spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h',
@@ -204,13 +203,16 @@ pub(super) const QUERIES: Queries = Queries {
          WHERE namespace = $1 AND kind = $2 AND name > $3 ORDER BY name LIMIT $4;
          SELECT NULL, ", now!()
     ),
-    commit: commit_writes!("", ""),
+    commit: commit_writes!("", "", ""),
     commit_from_inbox: commit_writes!(
         concat!(
-            "SET @taken = $5; SELECT COUNT(*) FROM ", taken_rows!(),
+            "SET @taken = $5; SELECT GROUP_CONCAT(t.id) FROM ", taken_rows!(),
             "FOR UPDATE /*!80000 OF i */ SKIP LOCKED INTO @found;
-            SET @writes = IF(@found = JSON_LENGTH(@taken), @writes, '[]');"
+            SELECT COALESCE(GROUP_CONCAT(t.place), '') FROM JSON_TABLE(@taken, '$[*]' COLUMNS (
+                id BIGINT PATH '$.b', place INT PATH '$.c')) t
+            WHERE NOT FIND_IN_SET(t.id, COALESCE(@found, '')) INTO @missing;"
         ),
+        " AND NOT FIND_IN_SET(w.place, @missing)",
         concat!("DELETE i FROM ", taken_rows!(), "WHERE FIND_IN_SET(t.place, @places);")
     ),
     inbox_by_keys: "JSON_TABLE($3, '$[*]' COLUMNS (wanted VARCHAR(400) PATH '$.a')) k

@@ -13,7 +13,8 @@ mod shedlock;
 mod trust;
 
 use async_trait::async_trait;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Executor};
 
 use connection::Connection;
@@ -69,13 +70,41 @@ impl Lendable for Connection {
         params: &[Param<'_>],
     ) -> Result<Vec<PgRow>> {
         // A standby refuses the first, as it must: its stale reads would make live nodes look dead.
-        let sql = format!(
-            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE; {} {}",
+        let (level, settings) = (
+            "ISOLATION LEVEL READ COMMITTED, READ WRITE",
             connection::local_settings(super::TIMEOUT.as_millis() as i64),
-            literal::inline(access, query, params)
         );
-        db.fetch_all(AssertSqlSafe(sql)).await.map_err(failure)
+        if !queries::QUERIES.is_commit(query) {
+            let sql = format!(
+                "SET TRANSACTION {level}; {settings} {}",
+                literal::inline(access, query, params)
+            );
+            return db.fetch_all(AssertSqlSafe(sql)).await.map_err(failure);
+        }
+        db.execute(AssertSqlSafe(format!("BEGIN {level}; {settings}")))
+            .await
+            .map_err(failure)?;
+        let rows = db
+            .fetch_all(bound(query, params).persistent(false))
+            .await
+            .map_err(failure)?;
+        db.execute("COMMIT").await.map(|_| rows).map_err(failure)
     }
+}
+
+fn bound<'q>(query: &str, params: &[Param<'_>]) -> Query<'q, sqlx::Postgres, PgArguments> {
+    params.iter().fold(
+        sqlx::query(AssertSqlSafe(query)),
+        |query, param| match param {
+            Param::Int(int) => query.bind(int),
+            Param::Text(text) => query.bind(text),
+            Param::Table(columns) => columns.iter().fold(query, |query, column| match column {
+                Column::Ints(ints) => query.bind(ints),
+                Column::Texts(texts) => query.bind(texts),
+                Column::Blobs(blobs) => query.bind(blobs),
+            }),
+        },
+    )
 }
 
 async fn send(
@@ -95,17 +124,9 @@ async fn send(
     } else {
         // A plan of this one that was made for a small table would be ruinous on a large one.
         let keeps_plan = Some(query) != queries::QUERIES.renew_alike;
-        let query = sqlx::query(AssertSqlSafe(query)).persistent(keeps_plan);
-        let query = params.iter().fold(query, |query, param| match param {
-            Param::Int(int) => query.bind(int),
-            Param::Text(text) => query.bind(text),
-            Param::Table(columns) => columns.iter().fold(query, |query, column| match column {
-                Column::Ints(ints) => query.bind(ints),
-                Column::Texts(texts) => query.bind(texts),
-                Column::Blobs(blobs) => query.bind(blobs),
-            }),
-        });
-        connection.db.fetch_all(query)
+        connection
+            .db
+            .fetch_all(bound(query, params).persistent(keeps_plan))
     };
     rows.await.map_err(failure)
 }

@@ -117,11 +117,11 @@ macro_rules! commit_writes {
     ($before:literal, $only_if:literal, $after:literal) => {
         concat!(
         "WITH ", $before, "w AS NOT MATERIALIZED (
-             SELECT *, row_number() OVER () AS place
-             FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
+             SELECT * FROM (SELECT *, row_number() OVER () AS place
+                FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
                           unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
                           unnest($9::text[]), unnest($10::text[]), unnest($11::bigint[]), unnest($12::text[]))
-                w (name, expected, version, wake, head_route, flags, spec, state, bucket, line_position)", $only_if, "
+                w (name, expected, version, wake, head_route, flags, spec, state, bucket, line_position)) w", $only_if, "
          ), updated AS (
              UPDATE tickonce_records r
              SET version = w.version, wake = w.wake, head_route = w.head_route, flags = w.flags,
@@ -234,7 +234,8 @@ pub(super) const QUERIES: Queries = Queries {
             SELECT t.id, t.place FROM unnest($21::text[], $22::bigint[], $23::bigint[]) t (name, id, place), LATERAL (
                 SELECT FROM tickonce_inbox WHERE id = t.id FOR UPDATE SKIP LOCKED) i
         ), ",
-        " WHERE (SELECT count(*) FROM taken) = cardinality($22::bigint[])",
+        " WHERE place NOT IN (
+            SELECT place FROM unnest($22::bigint[], $23::bigint[]) t (id, place) WHERE id NOT IN (SELECT id FROM taken))",
         ", gone AS (
             DELETE FROM tickonce_inbox
             WHERE id = ANY (ARRAY(SELECT id FROM taken WHERE (place IN (SELECT place FROM applied)) IS TRUE))

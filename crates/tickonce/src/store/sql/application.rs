@@ -69,9 +69,11 @@ struct Dialect {
     schemes: &'static [&'static str],
     /// Writes text as a literal, in which no character can mean anything to the parser.
     text: fn(&str) -> String,
+    /// Stands for the value that is bound in this place, from 1. Payloads are bound, since sqlx may log a statement's text.
+    placeholder: fn(usize) -> String,
     /// Goes before a reading that a write is to follow.
     before_reading: &'static str,
-    /// Has the server end the transaction if this process freezes while it has a record locked, and undoes that.
+    /// Has the server end the transaction if this process freezes while it has a record locked; and undoes that, if the transaction's end does not.
     impatience: (&'static str, &'static str),
 }
 
@@ -82,6 +84,7 @@ impl Connection<'_> {
             Self::Postgres(_) => Dialect {
                 schemes: &["postgres", "postgresql"],
                 text: crate::store::postgres::literal::text,
+                placeholder: |place| format!("${place}"),
                 before_reading: "",
                 impatience: ("SET LOCAL idle_in_transaction_session_timeout = 10000;", ""),
             },
@@ -89,16 +92,18 @@ impl Connection<'_> {
             Self::MySql(_) => Dialect {
                 schemes: &["mysql", "mariadb"],
                 text: |text| format!("_utf8mb4 X'{}' COLLATE utf8mb4_bin", hex::encode(text)),
+                placeholder: |_| "?".into(),
                 before_reading: "",
                 impatience: (
                     "SET @tickonce_wait = CAST(COALESCE(@tickonce_wait, @@wait_timeout) AS UNSIGNED); SET SESSION wait_timeout = 10;",
-                    "SET SESSION wait_timeout = @tickonce_wait; SET @tickonce_wait = NULL",
+                    "SET SESSION wait_timeout = CAST(COALESCE(@tickonce_wait, @@wait_timeout) AS UNSIGNED); SET @tickonce_wait = NULL",
                 ),
             },
             #[cfg(feature = "sqlite")]
             Self::Sqlite(_) => Dialect {
                 schemes: &["sqlite"],
                 text: |text| format!("CAST(X'{}' AS TEXT)", hex::encode(text)),
+                placeholder: |_| "?".into(),
                 // A transaction that has only read cannot wait for another's write to end.
                 before_reading: "DELETE FROM tickonce_inbox WHERE 0;",
                 impatience: ("", ""),
@@ -135,6 +140,30 @@ impl Connection<'_> {
         rows.map_err(failure)
     }
 
+    async fn execute_with(&mut self, sql: String, values: &[&str]) -> Result<u64> {
+        macro_rules! on {
+            ($db:ident) => {{
+                let query = values
+                    .iter()
+                    .fold(sqlx::query(AssertSqlSafe(sql)), |query, value| {
+                        query.bind(*value)
+                    });
+                $db.execute(query.persistent(false))
+                    .await
+                    .map(|done| done.rows_affected())
+            }};
+        }
+        let rows = match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(db) => on!(db),
+            #[cfg(feature = "mysql")]
+            Self::MySql(db) => on!(db),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(db) => on!(db),
+        };
+        rows.map_err(failure)
+    }
+
     async fn inbox_rows(&mut self, sql: String) -> Result<Vec<InboxRow>> {
         let sql = AssertSqlSafe(sql);
         match self {
@@ -166,27 +195,29 @@ impl Connection<'_> {
 
 impl AppConnection<'_> {
     pub(crate) async fn insert(&mut self, store: &Store, rows: &[InboxRow]) -> Result<()> {
-        let text = self.0.dialect_of(store)?.text;
+        let Dialect {
+            text, placeholder, ..
+        } = self.0.dialect_of(store)?;
         // Waits for a migration, which makes the table.
         store.inbox().await?;
-        let values = rows.iter().map(|row| {
+        let values = rows.iter().zip(1..).map(|(row, place)| {
             let cells = [
                 store.namespace(),
                 &row.action,
                 &row.handler,
                 &row.key,
-                &row.payload,
                 &row.due,
                 &row.delay,
             ];
-            format!("({})", cells.map(text).join(", "))
+            format!("({}, {})", cells.map(text).join(", "), placeholder(place))
         });
-        let columns = "namespace, action, handler, task_key, payload, due, delay";
+        let columns = "namespace, action, handler, task_key, due, delay, payload";
         let sql = format!(
             "INSERT INTO tickonce_inbox ({columns}) VALUES {}",
             Vec::from_iter(values).join(", ")
         );
-        self.0.execute(sql).await.map(drop)
+        let payloads = Vec::from_iter(rows.iter().map(|row| &*row.payload));
+        self.0.execute_with(sql, &payloads).await.map(drop)
     }
 
     /// The rows with these keys that the transaction can see, its own included.
@@ -240,41 +271,40 @@ impl AppTransaction {
         committed.map_err(failure)
     }
 
-    /// Commits together with `write`, which changes only a record's state. Gives itself back if the record has another version.
-    pub(crate) async fn commit_with(
-        mut self,
-        store: &Store,
-        write: &Write,
-    ) -> Result<Option<Self>> {
+    /// Adds `write`, which changes only a record's state, unless the record has another version. [`Self::end`] must follow.
+    pub(crate) async fn write(&mut self, store: &Store, write: &Write) -> Result<bool> {
         let mut db = self.connection();
         let Dialect {
             text,
-            impatience: (impatient, patient),
+            placeholder,
+            impatience,
             ..
         } = db.dialect_of(store)?;
         let (Some(body), Some(expected)) = (&write.body, write.expected) else {
-            return Ok(Some(self));
+            return Ok(false);
         };
-        let (version, state, kind) = (body.head.version, text(&body.state), Kind::Job as i64);
+        if !impatience.0.is_empty() {
+            db.execute(impatience.0.into()).await?;
+        }
+        let (version, state, kind) = (body.head.version, placeholder(1), Kind::Job as i64);
         let (namespace, name) = (text(store.namespace()), text(&write.name));
         let update = format!(
-            "{impatient} UPDATE tickonce_records SET version = {version}, state = {state}
+"UPDATE tickonce_records SET version = {version}, state = {state}
              WHERE namespace = {namespace} AND kind = {kind} AND name = {name} AND version = {expected}"
-        );
-        let updated = db.execute(update).await.map(|rows| rows == 1);
+);
+        Ok(db.execute_with(update, &[&body.state]).await? == 1)
+    }
+
+    /// Commits or rolls back, and leaves the session as it was.
+    pub(crate) async fn end(mut self, commits: bool) -> Result<()> {
+        let mut db = self.connection();
+        let patient = db.dialect().impatience.1;
         if !patient.is_empty() {
-            // Once sqlx has committed, the connection is back in its pool.
-            let commit = if matches!(updated, Ok(true)) {
-                "COMMIT AND NO CHAIN;"
-            } else {
-                ""
-            };
-            db.execute(format!("{commit} {patient}")).await?;
+            // Once sqlx has ended the transaction, the connection is back in its pool.
+            let end = if commits { "COMMIT" } else { "ROLLBACK" };
+            db.execute(format!("{end} AND NO CHAIN; {patient}")).await?;
         }
-        match updated? {
-            true => self.commit().await.map(|()| None),
-            false => Ok(Some(self)),
-        }
+        if commits { self.commit().await } else { Ok(()) }
     }
 }
 

@@ -176,3 +176,12 @@ macro_rules! list {
 pub(in crate::store) use {
     history, history_of_job, is_overdue, list, output, release_one, runs_after,
 };
+
+impl Queries {
+    /// Whether the query carries payloads, output and the jobs' secrets. An application's
+    /// connection may log a statement's text, so on one of those they are bound.
+    #[cfg(feature = "_sql_server")]
+    pub(in crate::store) fn is_commit(&self, query: &str) -> bool {
+        query == self.commit || query == self.commit_from_inbox
+    }
+}
