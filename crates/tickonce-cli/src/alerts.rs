@@ -128,8 +128,7 @@ async fn list(common: &Common) -> Result<(), Failure> {
         }
     }
     if !rows.is_empty() {
-        let header =
-            ["ALERT", "JOB OR NODE", "TROUBLE", "SINCE", "TIMES", "TOLD"].map(String::from);
+        let header = ["ALERT", "ABOUT", "TROUBLE", "SINCE", "TIMES", "TOLD"].map(String::from);
         let blank = header.clone().map(|_| String::new());
         text::print_table([blank, header].into_iter().chain(rows))?;
     }
@@ -165,7 +164,12 @@ fn trouble_row(alert: &AlertStatus, event: &Event, told: &str) -> [String; 6] {
     let ended = event.ended().map_or("", |_| " (ended)");
     [
         alert.name().into(),
-        event.job().or(event.node()).unwrap_or("-").into(),
+        event
+            .job()
+            .or(event.handler())
+            .or(event.node())
+            .unwrap_or("-")
+            .into(),
         format!("{}{ended}", event.kind()),
         time::show(event.since()),
         event.count().to_string(),

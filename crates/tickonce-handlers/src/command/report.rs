@@ -57,7 +57,7 @@ impl<'a> Report<'a> {
         if line.len() > LINE_BYTES {
             return Err(format!("it is too long; a value may have {RESULT_BYTES} bytes").into());
         }
-        let line = str::from_utf8(line)?.trim();
+        let line = str::from_utf8(line)?.trim_start_matches('\u{feff}').trim();
         let (word, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
         let json = || {
             let fix =

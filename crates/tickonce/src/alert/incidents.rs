@@ -79,6 +79,9 @@ pub(super) struct Incident {
     /// When it was first seen. It is not stored, since it matters only while the incident is tentative.
     #[serde(skip)]
     pub(super) seen: Timestamp,
+    /// When more of a handler's tasks were last seen to have failed.
+    #[serde(skip)]
+    pub(super) grown: Timestamp,
 }
 
 /// What an alert keeps that is not about one job.
@@ -130,6 +133,7 @@ impl Incident {
             told: Told::Nothing,
             flapping,
             seen: now,
+            grown: now,
         }
     }
 
@@ -144,6 +148,17 @@ impl Incident {
         if matches!(self.told, Told::Open(_)) && self.sight.quiet && !sight.quiet {
             // Whoever resumed the job knows. Reminders start afresh.
             self.told = Told::Open(now);
+        }
+        // A failed task stays until it is seen to, and must not hide those that fail long after it.
+        if let Told::Open(at) = self.told
+            && sight.count > self.sight.count
+            && task::is_task(&sight.job)
+            && sight.kind.family() == Kind::Failed.family()
+        {
+            if now >= later(at.max(self.grown), calm(alert)) {
+                self.told = Told::Nothing;
+            }
+            self.grown = now;
         }
         let since = match sight.kind {
             Kind::Unattended => self.sight.since,

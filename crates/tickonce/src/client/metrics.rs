@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::{Client, JobFilter, JobStatus, NodeTrouble, NodeTroubleKind};
+use super::{Client, JobFilter, JobStatus, NodeTrouble, NodeTroubleKind, TaskState};
 use crate::Result;
 use crate::limits::PAGE;
 use crate::meter::{JOB, LABELLED_JOBS, METER};
@@ -76,6 +76,27 @@ impl Client {
         let pending = (lanes.iter()).map(|lane| (lane.name(), lane.pending().len() as i64));
         gauges(all, ("lane_pending", "Runs in the queue", "lane"), pending);
 
+        let mut handlers = self.task_handlers().await?;
+        handlers.truncate(LABELLED_JOBS);
+        let tasks = Family::<[(&str, String); 2], Gauge>::default();
+        for handler in handlers {
+            for state in [
+                TaskState::Scheduled,
+                TaskState::Pending,
+                TaskState::Running,
+                TaskState::Failed,
+            ] {
+                let labels = [
+                    ("handler", handler.name().into()),
+                    ("state", state.to_string()),
+                ];
+                tasks
+                    .get_or_create(&labels)
+                    .set(handler.count(state) as i64);
+            }
+        }
+        all.register("tasks", "Tasks that are not done", tasks);
+
         let each = |value: fn(&JobStatus) -> i64| {
             (jobs.iter()).map(move |job| (job.job().name(), value(job)))
         };
@@ -112,6 +133,20 @@ mod tests {
     use super::*;
     use crate::Timestamp;
     use crate::store::faulty::{Fault, Server};
+
+    #[tokio::test]
+    async fn tasks_are_counted_by_handler_and_state() {
+        let client = Client::new(crate::Store::memory());
+        client
+            .add_tasks([(); 3].map(|()| crate::Task::new("mail", ())))
+            .await
+            .unwrap();
+        let text = client.metrics().await;
+        assert!(
+            text.contains(r#"tickonce_tasks{handler="mail",state="pending"} 3"#),
+            "{text}"
+        );
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_or_slow_store_is_reported_before_a_scraper_gives_up() {

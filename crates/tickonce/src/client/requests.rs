@@ -206,7 +206,10 @@ impl Client {
                     (emitted.runs).extend(runs.into_iter().map(|run| (name.to_string(), run)))
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) if error.kind() == ErrorKind::Full => emitted.errors.push(error),
+                // A refusal names the job already.
+                Err(error) if matches!(error.kind(), ErrorKind::Full | ErrorKind::Conflict) => {
+                    emitted.errors.push(error)
+                }
                 Err(error) => emitted
                     .errors
                     .push(error.about(format_args!("job {name:?}"))),

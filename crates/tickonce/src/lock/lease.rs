@@ -87,8 +87,8 @@ impl Lease {
     /// Gives the lock up, unless it is another's by now. With
     /// [`at_least`](super::Lock::at_least) it stays taken for the rest of that.
     ///
-    /// If this fails, it is tried once more in the background, and the lock
-    /// expires in any case.
+    /// If this fails, it is tried again in the background for a minute, and
+    /// the lock expires in any case.
     pub async fn release(mut self) -> Result<()> {
         let claim = self.end();
         let release = self.store.locks().release(claim.as_slice());

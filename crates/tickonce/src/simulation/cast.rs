@@ -265,7 +265,14 @@ impl Cast {
         match fastrand::u32(..6) {
             3..=5 if self.has(Trouble::Rename) && may_rename => self.change(place, renamed(job)),
             4..=5 if self.has(Trouble::Clash) => {
-                self.change(1, self.jobs[1].clone().shards(1).every_node(true));
+                self.change(
+                    1,
+                    self.jobs[1]
+                        .clone()
+                        .hand_over(false)
+                        .shards(1)
+                        .every_node(true),
+                );
             }
             0 if !is_parent => self.earlier.push(self.jobs.remove(place)),
             1 => self.jobs.push(self.job(&format!("v{}", self.version))),

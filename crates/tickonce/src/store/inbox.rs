@@ -33,11 +33,12 @@ pub(crate) enum Rows<'a> {
     /// Those that are waiting, and have one of these keys. It may give others too.
     WithKeys(&'a [&'a str]),
     Refused,
+    RefusedWithKeys(&'a [&'a str]),
 }
 
 #[async_trait]
 pub(crate) trait Inbox: Send + Sync {
-    async fn read(&self, rows: Rows<'_>, limit: usize) -> Result<Vec<InboxRow>>;
+    async fn read<'a>(&self, rows: Rows<'a>, limit: usize) -> Result<Vec<InboxRow>>;
 
     /// Like a commit of jobs, which also deletes the `rows` of each write that applies. Those are
     /// ids, each with the index of its write. No write applies whose rows have gone or are locked.
@@ -45,6 +46,8 @@ pub(crate) trait Inbox: Send + Sync {
 
     /// Leaves these rows in the table, marked with `error`.
     async fn refuse(&self, rows: &[i64], error: &str) -> Result<()>;
+
+    async fn delete(&self, rows: &[i64]) -> Result<()>;
 
     async fn count_refused(&self) -> Result<usize>;
 

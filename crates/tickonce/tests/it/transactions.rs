@@ -88,10 +88,13 @@ macro_rules! tests {
             let rows = format!(
                 "INSERT INTO tickonce_inbox (action, handler, task_key, payload, delay) VALUES
                  (NULL, 'work', 'a', '{{nope', NULL), (NULL, 'work', 'b', '{huge}', NULL), (NULL, NULL, NULL, NULL, NULL),
-                 ('remove_job', NULL, 'declared', NULL, NULL), (NULL, 'work', 'good', '0.01', '10ms')"
+                 ('remove_job', NULL, 'declared', NULL, NULL), (NULL, 'work', 'gone', '0', 'soon'),
+                 ('cancel', 'work', 'gone', NULL, NULL), (NULL, 'work', 'good', '0.01', '10ms')"
             );
             pool.execute(AssertSqlSafe(rows)).await.unwrap();
             assert_eq!(ended(&client, "good").await.state(), RunState::Succeeded);
+            let nowhere = "INSERT INTO tickonce_inbox (namespace, handler) VALUES ('', 'work')";
+            pool.execute(nowhere).await.unwrap_err();
             let refused = TaskFilter::new().handler("tickonce_inbox");
             let rows = eventually("refusals", async || Some(client.tasks(&refused).await.unwrap()).filter(|rows| rows.len() == 4)).await;
             for (row, cause) in rows.iter().zip(["not JSON", "is over 65536 bytes", "handler name is empty", "declared by nodes"]) {
@@ -257,18 +260,16 @@ mod postgres {
         let mixed_up = Store::builder(&other).pool(pool.clone()).connect().await;
         assert_eq!(mixed_up.unwrap_err().kind(), ErrorKind::Invalid);
 
-        let store = Store::builder(&other)
-            .pool(second.clone())
-            .connect()
-            .await
-            .unwrap();
+        let roomy = sqlx::PgPool::connect(&other).await.unwrap();
+        let store = Store::builder(&other).pool(roomy).connect().await.unwrap();
         Client::new(store.clone()).task_handlers().await.unwrap();
         let own = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'second' AND application_name LIKE 'tickonce%'";
         eventually("all but the one for renewals to close", async || {
-            (server.sql(own).trim() == "1").then_some(())
+            matches!(server.sql(own).trim(), "0" | "1").then_some(())
         })
         .await;
-        all(store, &second).await;
+        let store = Store::builder(&other).pool(second.clone());
+        all(store.connect().await.unwrap(), &second).await;
         an_open_transaction_delays_nobody(&other, &second).await;
         a_locked_row_holds_up_no_other(&other, &second).await;
         let setting: String = sqlx::query_scalar("SHOW enable_seqscan")

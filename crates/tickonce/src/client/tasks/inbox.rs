@@ -170,6 +170,21 @@ impl Client {
                 }),
         );
         links::prepare(store, &Vec::from_iter(jobs.iter().map(|job| &job.terms))).await?;
+        for (cause, ids) in refused {
+            store.call(inbox.refuse(&ids, &cause)).await?;
+            tracing::warn!(
+                rows = ids.len(),
+                first = ids[0],
+                "refused in {NAME}: {cause}"
+            );
+            count += ids.len();
+        }
+        let undoing = wishes
+            .values()
+            .flatten()
+            .filter(|(_, wish)| wish.undoes_earlier());
+        self.drop_superseded(inbox, &Vec::from_iter(undoing.map(|(at, _)| &rows[*at])))
+            .await?;
         for part in stretches(writes.iter().map(Write::size), ROWS) {
             let taken = taken.iter().filter(|(_, write)| part.contains(write));
             let taken = Vec::from_iter(taken.map(|(row, write)| (*row, write - part.start)));
@@ -181,16 +196,30 @@ impl Client {
         for job in jobs {
             self.confirm(job).await;
         }
-        for (cause, ids) in refused {
-            store.call(inbox.refuse(&ids, &cause)).await?;
-            tracing::warn!(
-                rows = ids.len(),
-                first = ids[0],
-                "refused in {NAME}: {cause}"
-            );
-            count += ids.len();
-        }
         Ok(count)
+    }
+
+    /// Deletes the refused rows that these `later` ones replace or cancel. Once mended, they would undo those.
+    async fn drop_superseded(&self, inbox: &dyn Inbox, later: &[&InboxRow]) -> Result<()> {
+        if later.is_empty() {
+            return Ok(());
+        }
+        let keys = Vec::from_iter(BTreeSet::from_iter(later.iter().map(|row| &*row.key)));
+        let refused = self
+            .store
+            .call(inbox.read(Rows::RefusedWithKeys(&keys), ROWS))
+            .await?;
+        let is_superseded = |old: &&InboxRow| {
+            later.iter().any(|new| {
+                new.id > old.id
+                    && new.key == old.key
+                    && row::tidy(&new.handler) == row::tidy(&old.handler)
+            })
+        };
+        match &Vec::from_iter(refused.iter().filter(is_superseded).map(|row| row.id))[..] {
+            [] => Ok(()),
+            ids => self.store.call(inbox.delete(ids)).await,
+        }
     }
 
     /// Does to the draft what the row wishes.

@@ -27,6 +27,18 @@ pub(super) enum Wish {
     RemoveJob,
 }
 
+impl Wish {
+    /// Whether it holds whatever earlier rows of its key have asked for.
+    pub(super) fn undoes_earlier(&self) -> bool {
+        !matches!(self, Self::Add(task) if !task.replaces)
+    }
+}
+
+/// Without what an editor or a spreadsheet leaves around it.
+pub(super) fn tidy(cell: &str) -> &str {
+    cell.trim_start_matches('\u{feff}').trim()
+}
+
 /// The same for every reading of the row.
 pub(super) fn addition_id(row: &InboxRow) -> u64 {
     xxh3_64_with_seed(&row.id.to_le_bytes(), row.added as u64)
@@ -41,10 +53,14 @@ pub(super) fn read(row: &InboxRow) -> Result<(Name, Wish)> {
     if row.is_garbled {
         return Err(Error::invalid("a cell is not text; write UTF-8"));
     }
-    match &*row.action.trim().to_ascii_lowercase() {
+    match &*tidy(&row.action).to_ascii_lowercase() {
         "" | ADD => addition(row, false),
         REPLACE => addition(row, true),
-        CANCEL => Ok((task::name(row.handler.trim(), &row.key)?, Wish::Cancel)),
+        CANCEL if row.key.is_empty() => Err(Error::invalid("a cancel needs a task_key")),
+        CANCEL if tidy(&row.handler) == task::TRIGGER && !row.key.contains('/') => {
+            Err(super::task::unscoped_key("JOB"))
+        }
+        CANCEL => Ok((task::name(tidy(&row.handler), &row.key)?, Wish::Cancel)),
         PUT_JOB => {
             // serde's own message can quote a value, which may be a secret.
             let job: Job = serde_json::from_str(&row.payload)
@@ -81,14 +97,14 @@ pub(super) fn check_job(job: &Job) -> Result<()> {
 }
 
 fn addition(row: &InboxRow, replaces: bool) -> Result<(Name, Wish)> {
-    let mut task = Task::new(row.handler.trim(), payload(&row.payload)?).replace(replaces);
+    let mut task = Task::new(tidy(&row.handler), payload(&row.payload)?).replace(replaces);
     if !row.key.is_empty() {
         task = task.key(&*row.key);
     }
-    let task = match (row.due.trim(), row.delay.trim()) {
+    let task = match (tidy(&row.due), tidy(&row.delay)) {
         ("", "") => task.delay(Duration::ZERO),
         ("", delay) => task.delay(parse_duration(delay).map_err(|error| error.about("delay"))?),
-        (due, "") => task.at(due.parse().map_err(|_| {
+        (due, "") => task.at(due.replace(" UTC", "Z").parse().map_err(|_| {
             Error::invalid(format_args!("due is `{:.40}`; write a time with its offset, as in 2030-01-31T09:00:00Z, or give a delay", due.escape_debug().to_string()))
         })?),
         _ => return Err(Error::invalid("it has both due and delay; give one")),
@@ -105,7 +121,7 @@ fn payload(text: &str) -> Result<Value> {
             "payload is over {PAYLOAD_BYTES} bytes; store the data elsewhere, and pass its id"
         )));
     }
-    match text.trim_start_matches('\u{feff}').trim() {
+    match tidy(text) {
         "" => Ok(Value::Null),
         text => serde_json::from_str(text)
             .map_err(|error| Error::invalid(format_args!("payload is not JSON: {error}"))),
@@ -153,6 +169,7 @@ mod tests {
         for due in [
             "2030-01-31T09:00:00Z",
             "2030-01-31 10:00:00+01",
+            "\u{feff}2030-01-31 09:00:00 UTC",
             "2030-01-31 09:00:00.000000+00:00",
             " 2030-01-31t09:00z\n",
         ] {
@@ -185,7 +202,7 @@ mod tests {
                 "use add, replace or cancel",
             ),
             (["replace", "a", "", "", "", ""], "needs a key"),
-            (["cancel", "a", "", "", "", ""], "key name is empty"),
+            (["cancel", "a", "", "", "", ""], "needs a task_key"),
             (["", "a", "b\n", "", "", ""], "control character"),
             (
                 ["", "a", "", "{s3cret}", "", ""],
@@ -199,6 +216,14 @@ mod tests {
             ),
             (["", "a", "", "", "", "90"], "has no unit"),
             (["", "a", "", "", "2030-01-31T09:00Z", "1h"], "give one"),
+            (
+                ["", "tickonce.trigger", "7", r#"{"job": "sync"}"#, "", ""],
+                "as in \"sync/7\"",
+            ),
+            (
+                ["cancel", "tickonce.trigger", "7", "", "", ""],
+                "starts with the job's name",
+            ),
             (["put_job", "", "a", "\"s3cret\"", "", ""], "not a job"),
         ] {
             let error = read(&row(cells)).unwrap_err().to_string();

@@ -148,7 +148,17 @@ impl Task {
             }
             None => spare_key(),
         };
-        task::name(&self.handler, &format!("{}{key}", self.prefix))
+        let key = format!("{}{key}", self.prefix);
+        let payload = self
+            .payload
+            .as_ref()
+            .ok()
+            .filter(|_| self.has_key() && *self.handler == *task::TRIGGER);
+        // Or the tasks of two jobs would be taken for one.
+        match payload.and_then(|payload| payload[0].get("job")?.as_str()) {
+            Some(job) if !key.starts_with(&format!("{job}/")) => Err(unscoped_key(job)),
+            _ => task::name(&self.handler, &key),
+        }
     }
 
     /// For a task that was added `at` this time. `policy` serves if it knows none itself.
@@ -172,6 +182,13 @@ impl Task {
             payload,
         })
     }
+}
+
+pub(super) fn unscoped_key(job: &str) -> Error {
+    Error::invalid(format_args!(
+        "the key of a task for a job starts with the job's name and a /, as in {:?}",
+        format!("{job:.100}/7")
+    ))
 }
 
 /// What became of a task that was [added](crate::Client::add_task).

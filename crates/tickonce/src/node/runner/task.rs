@@ -166,7 +166,7 @@ impl Drop for End {
             let release = async {
                 for lease in leases.into_iter().rev() {
                     if let Err(error) = lease.release().await {
-                        tracing::warn!(job = cx.job(), "a lock is left to expire: {error}");
+                        tracing::warn!(job = cx.job(), "cannot release a lock, retrying: {error}");
                     }
                 }
             };

@@ -359,3 +359,24 @@ async fn nodes_that_group_tasks_differently_leave_none_waiting() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_place_that_could_not_be_given_back_in_a_short_outage_is_free_soon_after() {
+    let rig = Rig::new();
+    let (store, link) = rig.server.connect();
+    let policy = Job::new("work", Schedule::on_demand()).limit(Limit::runs(1));
+    let _node = rig
+        .builder(store, "a")
+        .lease(secs(60.0))
+        .task_policy(policy)
+        .start()
+        .await
+        .unwrap();
+    add(&rig, [of(0, 0, 2.0), of(0, 1, 0.0)]).await;
+    rig.until(1.5).await;
+    link.set(Fault::Refuse);
+    rig.until(4.0).await;
+    link.set(Fault::None);
+    rig.until(10.0).await;
+    assert_eq!(rig.seen().len(), 2);
+}

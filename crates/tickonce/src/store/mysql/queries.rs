@@ -218,7 +218,7 @@ pub(super) const QUERIES: Queries = Queries {
     inbox_by_keys: "JSON_TABLE($3, '$[*]' COLUMNS (wanted VARCHAR(400) PATH '$.a')) k
         STRAIGHT_JOIN tickonce_inbox FORCE INDEX (tickonce_inbox_key)
             ON task_key = CONVERT(FROM_BASE64(k.wanted) USING utf8mb4) COLLATE utf8mb4_bin
-        WHERE namespace = $1 AND error = ''",
+        WHERE namespace = $1",
     by_position: "FORCE INDEX (tickonce_records_line)",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),

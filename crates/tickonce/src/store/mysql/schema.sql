@@ -47,7 +47,7 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 CREATE TABLE IF NOT EXISTS tickonce_inbox (
     id        BIGINT PRIMARY KEY AUTO_INCREMENT,
     added     BIGINT NOT NULL DEFAULT (TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6))),
-    namespace VARBINARY(255) NOT NULL DEFAULT 'default',
+    namespace VARBINARY(255) NOT NULL DEFAULT 'default' CHECK (namespace <> ''),
     action    VARCHAR(255),
     handler   VARCHAR(255),
     task_key  VARCHAR(255),

@@ -243,7 +243,7 @@ pub(super) const QUERIES: Queries = Queries {
     ),
     inbox_by_keys: "unnest($3::text[]) k (wanted), LATERAL (
             SELECT * FROM tickonce_inbox WHERE task_key = k.wanted OFFSET 0) i
-        WHERE namespace = $1 AND error = ''",
+        WHERE namespace = $1",
     by_position: "",
     history: history!(our_runs!()),
     history_of_job: history_of_job!(our_runs!()),

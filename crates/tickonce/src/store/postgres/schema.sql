@@ -59,7 +59,7 @@ ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
 CREATE TABLE IF NOT EXISTS tickonce_inbox (
     id        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
     added     bigint NOT NULL DEFAULT (date_part('epoch', clock_timestamp()) * 1e6)::bigint,
-    namespace text COLLATE "C" NOT NULL DEFAULT 'default',
+    namespace text COLLATE "C" NOT NULL DEFAULT 'default' CHECK (namespace <> ''),
     action    text,
     handler   text,
     task_key  text COLLATE "C",

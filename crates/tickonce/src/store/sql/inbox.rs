@@ -40,15 +40,17 @@ pub(super) fn row(cells: &impl Cells) -> Result<InboxRow> {
 
 #[async_trait]
 impl<D: Driver> Inbox for Sql<D> {
-    async fn read(&self, rows: Rows<'_>, limit: usize) -> Result<Vec<InboxRow>> {
+    async fn read<'a>(&self, rows: Rows<'a>, limit: usize) -> Result<Vec<InboxRow>> {
         let mut params = vec![Int(limit as i64)];
+        let mut with_keys = |keys: &[&'a str], error| {
+            params.push(Table(vec![Texts(keys.iter().copied().map(Some).collect())]));
+            format!("{} AND error {error} ''", D::QUERIES.inbox_by_keys)
+        };
         let source = match rows {
-            Rows::Waiting => WAITING,
-            Rows::Refused => REFUSED,
-            Rows::WithKeys(keys) => {
-                params.push(Table(vec![Texts(keys.iter().copied().map(Some).collect())]));
-                D::QUERIES.inbox_by_keys
-            }
+            Rows::Waiting => WAITING.into(),
+            Rows::Refused => REFUSED.into(),
+            Rows::WithKeys(keys) => with_keys(keys, "="),
+            Rows::RefusedWithKeys(keys) => with_keys(keys, "<>"),
         };
         let query = format!("{COLUMNS} FROM {source} ORDER BY id LIMIT $2");
         let mut rows = (self.fetch(Read, &query, params).await?.iter().map(row))
@@ -85,6 +87,12 @@ impl<D: Driver> Inbox for Sql<D> {
             format!("UPDATE tickonce_inbox SET error = $2 WHERE namespace = $1 AND id IN ({ids})");
         let error = Text(&error[..error.floor_char_boundary(ERROR_BYTES)]);
         self.fetch(Writing, &query, [error]).await.map(drop)
+    }
+
+    async fn delete(&self, rows: &[i64]) -> Result<()> {
+        let ids = Vec::from_iter(rows.iter().map(i64::to_string)).join(",");
+        let query = format!("DELETE FROM {REFUSED} AND id IN ({ids})");
+        self.fetch(Writing, &query, []).await.map(drop)
     }
 
     async fn count_refused(&self) -> Result<usize> {

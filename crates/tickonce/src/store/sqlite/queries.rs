@@ -123,7 +123,7 @@ pub(super) const QUERIES: Queries = Queries {
                     SELECT version FROM tickonce_records WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0)));"
     ),
     inbox_by_keys: "tickonce_inbox INDEXED BY tickonce_inbox_key
-        WHERE task_key IN (SELECT value ->> 0 FROM json_each($3)) AND namespace = $1 AND error = ''",
+        WHERE task_key IN (SELECT value ->> 0 FROM json_each($3)) AND namespace = $1",
     by_position: "INDEXED BY tickonce_records_line",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),

@@ -47,7 +47,7 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 CREATE TABLE IF NOT EXISTS tickonce_inbox (
     id        INTEGER PRIMARY KEY AUTOINCREMENT,
     added     INTEGER NOT NULL DEFAULT (CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER) * 1000),
-    namespace TEXT NOT NULL DEFAULT 'default',
+    namespace TEXT NOT NULL DEFAULT 'default' CHECK (namespace <> ''),
     action    TEXT,
     handler   TEXT,
     task_key  TEXT,

@@ -5,7 +5,7 @@ mod plan;
 mod term;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,6 +32,9 @@ const WEIGH_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 /// The least time between the renewals that broken connections bring on.
 const BREAK_PAUSE: Duration = Duration::from_millis(250);
+/// How often a release that has failed is sent again, and for how long.
+const RELEASE_PAUSE: Duration = Duration::from_secs(1);
+const RELEASE_PATIENCE: Duration = Duration::from_secs(60);
 const TIDY_INTERVAL: Duration = Duration::from_secs(600);
 
 const STOOD_STILL: &str = "the node stood still, as it does when job code blocks its thread";
@@ -56,7 +59,9 @@ struct State {
     leases: FxHashMap<Ticket, Watched>,
     /// When each is renewed next; one that is being renewed is not here.
     queue: BTreeSet<(Moment, Ticket)>,
-    releases: Vec<(Claim, watch::Receiver<()>)>,
+    releases: Vec<Release>,
+    /// Those that have failed, each with when it is sent again.
+    failed_releases: VecDeque<(Moment, Release)>,
     tickets: Ticket,
     /// When free locks are next deleted, if any lock is taken by then.
     next_tidy: Moment,
@@ -122,9 +127,17 @@ impl Watched {
     }
 }
 
+struct Release {
+    /// Its ttl counts from `asked`.
+    claim: Claim,
+    asked: Moment,
+    /// A process that exits waits only for the first sending.
+    unflushed: Option<watch::Receiver<()>>,
+}
+
 enum Work {
     Renew(Renewal),
-    Release(Vec<(Claim, watch::Receiver<()>)>),
+    Release(Vec<Release>),
     Tidy,
     Sleep(Option<Moment>),
 }
@@ -219,7 +232,7 @@ impl Watchdog {
         }
     }
 
-    /// Releases in the background. It is tried once: the lock expires anyway.
+    /// Releases in the background. It is sent again through a short outage, so that the next holder need not wait for the ttl.
     pub(crate) fn release(self: &Arc<Self>, claim: Claim) {
         if self.is_immediate {
             // The runtime may be going down, and this store never waits.
@@ -227,7 +240,11 @@ impl Watchdog {
             self.locks.release(&claims).now_or_never();
             return self.lines.wake(&claims);
         }
-        let release = (claim, self.unflushed.subscribe());
+        let release = Release {
+            claim,
+            asked: self.host.now(),
+            unflushed: Some(self.unflushed.subscribe()),
+        };
         locked(&self.state).releases.push(release);
         self.rouse();
     }
@@ -264,6 +281,9 @@ impl Watchdog {
         if state.queue.first().is_some_and(|first| first.0 <= now) {
             return state.take_renewals(now);
         }
+        while let Some((_, again)) = state.failed_releases.pop_front_if(|first| first.0 <= now) {
+            state.releases.push(again);
+        }
         if !state.releases.is_empty() {
             let rest = state.releases.len().saturating_sub(BATCH);
             return Work::Release(state.releases.split_off(rest));
@@ -271,9 +291,35 @@ impl Watchdog {
         if std::mem::take(&mut state.tidy) {
             return Work::Tidy;
         }
-        let next = state.queue.first().map(|first| first.0);
+        let next = (state.queue.first().map(|first| first.0).into_iter())
+            .chain(state.failed_releases.front().map(|first| first.0))
+            .min();
         (state.running, state.wakes_at) = (next.is_some(), next);
         Work::Sleep(next)
+    }
+
+    async fn send_releases(&self, releases: Vec<Release>) {
+        let now = self.host.now();
+        let claim = |release: &Release| Claim {
+            ttl: release
+                .claim
+                .ttl
+                .saturating_sub(now.saturating_sub(release.asked)),
+            ..release.claim.clone()
+        };
+        let claims = Vec::from_iter(releases.iter().map(claim));
+        if self.chore(self.locks.release(&claims)).await.is_none() {
+            let next = self.host.now() + RELEASE_PAUSE;
+            let again = releases
+                .into_iter()
+                .filter(|release| next <= release.asked + RELEASE_PATIENCE);
+            let again = again.map(|mut release| {
+                release.unflushed.take();
+                (next, release)
+            });
+            locked(&self.state).failed_releases.extend(again);
+        }
+        self.lines.wake(&claims);
     }
 
     async fn renew(&self, mut renewal: Renewal) {
@@ -445,11 +491,7 @@ impl Running {
             match dog.next_work() {
                 Work::Renew(renewal) if renewal.claims.is_empty() => {}
                 Work::Renew(renewal) => dog.renew(renewal).await,
-                Work::Release(releases) => {
-                    let (claims, _unflushed): (Vec<_>, Vec<_>) = releases.into_iter().unzip();
-                    dog.chore(dog.locks.release(&claims)).await;
-                    dog.lines.wake(&claims);
-                }
+                Work::Release(releases) => dog.send_releases(releases).await,
                 Work::Tidy => dog.tidy().await,
                 Work::Sleep(Some(until)) => tokio::select! {
                     biased;

@@ -275,3 +275,18 @@ async fn a_handlers_failing_tasks_are_told_once_and_closed_when_they_are_discard
         "{text}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_forgotten_failed_task_does_not_hide_those_that_fail_long_after_it() {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &[], &[rig.alert()]).await, rig.client());
+    for (second, notices) in [(0, 1), (1500, 1), (3000, 1), (5000, 2), (5200, 2)] {
+        rig.until(second).await;
+        client
+            .add_task(crate::Task::new("work", (1000, 0, "")))
+            .await
+            .unwrap();
+        rig.until(second + 100).await;
+        assert_eq!(rig.subjects(), vec!["a: the handler work failed"; notices]);
+    }
+}
