@@ -29,7 +29,7 @@ pub struct Sizes {
     pub triggers: usize,
     /// The idle jobs beside which commands are started.
     pub beside: usize,
-pub tasks: usize,
+    pub tasks: usize,
 }
 
 pub fn usage() -> String {
@@ -79,7 +79,7 @@ impl Options {
                 nodes: 32,
                 triggers: 21,
                 beside: 50_000,
-tasks: 1_000_000,
+                tasks: 1_000_000,
             },
         };
         let mut picked = Vec::new();
@@ -100,7 +100,7 @@ tasks: 1_000_000,
                 "--nodes" => options.sizes.nodes = number()?,
                 "--triggers" => options.sizes.triggers = number()?,
                 "--beside" => options.sizes.beside = number()?,
-"--tasks" => options.sizes.tasks = number()?,
+                "--tasks" => options.sizes.tasks = number()?,
                 binary if binary.starts_with("--binary=") => {
                     options.binary = std::path::absolute(&binary["--binary=".len()..])?;
                 }

@@ -179,9 +179,7 @@ export function overviewPage() {
 
   return {
     title: () =>
-      overview && overview.attention.length + others() > 0
-        ? `(${count(others())}) ${t.nav.overview}`
-        : t.nav.overview,
+      overview && overview.attention.length + others() > 0 ? `(${count(others())}) ${t.nav.overview}` : t.nav.overview,
     async load(signal) {
       overview = await get("overview", signal);
       const details = Promise.all([tails.load(shown(), signal), timeline.load(signal)]);

@@ -44,7 +44,10 @@ const details = (run) =>
 /** @param {RunDetail} run */
 function trail({ job, present_job, task }) {
   if (task !== null) return crumbs(["#/tasks", t.nav.tasks], [listLink("tasks", { handler: job }), job]);
-  return crumbs(["#/jobs", t.nav.jobs], present_job ? [jobLink(present_job), present_job] : [listLink("runs", { job }), job]);
+  return crumbs(
+    ["#/jobs", t.nav.jobs],
+    present_job ? [jobLink(present_job), present_job] : [listLink("runs", { job }), job],
+  );
 }
 
 /** @param {string} id @returns {Page} */

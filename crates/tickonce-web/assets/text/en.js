@@ -376,7 +376,8 @@ export const en = {
     /** @type {OfCount} */ firings: (count) => many(count, "firing"),
     /** @type {OfCount} */ span: (count) => `This one record stands for ${many(count, "firing")} that did not run:`,
     explain: {
-      pending: "It waits for an earlier run, a backoff, its lane, a limit, its lock, a free worker or the end of a pause.",
+      pending:
+        "It waits for an earlier run, a backoff, its lane, a limit, its lock, a free worker or the end of a pause.",
       skipped: "This firing never started.",
       lost: "It may or may not have had its effects.",
       stuck: "It was told to stop and has not. If it never does, restart its node.",

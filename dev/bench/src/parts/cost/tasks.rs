@@ -15,7 +15,11 @@ use crate::{Result, servers};
 const FIRINGS: usize = 30;
 
 /// The handlers, and their tasks' delay: for each reason to wait, a third of the tasks.
-const WAITING: [(&str, Duration); 3] = [("later", Duration::from_secs(86_400)), ("paced", Duration::ZERO), ("slow", Duration::ZERO)];
+const WAITING: [(&str, Duration); 3] = [
+    ("later", Duration::from_secs(86_400)),
+    ("paced", Duration::ZERO),
+    ("slow", Duration::ZERO),
+];
 
 pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     let (server, count) = (servers::postgres(&[]), options.sizes.tasks);
@@ -24,9 +28,17 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         let none = lateness(&server.url()).await?;
         let began = Instant::now();
         for (handler, delay) in WAITING {
-            client.add_tasks((0..count.div_ceil(WAITING.len())).map(|number| Task::new(handler, number).delay(delay))).await?;
+            client
+                .add_tasks(
+                    (0..count.div_ceil(WAITING.len()))
+                        .map(|number| Task::new(handler, number).delay(delay)),
+                )
+                .await?;
         }
-        println!("{count} tasks were added at {} a second.", table::figure(count as f64 / began.elapsed().as_secs_f64()));
+        println!(
+            "{count} tasks were added at {} a second.",
+            table::figure(count as f64 / began.elapsed().as_secs_f64())
+        );
         // Or the server's own work after the additions would be measured.
         server.sql("VACUUM ANALYZE");
         server.sql("CHECKPOINT");
@@ -34,7 +46,11 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     })?;
     table::head(&["Tasks waiting", "Median", "Latest"]);
     for (tasks, [median, latest]) in [(0, none), (count, many)] {
-        table::row(&[tasks.to_string(), table::millis(median), table::millis(latest)]);
+        table::row(&[
+            tasks.to_string(),
+            table::millis(median),
+            table::millis(latest),
+        ]);
     }
     super::judge(&[("cron_beside_tasks_vs_none", many[0] / none[0], SAME)]);
     Ok(Vec::new())
@@ -45,7 +61,10 @@ async fn lateness(url: &str) -> Result<[f64; 2]> {
     let millis = Arc::new(Mutex::new(Vec::new()));
     let (noted, store) = (millis.clone(), Store::connect(url).await?);
     let note = move |cx: tickonce::RunContext| {
-        noted.lock().unwrap().push(Timestamp::now().duration_since(cx.due()).as_secs_f64() * 1e3);
+        noted
+            .lock()
+            .unwrap()
+            .push(Timestamp::now().duration_since(cx.due()).as_secs_f64() * 1e3);
         async { Ok(()) }
     };
     let paced = Job::new("paced", Schedule::on_demand()).rate_limit(tickonce::RateLimit::starts(5));
