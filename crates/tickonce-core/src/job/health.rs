@@ -129,9 +129,7 @@ impl Health {
     /// It does not if other firings of the same work have ended since.
     pub(super) fn take_back(&mut self, run: &Entry, work: Work) -> bool {
         if work != Work::Usual {
-            self.edit_undone(|undone| {
-                (undone.failures).retain(|one| one.run.sequence != run.sequence)
-            });
+            self.edit_undone(|undone| undone.take_back(run));
             return true;
         }
         let Some(streak) = (self.failed.as_mut()).filter(|streak| streak.ended.is_none()) else {

@@ -43,6 +43,9 @@ pub(super) struct Failure {
     #[serde(with = "micros::required")]
     pub(super) at: Timestamp,
     pub(super) run: Entry,
+    /// How many other shards of its firing have ended badly.
+    #[serde(default, skip_serializing_if = "is_default")]
+    siblings: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +62,16 @@ pub(super) struct Undone {
 
 impl Undone {
     pub(super) fn add(&mut self, kind: TroubleKind, run: &Entry, work: Work, at: Timestamp) {
+        let is_sibling = |one: &&mut Failure| {
+            one.work == work && one.run.firing() == run.firing() && one.run.shard != run.shard
+        };
+        let sibling = self.failures.iter_mut().find(is_sibling);
+        let siblings = sibling.as_ref().map_or(0, |one| one.siblings + 1);
+        // A lost shard may yet turn out to have succeeded, so the earlier one goes on speaking for the firing.
+        if let Some(sibling) = sibling.filter(|_| kind == TroubleKind::Lost) {
+            sibling.siblings = siblings;
+            return;
+        }
         self.remove(work);
         if let Some(previous) = self.failures.last_mut()
             && let Phase::Ended(Ended {
@@ -77,6 +90,21 @@ impl Undone {
             kind,
             at,
             run,
+            siblings,
+        });
+    }
+
+    /// Forgets that this run was lost. The failure stays if another shard has its part in it.
+    pub(super) fn take_back(&mut self, run: &Entry) {
+        self.failures.retain_mut(|one| match one.siblings {
+            0 => {
+                one.run.firing() != run.firing()
+                    || (one.run.sequence != run.sequence && one.kind != TroubleKind::Lost)
+            }
+            _ => {
+                one.siblings -= u32::from(one.run.firing() == run.firing());
+                true
+            }
         });
     }
 
@@ -87,5 +115,33 @@ impl Undone {
     /// The oldest first.
     pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = &Failure> {
         self.dropped.iter().chain(&self.failures)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Cause;
+
+    #[test]
+    fn a_lost_shard_that_turns_up_leaves_its_siblings_failure() {
+        let (work, at) = (Work::Payload(7), Timestamp::UNIX_EPOCH);
+        let shard = |nth: u32| Entry {
+            sequence: 1 + i64::from(nth),
+            firing: Some(1),
+            shard: Some((nth, 3)),
+            ..Entry::pending(Cause::Request(0), at)
+        };
+        for (first, is_left) in [(TroubleKind::Failed, true), (TroubleKind::Lost, false)] {
+            let mut undone = Undone::default();
+            undone.add(first, &shard(0), work, at);
+            undone.add(TroubleKind::Lost, &shard(1), work, at);
+            if first == TroubleKind::Lost {
+                undone.take_back(&shard(0));
+            }
+            assert_eq!(undone.failures[0].run.sequence, 1);
+            undone.take_back(&shard(1));
+            assert_eq!(!undone.failures.is_empty(), is_left);
+        }
     }
 }

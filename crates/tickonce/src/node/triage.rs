@@ -57,7 +57,8 @@ impl Triage<'_> {
     pub(super) fn lateness(&self, heads: &Heads) -> Duration {
         let is_waiting_for_this_node = |name: &Name, head: &Head| {
             let (route, is_placed) = Spec::split_route(head.route);
-            !(head.is_always_awake() || is_placed)
+            !head.is_always_awake()
+                && !is_placed
                 && !(head.flags).intersects(Flags::Busy | Flags::Waiting | Flags::Done)
                 && self.roster.serves(name, route)
                 && self.roster.owns_by_route(name, route)

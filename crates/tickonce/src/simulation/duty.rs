@@ -263,7 +263,11 @@ fn is_hidden(world: &World, line: &Line) -> bool {
         RunState::Failed | RunState::TimedOut | RunState::Interrupted
     );
     let is_seen_to = world.calls.mended.contains(family(book.spec().job.name()));
-    if run.payload.is_none()
+    // A trigger with a key has a payload that a later success may have too.
+    let is_unique = |payload: &[serde_json::Value; 1]| {
+        payload[0].as_array().is_none_or(|parts| parts.len() > 1)
+    };
+    if !run.payload.as_deref().is_some_and(is_unique)
         || !has_failed
         || is_seen_to
         || book.removed.is_some()

@@ -12,7 +12,10 @@ pub(super) fn check(observed: &[&Observed], recorded: &[&Recorded], found: &mut 
             successes.insert(&*run.run);
         }
         let Some(record) = records.get(&*run.run) else {
-            found.add(Rule::Agreement, format!("{run} is not on record"));
+            // One that was put back may have gone on under another id, in a renamed job.
+            if !run.put_back {
+                found.add(Rule::Agreement, format!("{run} is not on record"));
+            }
             continue;
         };
         if run.put_back && record.attempt == run.attempt {

@@ -22,15 +22,15 @@ pub(super) fn of_runs(
     recorded: &[&Recorded],
     found: &mut Findings,
 ) {
-    // A run that has been put back may wait for as long as any other.
-    let ends = observed.iter().filter(|run| !run.put_back);
-    let ends: HashMap<&str, Time> = ends.map(|run| (&*run.run, run.end)).collect();
+    let latest: HashMap<&str, &Observed> = observed.iter().map(|run| (&*run.run, *run)).collect();
     for run in recorded {
         if !run.state.is_final() && !history.unfinished {
             found.add(Rule::Bound, format!("{run} never became final"));
             continue;
         }
-        if let Some(alive) = ends.get(&*run.run).copied().or(run.started)
+        // A run that has been put back may wait for as long as any other.
+        let seen = (latest.get(&*run.run)).filter(|seen| !seen.put_back || run.started.is_some());
+        if let Some(alive) = seen.map(|seen| seen.end).max(run.started)
             && let Some(deadline) = history.overdue(alive, run.finished.unwrap_or(Time::MAX))
         {
             let (alive, deadline) = (At(alive), At(deadline));
