@@ -41,10 +41,14 @@ pub(super) fn judge_write(world: &mut World, step: &Step<'_>) {
         return;
     };
     // Overlaps are not alerted by default. Of several runs that end together, a trouble may name just one.
+    let is_sibling =
+        |one: &Entry, other: &Entry| one.firing() == other.firing() && one.shard() != other.shard();
     let names_one = |trouble: &Trouble| {
         let mut runs = trouble.run().into_iter().chain(trouble.undone());
         trouble.kind() != TroubleKind::Overlapped
-            && runs.any(|run| ended().any(|row| row.id == run.id()))
+            && runs.any(|run| {
+                ended().any(|row| row.id == run.id() || is_sibling(&row.after, &run.entry))
+            })
     };
     let is_told = step.flags.contains(Flags::Troubled)
         && troubles(step.after, last.max(world.server.now()))

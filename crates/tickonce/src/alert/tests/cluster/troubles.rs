@@ -283,7 +283,7 @@ async fn a_forgotten_failed_task_does_not_hide_those_that_fail_long_after_it() {
     for (second, notices) in [(0, 1), (1500, 1), (3000, 1), (5000, 2), (5200, 2)] {
         rig.until(second).await;
         client
-            .add_task(crate::Task::new("work", (1000, 0, "")))
+            .add_task(crate::Task::new("work", (9999, 0, "")))
             .await
             .unwrap();
         rig.until(second + 100).await;
