@@ -30,6 +30,9 @@ pub const LIVE_RUNS: usize = 100;
 /// [`LIVE_RUNS`]. Further ones are refused.
 pub const BACKLOG_RUNS: u64 = 100_000;
 
+/// The most firings in one backfill.
+pub const BACKFILL_RUNS: usize = 10_000;
+
 /// The most that their payloads may add up to, in bytes of JSON.
 pub const BACKLOG_BYTES: u64 = 256 << 20;
 

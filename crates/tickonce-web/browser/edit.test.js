@@ -131,14 +131,50 @@ test("of two people editing at once, the second keeps what they typed and sees t
   await site.visit("#/jobs/shared?edit", { as: "operator", refusals: ["412"] }, async (page) => {
     await field(page, "Timeout").fill("1m");
     await site.api("PATCH", "jobs/shared", { timeout: "2m", retry: { attempts: 4 } });
-    await button(page, "Save").click();
+    await button(page, "Save").dblclick({ delay: 100 });
     const alert = page.getByRole("alert");
     for (const text of ["admin changed this job", "retry.attempts 4", "timeout 2m → 1m"]) await sees(alert, text);
+    await button(page, "Save").click();
+    await field(page, "Timeout").press("Enter");
+    await until("the notice to have the focus", async () => (await focused(page)).includes("Not saved"));
     assert.equal((await site.job("shared")).keys.timeout, "2m");
     assert.equal(await field(page, "Timeout").inputValue(), "1m");
-    await saved(page);
+    await saved(page, "Replace their values");
     const { timeout, retry } = (await site.job("shared")).keys;
     assert.deepEqual([timeout, retry.attempts], ["1m", 4]);
+  });
+});
+
+test("a conflict on a hidden value, or between kinds of schedule, is listed and loses nothing", async () => {
+  await site.api("POST", "jobs", { name: "clash", cron: "0 6 1 1 *", command: "true", env: { MODE: "a" } });
+  await site.visit("#/jobs/clash?edit", { refusals: ["412"] }, async (page) => {
+    await field(page, "Variables").fill("MODE=mine");
+    await page.locator("[name=cron]").fill("0 7 1 1 *");
+    await site.api("PATCH", "jobs/clash", { every: "1000h", env: { MODE: "theirs" } });
+    await button(page, "Save").click();
+    for (const text of ["env.MODE [hidden] → mine", "cron 0 7 1 1 *"]) await sees(page.getByRole("alert"), text);
+    await saved(page, "Replace their values");
+  });
+  const { cron, every } = (await site.job("clash")).keys;
+  assert.deepEqual([cron, every], ["0 7 1 1 *", undefined]);
+});
+
+test("a job that no live node could run is saved only on purpose, and an unchanged rate keeps its rhythm", async () => {
+  await site.api("POST", "jobs", { name: "placed", every: "10h", command: "true" });
+  await until("its first run", async () => (await site.job("placed")).last);
+  await site.visit("#/jobs/placed?edit", {}, async (page) => {
+    await sees(page.locator(".firings li").first(), /in (9|10) h/);
+    assert.equal(await page.locator("#offers-on option").getAttribute("value"), "open");
+    await page
+      .locator("details", { has: page.locator("[name=on]") })
+      .locator("summary")
+      .click();
+    await page.locator("[name=on]").fill("opne");
+    await button(page, "Save").click();
+    await sees(page.getByRole("alert"), "on: none has opne. They have open.");
+    assert.equal((await site.job("placed")).keys.on, undefined);
+    await saved(page, "Save anyway");
+    await sees(page, "None, until a node can run it.");
   });
 });
 

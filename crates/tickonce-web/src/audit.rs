@@ -65,6 +65,13 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// Whether its user, action or subject holds `text`, which is in lower case.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        [&self.user, &self.action, &self.subject]
+            .iter()
+            .any(|part| part.to_lowercase().contains(text))
+    }
+
     fn job(&self) -> Option<&str> {
         let of_job = self.action.starts_with("job.") || self.action.starts_with("run.");
         of_job.then_some(&self.subject)

@@ -33,10 +33,13 @@ pub(crate) enum Command {
         /// viewer, operator or admin
         role: Role,
     },
-    /// Remove a user, which ends their sessions
+    /// Remove a user, which ends their sessions and revokes their tokens
     Remove {
         /// The user's name
         name: String,
+        /// Let their tokens go on working
+        #[arg(long)]
+        keep_tokens: bool,
     },
 }
 
@@ -61,8 +64,11 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             let user = access.set_role(&name, role).await?;
             report(common, &user, format!("the role of {name:?} is {role}"))
         }
-        Command::Remove { name } => {
-            access.remove_user(&name).await?;
+        Command::Remove { name, keep_tokens } => {
+            match keep_tokens {
+                true => access.remove_user_keeping_tokens(&name).await?,
+                false => access.remove_user(&name).await?,
+            }
             let json = json!({ "name": name, "result": "removed" });
             report(common, &json, format!("removed user {name:?}"))
         }

@@ -324,9 +324,9 @@ fn a_backfill_runs_each_due_time_in_order() {
     site.stdout(&["jobs", "edit", "idle", "--cron", "0 0 * * *"]);
     assert_refused(
         &site,
-        "jobs backfill idle --from 2000-01-01 --to 2020-01-01",
+        "jobs backfill idle --from 1980-01-01 --to 2020-01-01",
         1,
-        "may have 100 firings",
+        "may have 10000 firings",
     );
 }
 

@@ -42,7 +42,7 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
         "id": run.id, "job": name, "due": run.due, "attempt": 1, "state": "failed", "reason": "exit status 3",
         "node": "a", "token": run.token, "started": run.started, "finished": run.finished,
         "firings": 1, "last_due": run.due, "shard": 0, "shards": 1,
-        "why": { "code": "error", "text": "exit status 3" }, "result": null, "task": null,
+        "why": { "code": "error", "text": "exit status 3" }, "session": null, "queued": shown["queued"].as_str().unwrap(), "result": null, "task": null,
     });
     assert_eq!(shown, expected);
     assert_eq!(site.json(&["runs", "list"]), json!([expected]));

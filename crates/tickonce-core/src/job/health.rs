@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Phase;
 use super::undone::{Undone, Work};
-use super::{Entry, Reason, RunState, TroubleKind, is_default, later, micros};
+use super::{Cause, Entry, Reason, RunState, TroubleKind, is_default, later, micros};
 use crate::safeguard::Safeguard;
 
 /// How long a trouble is still listed once it has ended, for those who look only now and then.
@@ -149,6 +149,11 @@ impl Health {
     /// A whole firing has succeeded, and `run` was the last of it.
     pub(super) fn on_success(&mut self, run: &Entry, work: Work, at: Timestamp) {
         self.edit_undone(|undone| undone.remove(work));
+        // A miss is shown for a while after it has ended, but not to whoever has run the job for it.
+        let is_asked_for = work == Work::Usual && matches!(run.cause, Cause::Request(_));
+        self.missed.take_if(|missed| {
+            is_asked_for && missed.ended.is_some_and(|end| Some(end) <= run.started())
+        });
         let repeats = |streak: &Streak| {
             let last_due = streak.run.span().map_or(streak.run.due, |span| span.1);
             work == Work::Due(last_due.as_millisecond())

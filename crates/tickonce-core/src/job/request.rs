@@ -12,7 +12,7 @@ use super::{
     Answered, Cause, Change, Entry, Reason, Record, backlog, earlier, presumed_lost,
     whole_millisecond,
 };
-use crate::limits::{BACKLOG_BYTES, BACKLOG_RUNS, LIVE_PAYLOAD_BYTES, LIVE_RUNS};
+use crate::limits::{BACKFILL_RUNS, BACKLOG_BYTES, BACKLOG_RUNS, LIVE_PAYLOAD_BYTES};
 
 /// Firings that the schedule did not ask for. They wait their turn, whatever
 /// the overlap policy, since each stands for something that happened.
@@ -66,8 +66,8 @@ impl Request {
             true => "it is paused, so resume it first",
             false => "try later",
         };
-        Some(if runs > LIVE_RUNS {
-            format!("a backfill may have {LIVE_RUNS} firings; take a shorter span")
+        Some(if runs > BACKFILL_RUNS {
+            format!("a backfill may have {BACKFILL_RUNS} firings; take a shorter span")
         } else if live_bytes > LIVE_PAYLOAD_BYTES {
             "each of its shards has a copy of the payload, and those may take 256 KiB; send a smaller one".into()
         } else if self.is_despite_pause(record) {
@@ -108,7 +108,7 @@ impl Record {
         let dues = std::iter::successors(first, |due| terms.next_after(*due));
         Some(
             dues.take_while(|due| *due <= to)
-                .take(LIVE_RUNS + 1)
+                .take(BACKFILL_RUNS + 1)
                 .collect(),
         )
     }

@@ -248,6 +248,16 @@ impl Run {
         self.entry.token()
     }
 
+    /// The session of its node, as `NodeStatus::session` gives it, while it is running.
+    pub fn session(&self) -> Option<String> {
+        self.entry.session().map(|session| session.to_string())
+    }
+
+    /// When it was put on record. For a backfill or a retry that is long after it was due.
+    pub fn queued(&self) -> Timestamp {
+        Timestamp::from_microsecond(self.entry.sequence).unwrap_or(self.due())
+    }
+
     /// When it started.
     pub fn started(&self) -> Option<Timestamp> {
         self.entry.started()
@@ -262,7 +272,7 @@ impl Run {
 /// As `tickonce runs list --json` gives it.
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut run = serializer.serialize_struct("Run", 17)?;
+        let mut run = serializer.serialize_struct("Run", 19)?;
         run.serialize_field("id", &self.id())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
@@ -273,6 +283,8 @@ impl Serialize for Run {
         run.serialize_field("node", &self.node())?;
         // Tokens can pass 2^53, which many JSON readers would round.
         run.serialize_field("token", &self.token().map(|token| token.to_string()))?;
+        run.serialize_field("session", &self.session())?;
+        run.serialize_field("queued", &self.queued())?;
         run.serialize_field("started", &self.started())?;
         run.serialize_field("finished", &self.finished())?;
         run.serialize_field("firings", &self.firings())?;

@@ -6,6 +6,8 @@ import { redraw } from "./dom.js";
 import { here } from "./links.js";
 import { app } from "./state.js";
 
+/** @import { ClusterNode, List, Session } from "./types.js" */
+
 const PERIOD = 3000;
 /** A role can be changed by someone else, and the controls follow it. */
 const SESSION_PERIOD = 60_000;
@@ -13,6 +15,18 @@ const SESSION_PERIOD = 60_000;
 let loading = new AbortController();
 let timer = 0;
 let sessionRead = 0;
+/** Whose data the tab holds. @type {Session | undefined} */
+let caller;
+
+/** Two tokens may have one name. @param {Session} session */
+const isAnother = ({ name, role }) => caller && (caller.name !== name || (!app.session && caller.role !== role));
+
+/** Nothing that the last caller saw or typed is left for the next. */
+function startAfresh() {
+  Object.assign(app, { page: undefined, loaded: undefined, session: null });
+  redraw();
+  location.reload();
+}
 
 /** Lets a page be shown while its load goes on with the details. @param {AbortSignal} signal The load's. */
 export function arrived(signal) {
@@ -30,6 +44,13 @@ async function loadLocalTroubles(signal) {
   redraw();
 }
 
+/** @param {AbortSignal} signal */
+async function loadSilentSessions(signal) {
+  /** @type {List<ClusterNode>} */
+  const { items } = await get("nodes", signal, { limit: 1000 });
+  app.silentSessions = items.filter((node) => node.overdue).map((node) => node.session);
+}
+
 /** Loads the page's data now, in place of any load under way. */
 export async function refresh() {
   clearTimeout(timer);
@@ -39,10 +60,13 @@ export async function refresh() {
   const began = performance.now();
   try {
     if (!app.session || Date.now() - sessionRead > SESSION_PERIOD) {
-      app.session = await get("session", signal);
+      /** @type {Session} */
+      const session = await get("session", signal);
+      if (isAnother(session)) return startAfresh();
+      app.session = caller = session;
       sessionRead = Date.now();
     }
-    await app.page?.load(signal);
+    await Promise.all([app.page?.load(signal), app.page?.showsRuns && loadSilentSessions(signal)]);
     if (signal.aborted) return;
     arrived(signal);
     [app.fault, app.localTroubles] = [undefined, []];

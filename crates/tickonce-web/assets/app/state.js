@@ -16,4 +16,6 @@ export const app = {
   fault: undefined,
   /** What the node says of itself while it cannot reach its store. @type {NodeTrouble[]} */
   localTroubles: [],
+  /** The sessions that have missed two renewals. @type {string[]} */
+  silentSessions: [],
 };

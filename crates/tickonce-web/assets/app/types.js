@@ -19,6 +19,8 @@
  * @property {string} id
  * @property {string} job
  * @property {string | null} task
+ * @property {string | null} session
+ * @property {string} queued
  * @property {string} due
  * @property {number} attempt
  * @property {RunState} state
@@ -80,12 +82,14 @@
  *   task_troubles: TaskTrouble[], next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
  * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
- * @typedef {{ name: string, session: string, labels: string[], draining: boolean, overdue: boolean,
+ * @typedef {{ name: string, session: string, labels: string[], handlers: string[], lanes: string[],
+ *   draining: boolean, overdue: boolean,
  *   expires: string }} ClusterNode
  * @typedef {{ name: string, holder: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry
  * @typedef {{ name: string, role: Role, created: string }} User
- * @typedef {{ id: string, name: string, role: Role, created: string, created_by: string, expires: string | null }} Token
+ * @typedef {{ id: string, name: string, role: Role, created: string, created_by: string, owner: string,
+ *   expires: string | null }} Token
  */
 
 /**
@@ -100,6 +104,7 @@
  * @property {() => import("./dom.js").Child} view Called only once `load` has succeeded.
  * @property {() => number} [period] Milliseconds between loads, if not the usual.
  * @property {() => boolean} [isUnsaved] Whether leaving would lose something typed.
+ * @property {boolean} [showsRuns] It needs to know which nodes are silent.
  */
 
 export {};

@@ -87,6 +87,19 @@ export class Draft {
     this.#others = text;
   }
 
+  /** Slips other keys under what was typed. A kind of schedule or work that was typed into stays chosen. @param {Keys} base */
+  rebase(base) {
+    /** @type {(kind: string, keys: Key[]) => string | undefined} */
+    const keep = (kind, keys) => {
+      if (!keys.some((key) => this.typed.has(key))) return undefined;
+      if (!(kind in base)) for (const key of keys) this.typed.set(key, this.text(key));
+      return kind;
+    };
+    this.#schedule ??= keep(this.schedule, SCHEDULES[this.schedule]);
+    this.#work ??= keep(this.work, WORKS[this.work]);
+    this.base = base;
+  }
+
   /** @param {Key} key */
   text(key) {
     const value = lookUp(this.base, key);

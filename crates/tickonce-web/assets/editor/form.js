@@ -7,6 +7,7 @@ import { field, segments } from "../ui/controls.js";
 import { icon } from "../ui/icons.js";
 import { notice, panel } from "../ui/parts.js";
 import { keysIn, SCHEDULES, SPECS, WORKS, write } from "./keys.js";
+import { offerId, offerLists } from "./offers.js";
 
 /** @import { Child } from "../app/dom.js" */
 /** @import { Finding } from "../app/types.js" */
@@ -68,7 +69,7 @@ export function editorForm(draft, { findings, changed, name, preview }) {
       oninput: type,
       placeholder: options ? undefined : write(key, usual ?? example),
       class: !options && "mono",
-      list: key === "timezone" ? "zones" : null,
+      list: key === "timezone" ? "zones" : offerId(key),
       [options ? "disabled" : "readonly"]: isLocked,
       rows: rows && Math.min(12, Math.max(rows, text.split("\n").length)),
     };
@@ -114,6 +115,7 @@ export function editorForm(draft, { findings, changed, name, preview }) {
       ),
       scheduleKeys.filter(isCommon).map((key) => input(key)),
       ZONES,
+      offerLists(),
     ),
     preview,
     foldedKeys(t.editor.calendar, [...scheduleKeys.filter(isRare), ...keysIn("calendar")]),

@@ -2,6 +2,7 @@
 
 import { Refusal, send } from "../app/api.js";
 import { h, redraw } from "../app/dom.js";
+import { stringify } from "../app/json.js";
 import { scheduleText, t } from "../text/language.js";
 import { zone } from "../text/time.js";
 import { debounced } from "../ui/controls.js";
@@ -9,7 +10,7 @@ import { firingList } from "../ui/firings.js";
 import { notice } from "../ui/parts.js";
 import { DESCRIBED } from "./keys.js";
 
-/** @import { Finding, Preview } from "../app/types.js" */
+/** @import { Finding, Job, Preview } from "../app/types.js" */
 
 /** Only the keys of these are sent, so that a slip in another field does not blank the preview. */
 const GROUPS = ["schedule", "calendar", "triggers"];
@@ -23,9 +24,11 @@ export class LivePreview {
   #asking = new AbortController();
   #draft;
   #name;
+  #stored;
 
-  /** @param {import("./draft.js").Draft} draft @param {() => string} name */
-  constructor(draft, name) {
+  /** @param {import("./draft.js").Draft} draft @param {() => string} name @param {() => Job | undefined} stored */
+  constructor(draft, name, stored) {
+    this.#stored = stored;
     this.#name = name;
     this.#draft = draft;
   }
@@ -45,6 +48,10 @@ export class LivePreview {
           ? await send("POST", "preview", body, { signal })
           : undefined;
       [this.findings, this.#problem] = [[], ""];
+      // A schedule that stays as it is keeps its rhythm, which the keys alone do not give.
+      const stored = this.#stored();
+      const isKept = stored && sent.every(({ name }) => stringify(keys[name]) === stringify(stored.keys[name]));
+      if (isKept && this.#preview && !stored.paused) this.#preview.upcoming = stored.upcoming;
     } catch (error) {
       if (signal.aborted) return;
       const refusal = Refusal.from(error);

@@ -1,18 +1,18 @@
 // Users, tokens and one's own password.
 
-import { path, send } from "../app/api.js";
+import { get, path, queryString, send } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { app } from "../app/state.js";
 import { t } from "../text/language.js";
-import { DAY, duration } from "../text/time.js";
+import { DAY, duration, millis } from "../text/time.js";
 import { button, copyButton } from "../ui/controls.js";
 import { ask, tell } from "../ui/dialog.js";
 import { Pager } from "../ui/pager.js";
 import { ago, empty, heading, notice, panel, table, tag } from "../ui/parts.js";
-import { toast } from "../ui/toast.js";
+import { attempt, toast } from "../ui/toast.js";
 import { newPassword, newPasswordFields } from "./sign-in.js";
 
-/** @import { Page, Role, Token, User } from "../app/types.js" */
+/** @import { List, Page, Role, Token, User } from "../app/types.js" */
 /** @import { Form } from "../ui/form.js" */
 
 /** @type {Role[]} */
@@ -74,15 +74,41 @@ const changeRole = ({ name, role }) =>
     submit: (values) => send("PATCH", path`users/${name}`, values),
   });
 
+/** Two may have one name. @param {Token} token */
+const tokenName = ({ name, id }) => [h("span.name", null, name), " ", h("code.muted", null, id.slice(0, 6))];
+
 /** @param {User} user */
-const removeUser = ({ name }) =>
+async function removeUser({ name, created }) {
+  /** @type {List<Token>} */
+  const { items } = await get("tokens", undefined, { limit: 1000 });
+  const theirs = items.filter((token) => token.owner === name && millis(token.created) >= millis(created));
   ask({
     title: t.ask.remove(name),
     confirm: t.action.remove,
     isDangerous: true,
-    body: () => h("p", null, t.access.removeWhy),
-    submit: () => send("DELETE", path`users/${name}`),
+    body: (form) => [
+      h("p", null, t.access.removeWhy),
+      theirs.length > 0 && [
+        form.field(
+          t.access.theirTokens,
+          { name: "keep_tokens", required: false },
+          {
+            choices: [
+              ["", t.access.revokeThem],
+              ["true", t.access.keepThem],
+            ],
+          },
+        ),
+        h(
+          "ul.names",
+          null,
+          theirs.map((token) => h("li", null, tokenName(token), " ", t.role[token.role])),
+        ),
+      ],
+    ],
+    submit: ({ keep_tokens }) => send("DELETE", path`users/${name}` + queryString({ keep_tokens })),
   });
+}
 
 /** @returns {[string, string][]} */
 const lifetimes = () => [
@@ -110,13 +136,13 @@ const addToken = () =>
   });
 
 /** @param {Token} token */
-const revoke = ({ id, name }) =>
+const revoke = (token) =>
   ask({
-    title: t.access.askRevoke(name),
+    title: t.access.askRevoke(token.name),
     confirm: t.access.revoke,
     isDangerous: true,
-    body: () => h("p", null, t.access.revokeWhy),
-    submit: () => send("DELETE", path`tokens/${id}`),
+    body: () => [h("p", null, tokenName(token)), h("p", null, t.access.revokeWhy)],
+    submit: () => send("DELETE", path`tokens/${token.id}`),
   });
 
 /** @param {User[]} users */
@@ -134,7 +160,7 @@ const usersTable = (users) =>
       (user) => [
         button(t.access.role, () => changeRole(user), { kind: "small quiet" }),
         button(t.signIn.password, () => askForPassword(user.name), { kind: "small quiet" }),
-        button(t.action.remove, () => removeUser(user), { kind: "small quiet destructive" }),
+        button(t.action.remove, () => attempt(() => removeUser(user)), { kind: "small quiet destructive" }),
       ],
       "tight controls",
     ],
@@ -143,7 +169,7 @@ const usersTable = (users) =>
 /** @param {Token[]} tokens */
 const tokensTable = (tokens) =>
   table("tokens", tokens, (token) => token.id, [
-    [t.signIn.name, (token) => h("span.name", null, token.name), "third"],
+    [t.signIn.name, tokenName, "third"],
     [t.access.role, (token) => t.role[token.role], "sixth"],
     [t.access.created, (token) => [ago(token.created), " · ", token.created_by], "wide muted"],
     [t.column.expires, (token) => (token.expires ? ago(token.expires) : t.job.never)],

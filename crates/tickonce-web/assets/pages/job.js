@@ -7,7 +7,8 @@ import { editLink, jobLink, listLink } from "../app/links.js";
 import { arrived } from "../app/refresh.js";
 import { whyNotOperate } from "../app/rights.js";
 import { scheduleText, t } from "../text/language.js";
-import { backfillButton, pauseButton, payloadButton, removeButton, runButton } from "../ui/actions.js";
+import { pauseButton, payloadButton, removeButton, runButton } from "../ui/actions.js";
+import { backfillButton } from "../ui/backfill.js";
 import { actionText, changeList } from "../ui/changes.js";
 import { button, menu } from "../ui/controls.js";
 import { durationsPanel } from "../ui/durations.js";
@@ -43,11 +44,19 @@ const controls = (job) => [
 
 /** @param {Job} job */
 function upcomingPanel(job) {
-  const why = job.paused ? t.job.pausedWhy : job.finished ? t.job.finishedWhy : t.job.noFirings;
+  const why = job.paused
+    ? t.job.pausedWhy
+    : job.unattended
+      ? t.job.noNodeWhy
+      : job.finished
+        ? t.job.finishedWhy
+        : t.job.noFirings;
   return panel(
     t.job.upcoming,
     null,
-    job.upcoming.length > 0 && !job.paused ? firingList(job.upcoming) : h("p.padded.muted", null, why),
+    job.upcoming.length > 0 && !job.paused && !job.unattended
+      ? firingList(job.upcoming)
+      : h("p.padded.muted", null, why),
   );
 }
 
@@ -136,6 +145,7 @@ export function jobPage(name) {
 
   return {
     title: () => name,
+    showsRuns: true,
     async load(signal) {
       try {
         await load(signal);

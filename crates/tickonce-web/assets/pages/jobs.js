@@ -26,7 +26,11 @@ const jobsTable = (jobs) =>
     [t.column.recent, (job) => recentOutcomes(job.recent), "tight cell-recent"],
     [t.column.last, (job) => ago(job.last?.started ?? job.last?.due), "tight wide time muted"],
     [t.column.next, nextFiring, "tight time cell-next"],
-    [t.column.actions, (job) => [runButton(job.name, "bare"), pauseButton(job, "bare")], "tight controls"],
+    [
+      t.column.actions,
+      (job) => [runButton(job.name, "bare"), pauseButton(job, job.paused ? "small" : "bare")],
+      "tight controls",
+    ],
   ]);
 
 /** @param {URLSearchParams} query @returns {Page} */

@@ -1,6 +1,6 @@
 // The locks that are held, and their release.
 
-import { path, queryString, send } from "../app/api.js";
+import { queryString, send } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { listLink, remember } from "../app/links.js";
 import { refresh } from "../app/refresh.js";
@@ -21,9 +21,9 @@ function releaseButton({ name, token, holder }, layout) {
       title: t.locks.ask(name),
       confirm: t.locks.release,
       isDangerous: true,
-      body: () => h("p", null, t.locks.warning),
+      body: () => [holder && h("p", null, t.locks.heldBy, " ", h("code", null, holder)), h("p", null, t.locks.warning)],
       async submit() {
-        await send("DELETE", path`locks/${name}` + queryString({ layout, token, holder }));
+        await send("DELETE", "locks" + queryString({ name, layout, token, holder }));
         toast(t.locks.released(name));
       },
     });
@@ -74,7 +74,7 @@ export function locksPage(query) {
           ? empty(filter.prefix ? t.locks.noMatch : t.locks.none, t.locks.noneAdvice)
           : table("locks", pager.items, (lock) => `${lock.name} ${lock.token}`, [
               [t.locks.lock, (lock) => h("span.name", null, lock.name)],
-              [t.locks.holder, (lock) => (lock.holder ? h("code", null, lock.holder) : NOTHING), "wide"],
+              [t.locks.holder, (lock) => (lock.holder ? h("code", null, lock.holder) : NOTHING)],
               [t.column.token, (lock) => (lock.token ? h("code", null, lock.token) : NOTHING), "wide muted"],
               [t.column.expires, (lock) => ago(lock.expires), "tight time"],
               [t.column.actions, (lock) => releaseButton(lock, layout), "tight controls"],

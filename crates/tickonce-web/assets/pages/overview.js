@@ -12,7 +12,7 @@ import { button, segments } from "../ui/controls.js";
 import { nodeTroublesPanel } from "../ui/node-trouble.js";
 import { ago, at, dueIn, empty, jobName, notice, panel } from "../ui/parts.js";
 import { took } from "../ui/runs-table.js";
-import { lateSince, stateLabel } from "../ui/status.js";
+import { lateSince, runState } from "../ui/status.js";
 import { taskTroublesPanel } from "../ui/task-trouble.js";
 import { ROWS, timelineView } from "../ui/timeline.js";
 import { Tails, troubleCard } from "../ui/trouble.js";
@@ -116,7 +116,7 @@ function laneView({ name, limit, scope, running, pending }, isHung) {
       { key: run.id },
       h("a", { href: runLink(run.id) }, run.job),
       h("span.muted", null, run.started ? took(run) : ago(run.due)),
-      stateLabel(isHung(run) ? "hung" : run.state),
+      runState(run, isHung(run) ? "hung" : run.state),
     );
   const runs = [...running, ...pending];
   return h(
@@ -180,6 +180,7 @@ export function overviewPage() {
   return {
     title: () =>
       overview && overview.attention.length + others() > 0 ? `(${count(others())}) ${t.nav.overview}` : t.nav.overview,
+    showsRuns: true,
     async load(signal) {
       overview = await get("overview", signal);
       const details = Promise.all([tails.load(shown(), signal), timeline.load(signal)]);

@@ -3,6 +3,7 @@
 import { get, getText, path } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { jobLink, listLink } from "../app/links.js";
+import { app } from "../app/state.js";
 import { reasonText, t } from "../text/language.js";
 import { duration, millis } from "../text/time.js";
 import { retryButton, stopButton } from "../ui/actions.js";
@@ -10,12 +11,13 @@ import { plain, spans } from "../ui/ansi.js";
 import { copyButton } from "../ui/controls.js";
 import { ago, at, crumbs, empty, facts, heading, NOTHING, notice, panel } from "../ui/parts.js";
 import { runsTable, took } from "../ui/runs-table.js";
-import { isLive, stateLabel, toneOf } from "../ui/status.js";
+import { isLive, isUnheardOf, runState, toneOf } from "../ui/status.js";
 
 /** @import { Page, Run, RunDetail } from "../app/types.js" */
 
 /** @param {Run} run */
 function verdict(run) {
+  if (isUnheardOf(run) && !app.fault) return notice("warn", t.run.unheard, t.run.unheardWhy);
   /** @type {Record<string, string | undefined>} */
   const explanations = t.run.explain;
   const span = run.firings > 1 && [t.run.span(run.firings), " ", at(run.due), " – ", at(run.last_due)];
@@ -34,7 +36,10 @@ const details = (run) =>
     [t.run.started, at(run.started)],
     [t.run.finished, at(run.finished)],
     [t.column.took, took(run)],
-    run.started !== null && [t.run.waited, duration(millis(run.started) - millis(run.due))],
+    run.started !== null && [
+      t.run.waited,
+      duration(Math.max(0, millis(run.started) - Math.max(millis(run.due), millis(run.queued)))),
+    ],
     [t.run.attempt, run.attempt],
     run.shards > 1 && [t.run.shard, t.run.shardOf(run.shard, run.shards)],
     run.token !== null && [t.column.token, h("code", null, run.token)],
@@ -85,6 +90,7 @@ export function runPage(id) {
 
   return {
     title: () => (run ? `${t.state[run.state]} · ${run.job}` : t.nav.runs),
+    showsRuns: true,
     period: () => (run && isLive(run) ? 1000 : 5000),
     async load(signal) {
       // In this order, the output of a run that has ended is never older than its state.
@@ -98,7 +104,7 @@ export function runPage(id) {
       heading(
         [t.run.title, " ", at(run.due)],
         [
-          stateLabel(run.state),
+          runState(run),
           run.node && h("span", null, t.run.onNode(run.node)),
           h("span", null, ago(run.finished ?? run.started ?? run.due)),
         ],

@@ -38,6 +38,7 @@ export function runsPage(query) {
 
   return {
     title: () => t.nav.runs,
+    showsRuns: true,
     load: (signal) => pager.load(signal, { ...filter, tasks }),
     view: () => [
       heading(tasks ? t.tasks.runs : t.nav.runs),

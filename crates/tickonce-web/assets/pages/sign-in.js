@@ -50,7 +50,7 @@ function signIn() {
     app.session = undefined;
     await refresh();
     // The password was right, so the browser must have dropped the cookie.
-    if (app.session === null) throw mistake("cookie", t.signIn.noCookie);
+    if (app.session === null && app.page) throw mistake("cookie", t.signIn.noCookie);
   };
   const swap = () => {
     usesToken = !usesToken;

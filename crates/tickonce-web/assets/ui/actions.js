@@ -6,7 +6,7 @@ import { parse } from "../app/json.js";
 import { go, runLink } from "../app/links.js";
 import { whyNotOperate, whyNotSetCommands } from "../app/rights.js";
 import { t } from "../text/language.js";
-import { zone } from "../text/time.js";
+
 import { button } from "./controls.js";
 import { ask } from "./dialog.js";
 import { mistake } from "./form.js";
@@ -46,7 +46,11 @@ export function pauseButton({ name, paused }, kind) {
     await send("POST", path`jobs/${name}/${verb}`);
     toast(t.done[verb](name));
   };
-  return button(t.action[verb], () => attempt(toggle), { icon: verb, kind, whyNot: whyNotOperate() });
+  return button(t.action[verb], () => attempt(toggle), {
+    icon: paused ? undefined : "pause",
+    kind,
+    whyNot: whyNotOperate(),
+  });
 }
 
 /** @param {Run} run @param {string} [kind] */
@@ -88,30 +92,6 @@ export function payloadButton({ name }) {
       submit: async (values) => fire(name, { payload: read(values.payload) }),
     });
   return button(`${t.action.runWith}…`, run, { whyNot: whyNotOperate() });
-}
-
-/** @param {JobSummary} job @param {string} [kind] */
-export function backfillButton({ name }, kind) {
-  const backfill = () =>
-    ask({
-      title: t.ask.backfill(name),
-      confirm: t.action.backfill,
-      body: (form) => [
-        h("p", null, t.ask.backfillWhy),
-        form.field(t.ask.from, { name: "from", type: "datetime-local", max: "9999-01-01T00:00" }),
-        form.field(
-          t.ask.to,
-          { name: "to", type: "datetime-local", max: "9999-01-01T00:00" },
-          { hint: t.time.zone(zone()) },
-        ),
-      ],
-      async submit({ from, to }) {
-        /** @type {{ runs: string[] }} */
-        const { runs } = await send("POST", path`jobs/${name}/backfill`, { from: new Date(from), to: new Date(to) });
-        toast(t.done.backfilled(runs.length), runs.length > 0 ? "good" : "info");
-      },
-    });
-  return button(`${t.action.backfill}…`, backfill, { kind, whyNot: whyNotOperate() });
 }
 
 /** The names in a list of jobs, and whether there are more. @param {string} route */

@@ -18,7 +18,7 @@ const PATHS = {
   info: `${RING}M8 7.5V11M8 5.1v.05`,
   play: "M4.5 2.8v10.4L13 8z",
   pause: "M5.5 3.5v9M10.5 3.5v9",
-  resume: "M3.5 3.5v9M7 3.5v9L13.5 8z",
+
   stop: "M4 4h8v8H4z",
   edit: "M2.5 13.5l.7-3.2l7.8-7.8l2.5 2.5l-7.8 7.8zM9.5 4L12 6.5",
   plus: "M8 3v10M3 8h10",

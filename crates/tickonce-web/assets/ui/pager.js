@@ -21,6 +21,13 @@ export class Pager {
   constructor(route, limit = 50) {
     this.#route = route;
     this.#limit = limit;
+    this.#trail = history.state?.[route] ?? [];
+  }
+
+  /** The history keeps it, so that Back leads to the same page. @param {string[]} trail */
+  #go(trail) {
+    this.#trail = trail;
+    history.replaceState({ ...history.state, [this.#route]: trail }, "");
   }
 
   get isFirst() {
@@ -37,7 +44,7 @@ export class Pager {
 
   /** For when the filter changes. */
   rewind() {
-    this.#trail = [];
+    this.#go([]);
     this.#next = null;
   }
 
@@ -45,7 +52,7 @@ export class Pager {
     const next = this.#next;
     if (this.isFirst && !next) return null;
     const turn = (/** @type {string[]} */ trail) => async () => {
-      this.#trail = trail;
+      this.#go(trail);
       const panel = document.activeElement?.closest(".panel");
       await refresh();
       if (panel && panel.getBoundingClientRect().top < 0) panel.scrollIntoView();

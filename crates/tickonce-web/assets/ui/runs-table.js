@@ -5,14 +5,14 @@ import { runLink } from "../app/links.js";
 import { reasonText, t } from "../text/language.js";
 import { duration, elapsed } from "../text/time.js";
 import { at, jobName, NOTHING, table, tag } from "./parts.js";
-import { stateLabel } from "./status.js";
+import { isUnheardOf, runState } from "./status.js";
 
 /** @import { Run } from "../app/types.js" */
 
 /** @param {Run} run */
 export function took(run) {
   const span = elapsed(run);
-  return span === undefined ? NOTHING : duration(span);
+  return span === undefined || isUnheardOf(run) ? NOTHING : duration(span);
 }
 
 /** @param {Run} run */
@@ -32,7 +32,7 @@ export const runsTable = (runs, { withJob = false, current } = {}) =>
         h(
           "a",
           { href: runLink(run.id), "data-row": true, "aria-current": run.id === current ? "page" : null },
-          stateLabel(run.state),
+          runState(run),
         ),
       "tight",
     ],

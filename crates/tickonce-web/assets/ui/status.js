@@ -1,6 +1,7 @@
 // States of runs and jobs. Each has a shape and a word as well as a colour.
 
 import { h } from "../app/dom.js";
+import { app } from "../app/state.js";
 import { t } from "../text/language.js";
 import { now } from "../text/time.js";
 import { icon } from "./icons.js";
@@ -44,6 +45,16 @@ export const toneOf = (state) => LOOKS[state][0];
 /** @param {State} state */
 export const stateLabel = (state) => h("span.state", { class: toneOf(state) }, icon(LOOKS[state][1]), t.state[state]);
 
+/** Whether the store says that it is running, and nothing shows that it still is. @param {Run} run */
+export const isUnheardOf = ({ session }) =>
+  session !== null && (app.fault !== undefined || app.silentSessions.includes(session));
+
+/** @param {Run} run @param {State} [state] */
+export const runState = (run, state = run.state) =>
+  isUnheardOf(run)
+    ? h("span.state.warn", { title: t.run.unheardWhy }, icon("unplugged"), t.run.unheard)
+    : stateLabel(state);
+
 /** @param {Run} run */
 export const isLive = (run) => ["pending", "running", "stuck"].includes(run.state);
 
@@ -73,7 +84,7 @@ export const lateSince = (due) =>
 /** When it fires next, or why it will not. @param {JobSummary} job */
 export function nextFiring(job) {
   if (job.paused) return h("span.muted", null, t.state.paused);
-  if (job.next && job.troubles.some(({ kind }) => kind === "late")) return lateSince(job.next);
+  if (job.next && (job.unattended || job.troubles.some(({ kind }) => kind === "late"))) return lateSince(job.next);
   if (job.next) return dueIn(job.next);
   return job.finished ? h("span.muted", null, t.state.finished) : NOTHING;
 }

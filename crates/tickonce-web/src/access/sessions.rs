@@ -32,6 +32,8 @@ pub(crate) struct Caller {
     /// `None` if the host vouches for them.
     owner: Option<Owner>,
     session: Option<Credential>,
+    /// Whose token they use, if they use one.
+    pub(super) token_owner: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,7 @@ impl Caller {
             role,
             owner,
             session: None,
+            token_owner: None,
         }
     }
 
@@ -98,7 +101,10 @@ impl From<Token> for Caller {
     fn from(token: Token) -> Self {
         let id = token.id().into();
         let name = format!("token:{}", token.name());
-        Self::new(name, token.role(), Some(Owner::Token { id }))
+        Self {
+            token_owner: Some(token.owner().into()),
+            ..Self::new(name, token.role(), Some(Owner::Token { id }))
+        }
     }
 }
 

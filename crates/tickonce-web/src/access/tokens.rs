@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::key::{ID_BYTES, hash, random};
-use super::{Access, Role, check_name};
+use super::{Access, Caller, Role, User, check_name};
 use crate::audit::Change;
 use crate::error::{Code, Error, Problem, Result};
 
@@ -56,6 +56,9 @@ pub struct Token {
     role: Role,
     created: Timestamp,
     created_by: String,
+    /// If it was made with another token: whose that was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<String>,
     expires: Option<Timestamp>,
 }
 
@@ -80,9 +83,14 @@ impl Token {
         self.created
     }
 
-    /// Who made it. It outlives that user.
+    /// Who made it.
     pub fn created_by(&self) -> &str {
         &self.created_by
+    }
+
+    /// The user with whom it is [removed](Access::remove_user): who made it, or made the token that did.
+    pub fn owner(&self) -> &str {
+        self.owner.as_ref().unwrap_or(&self.created_by)
     }
 
     /// When it stops working, by the store's clock.
@@ -117,6 +125,29 @@ impl Access {
         role: Role,
         expires_in: Option<Duration>,
     ) -> Result<(Token, String), Error> {
+        self.add_token_of(None, name, role, expires_in).await
+    }
+
+    pub(crate) async fn add_token_for(
+        &self,
+        caller: &Caller,
+        name: &str,
+        role: Role,
+        expires_in: Option<Duration>,
+    ) -> Result<(Token, String), Error> {
+        let owner = caller.token_owner.clone();
+        self.acting_as(&caller.name)
+            .add_token_of(owner, name, role, expires_in)
+            .await
+    }
+
+    async fn add_token_of(
+        &self,
+        owner: Option<String>,
+        name: &str,
+        role: Role,
+        expires_in: Option<Duration>,
+    ) -> Result<(Token, String), Error> {
         let name = check_name(name)?.to_owned();
         if expires_in.is_some_and(|life| !LIFE.contains(&life)) {
             let message = "a token lasts between a second and 100 years";
@@ -134,6 +165,7 @@ impl Access {
             role,
             created,
             created_by: self.actor.clone(),
+            owner,
             expires: expires_in.and_then(|life| created.checked_add(life).ok()),
         };
         let hash = kept.hash;
@@ -156,6 +188,24 @@ impl Access {
         self.documents.remove(&format!("token/{id}")).await?;
         let changes = vec![Change::new("id", id, ())];
         self.record("token.remove", &token.name, changes).await;
+        Ok(())
+    }
+
+    /// Those that an earlier user of this name was allowed to leave behind stay.
+    pub(super) async fn remove_tokens_of(&self, user: &User) -> Result<(), Error> {
+        for token in self.tokens().await? {
+            if token.owner() == user.name() && token.created >= user.created() {
+                self.documents
+                    .remove(&format!("token/{}", token.id))
+                    .await?;
+                self.record(
+                    "token.remove",
+                    &token.name,
+                    vec![Change::new("id", &token.id, ())],
+                )
+                .await;
+            }
+        }
         Ok(())
     }
 

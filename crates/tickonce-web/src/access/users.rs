@@ -92,8 +92,20 @@ impl Access {
         Ok(account.user)
     }
 
-    /// Removes a user and ends their sessions. The last admin cannot be removed.
+    /// Removes a user, ends their sessions and revokes their [tokens](crate::Token::owner). The last admin cannot be removed.
     pub async fn remove_user(&self, name: &str) -> Result<(), Error> {
+        let mut accounts = self.accounts().await?;
+        let Account { user, .. } = accounts.remove(position(&accounts, name)?);
+        // First, so that a failure leaves a user to be removed again. And last, for one that was made meanwhile.
+        if user.role != Role::Admin || has_admin(&accounts) {
+            self.remove_tokens_of(&user).await?;
+        }
+        self.remove_user_keeping_tokens(name).await?;
+        self.remove_tokens_of(&user).await
+    }
+
+    /// Like [`remove_user`](Self::remove_user), but their tokens go on working.
+    pub async fn remove_user_keeping_tokens(&self, name: &str) -> Result<(), Error> {
         let remove = |accounts: &mut Vec<Account>| Ok(accounts.remove(position(accounts, name)?));
         let account = self.change_accounts(remove).await?;
         (self.record("user.remove", &account.user.name, Vec::new())).await;

@@ -4,7 +4,8 @@ use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use tickonce::limits::PAGE;
+use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Body, OfJob, Paging, Path, Query, given};
 use super::view::{Page, Role};
@@ -108,18 +109,29 @@ pub(super) async fn edit_user(
     Ok(Json(user.await?.into()))
 }
 
-/// Remove a user, and end their sessions (admin)
-#[utoipa::path(delete, path = "/api/v1/users/{name}", tag = "access", params(("name" = String, Path)),
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Removal {
+    /// Let their tokens go on working.
+    #[serde(default)]
+    keep_tokens: bool,
+}
+
+/// Remove a user, end their sessions and revoke their tokens (admin)
+#[utoipa::path(delete, path = "/api/v1/users/{name}", tag = "access",
+    params(("name" = String, Path), Removal),
     responses((status = 204, description = "Removed; the last admin gives 409")))]
 pub(super) async fn remove_user(
     caller: Admin,
     State(app): State<App>,
     Path(name): Path,
+    Query(removal): Query<Removal>,
 ) -> Result<StatusCode> {
-    app.access
-        .acting_as(&caller.name)
-        .remove_user(&name)
-        .await?;
+    let access = app.access.acting_as(&caller.name);
+    match removal.keep_tokens {
+        true => access.remove_user_keeping_tokens(&name).await?,
+        false => access.remove_user(&name).await?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -131,6 +143,8 @@ pub(super) struct Token {
     role: Role,
     created: Time,
     created_by: String,
+    /// The user with whom it is removed: who made it, or made the token that did.
+    owner: String,
     expires: Option<Time>,
     /// The secret. Only the answer that makes the token has it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -145,6 +159,7 @@ impl From<crate::Token> for Token {
             role: Role(token.role()),
             created: Time(token.created()),
             created_by: token.created_by().into(),
+            owner: token.owner().into(),
             expires: token.expires().map(Time),
             token: None,
         }
@@ -185,8 +200,10 @@ pub(super) async fn add_token(
         .map(tickonce::parse_duration)
         .transpose();
     let life = life.map_err(Problem::about("expires_in"))?;
-    let access = app.access.acting_as(&caller.name);
-    let (token, secret) = access.add_token(&new.name, new.role.0, life).await?;
+    let (token, secret) = app
+        .access
+        .add_token_for(&caller, &new.name, new.role.0, life)
+        .await?;
     let token = Token {
         token: Some(secret),
         ..token.into()
@@ -206,25 +223,48 @@ pub(super) async fn remove_token(
     Ok(StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Mention {
+    /// Only entries whose user, action or subject holds this text, in either letter case.
+    search: Option<String>,
+}
+
 /// Who changed what (admin)
 ///
 /// With `job`, any role may ask.
-#[utoipa::path(get, path = "/api/v1/audit", tag = "access", params(OfJob, Paging),
+#[utoipa::path(get, path = "/api/v1/audit", tag = "access", params(OfJob, Mention, Paging),
     responses((status = 200, description = "Newest first", body = Page<Entry>)))]
 pub(super) async fn list_audit(
     caller: Viewer,
     State(app): State<App>,
     Query(of): Query<OfJob, false>,
+    Query(mention): Query<Mention, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Entry>>> {
     let (job, limit) = (given(&of.job), paging.limit()?);
     if job.is_none() {
         caller.require(crate::Role::Admin)?;
     }
-    let entries = app
-        .access
-        .audit
-        .list(job, paging.after()?, limit + 1)
-        .await?;
+    let (search, mut after) = (
+        given(&mention.search).map(str::to_lowercase),
+        paging.after()?,
+    );
+    let (size, mut entries) = (if search.is_some() { PAGE } else { limit + 1 }, Vec::new());
+    // The log is capped, so this ends.
+    while entries.len() <= limit {
+        let page = app.access.audit.list(job, after, size).await?;
+        after = page
+            .last()
+            .filter(|_| page.len() == size)
+            .and_then(|last| last.id.parse().ok());
+        entries.extend(
+            page.into_iter()
+                .filter(|entry| search.as_ref().is_none_or(|text| entry.mentions(text))),
+        );
+        if after.is_none() {
+            break;
+        }
+    }
     Ok(Json(Page::new(entries, limit, |entry| entry.id.clone())))
 }

@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::input::{Paging, Path, Query, bad_parameter, given};
 use super::view::Page;
 use crate::app::App;
+use crate::audit::Change;
 use crate::error::{Code, Problem, Result};
 use crate::guard::{Operator, Viewer};
 use crate::time::Time;
@@ -22,6 +23,9 @@ pub(super) struct Node {
     /// Tells apart nodes of one name.
     session: String,
     labels: Vec<String>,
+    /// Those of a Rust program, which jobs and tasks can name.
+    handlers: Vec<String>,
+    lanes: Vec<String>,
     /// It is shutting down.
     draining: bool,
     /// It has missed two renewals, so it is dead, frozen or cut off from the store.
@@ -42,6 +46,8 @@ pub(super) async fn list_nodes(
         name: node.name().into(),
         session: node.session().into(),
         labels: node.labels().into(),
+        handlers: node.handlers().into(),
+        lanes: node.lanes().into(),
         draining: node.is_draining(),
         overdue: node.is_overdue(),
         expires: Time(node.expires()),
@@ -164,6 +170,32 @@ pub(super) async fn release_lock(
         let message = format_args!("lock {name:?} is not taken");
         return Err(Problem::new(Code::NotFound, message));
     }
-    app.record(&caller, "lock.release", &name, Vec::new()).await;
+    let released = holders
+        .iter()
+        .filter(|lock| held_by.is(lock))
+        .filter_map(LockStatus::holder);
+    let changes = released
+        .map(|holder| Change::new("holder", holder, ()))
+        .collect();
+    app.record(&caller, "lock.release", &name, changes).await;
     Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Named {
+    name: String,
+}
+
+/// Free a lock that a path cannot name, such as `..` (operator)
+#[utoipa::path(delete, path = "/api/v1/locks", tag = "cluster", params(Named, HeldBy, InLayout),
+    responses((status = 204, description = "Freed")))]
+pub(super) async fn release_named_lock(
+    caller: Operator,
+    app: State<App>,
+    Query(named): Query<Named, false>,
+    held_by: Query<HeldBy, false>,
+    layout: Query<InLayout>,
+) -> Result<StatusCode> {
+    release_lock(caller, app, Path(named.name), held_by, layout).await
 }

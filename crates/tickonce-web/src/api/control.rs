@@ -6,17 +6,17 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tickonce::RunId;
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::idempotency::IdempotencyKey;
-use super::input::{Body, Document, Path, time};
+use super::input::{Body, Document, Path, Query, time};
 use super::jobs::Job;
 use super::renames::{at_work, job_of};
 use super::runs;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
-use crate::guard::Operator;
+use crate::guard::{Operator, Viewer};
 use crate::policy::{judge_payload, judge_retry};
 
 /// Pause a job (operator)
@@ -134,13 +134,42 @@ pub(super) async fn retry_run(
 }
 
 /// Both ends are included.
-#[derive(Deserialize, ToSchema)]
+/// Both ends are included.
+#[derive(Deserialize, ToSchema, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Backfill {
     #[schema(format = DateTime)]
     from: String,
     #[schema(format = DateTime)]
     to: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct DueTimes {
+    /// One more than `limit`, at most.
+    count: usize,
+    /// The most that one backfill may have.
+    limit: usize,
+}
+
+/// Count the due times that a backfill would run
+#[utoipa::path(get, path = "/api/v1/jobs/{name}/backfill", tag = "jobs",
+    params(("name" = String, Path), Backfill),
+    responses((status = 200, description = "Nothing is run", body = DueTimes)))]
+pub(super) async fn count_backfill(
+    _: Viewer,
+    State(app): State<App>,
+    Path(name): Path,
+    Query(span): Query<Backfill>,
+) -> Result<Json<DueTimes>> {
+    let (from, to) = (time("from", &span.from)?, time("to", &span.to)?);
+    let dues = app.client.due_times(&name, from, to).await;
+    let count = dues.map_err(Problem::about("from"))?.len();
+    Ok(Json(DueTimes {
+        count,
+        limit: tickonce::limits::BACKFILL_RUNS,
+    }))
 }
 
 #[derive(Serialize, ToSchema)]

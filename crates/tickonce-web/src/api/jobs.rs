@@ -10,6 +10,7 @@ use tickonce::{Condition, JobFilter, JobStatus};
 use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Paging, Path, Query, bad_parameter, given};
+use super::overview::needs_attention;
 use super::view::{self, JobSummary, Page, Run};
 use crate::app::App;
 use crate::error::{Finding, Problem, Result};
@@ -172,8 +173,12 @@ pub(super) async fn list_jobs(
         filter = filter.only(condition(word)?);
     }
     let jobs = app.client.jobs(&filter).await?;
-    let jobs = jobs.iter().map(JobSummary::from).collect();
-    Ok(Json(Page::new(jobs, limit, |job| job.name.clone())))
+    let Page { mut items, next } = Page::new(jobs, limit, |job| job.job().name().into());
+    if given(&search.only) == Some("troubled") {
+        items.retain(|job| job.troubles().iter().any(needs_attention));
+    }
+    let items = items.iter().map(JobSummary::from).collect();
+    Ok(Json(Page { items, next }))
 }
 
 /// Show a job

@@ -72,7 +72,7 @@ fn signed_in() -> Routes {
         .routes(routes!(control::pause_job))
         .routes(routes!(control::resume_job))
         .routes(routes!(control::run_job))
-        .routes(routes!(control::backfill_job))
+        .routes(routes!(control::count_backfill, control::backfill_job))
         .routes(routes!(control::emit))
         .routes(routes!(tasks::list_tasks, tasks::add_task))
         .routes(routes!(tasks::list_handlers))
@@ -88,7 +88,7 @@ fn signed_in() -> Routes {
         .routes(routes!(troubles::dismiss_node))
         .routes(routes!(troubles::list_node_troubles))
         .routes(routes!(cluster::list_nodes))
-        .routes(routes!(cluster::list_locks))
+        .routes(routes!(cluster::list_locks, cluster::release_named_lock))
         .routes(routes!(cluster::release_lock))
         .routes(routes!(access::list_audit))
 }

@@ -152,11 +152,20 @@ async fn next_by_name(client: &Client, until: Timestamp) -> Result<Vec<Firing>> 
     Ok(coming)
 }
 
+/// A miss is over as soon as it is known, and would otherwise never be seen.
+pub(super) fn needs_attention(trouble: &Trouble) -> bool {
+    trouble.ended().is_none() || trouble.kind() == TroubleKind::Missed
+}
+
 async fn attention(client: &Client) -> Result<(Vec<JobSummary>, bool)> {
-    // A miss is over as soon as it is known, and would otherwise never be seen.
-    let counts = |one: &Trouble| one.ended().is_none() || one.kind() == TroubleKind::Missed;
     let rank = |one: Trouble| (one.kind(), Reverse(one.since()));
-    let worst = |job: &JobStatus| job.troubles().into_iter().filter(counts).map(rank).min();
+    let worst = |job: &JobStatus| {
+        job.troubles()
+            .into_iter()
+            .filter(needs_attention)
+            .map(rank)
+            .min()
+    };
     let troubled = JobFilter::new().only(Condition::Troubled);
     let (mut next, mut ranked) = (Some(troubled.limit(PAGE)), Vec::new());
     for _ in 0..TROUBLED_PAGES {

@@ -25,9 +25,9 @@ pub(super) struct State(RunState);
 /// A part of a list.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Page<T> {
-    items: Vec<T>,
+    pub(super) items: Vec<T>,
     /// Pass it as `after` for the next page. Null on the last; any other may still be short or empty.
-    next: Option<String>,
+    pub(super) next: Option<String>,
 }
 
 impl<T> Page<T> {
@@ -67,6 +67,10 @@ pub(super) struct Run {
     job: String,
     /// The key, for a task's run.
     task: Option<String>,
+    /// That of its node, while it is running.
+    session: Option<String>,
+    /// When it was put on record.
+    queued: Time,
     /// What its handler gave, if it has succeeded: any JSON.
     result: Option<serde_json::Value>,
     due: Time,
@@ -98,6 +102,8 @@ impl From<&tickonce::Run> for Run {
             job: run.job().into(),
             result: run.result().cloned(),
             task: run.task().map(Into::into),
+            session: run.session(),
+            queued: Time(run.queued()),
             due: Time(run.due()),
             attempt: run.attempt(),
             state: State(run.state()),

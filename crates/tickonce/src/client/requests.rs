@@ -1,5 +1,6 @@
 //! Firing jobs from outside the nodes: triggers, backfills and events.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -48,6 +49,23 @@ fn retired(name: &str) -> Error {
         ErrorKind::Conflict,
         "it is retired; declare it on a node again",
     )
+}
+
+fn due_times(
+    record: &Record,
+    span: RangeInclusive<Timestamp>,
+    now: Timestamp,
+) -> Result<Vec<Timestamp>> {
+    let invalid = |fault| refusal(&record.terms().name, ErrorKind::Invalid, fault);
+    let (from, to) = span.into_inner();
+    if from > to || from > now {
+        return Err(invalid(
+            "a backfill must begin in the past, and before it ends",
+        ));
+    }
+    // Later ones are the schedule's own.
+    let dues = record.due_times(from, to.min(now));
+    dues.ok_or_else(|| invalid("only a cron schedule or a fixed rate can be backfilled"))
 }
 
 fn payload(payload: impl Serialize) -> Result<Arc<[serde_json::Value; 1]>> {
@@ -142,19 +160,10 @@ impl Client {
     ///
     /// It needs a cron schedule or a fixed rate. Fails with
     /// [`Full`](ErrorKind::Full), storing nothing, if they are more than
-    /// [`LIVE_RUNS`](crate::limits::LIVE_RUNS), or do not all fit in its backlog.
+    /// [`BACKFILL_RUNS`](crate::limits::BACKFILL_RUNS), or do not all fit in its backlog.
     pub async fn backfill(&self, name: &str, from: Timestamp, to: Timestamp) -> Result<Vec<RunId>> {
         let fill = |record: &Record, request: &mut Request, now| {
-            let invalid = |fault| refusal(name, ErrorKind::Invalid, fault);
-            if from > to || from > now {
-                return Err(invalid(
-                    "a backfill must begin in the past, and before it ends",
-                ));
-            }
-            // Later ones are the schedule's own.
-            let dues = record.due_times(from, to.min(now));
-            let dues = dues
-                .ok_or_else(|| invalid("only a cron schedule or a fixed rate can be backfilled"))?;
+            let dues = due_times(record, from..=to, now)?;
             let is_wanted = !dues.is_empty();
             request.asked = Asked::Backfill(dues);
             Ok(is_wanted)
@@ -168,6 +177,17 @@ impl Client {
             )
             .await?
             .1)
+    }
+
+    /// The due times that a [`backfill`](Self::backfill) of this span would run; one more than it may have, at most.
+    pub async fn due_times(
+        &self,
+        name: &str,
+        from: Timestamp,
+        to: Timestamp,
+    ) -> Result<Vec<Timestamp>> {
+        let (now, _, record) = self.read(name).await?;
+        due_times(not_removed(name, record.as_ref())?, from..=to, now)
     }
 
     /// Fires each job that [subscribes](crate::Job::event) to `topic` and whose

@@ -217,6 +217,7 @@ pub struct NodeStatus {
     session: String,
     labels: Vec<String>,
     handlers: Vec<String>,
+    lanes: Vec<String>,
     draining: bool,
     overdue: bool,
     expires: Timestamp,
@@ -233,6 +234,11 @@ impl NodeStatus {
             name: manifest.node,
             session: id.to_string(),
             labels: manifest.labels,
+            lanes: manifest
+                .lanes
+                .iter()
+                .map(|lane| lane.name.to_string())
+                .collect(),
             handlers: (manifest.handlers.keys())
                 .filter(|name| ***name != *task::TRIGGER)
                 .map(ToString::to_string)
@@ -256,6 +262,11 @@ impl NodeStatus {
     /// Each as `KEY=VALUE`.
     pub fn labels(&self) -> &[String] {
         &self.labels
+    }
+
+    /// The names of the lanes that it defines.
+    pub fn lanes(&self) -> &[String] {
+        &self.lanes
     }
 
     /// The handlers whose tasks it takes.

@@ -65,7 +65,10 @@ async fn a_backfill_and_what_is_overdue_both_run() {
     client.put(job).await.unwrap();
     rig.until(1.5).await;
     let backfill = |count: f64| client.backfill("job", rig.start - secs(count - 1.0), rig.start);
-    assert_eq!(backfill(101.0).await.unwrap_err().kind(), ErrorKind::Full);
+    assert_eq!(
+        backfill(10_001.0).await.unwrap_err().kind(),
+        ErrorKind::Full
+    );
     backfill(100.0).await.unwrap();
     let _node = rig.node("0", &[]).await;
     rig.until(10.0).await;
