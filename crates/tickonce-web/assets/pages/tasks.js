@@ -68,9 +68,9 @@ const tasksTable = (tasks) =>
       "tight",
     ],
     [t.key.handler, (task) => task.handler, "tight wide"],
-    [t.tasks.key, (task) => h("span.name", null, task.key)],
+    [t.tasks.key, (task) => h("span.name", null, task.key), "third"],
     [t.column.due, (task) => ago(task.next ?? task.due), "tight time"],
-    [t.column.detail, detail, "rest muted cell-detail"],
+    [t.column.detail, detail, "rest wide muted"],
     [t.column.actions, controls, "tight controls"],
   ]);
 

@@ -64,7 +64,7 @@ async fn a_backfill_runs_each_due_time_in_order_or_not_at_all() {
         let store = store();
         let _node = start(&store, Job::new("job", schedule).payload(2)).await;
         let client = Client::new(store.clone());
-        let too_many = client.backfill("job", at(-60 * 100), at(0)).await;
+        let too_many = client.backfill("job", at(-60 * 10_000), at(0)).await;
         assert_eq!(too_many.unwrap_err().kind(), ErrorKind::Full);
         assert_eq!(
             client
