@@ -526,7 +526,11 @@ impl Planner<'_> {
         let start = (self.lanes.has_lane_of(record) && self.wary_until.is_none())
             .then(|| record.next_start(Some(me)));
         let Some((from, _)) = start.flatten().filter(|(from, _)| *from <= now) else {
-            let action = record.next_action(Some(me)).filter(|_| is_ours);
+            // A wary node asks for no pass, and no live run may remind it of the backlog afterwards.
+            let backlog = self.wary_until.filter(|_| record.backlog() > 0);
+            let action = (record.next_action(Some(me)).into_iter().chain(backlog))
+                .min()
+                .filter(|_| is_ours);
             return (
                 action.map(|time| self.wary_until.map_or(time, |end| time.max(end))),
                 LaneWait::No,

@@ -213,7 +213,10 @@ impl World {
         let is_corrected = old.state() == RunState::Lost
             && entry.state().is_final()
             && old.token() == entry.token();
-        if (line.ended.is_some() && !is_corrected) || line.book != book || old.due != entry.due {
+        if (line.ended.is_some() && !is_corrected)
+            || (line.book != book && entry.former_job.is_none())
+            || old.due != entry.due
+        {
             let message = format!("run {} was written over: {old:?} by {entry:?}", row.id);
             self.violate(Rule::Agreement, message);
             return written;
