@@ -260,12 +260,14 @@ mod postgres {
         let mixed_up = Store::builder(&other).pool(pool.clone()).connect().await;
         assert_eq!(mixed_up.unwrap_err().kind(), ErrorKind::Invalid);
 
-        let roomy = sqlx::PgPool::connect(&other).await.unwrap();
-        let store = Store::builder(&other).pool(roomy).connect().await.unwrap();
-        Client::new(store.clone()).task_handlers().await.unwrap();
-        let own = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'second' AND application_name LIKE 'tickonce%'";
-        eventually("all but the one for renewals to close", async || {
-            matches!(server.sql(own).trim(), "0" | "1").then_some(())
+        let named = format!("{other}?application_name=shop");
+        let shop = sqlx::PgPool::connect(&named).await.unwrap();
+        let client = Client::new(Store::builder(&other).pool(shop).connect().await.unwrap());
+        let lent = "SELECT 1 FROM pg_stat_activity WHERE application_name = 'shop' AND query LIKE '%tickonce_records%'";
+        // A call that the pool is slow to serve takes a connection of the store's own, so no single one is sure to show.
+        eventually("a call through the pool", async || {
+            client.job("any").await.unwrap();
+            (!server.sql(lent).trim().is_empty()).then_some(())
         })
         .await;
         let store = Store::builder(&other).pool(second.clone());
