@@ -8,8 +8,8 @@ use tickonce_handlers::process;
 
 use crate::common::{Common, FileArg};
 use crate::{
-    access, alerts, completions, control, import, inspect, lock, man, next, schema, serve, source,
-    tasks,
+    access, alerts, backup, completions, control, import, inspect, lock, maintenance, man, next,
+    schema, serve, source, tasks,
 };
 
 /// The zone data is compiled in, and nodes agree on a country's new rules only if theirs has them.
@@ -64,10 +64,15 @@ pub(crate) enum Command {
     /// Look at the history of runs, or cancel, retry or dismiss one
     #[command(subcommand)]
     Runs(inspect::runs::Command),
-    /// List the live nodes, and what is wrong with any
+    /// List the live nodes and what is wrong with any, or drain one
     Nodes {
         #[command(subcommand)]
         command: Option<inspect::nodes::Command>,
+    },
+    /// Hold all new runs for a while, or show whether they are held
+    Maintenance {
+        #[command(subcommand)]
+        command: Option<maintenance::Command>,
     },
     /// Fire every job that subscribes to a topic
     Emit(control::emit::Args),
@@ -90,6 +95,10 @@ pub(crate) enum Command {
     Import(import::Command),
     /// Print the store's jobs as a jobs file
     Export,
+    /// Copy all that the store has into a file, while nodes go on
+    Backup(backup::BackupArgs),
+    /// Fill an unused store, of any kind, from a backup
+    Restore(backup::RestoreArgs),
     /// Print the SQL that makes the store's tables, or a JSON Schema of the jobs file
     Schema(schema::Args),
     /// Print the script that completes these commands in a shell

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use tickonce::lock::Layout;
 use tickonce::{Client, Store, StoreBuilder};
 use tickonce_file::work::variables;
+use tickonce_web::Dashboard;
 
+use crate::api::Api;
 use crate::failure::Failure;
 
 pub(crate) const DEFAULT_STORE: &str = "sqlite:tickonce.db";
+const API_URL: &str = "TICKONCE_API_URL";
 
 #[derive(clap::Args)]
 pub(crate) struct FileArg {
@@ -34,6 +37,18 @@ impl LayoutArg {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct ReasonArg {
+    /// Why, for whoever sees the effect
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) reason: Option<String>,
+}
+
+/// Whether `value` was typed as an option, and so is not only that of its variable.
+fn is_typed(value: &str, variable: &str) -> bool {
+    std::env::var(variable).ok().as_deref() != Some(value)
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
     /// Where jobs and history are kept: sqlite:PATH, memory:, or a server's URL such as postgres://… [default: sqlite:tickonce.db]
@@ -44,6 +59,10 @@ pub(crate) struct Common {
     #[arg(long, global = true, value_name = "URL")]
     #[arg(env = variables::LOCKS, hide_env_values = true)]
     locks: Option<String>,
+    /// Work through the HTTP API of this dashboard, with the token in TICKONCE_API_TOKEN, in place of a store
+    #[arg(long, global = true, value_name = "URL")]
+    #[arg(env = API_URL, hide_env_values = true)]
+    api: Option<String>,
     /// Keeps applications on one store apart
     #[arg(long, global = true, value_name = "NAME", default_value = "default")]
     #[arg(env = "TICKONCE_NAMESPACE")]
@@ -54,6 +73,66 @@ pub(crate) struct Common {
 }
 
 impl Common {
+    /// A node's environment may name an API for the sake of its commands.
+    pub(crate) fn forget_api_variable(&mut self) {
+        self.api.take_if(|url| !is_typed(url, API_URL));
+    }
+
+    /// An option goes before a variable.
+    fn api_url(&self) -> Result<Option<&str>, Failure> {
+        let Some(url) = self.api.as_deref().filter(|url| !url.is_empty()) else {
+            return Ok(None);
+        };
+        let stores = [
+            (&self.store, variables::STORE),
+            (&self.locks, variables::LOCKS),
+        ];
+        let store_is_typed = stores
+            .iter()
+            .filter_map(|(url, variable)| Some(is_typed(url.as_ref()?, variable)))
+            .max();
+        match (is_typed(url, API_URL), store_is_typed) {
+            (false, Some(true)) => Ok(None),
+            (_, None) | (true, Some(false)) if self.namespace == "default" => Ok(Some(url)),
+            (_, None) | (true, Some(false)) => Err(Failure::bad_input(
+                "an API has its own namespace; take --namespace or TICKONCE_NAMESPACE away",
+            )),
+            _ => Err(Failure::bad_input(
+                "both an API and a store are given; keep one of --api (TICKONCE_API_URL) and --store (TICKONCE_STORE)",
+            )),
+        }
+    }
+
+    /// The one that is named, if one is.
+    pub(crate) fn remote_api(&self) -> Result<Option<Api>, Failure> {
+        self.api_url()?.map(Api::remote).transpose()
+    }
+
+    /// The one that is named, or else that of a store that must exist.
+    pub(crate) async fn api(&self) -> Result<Api, Failure> {
+        match self.remote_api()? {
+            Some(api) => Ok(api),
+            None => Ok(Api::local(Dashboard::new(self.open_store().await?))),
+        }
+    }
+
+    /// Like `api`, for locks. They can be freed without a store for jobs, and then no note of it is kept.
+    pub(crate) async fn lock_api(&self, keeps_note: bool) -> Result<Api, Failure> {
+        if let Some(api) = self.remote_api()? {
+            return Ok(api);
+        }
+        let locks = self.open_lock_store().await?;
+        let notes = match (keeps_note, self.has_lock_store()) {
+            (false, _) => None,
+            (true, false) => Some(locks.clone()),
+            (true, true) => self.open_store().await.ok(),
+        };
+        let notes = notes
+            .filter(Store::holds_jobs)
+            .unwrap_or_else(Store::memory);
+        Ok(Api::local(Dashboard::new(notes).locks(locks)))
+    }
+
     /// Connects, creating the store if it is new.
     pub(crate) async fn create_store(&self) -> Result<Store, Failure> {
         self.connect(self.store_url(), true).await
@@ -108,6 +187,11 @@ impl Common {
     }
 
     async fn connect(&self, url: &str, create: bool) -> Result<Store, Failure> {
+        if self.api_url()?.is_some() {
+            return Err(Failure::bad_input(
+                "this command needs the store itself, and cannot work through an API; give --store",
+            ));
+        }
         let store = Store::builder(url).namespace(&self.namespace);
         let connected = store.create(create).connect().await;
         connected.map_err(|error| match error.to_string() {

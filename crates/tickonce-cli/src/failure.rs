@@ -8,6 +8,8 @@ pub(crate) enum Failure {
     Failed(String),
     BadInput(String),
     Mistakes(tickonce_file::Mistakes),
+    /// A run that was waited for has not succeeded. With the status to exit with.
+    Run(u8, String),
     /// Whoever read our output has seen enough, as `head` does.
     OutputClosed,
 }
@@ -22,6 +24,7 @@ impl Failure {
             Self::Failed(cause) => (1, vec![format!("error: {cause}")]),
             Self::BadInput(cause) => (2, vec![format!("error: {cause}")]),
             Self::Mistakes(mistakes) => (2, mistakes.0),
+            Self::Run(status, cause) => (status, vec![format!("error: {cause}")]),
             Self::OutputClosed => (0, Vec::new()),
         };
         lines.iter().for_each(|line| text::note(line));

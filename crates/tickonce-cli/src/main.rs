@@ -2,7 +2,9 @@
 
 mod access;
 mod alerts;
+mod api;
 mod args;
+mod backup;
 mod check;
 mod common;
 mod completions;
@@ -16,6 +18,7 @@ mod inspect;
 mod lock;
 mod log;
 mod lookup;
+mod maintenance;
 mod man;
 mod memory;
 mod next;
@@ -25,6 +28,7 @@ mod source;
 mod stderr;
 mod tasks;
 mod text;
+mod when;
 
 use std::process::ExitCode;
 
@@ -46,7 +50,15 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
+fn run(
+    Args {
+        mut common,
+        command,
+    }: Args,
+) -> Result<ExitCode, Failure> {
+    if matches!(command, Command::Serve(_)) {
+        common.forget_api_variable();
+    }
     match command {
         Command::Serve(_) if process::init::is_needed() => {
             return Ok(block_on(process::init::run())??);
@@ -65,6 +77,9 @@ fn run(Args { common, command }: Args) -> Result<ExitCode, Failure> {
         Command::Import(command) => block_on(import::run(command))??,
         Command::Users(command) => block_on(access::users::run(&common, command))??,
         Command::Tokens(command) => block_on(access::tokens::run(&common, command))??,
+        Command::Maintenance { command } => block_on(maintenance::run(&common, command))??,
+        Command::Backup(args) => block_on(backup::backup(&common, args))??,
+        Command::Restore(args) => block_on(backup::restore(&common, args))??,
         Command::Export => block_on(export::run(&common))??,
         Command::Schema(args) => schema::run(&common, &args)?,
         Command::Alerts(command) => block_on(alerts::run(&common, command))??,

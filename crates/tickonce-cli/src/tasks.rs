@@ -2,25 +2,20 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::{Value, json};
-use tickonce::limits::PAGE;
-use tickonce::{
-    Client, HandlerStatus, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble, parse_duration,
-};
+use tickonce::{TaskState, parse_duration};
 use tickonce_file::time::{self, Written};
 
+use crate::api::answers::{Run, Trouble};
+use crate::api::{self, Api, Call, segment};
 use crate::common::Common;
-use crate::control::parse_json;
+use crate::control::{Silence, parse_json};
 use crate::failure::Failure;
-use crate::text;
+use crate::{text, when};
 
 const DEFAULT_LIMIT: usize = 100;
-const STATES: [TaskState; 4] = [
-    TaskState::Scheduled,
-    TaskState::Pending,
-    TaskState::Running,
-    TaskState::Failed,
-];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -49,6 +44,13 @@ pub(crate) enum Command {
         /// Only the task with this key
         #[arg(long)]
         key: Option<String>,
+    },
+    /// Have no alert tell of the troubles of a handler's tasks for a while
+    Silence {
+        /// The handler's name
+        handler: String,
+        #[command(flatten)]
+        silence: Silence,
     },
     /// Take one of a handler's tasks away, or all in one state
     #[command(group = clap::ArgGroup::new("which").required(true))]
@@ -91,7 +93,10 @@ pub(crate) struct Add {
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let client = common.client().await?;
+    let api = common.api().await?;
+    let on = |handler: &str, action: &str, body: Value| {
+        Call::post(format!("handlers/{}/{action}", segment(handler)), body)
+    };
     match command {
         Command::Count => {
             let header = [
@@ -102,25 +107,29 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 "RUNNING",
                 "FAILED",
             ];
-            print(common, header, &client.task_handlers().await?, counts)
+            text::print_list(
+                common.json,
+                header,
+                &api.items(Call::get("handlers")).await?,
+                counts,
+            )
         }
         Command::List {
             handler,
             state,
             limit,
         } => {
-            let filter = handler
-                .into_iter()
-                .fold(TaskFilter::new(), TaskFilter::handler);
-            let filter = state.into_iter().fold(filter, TaskFilter::state);
-            let tasks = list(&client, filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
-            print(
-                common,
+            let call = Call::get("tasks")
+                .with("handler", handler)
+                .with("state", state);
+            let (tasks, has_more) = api.list(call, limit.unwrap_or(DEFAULT_LIMIT)).await?;
+            text::print_list(
+                common.json,
                 ["HANDLER", "KEY", "STATE", "DUE", "ATTEMPT", "RUN", "REASON"],
                 &tasks,
                 row,
             )?;
-            if limit.is_none() && tasks.len() == DEFAULT_LIMIT {
+            if limit.is_none() && has_more {
                 text::note(&format!(
                     "These are the first {DEFAULT_LIMIT}; --limit lists more."
                 ));
@@ -129,139 +138,148 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         }
         Command::Troubles => {
             let header = ["HANDLER", "TROUBLE", "TASKS", "SINCE", "CAUSE"];
-            print(common, header, &client.task_troubles().await?, trouble)
+            text::print_list(
+                common.json,
+                header,
+                &api.items(Call::get("task-troubles")).await?,
+                trouble,
+            )
         }
-        Command::Add(args) => add(common, &client, args).await,
-        Command::Retry { handler, key } => {
-            let count = match &key {
-                Some(key) => client.retry_task(&handler, key).await?.into(),
-                None => client.retry_tasks(&handler).await?,
-            };
-            report(common, "retried", &handler, count)
-        }
+        Command::Add(args) => add(common, &api, args).await,
+        Command::Retry { handler, key } => report(
+            common,
+            "retried",
+            &handler,
+            api.call(on(&handler, "retry", json!({ "key": key })))
+                .await?,
+        ),
         Command::Discard {
             handler,
             key,
             state,
-        } => {
-            let count = match state {
-                Some(state) => client.discard_tasks(&handler, state).await?,
-                None => client
-                    .cancel_task(&handler, &key.unwrap_or_default())
-                    .await?
-                    .into(),
-            };
-            report(common, "discarded", &handler, count)
+        } => report(
+            common,
+            "discarded",
+            &handler,
+            api.call(on(
+                &handler,
+                "discard",
+                json!({ "key": key, "state": state }),
+            ))
+            .await?,
+        ),
+        Command::Silence { handler, silence } => {
+            api.call::<()>(on(&handler, "silence", silence.fields()))
+                .await?;
+            let result = silence.result();
+            text::print_result(
+                common.json,
+                &json!({ "handler": handler, "result": result }),
+                format!("{result} handler {handler:?}"),
+            )
         }
     }
 }
 
-async fn add(common: &Common, client: &Client, args: Add) -> Result<(), Failure> {
-    let mut task = match args.job {
-        Some(job) => Task::for_job(job, args.payload),
-        None => Task::new(args.handler.unwrap_or_default(), args.payload),
-    };
-    task = args
-        .key
-        .into_iter()
-        .fold(task.replace(args.replace), Task::key)
-        .delay(args.delay.unwrap_or_default());
-    if let Some(at) = args.at {
-        let at = Written::parse(&at).and_then(|time| time.resolve(None));
-        task = task.at(at.map_err(|cause| Failure::bad_input(format_args!("--at: {cause}")))?);
-    }
-    client.check_task(&task).await?;
-    let added = client.add_task(task).await?;
-    let (handler, key, outcome) = (added.handler(), added.key(), text::word(added.outcome()));
+async fn add(common: &Common, api: &Api, args: Add) -> Result<(), Failure> {
+    let at = args
+        .at
+        .map(|at| Written::parse(&at)?.resolve(None))
+        .transpose();
+    let at = at.map_err(|cause| Failure::bad_input(format_args!("--at: {cause}")))?;
+    let task = json!({
+        "handler": args.handler, "job": args.job, "payload": args.payload, "key": args.key,
+        "replace": args.replace, "delay": args.delay.map(when::length), "at": at,
+    });
+    let added: Value = api.call(Call::fire("tasks", task)).await?;
     match common.json {
-        true => text::print_json(&json!({ "handler": handler, "key": key, "outcome": outcome }))?,
-        false => text::print_table([[outcome, handler.into(), key.into()]])?,
+        true => text::print_json(&added)?,
+        false => text::print_table([api::read::<[String; 3]>(&json!([
+            added["outcome"],
+            added["handler"],
+            added["key"]
+        ]))?])?,
     }
     Ok(())
 }
 
-async fn list(
-    client: &Client,
-    mut filter: TaskFilter,
-    limit: usize,
-) -> tickonce::Result<Vec<TaskStatus>> {
-    let mut tasks = Vec::new();
-    while tasks.len() < limit {
-        let page = client
-            .tasks(&filter.clone().limit((limit - tasks.len()).min(PAGE)))
-            .await?;
-        let Some(last) = page.last() else { break };
-        filter = filter.after(last.cursor());
-        tasks.extend(page);
-    }
-    Ok(tasks)
+#[derive(Deserialize)]
+struct Touched {
+    count: usize,
 }
 
-fn report(common: &Common, verb: &str, handler: &str, count: usize) -> Result<(), Failure> {
+fn report(
+    common: &Common,
+    verb: &str,
+    handler: &str,
+    Touched { count }: Touched,
+) -> Result<(), Failure> {
     if count == 0 {
         return Err(Failure::Failed(format!(
             "handler {handler:?} has no such task to be {verb}; `tickonce tasks list` shows what there is"
         )));
     }
-    match common.json {
-        true => text::print_json(&json!({ "handler": handler, "result": verb, "count": count }))?,
-        false => text::print_table([[format!(
-            "{verb} {} of {handler:?}",
-            text::count(count, "task")
-        )]])?,
-    }
-    Ok(())
+    let line = format!("{verb} {} of {handler:?}", text::count(count, "task"));
+    text::print_result(
+        common.json,
+        &json!({ "handler": handler, "result": verb, "count": count }),
+        line,
+    )
 }
 
-fn print<T: serde::Serialize, const N: usize>(
-    common: &Common,
-    header: [&str; N],
-    items: &[T],
-    row: fn(&T) -> [String; N],
-) -> Result<(), Failure> {
-    match common.json {
-        true => text::print_json(&items)?,
-        false => text::print_table(
-            [header.map(String::from)]
-                .into_iter()
-                .chain(items.iter().map(row)),
-        )?,
-    }
-    Ok(())
+#[derive(Deserialize)]
+struct Handler {
+    name: String,
+    nodes: usize,
+    scheduled: usize,
+    pending: usize,
+    running: usize,
+    failed: usize,
 }
 
-fn counts(handler: &HandlerStatus) -> [String; 6] {
-    let [scheduled, pending, running, failed] =
-        STATES.map(|state| handler.count(state).to_string());
+fn counts(it: Handler) -> [String; 6] {
+    let [nodes, scheduled, pending, running, failed] =
+        [it.nodes, it.scheduled, it.pending, it.running, it.failed].map(|count| count.to_string());
+    [it.name, nodes, scheduled, pending, running, failed]
+}
+
+#[derive(Deserialize)]
+struct Task {
+    handler: String,
+    key: String,
+    state: String,
+    due: Timestamp,
+    next: Option<Timestamp>,
+    attempt: u32,
+    reason: Option<String>,
+    run: Option<Run>,
+}
+
+fn row(task: Task) -> [String; 7] {
     [
-        handler.name().into(),
-        handler.nodes().to_string(),
-        scheduled,
-        pending,
-        running,
-        failed,
+        task.handler,
+        task.key,
+        task.state,
+        time::show(task.next.unwrap_or(task.due)),
+        task.attempt.to_string(),
+        task.run.map_or("-".into(), |run| run.id),
+        task.reason.unwrap_or_default(),
     ]
 }
 
-fn row(task: &TaskStatus) -> [String; 7] {
-    [
-        task.handler().into(),
-        task.key().into(),
-        task.state().to_string(),
-        time::show(task.next().unwrap_or(task.due())),
-        task.attempt().to_string(),
-        task.run().map_or("-".into(), |run| run.id().to_string()),
-        task.reason().unwrap_or_default().into(),
-    ]
+#[derive(Deserialize)]
+struct TaskTrouble {
+    handler: String,
+    #[serde(flatten)]
+    trouble: Trouble,
 }
 
-fn trouble(of_tasks: &TaskTrouble) -> [String; 5] {
-    let trouble = of_tasks.trouble();
+fn trouble(TaskTrouble { handler, trouble }: TaskTrouble) -> [String; 5] {
     [
-        of_tasks.handler().into(),
-        text::word(trouble.kind()),
-        trouble.count().to_string(),
-        time::show(trouble.since()),
-        trouble.cause().into(),
+        handler,
+        trouble.kind,
+        trouble.count.to_string(),
+        time::show(trouble.since),
+        trouble.cause,
     ]
 }

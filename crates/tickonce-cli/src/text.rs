@@ -3,20 +3,16 @@
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+use serde_json::Value;
 use tickonce_file::FILE_BYTES;
 pub(crate) use tickonce_file::printable;
 
-use crate::stderr;
+use crate::failure::Failure;
+use crate::{api, stderr};
 
 /// "1 job", "2 jobs".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// An enum's variant, as JSON spells it.
-pub(crate) fn word(variant: impl serde::Serialize) -> String {
-    let value = serde_json::json!(variant);
-    value.as_str().unwrap_or_default().into()
 }
 
 /// One line on standard error.
@@ -42,6 +38,37 @@ pub(crate) fn print_file(file: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     out.write_all(file.as_bytes())?;
     out.flush()
+}
+
+/// The items of a list of the API: as they are for programs, and else under `header`.
+pub(crate) fn print_list<T: serde::de::DeserializeOwned, const N: usize>(
+    json: bool,
+    header: [&str; N],
+    items: &[Value],
+    row: impl Fn(T) -> [String; N],
+) -> Result<(), Failure> {
+    if json {
+        return Ok(print_json(&items)?);
+    }
+    let rows = items
+        .iter()
+        .map(|item| api::read(item).map(&row))
+        .collect::<Result<Vec<_>, _>>()?;
+    Ok(print_table(
+        [header.map(String::from)].into_iter().chain(rows),
+    )?)
+}
+
+/// What a command has done.
+pub(crate) fn print_result(
+    json: bool,
+    result: &impl serde::Serialize,
+    line: String,
+) -> Result<(), Failure> {
+    match json {
+        true => Ok(print_json(result)?),
+        false => Ok(print_table([[line]])?),
+    }
 }
 
 /// Aligned columns, one line a row.

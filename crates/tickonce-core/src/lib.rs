@@ -33,8 +33,9 @@ pub use error::{Error, ErrorKind, Result};
 pub use jiff::{Timestamp, civil};
 #[doc(inline)]
 pub use job::{
-    Added, Job, JobError, JobLock, Layout, Limit, Loss, Misfire, Overlap, RateLimit, Reason, Retry,
-    Run, RunId, RunState, Subscription, Trouble, TroubleCause, TroubleKind,
+    Added, FiredBy, Firing, Job, JobError, JobLock, Layout, Limit, Loss, Misfire, Note, Overlap,
+    RateLimit, Reason, Retry, Run, RunId, RunState, Subscription, Trouble, TroubleCause,
+    TroubleKind,
 };
 #[doc(inline)]
 pub use schedule::{Calendar, Dialect, Schedule, parse_duration, time_zone};

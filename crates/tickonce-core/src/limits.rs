@@ -15,9 +15,16 @@ pub const TASK_NAME_BYTES: usize = 250;
 /// The largest payload of a job or a task, in bytes of JSON.
 pub const PAYLOAD_BYTES: usize = 64 * 1024;
 
-/// How much of a run's output is kept: the first quarter of this and the last
-/// three quarters, with a line between that says how much was left out.
+/// How much of the end of a run's output is kept, once that has outgrown its job's `output_mib`.
+/// A line before it says how much was left out.
 pub const OUTPUT_BYTES: usize = 64 * 1024;
+
+/// All the output that is stored for one job or handler, compressed, comes to about this
+/// many times its `output_mib` at most. That of its oldest runs goes first.
+pub const OUTPUTS_OF_A_JOB: u64 = 16;
+
+/// The longest reason for a pause, a cancel or the like, in bytes of UTF-8.
+pub const NOTE_BYTES: usize = 500;
 
 /// The largest result or checkpoint of a run, in bytes of JSON.
 pub const RESULT_BYTES: usize = 8 * 1024;

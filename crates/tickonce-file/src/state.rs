@@ -24,6 +24,8 @@ pub fn state(status: &JobStatus) -> &'static str {
         "paused"
     } else if status.is_unattended() {
         "unattended"
+    } else if status.is_in_maintenance() && (status.pending() > 0 || !status.is_finished()) {
+        "maintenance"
     } else if status.pending() > 0 {
         "pending"
     } else if status.next().is_some() {

@@ -83,7 +83,7 @@ impl Entry {
         match self.action.split_once('.').unwrap_or_default() {
             ("session", _) => "own",
             ("user", "edit") if self.user == self.subject => "own",
-            ("user" | "token", _) => "access",
+            ("user" | "token" | "backup", _) => "access",
             ("job", "add" | "edit" | "reset" | "remove" | "prune") => "edits",
             _ => "control",
         }

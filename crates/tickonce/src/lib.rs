@@ -40,6 +40,7 @@
 //! | `transactions` | Tasks in the application's own sqlx transactions, and its pool for the store |
 //! | `signal` (default) | `stop_signal`, which waits for TERM or Ctrl-C |
 //! | `alerts` | The module `alert`, which tells people when jobs go wrong |
+//! | `backup` | `Client::backup` and `Client::restore` |
 //! | `metrics` | `Client::metrics`, for Prometheus |
 //!
 //! # Errors
@@ -73,6 +74,7 @@ pub mod lock;
 #[cfg(feature = "metrics")]
 mod meter;
 mod node;
+mod pattern;
 mod pulse;
 mod scheduler;
 #[cfg(feature = "signal")]
@@ -86,12 +88,15 @@ mod store;
 pub mod tls;
 
 pub use client::{
-    AddedTask, Census, Client, Condition, Emitted, HandlerStatus, JobFilter, JobStatus, LaneStatus,
-    NodeStatus, NodeTrouble, NodeTroubleKind, Put, RunFilter, Task, TaskFilter, TaskState,
-    TaskStatus, TaskTrouble,
+    AddedTask, Census, Client, Condition, Emitted, FoundRuns, HandlerStatus, JobFilter, JobStatus,
+    LaneStatus, NodeStatus, NodeTrouble, NodeTroubleKind, OutputLine, OutputPart, Put, Release,
+    RunFilter, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble,
 };
+#[cfg(feature = "backup")]
+pub use client::{Backup, BackupCounts};
 pub use cluster::feed::RunFeed;
 pub use cluster::lane::{Lane, WhenFull};
+pub use cluster::orders::{Maintenance, Silence};
 pub use jiff::{Timestamp, civil};
 pub use lock::{Lease, Locks};
 pub use node::context::RunContext;
@@ -106,9 +111,9 @@ pub use store::{AppConnection, AppTransaction};
 pub use store::{Document, Documents, Store, StoreBuilder};
 #[doc(inline)]
 pub use tickonce_core::{
-    Added, Calendar, Dialect, Error, ErrorKind, Job, JobError, JobLock, Limit, Loss, Misfire,
-    Overlap, RateLimit, Reason, Result, Retry, Run, RunId, RunState, Schedule, Subscription,
-    Trouble, TroubleCause, TroubleKind, limits, parse_duration, time_zone,
+    Added, Calendar, Dialect, Error, ErrorKind, FiredBy, Firing, Job, JobError, JobLock, Limit,
+    Loss, Misfire, Note, Overlap, RateLimit, Reason, Result, Retry, Run, RunId, RunState, Schedule,
+    Subscription, Trouble, TroubleCause, TroubleKind, limits, parse_duration, time_zone,
 };
 
 #[cfg(feature = "macros")]

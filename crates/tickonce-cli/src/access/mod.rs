@@ -25,10 +25,7 @@ async fn access(common: &Common, creates: bool) -> Result<Access, Failure> {
 }
 
 fn report(common: &Common, json: &impl serde::Serialize, line: String) -> Result<(), Failure> {
-    match common.json {
-        true => Ok(text::print_json(json)?),
-        false => Ok(text::print_table([[line]])?),
-    }
+    text::print_result(common.json, json, line)
 }
 
 impl From<tickonce_web::Error> for Failure {

@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-use tickonce::{Client, ErrorKind, Job, Put};
+use axum::http::Method;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tickonce::{Client, Job};
 use tickonce_file::Needs;
 
 use super::definition::{self, KeyFlags};
-use super::{warn_if_unattended, warn_of_new_command};
+use super::{warn_if_held, warn_if_unattended, warn_of_findings, warn_of_new_command};
+use crate::api::{self, Api, Call, Refusal, segment};
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
@@ -41,6 +44,13 @@ impl Args {
     }
 }
 
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Put {
+    new: bool,
+    changed: bool,
+    scheduled: bool,
+}
+
 /// What became of one job.
 #[derive(Serialize)]
 struct Outcome<'a> {
@@ -58,13 +68,13 @@ impl<'a> Outcome<'a> {
         let is_one_shot = keys.contains_key("at") || keys.contains_key("once_after");
         Self {
             name: job.name(),
-            result: match (put.is_new(), put.is_changed()) {
+            result: match (put.new, put.changed) {
                 (true, _) => "added",
                 (false, true) => "replaced",
                 (false, false) => "unchanged",
             },
-            scheduled: put.is_scheduled(),
-            is_spent_one_shot: is_one_shot && !put.is_new() && !put.is_scheduled(),
+            scheduled: put.scheduled,
+            is_spent_one_shot: is_one_shot && !put.new && !put.scheduled,
         }
     }
 
@@ -81,14 +91,44 @@ impl<'a> Outcome<'a> {
 
 pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     let jobs = args.jobs()?;
-    let client = common.client().await?;
+    let puts = match common.remote_api()? {
+        Some(api) => put_through(&api, &jobs, args.replace).await?,
+        None => put_in_store(&common.client().await?, &jobs, args.replace).await?,
+    };
+    print(common, &args, &jobs, puts)
+}
+
+async fn put_through(api: &Api, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
+    put_all(jobs, async |job| {
+        let mut keys = Value::from(tickonce_file::keys(job));
+        keys["name"] = job.name().into();
+        let call = match replace {
+            true => Call::new(
+                Method::PUT,
+                format!("jobs/{}", segment(job.name())),
+                Some(keys),
+            ),
+            false => Call::post("jobs", keys),
+        };
+        let answer: Value = api.call(call).await.map_err(Refusal::advise(
+            "conflict",
+            "choose another name, or give --replace",
+        ))?;
+        warn_of_findings(&answer);
+        warn_if_held(api, job.name()).await;
+        Ok(api::read(&answer["outcome"])?)
+    })
+    .await
+}
+
+async fn put_in_store(client: &Client, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
     // Every name is looked at first, so that a clash stores nothing.
     let mut with_new_command = Vec::new();
-    for job in &jobs {
+    for job in jobs {
         let Some(stored) = client.job(job.name()).await? else {
             continue;
         };
-        if stored.job() != job && !args.replace {
+        if stored.job() != job && !replace {
             return Err(Failure::Failed(format!(
                 "there is already a different job {:?}; choose another name, or give --replace",
                 job.name()
@@ -98,12 +138,27 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             with_new_command.push(job.name());
         }
     }
-    let puts = put_all(&client, &jobs, args.replace).await?;
+    let put = async |job: &Job| {
+        let put = match replace {
+            true => client.put(job.clone()).await?,
+            false => client.add(job.clone()).await?,
+        };
+        Ok(Put {
+            new: put.is_new(),
+            changed: put.is_changed(),
+            scheduled: put.is_scheduled(),
+        })
+    };
+    let puts = put_all(jobs, put).await?;
 
-    for job in &jobs {
-        warn_if_unattended(&client, job.name()).await;
+    for job in jobs {
+        warn_if_unattended(client, job.name()).await;
     }
     with_new_command.into_iter().for_each(warn_of_new_command);
+    Ok(puts)
+}
+
+fn print(common: &Common, args: &Args, jobs: &[Job], puts: Vec<Put>) -> Result<(), Failure> {
     let outcomes = Vec::from_iter(
         jobs.iter()
             .zip(puts)
@@ -119,21 +174,19 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
 }
 
 /// A job is refused until its parents are stored, and a file may list them in any order.
-async fn put_all(client: &Client, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
+async fn put_all(
+    jobs: &[Job],
+    put: impl AsyncFn(&Job) -> Result<Put, Failure>,
+) -> Result<Vec<Put>, Failure> {
     let mut puts = vec![Put::default(); jobs.len()];
     let mut left = Vec::from_iter(0..jobs.len());
     while !left.is_empty() {
         let mut refused = Vec::new();
         for &index in &left {
-            let job = jobs[index].clone();
-            let stored = match replace {
-                true => client.put(job).await,
-                false => client.add(job).await,
-            };
-            match stored {
+            match put(&jobs[index]).await {
                 Ok(put) => puts[index] = put,
-                Err(error) if error.kind() == ErrorKind::Invalid => refused.push((index, error)),
-                Err(error) => return Err(error.into()),
+                Err(failure @ Failure::BadInput(_)) => refused.push((index, failure)),
+                Err(failure) => return Err(failure),
             }
         }
         if refused.len() == left.len() {
@@ -145,7 +198,7 @@ async fn put_all(client: &Client, jobs: &[Job], replace: bool) -> Result<Vec<Put
                     text::count(jobs.len(), "job")
                 ));
             }
-            return Err(refused.swap_remove(0).1.into());
+            return Err(refused.swap_remove(0).1);
         }
         left = refused.into_iter().map(|(index, _)| index).collect();
     }

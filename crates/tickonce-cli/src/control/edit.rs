@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use axum::http::Method;
 use serde_json::Value;
 use tickonce::{ErrorKind, Job};
 use tickonce_file::{Keys, Needs, patch};
 
 use super::definition::{self, KeyFlags};
-use super::{confirm, warn_if_unattended, warn_of_new_command};
+use super::{confirm, warn_if_held, warn_if_unattended, warn_of_findings, warn_of_new_command};
+use crate::api::{Call, segment};
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::lookup::find_job;
@@ -80,6 +82,19 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
         .as_ref()
         .map(|file| from_file(name, file))
         .transpose()?;
+    if let Some(api) = common.remote_api()? {
+        let route = format!("jobs/{}", segment(name));
+        // A `PUT` would add a job that is missing.
+        api.job::<Value>(name).await?;
+        let call = match whole {
+            Some(job) => Call::new(Method::PUT, route, Some(tickonce_file::keys(&job).into()))
+                .with("rerun", Some(false)),
+            None => Call::new(Method::PATCH, route, Some(changes.into())),
+        };
+        warn_of_findings(&api.call(call).await?);
+        warn_if_held(&api, name).await;
+        return confirm(common, name, "edited");
+    }
     let client = common.client().await?;
     let mut old = find_job(&client, name).await?;
     let new = loop {

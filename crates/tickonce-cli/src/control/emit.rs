@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use super::{fire, parse_json};
+use super::parse_json;
+use crate::api::answers::NewRun;
+use crate::api::{self, Call, segment};
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
@@ -17,15 +19,23 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(common: &Common, Args { topic, payload }: Args) -> Result<(), Failure> {
-    let emitted = common.client().await?.emit(&topic, payload).await?;
-    let (runs, errors) = (emitted.runs(), emitted.errors());
+    let (answer, refusal) = common
+        .api()
+        .await?
+        .answer(&Call::fire(format!("events/{}", segment(&topic)), payload))
+        .await?;
+    // Some jobs may have got it although others have not.
+    if let Some(refusal) = refusal.filter(|_| answer["runs"].is_null()) {
+        return Err(refusal.into());
+    }
+    let (runs, errors): (Vec<NewRun>, Vec<String>) =
+        (api::read(&answer["runs"])?, api::read(&answer["errors"])?);
     let printed = if common.json {
-        let runs: Vec<_> = runs.iter().map(|(job, id)| fire::view(job, *id)).collect();
-        text::print_json(&runs)
+        text::print_json(&answer["runs"])
     } else if runs.is_empty() {
         Ok(())
     } else {
-        text::print_table(runs.iter().map(|(job, id)| [job.clone(), id.to_string()]))
+        text::print_table(runs.iter().map(|run| [run.job.clone(), run.id.clone()]))
     };
     // Before `printed` is judged: a closed pipe must not hide a job that was missed.
     if !errors.is_empty() {

@@ -1,22 +1,32 @@
 //! `tickonce jobs run`, `jobs backfill` and `runs retry`.
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
-use tickonce::{Client, RunId};
+use tickonce::RunId;
 
-use super::{parse_json, warn_if_unattended};
+use super::bulk::Jobs;
+use super::{parse_json, wait, warn_if_held};
+use crate::api::answers::NewRun;
+use crate::api::{self, Api, Call, segment};
 use crate::common::Common;
 use crate::failure::Failure;
-use crate::text;
-use tickonce_file::time::Written;
+use crate::{text, when};
+
+#[derive(clap::Args)]
+pub(crate) struct WaitArg {
+    /// Print the output as it comes, follow retries, and exit with the firing's outcome
+    #[arg(long)]
+    wait: bool,
+}
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
-    /// The job's name
-    name: String,
+    #[command(flatten)]
+    jobs: Jobs,
     /// This run's payload, in the place of the job's
     #[arg(long, value_name = "JSON", value_parser = parse_json, allow_negative_numbers = true)]
     payload: Option<Value>,
+    #[command(flatten)]
+    wait: WaitArg,
 }
 
 #[derive(clap::Args)]
@@ -29,68 +39,96 @@ pub(crate) struct Backfill {
     /// The latest due time to run; a date is its midnight
     #[arg(long, value_name = "TIME")]
     to: String,
-    /// The zone of a time that has no offset
-    #[arg(long, value_name = "ZONE", default_value = "UTC")]
-    timezone: String,
+    #[command(flatten)]
+    zone: when::Zone,
 }
 
-pub(super) async fn run(common: &Common, Run { name, payload }: Run) -> Result<(), Failure> {
-    let client = common.client().await?;
-    let id = match payload {
-        Some(payload) => client.trigger_with(&name, payload).await?,
-        None => client.trigger(&name).await?,
-    };
-    announce(common, &client, &name, id).await
+pub(super) async fn run(
+    common: &Common,
+    Run {
+        jobs,
+        payload,
+        wait,
+    }: Run,
+) -> Result<(), Failure> {
+    if jobs.one().is_none() && (payload.is_some() || wait.wait) {
+        return Err(Failure::bad_input(
+            "--payload and --wait are for one job; give its name",
+        ));
+    }
+    let api = common.api().await?;
+    if let Some(name) = jobs.one() {
+        let call = Call::fire(
+            format!("jobs/{}/run", segment(name)),
+            payload.map(|payload| json!({ "payload": payload })),
+        );
+        return announce(common, &api, api.call(call).await?, wait).await;
+    }
+    let report = jobs.act(&api, "run", json!({})).await?;
+    for name in report.done() {
+        warn_if_held(&api, name).await;
+    }
+    report.print(common, |job, id| {
+        (
+            json!({ "id": id, "job": job }),
+            format!("{}  {job}", id.unwrap_or_default()),
+        )
+    })
 }
 
-pub(crate) async fn retry(common: &Common, client: &Client, id: RunId) -> Result<(), Failure> {
-    let new = client.retry(id).await?;
-    // The job may have been renamed since. The retry is stored, so a failure to look must not fail it.
-    let run = client.run(new).await.ok().flatten();
+pub(crate) async fn retry(
+    common: &Common,
+    api: &Api,
+    id: RunId,
+    wait: WaitArg,
+) -> Result<(), Failure> {
     announce(
         common,
-        client,
-        run.as_ref().map_or("", |run| run.job()),
-        new,
+        api,
+        api.call(Call::fire(format!("runs/{id}/retry"), None))
+            .await?,
+        wait,
     )
     .await
 }
 
-async fn announce(common: &Common, client: &Client, name: &str, id: RunId) -> Result<(), Failure> {
-    warn_if_unattended(client, name).await;
-    match common.json {
-        true => text::print_json(&view(name, id))?,
-        false => text::print_table([[id.to_string()]])?,
+async fn announce(
+    common: &Common,
+    api: &Api,
+    NewRun { id, job }: NewRun,
+    WaitArg { wait }: WaitArg,
+) -> Result<(), Failure> {
+    warn_if_held(api, &job).await;
+    if !wait {
+        return text::print_result(common.json, &json!({ "id": id, "job": job }), id.clone());
     }
-    Ok(())
+    text::note(&format!(
+        "Waiting for run {id}. It goes on if this command is stopped."
+    ));
+    wait::for_firing(common, api, &id).await
 }
 
 pub(super) async fn backfill(common: &Common, args: Backfill) -> Result<(), Failure> {
-    let zone = tickonce::time_zone(args.timezone.trim())?;
-    let time = |flag: &str, text: &str| -> Result<Timestamp, Failure> {
-        let time = Written::parse(text).and_then(|time| time.resolve(Some(&zone)));
-        time.map_err(|cause| Failure::bad_input(format_args!("{flag}: {cause}")))
-    };
-    let (from, to) = (time("--from", &args.from)?, time("--to", &args.to)?);
-    let client = common.client().await?;
-    let ids = client.backfill(&args.name, from, to).await?;
-    match ids.is_empty() {
+    let span = json!({ "from": args.zone.time("--from", &args.from)?, "to": args.zone.time("--to", &args.to)? });
+    let api = common.api().await?;
+    let answer: Value = api
+        .call(Call::fire(
+            format!("jobs/{}/backfill", segment(&args.name)),
+            span,
+        ))
+        .await?;
+    let runs: Vec<NewRun> = api::read(&answer["runs"])?;
+    match runs.is_empty() {
         true => text::note(&format!(
             "Job {:?} has no due time in that range.",
             args.name
         )),
-        false => warn_if_unattended(&client, &args.name).await,
+        false => warn_if_held(&api, &args.name).await,
     }
     if common.json {
-        let runs: Vec<_> = ids.iter().map(|id| view(&args.name, *id)).collect();
-        text::print_json(&runs)?;
-    } else if !ids.is_empty() {
-        text::print_table(ids.iter().map(|id| [id.to_string()]))?;
+        text::print_json(&answer["runs"])?;
+    } else if !runs.is_empty() {
+        text::print_table(runs.into_iter().map(|run| [run.id]))?;
     }
     Ok(())
-}
-
-/// The fields that name a run, as `runs list` spells them.
-pub(super) fn view(job: &str, id: RunId) -> Value {
-    json!({ "id": id.to_string(), "job": job })
 }

@@ -1,6 +1,7 @@
 //! `tickonce jobs remove`.
 
 use super::confirm;
+use crate::api::{Call, segment};
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
@@ -18,6 +19,11 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(common: &Common, Args { name, force }: Args) -> Result<(), Failure> {
+    if let Some(api) = common.remote_api()? {
+        let call = Call::delete(format!("jobs/{}", segment(&name))).with("force", Some(force));
+        api.call::<()>(call).await?;
+        return confirm(common, &name, "removed");
+    }
     let client = common.client().await?;
     let dependents = client.dependents(&name).await?;
     if force {

@@ -1,11 +1,11 @@
 //! `tickonce jobs reset`.
 
+use serde::Deserialize;
 use serde_json::json;
-use tickonce_file::{library_keys, overridden_keys};
 
+use crate::api::{Call, segment};
 use crate::common::Common;
 use crate::failure::Failure;
-use crate::lookup::find_job;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -20,20 +20,38 @@ pub(crate) struct Args {
     more_keys: Vec<String>,
 }
 
+#[derive(Deserialize)]
+struct Overridden {
+    paused: bool,
+    overrides: Vec<Override>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Override {
+    key: String,
+}
+
 pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     let (name, wanted) = (&args.name, [args.keys, args.more_keys].concat());
-    let client = common.client().await?;
-    let before = find_job(&client, name).await?;
-    let mut keys = overridden_keys(&before);
-    if wanted.is_empty() {
-        client.reset(name).await?;
-    } else {
-        let overrides = library_keys(&before, &wanted).map_err(Failure::Failed)?;
-        client.reset_keys(name, overrides).await?;
-        let left = overridden_keys(&find_job(&client, name).await?);
-        keys.retain(|key| !left.contains(key));
-    }
-    if before.is_paused() {
+    let api = common.api().await?;
+    let before: Overridden = api.job(name).await?;
+    let reset = Call::post(
+        format!("jobs/{}/reset", segment(name)),
+        json!({ "keys": (!wanted.is_empty()).then_some(wanted) }),
+    );
+    let after: Overridden = api
+        .call(reset)
+        .await
+        .map_err(|refusal| Failure::Failed(refusal.message))?;
+    let left = |key: &Override| after.overrides.contains(key);
+    let keys = Vec::from_iter(
+        before
+            .overrides
+            .into_iter()
+            .filter(|key| !left(key))
+            .map(|it| it.key),
+    );
+    if before.paused {
         text::note(&format!(
             "Job {name:?} was paused, and a reset does not resume it; `tickonce jobs resume` does."
         ));

@@ -1,12 +1,17 @@
 //! `tickonce nodes`.
 
-use serde::Serialize;
-use tickonce::{Client, NodeStatus, NodeTrouble};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tickonce_file::time;
 
-use crate::common::Common;
+use crate::api::answers::{Node, Note};
+use crate::api::{self, Api, Call, Refusal, segment};
+use crate::common::{Common, ReasonArg};
 use crate::failure::Failure;
 use crate::{control, text};
-use tickonce_file::time;
+
+const TROUBLE_HEADER: [&str; 5] = ["NODE", "TROUBLE", "SINCE", "ENDED", "CAUSE"];
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -14,6 +19,21 @@ pub(crate) enum Command {
     List,
     /// List only what is wrong with nodes, dead ones included
     Troubles,
+    /// Have a node start no runs until it is resumed, even after a restart; its running ones go on
+    Drain {
+        /// The node's name
+        name: String,
+        #[command(flatten)]
+        why: ReasonArg,
+        /// Return only when it has nothing running
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Let a drained node start runs again
+    Resume {
+        /// The node's name
+        name: String,
+    },
     /// End the trouble of a dead node that is not to come back, or of writes that it found lost
     Dismiss {
         /// The node's name
@@ -22,69 +42,134 @@ pub(crate) enum Command {
 }
 
 pub(crate) async fn run(common: &Common, command: Option<Command>) -> Result<(), Failure> {
-    match command {
-        None | Some(Command::List) => list(common, &common.client().await?).await,
-        Some(Command::Troubles) => {
-            let troubles = common.client().await?.node_troubles().await?;
-            match common.json {
-                true => Ok(text::print_json(&troubles)?),
-                false => Ok(text::print_table(trouble_rows(&troubles))?),
+    let api = common.api().await?;
+    let (name, result) = match command.unwrap_or(Command::List) {
+        Command::List => return list(common, &api).await,
+        Command::Troubles => {
+            return text::print_list(
+                common.json,
+                TROUBLE_HEADER,
+                &troubles(&api).await?,
+                trouble_row,
+            );
+        }
+        Command::Dismiss { name } => return control::dismiss::node(common, &api, &name).await,
+        Command::Drain { name, why, wait } => {
+            let drain = Call::post(
+                format!("nodes/{}/drain", segment(&name)),
+                json!({ "reason": why.reason }),
+            );
+            api.call::<()>(drain).await.map_err(Refusal::advise(
+                "not_found",
+                "`tickonce nodes` shows the names",
+            ))?;
+            if wait {
+                control::wait::until_idle(&api, Some(&name)).await?;
+            }
+            (name, "drained")
+        }
+        Command::Resume { name } => {
+            let answer: Value = api
+                .call(Call::post(format!("nodes/{}/resume", segment(&name)), None))
+                .await?;
+            if answer["resumed"] == true {
+                (name, "resumed")
+            } else if nodes(&api).await?.iter().any(|node| node["name"] == name) {
+                (name, "unchanged")
+            } else {
+                return Err(Failure::Failed(format!(
+                    "no node {name:?} is live or drained; `tickonce nodes` shows the names"
+                )));
             }
         }
-        Some(Command::Dismiss { name }) => control::dismiss::node(common, &name).await,
+    };
+    text::print_result(
+        common.json,
+        &json!({ "name": name, "result": result }),
+        format!("{result} node {name:?}"),
+    )
+}
+
+async fn nodes(api: &Api) -> Result<Vec<Value>, Refusal> {
+    Ok(api.list(Call::get("nodes"), usize::MAX).await?.0)
+}
+
+async fn troubles(api: &Api) -> Result<Vec<Value>, Failure> {
+    let answer: Value = api.call(Call::get("node-troubles")).await?;
+    if answer["complete"] != true {
+        // Another reading says what is wrong with the store.
+        nodes(api).await?;
+        return Err(Failure::Failed(
+            "the store is too slow to tell the nodes' troubles; try again".into(),
+        ));
     }
+    Ok(api::read(&answer["items"])?)
 }
 
-#[derive(Serialize)]
-struct View<'a> {
-    #[serde(flatten)]
-    node: &'a NodeStatus,
-    troubles: Vec<&'a NodeTrouble>,
-}
-
-async fn list(common: &Common, client: &Client) -> Result<(), Failure> {
-    let (nodes, troubles) = (client.nodes().await?, client.node_troubles().await?);
+async fn list(common: &Common, api: &Api) -> Result<(), Failure> {
+    let (mut nodes, troubles) = (nodes(api).await?, troubles(api).await?);
+    for node in &mut nodes {
+        node["troubles"] = troubles
+            .iter()
+            .filter(|one| one["node"] == node["name"])
+            .cloned()
+            .collect();
+    }
+    text::print_list(
+        common.json,
+        ["NODE", "STATE", "LEASE ENDS", "SESSION", "LABELS"],
+        &nodes,
+        row,
+    )?;
     if common.json {
-        let views = nodes.iter().map(|node| View {
-            node,
-            troubles: (troubles.iter().filter(|one| one.node() == node.name())).collect(),
-        });
-        return Ok(text::print_json(&views.collect::<Vec<_>>())?);
+        return Ok(());
     }
-    let header = ["NODE", "STATE", "LEASE ENDS", "SESSION", "LABELS"].map(String::from);
-    text::print_table([header].into_iter().chain(nodes.iter().map(row)))?;
     if !troubles.is_empty() {
-        let blank = <[String; 5]>::default();
-        text::print_table([blank].into_iter().chain(trouble_rows(&troubles)))?;
+        text::print_table([[String::new()]])?;
+        text::print_list(false, TROUBLE_HEADER, &troubles, trouble_row)?;
+    }
+    for drain in api.items(Call::get("drains")).await? {
+        text::note(&format!(
+            "Node {} is drained, {}",
+            drain["node"],
+            api::read::<Note>(&drain)?
+        ));
     }
     Ok(())
 }
 
-fn trouble_rows(troubles: &[NodeTrouble]) -> impl Iterator<Item = [String; 5]> {
-    let header = ["NODE", "TROUBLE", "SINCE", "ENDED", "CAUSE"].map(String::from);
-    let row = |trouble: &NodeTrouble| {
-        [
-            trouble.node().into(),
-            text::word(trouble.kind()),
-            time::show(trouble.since()),
-            time::show(trouble.ended()),
-            trouble.cause().into(),
-        ]
-    };
-    [header].into_iter().chain(troubles.iter().map(row))
+#[derive(Deserialize)]
+struct Trouble {
+    node: String,
+    kind: String,
+    since: Timestamp,
+    ended: Option<Timestamp>,
+    cause: String,
 }
 
-fn row(node: &NodeStatus) -> [String; 5] {
-    let state = match (node.is_overdue(), node.is_draining()) {
-        (true, _) => "silent",
-        (_, true) => "draining",
+fn trouble_row(trouble: Trouble) -> [String; 5] {
+    [
+        trouble.node,
+        trouble.kind,
+        time::show(trouble.since),
+        time::show(trouble.ended),
+        trouble.cause,
+    ]
+}
+
+fn row(node: Node) -> [String; 5] {
+    let state = match node {
+        Node { overdue: true, .. } => "silent",
+        Node { draining: true, .. } => "draining",
+        Node { drain: Some(_), .. } => "drained",
+        Node { held: true, .. } => "maintenance",
         _ => "serving",
     };
     [
-        node.name().into(),
+        node.name,
         state.into(),
-        time::show(node.expires()),
-        node.session().into(),
-        node.labels().join(","),
+        time::show(node.expires),
+        node.session,
+        node.labels.join(","),
     ]
 }

@@ -1,50 +1,80 @@
 //! `tickonce runs`.
 
-use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use serde_json::json;
-use tickonce::limits::PAGE;
-use tickonce::{Client, Run, RunFilter, RunId, RunState, parse_duration};
-
-use crate::common::Common;
-use crate::failure::Failure;
-use crate::lookup::find_job;
-use crate::{control, text};
+use serde_json::{Value, json};
+use tickonce::{RunId, RunState, parse_duration};
 use tickonce_file::time;
 
+use super::output;
+use crate::api::answers::{Run, RunDetail};
+use crate::api::{self, Api, Call};
+use crate::common::{Common, ReasonArg};
+use crate::control::fire::WaitArg;
+use crate::failure::Failure;
+use crate::{control, text, when};
+
 const DEFAULT_LIMIT: usize = 100;
+
+#[derive(clap::Args)]
+pub(crate) struct List {
+    /// Only this job's runs
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// Only the runs of jobs whose names hold this text, in either letter case
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+    /// The runs of tasks, in the place of those of jobs; --job and --search then go by the handler
+    #[arg(long)]
+    tasks: bool,
+    /// Only the runs in this state, such as failed or interrupted
+    #[arg(long)]
+    state: Option<RunState>,
+    /// Only the runs of this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// Only the runs that were put on record then or later; 2h is two hours ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Only the runs that were put on record before then
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
+    #[command(flatten)]
+    zone: when::Zone,
+    /// The most runs to list [default: 100]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+}
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     /// List runs, newest first
-    List {
-        /// Only this job's runs
-        #[arg(long, value_name = "NAME")]
-        job: Option<String>,
-        /// The runs of tasks, in the place of those of jobs; --job then names a handler
-        #[arg(long)]
-        tasks: bool,
-        /// Only the runs in this state, such as failed or interrupted
-        #[arg(long)]
-        state: Option<RunState>,
-        /// The most runs to list [default: 100]
-        #[arg(long, value_name = "N")]
-        limit: Option<usize>,
-    },
+    List(List),
     /// Show one run
     Show(Which),
     /// Print what a run's command wrote
-    Logs(Which),
+    Logs {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        how: output::Args,
+    },
     /// Cancel a pending run, or stop a running one on whichever node has it
     Cancel {
         /// The run's id, as `runs list` gives it
         id: RunId,
+        /// Cancel every run of the backfill that it belongs to
+        #[arg(long)]
+        backfill: bool,
+        #[command(flatten)]
+        why: ReasonArg,
     },
     /// Repeat a run's firing, with its due time and payload, and print the new run's id
     Retry {
         /// The run's id, as `runs list` gives it
         id: RunId,
+        #[command(flatten)]
+        wait: WaitArg,
     },
     /// End the trouble that a run's firing has left, without repeating it
     Dismiss {
@@ -86,134 +116,111 @@ fn suggest_job(name: &str) -> String {
 }
 
 pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure> {
-    let client = common.client().await?;
     match command {
-        Command::List {
-            job,
-            tasks,
-            state,
-            limit,
-        } => {
-            let mut filter = if tasks {
-                RunFilter::new().tasks()
-            } else {
-                RunFilter::new()
-            };
-            if let Some(job) = &job {
-                filter = filter.job(job);
-            }
-            if let Some(state) = state {
-                filter = filter.state(state);
-            }
-            let runs = list(&client, &filter, limit.unwrap_or(DEFAULT_LIMIT)).await?;
-            // A removed job keeps its history, so its name is good while it has runs.
-            if let Some(job) = &job
-                && !tasks
-                && runs.is_empty()
-                && page(&client, &RunFilter::new().job(job), None, 1)
-                    .await?
-                    .is_empty()
-            {
-                find_job(&client, job).await?;
-            }
-            if common.json {
-                text::print_json(&runs)?;
-            } else {
-                let header = [
-                    "RUN", "JOB", "DUE", "ATTEMPT", "SHARD", "STATE", "TOOK", "NODE", "REASON",
-                ]
-                .map(String::from);
-                text::print_table([header].into_iter().chain(runs.iter().map(row)))?;
-            }
-            if limit.is_none() && runs.len() == DEFAULT_LIMIT {
-                text::note(&format!(
-                    "These are the newest {DEFAULT_LIMIT}; --limit lists more."
-                ));
-            }
+        Command::List(args) => list(common, &common.api().await?, args).await,
+        Command::Cancel { id, backfill, why } => {
+            control::cancel(common, &common.api().await?, id, backfill, why).await
         }
-        Command::Cancel { id } => control::cancel(common, &client, id).await?,
-        Command::Retry { id } => control::fire::retry(common, &client, id).await?,
-        Command::Dismiss { id } => control::dismiss::run(common, &client, id).await?,
-        Command::Prune { older_than } => {
-            let deleted = client.prune_runs(older_than).await?;
-            if common.json {
-                text::print_json(&json!({ "deleted": deleted }))?;
-            } else {
-                text::note(&format!("Deleted {}.", text::count(deleted, "run")));
-            }
-            if older_than.is_none() && !common.json {
-                text::note("Runs within the retention were kept; --older-than deletes those too.");
-            }
+        Command::Retry { id, wait } => {
+            control::fire::retry(common, &common.api().await?, id, wait).await
         }
+        Command::Dismiss { id } => control::dismiss::run(common, &common.api().await?, id).await,
+        Command::Prune { older_than } => prune(common, older_than).await,
         Command::Show(which) => {
-            let run = find(&client, which).await?;
-            if common.json {
-                text::print_json(&run)?;
-            } else {
-                text::print_table(details(&run))?;
+            let run = find(&common.api().await?, which).await?;
+            match common.json {
+                true => Ok(text::print_json(&run)?),
+                false => Ok(text::print_table(details(api::read(&run)?))?),
             }
         }
-        Command::Logs(which) => {
-            let id = find(&client, which).await?.id();
-            let output = client.output(id).await?.unwrap_or_default();
-            if common.json {
-                text::print_json(
-                    &json!({ "id": id.to_string(), "output": String::from_utf8_lossy(&output) }),
-                )?;
-            } else {
-                print_output(&output)?;
-            }
+        Command::Logs { which, how } => {
+            let api = common.api().await?;
+            let run: Run = api::read(&find(&api, which).await?)?;
+            output::run(common, &api, &run.id, how).await
         }
+    }
+}
+
+async fn prune(common: &Common, older_than: Option<Duration>) -> Result<(), Failure> {
+    let deleted = common.client().await?.prune_runs(older_than).await?;
+    if common.json {
+        return Ok(text::print_json(&json!({ "deleted": deleted }))?);
+    }
+    text::note(&format!("Deleted {}.", text::count(deleted, "run")));
+    if older_than.is_none() {
+        text::note("Runs within the retention were kept; --older-than deletes those too.");
     }
     Ok(())
 }
 
-async fn page(
-    client: &Client,
-    filter: &RunFilter,
-    before: Option<&Run>,
-    limit: usize,
-) -> tickonce::Result<Vec<Run>> {
-    let mut filter = filter.clone().limit(limit.min(PAGE));
-    if let Some(run) = before {
-        filter = filter.before(run.id());
+async fn list(common: &Common, api: &Api, args: List) -> Result<(), Failure> {
+    let time =
+        |flag, text: Option<String>| text.map(|text| args.zone.past(flag, &text)).transpose();
+    let of_job = Call::get("runs")
+        .with("job", args.job.as_ref())
+        .with("tasks", Some(args.tasks));
+    let call = of_job
+        .clone()
+        .with("search", args.search)
+        .with("state", args.state)
+        .with("node", args.node);
+    let call = call
+        .with("since", time("--since", args.since)?)
+        .with("until", time("--until", args.until)?);
+    let (runs, has_more) = api.list(call, args.limit.unwrap_or(DEFAULT_LIMIT)).await?;
+    // A removed job keeps its history, so its name is good while it has runs.
+    if let Some(job) = &args.job
+        && !args.tasks
+        && runs.is_empty()
+        && api.list(of_job, 1).await?.0.is_empty()
+    {
+        api.job::<Value>(job).await?;
     }
-    client.runs(&filter).await
+    text::print_list(
+        common.json,
+        [
+            "RUN", "JOB", "DUE", "ATTEMPT", "SHARD", "STATE", "TOOK", "NODE", "REASON",
+        ],
+        &runs,
+        row,
+    )?;
+    if args.limit.is_none() && has_more {
+        text::note(&format!(
+            "These are the newest {DEFAULT_LIMIT}; --limit lists more."
+        ));
+    }
+    Ok(())
 }
 
-async fn list(client: &Client, filter: &RunFilter, limit: usize) -> tickonce::Result<Vec<Run>> {
-    let mut runs = Vec::new();
-    while runs.len() < limit {
-        let page = page(client, filter, runs.last(), limit - runs.len()).await?;
-        if page.is_empty() {
-            break;
-        }
-        runs.extend(page);
-    }
-    Ok(runs)
-}
-
-async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
+async fn find(api: &Api, which: Which) -> Result<Value, Failure> {
     if let Some((id, text)) = which.id {
-        if let Some(run) = client.run(id).await? {
-            return Ok(run);
-        }
-        // A name such as "add-feed" reads as an id too.
-        let fix = match client.job(&text).await? {
-            Some(_) => suggest_job(&text),
-            None => "`tickonce runs list` shows the ids".into(),
+        return match api.run(id).await {
+            Err(refusal) if refusal.is("not_found") => {
+                // A name such as "add-feed" reads as an id too.
+                let fix = match api.job::<Value>(&text).await {
+                    Ok(_) => suggest_job(&text),
+                    Err(_) => "`tickonce runs list` shows the ids".into(),
+                };
+                Err(Failure::Failed(format!("there is no run {text}; {fix}")))
+            }
+            found => Ok(found?),
         };
-        return Err(Failure::Failed(format!("there is no run {text}; {fix}")));
     }
-    let job = which.job.unwrap_or_default();
-    let mut runs = Vec::new();
+    let (job, mut last) = (which.job.unwrap_or_default(), None);
     loop {
-        runs = page(client, &RunFilter::new().job(&job), runs.last(), PAGE).await?;
-        if let Some(started) = runs.iter().position(|run| run.started().is_some()) {
-            return Ok(runs.swap_remove(started));
+        let page = Call::get("runs")
+            .with("job", Some(&job))
+            .with("after", last);
+        let mut runs: Vec<Run> = api::read(&api.list(page, DEFAULT_LIMIT).await?.0.into())?;
+        if let Some(run) = runs
+            .iter()
+            .find(|run| run.started.is_some() && !job.is_empty())
+        {
+            return Ok(api.run(&run.id).await?);
         }
-        if runs.is_empty() {
-            find_job(client, &job).await?;
+        last = runs.pop().filter(|_| !job.is_empty()).map(|run| run.id);
+        if last.is_none() {
+            api.job::<Value>(&job).await?;
             return Err(Failure::Failed(format!(
                 "no run of the job {job:?} has started"
             )));
@@ -221,82 +228,79 @@ async fn find(client: &Client, which: Which) -> Result<Run, Failure> {
     }
 }
 
-fn row(run: &Run) -> [String; 9] {
-    let state = match run.firings() {
-        1 => run.state().to_string(),
-        firings => format!("{} ({firings})", run.state()),
+fn row(run: Run) -> [String; 9] {
+    let state = match run.firings {
+        1 => run.state.to_string(),
+        firings => format!("{} ({firings})", run.state),
     };
     [
-        run.id().to_string(),
-        run.task()
-            .map_or(run.job().into(), |key| format!("{} {key}", run.job())),
-        time::show(run.due()),
-        run.attempt().to_string(),
-        shard(run).unwrap_or("-".into()),
+        run.id.clone(),
+        run.task
+            .as_ref()
+            .map_or(run.job.clone(), |key| format!("{} {key}", run.job)),
+        time::show(run.due),
+        run.attempt.to_string(),
+        run.shard().unwrap_or("-".into()),
         state,
-        took(run),
-        run.node().unwrap_or("-").into(),
-        run.reason().unwrap_or_default().into(),
+        took(&run),
+        run.node.unwrap_or("-".into()),
+        run.reason.unwrap_or_default(),
     ]
 }
 
-fn details(run: &Run) -> impl Iterator<Item = [String; 2]> {
-    let span = run.firings() > 1;
+fn details(
+    RunDetail {
+        run,
+        has_payload,
+        payload,
+        release,
+        ..
+    }: RunDetail,
+) -> impl Iterator<Item = [String; 2]> {
+    let (span, shard) = (run.firings > 1, run.shard());
+    let payload = payload
+        .map(|payload| payload.to_string())
+        .or(has_payload.then(|| "[hidden]".into()));
     [
-        ("run", Some(run.id().to_string())),
+        ("run", Some(run.id)),
         (
-            if run.task().is_some() {
-                "handler"
-            } else {
-                "job"
-            },
-            Some(run.job().into()),
+            if run.task.is_some() { "handler" } else { "job" },
+            Some(run.job),
         ),
-        ("task", run.task().map(String::from)),
-        ("due", Some(time::show(run.due()))),
-        ("firings", span.then(|| run.firings().to_string())),
-        ("last due", span.then(|| time::show(run.last_due()))),
-        ("attempt", Some(run.attempt().to_string())),
-        ("shard", shard(run)),
-        ("state", Some(run.state().to_string())),
-        ("reason", run.reason().map(String::from)),
-        ("result", run.result().map(ToString::to_string)),
-        ("node", run.node().map(String::from)),
-        ("token", run.token().map(|token| token.to_string())),
-        ("started", run.started().map(time::show)),
-        ("finished", run.finished().map(time::show)),
+        ("task", run.task),
+        ("due", Some(time::show(run.due))),
+        ("firings", span.then(|| run.firings.to_string())),
+        ("last due", span.then(|| time::show(run.last_due))),
+        ("fired by", Some(run.fired_by.to_string())),
+        ("payload", payload),
+        ("attempt", Some(run.attempt.to_string())),
+        ("shard", shard),
+        ("state", Some(run.state.to_string())),
+        ("reason", run.reason),
+        (
+            "exit status",
+            run.exit_status.map(|status| status.to_string()),
+        ),
+        ("cancelled", run.cancel_note.map(|note| note.to_string())),
+        ("lock freed", release.map(|note| note.to_string())),
+        ("result", run.result.map(|result| result.to_string())),
+        ("node", run.node),
+        ("token", run.token),
+        ("started", run.started.map(time::show)),
+        ("finished", run.finished.map(time::show)),
     ]
     .into_iter()
     .filter_map(|(label, value)| Some([label.into(), value?]))
 }
 
-/// Counted from 0, as in `TICKONCE_SHARD`.
-fn shard(run: &Run) -> Option<String> {
-    (run.shards() > 1).then(|| format!("{} of {}", run.shard(), run.shards()))
-}
-
 fn took(run: &Run) -> String {
     // A lost run is finished when that is noticed, which may be long after it ended.
-    let ended = run.finished().filter(|_| run.state() != RunState::Lost);
-    match run.started().zip(ended) {
+    let ended = run.finished.filter(|_| run.state != RunState::Lost);
+    match run.started.zip(ended) {
         Some((started, finished)) => {
             let millis = finished.duration_since(started).as_millis() as i64;
             format!("{:#}", jiff::SignedDuration::from_millis(millis.max(0)))
         }
         None => "-".into(),
     }
-}
-
-/// The very bytes for a file or a pipe, but nothing that a terminal would obey.
-fn print_output(output: &[u8]) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    if out.is_terminal() {
-        for line in String::from_utf8_lossy(output).lines() {
-            let cells: Vec<_> = line.split('\t').map(text::printable).collect();
-            writeln!(out, "{}", cells.join("\t"))?;
-        }
-    } else {
-        out.write_all(output)?;
-    }
-    out.flush()
 }

@@ -48,6 +48,23 @@ impl Change {
         }
     }
 
+    /// The same change, in one commit with the `earlier` one that led to the record it began with.
+    pub fn after(mut self, earlier: Self) -> Self {
+        let is_rewritten = |run: &Entry| {
+            self.history
+                .iter()
+                .any(|(row, _)| row.sequence == run.sequence)
+        };
+        let kept = Vec::from_iter(
+            earlier
+                .history
+                .into_iter()
+                .filter(|(row, _)| !is_rewritten(row)),
+        );
+        self.history.splice(..0, kept);
+        self
+    }
+
     pub fn differs_from(&self, record: &Record) -> bool {
         !self.history.is_empty() || !self.record.is_same(record)
     }

@@ -41,6 +41,8 @@ impl Entry {
             .into();
         Some(Outcome {
             result: committed.result.clone(),
+            exit_status: outcome.exit_status,
+            written: outcome.written,
             ..Reason::Committed { text }.into()
         })
     }

@@ -280,6 +280,7 @@ fn on_pause_or_resume(record: &mut Record, was_paused: bool, now: Timestamp) {
     if was_paused == record.is_paused() {
         return;
     }
+    record.state.rare.pause_note = None;
     for run in &mut record.state.runs.live {
         run.edit_live(|live| live.despite_pause = false);
         if was_paused && !run.has_begun() {

@@ -26,6 +26,7 @@ pub struct Ending {
     pub at: Timestamp,
     /// By the node's steady clock.
     pub took: Duration,
+    /// All of it, if it is small enough for the run's row.
     pub output: Option<Arc<[u8]>>,
 }
 
@@ -249,6 +250,6 @@ fn retry_of(record: &Record, run: &Entry, outcome: &Outcome, at: Timestamp) -> O
     };
     in_time.then_some(retry.with(|live| {
         live.wait_until(not_before, terms.is_per_node());
-        live.put_back = None;
+        (live.put_back, live.written) = (None, 0);
     }))
 }

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::committed::Committed;
-use super::{Answered, Outcome, Reason, RunState, SessionId, Stop, is_default, micros};
+use super::{
+    Answered, FiredBy, Note, Outcome, Reason, RunState, SessionId, Stop, is_default, micros,
+};
 use crate::schedule::millis;
 
 /// What fired a run.
@@ -60,6 +62,11 @@ pub struct Entry {
     /// The successes that fired it, if its job is a dependent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parents: Option<Arc<[Answered]>>,
+    /// What kind of request fired it, and whose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) fired_by: Option<Arc<FiredBy>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) cancel_note: Option<Arc<Note>>,
 }
 
 /// How far a run has come: how many checkpoints its firing has saved, and the latest.
@@ -131,6 +138,11 @@ pub(super) struct Ended {
     /// If it completed a success: its sequence, less that of the run which completed the one before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) since_success: Option<i64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) exit_status: Option<i32>,
+    /// How long its output is, if that is in chunks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) written: u64,
 }
 
 /// What a run keeps from one claim to the next, until it ends.
@@ -163,6 +175,9 @@ pub(super) struct Live {
     /// Its handler has been called and did not end it, and this is how long it then had to wait.
     #[serde(skip_serializing_if = "is_default", with = "millis")]
     pub(super) put_back: Option<Duration>,
+    /// How much output it had written when it was put back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) written: u64,
     /// Later attempts get it too.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) checkpoint: Option<Checkpoint>,
@@ -282,6 +297,21 @@ impl Entry {
     /// The sequence of the run that completed the job's success before this run's.
     pub fn previous_success(&self) -> Option<i64> {
         Some(self.sequence - self.ended()?.since_success?)
+    }
+
+    pub fn exit_status(&self) -> Option<i32> {
+        self.ended()?.exit_status
+    }
+
+    /// How long its output in chunks was when it ended, or was last put back.
+    pub fn written(&self) -> u64 {
+        self.ended()
+            .map_or(self.live().written, |ended| ended.written)
+    }
+
+    /// Whether it is a later attempt, a further shard, or was carried over from a former name.
+    pub fn follows_another(&self) -> bool {
+        self.firing.is_some()
     }
 
     pub fn checkpoint(&self) -> Option<&Checkpoint> {
@@ -411,6 +441,8 @@ impl Entry {
             first_job_key: None,
             payload: None,
             parents: None,
+            fired_by: None,
+            cancel_note: None,
         }
     }
 
@@ -464,6 +496,7 @@ impl Entry {
             first_job_key: self.first_job_key.or(Some(job_key)),
             ..self
         }
+        .with(|live| live.written = 0)
     }
 
     /// The same run before it was claimed.
@@ -494,7 +527,14 @@ impl Entry {
             finished: at,
             result: outcome.result.clone(),
             since_success: None,
+            exit_status: outcome.exit_status,
+            written: outcome.written.max(self.live().written),
         });
+    }
+
+    /// For a row of a backup that its job's record there does not know.
+    pub fn close_as_restored(&mut self, at: Timestamp) {
+        self.close(&Reason::Restored.into(), at);
     }
 
     /// Whether it has nothing that only the history keeps.

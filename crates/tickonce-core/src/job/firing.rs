@@ -10,7 +10,7 @@ use super::entry::Span;
 use super::record::SKIP_INTERVAL;
 use super::undone::Work;
 use super::{
-    Cause, Change, Entry, Misfire, Overlap, Reason, Record, SessionId, Stop, Terms, later,
+    Cause, Change, Entry, Hold, Misfire, Overlap, Reason, Record, SessionId, Stop, Terms, later,
 };
 use crate::limits::LIVE_RUNS;
 
@@ -55,6 +55,15 @@ impl Decision {
 /// Turns every due time up to `now` into a pending run or a skip. It stops at one
 /// that overlaps a run on another node than `node`, since that run may be dead.
 pub(super) fn settle(change: &mut Change, node: Option<SessionId>, now: Timestamp) {
+    settle_with(change, node, None, now);
+}
+
+/// Like [`settle`], for a job that `hold` may have kept from firing.
+pub(super) fn settle_held(change: &mut Change, hold: Hold, now: Timestamp) {
+    settle_with(change, None, Some(hold), now);
+}
+
+fn settle_with(change: &mut Change, node: Option<SessionId>, hold: Option<Hold>, now: Timestamp) {
     while !change.record.overlap_is_in_doubt(node)
         && let Some(overdue) = overdue(&change.record, now)
     {
@@ -62,7 +71,11 @@ pub(super) fn settle(change: &mut Change, node: Option<SessionId>, now: Timestam
         // A run that has been pending since before a misfire has waited for a node
         // too, so it is no reason to drop the firing as an overlap.
         let decision = if has_misfired(record, &overdue, now) && !record.overlaps_on(node) {
-            on_misfire(record, &overdue, now)
+            let mut decision = on_misfire(record, &overdue, now);
+            if hold.is_some_and(|hold| hold.explains(overdue.first, overdue.last)) {
+                decision.reason = Reason::Maintenance;
+            }
+            decision
         } else if record.is_blocked() {
             on_overlap(record, &overdue)
         } else {
@@ -223,7 +236,7 @@ fn apply(change: &mut Change, overdue: &Overdue, decision: &Decision, now: Times
         }
         let (first, last) = (due(indices.start), due(indices.end - 1));
         let span = (first != last).then_some(Span(indices.end - indices.start, last));
-        if first != last || decision.reason == Reason::Misfire {
+        if first != last || matches!(decision.reason, Reason::Misfire | Reason::Maintenance) {
             change.record.state.progress.skipped(schedule, first, last);
         }
         change.skip((Cause::Schedule, first), span, decision.reason.clone(), now);

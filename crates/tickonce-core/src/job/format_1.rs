@@ -139,6 +139,8 @@ impl FlatRun {
                 live,
             }),
             state => Phase::Ended(Ended {
+                exit_status: None,
+                written: 0,
                 state,
                 reason: self.reason.clone().map(|words| reason(state, words)),
                 span: self.span,
@@ -159,6 +161,8 @@ impl TryFrom<FlatRun> for OldRun {
     fn try_from(run: FlatRun) -> Result<Self, Self::Error> {
         let cause = run.cause();
         Ok(Self(Entry {
+            fired_by: None,
+            cancel_note: None,
             sequence: run.sequence,
             phase: run.phase().ok_or("a run lacks a field of its state")?,
             catching_up: run.catching_up,

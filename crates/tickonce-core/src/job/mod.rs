@@ -1,5 +1,6 @@
 //! What a job is and every decision about it. Pure: time is passed in.
 
+mod attempts;
 mod backlog;
 mod change;
 mod clock_step;
@@ -20,7 +21,9 @@ mod limit;
 mod lock;
 mod lock_wait;
 mod lost_writes;
+mod maintenance;
 mod node_start;
+mod note;
 mod outcome;
 mod overrides;
 mod parents;
@@ -52,6 +55,7 @@ mod undone;
 #[cfg(test)]
 mod tests;
 
+pub use attempts::Firing;
 pub use backlog::{Admission, Wanted};
 pub use change::{Change, Sealed};
 pub use creation::{Predecessor, Remains};
@@ -65,6 +69,8 @@ pub use health::trouble_of;
 pub use lane_queue::{LaneQueue, Shed, Turn};
 pub use limit::{Gate, Group, Limit, RateLimit};
 pub use lock::{JobLock, Layout};
+pub use maintenance::Hold;
+pub use note::{FiredBy, Note};
 pub use outcome::{Circumstances, Exit, HandOver, Outcome, Stop};
 pub use overrides::Override;
 pub use parents::{Answered, SHOWN_FOR, Successes};

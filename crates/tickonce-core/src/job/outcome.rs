@@ -61,6 +61,9 @@ pub struct Outcome {
     pub(super) result: Option<Arc<Value>>,
     /// The run is not over, and is to start again after this long.
     pub(super) put_back: Option<Duration>,
+    pub(super) exit_status: Option<i32>,
+    /// How long its output is, if that is in chunks.
+    pub(super) written: u64,
 }
 
 impl Outcome {
@@ -71,6 +74,8 @@ impl Outcome {
         span: None,
         result: None,
         put_back: None,
+        exit_status: None,
+        written: 0,
     };
 
     pub fn state(&self) -> RunState {
@@ -86,6 +91,20 @@ impl Outcome {
             put_back: Some(wait),
             ..reason.into()
         }
+    }
+
+    /// With what the run has left behind, however it ended.
+    pub fn leaving(self, exit_status: Option<i32>, written: u64) -> Self {
+        Self {
+            exit_status,
+            written,
+            ..self
+        }
+    }
+
+    /// Whether the run is to start again as the same attempt.
+    pub fn is_put_back(&self) -> bool {
+        self.put_back.is_some()
     }
 
     pub fn is_postponed(&self) -> bool {

@@ -37,14 +37,14 @@ pub(super) fn on_ending(change: &mut Change, sequence: i64, ending: &Ending, now
         true => Reason::Postponed { until: Some(from) },
         false => Reason::HandedOver,
     };
-    change.update(sequence, ending.output.as_ref(), |run| {
+    change.update(sequence, None, |run| {
         run.unclaim(Pending {
             reason: Some(reason),
             ..Pending::default()
         });
         run.edit_live(|live| {
             live.wait_until(from, is_per_node);
-            live.put_back = Some(wait);
+            (live.put_back, live.written) = (Some(wait), outcome.written);
         });
     });
     end::end_if_unwanted(change, sequence, now);

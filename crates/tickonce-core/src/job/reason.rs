@@ -70,6 +70,8 @@ pub enum Reason {
     Misfire,
     /// The job was paused.
     Paused,
+    /// A maintenance held it, and its misfire policy or its deadline has dropped it.
+    Maintenance,
     /// The job was rescheduled to a time before a firing that it has had.
     Rescheduled,
     /// The node that it was for has left.
@@ -103,6 +105,8 @@ pub enum Reason {
     OutcomeLost,
     /// It had been dealt with before the store lost writes.
     DoneBeforeLoss,
+    /// It was recorded while the backup from which it was restored was being made, and had not ended.
+    Restored,
 }
 
 /// The tag under which serde gives `value`.
@@ -133,12 +137,12 @@ impl Reason {
             Overlap | OverlapElsewhere | ReplacedBeforeStart | TooManyRuns | Misfire | Paused => {
                 RunState::Skipped
             }
-            Rescheduled | NodeLeft | RetryNotNeeded | Filtered | TakenElsewhere => {
+            Maintenance | Rescheduled | NodeLeft | RetryNotNeeded | Filtered | TakenElsewhere => {
                 RunState::Skipped
             }
             LaneFull { .. } | LockBusy { .. } | DoneUnderLock { .. } => RunState::Skipped,
             ClockAhead { .. } | DoneBeforeLoss | GoneFromBacklog => RunState::Skipped,
-            NodeSilent | NoTrace | Renamed | OutcomeLost => RunState::Lost,
+            NodeSilent | NoTrace | Renamed | OutcomeLost | Restored => RunState::Lost,
             LateOutcome | Committed { .. } => RunState::Succeeded,
         }
     }
@@ -203,6 +207,8 @@ impl fmt::Display for Reason {
             TooManyRuns => "overlap: the job had as many live runs as it may",
             Misfire => "misfire: no node took it in time",
             Paused => "the job was paused",
+            Maintenance => "it fell due during a maintenance",
+            Restored => "it had not ended in the backup that was restored",
             Rescheduled => "rescheduled: the job has already had a later firing",
             NodeLeft => "the node that it was for has left",
             RetryNotNeeded => "the attempt before it turned out to have succeeded",

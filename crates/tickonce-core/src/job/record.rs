@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::edit::Edits;
 use super::rename::Former;
 use super::{
-    Entry, Overlap, Run, SessionId, Spec, State, Successes, TICK, Terms, later, lock_wait,
+    Entry, Note, Overlap, Run, SessionId, Spec, State, Successes, TICK, Terms, later, lock_wait,
 };
 use crate::safeguard::Safeguard;
 
@@ -96,6 +96,10 @@ impl Record {
 
     pub fn former(&self) -> &[Former] {
         &self.state.rare.former
+    }
+
+    pub fn pause_note(&self) -> Option<&Note> {
+        self.state.rare.pause_note.as_deref()
     }
 
     pub fn is_retired(&self) -> bool {

@@ -238,6 +238,7 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
     let state = &mut change.record.state;
     (state.cursor, state.runs.fired, state.rare.paused) =
         (theirs.cursor, theirs.runs.fired, theirs.rare.paused);
+    state.rare.pause_note.clone_from(&theirs.rare.pause_note);
     (state.progress, state.rare.parents) = (theirs.progress.clone(), theirs.rare.parents.clone());
     state.runs.successes = Successes::latest(state.runs.successes, theirs.runs.successes);
     let own = std::mem::replace(&mut state.runs.health, theirs.runs.health.clone());

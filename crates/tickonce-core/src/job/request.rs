@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::entry::Span;
 use super::firing::{room, settle};
 use super::{
-    Answered, Cause, Change, Entry, Reason, Record, backlog, earlier, presumed_lost,
+    Answered, Cause, Change, Entry, FiredBy, Reason, Record, backlog, earlier, presumed_lost,
     whole_millisecond,
 };
 use crate::limits::{BACKFILL_RUNS, BACKLOG_BYTES, BACKLOG_RUNS, LIVE_PAYLOAD_BYTES};
@@ -23,6 +23,7 @@ pub struct Request {
     /// Of the firing that it repeats.
     pub parents: Option<Arc<[Answered]>>,
     pub asked: Asked,
+    pub fired_by: Option<Arc<FiredBy>>,
 }
 
 /// What a request stands for, which decides what a pause does to it.
@@ -129,6 +130,7 @@ pub(super) fn on_request(change: &mut Change, request: &Request, now: Timestamp)
         let run = Entry {
             payload: request.payload.clone(),
             parents: request.parents.clone(),
+            fired_by: request.fired_by.clone(),
             catching_up: matches!(request.asked, Asked::Backfill(_) | Asked::Retry { .. })
                 && request.payload.is_none(),
             ..Entry::pending(Cause::Request(request.id), due)

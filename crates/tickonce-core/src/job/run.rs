@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Entry, Reason, task};
+use super::{Cause, Entry, FiredBy, Note, Reason, task};
 use crate::Error;
 
 /// What is added to the sequence in the id of a task's run. The history thus has those apart from the runs of jobs.
@@ -27,6 +27,13 @@ pub struct RunId {
 }
 
 impl RunId {
+    /// Above that of every run.
+    #[doc(hidden)]
+    pub const LAST: Self = Self {
+        sequence: i64::MAX,
+        job_key: 0,
+    };
+
     #[doc(hidden)]
     pub fn new(job: &str, sequence: i64) -> Self {
         Self {
@@ -238,6 +245,28 @@ impl Run {
         self.entry.result()
     }
 
+    /// What started its firing.
+    pub fn fired_by(&self) -> FiredBy {
+        match (&self.entry.fired_by, self.entry.cause) {
+            (Some(fired_by), _) => FiredBy::clone(fired_by),
+            _ if self.task().is_some() => FiredBy::Task,
+            (None, Cause::Schedule) => FiredBy::Schedule,
+            (None, Cause::Parents) => FiredBy::Parents,
+            (None, Cause::NodeStart(_)) => FiredBy::NodeStart,
+            (None, Cause::Request(_)) => FiredBy::Request,
+        }
+    }
+
+    /// Who cancelled it and why, from the moment that it is told to stop.
+    pub fn cancel_note(&self) -> Option<&Note> {
+        self.entry.cancel_note.as_deref()
+    }
+
+    /// That of its command, or 128 plus the signal that killed that.
+    pub fn exit_status(&self) -> Option<i32> {
+        self.entry.exit_status()
+    }
+
     /// The node that started it.
     pub fn node(&self) -> Option<&str> {
         self.entry.node()
@@ -272,7 +301,7 @@ impl Run {
 /// As `tickonce runs list --json` gives it.
 impl Serialize for Run {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut run = serializer.serialize_struct("Run", 19)?;
+        let mut run = serializer.serialize_struct("Run", 22)?;
         run.serialize_field("id", &self.id())?;
         run.serialize_field("job", self.job())?;
         run.serialize_field("due", &self.due())?;
@@ -293,6 +322,9 @@ impl Serialize for Run {
         run.serialize_field("shards", &self.shards())?;
         run.serialize_field("result", &self.result())?;
         run.serialize_field("task", &self.task())?;
+        run.serialize_field("fired_by", &self.fired_by())?;
+        run.serialize_field("exit_status", &self.exit_status())?;
+        run.serialize_field("cancel_note", &self.cancel_note())?;
         run.end()
     }
 }

@@ -287,6 +287,7 @@ pub(super) fn split_running(change: &mut Change, token: u64, shards: u32, now: T
     previous.firing = Some(previous.firing());
     previous
         .edit_live(|live| (live.not_before, live.put_back, live.checkpoint) = (None, None, None));
+    previous.edit_live(|live| live.written = 0);
     for shard in 1..shards {
         previous.shard = Some((shard, shards));
         previous.sequence = change.enqueue_behind(previous.clone(), now);

@@ -15,7 +15,7 @@ use super::presumed_lost::PresumedLost;
 use super::rename::{Former, Standby};
 use super::sparse::{Sparse, empty};
 use super::task::TaskState;
-use super::{Entry, SessionId, Successes, is_default, micros};
+use super::{Entry, Note, SessionId, Successes, is_default, micros};
 use crate::schedule::millis;
 
 /// The node that stored the declaration before its manifest showed it, and the edition that will.
@@ -82,6 +82,9 @@ pub(super) struct Rare {
     /// A client's word, which beats the spec's.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) paused: Option<bool>,
+    /// Whose word that is, while the job is paused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) pause_note: Option<Arc<Note>>,
     /// For a job that nobody declares: the retention of the node that last had it.
     #[serde(skip_serializing_if = "is_default", with = "millis")]
     pub(super) retention: Option<Duration>,

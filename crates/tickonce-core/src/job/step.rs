@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::entry::{Checkpoint, Phase, Running};
 use super::task::{self, Addition};
 use super::{
-    Admission, Change, Claimant, DeclaredBy, Ending, Entry, Job, Others, Reason, Record, Request,
-    Run, SessionId, Spec, Stop, Successes, Terms, backlog, clock_step, committed, deploy, edit,
-    end, firing, lost_writes, node_start, parents, presumed_lost, put_back, rename, request, start,
+    Admission, Cause, Change, Claimant, DeclaredBy, Ending, Entry, Hold, Job, Note, Others, Reason,
+    Record, Request, Run, SessionId, Spec, Stop, Successes, Terms, backlog, clock_step, committed,
+    deploy, edit, end, firing, lost_writes, maintenance, node_start, note, parents, presumed_lost,
+    put_back, rename, request, start,
 };
 
 /// Something that happens to a job.
@@ -93,6 +94,15 @@ pub enum Event {
     },
     /// A client cancels a run that it has read in the history, and that may be in the backlog.
     CancelInBacklog(Arc<Run>),
+    /// A client cancels the live runs of the request with this id, and these that it has read in the backlog.
+    CancelRequest {
+        id: u64,
+        in_backlog: Vec<Run>,
+    },
+    /// A client's pause or cancel, with who it is and why.
+    Signed(Arc<Note>, Box<Event>),
+    /// No node started runs for this long. It goes before any event that would settle what is overdue.
+    Held(Hold),
     /// A node has read the next runs of the backlog.
     Admit(Arc<Admission>),
     /// There is no room for a pending run in its lane's queue.
@@ -122,11 +132,6 @@ pub enum Event {
     Split {
         token: u64,
         shards: u32,
-    },
-    /// A run's output so far.
-    Output {
-        token: u64,
-        output: Arc<[u8]>,
     },
     /// How far a run has come.
     Checkpoint {
@@ -210,12 +215,18 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::Commit { token, result } => committed::mark(change, *token, result.clone()),
         Event::Remove => edit::remove(change, now),
 
-        Event::Cancel { sequence } => {
-            end_pending(change, *sequence, Reason::Cancelled, now);
-            if let Some(run) = change.live_mut(*sequence) {
-                run.ask_to_stop(Some(Stop::Cancelled));
+        Event::Cancel { sequence } => cancel(change, *sequence, now),
+        Event::CancelRequest { id, in_backlog } => {
+            in_backlog
+                .iter()
+                .for_each(|run| backlog::cancel(change, run, now));
+            let live = (change.record.live().iter()).filter(|run| run.cause == Cause::Request(*id));
+            for sequence in Vec::from_iter(live.map(|run| run.sequence)) {
+                cancel(change, sequence, now);
             }
         }
+        Event::Signed(note, event) => note::sign(change, note, event, now),
+        Event::Held(hold) => maintenance::on_held(change, *hold, now),
         Event::CancelInBacklog(run) => backlog::cancel(change, run, now),
         Event::Admit(admission) => backlog::admit(change, admission, now),
         Event::Crowded { sequence, lane } => end_pending(
@@ -228,7 +239,7 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::BeganLate { token, at } => {
             if change.record.claimed(*token).is_some() {
                 firing::settle_before_start(change, *at, now);
-                update_claimed(change, *token, None, |running| running.started = *at);
+                update_claimed(change, *token, |running| running.started = *at);
             }
         }
         Event::LockFree { sequence } => {
@@ -237,13 +248,13 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
             }
         }
         Event::Adopt { token, session } => {
-            update_claimed(change, *token, None, |running| running.session = *session)
+            update_claimed(change, *token, |running| running.session = *session)
         }
         Event::Split { token, shards } => start::split_running(change, *token, *shards, now),
-        Event::Output { token, output } => update_claimed(change, *token, Some(output), |_| {}),
+
         Event::Checkpoint { token, checkpoint } => put_back::save(change, *token, checkpoint),
         Event::Stuck { token, stop } => {
-            update_claimed(change, *token, None, |run| run.stuck = Some(*stop))
+            update_claimed(change, *token, |run| run.stuck = Some(*stop))
         }
         Event::Finish(ending) => end::finish(change, ending, now),
         Event::Reap(session) => {
@@ -279,6 +290,13 @@ fn due(change: &mut Change, claimant: &Claimant, now: Timestamp) {
     }
 }
 
+fn cancel(change: &mut Change, sequence: i64, now: Timestamp) {
+    end_pending(change, sequence, Reason::Cancelled, now);
+    if let Some(run) = change.live_mut(sequence) {
+        run.ask_to_stop(Some(Stop::Cancelled));
+    }
+}
+
 fn end_pending(change: &mut Change, sequence: i64, reason: Reason, now: Timestamp) {
     change.end_all(
         |run| run.sequence == sequence && !run.has_begun(),
@@ -287,14 +305,9 @@ fn end_pending(change: &mut Change, sequence: i64, reason: Reason, now: Timestam
     );
 }
 
-fn update_claimed(
-    change: &mut Change,
-    token: u64,
-    output: Option<&Arc<[u8]>>,
-    edit: impl FnOnce(&mut Running),
-) {
+fn update_claimed(change: &mut Change, token: u64, edit: impl FnOnce(&mut Running)) {
     if let Some(run) = change.record.claimed(token) {
-        change.update(run.sequence, output, |run| {
+        change.update(run.sequence, None, |run| {
             if let Phase::Running(running) = &mut run.phase {
                 edit(running);
             }

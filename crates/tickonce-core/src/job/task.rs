@@ -24,7 +24,8 @@ const MARK: char = '\u{1}';
 /// Sorts after the names of all tasks, and before those of all jobs.
 pub const LAST_NAME: &str = "\u{2}";
 /// The keys of a job that a handler of tasks can have too.
-pub const KEYS: [&str; 7] = [
+pub const KEYS: [&str; 8] = [
+    "output_mib",
     "timeout",
     "grace",
     "carry_on",
@@ -364,7 +365,7 @@ pub(super) fn retry(change: &mut Change, now: Timestamp) {
         ..failed
     };
     let run = run.with(|live| {
-        (live.not_before, live.put_back) = (Some(now), None);
+        (live.not_before, live.put_back, live.written) = (Some(now), None, 0);
         (live.stop, live.last_attempt) = (None, false);
     });
     let sequence = change.enqueue_behind(run, now);

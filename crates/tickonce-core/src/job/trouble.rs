@@ -162,6 +162,9 @@ pub struct Attendance {
     /// One of them whose workers are all taken.
     pub saturated: Option<Arc<str>>,
     pub patience: Duration,
+    /// The end of the last maintenance, or now while one lasts. Waiting until then is no trouble.
+    pub held_until: Option<Timestamp>,
+    pub is_in_maintenance: bool,
 }
 
 /// A record as it was read.
@@ -224,6 +227,12 @@ impl Record {
 impl Reading<'_> {
     fn has_lasted(&self, since: Timestamp, time: Duration) -> bool {
         later(since, time) <= self.now
+    }
+
+    /// Whether nodes have had the patience to start what has waited `since` then.
+    fn has_waited(&self, since: Timestamp) -> bool {
+        let since = self.nodes.held_until.map_or(since, |end| end.max(since));
+        self.has_lasted(since, self.nodes.patience)
     }
 
     fn streaks(&self) -> impl Iterator<Item = Trouble> {
@@ -308,8 +317,7 @@ impl Reading<'_> {
         let is_long = |run: &&Entry| {
             run.awaits_lock()
                 && !lock_wait::is_one_of_many(self.record.terms(), run)
-                && (run.live().refused)
-                    .is_some_and(|since| self.has_lasted(since, self.nodes.patience))
+                && (run.live().refused).is_some_and(|since| self.has_waited(since))
         };
         let run = self.record.waiting().find(is_long)?;
         let since = run
@@ -356,7 +364,7 @@ impl Reading<'_> {
         let since = Some(due)
             .max(progress.and_then(|run| run.finished()))?
             .max(nodes.since?);
-        if !self.has_lasted(since, nodes.patience) || !Safeguard::LateTrouble.is_on() {
+        if !self.has_waited(since) || !Safeguard::LateTrouble.is_on() {
             return None;
         }
         let cause = match &nodes.saturated {
@@ -379,7 +387,7 @@ impl Reading<'_> {
         let state = &self.record.state;
         let dues = (state.runs.live.iter().map(|run| run.due)).chain(state.cursor);
         let cause = TroubleCause::NoNode;
-        (self.record.is_unattended(self.nodes)).then(|| {
+        (self.record.is_unattended(self.nodes) && !self.nodes.is_in_maintenance).then(|| {
             Trouble::new(
                 TroubleKind::Unattended,
                 dues.fold(self.now, Timestamp::min),

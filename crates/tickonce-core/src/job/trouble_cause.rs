@@ -101,8 +101,12 @@ impl fmt::Display for TroubleCause {
             AwaitsHandover { job } => &format!(
                 "it waits to take over from job {job:?}, which is still declared or running"
             ),
-            NoNode => "no live node can run it; start one that has it, or pause or remove the job",
-            NoHandler => "no live node has the handler; start one that does, or discard the tasks",
+            NoNode => {
+                "no live node can run it; start or resume one that has it, or pause or remove the job"
+            }
+            NoHandler => {
+                "no live node has the handler; start or resume one that does, or discard the tasks"
+            }
             RefusedRow { id, text } => &format!("row {id} of tickonce_inbox was refused: {text}"),
             RetiredWithRuns => {
                 "it is retired, and has runs that wait; declare it again, cancel them, or remove it"

@@ -166,6 +166,10 @@ options! {
     rate_limit: Option<Box<RateLimit>> = key(Placement, Table,
         "How often its runs may start in the cluster, in all or for each value in the payload.")
         .example(json!({ "starts": 5 })).keys(rate_limit_keys());
+    /// Default: 16, or 1 on Redis and in memory.
+    output_mib: Option<u32> = key(History, Number(1, 256),
+        "How many MiB of each run's output are kept, up to 256. Of more, the beginning and the last 64 KiB are.")
+        .otherwise("16, or 1 on Redis and in memory").example(64).rare(), builder(u32);
 }
 
 pub(super) fn all() -> Vec<Key> {

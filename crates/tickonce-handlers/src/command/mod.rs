@@ -77,7 +77,12 @@ pub(crate) async fn run(supervisor: Supervisor, cx: RunContext) -> Result<(), Jo
     {
         tokio::time::timeout(GUARD_LEAD, lease.lost()).await.ok();
     }
-    match ending? {
+    let ending = ending?;
+    ending
+        .exit_status()
+        .into_iter()
+        .for_each(|status| cx.set_exit_status(status));
+    match ending {
         Ending::Exited(status) if status.success() => report.finish(),
         ending @ Ending::OutOfLease => Err(JobError::interrupted(ending)),
         ending => Err(JobError::new(ending)),

@@ -22,7 +22,7 @@ use secrets::{add_header, add_url, expand};
 
 /// For a job with no limit of its own, whose later firings a silent server would hold up for ever.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// Leaves room in the run's output for the status and a note.
+/// A response is held whole while its secrets are hidden, so only its beginning is kept.
 const RESPONSE_BYTES: usize = limits::OUTPUT_BYTES - 4096;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 

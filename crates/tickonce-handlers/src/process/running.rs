@@ -280,6 +280,16 @@ pub enum Ending {
     OutOfLease,
 }
 
+impl Ending {
+    /// As a shell gives it.
+    pub fn exit_status(&self) -> Option<i32> {
+        let (Self::Exited(status) | Self::Stopped(Some(status))) = self else {
+            return None;
+        };
+        status.code().or(status.signal().map(|signal| 128 + signal))
+    }
+}
+
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

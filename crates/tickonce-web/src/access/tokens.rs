@@ -191,10 +191,17 @@ impl Access {
         Ok(())
     }
 
-    /// Those that an earlier user of this name was allowed to leave behind stay.
-    pub(super) async fn remove_tokens_of(&self, user: &User) -> Result<(), Error> {
+    /// Those with more than the role `kept`. Any that an earlier user of this name was allowed to leave behind stay.
+    pub(super) async fn remove_tokens_of(
+        &self,
+        user: &User,
+        kept: Option<Role>,
+    ) -> Result<(), Error> {
         for token in self.tokens().await? {
-            if token.owner() == user.name() && token.created >= user.created() {
+            if token.owner() == user.name()
+                && token.created >= user.created()
+                && Some(token.role) > kept
+            {
                 self.documents
                     .remove(&format!("token/{}", token.id))
                     .await?;

@@ -98,10 +98,10 @@ impl Access {
         let Account { user, .. } = accounts.remove(position(&accounts, name)?);
         // First, so that a failure leaves a user to be removed again. And last, for one that was made meanwhile.
         if user.role != Role::Admin || has_admin(&accounts) {
-            self.remove_tokens_of(&user).await?;
+            self.remove_tokens_of(&user, None).await?;
         }
         self.remove_user_keeping_tokens(name).await?;
-        self.remove_tokens_of(&user).await
+        self.remove_tokens_of(&user, None).await
     }
 
     /// Like [`remove_user`](Self::remove_user), but their tokens go on working.
@@ -117,7 +117,7 @@ impl Access {
         Ok(self.edit_user(None, name, Some(password), None).await?.user)
     }
 
-    /// Gives a user another role, from their next request on. The last admin stays one.
+    /// Gives a user another role, from their next request on, and revokes their tokens of a higher one. The last admin stays one.
     pub async fn set_role(&self, name: &str, role: Role) -> Result<User, Error> {
         Ok(self.edit_user(None, name, None, Some(role)).await?.user)
     }
@@ -197,6 +197,7 @@ impl Access {
         password: Option<&str>,
         role: Option<Role>,
     ) -> Result<Account> {
+        let sets_role = role.is_some();
         let hash = match password {
             Some(password) => Some(self.hasher.hash(password).await?),
             None => None,
@@ -224,6 +225,10 @@ impl Access {
         ];
         let changes = changes.into_iter().flatten().collect();
         self.record("user.edit", name, changes).await;
+        // Not only after a change, so that a failure here is mended by trying again.
+        if sets_role {
+            self.remove_tokens_of(&account.user, Some(*role)).await?;
+        }
         if hash.is_some() {
             self.forget_attempts(name).await?;
         }

@@ -8,8 +8,8 @@ use tickonce::Locks;
 use tickonce::lock::{Layout, LockStatus};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Paging, Path, Query, bad_parameter, given};
-use super::view::Page;
+use super::input::{Paging, Path, Query, Why, bad_parameter, given};
+use super::view::{List, Note, Page, Release};
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Code, Problem, Result};
@@ -28,6 +28,10 @@ pub(super) struct Node {
     lanes: Vec<String>,
     /// It is shutting down.
     draining: bool,
+    /// Who has drained it, until it is resumed.
+    drain: Option<Note>,
+    /// It has itself said that it starts no runs, for a drain or a maintenance.
+    held: bool,
     /// It has missed two renewals, so it is dead, frozen or cut off from the store.
     overdue: bool,
     /// When its lease runs out unless it is renewed.
@@ -49,6 +53,8 @@ pub(super) async fn list_nodes(
         handlers: node.handlers().into(),
         lanes: node.lanes().into(),
         draining: node.is_draining(),
+        drain: node.drain().map(Note::from),
+        held: node.is_held(),
         overdue: node.is_overdue(),
         expires: Time(node.expires()),
     });
@@ -66,6 +72,7 @@ pub(super) struct Lock {
     token: Option<String>,
     /// Null for a foreign lock that never does.
     expires: Option<Time>,
+    time_left_ms: Option<u64>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -110,6 +117,7 @@ pub(super) async fn list_locks(
         holder: lock.holder().map(Into::into),
         token: lock.token().map(|token| token.to_string()),
         expires: lock.expires().map(Time),
+        time_left_ms: lock.time_left().map(|left| left.as_millis() as u64),
     });
     // No name holds a tab, and it sorts before all that they do hold.
     let cursor = |lock: &Lock| format!("{}\t{}", lock.name, lock.token.as_deref().unwrap_or(""));
@@ -123,6 +131,8 @@ pub(super) struct HeldBy {
     token: Option<String>,
     /// The same by its `holder`, for a foreign lock, which has no token.
     holder: Option<String>,
+    /// Why it is freed, in up to 500 bytes.
+    reason: Option<String>,
 }
 
 impl HeldBy {
@@ -151,34 +161,59 @@ pub(super) async fn release_lock(
     Query(held_by): Query<HeldBy, false>,
     Query(layout): Query<InLayout>,
 ) -> Result<StatusCode> {
-    let locks = layout.locks(&app)?;
-    let mut holders = locks.list(&name).await?;
-    holders.retain(|lock| lock.name() == name);
-    let (was_taken, mut freed) = (!holders.is_empty(), false);
-    if was_taken && held_by.is_anyone() {
-        freed = locks.force_release(&name).await?;
-    } else if was_taken {
-        for lock in holders.iter().filter(|lock| held_by.is(lock)) {
-            freed |= locks.force_release_if(lock).await?;
+    let (locks, why) = (
+        layout.locks(&app)?,
+        Why {
+            reason: held_by.reason.clone(),
+        },
+    );
+    let (client, mut releases) = (why.client(&app, &caller), Vec::new());
+    let mut is_taken = false;
+    if held_by.is_anyone() {
+        releases.extend(client.force_release(&locks, &name, None).await?);
+    } else {
+        for lock in locks
+            .list(&name)
+            .await?
+            .iter()
+            .filter(|lock| lock.name() == name)
+        {
+            is_taken = true;
+            if held_by.is(lock) {
+                releases.extend(client.force_release(&locks, &name, Some(lock)).await?);
+            }
         }
     }
-    if !freed && was_taken && !held_by.is_anyone() {
-        let message = format_args!("lock {name:?} has passed to another holder; look again");
-        return Err(Problem::new(Code::Changed, message));
+    if releases.is_empty() {
+        return Err(match is_taken {
+            true => Problem::new(
+                Code::Changed,
+                format_args!("lock {name:?} has passed to another holder; look again"),
+            ),
+            false => Problem::new(Code::NotFound, format_args!("lock {name:?} is not taken")),
+        });
     }
-    if !freed {
-        let message = format_args!("lock {name:?} is not taken");
-        return Err(Problem::new(Code::NotFound, message));
-    }
-    let released = holders
-        .iter()
-        .filter(|lock| held_by.is(lock))
-        .filter_map(LockStatus::holder);
-    let changes = released
-        .map(|holder| Change::new("holder", holder, ()))
-        .collect();
+    let holders = releases.iter().flat_map(|release| release.holders());
+    let changes = why.beside(holders.map(|holder| Change::new("holder", holder, ())));
     app.record(&caller, "lock.release", &name, changes).await;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// List the locks that were freed by force
+#[utoipa::path(get, path = "/api/v1/releases", tag = "cluster",
+    responses((status = 200, description = "The latest 100 of the last week, newest first", body = List<Release>)))]
+pub(super) async fn list_releases(
+    _: Viewer,
+    State(app): State<App>,
+) -> Result<Json<List<Release>>> {
+    Ok(Json(
+        app.client
+            .releases()
+            .await?
+            .iter()
+            .map(Release::from)
+            .collect(),
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]

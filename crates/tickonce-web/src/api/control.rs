@@ -9,10 +9,11 @@ use tickonce::RunId;
 use utoipa::{IntoParams, ToSchema};
 
 use super::idempotency::IdempotencyKey;
-use super::input::{Body, Document, Path, Query, time};
+use super::input::{Body, Document, Path, Query, Why, time};
 use super::jobs::Job;
 use super::renames::{at_work, job_of};
 use super::runs;
+use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
@@ -20,16 +21,22 @@ use crate::guard::{Operator, Viewer};
 use crate::policy::{judge_payload, judge_retry};
 
 /// Pause a job (operator)
-#[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", tag = "jobs", params(("name" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/pause", tag = "jobs", params(("name" = String, Path)), request_body = Option<Why>,
     responses((status = 200, description = "Runs that are under way go on, and pending ones are held", body = Job)))]
 pub(super) async fn pause_job(
     caller: Operator,
     State(app): State<App>,
     Path(name): Path,
+    Body(why): Body<Why>,
 ) -> Result<Job> {
-    app.client.pause(&name).await?;
-    app.record(&caller, "job.pause", &name, Vec::new()).await;
+    pause(&app, &caller, &name, &why).await?;
     Job::read(&app, &name).await
+}
+
+pub(super) async fn pause(app: &App, caller: &Caller, name: &str, why: &Why) -> Result<()> {
+    why.client(app, caller).pause(name).await?;
+    app.record(caller, "job.pause", name, why.beside([])).await;
+    Ok(())
 }
 
 /// Resume a job (operator)
@@ -40,9 +47,14 @@ pub(super) async fn resume_job(
     State(app): State<App>,
     Path(name): Path,
 ) -> Result<Job> {
-    app.client.resume(&name).await?;
-    app.record(&caller, "job.resume", &name, Vec::new()).await;
+    resume(&app, &caller, &name).await?;
     Job::read(&app, &name).await
+}
+
+pub(super) async fn resume(app: &App, caller: &Caller, name: &str) -> Result<()> {
+    app.client.resume(name).await?;
+    app.record(caller, "job.resume", name, Vec::new()).await;
+    Ok(())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -80,22 +92,31 @@ pub(super) async fn run_job(
     key: IdempotencyKey,
     Body(trigger): Body<Trigger>,
 ) -> Result<Json<NewRun>> {
-    let client = key.client(&app, &caller);
-    let run = match &trigger.payload {
+    let id = run(&app, &caller, &name, &key, trigger.payload).await?;
+    Ok(Json(NewRun::new(&name, id)))
+}
+
+pub(super) async fn run(
+    app: &App,
+    caller: &Caller,
+    name: &str,
+    key: &IdempotencyKey,
+    payload: Option<Value>,
+) -> Result<RunId> {
+    let client = key.client(app, caller);
+    let id = match &payload {
         Some(payload) => {
-            let status = at_work(&app, &name).await?;
+            let status = at_work(app, name).await?;
             judge_payload(status.job(), caller.role, app.allow_commands)?;
-            (client.trigger_with(&name, payload).await).map_err(Problem::about("payload"))?
+            (client.trigger_with(name, payload).await).map_err(Problem::about("payload"))?
         }
-        None => client.trigger(&name).await?,
+        None => client.trigger(name).await?,
     };
-    let run = NewRun::new(&name, run);
-    // Nothing else shows a run's payload, so it may hold anything.
-    let payload = (trigger.payload).map(|_| Change::new("payload", (), "[hidden]"));
-    let changes = [Change::new("run", (), &run.id)].into_iter().chain(payload);
-    app.record(&caller, "job.run", &name, changes.collect())
-        .await;
-    Ok(Json(run))
+    // Viewers read the audit log, and are not shown payloads.
+    let payload = payload.map(|_| Change::new("payload", (), "[hidden]"));
+    let changes = [Change::new("run", (), id)].into_iter().chain(payload);
+    app.record(caller, "job.run", name, changes.collect()).await;
+    Ok(id)
 }
 
 /// Repeat a run's firing, with its due time and payload (operator)
@@ -133,7 +154,6 @@ pub(super) async fn retry_run(
     Ok(Json(new))
 }
 
-/// Both ends are included.
 /// Both ends are included.
 #[derive(Deserialize, ToSchema, IntoParams)]
 #[into_params(parameter_in = Query)]

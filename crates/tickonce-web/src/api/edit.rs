@@ -12,7 +12,7 @@ use tickonce::{ErrorKind, JobStatus};
 use tickonce_file::{Needs, from_keys, hide, keys, patch, unhide};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Body, Path, Query, flag};
+use super::input::{Body, Path, Query, flag, given};
 use super::jobs::{Job, Keys, Outcome, UPCOMING, find, revision};
 use super::renames::former_name;
 use crate::access::Caller;
@@ -316,6 +316,13 @@ async fn store(
     })
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Editing {
+    /// The stored job that would get these keys. A rate goes on from its last firing.
+    job: Option<String>,
+}
+
 /// What some keys would mean.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Preview {
@@ -329,21 +336,30 @@ pub(super) struct Preview {
 /// Check a job's keys, and say when it would fire
 ///
 /// Nothing is stored, and no `command` or other work is needed.
-#[utoipa::path(post, path = "/api/v1/preview", tag = "jobs", request_body = Keys,
+#[utoipa::path(post, path = "/api/v1/preview", tag = "jobs", params(Editing), request_body = Keys,
     responses((status = 200, description = "They are valid; if not, 422", body = Preview)))]
 pub(super) async fn preview(
     _: Viewer,
     State(app): State<App>,
+    Query(editing): Query<Editing>,
     Body(Keys(mut sent)): Body<Keys>,
 ) -> Result<Json<Preview>> {
     let (name, now) = (sent.remove("name"), app.client.now().await?);
-    let name = name.as_ref().and_then(Value::as_str);
+    let name = given(&editing.job).or(name.as_ref().and_then(Value::as_str));
     let name = name.filter(|name| !name.is_empty()).unwrap_or("preview");
     let read = from_keys(name, &sent, Needs::Nothing, now);
     let (job, warnings) = read.map_err(Problem::findings)?;
+    let stored = match given(&editing.job) {
+        Some(name) => app.client.job(name).await?,
+        None => None,
+    };
+    let upcoming = match stored.and_then(|stored| stored.edited_into(&job)) {
+        Some(edited) => edited.upcoming().take(UPCOMING).map(Time).collect(),
+        None => job.upcoming(now).take(UPCOMING).map(Time).collect(),
+    };
     Ok(Json(Preview {
         schedule: job.describe(),
-        upcoming: job.upcoming(now).take(UPCOMING).map(Time).collect(),
+        upcoming,
         warnings: warnings.into_iter().map(Finding::from).collect(),
     }))
 }

@@ -46,9 +46,10 @@ impl<S: Sync> FromRequestParts<S> for IdempotencyKey {
 impl IdempotencyKey {
     /// Each caller has keys of their own, so that two programs which count from 1 do not cancel each other's requests.
     pub(super) fn client(&self, app: &App, caller: &Caller) -> Client {
+        let client = app.client_of(caller);
         match &self.key {
-            Some(key) => (app.client).with_idempotency_key(format!("{}\n{key}", caller.name)),
-            None => app.client.clone(),
+            Some(key) => client.with_idempotency_key(format!("{}\n{key}", caller.name)),
+            None => client,
         }
     }
 }

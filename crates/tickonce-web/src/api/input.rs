@@ -8,9 +8,13 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tickonce::Client;
 use tickonce::limits::PAGE;
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
+use crate::access::Caller;
+use crate::app::App;
+use crate::audit::Change;
 use crate::error::{Problem, Result};
 
 const DEFAULT_LIMIT: usize = 50;
@@ -158,5 +162,31 @@ impl Paging {
             Some(Ok(limit @ 1..)) => Ok(limit.min(PAGE)),
             Some(_) => Err(bad_parameter("limit", "`limit` is a number from 1 to 1000")),
         }
+    }
+}
+
+pub(super) fn time_parameter(name: &str, parameter: &Option<String>) -> Result<Option<Timestamp>> {
+    let read = |text| time(name, text).map_err(|wrong| bad_parameter(name, wrong.message));
+    given(parameter).map(read).transpose()
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Why {
+    /// Up to 500 bytes. It is shown where the effect is, and in the audit log.
+    pub(super) reason: Option<String>,
+}
+
+impl Why {
+    /// A client that leaves the caller's name and this reason.
+    pub(super) fn client(&self, app: &App, caller: &Caller) -> Client {
+        app.client_of(caller)
+            .because(self.reason.as_deref().unwrap_or_default())
+    }
+
+    /// For the audit log.
+    pub(super) fn beside(&self, changes: impl IntoIterator<Item = Change>) -> Vec<Change> {
+        let reason = given(&self.reason).map(|reason| Change::new("reason", (), reason));
+        changes.into_iter().chain(reason).collect()
     }
 }

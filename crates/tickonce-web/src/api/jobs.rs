@@ -54,6 +54,19 @@ fn overrides(status: &JobStatus) -> Vec<Override> {
         .collect()
 }
 
+fn edited_keys(status: &JobStatus) -> Vec<String> {
+    let Some(declared) = status.declaration().as_ref().map(tickonce_file::keys) else {
+        return Vec::new();
+    };
+    let keys = tickonce_file::keys(status.job());
+    let all = keys
+        .keys()
+        .chain(declared.keys().filter(|key| !keys.contains_key(*key)));
+    all.filter(|key| keys.get(*key) != declared.get(*key))
+        .cloned()
+        .collect()
+}
+
 /// What came of storing a job.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Outcome {
@@ -85,6 +98,8 @@ pub(super) struct Job {
     keys: Keys,
     /// As its nodes declare it, if they do.
     declared_keys: Option<Keys>,
+    /// The keys whose values differ from the declaration's, if only in what is hidden.
+    edited_keys: Vec<String>,
     /// All other keys follow its declaration.
     overrides: Vec<Override>,
     /// Its next five due times.
@@ -100,12 +115,14 @@ pub(super) struct Job {
 impl Job {
     pub(super) async fn read(app: &App, name: &str) -> Result<Self> {
         let status = find(app, name).await?;
-        let revision = revision(app, status.job()).await?;
+        // A store that takes no writes may lack the key. No edit matches an empty revision.
+        let revision = revision(app, status.job()).await.unwrap_or_default();
         Ok(Self {
             summary: JobSummary::new(&status, usize::MAX),
             revision,
             keys: Keys::shown(status.job()),
             declared_keys: status.declaration().as_ref().map(Keys::shown),
+            edited_keys: edited_keys(&status),
             overrides: overrides(&status),
             upcoming: status.upcoming().take(UPCOMING).map(Time).collect(),
             live: view::runs(&status.live()),
@@ -137,6 +154,8 @@ pub(super) async fn revision(app: &App, job: &tickonce::Job) -> Result<String> {
 pub(super) struct Search {
     /// Only names that hold this text, in either letter case.
     search: Option<String>,
+    /// Only names that match this as a whole; `*` stands for any text.
+    pattern: Option<String>,
     /// `troubled`, `paused`, `running`, `pending` or `unattended`.
     only: Option<String>,
 }
@@ -169,6 +188,9 @@ pub(super) async fn list_jobs(
         .after(paging.after::<String>()?.unwrap_or_default())
         .search(search.search.unwrap_or_default())
         .limit(limit + 1);
+    if let Some(pattern) = given(&search.pattern) {
+        filter = filter.matching(pattern);
+    }
     if let Some(word) = given(&search.only) {
         filter = filter.only(condition(word)?);
     }

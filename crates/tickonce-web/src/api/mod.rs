@@ -1,6 +1,8 @@
 //! The routes. Each is added together with its description, so the OpenAPI document cannot miss one.
 
 mod access;
+mod backup;
+mod bulk;
 mod cluster;
 mod control;
 mod edit;
@@ -9,6 +11,8 @@ mod idempotency;
 mod input;
 mod job_keys;
 mod jobs;
+mod maintenance;
+mod output;
 pub(crate) mod overview;
 mod removal;
 pub(crate) mod renames;
@@ -80,16 +84,32 @@ fn signed_in() -> Routes {
         .routes(routes!(tasks::discard_tasks))
         .routes(routes!(runs::list_runs))
         .routes(routes!(runs::get_run))
-        .routes(routes!(runs::get_output))
+        .routes(routes!(output::get_output))
+        .routes(routes!(output::search_output))
         .routes(routes!(runs::cancel_run))
+        .routes(routes!(runs::cancel_backfill))
+        .routes(routes!(bulk::act_on_jobs))
+        .routes(routes!(
+            maintenance::get_maintenance,
+            maintenance::start_maintenance,
+            maintenance::end_maintenance
+        ))
+        .routes(routes!(maintenance::drain_node))
+        .routes(routes!(maintenance::resume_node))
+        .routes(routes!(maintenance::list_drains))
+        .routes(routes!(troubles::silence_job))
+        .routes(routes!(troubles::silence_handler))
         .routes(routes!(control::retry_run))
         .routes(routes!(troubles::dismiss_job))
         .routes(routes!(troubles::dismiss_run))
         .routes(routes!(troubles::dismiss_node))
         .routes(routes!(troubles::list_node_troubles))
+        .routes(routes!(troubles::list_task_troubles))
         .routes(routes!(cluster::list_nodes))
         .routes(routes!(cluster::list_locks, cluster::release_named_lock))
         .routes(routes!(cluster::release_lock))
+        .routes(routes!(cluster::list_releases))
+        .routes(routes!(backup::get_backup))
         .routes(routes!(access::list_audit))
 }
 

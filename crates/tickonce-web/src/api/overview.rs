@@ -12,7 +12,7 @@ use tickonce::limits::PAGE;
 use tickonce::{Client, Condition, JobFilter, JobStatus, RunFilter, Trouble, TroubleKind};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{Query, bad_parameter, given, time};
+use super::input::{Query, bad_parameter, time_parameter};
 use super::view::{self, JobSummary, NodeTrouble, Run, TaskTrouble};
 use crate::app::App;
 use crate::error::Result;
@@ -246,9 +246,8 @@ pub(super) async fn get_timeline(
     Query(span): Query<Span>,
 ) -> Result<Json<Timeline>> {
     let now = app.client.now().await?;
-    let end = |name, text, default| match given(text) {
-        Some(text) => time(name, text).map_err(|wrong| bad_parameter(name, wrong.message)),
-        None => Ok(shifted(now, default)),
+    let end = |name, text, default| {
+        time_parameter(name, text).map(|time| time.unwrap_or(shifted(now, default)))
     };
     let (from, to) = (
         end("from", &span.from, -REACH)?,

@@ -1,106 +1,95 @@
 //! The history.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
-use axum::response::IntoResponse;
-use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
-use tickonce::limits::PAGE;
-use tickonce::{Client, RunFilter, RunId, RunState};
+use serde_json::Value;
+use tickonce::{RunFilter, RunId};
 use utoipa::{IntoParams, ToSchema};
 
-use super::input::{OfJob, Paging, Path, Query, bad_parameter, flag, given};
+use super::input::{
+    Body, OfJob, Paging, Path, Query, Why, bad_parameter, flag, given, time_parameter,
+};
 use super::renames::job_of;
-use super::view::{self, Page, Run};
+use super::view::{self, Page, Release, Run};
+use crate::Role;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
 use crate::guard::{Operator, Viewer};
 
-/// How much of a job's history is searched for the runs of one firing.
-const SEARCHED_PAGES: usize = 20;
-const SEARCHED_RUNS: usize = 200;
-/// A retry is recorded in the commit that ends the attempt before it.
-const SAME_COMMIT: Duration = Duration::from_secs(1);
-/// How much of the history one request searches for a state, in the longest pages.
-const STATE_PAGES: usize = 5;
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(super) struct InState {
-    /// Only runs in this state, such as `failed`. One request looks at up to 5,000 runs.
+pub(super) struct Conditions {
+    /// Only the runs of jobs whose names hold this text, in either letter case.
+    search: Option<String>,
+    /// Only runs in this state, such as `failed`.
     state: Option<String>,
-    /// `true` for the runs of tasks, in the place of those of jobs. `job` then names a handler, and is searched for like a state.
+    /// Only the runs of the nodes of this name.
+    node: Option<String>,
+    /// Only runs that were put on record then or later.
+    #[param(format = DateTime)]
+    since: Option<String>,
+    /// Only runs that were put on record before then.
+    #[param(format = DateTime)]
+    until: Option<String>,
+    /// `true` for the runs of tasks, in the place of those of jobs. `job` and `search` then go by the handler.
     tasks: Option<String>,
 }
 
+impl Conditions {
+    fn filter(&self) -> Result<RunFilter> {
+        let mut filter = RunFilter::new().search(given(&self.search).unwrap_or_default());
+        if flag("tasks", &self.tasks)? == Some(true) {
+            filter = filter.tasks();
+        }
+        if let Some(state) = given(&self.state) {
+            filter = filter.state(state.parse().map_err(|fix| bad_parameter("state", fix))?);
+        }
+        if let Some(node) = given(&self.node) {
+            filter = filter.node(node);
+        }
+        let (since, until) = (
+            time_parameter("since", &self.since)?,
+            time_parameter("until", &self.until)?,
+        );
+        if since.zip(until).is_some_and(|(since, until)| until < since) {
+            return Err(bad_parameter("until", "`until` comes before `since`"));
+        }
+        filter = since.into_iter().fold(filter, RunFilter::since);
+        Ok(until.into_iter().fold(filter, RunFilter::until))
+    }
+}
+
 /// List the runs
-#[utoipa::path(get, path = "/api/v1/runs", tag = "runs", params(OfJob, InState, Paging),
+#[utoipa::path(get, path = "/api/v1/runs", tag = "runs", params(OfJob, Conditions, Paging),
     responses((status = 200, description = "Newest first", body = Page<Run>)))]
 pub(super) async fn list_runs(
     _: Viewer,
     State(app): State<App>,
     Query(of): Query<OfJob, false>,
-    Query(only): Query<InState, false>,
+    Query(conditions): Query<Conditions, false>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Run>>> {
-    let limit = paging.limit()?;
-    let mut filter = RunFilter::new().limit(limit + 1);
-    let of_tasks = flag("tasks", &only.tasks)? == Some(true);
-    let handler = given(&of.job).filter(|_| of_tasks);
-    if of_tasks {
-        filter = filter.tasks();
-    } else if let Some(job) = given(&of.job) {
+    let mut filter = conditions.filter()?.limit(paging.limit()?);
+    if let Some(job) = given(&of.job) {
         filter = filter.job(job);
     }
     if let Some(last) = paging.after()? {
         filter = filter.before(last);
     }
-    let state = given(&only.state)
-        .map(str::parse::<RunState>)
-        .transpose()
-        .map_err(|fix| bad_parameter("state", fix))?;
-    if state.is_some() || handler.is_some() {
-        let is_wanted = |run: &tickonce::Run| {
-            state.is_none_or(|state| run.state() == state)
-                && handler.is_none_or(|name| run.job() == name)
-        };
-        return search(&app.client, filter, is_wanted, limit)
-            .await
-            .map(Json);
-    }
-    let runs = view::runs(&app.client.runs(&filter).await?);
-    Ok(Json(Page::new(runs, limit, |run| run.id.clone())))
+    let found = app.client.find_runs(&filter).await?;
+    Ok(Json(Page {
+        items: view::runs(found.runs()),
+        next: found.rest().map(|rest| rest.to_string()),
+    }))
 }
 
-/// `RunFilter::state` would read on until its page is full, and hold up other requests.
-async fn search(
-    client: &Client,
-    filter: RunFilter,
-    is_wanted: impl Fn(&tickonce::Run) -> bool,
-    limit: usize,
-) -> Result<Page<Run>> {
-    let (mut filter, mut found) = (filter.limit(PAGE), Vec::new());
-    let mut searched = String::new();
-    for _ in 0..STATE_PAGES {
-        let runs = client.runs(&filter).await?;
-        let wanted = runs.iter().filter(|run| is_wanted(run));
-        found.extend(wanted.map(Run::from));
-        let Some(oldest) = runs.last().filter(|_| found.len() <= limit) else {
-            return Ok(Page::new(found, limit, |run| run.id.clone()));
-        };
-        (filter, searched) = (filter.before(oldest.id()), oldest.id().to_string());
-    }
-    Ok(Page::cut_short(found, searched))
-}
-
-fn parse(id: &str) -> Result<RunId> {
+pub(super) fn parse(id: &str) -> Result<RunId> {
     id.parse().map_err(|_| missing(id))
 }
 
-fn missing(id: &str) -> Problem {
+pub(super) fn missing(id: &str) -> Problem {
     Problem::missing(format_args!("run {id:?}"))
 }
 
@@ -115,80 +104,51 @@ pub(super) struct RunDetail {
     run: Run,
     /// The job's name now, which differs from `job` after a rename. Null if the job is gone, or the run is a task's.
     present_job: Option<String>,
-
+    /// Whether it has one of its own, in the place of the job's.
+    has_payload: bool,
+    /// Null for a viewer.
+    payload: Option<Value>,
     /// Each attempt and shard of the firing, this one included, oldest first.
     attempts: Vec<Run>,
+    /// Once the firing is over, the one of them that decides it.
+    outcome: Option<Run>,
+    /// The forced release that took its lock away.
+    release: Option<Release>,
 }
 
 /// Show a run
 #[utoipa::path(get, path = "/api/v1/runs/{id}", tag = "runs", params(("id" = String, Path)),
     responses((status = 200, description = "The run", body = RunDetail)))]
 pub(super) async fn get_run(
-    _: Viewer,
+    caller: Viewer,
     State(app): State<App>,
     Path(id): Path,
 ) -> Result<Json<RunDetail>> {
-    let run = find(&app, &id).await?;
-    let job = job_of(&app, &run).await?;
+    let wanted = parse(&id)?;
+    let firing = app.client.firing(wanted).await?;
+    let run = firing
+        .runs()
+        .iter()
+        .find(|run| run.id() == wanted)
+        .ok_or_else(|| missing(&id))?;
+    let job = job_of(&app, run).await?;
     Ok(Json(RunDetail {
         present_job: job.map(|job| job.job().name().into()),
-        attempts: view::runs(&firing(&app.client, &run).await?),
-
-        run: Run::from(&run),
+        has_payload: run.payload().is_some(),
+        payload: run
+            .payload()
+            .filter(|_| caller.role >= Role::Operator)
+            .cloned(),
+        attempts: view::runs(firing.runs()),
+        outcome: firing.outcome().map(Run::from),
+        release: app
+            .client
+            .release_behind(run)
+            .await?
+            .as_ref()
+            .map(Release::from),
+        run: run.into(),
     }))
-}
-
-/// The history is read only backwards, so this looks back from the end of the last
-/// attempt that it knows, again and again until that finds no later one.
-async fn firing(client: &Client, run: &tickonce::Run) -> Result<Vec<tickonce::Run>> {
-    let all = RunFilter::new().job(run.job()).limit(SEARCHED_RUNS);
-    let all = run
-        .task()
-        .into_iter()
-        .fold(all, |all, key| all.task(run.job(), key));
-    let end = |runs: &[tickonce::Run]| {
-        let ends: Option<Vec<_>> = runs.iter().map(tickonce::Run::finished).collect();
-        ends?.into_iter().max()?.checked_add(SAME_COMMIT).ok()
-    };
-    let back_from = |end: Option<_>| end.map_or(all.clone(), |end| all.clone().until(end));
-    let mut found = vec![run.clone()];
-    let (mut until, mut searched) = (end(&found), run.firing());
-    let (mut filter, mut newest) = (back_from(until), searched);
-    for _ in 0..SEARCHED_PAGES {
-        let page = client.runs(&filter).await?;
-        newest = page.first().map_or(newest, |first| newest.max(first.id()));
-        let oldest = page.get(SEARCHED_RUNS - 1).map(tickonce::Run::id);
-        found.extend(
-            page.into_iter()
-                .filter(|other| other.firing() == run.firing()),
-        );
-        match oldest.filter(|oldest| *oldest > searched) {
-            Some(oldest) => filter = all.clone().before(oldest),
-            None if until.is_none() || until == end(&found) => break,
-            None => {
-                (until, searched) = (end(&found), newest);
-                filter = back_from(until);
-            }
-        }
-    }
-    found.sort_by_key(tickonce::Run::id);
-    found.dedup_by_key(|run| run.id());
-    Ok(found)
-}
-
-/// What a run has written so far
-///
-/// From whichever node has it. Ask again until the run has ended.
-#[utoipa::path(get, path = "/api/v1/runs/{id}/output", tag = "runs", params(("id" = String, Path)),
-    responses((status = 200, description = "Up to 64 KiB", body = String)))]
-pub(super) async fn get_output(
-    _: Viewer,
-    State(app): State<App>,
-    Path(id): Path,
-) -> Result<impl IntoResponse> {
-    let output = app.client.output(parse(&id)?).await?;
-    let output = output.ok_or_else(|| missing(&id))?;
-    Ok(([(CONTENT_TYPE, "text/plain; charset=utf-8")], output))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -198,19 +158,44 @@ pub(super) struct Cancelled {
 }
 
 /// Stop a run, on whichever node has it (operator)
-#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", tag = "runs", params(("id" = String, Path)),
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel", tag = "runs", params(("id" = String, Path)), request_body = Option<Why>,
     responses((status = 200, description = "It has been told", body = Cancelled)))]
 pub(super) async fn cancel_run(
     caller: Operator,
     State(app): State<App>,
     Path(id): Path,
+    Body(why): Body<Why>,
 ) -> Result<Json<Cancelled>> {
     let run = find(&app, &id).await?;
-    let cancelled = app.client.cancel(run.id()).await?;
+    let cancelled = why.client(&app, &caller).cancel(run.id()).await?;
     if cancelled {
-        let which = Change::new("run", (), run.id().to_string());
-        app.record(&caller, "run.cancel", run.job(), vec![which])
-            .await;
+        let changes = why.beside([Change::new("run", (), run.id())]);
+        app.record(&caller, "run.cancel", run.job(), changes).await;
     }
     Ok(Json(Cancelled { cancelled }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct CancelledRuns {
+    /// How many had not ended.
+    count: usize,
+}
+
+/// Cancel every run of the backfill that this run belongs to (operator)
+#[utoipa::path(post, path = "/api/v1/runs/{id}/cancel-backfill", tag = "runs", params(("id" = String, Path)), request_body = Option<Why>,
+    responses((status = 200, description = "None waits, and a running one has been told", body = CancelledRuns)))]
+pub(super) async fn cancel_backfill(
+    caller: Operator,
+    State(app): State<App>,
+    Path(id): Path,
+    Body(why): Body<Why>,
+) -> Result<Json<CancelledRuns>> {
+    let run = find(&app, &id).await?;
+    let count = why.client(&app, &caller).cancel_backfill(run.id()).await?;
+    if count > 0 {
+        let changes = why.beside([Change::new("count", (), count)]);
+        app.record(&caller, "job.cancel_backfill", run.job(), changes)
+            .await;
+    }
+    Ok(Json(CancelledRuns { count }))
 }

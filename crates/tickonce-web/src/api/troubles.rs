@@ -1,20 +1,23 @@
-//! Dismissing troubles, and those of nodes.
+//! Dismissing and silencing troubles, and those of nodes.
+
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::health::promptly;
-use super::input::Path;
+use super::input::{Body, Path, Why};
 use super::jobs::Job;
 use super::renames::job_of;
 use super::runs;
-use super::view::NodeTrouble;
+use super::view::{List, NodeTrouble, TaskTrouble};
+use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::guard::{Operator, Viewer};
 
 /// End the troubles that a job's firings have left (operator)
@@ -27,9 +30,92 @@ pub(super) async fn dismiss_job(
     State(app): State<App>,
     Path(name): Path,
 ) -> Result<Job> {
-    app.client.dismiss(&name).await?;
-    app.record(&caller, "job.dismiss", &name, Vec::new()).await;
+    dismiss(&app, &caller, &name).await?;
     Job::read(&app, &name).await
+}
+
+pub(super) async fn dismiss(app: &App, caller: &Caller, name: &str) -> Result<()> {
+    app.client.dismiss(name).await?;
+    app.record(caller, "job.dismiss", name, Vec::new()).await;
+    Ok(())
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewSilence {
+    /// Such as `4h`, and at most `30d`. `0s` ends a silence.
+    #[serde(rename = "for")]
+    length: String,
+    /// Up to 500 bytes.
+    reason: Option<String>,
+}
+
+pub(super) fn length(text: &str) -> Result<Duration> {
+    tickonce::parse_duration(text).map_err(Problem::about("for"))
+}
+
+pub(super) async fn silence(
+    app: &App,
+    caller: &Caller,
+    (action, name): (&str, &str),
+    length: Duration,
+    why: &Why,
+) -> Result<()> {
+    why.client(app, caller).silence(name, length).await?;
+    let length = format!(
+        "{:#}",
+        jiff::SignedDuration::try_from(length).unwrap_or_default()
+    );
+    app.record(
+        caller,
+        action,
+        name,
+        why.beside([Change::new("for", (), length)]),
+    )
+    .await;
+    Ok(())
+}
+
+/// Have no alert tell of a job's troubles for a while (operator)
+#[utoipa::path(post, path = "/api/v1/jobs/{name}/silence", tag = "jobs", params(("name" = String, Path)), request_body = NewSilence,
+    responses((status = 200, description = "They are still listed, and what is left of them is told afterwards", body = Job)))]
+pub(super) async fn silence_job(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(new): Body<NewSilence>,
+) -> Result<Job> {
+    let why = Why { reason: new.reason };
+    silence(
+        &app,
+        &caller,
+        ("job.silence", &name),
+        length(&new.length)?,
+        &why,
+    )
+    .await?;
+    Job::read(&app, &name).await
+}
+
+/// Have no alert tell of the troubles of a handler's tasks for a while (operator)
+#[utoipa::path(post, path = "/api/v1/handlers/{name}/silence", tag = "tasks", params(("name" = String, Path)), request_body = NewSilence,
+    responses((status = 204, description = "They are still listed, and what is left of them is told afterwards")))]
+pub(super) async fn silence_handler(
+    caller: Operator,
+    State(app): State<App>,
+    Path(name): Path,
+    Body(new): Body<NewSilence>,
+) -> Result<StatusCode> {
+    let why = Why { reason: new.reason };
+    silence(
+        &app,
+        &caller,
+        ("task.silence", &name),
+        length(&new.length)?,
+        &why,
+    )
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// End the trouble that one run's firing has left (operator)
@@ -87,4 +173,21 @@ pub(super) async fn dismiss_node(
         app.record(&caller, "node.dismiss", &name, Vec::new()).await;
     }
     Ok(Json(Dismissed { dismissed }))
+}
+
+/// What is wrong with handlers' tasks
+#[utoipa::path(get, path = "/api/v1/task-troubles", tag = "tasks",
+    responses((status = 200, description = "The worst first", body = List<TaskTrouble>)))]
+pub(super) async fn list_task_troubles(
+    _: Viewer,
+    State(app): State<App>,
+) -> Result<Json<List<TaskTrouble>>> {
+    Ok(Json(
+        app.client
+            .task_troubles()
+            .await?
+            .iter()
+            .map(TaskTrouble::from)
+            .collect(),
+    ))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tickonce::limits::PAGE;
-use tickonce::{JobStatus, NodeTroubleKind, Reason, RunState, TroubleCause, TroubleKind};
+use tickonce::{FiredBy, JobStatus, NodeTroubleKind, Reason, RunState, TroubleCause, TroubleKind};
 use utoipa::ToSchema;
 
 use super::input::Paging;
@@ -22,6 +22,20 @@ pub(super) struct Role(pub(super) crate::Role);
 #[schema(value_type = String, examples("succeeded"))]
 pub(super) struct State(RunState);
 
+/// A short list, whole.
+#[derive(Serialize, ToSchema)]
+pub(super) struct List<T> {
+    items: Vec<T>,
+}
+
+impl<T> FromIterator<T> for List<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self {
+            items: items.into_iter().collect(),
+        }
+    }
+}
+
 /// A part of a list.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Page<T> {
@@ -40,12 +54,6 @@ impl<T> Page<T> {
         Self { items, next }
     }
 
-    /// For a search that has stopped at `cursor`, with a page that is not full.
-    pub(super) fn cut_short(items: Vec<T>, cursor: String) -> Self {
-        let next = Some(cursor);
-        Self { items, next }
-    }
-
     /// For a list that is read whole. `cursor` must differ for each item.
     pub(super) fn of_all(
         mut items: Vec<T>,
@@ -56,6 +64,60 @@ impl<T> Page<T> {
         items.retain(|item| cursor(item) > after);
         items.sort_by_cached_key(&cursor);
         Ok(Self::new(items, paging.limit()?, cursor))
+    }
+}
+
+/// Who did something, when and why.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Note {
+    by: Option<String>,
+    at: Time,
+    reason: Option<String>,
+}
+
+impl From<&tickonce::Note> for Note {
+    fn from(note: &tickonce::Note) -> Self {
+        Self {
+            by: note.by().map(Into::into),
+            at: Time(note.at()),
+            reason: note.reason().map(Into::into),
+        }
+    }
+}
+
+/// A time in which no alert tells of a job's or a handler's troubles.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Silence {
+    #[serde(flatten)]
+    note: Note,
+    until: Time,
+}
+
+impl From<&tickonce::Silence> for Silence {
+    fn from(silence: &tickonce::Silence) -> Self {
+        Self {
+            note: silence.note().into(),
+            until: Time(silence.until()),
+        }
+    }
+}
+
+/// A lock that was freed by force.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Release {
+    lock: String,
+    holders: Vec<String>,
+    #[serde(flatten)]
+    note: Note,
+}
+
+impl From<&tickonce::Release> for Release {
+    fn from(release: &tickonce::Release) -> Self {
+        Self {
+            lock: release.lock().into(),
+            holders: release.holders().into(),
+            note: release.note().into(),
+        }
     }
 }
 
@@ -93,6 +155,14 @@ pub(super) struct Run {
     /// From 0.
     shard: u32,
     shards: u32,
+    /// What started its firing: a `code` of `schedule`, `parents`, `node_start`, `task`, `trigger`, `event`, `backfill`,
+    /// `retry` or `request`, with `by`, `topic` and `of` where they apply.
+    #[schema(value_type = Object)]
+    fired_by: FiredBy,
+    /// That of its command, or 128 plus the signal that killed that.
+    exit_status: Option<i32>,
+    /// From the moment that it is told to stop.
+    cancel_note: Option<Note>,
 }
 
 impl From<&tickonce::Run> for Run {
@@ -117,6 +187,9 @@ impl From<&tickonce::Run> for Run {
             last_due: Time(run.last_due()),
             shard: run.shard(),
             shards: run.shards(),
+            fired_by: run.fired_by(),
+            exit_status: run.exit_status(),
+            cancel_note: run.cancel_note().map(Note::from),
         }
     }
 }
@@ -175,6 +248,7 @@ pub(super) struct TaskTrouble {
     handler: String,
     #[serde(flatten)]
     trouble: Trouble,
+    silence: Option<Silence>,
 }
 
 impl From<&tickonce::TaskTrouble> for TaskTrouble {
@@ -182,6 +256,7 @@ impl From<&tickonce::TaskTrouble> for TaskTrouble {
         Self {
             handler: trouble.handler().into(),
             trouble: Trouble::new(trouble.trouble(), UNDONE_IN_LISTS),
+            silence: trouble.silence().map(Silence::from),
         }
     }
 }
@@ -220,7 +295,7 @@ impl From<&tickonce::NodeTrouble> for NodeTrouble {
 pub(super) struct JobSummary {
     pub(super) name: String,
     /// The first that applies of `hung`, `late`, `running`, `standby`, `retired`, `paused`, `unattended`,
-    /// `pending`, `scheduled`, `on_demand` and `finished`.
+    /// `maintenance`, `pending`, `scheduled`, `on_demand` and `finished`.
     state: &'static str,
     /// In plain words.
     schedule: String,
@@ -228,6 +303,10 @@ pub(super) struct JobSummary {
     work: &'static str,
     next: Option<Time>,
     paused: bool,
+    pause_note: Option<Note>,
+    silence: Option<Silence>,
+    /// A maintenance holds its runs.
+    in_maintenance: bool,
     /// Only a request can fire it again.
     finished: bool,
     /// Nodes declare it, in a jobs file or in code.
@@ -267,6 +346,9 @@ impl JobSummary {
             work: job.handler_name().map_or("code", work),
             next: status.next().map(Time),
             paused: status.is_paused(),
+            pause_note: status.pause_note().map(Note::from),
+            silence: status.silence().map(Silence::from),
+            in_maintenance: status.is_in_maintenance(),
             finished: status.is_finished(),
             declared: status.is_declared(),
             edited: status.is_edited(),

@@ -200,6 +200,17 @@ pub(crate) fn judge_reset(
     Ok(())
 }
 
+/// Where an admin may set a command, they can read the store's secrets anyway.
+pub(crate) fn judge_backup(allow_commands: bool) -> Result<()> {
+    let message = format_args!(
+        "a backup has the values that are hidden here, so it needs {ALLOWED}; or run `tickonce backup` with the store's URL"
+    );
+    match allow_commands {
+        true => Ok(()),
+        false => Err(Problem::new(Code::Forbidden, message)),
+    }
+}
+
 fn may_execute(key: &str, role: Role, allow_commands: bool) -> Result<()> {
     let need = match (role >= Role::Admin, allow_commands) {
         (true, true) => return Ok(()),

@@ -10,6 +10,7 @@ use super::channel::{Audience, Channel, Closure, Failure, Receipt};
 use super::letter::Words;
 use super::{Mail, Notice, Webhook};
 use crate::limits::{check_duration, check_name};
+use crate::pattern::matches;
 use crate::{Error, JobError, Result};
 
 /// Twice in a shift: hard to overlook, and too seldom to be filtered away.
@@ -302,16 +303,4 @@ impl Alert {
     pub(super) fn covers(&self, job: &str) -> bool {
         self.jobs.contains(job) || self.patterns.iter().any(|pattern| matches(pattern, job))
     }
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else {
-        return pattern == name;
-    };
-    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = (name.strip_prefix(start)).and_then(|name| name.strip_suffix(end));
-    let mut parts = middle.split('*');
-    inner
-        .and_then(|inner| parts.try_fold(inner, |left, part| Some(left.split_once(part)?.1)))
-        .is_some()
 }

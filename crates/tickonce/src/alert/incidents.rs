@@ -48,6 +48,9 @@ pub(super) struct Sight {
     /// It is about work that no other firing does. That can last, and must not hide the job's other troubles.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) undone: bool,
+    /// A person has asked not to be told of it for now, or it has ended in that time.
+    #[serde(skip)]
+    pub(super) silenced: bool,
 }
 
 impl Sight {
@@ -140,7 +143,7 @@ impl Incident {
     fn see(&mut self, sight: &Sight, alert: &Alert, now: Timestamp) {
         if let Told::Over(at) = self.told {
             let is_back = sight.ended.is_none() || sight.ended != self.sight.ended;
-            if is_back && alert.wants(sight.kind) {
+            if is_back && alert.wants(sight.kind) && !sight.silenced {
                 *self = Self::new(sight, now < later(at, calm(alert)), now);
             }
             return;
@@ -202,6 +205,7 @@ impl Incident {
         let is_calm =
             |ended| !self.flapping || !(ended..later(ended, calm(rules.alert))).contains(&now);
         match (self.told, self.sight.ended.is_some_and(is_calm)) {
+            (Told::Nothing, false) if self.sight.silenced => None,
             (Told::Nothing, false) => Some(Status::Open),
             (Told::Nothing, true) => Some(Status::Passed),
             (Told::Open(_), true) => Some(Status::Cleared),
@@ -275,7 +279,9 @@ impl Incidents {
             if seen.contains(&sight.key()) {
                 continue;
             }
-            let is_news = alert.wants(sight.kind) && sight.ended.is_none_or(|end| end >= began);
+            let is_news = !sight.silenced
+                && alert.wants(sight.kind)
+                && sight.ended.is_none_or(|end| end >= began);
             match self.by_key.entry(sight.key()) {
                 Entry::Occupied(known) => known.into_mut().see(sight, alert, now),
                 Entry::Vacant(new) if is_news => drop(new.insert(Incident::new(sight, false, now))),
@@ -293,7 +299,9 @@ impl Incidents {
     fn reminders(&self, rules: Rules<'_>, now: Timestamp) -> News {
         let open = || {
             self.by_key.iter().filter_map(move |(key, incident)| {
-                let lasts = !incident.sight.quiet && incident.news(rules, now).is_none();
+                let lasts = !incident.sight.quiet
+                    && !incident.sight.silenced
+                    && incident.news(rules, now).is_none();
                 match incident.told {
                     Told::Open(at) if lasts => Some((key, at)),
                     _ => None,

@@ -100,6 +100,7 @@ pub(super) fn node_sight(trouble: &NodeTrouble) -> Option<Sight> {
         run: None,
         quiet: false,
         undone: false,
+        silenced: false,
     })
 }
 
@@ -134,6 +135,7 @@ pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
         run: None,
         quiet: false,
         undone: false,
+        silenced: of_tasks.silence().is_some(),
     }
 }
 
@@ -149,6 +151,9 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
         quiet: !matches!(kind, Kind::Stuck | Kind::Hung)
             && (job.is_paused() || job.is_finished() || job.is_retired()),
         undone: !trouble.undone().is_empty(),
+        silenced: job.silence().is_some()
+            || (job.last_silence.as_ref().zip(trouble.ended()))
+                .is_some_and(|(silence, ended)| ended <= silence.until()),
     }
 }
 
@@ -202,7 +207,8 @@ impl Overdue {
                 self.paused.insert(name.into(), now);
             }
             let since = job.last_success().unwrap_or(job.created());
-            if now >= later(since, allowed) && !self.paused.contains_key(name) {
+            let counted_from = job.held_until().map_or(since, |end| end.max(since));
+            if now >= later(counted_from, allowed) && !self.paused.contains_key(name) {
                 sights.push(Sight {
                     job: name.into(),
                     kind: Kind::NoSuccess,
@@ -212,6 +218,7 @@ impl Overdue {
                     run: job.last().map(|run| run.id().sequence),
                     quiet: false,
                     undone: false,
+                    silenced: job.silence().is_some(),
                 });
             }
         };

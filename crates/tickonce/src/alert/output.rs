@@ -42,7 +42,7 @@ async fn collect(
         if !run.state().is_final() || run.started().is_none() || !cx.alert.covers(run.job()) {
             continue;
         }
-        match cx.node.client.output(run.id()).await {
+        match cx.node.client.output_in_brief(run.id()).await {
             Ok(Some(output)) if !output.is_empty() => {
                 if queue.try_send(event(run, &output)).is_err() {
                     left_out.fetch_add(1, Relaxed);

@@ -15,7 +15,7 @@ use super::wording::{self, IN_FULL};
 use super::{Event, Kind, Notice, Status};
 use crate::job::{patience, task};
 use crate::lock::{Lease, Lock};
-use crate::{Client, Error, JobStatus, NodeTrouble, Result, Run, RunId};
+use crate::{Client, Error, JobStatus, NodeTrouble, Result, Run, RunId, limits};
 
 /// The longest that a dead watcher holds up its alert.
 const TTL: Duration = Duration::from_secs(30);
@@ -274,8 +274,12 @@ async fn add_run(
     let reason = (event.run.as_ref()).and_then(|run| run.reason().map(String::from));
     event.cause = reason.or(event.cause.take());
     if with_output {
-        let output = client.output(id).await?.unwrap_or_default();
-        let output = wording::plain(&String::from_utf8_lossy(&output));
+        // More than is shown, since control sequences and blank lines are taken out.
+        let output = client
+            .end_of_output(id, limits::OUTPUT_BYTES as u64)
+            .await?
+            .unwrap_or_default();
+        let output = wording::plain(&String::from_utf8_lossy(output.bytes()));
         let output = wording::end(output.trim_end(), OUTPUT_BYTES);
         event.output = Some(output).filter(|output| !output.is_empty());
     }
@@ -296,6 +300,7 @@ fn closed(job: Option<&JobStatus>, sight: &Sight) -> Option<&'static str> {
     match job {
         None => Some("the job was removed or renamed"),
         Some(job) if job.is_retired() => Some("the job is retired"),
+        Some(job) if lapses && job.is_in_maintenance() => Some("a maintenance has begun"),
         Some(job) if lapses && job.is_paused() => Some("the job is paused"),
         Some(job) if lapses && kind != Kind::Late && job.is_finished() => {
             Some("the job's schedule has ended")

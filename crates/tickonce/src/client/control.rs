@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::Client;
 use crate::cluster::links;
 use crate::job::{Change, Event, Predecessor, Record, at_work, refusal, step};
-use crate::store::{CONFLICTS, TOO_FAST, subscribers};
+use crate::store::subscribers;
 use crate::{Error, ErrorKind, Job, Result, RunId};
 
 pub(super) fn changed(name: &str) -> Error {
@@ -276,7 +276,10 @@ impl Client {
     /// Stops the job from firing, and holds its pending runs. Running ones go on,
     /// and one that is [triggered](Self::trigger) during the pause starts.
     pub async fn pause(&self, name: &str) -> Result<()> {
-        self.apply(name, Event::Pause(true)).await
+        let pause = |record: Option<&Record>, now| {
+            at_work(name, record)?.try_step(&self.signed(Event::Pause(true), now)?, now)
+        };
+        self.update(name, None, pause).await.map(drop)
     }
 
     /// Lets it fire again, and its pending runs start. The firings since the pause are recorded as one skipped span.
@@ -310,49 +313,6 @@ impl Client {
             was_removed,
             last_id,
         }
-    }
-
-    /// Cancels a pending run, or tells a running one to stop on whichever node
-    /// has it. Says whether it had not ended already. It is not retried.
-    pub async fn cancel(&self, id: RunId) -> Result<bool> {
-        let run = Arc::new(self.existing_run(id).await?);
-        if run.task().is_some() {
-            return self.cancel_run_of_task(&run).await;
-        }
-        // A backlog stays in the history of the old name when its job is renamed.
-        let name = match run.entry.is_in_backlog() {
-            true => self.present_name(&run.job).await?,
-            false => run.job.clone(),
-        };
-        let (mut was_live, mut run, mut picks) = (false, run, None);
-        for _ in 0..CONFLICTS {
-            // Only its row says whether it has been picked from the backlog, so that is read after the record.
-            let mut is_stale = false;
-            let cancel = |record: Option<&Record>, now| {
-                let Some(record) = record else {
-                    return Ok(None);
-                };
-                let event = if !record.has_in_backlog(&run) {
-                    was_live |= record.live().iter().any(|run| run.sequence == id.sequence);
-                    Event::Cancel {
-                        sequence: id.sequence,
-                    }
-                } else if record.backlog_picks(&run) == picks {
-                    was_live = true;
-                    Event::CancelInBacklog(run.clone())
-                } else {
-                    (is_stale, picks) = (true, record.backlog_picks(&run));
-                    return Ok(None);
-                };
-                record.try_step(&event, now)
-            };
-            self.update(&name, None, cancel).await?;
-            if !is_stale {
-                return Ok(was_live);
-            }
-            run = Arc::new(self.existing_run(id).await?);
-        }
-        Err(refusal(&name, ErrorKind::Unavailable, TOO_FAST))
     }
 
     async fn prepare(&self, job: &Job) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::Name;
 use crate::job::{Spec, later, task};
 use crate::limits::{PAGE, POLLED_HEADS};
 use crate::store::{Flags, Head, Kind};
-use crate::{Lane, Result};
+use crate::{Lane, Result, pattern};
 
 /// Few enough not to hold up Redis, which does one thing at a time.
 pub(super) const HEADS: usize = 2000;
@@ -24,6 +24,7 @@ const LANE_JOBS: usize = 5 * PAGE;
 pub struct JobFilter {
     after: Arc<str>,
     search: String,
+    pattern: Option<String>,
     only: Option<Condition>,
     limit: usize,
     pub(crate) skips_unreadable: bool,
@@ -51,6 +52,7 @@ impl JobFilter {
         Self {
             after: Arc::default(),
             search: String::new(),
+            pattern: None,
             only: None,
             limit: 100,
             skips_unreadable: false,
@@ -67,6 +69,12 @@ impl JobFilter {
     /// Only names that hold this text, in either letter case.
     pub fn search(mut self, text: impl AsRef<str>) -> Self {
         self.search = text.as_ref().to_lowercase();
+        self
+    }
+
+    /// Only names that match this as a whole, in which `*` stands for any text.
+    pub fn matching(mut self, pattern: impl AsRef<str>) -> Self {
+        self.pattern = Some(pattern.as_ref().into());
         self
     }
 
@@ -110,7 +118,7 @@ impl Default for JobFilter {
 /// Whether no node can run the job; `None` if only its record can tell.
 fn is_unattended(head: &Head, nodes: &Nodes) -> Option<bool> {
     let (route, _) = Spec::split_route(head.route);
-    match nodes.all.iter().any(|node| node.can_run(route, None)) {
+    match nodes.undrained().any(|node| node.can_run(route, None)) {
         _ if head.flags.contains(Flags::Done) || head.flags.contains(Flags::Dormant) => Some(false),
         true if head.flags.contains(Flags::Narrowed) => None,
         false if head.flags.contains(Flags::Busy) => None,
@@ -122,6 +130,8 @@ fn is_unattended(head: &Head, nodes: &Nodes) -> Option<bool> {
 fn may_be_held_up(head: &Head, nodes: &Nodes) -> bool {
     let has = |flag| head.flags.contains(flag);
     match head.wake {
+        // Every job falls overdue then, and none is late.
+        _ if nodes.is_in_maintenance() => has(Flags::Busy) || has(Flags::Standby),
         _ if has(Flags::Waiting) || has(Flags::Standby) => true,
         // A dependent's head hides its times. Reading every one is worth it only if some node is behind.
         Some(_) if head.is_always_awake() => {
@@ -202,10 +212,15 @@ impl Client {
     /// A record that cannot be read meets no condition, and without a condition is an error.
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobStatus>> {
         let (nodes, limit) = (self.live_nodes().await?, filter.limit);
-        let is_plain = filter.search.is_empty() && filter.only.is_none();
+        let is_plain =
+            filter.search.is_empty() && filter.pattern.is_none() && filter.only.is_none();
         let step = if is_plain { limit.max(100) } else { HEADS };
         let may_match = |(name, head): &(Name, Head)| {
             filter.only.is_none_or(|only| only.may_hold(head, &nodes))
+                && filter
+                    .pattern
+                    .as_ref()
+                    .is_none_or(|pattern| pattern::matches(pattern, name))
                 && (filter.search.is_empty() || name.to_lowercase().contains(&filter.search))
         };
         let (mut after, mut found) = (Some(filter.after.clone()), Vec::new());

@@ -60,6 +60,12 @@ impl Client {
         let (jobs, nodes) = (self.lasting_jobs().await?, self.nodes().await?);
 
         all.register("nodes", "Live nodes", ConstGauge::new(nodes.len() as i64));
+        let is_held = i64::from(self.maintenance().await?.is_some());
+        all.register(
+            "maintenance",
+            "Whether a maintenance holds all runs",
+            ConstGauge::new(is_held),
+        );
         let counts = [
             ("any", census.jobs()),
             ("running", census.running()),

@@ -9,6 +9,7 @@ use super::{Client, NodeStatus};
 use crate::cluster::deaths;
 use crate::cluster::lost_writes;
 use crate::cluster::members::Manifest;
+use crate::cluster::orders::{self, Orders};
 use crate::cluster::session;
 use crate::cluster::session::LEASE;
 use crate::job::{Attendance, Record, earlier, patience};
@@ -18,6 +19,7 @@ use crate::{Result, TroubleCause};
 pub(super) struct Nodes {
     pub(super) all: Vec<Manifest>,
     pub(super) read: Timestamp,
+    pub(super) orders: Orders,
 }
 
 impl Nodes {
@@ -32,6 +34,18 @@ impl Nodes {
         )
     }
 
+    pub(super) fn undrained(&self) -> impl Iterator<Item = &Manifest> {
+        self.all.iter().filter(|node| !node.drained)
+    }
+
+    pub(super) fn is_in_maintenance(&self) -> bool {
+        self.orders.maintenance(self.read).is_some()
+    }
+
+    pub(super) fn held_until(&self) -> Option<Timestamp> {
+        self.orders.hold(self.read).map(|hold| hold.until)
+    }
+
     /// The one that declares the job as it is stored, if any does.
     pub(super) fn declarer(&self, record: &Record) -> Option<&Manifest> {
         (self.all.iter()).find(|node| !record.terms().undeclared && node.serves(record))
@@ -39,8 +53,10 @@ impl Nodes {
 
     pub(super) fn attendance(&self, record: &Record) -> Attendance {
         let can_run = |node: &&Manifest| node.can_run(record.spec().route, Some(record.terms()));
-        let able = || self.all.iter().filter(can_run);
+        let able = || self.undrained().filter(can_run);
         Attendance {
+            held_until: self.held_until(),
+            is_in_maintenance: self.is_in_maintenance(),
             since: able().map(|node| node.joined).min(),
             is_running: (record.running())
                 .any(|run| self.all.iter().any(|node| node.session == run.session())),
@@ -132,8 +148,10 @@ impl Client {
     /// The live nodes, by name.
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
         let (now, live) = session::live(&self.store).await?;
+        let (_, (_, orders)) = orders::load(&self.store).await?;
         let status = |(expires, node): (_, Manifest)| {
-            Some(NodeStatus::new(node.session?, expires, node, now))
+            let drain = orders.drained.get(&node.node).cloned();
+            Some(NodeStatus::new(node.session?, expires, node, drain, now))
         };
         let mut nodes: Vec<NodeStatus> = live.into_iter().filter_map(status).collect();
         nodes.sort_by(|a, b| (a.name(), a.session()).cmp(&(b.name(), b.session())));
@@ -141,9 +159,10 @@ impl Client {
     }
 
     pub(super) async fn live_nodes(&self) -> Result<Nodes> {
-        let (read, live) = session::live(&self.store).await?;
+        let ((read, live), (_, (_, orders))) =
+            tokio::try_join!(biased; session::live(&self.store), orders::load(&self.store))?;
         let all = live.into_iter().map(|(_, node)| node).collect();
-        Ok(Nodes { all, read })
+        Ok(Nodes { all, read, orders })
     }
 
     /// What is wrong with any node, the worst first, and then what lately was.

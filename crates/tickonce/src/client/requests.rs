@@ -19,7 +19,7 @@ use crate::job::{
 use crate::limits::{PAGE, check_name};
 use crate::store::codec;
 use crate::store::subscribers;
-use crate::{Error, ErrorKind, Result, RunId};
+use crate::{Error, ErrorKind, FiredBy, Result, RunId};
 
 const EMITTING_AT_ONCE: usize = 8;
 
@@ -95,7 +95,9 @@ impl Client {
     ) -> Result<RunId> {
         let request = Request {
             payload,
-            ..self.new_request()
+            ..self.new_request(FiredBy::Trigger {
+                by: self.actor.clone(),
+            })
         };
         let (_, runs) = self
             .request(name, request, || "trigger".into(), |_, _, _| Ok(true))
@@ -112,7 +114,7 @@ impl Client {
         let request = Request {
             payload: payload.map(|payload| Arc::new([payload])),
             asked: Asked::Event,
-            ..self.new_request()
+            ..self.new_request(FiredBy::Task)
         };
         let check = |record: &Record, request: &mut Request, _| {
             (request.payload.iter())
@@ -146,7 +148,10 @@ impl Client {
                 firing: run.entry.firing(),
                 due: run.last_due(),
             },
-            ..self.new_request()
+            ..self.new_request(FiredBy::Retry {
+                of: id,
+                by: self.actor.clone(),
+            })
         };
         let name = self.existing_job_of(&run).await?;
         let (_, runs) = self
@@ -171,7 +176,9 @@ impl Client {
         Ok(self
             .request(
                 name,
-                self.new_request(),
+                self.new_request(FiredBy::Backfill {
+                    by: self.actor.clone(),
+                }),
                 || format!("backfill {from} {to}"),
                 fill,
             )
@@ -199,7 +206,10 @@ impl Client {
             let request = Request {
                 payload: Some(event.clone()),
                 asked: Asked::Event,
-                ..self.new_request()
+                ..self.new_request(FiredBy::Event {
+                    topic: topic.into(),
+                    by: self.actor.clone(),
+                })
             };
             let matches = |record: &Record, _: &mut Request, _| {
                 Ok((record.terms().event.as_ref())
@@ -272,8 +282,9 @@ impl Client {
         Ok(kept)
     }
 
-    fn new_request(&self) -> Request {
+    fn new_request(&self, fired_by: FiredBy) -> Request {
         Request {
+            fired_by: Some(fired_by.into()),
             id: self.store.random(),
             payload: None,
             parents: None,

@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::nodes::Nodes;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
-use crate::job::{Attendance, Override, Record, SessionId, task};
-use crate::{Job, Lane, Run, RunState, Trouble};
+use crate::job::{Attendance, Event, Override, Record, SessionId, task};
+use crate::{Job, Lane, Note, Run, RunState, Silence, Trouble};
 
 /// A stored job, as it stood when it was read.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct JobStatus {
     last: Option<Run>,
     nodes: Attendance,
     read: Timestamp,
+    /// The present one, or one that has lately ended.
+    pub(crate) last_silence: Option<Silence>,
 }
 
 impl JobStatus {
@@ -23,6 +25,7 @@ impl JobStatus {
         Self {
             nodes: nodes.attendance(&record),
             last: record.last(),
+            last_silence: nodes.orders.silences.get(&*record.terms().name).cloned(),
             record,
             read,
         }
@@ -41,6 +44,29 @@ impl JobStatus {
     /// Whether it is paused.
     pub fn is_paused(&self) -> bool {
         self.record.is_paused()
+    }
+
+    /// Who paused it and why, if a client did that was told either.
+    pub fn pause_note(&self) -> Option<&Note> {
+        self.record.pause_note()
+    }
+
+    /// Whether a [maintenance](crate::Client::start_maintenance) holds its runs.
+    pub fn is_in_maintenance(&self) -> bool {
+        self.nodes.is_in_maintenance
+    }
+
+    /// While no alert tells of its troubles: until when, and why.
+    pub fn silence(&self) -> Option<&Silence> {
+        self.last_silence
+            .as_ref()
+            .filter(|silence| self.read < silence.until())
+    }
+
+    /// When a maintenance last held it.
+    #[cfg(feature = "alerts")]
+    pub(crate) fn held_until(&self) -> Option<Timestamp> {
+        self.nodes.held_until
     }
 
     /// Whether nodes declare or declared it, rather than a client having put it.
@@ -98,6 +124,21 @@ impl JobStatus {
         self.record
             .upcoming()
             .take_while(|_| !self.record.is_held())
+    }
+
+    /// How it would stand after an [edit](crate::Client::edit) into `job`. `None` if that would be refused, or it would not fire.
+    #[doc(hidden)]
+    pub fn edited_into(&self, job: &Job) -> Option<Self> {
+        let edit = Event::Edit {
+            job: job.clone().into(),
+            id: 0,
+        };
+        let change = self.record.try_step(&edit, self.read).ok()?;
+        let record = change.map_or_else(|| self.record.clone(), |change| change.record);
+        (!record.is_held()).then(|| Self {
+            record,
+            ..self.clone()
+        })
     }
 
     /// The job as nodes declare it, whether or not it is [edited](Self::is_edited).
@@ -219,6 +260,8 @@ pub struct NodeStatus {
     handlers: Vec<String>,
     lanes: Vec<String>,
     draining: bool,
+    drain: Option<Note>,
+    held: bool,
     overdue: bool,
     expires: Timestamp,
 }
@@ -228,6 +271,7 @@ impl NodeStatus {
         id: SessionId,
         expires: Timestamp,
         manifest: Manifest,
+        drain: Option<Note>,
         read: Timestamp,
     ) -> Self {
         Self {
@@ -244,6 +288,8 @@ impl NodeStatus {
                 .map(ToString::to_string)
                 .collect(),
             draining: manifest.draining,
+            drain,
+            held: manifest.held,
             overdue: session::is_overdue(id, expires, read),
             expires,
         }
@@ -277,6 +323,16 @@ impl NodeStatus {
     /// Whether it is shutting down.
     pub fn is_draining(&self) -> bool {
         self.draining
+    }
+
+    /// Who has [drained](crate::Client::drain_node) it and why, until it is resumed.
+    pub fn drain(&self) -> Option<&Note> {
+        self.drain.as_ref()
+    }
+
+    /// Whether it has itself said that it starts no runs, for a drain or a maintenance.
+    pub fn is_held(&self) -> bool {
+        self.held
     }
 
     /// Whether it has not renewed its lease for a third of it, and so has missed two renewals.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::Client;
 use super::sendings::Sendings;
-use crate::cluster::links;
+use crate::cluster::{links, orders};
 use crate::job::{Change, Event, Record, refusal, step};
 use crate::limits::check_name;
 use crate::store::{Announcement, CONFLICTS, Kind, Select, TOO_FAST, Version, Write, codec};
@@ -29,6 +29,20 @@ impl Client {
         Ok((now, version, record.transpose()?))
     }
 
+    /// Deals with what a maintenance has held, which the client's own event would take for missed.
+    async fn settle_held(&self, record: Option<&Record>, now: Timestamp) -> Result<Option<Change>> {
+        let Some(record) = record
+            .filter(|record| !record.is_held() && record.cursor().is_some_and(|due| due < now))
+        else {
+            return Ok(None);
+        };
+        let (_, (_, orders)) = orders::load(&self.store).await?;
+        match orders.hold(now).filter(|hold| record.was_held(*hold)) {
+            Some(hold) => record.try_step(&Event::Held(hold), now),
+            None => Ok(None),
+        }
+    }
+
     /// Stores what `plan` makes of the record, and gives the runs that a request added.
     ///
     /// A write that is not acknowledged may have applied. Most changes can simply
@@ -49,9 +63,12 @@ impl Client {
             {
                 return Ok(runs);
             }
-            let Some(mut change) = plan(record.as_ref(), now)? else {
+            let held = self.settle_held(record.as_ref(), now).await?;
+            let settled = held.as_ref().map(|held| &held.record).or(record.as_ref());
+            let Some(change) = plan(settled, now)? else {
                 return Ok(Vec::new());
             };
+            let mut change = held.into_iter().fold(change, Change::after);
             if change.record.has_new_parents() {
                 let seen = links::parents(&self.store, &change.record.terms().after).await?;
                 let seen: Vec<_> = seen

@@ -41,8 +41,14 @@ pub(crate) struct Manifest {
     #[serde(default)]
     pub(crate) starved_handlers: BTreeMap<Arc<str>, Timestamp>,
     pub(crate) lanes: Vec<Lane>,
-    /// It takes no more work.
+    /// It is shutting down, and takes no more work.
     pub(crate) draining: bool,
+    /// It has been told to take no work. Its declarations still count.
+    #[serde(default)]
+    pub(crate) drained: bool,
+    /// It starts no runs, for that or for a maintenance.
+    #[serde(default)]
+    pub(crate) held: bool,
     /// The same in all of a node's sessions.
     #[serde(default)]
     pub(crate) process: Option<u64>,
@@ -85,6 +91,11 @@ impl Routes {
 }
 
 impl Manifest {
+    /// Whether other nodes leave it its share.
+    pub(crate) fn works(&self) -> bool {
+        !self.draining && !self.drained
+    }
+
     /// Whether both are one node's, and that has opened a new session since it wrote `older`.
     pub(crate) fn supersedes(&self, older: &Self) -> bool {
         self.process.is_some() && self.process == older.process && self.edition > older.edition
@@ -92,8 +103,8 @@ impl Manifest {
 
     /// Other jobs show in the polls of their new owners when they are due.
     pub(crate) fn takes_same_dependents(&self, other: &Self) -> bool {
-        (self.draining, &self.node, &self.labels, self.dependents)
-            == (other.draining, &other.node, &other.labels, other.dependents)
+        (self.works(), &self.node, &self.labels, self.dependents)
+            == (other.works(), &other.node, &other.labels, other.dependents)
     }
 
     /// Whether the node has the record's route, or stored it too lately for this to show.
@@ -154,7 +165,7 @@ impl Cluster {
 
     pub(crate) fn working(&self) -> impl Iterator<Item = (SessionId, &Manifest)> {
         let peers = self.peers.iter().map(|(id, (_, manifest))| (*id, manifest));
-        peers.filter(|(_, manifest)| !manifest.draining)
+        peers.filter(|(_, manifest)| manifest.works())
     }
 
     /// The first in rank for `key` among `me` and the working peers that `qualify`.
@@ -168,7 +179,7 @@ impl Cluster {
         let mut best = me.map(|me| (rank(key, me), me));
         for (id, (_, peer)) in &self.peers {
             let candidate = Some((rank(key, *id), *id));
-            if candidate > best && !peer.draining && qualify(peer) {
+            if candidate > best && peer.works() && qualify(peer) {
                 best = candidate;
             }
         }
@@ -177,6 +188,6 @@ impl Cluster {
 
     /// Whether another node declares the job just so.
     pub(crate) fn is_served(&self, record: &Record) -> bool {
-        self.working().any(|(_, peer)| peer.serves(record))
+        (self.peers.values()).any(|(_, peer)| !peer.draining && peer.serves(record))
     }
 }

@@ -7,5 +7,7 @@ pub(crate) mod lane;
 pub(crate) mod links;
 pub(crate) mod lost_writes;
 pub(crate) mod members;
+pub(crate) mod orders;
 pub(crate) mod retention;
 pub(crate) mod session;
+pub(crate) mod unmarked;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::cluster::members::Manifest;
+use crate::cluster::orders;
 use crate::job::{ALWAYS, SessionId, earlier, later};
 use crate::limits::LONGEST;
 use crate::lock::{Lease, Plan};
@@ -71,14 +72,26 @@ pub(crate) fn is_overdue(session: SessionId, expires: Timestamp, now: Timestamp)
     })
 }
 
-/// The version of every manifest, live or not.
-pub(crate) async fn manifests(store: &Store) -> Result<Timed<BTreeMap<SessionId, Version>>> {
+/// The version of every manifest, live or not, and that of the orders.
+pub(crate) async fn versions(
+    store: &Store,
+) -> Result<Timed<(BTreeMap<SessionId, Version>, Option<Version>)>> {
     let poll = store.jobs().poll(Kind::Node, Timestamp::MAX, MOST_NODES);
     let (now, heads) = store.call(poll).await?;
-    let versions = heads.into_iter();
-    let versions =
-        versions.filter_map(|(name, head)| Some((SessionId::parse(&name)?, head.version)));
-    Ok((now, versions.collect()))
+    let manifests = heads
+        .iter()
+        .filter_map(|(name, head)| Some((SessionId::parse(name)?, head.version)));
+    let orders = heads.iter().find(|(name, _)| **name == *orders::NAME);
+    Ok((
+        now,
+        (manifests.collect(), orders.map(|(_, head)| head.version)),
+    ))
+}
+
+pub(crate) async fn manifests(store: &Store) -> Result<Timed<BTreeMap<SessionId, Version>>> {
+    versions(store)
+        .await
+        .map(|(now, (manifests, _))| (now, manifests))
 }
 
 /// These sessions' manifests. One that cannot be read declares nothing that this node could.

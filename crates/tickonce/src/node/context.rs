@@ -10,10 +10,12 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::checkpoints::Checkpoints;
-use crate::job::{Answered, Circumstances, Entry, HandOver, Spec, Stop, task, to_small_value};
+use crate::job::{
+    Answered, Circumstances, Entry, HandOver, Outcome, Spec, Stop, task, to_small_value,
+};
 use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
-use crate::node::output::Output;
+use crate::node::output::{Output, Scribe};
 use crate::node::runner::{Home, Report};
 use crate::{Client, Job, JobError, Lease, Run, RunId, Store, locked};
 
@@ -38,7 +40,8 @@ struct Shared {
     listening: AtomicBool,
     /// The handler waits for work that dropping it would not stop.
     outlasting: AtomicBool,
-    output: Mutex<Output>,
+    output: OnceLock<Arc<Output>>,
+    exit_status: OnceLock<i32>,
     checkpoints: Checkpoints,
     result: Mutex<Option<Arc<Value>>>,
     home: Arc<Home>,
@@ -65,7 +68,8 @@ impl RunContext {
             locks: OnceLock::new(),
             stop: OnceLock::new(),
             stopped: Notify::new(),
-            output: Mutex::default(),
+            output: OnceLock::new(),
+            exit_status: OnceLock::new(),
             result: Mutex::default(),
             home,
         }))
@@ -83,6 +87,7 @@ impl RunContext {
             session,
             Arc::new(Home {
                 reports: None,
+                scribe: Scribe::new(store.clone()).0,
                 store,
             }),
         )
@@ -311,13 +316,25 @@ impl RunContext {
         }
     }
 
-    /// Adds to the run's output, which is stored about once a second and cut
-    /// to [`OUTPUT_BYTES`](crate::limits::OUTPUT_BYTES). It never waits.
+    /// Adds to the run's output, which is stored about once a second, up to the job's
+    /// [`output_mib`](Job::output_mib). It never waits.
     pub fn write(&self, bytes: impl AsRef<[u8]>) {
-        let bytes = bytes.as_ref();
-        if locked(&self.0.output).write(bytes) {
-            self.report(Report::Wrote(self.0.id));
+        let Shared {
+            output,
+            spec,
+            entry,
+            home,
+            ..
+        } = &*self.0;
+        if !bytes.as_ref().is_empty() {
+            let new = || Output::new(spec.terms(), entry, &home.store, home.scribe.clone());
+            output.get_or_init(new).write(bytes.as_ref());
         }
+    }
+
+    /// Records the [exit status](Run::exit_status) of the program that did the run's work. The first stands.
+    pub fn set_exit_status(&self, status: i32) {
+        self.0.exit_status.get_or_init(|| status);
     }
 
     /// Resolves when the run must stop: on a timeout, a replacement, a cancel,
@@ -459,12 +476,20 @@ impl RunContext {
         self.0.stopped.notify_waiters();
     }
 
-    pub(crate) fn take_output(&self) -> Option<Arc<[u8]>> {
-        locked(&self.0.output).take()
+    pub(crate) fn output(&self) -> Option<&Output> {
+        self.0.output.get().map(Arc::as_ref)
     }
 
-    pub(crate) fn whole_output(&self) -> Option<Arc<[u8]>> {
-        locked(&self.0.output).all()
+    /// Ends the output. Gives `outcome` with what the run leaves behind, and the output for its row.
+    pub(crate) fn close(&self, outcome: Outcome) -> (Outcome, Option<Arc<[u8]>>) {
+        let (row, written) = match self.output() {
+            Some(output) => output.end(!outcome.is_put_back()),
+            None => (None, self.0.entry.written()),
+        };
+        (
+            outcome.leaving(self.0.exit_status.get().copied(), written),
+            row,
+        )
     }
 
     pub(crate) fn report(&self, report: Report) {

@@ -13,6 +13,7 @@ use super::settings::Settings;
 use super::shutdown::{LAST_WORDS, Phase};
 use super::store_clock::Sample;
 use crate::cluster::members::{Cluster, Manifest};
+use crate::cluster::orders::{self, Orders};
 use crate::cluster::session::{self, Session};
 use crate::host::Moment;
 use crate::job::SessionId;
@@ -30,28 +31,35 @@ pub(super) struct Listing {
     versions: BTreeMap<SessionId, Version>,
     /// Those that the node did not have.
     manifests: BTreeMap<SessionId, (Version, Manifest)>,
+    /// If they have changed.
+    pub(super) orders: Option<(Option<Version>, Orders)>,
     /// Runs' sessions that were known before it was asked for.
     referenced: BTreeSet<SessionId>,
 }
 
 impl Listing {
-    /// `known` has the version of each peer's manifest.
+    /// `known` has the version of each peer's manifest, and `obeyed` is that of the orders.
     pub(super) async fn read(
         store: &Store,
         me: Option<SessionId>,
-        known: &BTreeMap<SessionId, Version>,
+        (known, obeyed): (&BTreeMap<SessionId, Version>, Option<Version>),
         referenced: BTreeSet<SessionId>,
     ) -> Result<Self> {
-        let (sample, (expiries, versions)) = Sample::of(store.host(), async {
+        let (sample, (expiries, (versions, ordered))) = Sample::of(store.host(), async {
             let expiries = session::list(store).await?;
-            let (now, versions) = session::manifests(store).await?;
+            let (now, versions) = session::versions(store).await?;
             Ok((now, (expiries, versions)))
         })
         .await?;
         let changed = (expiries.keys().copied())
             .filter(|id| Some(*id) != me && versions.get(id) != known.get(id));
         let manifests = session::load(store, changed).await?;
+        let orders = match ordered == obeyed {
+            true => None,
+            false => Some(orders::load(store).await?.1),
+        };
         Ok(Self {
+            orders,
             sample,
             expiries,
             versions,

@@ -5,6 +5,7 @@
 //! [`Node::fire`] is the life of a firing.
 
 mod backlogs;
+mod brake;
 mod calls;
 pub(crate) mod catalog;
 mod checkpoints;
@@ -59,6 +60,7 @@ use crate::pulse::Pulse;
 use crate::store::Capabilities;
 use crate::{Error, ErrorKind, Name, Result, Run, Store};
 use backlogs::Backlogs;
+use brake::Obeyed;
 use calls::{Calls, Reply};
 use catalog::Catalog;
 use committer::{Batch, Committer, Sent};
@@ -101,6 +103,7 @@ pub(crate) struct Node {
     membership: Membership,
     roster: Roster,
     publisher: Publisher,
+    obeyed: Obeyed,
     // The life of a firing.
     /// `None` if the store has no inbox.
     intake: Option<Intake>,
@@ -142,6 +145,7 @@ impl Node {
             is_private,
             is_immediate,
             has_inbox,
+            ..
         } = store.capabilities();
         let (sample, _) = Sample::of(host, session::manifests(store)).await?;
         let session = Session::open(store, settings.lease).await?;
@@ -163,7 +167,7 @@ impl Node {
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
             committer: Committer::new(is_immediate),
-            runner: Runner::new(calls.store().clone(), settings.workers, catalog, reporter),
+            runner: Runner::new(&mut calls, settings.workers, catalog, reporter),
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
             lock_lines: LockLines::new(settings.poll_interval()),
@@ -172,12 +176,13 @@ impl Node {
             witness: Witness::new(settings.clone(), is_private),
             janitor: Janitor::new(&settings, is_private, host.now()),
             publisher: Publisher::new(settings.clone(), lanes, store.random(), id, host.now()),
+            obeyed: Obeyed::new(settings.node.clone()),
             commands: Some(commands),
             reports,
             calls,
             settings,
         };
-        node.roster.set_me(Some(id));
+        node.roster.set_session(Some(id));
         for declaration in declarations {
             node.jobs.slot(declaration.name()).duty = Some(Duty::TellOfStart);
             node.declarer().declare(declaration, Some(receipt.clone()));
@@ -193,6 +198,10 @@ impl Node {
         .await?;
         let first = node.poll().await?;
         node.on_poll(first);
+        if let Err(error) = node.obeyed.refuse_restore() {
+            node.membership.leave(store).await;
+            return Err(error);
+        }
         Ok(node)
     }
 
@@ -224,9 +233,10 @@ impl Node {
     /// Does all that can be done without waiting.
     fn work(&mut self) {
         if self.membership.drop_lost_session() {
-            self.roster.set_me(None);
+            self.roster.set_session(None);
             self.runner.stop_all(Stop::LeaseLost);
         }
+        self.obey();
         self.committer.on_wake();
         self.start_claimed_runs();
         self.record_ended_runs();
@@ -254,6 +264,19 @@ impl Node {
         self.fire();
         self.feed();
         self.send_calls();
+    }
+
+    /// Stops or resumes taking work, as people have ordered.
+    fn obey(&mut self) {
+        let Some(brake) = self.obeyed.change(self.roster.brake(), self.now().time) else {
+            return;
+        };
+        self.roster.set_brake(brake);
+        self.publisher.republish();
+        self.janitor.on_new_share();
+        self.poller.start_afresh();
+        self.feeder.poke_all();
+        self.jobs.wake_all();
     }
 
     /// Gives the workers that jobs have left to runs that wait for a limit, and to tasks.
@@ -579,6 +602,9 @@ impl Node {
                 .next_alarm()
                 .map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
+            self.obeyed
+                .next_change()
+                .map(|time| self.clock.moment_of(time)),
             self.lanes.next_wake(began),
             self.gates.next_wake(),
             (self.feeder.next_wake(&self.gates, calls, &self.clock))
@@ -690,7 +716,7 @@ impl Node {
         let state = (self.spare_workers(now), self.witness.is_wary(now.moment));
         (self.poller).poll(
             &self.calls,
-            (&mut self.roster, &self.membership, &self.jobs),
+            (&mut self.roster, &self.membership, &self.jobs, &self.obeyed),
             state,
             now,
         )
@@ -717,8 +743,14 @@ impl Node {
         let now = self.observe_clock(poll.sample());
         self.calls.delays.on_round_trip(poll.sample().took());
         let Poll {
-            listing, mut heads, ..
+            mut listing,
+            mut heads,
+            ..
         } = *poll;
+        if let Some(orders) = listing.orders.take() {
+            self.obeyed.take_in(orders);
+            self.obey();
+        }
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
         let has_stepped = (self.clock).has_stepped_within(self.settings.lease, now.moment);
         self.witness.on_traces(news.traces, has_stepped, now);
@@ -771,7 +803,7 @@ impl Node {
             return;
         };
         tracing::info!("this node has a lease again");
-        self.roster.set_me(self.membership.working_id());
+        self.roster.set_session(self.membership.working_id());
         // Runs that carry on move to the new session, or other nodes would reap them with the old one.
         for cx in self.runner.runs().filter(|cx| cx.held().is_none()) {
             let token = cx.claim();
@@ -823,7 +855,7 @@ impl Node {
                     self.publisher.republish();
                 }
                 self.membership.phase.drain(now.moment + drain);
-                self.roster.set_me(None);
+                self.roster.set_session(None);
             }
         }
     }
@@ -866,6 +898,7 @@ impl Node {
             feeder: &self.feeder,
             parents: &self.parents,
             runner: &self.runner,
+            hold: self.obeyed.hold(now.time),
             store: self.calls.store(),
             coming_edition: self.publisher.coming_edition(),
             wary_until: (self.witness.wary_until(now.moment))

@@ -21,8 +21,8 @@ use super::store_clock::Now;
 use super::timer::Need;
 use crate::job::task::Stage;
 use crate::job::{
-    Change, Claimant, DeclaredBy, Event, Group, Others, Predecessor, Record, SHOWN_FOR, SessionId,
-    Terms, later, step, task,
+    Change, Claimant, DeclaredBy, Event, Group, Hold, Others, Predecessor, Record, SHOWN_FOR,
+    SessionId, Terms, later, step, task,
 };
 use crate::{Name, Store};
 
@@ -45,6 +45,8 @@ pub(super) struct Planner<'a> {
     pub(super) coming_edition: Option<&'a DeclaredBy>,
     /// The store may have lost writes, so no run is claimed before this.
     pub(super) wary_until: Option<Timestamp>,
+    /// That of the present maintenance, or the last.
+    pub(super) hold: Option<Hold>,
     /// How long a due job is left to its owner.
     pub(super) head_start: Duration,
     pub(super) now: Now,
@@ -126,6 +128,9 @@ impl Planner<'_> {
         // Not in the commit that removes: were its reply lost, both would happen again.
         if let Some(ours) = storable.filter(|ours| !removing && change.record.lacks(&ours.spec)) {
             let others = self.others(slot, &change.record);
+            if others == Others::DoNot {
+                self.settle_held(&mut change);
+            }
             step(&mut change, &Event::Declare(ours.spec.clone(), others), now);
             declares = !change.record.lacks(&ours.spec);
         }
@@ -163,6 +168,7 @@ impl Planner<'_> {
             step(&mut change, &Event::Govern(policy.clone()), now);
         }
         if !removing && let Some(claimant) = self.claimant(slot, &change.record) {
+            self.settle_held(&mut change);
             step(&mut change, &Event::Due(claimant), now);
         }
         if self
@@ -191,6 +197,13 @@ impl Planner<'_> {
         (!is_same).then_some(change)
     }
 
+    /// Before an event that would take what a maintenance has held for missed.
+    fn settle_held(&self, change: &mut Change) {
+        if let Some(hold) = self.hold.filter(|hold| change.record.was_held(*hold)) {
+            step(change, &Event::Held(hold), self.now.time);
+        }
+    }
+
     /// The policy under which a task may start, if the node has taken it from its line.
     fn ticket_of(&self, name: &str) -> Option<&Arc<Terms>> {
         (self.feeder.ticket_of(name))
@@ -198,7 +211,9 @@ impl Planner<'_> {
     }
 
     fn working_declaration(&self, name: &str) -> Option<&Declaration> {
-        self.roster.me().and(self.roster.declaration(name))
+        self.roster
+            .declaration(name)
+            .filter(|_| self.roster.declares())
     }
 
     /// A node publishes before it stores, or else names itself in the record. So

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::brake::Obeyed;
 use super::calls::{Calls, Reply};
 use super::jobs::Jobs;
 use super::membership::{Listing, Membership};
@@ -130,6 +131,15 @@ impl Poller {
         (self.is_wanted, self.next) = (true, Moment::ZERO);
     }
 
+    /// Has a poll come now that shows all jobs, whatever has been announced.
+    pub(super) fn start_afresh(&mut self) {
+        if let Pace::OnRequest { listed_alone } = &mut self.pace {
+            *listed_alone = None;
+        }
+        self.next_whole = Moment::ZERO;
+        self.hurry();
+    }
+
     pub(super) fn hints(&self) -> &Hints {
         &self.hints
     }
@@ -152,7 +162,7 @@ impl Poller {
     pub(super) fn poll(
         &mut self,
         calls: &Calls,
-        (roster, membership, jobs): (&mut Roster, &Membership, &Jobs),
+        (roster, membership, jobs, obeyed): (&mut Roster, &Membership, &Jobs, &Obeyed),
         (spare, wary): (usize, bool),
         now: Now,
     ) -> impl Future<Output = Result<Box<Poll>>> + use<> {
@@ -182,16 +192,18 @@ impl Poller {
         }
         let share = Share {
             buckets,
-            until: self.horizon(now.time),
+            until: (obeyed.horizon().filter(|_| is_steady))
+                .unwrap_or(Timestamp::MAX)
+                .min(self.horizon(now.time)),
             limit: if is_steady { POLLED_HEADS } else { usize::MAX },
             overdue: earlier(now.time, calls.delays.head_start()),
             overdue_limit: if is_whole { 0 } else { spare.min(MOST_OVERDUE) },
         };
-        let (store, number) = (calls.store().clone(), self.sent);
+        let (store, number, obeyed) = (calls.store().clone(), self.sent, obeyed.version());
         let (me, known) = (membership.id(), roster.peers().versions());
         let has_heard_all = me.is_some() && self.pace == Pace::OnRequest { listed_alone: me };
         async move {
-            let listing = Listing::read(&store, me, &known, referenced).await?;
+            let listing = Listing::read(&store, me, (&known, obeyed), referenced).await?;
             let is_alone = known.is_empty() && !listing.has_others_than(me);
             if has_heard_all && is_alone {
                 return Ok(Box::new(Poll {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::brake::Brake;
 use super::calls::{Calls, REMINDER, Reply};
 use super::membership::Membership;
 use super::parents::Parents;
@@ -156,7 +157,9 @@ impl Publisher {
             lanes: self.lanes.clone(),
             handlers: roster.task_handlers().clone(),
             starved_handlers: self.starved_handlers.clone(),
-            draining: roster.me().is_none(),
+            draining: !roster.declares(),
+            drained: roster.brake() == Brake::Drained,
+            held: roster.brake() != Brake::Off,
             saturated: self.saturated,
             refused_reload: self.refused_reload.clone(),
             write_fault: self.write_fault.clone(),

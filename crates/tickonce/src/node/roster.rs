@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use super::brake::Brake;
 use super::catalog::Catalog;
 use super::declaration::Declaration;
 use super::settings::Settings;
@@ -23,8 +24,11 @@ const READERS: usize = 2;
 pub(super) struct Roster {
     node: Arc<str>,
     labels: Vec<String>,
-    /// This node's session, while it takes work.
+    /// This node's session, unless it is shutting down.
+    session: Option<SessionId>,
+    /// The same, while it takes work.
     me: Option<SessionId>,
+    brake: Brake,
     declarations: DenseSet<Declaration>,
     /// The routes of the handlers that run what clients put.
     open_routes: Vec<Route>,
@@ -60,8 +64,22 @@ impl Roster {
         self.me
     }
 
-    pub(super) fn set_me(&mut self, me: Option<SessionId>) {
-        self.me = me;
+    pub(super) fn set_session(&mut self, session: Option<SessionId>) {
+        (self.session, self.me) = (session, session.filter(|_| self.brake == Brake::Off));
+    }
+
+    /// Whether it stores its declarations. A node that is held does too, so that a deploy can go on.
+    pub(super) fn declares(&self) -> bool {
+        self.session.is_some()
+    }
+
+    pub(super) fn brake(&self) -> Brake {
+        self.brake
+    }
+
+    pub(super) fn set_brake(&mut self, brake: Brake) {
+        self.brake = brake;
+        self.set_session(self.session);
     }
 
     pub(super) fn peers(&self) -> &Cluster {
@@ -94,7 +112,7 @@ impl Roster {
     pub(super) fn note_held_back(&mut self, name: &Name, is_held_back: bool) {
         if !is_held_back {
             self.held_back.remove(name);
-        } else if self.me.is_some() && self.held_back.insert(name.clone()) {
+        } else if self.declares() && self.held_back.insert(name.clone()) {
             let note = "another live node declares it differently, and its version holds until that has gone";
             tracing::warn!(job = &**name, "{note}");
         }
@@ -239,7 +257,7 @@ impl Roster {
             let gaps = known.remove(id).filter(|known| known.0 == *version);
             let gaps = gaps.unwrap_or_else(|| (*version, self.gaps_of(peer)));
             self.gaps.insert(*id, gaps);
-            if !(peer.draining || peer.saturated || is_silent(*id)) {
+            if peer.works() && !peer.saturated && !is_silent(*id) {
                 others.push((*id, gaps.1));
             }
         }

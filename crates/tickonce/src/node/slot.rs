@@ -180,10 +180,9 @@ impl Slot {
         }
     }
 
-    /// Keeps only a run's latest output and checkpoint, so that an outage does not pile them up.
+    /// Keeps only a run's latest checkpoint, so that an outage does not pile them up.
     pub(super) fn push(&mut self, event: Event) {
         self.events.retain(|old| match (old, &event) {
-            (Event::Output { token: old, .. }, Event::Output { token, .. }) => old != token,
             (Event::Checkpoint { token: old, .. }, Event::Checkpoint { token, .. }) => old != token,
             (Event::MissingParent(_), Event::MissingParent(_)) => false,
             _ => true,

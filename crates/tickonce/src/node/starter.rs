@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::brake::Brake;
 use super::gates::{Gates, Pass};
 use super::lanes::Lanes;
 use super::lock_lines::LockLines;
@@ -91,6 +92,7 @@ impl Starter<'_> {
             && (ours.is_some() || record.terms().undeclared)
             && (permit.is_some() || !self.lanes.has_lane_of(record))
             && !slot.is_removing()
+            && self.roster.brake() == Brake::Off
             && !matches!(self.membership.phase, Phase::Stopping(_));
         if !may_start {
             return None;

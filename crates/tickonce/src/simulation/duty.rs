@@ -16,6 +16,8 @@ use crate::{Overlap, Run, RunId, RunState, Trouble, TroubleKind};
 /// What the record shows at `now` to someone with no patience.
 pub(super) fn troubles(record: &Record, now: Timestamp) -> Vec<Trouble> {
     let nodes = Attendance {
+        held_until: None,
+        is_in_maintenance: false,
         since: Some(now),
         is_running: true,
         saturated: None,

@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use super::world::{self, World, micros};
 use super::{Safeguard, ms, one_in, pick, up_to};
 use crate::store::{
-    Announcement, Ask, Claim, Grant, Head, Holder, InLine, JobStore, Kind, LockStore, Page, Select,
-    Stored, Stretch, Timed, Write,
+    Announcement, Ask, ChunkStore, Claim, Grant, Head, Holder, InLine, JobStore, Kind, LockStore,
+    Page, Select, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Error, ErrorKind, Result, RunId, Store};
 
@@ -357,6 +357,15 @@ impl JobStore for Link {
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         let runs = move |world: &mut World| at_once(world.server.jobs().runs_after(run, limit));
         self.pass("runs_after", runs).await
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        let rows = move |world: &mut World| at_once(world.server.jobs().whole_rows(before, limit));
+        self.pass("whole_rows", rows).await
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        unreachable!("no simulated job writes output")
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

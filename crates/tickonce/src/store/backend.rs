@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::migration::Migration;
-use super::{Bucket, Buckets, Flags, InLine, Inbox, Stretch, Text};
+use super::{Bucket, Buckets, ChunkStore, Flags, InLine, Inbox, Mark, Marks, Stretch, Text};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
@@ -136,22 +136,38 @@ impl Body {
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) id: RunId,
-    /// The job that it is stored under already, if that is not the one that is written.
-    #[cfg_attr(
-        not(feature = "redis"),
-        allow(dead_code, reason = "others never rewrite the name")
-    )]
+    /// The job that it is stored under, if that is not the one that is written.
     pub(crate) former_job: Option<Arc<str>>,
     pub(crate) finished: Option<Timestamp>,
+    pub(crate) marks: Marks,
     pub(crate) body: Text,
-    /// `None` keeps the stored one.
+    /// All of it, if it is not in chunks. `None` keeps the stored one.
     pub(crate) output: Option<Arc<[u8]>>,
+}
+
+impl Row {
+    /// The name in the history of a row of `write`.
+    pub(super) fn job<'a>(&'a self, write: &'a Write) -> &'a Arc<str> {
+        self.former_job.as_ref().unwrap_or(&write.name)
+    }
+}
+
+/// A row of the history as it is stored: its id, job, body and output.
+pub(crate) type WholeRow = (RunId, Arc<str>, Arc<str>, Vec<u8>);
+
+/// The runs that one index has together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Among {
+    All,
+    /// By the key of its name.
+    Job(i64),
+    Marked(Mark),
 }
 
 /// The newest runs with an id below `before`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Page {
-    pub(crate) job_key: Option<i64>,
+    pub(crate) among: Among,
     pub(crate) before: RunId,
     pub(crate) limit: usize,
 }
@@ -272,9 +288,16 @@ pub(crate) trait JobStore: Send + Sync {
     /// The sequence and body of one job's first `limit` runs after `run`, the oldest first.
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>>;
 
+    /// What the run's row has of its output.
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>>;
 
-    /// Deletes up to `limit` runs, of jobs or tasks, that finished before `before`, and says how many.
+    /// The newest `limit` rows with an id below `before`.
+    #[cfg_attr(not(feature = "backup"), allow(dead_code))]
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>>;
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore>;
+
+    /// Deletes up to `limit` runs, of jobs or tasks and with their chunks, that finished before `before`, and says how many.
     async fn prune(&self, before: Timestamp, limit: usize) -> Result<usize>;
 
     /// Like `prune`, but only the runs of 1 to [`PRUNED_JOBS`] jobs. Its cost

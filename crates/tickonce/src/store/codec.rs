@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Body, Flags, Head, Row, Stored, Text, Version, Write, line};
+use super::{Body, Flags, Head, Marks, Row, Stored, Text, Version, Write, line};
 use crate::job::format_1::{self, OldRun, OldState};
 use crate::job::{Entry, Record, Sealed, Spec, State, task};
 use crate::{Error, ErrorKind, Result, Run, RunId};
@@ -201,21 +201,29 @@ pub(super) fn head(record: &Record, version: Version) -> Head {
     }
 }
 
+/// The row of a run in the record of the job `name`.
+pub(crate) fn row(name: &str, entry: Arc<Entry>, output: Option<Arc<[u8]>>) -> Row {
+    let job = entry.former_job.as_deref().unwrap_or(name);
+    Row {
+        id: RunId::new(job, entry.sequence),
+        marks: Marks::of(job, &entry),
+        former_job: entry.former_job.clone(),
+        finished: entry.finished(),
+        body: Text::run(entry),
+        output,
+    }
+}
+
 /// The write that turns `old` into `change`, as `version`.
-pub(super) fn write(
+pub(crate) fn write(
     (expected, old): (Option<Version>, Option<&Record>),
     change: &Sealed,
     version: Version,
 ) -> Write {
     let record = &change.record;
     let name = record.terms().name.clone();
-    let history = change.history.iter().map(|(entry, output)| Row {
-        id: RunId::new(entry.former_job.as_ref().unwrap_or(&name), entry.sequence),
-        former_job: entry.former_job.clone(),
-        finished: entry.finished(),
-        body: Text::run(entry.clone()),
-        output: output.clone(),
-    });
+    let history =
+        (change.history.iter()).map(|(entry, output)| row(&name, entry.clone(), output.clone()));
     let same_spec =
         old.is_some_and(|old| !old.has_outdated_spec() && old.spec().is_same(record.spec()));
     let body = (!record.is_deleted()).then(|| Body {

@@ -364,6 +364,15 @@ impl Documents {
     }
 }
 
+/// The body of a value whose `state` another store had.
+#[cfg(feature = "backup")]
+pub(crate) fn body(version: Version, state: Arc<str>) -> Body {
+    let expires = codec::decode::<Kept<serde::de::IgnoredAny>>(&state)
+        .ok()
+        .and_then(|kept| kept.expires);
+    Body::plain(version, expires, "{}".into(), state)
+}
+
 /// Deletes up to `limit` values that expired by `now`, and says how many it found.
 pub(crate) async fn prune(store: &Store, now: Timestamp, limit: usize) -> Result<usize> {
     let (time, heads) = store

@@ -11,8 +11,9 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::broadcast;
 
 use super::{
-    Announcement, Ask, Backend, Claim, Due, Grant, Head, Holder, InLine, JobStore, Kind, LockSide,
-    LockStore, Page, Select, Share, Store, Stored, Stretch, Timed, Write, memory,
+    Announcement, Ask, Backend, ChunkStore, Claim, Due, Grant, Head, Holder, InLine, JobStore,
+    Kind, LockSide, LockStore, Page, Select, Share, Store, Stored, Stretch, Timed, WholeRow, Write,
+    memory,
 };
 use crate::host::Host;
 use crate::{Error, Result, RunId, locked};
@@ -304,6 +305,15 @@ impl JobStore for Link {
             .await?;
         self.rows.fetch_add(runs.len(), Ordering::Relaxed);
         Ok(runs)
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        self.pass("whole_rows", self.jobs.whole_rows(before, limit))
+            .await
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        self.pass("chunk_store", self.jobs.chunk_store()).await
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

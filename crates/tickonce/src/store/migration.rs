@@ -201,7 +201,7 @@ async fn rewrite_jobs(records: &dyn JobStore) -> Result<()> {
         let mut random = fastrand::Rng::with_seed(getrandom::u64().map_err(Error::unavailable)?);
 
         // An entry that is there already is kept for as long as its job needs it.
-        let entries = (jobs.iter()).flat_map(|(_, record)| index_entries(record));
+        let entries = (jobs.iter()).flat_map(|(_, record)| subscribers::entries_of_record(record));
         let entry = |name| Write::plain(name, None, Some(subscribers::body(random.i64(..), now)));
         let entries = Vec::from_iter(BTreeSet::from_iter(entries).into_iter().map(entry));
         commit(records, Kind::Subscriber, &entries).await?;
@@ -241,17 +241,6 @@ fn old_record(stored: &Stored) -> Option<Record> {
     let record = record.inspect_err(|error| tracing::warn!("not migrated: {error}"));
     // A write goes to the name in the spec.
     (record.ok()).filter(|record| record.terms().name == stored.name && !record.is_deleted())
-}
-
-/// Those of the declaration too, which a reset brings back.
-fn index_entries(record: &Record) -> Vec<Name> {
-    let specs = record
-        .spec()
-        .overridden()
-        .into_iter()
-        .chain([record.spec().clone()]);
-    let entries = specs.flat_map(|spec| Vec::from_iter(subscribers::entries(spec.terms())));
-    entries.collect()
 }
 
 /// Whether all of them applied.

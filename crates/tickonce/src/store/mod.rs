@@ -9,6 +9,7 @@ mod announcements;
 mod backend;
 mod bucket;
 mod builder;
+pub(crate) mod chunks;
 pub(crate) mod codec;
 #[cfg(test)]
 mod conformance;
@@ -21,6 +22,7 @@ mod flags;
 mod hints;
 mod inbox;
 pub(crate) mod line;
+pub(crate) mod marks;
 mod memory;
 #[cfg_attr(not(any(feature = "_sql", feature = "redis")), allow(dead_code))]
 mod migration;
@@ -64,11 +66,13 @@ mod zookeeper;
 pub(crate) use backend::*;
 pub(crate) use bucket::{Bucket, Buckets};
 pub use builder::StoreBuilder;
+pub(crate) use chunks::{Chunk, ChunkStore};
 pub use documents::{Document, Documents};
 pub(crate) use flags::Flags;
 pub(crate) use hints::{Hints, Listeners};
 pub(crate) use inbox::{Inbox, InboxRow, Rows};
 pub(crate) use line::{InLine, Line, Stretch};
+pub(crate) use marks::{Mark, Marks};
 #[cfg(all(feature = "transactions", feature = "_sql"))]
 pub use sql::application::{AppConnection, AppTransaction};
 #[cfg(all(feature = "transactions", feature = "_sql_server"))]
@@ -131,6 +135,8 @@ pub(crate) struct Capabilities {
     pub(crate) is_private: bool,
     /// It is a database in which applications can have transactions.
     pub(crate) has_inbox: bool,
+    /// All that it holds takes memory, so it keeps less output.
+    pub(crate) is_in_memory: bool,
 }
 
 impl Backend {
@@ -331,6 +337,10 @@ impl Store {
             true => self.call(self.jobs().inbox()).await,
             false => Ok(None),
         }
+    }
+
+    pub(crate) async fn chunks(&self) -> Result<&dyn ChunkStore> {
+        self.call(self.jobs().chunk_store()).await
     }
 
     pub(crate) fn new_version(&self) -> Version {

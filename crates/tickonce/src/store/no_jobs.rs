@@ -3,7 +3,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::{Head, InLine, JobStore, Kind, Page, Select, Stored, Stretch, Timed, Write};
+use super::{
+    ChunkStore, Head, InLine, JobStore, Kind, Page, Select, Stored, Stretch, Timed, WholeRow, Write,
+};
 use crate::{Error, Result, RunId};
 
 /// What a store that holds locks only says when it is asked about jobs.
@@ -46,6 +48,14 @@ impl JobStore for NoJobs {
     }
 
     async fn runs_after(&self, _: RunId, _: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        refusal()
+    }
+
+    async fn whole_rows(&self, _: RunId, _: usize) -> Result<Vec<WholeRow>> {
+        refusal()
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
         refusal()
     }
 

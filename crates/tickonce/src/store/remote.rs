@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::announcements::{self, Announcer, Channel};
 use super::migration::{Migration, Schema};
 use super::{
-    Announcement, Backend, Buckets, Due, Head, InLine, Inbox, JobStore, Kind, Page, Select, Share,
-    Stored, Stretch, Timed, Write,
+    Announcement, Backend, Buckets, ChunkStore, Due, Head, InLine, Inbox, JobStore, Kind, Page,
+    Select, Share, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Result, RunId};
 
@@ -113,6 +113,14 @@ impl JobStore for RemoteJobs {
 
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         self.migrated().await?.runs_after(run, limit).await
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        self.migrated().await?.whole_rows(before, limit).await
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        self.migrated().await?.chunk_store().await
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

@@ -4,10 +4,11 @@ use super::address::{Address, Params};
 use super::url;
 use crate::{Error, Result};
 
-const TABLES: [&str; 5] = [
+const TABLES: [&str; 6] = [
     "tickonce_schema",
     "tickonce_records",
     "tickonce_runs",
+    "tickonce_output",
     "tickonce_locks",
     "tickonce_inbox",
 ];

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::Name;
-use crate::job::{Spec, Terms, later};
+use crate::job::{Record, Spec, Terms, later};
 use crate::limits::PAGE;
 use crate::store::{Body, CONFLICTS, Head, Kind, Select, Stored, TOO_FAST, Version, Write, codec};
 use crate::{Error, Result, Store};
@@ -39,6 +39,17 @@ pub(crate) fn entries(job: &Terms) -> impl Iterator<Item = Name> {
     let parents = (job.after.iter()).map(|parent| key(&topic_of_parent(parent), &job.name));
     let topic = job.event.iter().map(|event| key(&event.topic, &job.name));
     topic.chain(parents)
+}
+
+/// Those of the declaration too, which a reset brings back.
+pub(crate) fn entries_of_record(record: &Record) -> Vec<Name> {
+    let specs = record
+        .spec()
+        .overridden()
+        .into_iter()
+        .chain([record.spec().clone()]);
+    let entries = specs.flat_map(|spec| Vec::from_iter(self::entries(spec.terms())));
+    entries.collect()
 }
 
 /// An entry whose life begins `now`.

@@ -10,6 +10,7 @@ use crate::limits::{BACKLOG_RUNS, PAYLOAD_BYTES};
 
 fn event(payload: impl Into<serde_json::Value>) -> Request {
     Request {
+        fired_by: None,
         id: 7,
         payload: Some(Arc::new([payload.into()])),
         parents: None,

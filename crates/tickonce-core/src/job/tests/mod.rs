@@ -57,6 +57,7 @@ fn claimant(node: u64) -> Claimant {
 
 fn request(asked: Asked) -> Event {
     Event::Request(Request {
+        fired_by: None,
         id: 7,
         payload: None,
         parents: None,
@@ -142,6 +143,8 @@ impl Stored {
     /// Those that are open, with a node that has just come.
     fn open_troubles(&self, second: u64) -> Vec<TroubleKind> {
         let nodes = Attendance {
+            held_until: None,
+            is_in_maintenance: false,
             since: Some(at(second)),
             is_running: false,
             saturated: None,

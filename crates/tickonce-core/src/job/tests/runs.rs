@@ -149,7 +149,7 @@ fn a_run_that_is_given_back_is_claimed_with_a_higher_token() {
 #[test]
 fn a_node_reports_on_its_run_by_the_token() {
     let mut job = Stored::new(once_at_ten());
-    let (token, output) = (job.due([10]).token(), b"so far"[..].into());
+    let token = job.due([10]).token();
     job.on(12, Event::BeganLate { token, at: at(12) })
         .on(
             13,
@@ -158,7 +158,6 @@ fn a_node_reports_on_its_run_by_the_token() {
                 session: session(3),
             },
         )
-        .on(14, Event::Output { token, output })
         .on(
             15,
             Event::Stuck {

@@ -52,6 +52,7 @@ fn sights(spells: &[Spell], now: i64, at: Clock) -> Vec<Sight> {
         run: None,
         quiet: spell.quiet.contains(&now),
         undone: false,
+        silenced: false,
     };
     // As in a job's record, a later spell takes the place of an earlier one.
     let latest = listed.map(sight).map(|sight| (sight.key(), sight));

@@ -47,7 +47,7 @@ impl Client {
     }
 
     /// Takes in rows until few are left, or another is at it.
-    pub(super) async fn take_in_all(&self) -> Result<()> {
+    pub(in crate::client) async fn take_in_all(&self) -> Result<()> {
         while self.take_in(&Policies::new()).await? == ROWS {}
         Ok(())
     }

@@ -465,7 +465,7 @@ impl Client {
     }
 
     /// Up to [`PAGE`] of them, in the order of their lines.
-    pub(super) async fn handlers_with_tasks(&self) -> Result<Vec<Name>> {
+    pub(in crate::client) async fn handlers_with_tasks(&self) -> Result<Vec<Name>> {
         let (mut rest, mut handlers) = (line::all_tasks(), Vec::new());
         while handlers.len() < PAGE
             && let Some(first) = self.store.scan(rest.clone(), 1).await?.pop()

@@ -253,7 +253,11 @@ impl Client {
         let name = tasks::name(handler, key)?;
         self.take_in_for([&name]).await?;
         Ok(self
-            .apply_to_tasks(vec![name], Event::CancelTask, |_| true)
+            .apply_to_tasks(
+                vec![name],
+                self.signed(Event::CancelTask, self.now().await?)?,
+                |_| true,
+            )
             .await?
             > 0)
     }
@@ -298,7 +302,7 @@ impl Client {
         let is_in_state = |record: &Record| TaskState::of(record, now) == Some(state);
         self.apply_in_line(
             state.stretch(&Line::of(handler), now),
-            Event::CancelTask,
+            self.signed(Event::CancelTask, now)?,
             is_in_state,
         )
         .await
@@ -309,7 +313,11 @@ impl Client {
         let sequence = run.entry.sequence;
         let is_live = |record: &Record| record.live().iter().any(|live| live.sequence == sequence);
         Ok(self
-            .apply_to_tasks(vec![run.job.clone()], Event::Cancel { sequence }, is_live)
+            .apply_to_tasks(
+                vec![run.job.clone()],
+                self.signed(Event::Cancel { sequence }, self.now().await?)?,
+                is_live,
+            )
             .await?
             > 0)
     }

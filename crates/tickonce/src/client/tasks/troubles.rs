@@ -9,7 +9,7 @@ use crate::job::task::Stage;
 use crate::job::{Record, later, trouble_of};
 use crate::limits::PAGE;
 use crate::store::{InLine, Line, Rows, codec};
-use crate::{Name, Result, Trouble, TroubleCause, TroubleKind};
+use crate::{Name, Result, Silence, Trouble, TroubleCause, TroubleKind};
 
 /// How many of a handler's longest-running tasks are looked at.
 const RUNNING: usize = 20;
@@ -20,12 +20,18 @@ pub struct TaskTrouble {
     handler: String,
     #[serde(flatten)]
     trouble: Trouble,
+    silence: Option<Silence>,
 }
 
 impl TaskTrouble {
     /// The handler's name, or `tickonce_inbox` for the rows of that table.
     pub fn handler(&self) -> &str {
         &self.handler
+    }
+
+    /// While no alert tells of it: until when, and why.
+    pub fn silence(&self) -> Option<&Silence> {
+        self.silence.as_ref()
     }
 
     /// What is wrong, and how many tasks it hits.
@@ -40,9 +46,17 @@ impl Client {
     pub async fn task_troubles(&self) -> Result<Vec<TaskTrouble>> {
         let (nodes, mut all) = (self.live_nodes().await?, Vec::new());
         let mut add = |handler: &str, troubles: Vec<Trouble>| {
-            all.extend(troubles.into_iter().map(|trouble| TaskTrouble {
-                handler: handler.into(),
-                trouble,
+            all.extend(troubles.into_iter().map(|trouble| {
+                TaskTrouble {
+                    handler: handler.into(),
+                    trouble,
+                    silence: nodes
+                        .orders
+                        .silences
+                        .get(handler)
+                        .filter(|it| nodes.read < it.until())
+                        .cloned(),
+                }
             }));
         };
         add(inbox::NAME, self.troubles_of_inbox(&nodes).await?);
@@ -153,8 +167,7 @@ impl Client {
 
         let able = Vec::from_iter(
             nodes
-                .all
-                .iter()
+                .undrained()
                 .filter(|node| node.handlers.contains_key(handler)),
         );
         let starved: Option<Vec<_>> = able
@@ -162,6 +175,7 @@ impl Client {
             .map(|node| Some((*node.starved_handlers.get(handler)?, &node.node)))
             .collect();
         match (first, starved.map(|starved| starved.into_iter().max())) {
+            _ if nodes.is_in_maintenance() => {}
             (Some(first), Some(None)) => {
                 let trouble = Trouble::new(
                     TroubleKind::Unattended,
@@ -170,7 +184,12 @@ impl Client {
                 );
                 troubles.push(trouble.times(self.count_tasks(&to_do).await? as u64));
             }
-            (Some(_), Some(Some((since, node)))) if later(since, nodes.patience()) <= now => {
+            (Some(_), Some(Some((since, node))))
+                if later(
+                    nodes.held_until().map_or(since, |end| end.max(since)),
+                    nodes.patience(),
+                ) <= now =>
+            {
                 let trouble = Trouble::new(
                     TroubleKind::Late,
                     since,

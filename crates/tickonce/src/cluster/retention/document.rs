@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::InUse;
 use super::RETENTION;
 use crate::job::earlier;
-use crate::store::{CONFLICTS, Page, TOO_FAST};
+use crate::store::{Among, CONFLICTS, Page, TOO_FAST};
 use crate::{Document, Documents, Error, Result, RunId, Store};
 
-const COLLECTION: &str = "tickonce.retention";
+pub(crate) const COLLECTION: &str = "tickonce.retention";
 const KEY: &str = "in-use";
 
 /// The list as it should be, and the document that it is to replace.
@@ -67,7 +67,7 @@ async fn unlisted_retention(store: &Store, now: Timestamp) -> Result<Duration> {
 
 async fn has_run_before(store: &Store, time: Timestamp) -> Result<bool> {
     let newest = Page {
-        job_key: None,
+        among: Among::All,
         before: RunId {
             sequence: time.as_microsecond().max(0),
             job_key: 0,

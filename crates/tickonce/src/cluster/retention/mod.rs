@@ -12,6 +12,8 @@ mod in_use;
 mod scope;
 
 pub(crate) use by_job::{pass, prune_expired, prune_runs};
+#[cfg(feature = "backup")]
+pub(crate) use document::COLLECTION;
 pub(crate) use document::{enter, refresh};
 pub(crate) use expired::{Expired, ExpiredJobs};
 pub(crate) use in_use::InUse;

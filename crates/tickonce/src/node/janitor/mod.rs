@@ -122,6 +122,12 @@ impl Janitor {
         }
     }
 
+    /// The node may have jobs now that no poll shows: dependents, and those that others have parked.
+    pub(super) fn on_new_share(&mut self) {
+        self.dependents.request();
+        self.recheck_soon();
+    }
+
     /// Has the declared jobs read again.
     pub(super) fn recheck_soon(&mut self) {
         (self.vigil.iter_mut()).for_each(|vigil| vigil.rechecks.soon());

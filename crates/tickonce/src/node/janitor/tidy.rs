@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Done, recheck};
 use crate::cluster::retention::{self, Expired, ExpiredJobs, InUse, PRUNE_BATCH, Scope};
+use crate::cluster::unmarked;
 use crate::host::Moment;
 use crate::job::{Record, earlier};
 use crate::node::calls::{Calls, REMINDER, Reply};
@@ -41,6 +42,8 @@ struct Pruning {
     /// This node's retention, and now and then those of its declarations.
     retentions: BTreeSet<Duration>,
     expired: Vec<Expired>,
+    /// No round has succeeded yet.
+    is_first: bool,
 }
 
 pub(super) struct Tidying {
@@ -48,6 +51,7 @@ pub(super) struct Tidying {
     /// The memory store forgets an added job early, but its runs stay for the node's retention.
     forgets_early: bool,
     is_in_round: bool,
+    has_had_round: bool,
     is_clearing: bool,
     next_round: Moment,
     /// How far the store's clock has jumped ahead. That much history is not old.
@@ -67,6 +71,7 @@ impl Tidying {
             settings,
             forgets_early: is_private,
             is_in_round: false,
+            has_had_round: false,
             is_clearing: false,
             next_round: Moment::ZERO,
             stepped: SignedDuration::ZERO,
@@ -145,6 +150,7 @@ impl Tidying {
             now: time,
             retentions,
             expired: self.expired.take_due(time),
+            is_first: !self.has_had_round,
         };
         calls.spawn(
             |store| async move { Tidied::Round(tidy(&store, entries, pruning).await).into() },
@@ -155,6 +161,7 @@ impl Tidying {
         match tidied {
             Tidied::Round(round) => {
                 self.is_in_round = false;
+                self.has_had_round |= round.is_ok();
                 match round {
                     Ok(in_use) if in_use.differ() => {
                         self.send_pass(in_use.longest(), calls, roster, now)
@@ -214,11 +221,15 @@ async fn tidy(store: &Store, entries: Vec<Name>, pruning: Pruning) -> Result<InU
         now,
         retentions,
         expired,
+        is_first,
     } = pruning;
     // Read after `now` was taken, so a retention that it lacks has no run that is old by then.
     let (in_use, refreshed) = retention::refresh(store, &retentions).await?;
     prune_all(store, now, in_use.longest()).await?;
     retention::prune_expired(store, &expired, now, in_use.longest()).await?;
+    if is_first {
+        unmarked::note(store).await?;
+    }
     refreshed.map(|()| in_use)
 }
 

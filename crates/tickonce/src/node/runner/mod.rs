@@ -1,4 +1,4 @@
-//! The runs on this node: their workers, timeouts and output.
+//! The runs on this node: their workers and timeouts.
 
 mod middleware;
 mod task;
@@ -6,7 +6,7 @@ mod task;
 pub(crate) use middleware::Middleware;
 pub use middleware::{Next, run_output};
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,30 +20,31 @@ use crate::host::{self, Host, Moment};
 use crate::job::{Ending, Entry, Event, Outcome, Record, Stop};
 use crate::lock::{Held, Lock};
 use crate::node::Permit;
+use crate::node::calls::{Calls, Reply};
 use crate::node::catalog::Catalog;
 use crate::node::declaration::Declaration;
 use crate::node::gates::{Pass, Taken};
 use crate::node::locking::Awaited;
+use crate::node::output::Scribe;
 use crate::node::store_clock::StoreClock;
 use crate::{JobLock, RunId, Store};
 
-const OUTPUT_INTERVAL: Duration = Duration::from_secs(1);
 const LONG_RUN: Duration = Duration::from_secs(3600);
 /// On top of the grace, for a handler that spends all of it waiting for a child.
 const SLACK: Duration = Duration::from_secs(1);
 /// An aborted task that has not ended by then is blocking its thread.
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
-/// From a run's task to the node's loop. There are at most six in the channel for each run.
+/// From a run's task to the node's loop. There are at most five in the channel for each run.
 pub(crate) enum Report {
-    Wrote(RunId),
     Checkpoint(RunId),
     Split(RunId),
     /// The run has lost one of its own locks, or its permit.
     Lost(RunId),
-    /// The handler is done, and `Ended` follows when its locks are released.
+    /// The handler is done, and `Ended` follows when its locks are released and its output is stored.
     Releasing(RunId),
-    Ended(RunId, Outcome, Moment),
+    /// With the output for the run's row.
+    Ended(RunId, Outcome, Option<Arc<[u8]>>, Moment),
 }
 
 /// What all runs have of their node.
@@ -51,6 +52,7 @@ pub(crate) struct Home {
     /// `None` for a context that a test has made.
     pub(super) reports: Option<mpsc::UnboundedSender<Report>>,
     pub(super) store: Store,
+    pub(super) scribe: Scribe,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,17 +84,23 @@ pub(crate) struct Runner {
     pub(crate) reserved: usize,
     active: FxHashMap<RunId, Active>,
     alarms: BTreeSet<(Moment, RunId)>,
-    unsaved_output: VecDeque<(Moment, RunId)>,
+
     home: Arc<Home>,
 }
 
 impl Runner {
-    pub(crate) fn new(
-        store: Store,
+    pub(super) fn new(
+        calls: &mut Calls,
         workers: usize,
         catalog: Arc<Catalog>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
+        let store = calls.store().clone();
+        let (scribe, task) = Scribe::new(store.clone());
+        calls.spawn(|_| async {
+            task.await;
+            Reply::Nothing
+        });
         Self {
             host: store.host(),
             workers,
@@ -100,10 +108,11 @@ impl Runner {
             reserved: 0,
             active: FxHashMap::default(),
             alarms: BTreeSet::new(),
-            unsaved_output: VecDeque::new(),
+
             home: Arc::new(Home {
                 reports: Some(reports),
                 store,
+                scribe,
             }),
         }
     }
@@ -269,20 +278,11 @@ impl Runner {
     }
 
     pub(crate) fn next_alarm(&self) -> Option<Moment> {
-        let firsts = [self.alarms.first(), self.unsaved_output.front()];
-        firsts.into_iter().flatten().map(|first| first.0).min()
+        self.alarms.first().map(|first| first.0)
     }
 
     /// Acts on the alarms that are due, until one has news for a job's record.
     pub(crate) fn ring(&mut self, now: Moment) -> Option<(Name, Event)> {
-        while let Some((_, id)) = self.unsaved_output.pop_front_if(|first| first.0 <= now) {
-            if let Some(Active { cx, .. }) = self.active.get(&id)
-                && let Some(output) = cx.take_output()
-            {
-                let token = cx.claim();
-                return Some((name(cx), Event::Output { token, output }));
-            }
-        }
         while self.alarms.first().is_some_and(|first| first.0 <= now) {
             let (_, id) = self.alarms.pop_first()?;
             let run = self.active.get_mut(&id)?;
@@ -316,11 +316,6 @@ impl Runner {
         clock: &StoreClock,
     ) -> Option<(Name, Event)> {
         match report {
-            Report::Wrote(id) => {
-                let at = self.host.now() + OUTPUT_INTERVAL;
-                self.unsaved_output.push_back((at, id));
-                None
-            }
             Report::Checkpoint(id) => {
                 let cx = &self.active.get(&id)?.cx;
                 let (token, checkpoint) = (cx.claim(), cx.checkpoints().take()?);
@@ -340,7 +335,7 @@ impl Runner {
                 self.active.get_mut(&id)?.releasing = true;
                 None
             }
-            Report::Ended(id, outcome, at) => {
+            Report::Ended(id, outcome, output, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
                 // A task that the handler has left behind may still wait for one.
@@ -350,8 +345,7 @@ impl Runner {
                     outcome: self.catalog.locking.honour(outcome),
                     at: clock.time_at(at),
                     took: at.saturating_sub(began),
-                    // What was sent before is not stored if the run had been given up as lost.
-                    output: cx.whole_output(),
+                    output,
                 });
                 Some((name(&cx), finish))
             }

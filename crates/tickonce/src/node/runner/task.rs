@@ -20,6 +20,7 @@ use crate::node::catalog::Catalog;
 use crate::node::declaration::Handler;
 use crate::node::gates::Round;
 use crate::node::locking::Awaited;
+use crate::node::output::Output;
 use crate::{JobError, Lease, Reason, RunContext, locked};
 
 /// A store that hangs must not hold an outcome back for longer than a shutdown waits for it.
@@ -49,10 +50,7 @@ pub(super) fn run(
         if !end.is_wanted() {
             return;
         }
-        // These are boxed, or every run's task would have room for them.
-        if cx.entry().was_put_back() && !cx.entry().resumable() {
-            Box::pin(keep_earlier_output(&cx)).await;
-        }
+        // Boxed, or every run's task would have room for it.
         if catalog.locking.concerns(cx.spec().terms())
             && let Err(outcome) =
                 Box::pin(catalog.locking.take(&cx, awaited, &mut end.leases)).await
@@ -88,14 +86,6 @@ pub(super) fn run(
         tokio::select! { biased; () = call => {}, () = watch => {} }
     };
     run.instrument(span)
-}
-
-/// A run has one output, which what it writes now would replace.
-async fn keep_earlier_output(cx: &RunContext) {
-    match cx.client().output(cx.run_id()).await {
-        Ok(earlier) => cx.write(earlier.unwrap_or_default()),
-        Err(error) => cx.write(format!("[its earlier output could not be read: {error}]\n")),
-    }
 }
 
 /// Never resumes a handler past its lease, not even for the one step that it
@@ -155,8 +145,9 @@ impl Drop for End {
     fn drop(&mut self) {
         let dropped = || self.cx.circumstances().verdict(Exit::Dropped);
         let outcome = locked(&self.outcome).take().unwrap_or_else(dropped);
-        let ended = Report::Ended(self.cx.run_id(), outcome, self.host.now());
-        if self.leases.is_empty() {
+        let (outcome, output) = self.cx.close(outcome);
+        let ended = Report::Ended(self.cx.run_id(), outcome, output, self.host.now());
+        if self.leases.is_empty() && self.cx.output().is_none_or(Output::is_stored) {
             return self.cx.report(ended);
         }
         let (cx, leases) = (self.cx.clone(), std::mem::take(&mut self.leases));
@@ -170,8 +161,16 @@ impl Drop for End {
                     }
                 }
             };
-            // A lease that is dropped is released in the background.
-            tokio::time::timeout(LONGEST_RELEASE, release).await.ok();
+            // And whoever reads that the run has ended finds its whole output.
+            let flush = async {
+                if let Some(output) = cx.output() {
+                    output.flush().await;
+                }
+            };
+            // Both go on in the background if they take too long.
+            tokio::time::timeout(LONGEST_RELEASE, futures_util::future::join(release, flush))
+                .await
+                .ok();
             cx.report(ended);
         };
         if let Ok(runtime) = Handle::try_current() {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::Site;
-use crate::store::{Body, Flags, Head, Kind, PRUNED_JOBS, Page, Row, Select, Stored, Write};
+use crate::store::{Among, Body, Flags, Head, Kind, PRUNED_JOBS, Page, Row, Select, Stored, Write};
 use crate::{RunId, Store};
 
 fn at(second: i64) -> Timestamp {
@@ -40,7 +40,7 @@ fn delete(name: &str, expected: i64) -> Write {
     }
 }
 
-fn with_run(
+pub(super) fn with_run(
     mut write: Write,
     sequence: i64,
     finished: Option<i64>,
@@ -48,6 +48,7 @@ fn with_run(
 ) -> Write {
     write.history.push(Row {
         former_job: None,
+        marks: Default::default(),
         id: RunId::new(&write.name, sequence),
         finished: finished.map(at),
         body: format!("{}@{sequence}:{finished:?}", write.name).into(),
@@ -56,7 +57,7 @@ fn with_run(
     write
 }
 
-async fn commit(store: &Store, writes: &[Write]) -> Vec<bool> {
+pub(super) async fn commit(store: &Store, writes: &[Write]) -> Vec<bool> {
     store.jobs().commit(Kind::Job, writes).await.unwrap()
 }
 
@@ -67,9 +68,9 @@ async fn get(store: &Store, name: &str) -> Option<Stored> {
 }
 
 async fn history(store: &Store, job: Option<&str>, before: RunId, limit: usize) -> Vec<String> {
-    let job_key = job.map(RunId::job_key);
+    let among = job.map_or(Among::All, |job| Among::Job(RunId::job_key(job)));
     let page = store.jobs().history(Page {
-        job_key,
+        among,
         before,
         limit,
     });
@@ -428,7 +429,7 @@ pub(super) async fn one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_hei
     (heir.history[0].id, heir.history[0].former_job) = (RunId::new("b", 4), Some("b".into()));
     assert_eq!(commit(&store, &[heir]).await, [true]);
     let page = Page {
-        job_key: Some(RunId::job_key("b")),
+        among: Among::Job(RunId::job_key("b")),
         before: RunId::new("b", 5),
         limit: 1,
     };

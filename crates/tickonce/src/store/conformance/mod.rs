@@ -2,6 +2,7 @@
 
 #[cfg(any(feature = "postgres", feature = "redis"))]
 mod announcements;
+mod chunks;
 mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
@@ -9,6 +10,7 @@ mod jobs;
 mod leases;
 mod lines;
 mod locks;
+mod marks;
 #[cfg(feature = "_sql")]
 mod schema;
 mod shares;
@@ -101,6 +103,10 @@ macro_rules! suite {
             lines::a_scan_follows_each_records_latest_position,
             jobs::history_is_paged_and_keeps_output,
             jobs::one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_heir,
+            marks::a_run_is_found_by_the_marks_that_it_has_now,
+            marks::whole_rows_come_with_their_output,
+            chunks::chunks_are_read_in_order_and_only_grow,
+            chunks::chunks_go_with_their_runs,
             jobs::pruning_takes_only_old_finished_runs,
             jobs::pruning_by_job_takes_only_those_jobs_old_finished_runs,
             jobs::pruning_by_job_takes_full_batches,

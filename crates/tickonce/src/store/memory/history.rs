@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::chunks::Chunks;
 use crate::job::TASK_RUNS;
-use crate::store::{Page, Row};
+use crate::store::{Among, Page, Row};
 use crate::{Name, RunId};
 
 /// The oldest runs go when those that have ended take more than this.
@@ -23,6 +24,7 @@ pub(super) struct History {
     open: BTreeMap<RunId, (Name, Row)>,
     ended: BTreeMap<RunId, (Name, Row)>,
     ended_bytes: usize,
+    pub(super) chunks: Chunks,
     /// Each run's job key and sequence. It is built when it is first needed, so that until then a firing does not pay for it.
     by_job: Option<BTreeSet<(i64, i64)>>,
 }
@@ -79,6 +81,7 @@ impl History {
 
     fn remove(&mut self, id: RunId) {
         self.take_ended(id);
+        self.chunks.discard(id);
         if let Some(index) = &mut self.by_job {
             index.remove(&by_job(&id));
         }
@@ -89,8 +92,12 @@ impl History {
         (self.by_job).get_or_insert_with(|| all().map(by_job).collect())
     }
 
-    pub(super) fn page(&self, page: Page) -> Vec<(Name, Arc<str>)> {
-        let is_wanted = |(id, _): &(&RunId, _)| page.job_key.is_none_or(|key| key == id.job_key);
+    pub(super) fn page(&self, page: Page) -> Vec<&(Name, Row)> {
+        let is_wanted = |(id, (_, row)): &(&RunId, &(Name, Row))| match page.among {
+            Among::All => true,
+            Among::Job(key) => key == id.job_key,
+            Among::Marked(mark) => row.marks.has(mark),
+        };
         let newest = [&self.open, &self.ended].map(|runs| {
             runs.range(..page.before)
                 .rev()
@@ -100,7 +107,7 @@ impl History {
         let mut runs = Vec::from_iter(newest.into_iter().flatten());
         runs.sort_by_key(|(id, _)| Reverse(**id));
         (runs.into_iter().take(page.limit))
-            .map(|(_, (job, row))| (job.clone(), row.body.encode()))
+            .map(|(_, run)| run)
             .collect()
     }
 

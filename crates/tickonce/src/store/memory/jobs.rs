@@ -8,10 +8,10 @@ use super::Clock;
 use super::history::History;
 use super::records::{Kept, Records};
 use crate::store::{
-    Announcement, Flags, Head, InLine, JobStore, Kind, Listeners, Page, Select, Stored, Stretch,
-    Timed, Write,
+    Among, Announcement, Chunk, ChunkStore, Flags, Head, InLine, JobStore, Kind, Listeners, Page,
+    Row, Select, Stored, Stretch, Timed, WholeRow, Write,
 };
-use crate::{Result, RunId, locked};
+use crate::{Name, Result, RunId, locked};
 
 pub(super) struct Jobs {
     clock: Clock,
@@ -58,7 +58,7 @@ impl Tables {
             return false;
         }
         for row in &write.history {
-            self.history.write(&write.name, row.clone());
+            self.history.write(row.job(write), row.clone());
         }
         true
     }
@@ -138,11 +138,39 @@ impl JobStore for Jobs {
     }
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
-        Ok(locked(&self.tables).history.page(page))
+        let run = |(job, row): &(Name, Row)| (job.clone(), row.body.encode());
+        Ok(locked(&self.tables)
+            .history
+            .page(page)
+            .into_iter()
+            .map(run)
+            .collect())
     }
 
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         Ok(locked(&self.tables).history.after(run, limit))
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        let (among, tables) = (Among::All, locked(&self.tables));
+        let whole = |(job, row): &(Name, Row)| {
+            let output = row.output.as_deref().unwrap_or_default();
+            (row.id, job.clone(), row.body.encode(), output.to_vec())
+        };
+        Ok(tables
+            .history
+            .page(Page {
+                among,
+                before,
+                limit,
+            })
+            .into_iter()
+            .map(whole)
+            .collect())
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        Ok(self)
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
@@ -158,5 +186,60 @@ impl JobStore for Jobs {
     async fn prune_jobs(&self, job_keys: &[i64], before: Timestamp, limit: usize) -> Result<usize> {
         let history = &mut locked(&self.tables).history;
         Ok(history.prune_jobs(job_keys, before, limit))
+    }
+}
+
+#[async_trait]
+impl ChunkStore for Jobs {
+    async fn append(&self, chunks: &[Chunk]) -> Result<()> {
+        let history = &mut locked(&self.tables).history;
+        for chunk in chunks {
+            if history.get(chunk.run).is_some() {
+                history.chunks.put(chunk);
+            }
+        }
+        Ok(())
+    }
+
+    async fn chunks(&self, run: RunId, position: i64, limit: usize) -> Result<Vec<Chunk>> {
+        let tables = locked(&self.tables);
+        let later = tables
+            .history
+            .chunks
+            .of(run)
+            .filter(|chunk| chunk.end > position);
+        Ok(later.take(limit).cloned().collect())
+    }
+
+    async fn end_of(&self, run: RunId) -> Result<i64> {
+        let tables = locked(&self.tables);
+        Ok(tables
+            .history
+            .chunks
+            .of(run)
+            .map(|chunk| chunk.end)
+            .max()
+            .unwrap_or(0))
+    }
+
+    async fn sizes(
+        &self,
+        owner: i64,
+        before: (RunId, i64),
+        limit: usize,
+    ) -> Result<Vec<(RunId, i64, i64)>> {
+        let tables = locked(&self.tables);
+        let older = (tables.history.chunks.newest_of(owner))
+            .filter(|chunk| (chunk.run, chunk.place) < before);
+        Ok(older
+            .take(limit)
+            .map(|chunk| (chunk.run, chunk.place, chunk.size()))
+            .collect())
+    }
+
+    async fn discard(&self, runs: &[RunId]) -> Result<()> {
+        let chunks = &mut locked(&self.tables).history.chunks;
+        runs.iter().for_each(|run| chunks.discard(*run));
+        Ok(())
     }
 }

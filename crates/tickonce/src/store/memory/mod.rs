@@ -1,5 +1,6 @@
 //! The store inside the process. Every call completes without waiting.
 
+mod chunks;
 mod clock;
 mod history;
 mod jobs;
@@ -38,6 +39,7 @@ pub(super) fn on_clock(host: Host, clock: Clock) -> Backend {
             is_immediate: true,
             is_private: true,
             has_inbox: false,
+            is_in_memory: true,
         },
     }
 }

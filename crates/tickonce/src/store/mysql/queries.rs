@@ -5,7 +5,8 @@
 //! needs `OF` to lock beside a `JSON_TABLE`; MariaDB lacks it, and skips the comment.
 
 use crate::store::sql::queries::{
-    Queries, history, history_of_job, is_overdue, list, output, release_one, runs_after,
+    Queries, history, history_of_job, is_overdue, list, marked, output, release_one, runs_after,
+    whole_rows,
 };
 use crate::store::sql::schema::Tables;
 
@@ -124,15 +125,19 @@ macro_rules! commit_writes {
          DELETE r FROM ", writes!(), their_records!(), "
          WHERE w.version IS NULL AND FIND_IN_SET(w.place, @places);
 
-         INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
-         SELECT $1, FROM_BASE64(h.name), h.seq, h.hash, h.ended, FROM_BASE64(h.run), FROM_BASE64(h.log)
+         INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output,
+            by_state, by_node, by_job_state, by_firing)
+         SELECT $1, FROM_BASE64(h.name), h.seq, h.hash, h.ended, FROM_BASE64(h.run), FROM_BASE64(h.log),
+            h.m1, h.m2, h.m3, h.m4
          FROM JSON_TABLE($4, '$[*]' COLUMNS (
-             name VARCHAR(400) PATH '$.a', seq BIGINT PATH '$.c', hash BIGINT PATH '$.d',
+             name VARCHAR(400) PATH '$.i', seq BIGINT PATH '$.c', hash BIGINT PATH '$.d',
              ended BIGINT PATH '$.e', run LONGTEXT PATH '$.f', log LONGTEXT PATH '$.g',
-             place INT PATH '$.h')) h
+             place INT PATH '$.h',
+            m1 INT PATH '$.j', m2 INT PATH '$.k', m3 INT PATH '$.l', m4 INT PATH '$.m')) h
          WHERE FIND_IN_SET(h.place, @places)
          ON DUPLICATE KEY UPDATE finished = VALUES(finished), body = VALUES(body),
-                                 output = COALESCE(VALUES(output), output);
+                                 output = COALESCE(VALUES(output), output), by_state = VALUES(by_state), by_node = VALUES(by_node),
+            by_job_state = VALUES(by_job_state), by_firing = VALUES(by_firing);
         ", $after, commit!(), "SET @writes = NULL; SELECT @places"
     )
     };
@@ -142,6 +147,27 @@ macro_rules! taken_rows {
     () => {
         "JSON_TABLE(@taken, '$[*]' COLUMNS (id BIGINT PATH '$.b', place INT PATH '$.c')) t
         STRAIGHT_JOIN tickonce_inbox i FORCE INDEX (PRIMARY) ON i.id = t.id "
+    };
+}
+
+/// Deletes the runs that `$search` finds, after their chunks. A search within the DELETE would lock
+/// runs that are still being written. This one locks nothing, and the old runs are then locked in order.
+macro_rules! prune {
+    ($search:literal) => {
+        concat!(
+            "SELECT CONCAT('[', COALESCE(GROUP_CONCAT('[', sequence, ',', job_key, ']' ORDER BY sequence, job_key), ''), ']')
+            FROM (SELECT sequence, job_key FROM tickonce_runs ", $search, " LIMIT $3) o INTO @old;",
+            prune!(from "tickonce_output"),
+            prune!(from "tickonce_runs"),
+            "SELECT ROW_COUNT()"
+        )
+    };
+    (from $table:literal) => {
+        concat!(
+            "DELETE r FROM JSON_TABLE(@old, '$[*]' COLUMNS (seq BIGINT PATH '$[0]', hash BIGINT PATH '$[1]')) o
+            STRAIGHT_JOIN ", $table, " r FORCE INDEX (PRIMARY)
+                ON r.namespace = $1 AND r.sequence = o.seq AND r.job_key = o.hash;"
+        )
     };
 }
 
@@ -167,6 +193,10 @@ const TABLES: Tables = Tables {
         ("tickonce_records", "tickonce_records_due"),
         ("tickonce_records", "tickonce_records_line"),
         ("tickonce_runs", "tickonce_runs_job"),
+        ("tickonce_runs", "tickonce_runs_state"),
+        ("tickonce_runs", "tickonce_runs_node"),
+        ("tickonce_runs", "tickonce_runs_job_state"),
+        ("tickonce_runs", "tickonce_runs_firing"),
         ("tickonce_inbox", "tickonce_inbox_key"),
     ],
 };
@@ -224,23 +254,29 @@ pub(super) const QUERIES: Queries = Queries {
     history_of_job: history_of_job!("namespace = $1"),
     runs_after: runs_after!("namespace = $1", "FORCE INDEX (tickonce_runs_job)"),
     output: output!("namespace = $1"),
-    prune: "
-        DELETE FROM tickonce_runs WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2
-        ORDER BY sequence LIMIT $3;
-        SELECT ROW_COUNT()",
-    // A search within the DELETE would lock runs that are still being written.
-    // This one locks nothing, and the old runs are then locked in the order of `prune`.
-    prune_jobs: "
-        SELECT CONCAT('[', COALESCE(GROUP_CONCAT('[', sequence, ',', job_key, ']'
-                                                 ORDER BY sequence, job_key), ''), ']')
-        FROM (SELECT sequence, job_key FROM tickonce_runs FORCE INDEX (tickonce_runs_job)
-              WHERE job_key IN ($4) AND namespace = $1 AND sequence < $2 AND finished < $2
-              LIMIT $3) o INTO @old;
-
-        DELETE r FROM JSON_TABLE(@old, '$[*]' COLUMNS (seq BIGINT PATH '$[0]', hash BIGINT PATH '$[1]')) o
+    marked: marked!("namespace = $1", "FORCE INDEX (", ")"),
+    whole_rows: whole_rows!("namespace = $1"),
+    // Each assignment sees those before it, so `reaches` comes last.
+    append: "
+        INSERT INTO tickonce_output (namespace, sequence, job_key, owner_key, place, reaches, size, data)
+        SELECT $1, c.seq, c.hash, c.owner, c.at, c.upto, c.bytes, FROM_BASE64(c.packed)
+        FROM JSON_TABLE($2, '$[*]' COLUMNS (
+            seq BIGINT PATH '$.b', hash BIGINT PATH '$.c', owner BIGINT PATH '$.d', at BIGINT PATH '$.e',
+            upto BIGINT PATH '$.f', bytes BIGINT PATH '$.g', packed LONGTEXT PATH '$.h')) c
         STRAIGHT_JOIN tickonce_runs r FORCE INDEX (PRIMARY)
-        ON r.namespace = $1 AND r.sequence = o.seq AND r.job_key = o.hash;
-        SELECT ROW_COUNT()",
+            ON r.namespace = $1 AND r.sequence = c.seq AND r.job_key = c.hash
+        ON DUPLICATE KEY UPDATE data = IF(reaches <= VALUES(reaches), VALUES(data), data),
+            size = IF(reaches <= VALUES(reaches), VALUES(size), size), reaches = GREATEST(reaches, VALUES(reaches))",
+    discard: "
+        DELETE c FROM JSON_TABLE($2, '$[*]' COLUMNS (seq BIGINT PATH '$.b', hash BIGINT PATH '$.c')) o
+        STRAIGHT_JOIN tickonce_output c FORCE INDEX (PRIMARY)
+            ON c.namespace = $1 AND c.sequence = o.seq AND c.job_key = o.hash",
+    prune: prune!(
+        "WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2 ORDER BY sequence"
+    ),
+    prune_jobs: prune!(
+        "FORCE INDEX (tickonce_runs_job) WHERE job_key IN ($4) AND namespace = $1 AND sequence < $2 AND finished < $2"
+    ),
     // Each assignment sees those before it, so from `expires` on, `owner = $3`
     // means that the lock is granted. The count of rows would not say so. A
     // waiter's place is written again only when half of it has run out. A first

@@ -28,8 +28,30 @@ CREATE TABLE IF NOT EXISTS tickonce_runs (
     finished  BIGINT,
     body      LONGBLOB NOT NULL,
     output    LONGBLOB,
+    by_state INT,
+    by_node INT,
+    by_job_state INT,
+    by_firing INT,
     PRIMARY KEY (namespace, sequence, job_key),
-    INDEX tickonce_runs_job (job_key, namespace, sequence)
+    INDEX tickonce_runs_job (job_key, namespace, sequence),
+    INDEX tickonce_runs_state (by_state, namespace, sequence, job_key),
+    INDEX tickonce_runs_node (by_node, namespace, sequence, job_key),
+    INDEX tickonce_runs_job_state (by_job_state, namespace, sequence, job_key),
+    INDEX tickonce_runs_firing (by_firing, namespace, sequence, job_key)
+) ENGINE = InnoDB;
+
+-- Output that is too long for its run's row, or is still being written.
+CREATE TABLE IF NOT EXISTS tickonce_output (
+    namespace VARBINARY(255) NOT NULL,
+    sequence  BIGINT NOT NULL,
+    job_key   BIGINT NOT NULL,
+    place     BIGINT NOT NULL,
+    owner_key BIGINT NOT NULL,
+    reaches   BIGINT NOT NULL,
+    size      BIGINT NOT NULL,
+    data      LONGBLOB NOT NULL,
+    PRIMARY KEY (namespace, sequence, job_key, place),
+    INDEX tickonce_output_owner (owner_key, namespace, sequence, job_key, place)
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS tickonce_locks (

@@ -13,6 +13,18 @@ SET @step = IF(@is_old AND NOT @has_bucket, '
     ADD INDEX tickonce_records_due (namespace, kind, wake, bucket),
         ADD COLUMN line_position VARBINARY(80), ADD INDEX tickonce_records_line (namespace, line_position)', 'DO 0');
 PREPARE step FROM @step; EXECUTE step;
+SET @has_marks = EXISTS (
+    SELECT 1 FROM information_schema.columns
+    WHERE table_schema = DATABASE() AND table_name = 'tickonce_runs' AND column_name = 'by_state');
+SET @step = IF(@is_old AND NOT @has_marks, '
+    ALTER TABLE tickonce_runs
+        ADD COLUMN by_state INT, ADD INDEX tickonce_runs_state (by_state, namespace, sequence, job_key),
+        ADD COLUMN by_node INT, ADD INDEX tickonce_runs_node (by_node, namespace, sequence, job_key),
+        ADD COLUMN by_job_state INT, ADD INDEX tickonce_runs_job_state (by_job_state, namespace, sequence, job_key),
+        ADD COLUMN by_firing INT, ADD INDEX tickonce_runs_firing (by_firing, namespace, sequence, job_key)', 'DO 0');
+PREPARE step FROM @step;
+EXECUTE step;
+
 -- Before the last step, since the first release would take its result for damage.
 SET @step = IF(@is_old, 'INSERT IGNORE INTO tickonce_schema VALUES (2)', 'DO 0');
 PREPARE step FROM @step; EXECUTE step;

@@ -4,7 +4,8 @@
 //! index lookup for each row, whatever the statistics say of a young table.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one, runs_after,
+    Queries, acquire, history, history_of_job, is_overdue, list, marked, output, release_one,
+    runs_after, whole_rows,
 };
 use crate::store::sql::schema::Tables;
 
@@ -148,20 +149,37 @@ macro_rules! commit_writes {
              UNION ALL SELECT place FROM new WHERE (name IN (SELECT name FROM inserted)) IS TRUE
          ), history AS (
              INSERT INTO tickonce_runs AS old
-                 (namespace_key, namespace, job, sequence, job_key, finished, body, output)
-             SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output
+                 (namespace_key, namespace, job, sequence, job_key, finished, body, output,
+                    by_state, by_node, by_job_state, by_firing)
+                SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output,
+                    by_state, by_node, by_job_state, by_firing
              FROM (SELECT unnest($13::text[]), unnest($14::bigint[]), unnest($15::bigint[]),
                           unnest($16::bigint[]), unnest($17::bigint[]), unnest($18::text[]),
-                          unnest($19::bytea[]), unnest($20::bigint[]))
-                  h (job, expected, sequence, job_key, finished, body, output, place)
+                          unnest($19::bytea[]), unnest($20::bigint[]), unnest($21::text[]),
+                        unnest($22::bigint[]), unnest($23::bigint[]), unnest($24::bigint[]), unnest($25::bigint[]))
+                    h (name, expected, sequence, job_key, finished, body, output, place, job,
+                        by_state, by_node, by_job_state, by_firing)
              -- IS TRUE keeps the test a hashed lookup rather than a join.
              WHERE (place IN (SELECT place FROM applied)) IS TRUE
              ON CONFLICT (namespace_key, sequence, job_key) DO UPDATE
              SET finished = excluded.finished, body = excluded.body,
-                 output = coalesce(excluded.output, old.output)
+                 output = coalesce(excluded.output, old.output),
+                    by_state = excluded.by_state, by_node = excluded.by_node,
+                    by_job_state = excluded.by_job_state, by_firing = excluded.by_firing
          )", $after, "
          SELECT string_agg(place::text, ','), ", durably!(), " FROM applied"
     )
+    };
+}
+
+/// Deletes the chunks of the runs in the table `d`.
+macro_rules! discard {
+    ($runs:literal) => {
+        concat!(
+            "DELETE FROM tickonce_output WHERE ctid = ANY (ARRAY(SELECT c.ctid FROM ", $runs, ", LATERAL (
+                SELECT ctid FROM tickonce_output
+                WHERE namespace = $1 AND sequence = d.sequence AND job_key = d.job_key OFFSET 0) c))"
+        )
     };
 }
 
@@ -176,7 +194,7 @@ const TABLES: Tables = Tables {
     describe: "
         WITH t AS (
             SELECT name, to_regclass(name) AS id
-            FROM unnest(ARRAY['tickonce_schema', 'tickonce_records', 'tickonce_runs', 'tickonce_locks', 'tickonce_inbox']) name)
+            FROM unnest(ARRAY['tickonce_schema', 'tickonce_records', 'tickonce_runs', 'tickonce_locks', 'tickonce_inbox', 'tickonce_output']) name)
         SELECT t.name, 'column', attname::text, atttypid::regtype::text
         FROM t JOIN pg_attribute ON attrelid = t.id AND attnum > 0 AND NOT attisdropped
         UNION ALL SELECT t.name, 'key', attname::text, NULL
@@ -231,11 +249,11 @@ pub(super) const QUERIES: Queries = Queries {
     commit: commit_writes!("", "", ""),
     commit_from_inbox: commit_writes!(
         "taken AS MATERIALIZED (
-            SELECT t.id, t.place FROM unnest($21::text[], $22::bigint[], $23::bigint[]) t (name, id, place), LATERAL (
+            SELECT t.id, t.place FROM unnest($26::text[], $27::bigint[], $28::bigint[]) t (name, id, place), LATERAL (
                 SELECT FROM tickonce_inbox WHERE id = t.id FOR UPDATE SKIP LOCKED) i
         ), ",
         " WHERE place NOT IN (
-            SELECT place FROM unnest($22::bigint[], $23::bigint[]) t (id, place) WHERE id NOT IN (SELECT id FROM taken))",
+            SELECT place FROM unnest($27::bigint[], $28::bigint[]) t (id, place) WHERE id NOT IN (SELECT id FROM taken))",
         ", gone AS (
             DELETE FROM tickonce_inbox
             WHERE id = ANY (ARRAY(SELECT id FROM taken WHERE (place IN (SELECT place FROM applied)) IS TRUE))
@@ -247,6 +265,19 @@ pub(super) const QUERIES: Queries = Queries {
     by_position: "",
     history: history!(our_runs!()),
     history_of_job: history_of_job!(our_runs!()),
+    marked: marked!(our_runs!(), "/* ", " */"),
+    whole_rows: whole_rows!(our_runs!()),
+    append: concat!(
+        "INSERT INTO tickonce_output AS old (namespace, sequence, job_key, owner_key, place, reaches, size, data)
+        SELECT $1, c.sequence, c.job_key, owner_key, place, reaches, size, data
+        FROM unnest($2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[], $9::bytea[])
+            c (name, sequence, job_key, owner_key, place, reaches, size, data), LATERAL (
+            SELECT FROM tickonce_runs WHERE ", our_runs!(), " AND sequence = c.sequence AND job_key = c.job_key OFFSET 0) r
+        ON CONFLICT (namespace, sequence, job_key, place) DO UPDATE
+        SET reaches = excluded.reaches, size = excluded.size, data = excluded.data
+        WHERE old.reaches <= excluded.reaches"
+    ),
+    discard: discard!("unnest($2::text[], $3::bigint[], $4::bigint[]) d (name, sequence, job_key)"),
     runs_after: runs_after!(our_runs!(), ""),
     output: output!(our_runs!()),
     prune: concat!(
@@ -255,8 +286,9 @@ pub(super) const QUERIES: Queries = Queries {
                  SELECT ctid FROM tickonce_runs
                  WHERE ", our_runs!(), " AND sequence >= $4 AND sequence < $5 AND finished < $2
                 ORDER BY sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
-             RETURNING 1)
-         SELECT count(*) FROM deleted"
+            RETURNING sequence, job_key
+        ), discarded AS (", discard!("deleted d"), ")
+        SELECT count(*) FROM deleted"
     ),
     // Only the index by job gives this order.
     prune_jobs: concat!(
@@ -266,8 +298,9 @@ pub(super) const QUERIES: Queries = Queries {
                  WHERE job_key = ANY ($4::bigint[]) AND ", our_runs!(), "
                    AND sequence < $2 AND finished < $2
                  ORDER BY job_key, sequence LIMIT $3 FOR UPDATE SKIP LOCKED))
-             RETURNING 1)
-         SELECT count(*) FROM deleted"
+            RETURNING sequence, job_key
+        ), discarded AS (", discard!("deleted d"), ")
+        SELECT count(*) FROM deleted"
     ),
     acquire: concat!(acquire!(now!()), ", ", durably!()),
     extend: extend!(""),

@@ -37,9 +37,36 @@ CREATE TABLE IF NOT EXISTS tickonce_runs (
     job       text COLLATE "C" NOT NULL,
     body      text NOT NULL,
     output    bytea,
+    by_state integer,
+    by_node integer,
+    by_job_state integer,
+    by_firing integer,
     PRIMARY KEY (namespace_key, sequence, job_key)
 ) WITH (fillfactor = 50);
 CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace_key, sequence);
+CREATE INDEX IF NOT EXISTS tickonce_runs_state
+    ON tickonce_runs (by_state, namespace_key, sequence, job_key) WHERE by_state IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_node
+    ON tickonce_runs (by_node, namespace_key, sequence, job_key) WHERE by_node IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_job_state
+    ON tickonce_runs (by_job_state, namespace_key, sequence, job_key) WHERE by_job_state IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_firing
+    ON tickonce_runs (by_firing, namespace_key, sequence, job_key) WHERE by_firing IS NOT NULL;
+
+-- Output that is too long for its run's row, or is still being written.
+CREATE TABLE IF NOT EXISTS tickonce_output (
+    namespace text COLLATE "C" NOT NULL,
+    sequence  bigint NOT NULL,
+    job_key   bigint NOT NULL,
+    place     bigint NOT NULL,
+    owner_key bigint NOT NULL,
+    reaches   bigint NOT NULL,
+    size      bigint NOT NULL,
+    data      bytea NOT NULL,
+    PRIMARY KEY (namespace, sequence, job_key, place)
+);
+CREATE INDEX IF NOT EXISTS tickonce_output_owner
+    ON tickonce_output (owner_key, namespace, sequence, job_key, place);
 
 CREATE TABLE IF NOT EXISTS tickonce_locks (
     token     bigint NOT NULL,

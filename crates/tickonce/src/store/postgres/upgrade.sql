@@ -10,6 +10,8 @@ DO $$ BEGIN
         ALTER TABLE tickonce_records ADD bucket smallint NOT NULL DEFAULT 1024;
         ALTER TABLE tickonce_records ADD line_position text COLLATE "C";
         DROP INDEX IF EXISTS tickonce_records_wake;
+        ALTER TABLE tickonce_runs
+            ADD by_state integer, ADD by_node integer, ADD by_job_state integer, ADD by_firing integer;
         INSERT INTO tickonce_records (namespace, kind, name, version, head_route, flags, state, spec)
         SELECT DISTINCT namespace, 0, 'migration', 0, 0, 0, '', '' FROM tickonce_records WHERE kind = 1;
     END IF;

@@ -17,19 +17,24 @@ use super::settings::Settings;
 use super::view::View;
 use super::{damaged, read, time};
 use crate::store::{
-    Bucket, Due, Flags, Head, InLine, JobStore, Kind, Page, Select, Share, Stored, Stretch, Timed,
-    Write,
+    Among, Bucket, ChunkStore, Due, Flags, Head, InLine, JobStore, Kind, Mark, Page, Row, Select,
+    Share, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Error, Result, RunId};
 
 const TABLES: &str = include_str!("lua/tables.lua");
-const OTHER_KEYS: [&str; 6] = [
+const OTHER_KEYS: [&str; 11] = [
     "runs:bodies",
     "runs:outputs",
     "runs:ids",
     "runs:by-job",
     "runs:ends",
     "barrier",
+    "runs:marks",
+    "output:chunks",
+    "output:facts",
+    "output:by-run",
+    "output:by-owner",
 ];
 
 static COMMIT: LazyLock<Script> =
@@ -51,11 +56,11 @@ fn paging(body: &str) -> Script {
     script(&[include_str!("lua/page.lua"), body].concat())
 }
 
-fn pruning(body: &str) -> Script {
+pub(super) fn pruning(body: &str) -> Script {
     script(&[include_str!("lua/delete_run.lua"), body].concat())
 }
 
-fn script(body: &str) -> Script {
+pub(super) fn script(body: &str) -> Script {
     let clock = include_str!("lua/clock.lua");
     Script::new(&[TABLES, clock, include_str!("lua/primary.lua"), body])
 }
@@ -146,6 +151,25 @@ impl Jobs {
         Ok(None)
     }
 
+    async fn rows(&self, page: Page, with_output: bool) -> Result<Vec<WholeRow>> {
+        let (mut call, before) = (self.call(&HISTORY, Kind::Job), run_id(page.before));
+        match page.among {
+            Among::All => call.arg(("all", format!("({before}"), "-")),
+            Among::Job(key) => {
+                let bound = if key < page.before.job_key { '[' } else { '(' };
+                let (key, sequence) = (sortable(key), sortable(page.before.sequence));
+                call.arg(("job", format!("{bound}{key}{sequence}"), format!("[{key}")))
+            }
+            Among::Marked(Mark(index, it)) => {
+                let mark = mark(index as usize, it);
+                call.arg(("marked", format!("({mark}{before}"), format!("[{mark}")))
+            }
+        };
+        call.arg((page.limit, with_output));
+        let runs: Vec<_> = self.reads.run(call, Ack::Primary).await?;
+        runs.into_iter().map(read_run).collect()
+    }
+
     fn keys(&self, kind: Kind) -> &[String] {
         match kind {
             Kind::Job => &self.job_keys,
@@ -155,18 +179,57 @@ impl Jobs {
         }
     }
 
-    fn call(&self, script: &'static Script, kind: Kind) -> Call {
+    pub(super) fn call(&self, script: &'static Script, kind: Kind) -> Call {
         script.call(self.slot, self.keys(kind))
     }
 }
 
 /// Sixteen digits that sort as the number does.
-fn sortable(number: i64) -> String {
+pub(super) fn sortable(number: i64) -> String {
     format!("{:016x}", number ^ i64::MIN)
 }
 
-fn run_id(id: RunId) -> String {
+pub(super) fn run_id(id: RunId) -> String {
     sortable(id.sequence) + &sortable(id.job_key)
+}
+
+/// The first numbers in a text of [`sortable`] ones.
+pub(super) fn numbers<const N: usize>(text: &str) -> Result<[i64; N]> {
+    let mut numbers = [0; N];
+    for (at, number) in numbers.iter_mut().enumerate() {
+        let bits = text
+            .get(at * 16..at * 16 + 16)
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        *number = bits.ok_or_else(|| damaged("an id"))? as i64 ^ i64::MIN;
+    }
+    Ok(numbers)
+}
+
+/// Stands before each mark in a run's value. No name starts with it.
+const MARK: char = '\u{2}';
+const MARK_DIGITS: usize = 9;
+
+fn mark(index: usize, mark: i32) -> String {
+    format!("{index}{mark:08x}")
+}
+
+fn write_run(write: &Write, row: &Row) -> String {
+    let marks = (row.marks.0.iter().enumerate())
+        .filter_map(|(index, it)| Some(format!("{MARK}{}", mark(index, (*it)?))));
+    marks.collect::<String>() + row.job(write) + "\n" + &row.body
+}
+
+fn read_run((id, run, output): (String, Vec<u8>, Vec<u8>)) -> Result<WholeRow> {
+    let ([sequence, job_key], mut rest) = (numbers(&id)?, &run[..]);
+    while rest.first() == Some(&(MARK as u8)) {
+        rest = rest.get(1 + MARK_DIGITS..).unwrap_or_default();
+    }
+    let mut parts = rest.splitn(2, |byte| *byte == b'\n').map(body);
+    let (job, body) = parts
+        .next()
+        .zip(parts.next())
+        .ok_or_else(|| damaged("a run"))?;
+    Ok((RunId { sequence, job_key }, job, body, output))
 }
 
 fn or_empty(number: Option<i64>) -> String {
@@ -246,14 +309,7 @@ fn add_write(call: &mut Call, write: &Write) {
         let ended = (row.finished).map(|end| end.as_microsecond().max(row.id.micros()));
         call.arg(run_id(row.id))
             .arg(or_empty(ended))
-            .arg(
-                [
-                    row.former_job.as_ref().unwrap_or(&write.name),
-                    "\n",
-                    &row.body,
-                ]
-                .concat(),
-            )
+            .arg(write_run(write, row))
             .arg(marked(row.output.as_deref()));
     }
 }
@@ -367,22 +423,8 @@ impl JobStore for Jobs {
     }
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
-        let mut call = self.call(&HISTORY, Kind::Job);
-        match page.job_key {
-            None => call.arg(("all", format!("({}", run_id(page.before)), "-")),
-            Some(key) => {
-                let bound = if key < page.before.job_key { '[' } else { '(' };
-                let (key, sequence) = (sortable(key), sortable(page.before.sequence));
-                call.arg(("job", format!("{bound}{key}{sequence}"), format!("[{key}")))
-            }
-        };
-        call.arg(page.limit);
-        let runs: Vec<String> = self.reads.run(call, Ack::Primary).await?;
-        let split = |run: &String| {
-            let (job, body) = run.split_once('\n').ok_or_else(|| damaged("a run"))?;
-            Ok((job.into(), body.into()))
-        };
-        runs.iter().map(split).collect()
+        let rows = self.rows(page, false).await?.into_iter();
+        Ok(rows.map(|(_, job, body, _)| (job, body)).collect())
     }
 
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
@@ -391,14 +433,28 @@ impl JobStore for Jobs {
         call.arg((format!("({key}{after}"), format!("[{key}{last}"), limit));
         let runs: Vec<(String, Vec<u8>)> = self.reads.run(call, Ack::Primary).await?;
         let split = |(id, run): &(String, Vec<u8>)| {
-            let sequence = id
-                .get(..16)
-                .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-            let sequence = sequence.ok_or_else(|| damaged("a run's id"))? as i64 ^ i64::MIN;
+            let [sequence] = numbers(id)?;
             let run = run.splitn(2, |byte| *byte == b'\n').nth(1);
             Ok((sequence, body(run.unwrap_or_default())))
         };
         runs.iter().map(split).collect()
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        let among = Among::All;
+        self.rows(
+            Page {
+                among,
+                before,
+                limit,
+            },
+            true,
+        )
+        .await
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        Ok(self)
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

@@ -5,6 +5,7 @@
 //! a write, or be given a TLS provider.
 
 mod channel;
+mod chunks;
 mod client;
 mod jobs;
 mod layout;
@@ -67,7 +68,8 @@ pub(super) async fn open(builder: &StoreBuilder) -> Result<Backend> {
     let jobs = jobs::Jobs::new(&settings);
     let schema = Arc::new(schema::RedisSchema::new(&jobs));
     let channel = Arc::new(channel::Publications::new(jobs.reads.clone()));
-    let backend = Backend::remote(side(Layout::Native), Some(side(Layout::ShedLock)));
+    let mut backend = Backend::remote(side(Layout::Native), Some(side(Layout::ShedLock)));
+    backend.capabilities.is_in_memory = true;
     Ok(backend.with_jobs(Arc::new(jobs), schema, Some(channel)))
 }
 

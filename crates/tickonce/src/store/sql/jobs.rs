@@ -11,8 +11,8 @@ use super::queries::Queries;
 use super::{Cells, Driver, Sql, micros, only, places, timed};
 use crate::job::TASK_RUNS;
 use crate::store::{
-    Body, Due, Flags, Head, InLine, Inbox, JobStore, Kind, Page, Row, Select, Share, Stored,
-    Stretch, Timed, Write,
+    Among, Body, ChunkStore, Due, Flags, Head, InLine, Inbox, JobStore, Kind, Mark, Page, Row,
+    Select, Share, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Result, RunId};
 
@@ -81,6 +81,15 @@ pub(super) fn runs(writes: &[Write]) -> Param<'_> {
         Texts(rows().map(|row| Some(&*row.body)).collect()),
         Blobs(rows().map(|row| row.output.as_deref()).collect()),
         Ints(places.map(Some).collect()),
+        Texts(
+            pairs()
+                .map(|(write, row)| Some(&**row.job(write)))
+                .collect(),
+        ),
+        ints(|row| row.marks.0[0].map(i64::from)),
+        ints(|row| row.marks.0[1].map(i64::from)),
+        ints(|row| row.marks.0[2].map(i64::from)),
+        ints(|row| row.marks.0[3].map(i64::from)),
     ])
 }
 
@@ -205,16 +214,19 @@ impl<D: Driver> JobStore for Sql<D> {
 
     async fn history(&self, page: Page) -> Result<Vec<(Arc<str>, Arc<str>)>> {
         let RunId { sequence, job_key } = page.before;
-        let (query, sequence, job_key) = match page.job_key {
-            None => (D::QUERIES.history, sequence, job_key),
-            Some(key) => (
+        let limit = page.limit as i64;
+        let (query, params) = match page.among {
+            Among::All => (D::QUERIES.history, vec![sequence, job_key, limit]),
+            Among::Job(key) => (
                 D::QUERIES.history_of_job,
-                sequence - i64::from(key >= job_key),
-                key,
+                vec![sequence - i64::from(key >= job_key), key, limit],
+            ),
+            Among::Marked(Mark(index, mark)) => (
+                D::QUERIES.marked[index as usize],
+                vec![sequence, job_key, limit, mark.into()],
             ),
         };
-        let params = [Int(sequence), Int(job_key), Int(page.limit as i64)];
-        let rows = self.fetch(Read, query, params).await?;
+        let rows = self.fetch(Read, query, params.into_iter().map(Int)).await?;
         let run = |row: &D::Row| Ok((row.shared(0)?, row.shared(1)?));
         rows.iter().map(run).collect()
     }
@@ -225,6 +237,29 @@ impl<D: Driver> JobStore for Sql<D> {
         // Bytes that are not text are damage to one run, and must not fail the others.
         let run = |row: &D::Row| Ok((row.int(0)?, row.shared(1).unwrap_or_default()));
         rows.iter().map(run).collect()
+    }
+
+    async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {
+        let params = [before.sequence, before.job_key, limit as i64].map(Int);
+        let whole = |row: &D::Row| {
+            let (sequence, job_key) = (row.int(2)?, row.int(3)?);
+            let (job, body) = (row.shared(0)?, row.shared(1).unwrap_or_default());
+            Ok((
+                RunId { sequence, job_key },
+                job,
+                body,
+                row.blob(4)?.unwrap_or_default(),
+            ))
+        };
+        self.fetch(Read, D::QUERIES.whole_rows, params)
+            .await?
+            .iter()
+            .map(whole)
+            .collect()
+    }
+
+    async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
+        Ok(self)
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {

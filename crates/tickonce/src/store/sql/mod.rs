@@ -7,6 +7,7 @@
 pub(super) mod application;
 #[cfg(feature = "_sql_server")]
 pub(super) mod certificate;
+mod chunks;
 mod inbox;
 mod jobs;
 #[cfg(feature = "_sql_server")]

@@ -17,7 +17,7 @@ pub(in crate::store) struct Queries {
     /// kind, after, limit → the same.
     pub(in crate::store) load_page: &'static str,
     /// kind, table of (name, expected, version, wake, route, flags, spec, state, bucket, position),
-    /// table of (job, expected, sequence, job_key, finished, body, output, job's place) → places.
+    /// table of (write's name, expected, sequence, job_key, finished, body, output, write's place, job, four marks) → places.
     pub(in crate::store) commit: &'static str,
     /// The same, with a table of (name, id of a row of the inbox, its write's place) at the end.
     pub(in crate::store) commit_from_inbox: &'static str,
@@ -29,6 +29,14 @@ pub(in crate::store) struct Queries {
     pub(in crate::store) history: &'static str,
     /// The same, of one job.
     pub(in crate::store) history_of_job: &'static str,
+    /// The same and a mark, for each `marks::Index`.
+    pub(in crate::store) marked: [&'static str; 4],
+    /// sequence, job_key, limit → job, body, sequence, job_key, output.
+    pub(in crate::store) whole_rows: &'static str,
+    /// table of (null, sequence, job_key, owner_key, place, reaches, size, data).
+    pub(in crate::store) append: &'static str,
+    /// table of (null, sequence, job_key).
+    pub(in crate::store) discard: &'static str,
     /// sequence, job_key, limit → sequence, body.
     pub(in crate::store) runs_after: &'static str,
     /// sequence, job_key → output.
@@ -91,17 +99,40 @@ macro_rules! acquire {
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 pub(in crate::store) use acquire;
 
-/// `Queries::history`, given the condition for the namespace's runs.
+/// `Queries::history`, given the condition for the namespace's runs. Its like have more columns, an index or a condition.
 macro_rules! history {
     ($ours:expr) => {
+        history!($ours, "", "", "")
+    };
+    ($ours:expr, $columns:literal, $index:expr, $condition:expr) => {
         // MySQL would not use the key for a comparison of rows.
         concat!(
-            "SELECT job, body FROM tickonce_runs
-             WHERE ",
+            "SELECT job, body",
+            $columns,
+            " FROM tickonce_runs ",
+            $index,
+            " WHERE ",
             $ours,
+            $condition,
             " AND sequence <= $2 AND (sequence < $2 OR job_key < $3)
-             ORDER BY sequence DESC, job_key DESC LIMIT $4"
+            ORDER BY sequence DESC, job_key DESC LIMIT $4"
         )
+    };
+}
+
+/// Given also what stands around an index's name to make the dialect use it.
+macro_rules! marked {
+    ($ours:expr, $before:literal, $after:literal) => {
+        marked!($ours, $before, $after, "state", "node", "job_state", "firing")
+    };
+    ($ours:expr, $before:literal, $after:literal, $($by:literal),*) => {
+        [$(history!($ours, "", concat!($before, "tickonce_runs_", $by, $after), concat!(" AND by_", $by, " = $5"))),*]
+    };
+}
+
+macro_rules! whole_rows {
+    ($ours:expr) => {
+        history!($ours, ", sequence, job_key, output", "", "")
     };
 }
 
@@ -174,7 +205,7 @@ macro_rules! list {
 }
 
 pub(in crate::store) use {
-    history, history_of_job, is_overdue, list, output, release_one, runs_after,
+    history, history_of_job, is_overdue, list, marked, output, release_one, runs_after, whole_rows,
 };
 
 impl Queries {
@@ -182,6 +213,6 @@ impl Queries {
     /// connection may log a statement's text, so on one of those they are bound.
     #[cfg(feature = "_sql_server")]
     pub(in crate::store) fn is_commit(&self, query: &str) -> bool {
-        query == self.commit || query == self.commit_from_inbox
+        [self.commit, self.commit_from_inbox, self.append].contains(&query)
     }
 }

@@ -4,7 +4,8 @@
 //! fails at once, whatever the busy timeout, when it turns into a write.
 
 use crate::store::sql::queries::{
-    Queries, acquire, history, history_of_job, is_overdue, list, output, release_one, runs_after,
+    Queries, acquire, history, history_of_job, is_overdue, list, marked, output, release_one,
+    runs_after, whole_rows,
 };
 use crate::store::sql::schema::Tables;
 
@@ -24,14 +25,16 @@ macro_rules! commit_writes {
         WHERE w.value ->> 1 IS (SELECT version FROM tickonce_records
                                 WHERE namespace = $1 AND kind = $2 AND name = w.value ->> 0);
 
-        INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output)
-        SELECT $1, h.value ->> 0, h.value ->> 2, h.value ->> 3, h.value ->> 4, h.value ->> 5,
-               unhex(h.value ->> 6)
+        INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output,
+            by_state, by_node, by_job_state, by_firing)
+        SELECT $1, h.value ->> 8, h.value ->> 2, h.value ->> 3, h.value ->> 4, h.value ->> 5,
+               unhex(h.value ->> 6), h.value ->> 9, h.value ->> 10, h.value ->> 11, h.value ->> 12
         FROM json_each(", $runs, ") h
         WHERE h.value ->> 1 IS (SELECT version FROM tickonce_records
                                 WHERE namespace = $1 AND kind = $2 AND name = h.value ->> 0)
         ON CONFLICT DO UPDATE SET finished = excluded.finished, body = excluded.body,
-                                  output = coalesce(excluded.output, output);
+                                  output = coalesce(excluded.output, output), by_state = excluded.by_state, by_node = excluded.by_node,
+            by_job_state = excluded.by_job_state, by_firing = excluded.by_firing;
 
         INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket, line_position)
         SELECT $1, $2, w.value ->> 0, w.value ->> 2, w.value ->> 3, w.value ->> 4, w.value ->> 5,
@@ -62,6 +65,38 @@ macro_rules! if_all_are_there {
     };
 }
 
+/// Deletes the chunks of these runs.
+macro_rules! discard {
+    ($runs:expr) => {
+        concat!(
+            "DELETE FROM tickonce_output WHERE rowid IN (
+                SELECT c.rowid FROM ",
+            $runs,
+            " d CROSS JOIN tickonce_output c
+                WHERE c.namespace = $1 AND c.sequence = d.sequence AND c.job_key = d.job_key)"
+        )
+    };
+}
+
+/// Deletes the runs that `$search` finds, after their chunks.
+macro_rules! prune {
+    ($search:literal) => {
+        concat!(
+            "BEGIN IMMEDIATE;",
+            discard!(concat!(
+                "(SELECT sequence, job_key FROM tickonce_runs ",
+                $search,
+                ")"
+            )),
+            "; DELETE FROM tickonce_runs WHERE rowid IN (SELECT rowid FROM tickonce_runs ",
+            $search,
+            ");
+            SELECT changes();
+            COMMIT"
+        )
+    };
+}
+
 const TABLES: Tables = Tables {
     create: concat!("BEGIN IMMEDIATE;", include_str!("schema.sql"), "COMMIT"),
     upgrade: concat!(
@@ -77,7 +112,12 @@ const TABLES: Tables = Tables {
         SELECT t.name, 'column', c.name, c.type FROM t, pragma_table_info(t.name) c
         UNION ALL SELECT t.name, 'key', c.name, NULL FROM t, pragma_table_info(t.name) c WHERE c.pk > 0
         UNION ALL SELECT tbl_name, 'index', name, NULL FROM sqlite_schema WHERE type = 'index'",
-    named_indexes: &[("tickonce_records", "tickonce_records_line"), ("tickonce_runs", "tickonce_runs_job"), ("tickonce_inbox", "tickonce_inbox_key")],
+    named_indexes: &[("tickonce_records", "tickonce_records_line"), ("tickonce_runs", "tickonce_runs_job"),
+        ("tickonce_runs", "tickonce_runs_state"),
+        ("tickonce_runs", "tickonce_runs_node"),
+        ("tickonce_runs", "tickonce_runs_job_state"),
+        ("tickonce_runs", "tickonce_runs_firing"),
+         ("tickonce_inbox", "tickonce_inbox_key")],
 };
 
 pub(super) const QUERIES: Queries = Queries {
@@ -129,16 +169,23 @@ pub(super) const QUERIES: Queries = Queries {
     history_of_job: history_of_job!("namespace = $1"),
     runs_after: runs_after!("namespace = $1", "INDEXED BY tickonce_runs_job"),
     output: output!("namespace = $1"),
-    prune: "
-        DELETE FROM tickonce_runs WHERE rowid IN (
-            SELECT rowid FROM tickonce_runs WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2 ORDER BY sequence LIMIT $3);
-        SELECT changes()",
-    prune_jobs: "
-        DELETE FROM tickonce_runs WHERE rowid IN (
-            SELECT rowid FROM tickonce_runs INDEXED BY tickonce_runs_job
-            WHERE namespace = $1 AND sequence < $2 AND finished < $2
-              AND job_key IN (SELECT value ->> 0 FROM json_each($4)) LIMIT $3);
-        SELECT changes()",
+    marked: marked!("namespace = $1", "INDEXED BY ", ""),
+    whole_rows: whole_rows!("namespace = $1"),
+    append: "
+        INSERT INTO tickonce_output (namespace, sequence, job_key, owner_key, place, reaches, size, data)
+        SELECT $1, r.sequence, r.job_key, c.value ->> 3, c.value ->> 4, c.value ->> 5, c.value ->> 6, unhex(c.value ->> 7)
+        FROM json_each($2) c CROSS JOIN tickonce_runs r
+        WHERE r.namespace = $1 AND r.sequence = c.value ->> 1 AND r.job_key = c.value ->> 2
+        ON CONFLICT DO UPDATE SET reaches = excluded.reaches, size = excluded.size, data = excluded.data
+        WHERE reaches <= excluded.reaches",
+    discard: discard!("(SELECT value ->> 1 AS sequence, value ->> 2 AS job_key FROM json_each($2))"),
+    prune: prune!(
+        "WHERE namespace = $1 AND sequence >= $4 AND sequence < $5 AND finished < $2 ORDER BY sequence LIMIT $3"
+    ),
+    prune_jobs: prune!(
+        "INDEXED BY tickonce_runs_job WHERE namespace = $1 AND sequence < $2 AND finished < $2
+            AND job_key IN (SELECT value ->> 0 FROM json_each($4)) LIMIT $3"
+    ),
     acquire: acquire!(now!()),
     extend: concat!(
         "BEGIN IMMEDIATE;

@@ -28,9 +28,36 @@ CREATE TABLE IF NOT EXISTS tickonce_runs (
     finished  INTEGER,
     body      TEXT NOT NULL,
     output    BLOB,
+    by_state INTEGER,
+    by_node INTEGER,
+    by_job_state INTEGER,
+    by_firing INTEGER,
     PRIMARY KEY (namespace, sequence, job_key)
 );
 CREATE INDEX IF NOT EXISTS tickonce_runs_job ON tickonce_runs (job_key, namespace, sequence);
+CREATE INDEX IF NOT EXISTS tickonce_runs_state
+    ON tickonce_runs (by_state, namespace, sequence, job_key) WHERE by_state IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_node
+    ON tickonce_runs (by_node, namespace, sequence, job_key) WHERE by_node IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_job_state
+    ON tickonce_runs (by_job_state, namespace, sequence, job_key) WHERE by_job_state IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_runs_firing
+    ON tickonce_runs (by_firing, namespace, sequence, job_key) WHERE by_firing IS NOT NULL;
+
+-- Output that is too long for its run's row, or is still being written.
+CREATE TABLE IF NOT EXISTS tickonce_output (
+    namespace TEXT NOT NULL,
+    sequence  INTEGER NOT NULL,
+    job_key   INTEGER NOT NULL,
+    place     INTEGER NOT NULL,
+    owner_key INTEGER NOT NULL,
+    reaches   INTEGER NOT NULL,
+    size      INTEGER NOT NULL,
+    data      BLOB NOT NULL,
+    PRIMARY KEY (namespace, sequence, job_key, place)
+);
+CREATE INDEX IF NOT EXISTS tickonce_output_owner
+    ON tickonce_output (owner_key, namespace, sequence, job_key, place);
 
 CREATE TABLE IF NOT EXISTS tickonce_locks (
     namespace TEXT NOT NULL,

@@ -109,6 +109,7 @@ async fn pruning_and_deleting_leave_nothing_of_a_job() {
     assert!(create_job(&store, "job").await.unwrap());
     let run = crate::store::Row {
         former_job: None,
+        marks: Default::default(),
         id: crate::RunId::new("job", 1),
         finished: Some(Timestamp::UNIX_EPOCH),
         body: "body".into(),

@@ -201,6 +201,7 @@ pub(super) async fn the_largest_batch_is_committed(db: &Db) {
         }),
         history: vec![Row {
             former_job: None,
+            marks: Default::default(),
             id: RunId::new(&n.to_string(), 1),
             finished: None,
             body: "{}".into(),

@@ -24,7 +24,7 @@ end
 
 -- What every write sets is gathered, since one command for all costs far less than one for each.
 local new_heads, new_states, new_wakes, new_shares = {}, {}, {}, {}
-local new_runs, new_job_runs, new_ends = {}, {}, {}
+local new_runs, new_job_runs, new_ends, new_marks = {}, {}, {}, {}
 local function gather(list, first, second)
   local size = #list
   list[size + 1], list[size + 2] = first, second
@@ -41,7 +41,7 @@ local function move_task(name, position)
   redis.call('ZADD', line, '0', position .. '\n' .. name)
 end
 
-local has_shares, applied, at = #KEYS > 14, {}, 1
+local has_shares, applied, at = #KEYS > 19, {}, 1
 while at <= #ARGV do
   local name, expected, head, wake, share, spec, state, position, count = unpack(ARGV, at, at + 8)
   local stop = at + 9 + 4 * count
@@ -68,7 +68,13 @@ while at <= #ARGV do
     if has_shares and string.byte(name) == 1 then move_task(name, position) end
     for row = at + 9, stop - 1, 4 do
       local id, ended, body, output = unpack(ARGV, row, row + 3)
-      if redis.call('HSET', bodies, id, body) == 1 then
+      local old = redis.call('HGET', bodies, id)
+            local was, is = marks_in(old), marks_in(body)
+            if table.concat(was) ~= table.concat(is) then
+                for _, mark in ipairs(was) do redis.call('ZREM', marks, mark .. id) end
+                for _, mark in ipairs(is) do gather(new_marks, '0', mark .. id) end
+            end
+            if redis.call('HSET', bodies, id, body) == 1 then
         gather(new_runs, '0', id)
         gather(new_job_runs, '0', turned(id))
       elseif ended == '' then
@@ -88,4 +94,5 @@ send('ZADD', shares, new_shares)
 send('ZADD', runs, new_runs)
 send('ZADD', job_runs, new_job_runs)
 send('ZADD', ends, new_ends)
+send('ZADD', marks, new_marks)
 return table.concat(applied)

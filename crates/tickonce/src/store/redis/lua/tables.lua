@@ -1,7 +1,19 @@
 -- The keys of every script for jobs: one kind of record, the history, and the barrier.
+-- `marks` has each mark of each run, followed by the run's id. `chunks` has the data of each chunk, and `chunk_facts` its
+-- end, size and owner. `run_chunks` and `owner_chunks` have their names in order: alone, and after the owner.
 -- Only jobs have `shares`, which has the members of `wakes` by bucket and then by second.
 -- They also have `line`, which has each task's position and name, and `positions`, which has that by name.
-local heads, specs, states, names, wakes, bodies, outputs, runs, job_runs, ends, barrier, shares, line, positions = unpack(KEYS)
+local heads, specs, states, names, wakes, bodies, outputs, runs, job_runs, ends, barrier, marks,
+    chunks, chunk_facts, run_chunks, owner_chunks, shares, line, positions = unpack(KEYS)
+
+-- A run's value is its marks, its job, a line end and its body. Each mark is a byte of 2 and nine digits.
+local function marks_in(run)
+    local found, at = {}, 1
+    while run and string.byte(run, at) == 2 do
+        found[#found + 1], at = string.sub(run, at + 1, at + 9), at + 10
+    end
+    return found
+end
 
 -- A run's id is two numbers of 16 digits: its sequence, then its job's key.
 local function turned(id)

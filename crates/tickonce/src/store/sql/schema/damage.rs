@@ -130,15 +130,24 @@ mod tests {
     #[test]
     fn every_dialects_tables_are_read_whole() {
         for (create, columns) in [
-            (include_str!("../../postgres/schema.sql"), [1, 12, 8, 7, 10]),
-            (include_str!("../../mysql/schema.sql"), [1, 11, 7, 7, 10]),
-            (include_str!("../../sqlite/schema.sql"), [1, 11, 7, 7, 10]),
+            (
+                include_str!("../../postgres/schema.sql"),
+                [1, 12, 12, 8, 7, 10],
+            ),
+            (
+                include_str!("../../mysql/schema.sql"),
+                [1, 11, 11, 8, 7, 10],
+            ),
+            (
+                include_str!("../../sqlite/schema.sql"),
+                [1, 11, 11, 8, 7, 10],
+            ),
         ] {
             let tables = parse(create);
             let counts = tables.iter().map(|t| (t.columns.len(), t.key.len()));
             assert_eq!(
                 Vec::from_iter(counts),
-                Vec::from_iter(columns.into_iter().zip([1, 3, 3, 2, 1]))
+                Vec::from_iter(columns.into_iter().zip([1, 3, 3, 4, 2, 1]))
             );
         }
     }

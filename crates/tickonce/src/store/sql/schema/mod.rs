@@ -14,8 +14,7 @@ pub(super) use upgrade::SqlSchema;
 const VERSION: &str = "SELECT coalesce(max(version), 0) FROM tickonce_schema";
 
 /// Fails unless the role may read every table.
-const PROBE: &str =
-    "SELECT 1 FROM tickonce_records, tickonce_runs, tickonce_locks, tickonce_inbox WHERE 1 = 0";
+const PROBE: &str = "SELECT 1 FROM tickonce_records, tickonce_runs, tickonce_output, tickonce_locks, tickonce_inbox WHERE 1 = 0";
 
 /// A dialect's tables.
 pub(in crate::store) struct Tables {

@@ -1,0 +1,89 @@
+//! One request to the API.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use axum::http::{Method, Request};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::Refusal;
+
+/// A name, as a part of a path or a query.
+pub(crate) fn segment(name: &str) -> impl Display {
+    utf8_percent_encode(name, NON_ALPHANUMERIC)
+}
+
+#[derive(Clone)]
+pub(crate) struct Call {
+    method: Method,
+    /// Below `api/v1/`.
+    route: String,
+    query: BTreeMap<&'static str, String>,
+    body: Option<Value>,
+    pub(super) fires: bool,
+}
+
+impl Call {
+    pub(crate) fn new(method: Method, route: impl Into<String>, body: Option<Value>) -> Self {
+        Self {
+            method,
+            route: route.into(),
+            query: BTreeMap::new(),
+            body,
+            fires: false,
+        }
+    }
+
+    pub(crate) fn get(route: impl Into<String>) -> Self {
+        Self::new(Method::GET, route, None)
+    }
+
+    pub(crate) fn post(route: impl Into<String>, body: impl Into<Option<Value>>) -> Self {
+        Self::new(Method::POST, route, body.into())
+    }
+
+    pub(crate) fn delete(route: impl Into<String>) -> Self {
+        Self::new(Method::DELETE, route, None)
+    }
+
+    /// A `post` whose route takes an `Idempotency-Key`, so that it can be sent again.
+    pub(crate) fn fire(route: impl Into<String>, body: impl Into<Option<Value>>) -> Self {
+        Self {
+            fires: true,
+            ..Self::post(route, body)
+        }
+    }
+
+    /// Sets a parameter, if there is a value.
+    pub(crate) fn with(mut self, name: &'static str, value: Option<impl Display>) -> Self {
+        self.query
+            .extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+
+    pub(super) fn can_be_repeated(&self) -> bool {
+        self.fires || self.method == Method::GET
+    }
+
+    /// `base` ends in a slash.
+    pub(super) fn request(&self, base: &str) -> Result<Request<String>, Refusal> {
+        let query = Vec::from_iter(
+            self.query
+                .iter()
+                .map(|(name, value)| format!("{name}={}", segment(value))),
+        );
+        let url = format!("{base}api/v1/{}?{}", self.route, query.join("&"));
+        let request = Request::builder()
+            .method(&self.method)
+            .uri(url.trim_end_matches('?'))
+            .header("x-tickonce", "1");
+        let request = request
+            .header("content-type", "application/json")
+            .body(self.body.as_ref().map(Value::to_string).unwrap_or_default());
+        request.map_err(|error| Refusal {
+            code: "invalid".into(),
+            message: format!("a name or a filter cannot be sent: {error}"),
+        })
+    }
+}

@@ -1,0 +1,416 @@
+//! Filling an unused namespace from a backup.
+//!
+//! The file is read twice, and nothing is stored before it has been found whole. While it is being stored the orders say
+//! so, which keeps nodes from starting on half of it. Each step can be repeated, so one that was cut off is simply run again.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Seek};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+
+use super::format::{BackupCounts, Line, Reader};
+use crate::cluster::orders::{self, Orders, Restoring};
+use crate::cluster::{links, retention, unmarked};
+use crate::job::{Change, Entry, Record};
+use crate::store::codec::{self, Fault};
+use crate::store::{
+    Among, Body, Chunk, Kind, Marks, Page, Row, Select, Stored, WholeRow, Write, documents,
+    subscribers,
+};
+use crate::{Client, Error, ErrorKind, Name, Result, RunId, Store};
+
+/// One call takes no more once it has this many items or bytes.
+const BATCH: (usize, usize) = (250, 1 << 20);
+const TRIES: u64 = 5;
+
+impl Client {
+    /// Reads a whole [backup](Self::backup), and says what it has. Fails as [`restore`](Self::restore) would if it is cut off or damaged.
+    pub fn check_backup(file: impl Read) -> Result<BackupCounts> {
+        Ok(check(Reader::open(file)?)?.1)
+    }
+
+    /// Whether it begins as a backup does.
+    #[doc(hidden)]
+    pub fn is_backup(file: impl Read) -> bool {
+        Reader::open(file).is_ok()
+    }
+
+    /// Fills the namespace from a [backup](Self::backup), and says what that had. `progress` is told how much
+    /// has been stored, and how much there is. It reads `file` twice, on the caller's thread.
+    ///
+    /// It stores nothing if the file is cut off or damaged ([`Invalid`](ErrorKind::Invalid)), or if the namespace has any node, job,
+    /// run or user ([`Conflict`](ErrorKind::Conflict)). If it fails halfway, no node can start there until it has been run again with that file.
+    ///
+    /// Runs that were running are then recorded as lost, and each job's misfire policy applies to the time since the backup.
+    pub async fn restore(
+        &self,
+        mut file: impl Read + Seek,
+        mut progress: impl FnMut(BackupCounts, BackupCounts),
+    ) -> Result<BackupCounts> {
+        let (backup, total) = check(Reader::open(&mut file)?)?;
+        file.rewind().map_err(|error| {
+            Error::invalid(format_args!(
+                "the backup cannot be read a second time: {error}"
+            ))
+        })?;
+        let mut reader = Reader::open(file)?;
+        if reader.id != backup {
+            return Err(reader.damaged());
+        }
+        let mut restore = Restore::begin(self, backup).await?;
+        let fill = async {
+            loop {
+                let line = reader.next()?;
+                if let Line::End { orders, .. } = line {
+                    return restore.finish(*orders).await;
+                }
+                if restore.add(line) {
+                    restore.flush().await?;
+                    progress(reader.counts, total);
+                }
+            }
+        };
+        fill.await
+            .map_err(|error| error.about("the restore is not complete, so run it again"))?;
+        progress(total, total);
+        Ok(total)
+    }
+}
+
+fn stored(name: Name, spec: Arc<str>, state: Arc<str>) -> Stored {
+    Stored {
+        name,
+        version: 0,
+        spec,
+        state,
+    }
+}
+
+/// The backup's id and counts, if all of it can be read.
+fn check(mut reader: Reader<impl Read>) -> Result<(u64, BackupCounts)> {
+    let can_be_stored =
+        |name: &str| (1..=255).contains(&name.len()) && !name.contains(['\0', '\n']);
+    loop {
+        match reader.next()? {
+            Line::End { counts, .. } => return Ok((reader.id, counts)),
+            Line::Job { name, .. } | Line::Document { name, .. } | Line::Run { job: name, .. }
+                if !can_be_stored(&name) =>
+            {
+                return Err(reader.damaged());
+            }
+            Line::Job { name, spec, state } => {
+                let job = stored(name, spec, state);
+                if codec::fault(&job) == Some(Fault::Newer) {
+                    codec::record(&job, None)?;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What has been read and not yet stored.
+struct Restore<'a> {
+    store: &'a Store,
+    mark: Restoring,
+    now: Timestamp,
+    jobs: Vec<Stored>,
+    documents: Vec<Stored>,
+    runs: Vec<WholeRow>,
+    chunks: Vec<Chunk>,
+    size: (usize, usize),
+}
+
+async fn refuse_if_in_use(client: &Client) -> Result<()> {
+    let store = &client.store;
+    let is_housekeeping = |name: &str| {
+        [retention::COLLECTION, unmarked::COLLECTION]
+            .iter()
+            .any(|it| name.starts_with(it))
+    };
+    let documents = store
+        .call(store.jobs().heads(Kind::Document, "", BATCH.0))
+        .await?;
+    let newest = Page {
+        among: Among::All,
+        before: RunId::LAST,
+        limit: 1,
+    };
+    let what = if !client.live_nodes().await?.all.is_empty() {
+        "a live node"
+    } else if client.census().await?.jobs() > 0 || !client.handlers_with_tasks().await?.is_empty() {
+        "jobs or tasks"
+    } else if !store.call(store.jobs().history(newest)).await?.is_empty() {
+        "a history"
+    } else if !documents.iter().all(|(name, _)| is_housekeeping(name)) {
+        "users, tokens or other documents"
+    } else {
+        return Ok(());
+    };
+    let fault = format_args!(
+        "this namespace of store {store} is in use: it has {what}; restore into a new store or another namespace"
+    );
+    Err(Error::new(ErrorKind::Conflict, fault))
+}
+
+impl<'a> Restore<'a> {
+    async fn begin(client: &'a Client, backup: u64) -> Result<Self> {
+        let store = &client.store;
+        let (now, (_, before)) = orders::load(store).await?;
+        match before.restoring {
+            None => refuse_if_in_use(client).await?,
+            Some(earlier) if earlier.backup == backup => {}
+            Some(_) => {
+                let fault = "another backup has been restored into this namespace in part; finish that, or use another namespace";
+                return Err(Error::new(ErrorKind::Conflict, fault));
+            }
+        }
+        let mark = Restoring {
+            backup,
+            attempt: store.random(),
+        };
+        let set = |from: Option<Restoring>, to| {
+            orders::update(store, move |orders, _| {
+                match orders.restoring == from || orders.restoring == to {
+                    true => {
+                        orders.restoring = to;
+                        Ok(())
+                    }
+                    false => Err(overtaken()),
+                }
+            })
+        };
+        set(before.restoring, Some(mark)).await?;
+        // A node that joins from now on sees the mark, and one that was quicker is seen here.
+        if before.restoring.is_none()
+            && let Err(error) = refuse_if_in_use(client).await
+        {
+            set(Some(mark), None).await?;
+            return Err(error);
+        }
+        let (jobs, documents, runs, chunks, size) = Default::default();
+        Ok(Self {
+            store,
+            mark,
+            now,
+            jobs,
+            documents,
+            runs,
+            chunks,
+            size,
+        })
+    }
+
+    /// Says whether it is time to flush.
+    fn add(&mut self, line: Line) -> bool {
+        let bytes = match line {
+            Line::Job { name, spec, state } => {
+                let bytes = spec.len() + state.len();
+                self.jobs.push(stored(name, spec, state));
+                bytes
+            }
+            Line::Document { name, state } => {
+                self.documents
+                    .push(stored(name, "{}".into(), state.clone()));
+                state.len()
+            }
+            Line::Run {
+                id,
+                job,
+                body,
+                output,
+            } => {
+                let bytes = body.len() + output.len();
+                self.runs.push((id, job, body, output));
+                bytes
+            }
+            Line::Chunk {
+                run,
+                owner,
+                place,
+                end,
+                data,
+            } => {
+                // One that grew while the backup was made is in it twice.
+                self.chunks
+                    .retain(|chunk| (chunk.run, chunk.place) != (run, place));
+                self.chunks.push(Chunk {
+                    run,
+                    owner,
+                    place,
+                    end,
+                    data: data[..].into(),
+                });
+                data.len()
+            }
+            Line::TickonceBackup { .. } | Line::End { .. } => 0,
+        };
+        self.size = (self.size.0 + 1, self.size.1 + bytes);
+        self.size.0 >= BATCH.0 || self.size.1 >= BATCH.1
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        for tries in 1..=TRIES {
+            match self.store_batch().await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && tries < TRIES => {
+                    self.store.give_way(tries * 5).await
+                }
+                Err(error) => return Err(error),
+                Ok(()) => break,
+            }
+        }
+        (self.jobs, self.documents, self.runs, self.chunks, self.size) = Default::default();
+        Ok(())
+    }
+
+    async fn store_batch(&self) -> Result<()> {
+        let store = self.store;
+        let (_, (version, orders)) = orders::load(store).await?;
+        if orders.restoring != Some(self.mark) {
+            return Err(overtaken());
+        }
+        self.store_jobs().await?;
+        let document = |one: &Stored| {
+            (
+                one.name.clone(),
+                documents::body(store.new_version(), one.state.clone()),
+            )
+        };
+        self.overwrite(
+            Kind::Document,
+            self.documents.iter().map(document).collect(),
+        )
+        .await?;
+        if !self.runs.is_empty() {
+            // Runs are written only together with a record, and the orders' serves as well as any.
+            let write = Write {
+                history: self.rows().await?,
+                ..orders.write(store, version)
+            };
+            self.commit(Kind::Node, &[write]).await?;
+        }
+        if !self.chunks.is_empty() {
+            store
+                .call(store.chunks().await?.append(&self.chunks))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn store_jobs(&self) -> Result<()> {
+        let (mut bodies, mut entries) = (Vec::new(), Vec::new());
+        for job in &self.jobs {
+            let version = self.store.new_version();
+            let body = match codec::record(job, None)
+                .ok()
+                .filter(|record| record.terms().name == job.name)
+            {
+                Some(record) => {
+                    entries.extend(subscribers::entries_of_record(&record));
+                    codec::write((None, None), &Change::to(record).seal(), version).body
+                }
+                // It was damaged in its store already, and is mended here as it would have been there.
+                None => Some(Body::plain(
+                    version,
+                    None,
+                    job.spec.clone(),
+                    job.state.clone(),
+                )),
+            };
+            bodies.extend(body.map(|body| (job.name.clone(), body)));
+        }
+        subscribers::enter(self.store, &entries).await?;
+        self.overwrite(Kind::Job, bodies).await
+    }
+
+    async fn overwrite(&self, kind: Kind, bodies: Vec<(Name, Body)>) -> Result<()> {
+        if bodies.is_empty() {
+            return Ok(());
+        }
+        let names = Vec::from_iter(bodies.iter().map(|(name, _)| name.clone()));
+        let (_, found) = self
+            .store
+            .call(self.store.jobs().load(kind, Select::Names(&names)))
+            .await?;
+        let versions = FxHashMap::from_iter(found.into_iter().map(|one| (one.name, one.version)));
+        let write = |(name, body): (Name, Body)| {
+            Write::plain(name.clone(), versions.get(&name).copied(), Some(body))
+        };
+        self.commit(kind, &Vec::from_iter(bodies.into_iter().map(write)))
+            .await
+    }
+
+    async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<()> {
+        match self
+            .store
+            .call(self.store.jobs().commit(kind, writes))
+            .await?
+            .contains(&false)
+        {
+            true => Err(Error::unavailable(
+                "another process writes to the namespace",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// A run that has not ended, and that its job does not know, never would. It is closed.
+    async fn rows(&self) -> Result<Vec<Row>> {
+        let runs = Vec::from_iter(self.runs.iter().map(|row| (row, codec::entry(&row.2).ok())));
+        let is_open = |run: &Entry| !run.state().is_final();
+        let open = runs
+            .iter()
+            .filter(|(_, run)| run.as_ref().is_some_and(is_open));
+        let names = Vec::from_iter(BTreeSet::from_iter(open.map(|(row, _)| row.1.clone())));
+        let records = links::records(self.store, &names).await?;
+        let records =
+            FxHashMap::from_iter(records.iter().map(|record| (&record.terms().name, record)));
+        let knows = |record: &Record, run: &Entry| {
+            record
+                .live()
+                .iter()
+                .any(|live| live.sequence == run.sequence)
+                || (run.is_in_backlog() && run.sequence <= record.sequence())
+        };
+        let row = |((id, job, body, output), mut run): (&WholeRow, Option<Entry>)| {
+            let mut body = body.clone();
+            if let Some(run) = run.as_mut().filter(|run| {
+                is_open(run) && !records.get(job).is_some_and(|record| knows(record, run))
+            }) {
+                run.close_as_restored(self.now);
+                body = codec::encode(run);
+            }
+            Row {
+                id: *id,
+                former_job: Some(job.clone()),
+                finished: run.as_ref().map_or(Some(self.now), Entry::finished),
+                marks: run.map_or_else(Marks::default, |run| Marks::of(job, &run)),
+                body: body.into(),
+                output: (!output.is_empty()).then(|| output[..].into()),
+            }
+        };
+        Ok(runs.into_iter().map(row).collect())
+    }
+
+    async fn finish(&mut self, restored: Orders) -> Result<()> {
+        self.flush().await?;
+        unmarked::note_none(self.store).await?;
+        let finish = |orders: &mut Orders, _| {
+            if orders.restoring != Some(self.mark) {
+                return Err(overtaken());
+            }
+            orders.replace_with(restored.clone(), self.now);
+            Ok(())
+        };
+        orders::update(self.store, finish).await
+    }
+}
+
+fn overtaken() -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        "another restore into this namespace has begun",
+    )
+}
