@@ -11,12 +11,13 @@ use crate::api::Api;
 use crate::failure::Failure;
 
 pub(crate) const DEFAULT_STORE: &str = "sqlite:tickonce.db";
+pub(crate) const DEFAULT_FILE: &str = "tickonce.toml";
 const API_URL: &str = "TICKONCE_API_URL";
 
 #[derive(clap::Args)]
 pub(crate) struct FileArg {
     /// The jobs file
-    #[arg(default_value = "tickonce.toml")]
+    #[arg(default_value = DEFAULT_FILE)]
     pub(crate) file: PathBuf,
 }
 

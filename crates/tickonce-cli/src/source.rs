@@ -1,21 +1,22 @@
-//! Where jobs come from: a jobs file or a crontab.
+//! Where jobs come from: a jobs file, a folder of them, or a crontab.
 
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
 use jiff::Timestamp;
 use tickonce_file::crontab::Options;
-use tickonce_file::{Loaded, Mistakes};
+use tickonce_file::{Files, Loaded, Mistakes};
 
-use crate::common::FileArg;
+use crate::common::DEFAULT_FILE;
 use crate::crontab;
 use crate::failure::Failure;
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
-    #[command(flatten)]
-    jobs: FileArg,
+    /// The jobs file, or a folder of them
+    #[arg(default_value = DEFAULT_FILE)]
+    file: PathBuf,
     /// Take the jobs from a crontab, in place of a jobs file
     #[arg(long, value_name = "FILE", conflicts_with = "file")]
     crontab: Option<PathBuf>,
@@ -25,7 +26,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(crate) fn path(&self) -> &Path {
-        self.crontab.as_ref().unwrap_or(&self.jobs.file)
+        self.crontab.as_ref().unwrap_or(&self.file)
     }
 
     pub(crate) fn source(&self) -> Result<Source, Failure> {
@@ -52,38 +53,39 @@ pub(crate) struct Source {
     crontab: Option<Options>,
 }
 
-/// Gives the line that names a job's user.
-pub(crate) type UserLine<'a> = &'a dyn Fn(&str) -> Option<usize>;
+/// Gives the file and the line that name a job's user.
+pub(crate) type UserLine<'a> = &'a dyn Fn(&str) -> Option<(&'a Path, usize)>;
 
 impl Source {
     pub(crate) fn is_crontab(&self) -> bool {
         self.crontab.is_some()
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u8>, Mistakes> {
+    pub(crate) fn read(&self) -> Result<Files, Mistakes> {
         match self.crontab {
-            Some(_) => crontab::read(&self.path),
-            None => tickonce_file::read(&self.path),
+            Some(_) => Ok(Files::one(&self.path, crontab::read(&self.path)?)),
+            None => Files::read(&self.path),
         }
     }
 
     /// The jobs may take that much `memory`. `check` may refuse jobs that have no mistake in them. Blocks.
     pub(crate) fn parse(
         &self,
-        bytes: &[u8],
+        files: &Files,
         memory: usize,
         check: impl FnOnce(&Loaded, UserLine<'_>) -> Result<(), Mistakes>,
     ) -> Result<Loaded, Mistakes> {
         let (path, now) = (&self.path, Timestamp::now());
         let Some(options) = &self.crontab else {
-            let loaded = tickonce_file::parse_within(memory, path, bytes, now)?;
-            check(&loaded, &|job| tickonce_file::line_of(bytes, job, "user"))?;
+            let loaded = tickonce_file::parse_within(memory, files, now)?;
+            check(&loaded, &|job| tickonce_file::place_of(files, job, "user"))?;
             return Ok(loaded);
         };
         // By way of the jobs file, so that serving a crontab and importing it differ only in names.
-        let imported = crontab::to_jobs_file(path, bytes, options, ProgressBar::hidden())?;
-        let mut loaded = tickonce_file::parse_within(memory, path, imported.file.as_bytes(), now)?;
-        check(&loaded, &|job| imported.lines.get(job).copied())?;
+        let imported = crontab::to_jobs_file(path, files.bytes(), options, ProgressBar::hidden())?;
+        let mut loaded =
+            tickonce_file::parse_within(memory, &Files::one(path, imported.file), now)?;
+        check(&loaded, &|job| Some((&**path, *imported.lines.get(job)?)))?;
         (loaded.warnings, loaded.secrets) = (imported.warnings, imported.secrets);
         Ok(loaded)
     }

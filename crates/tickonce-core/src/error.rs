@@ -14,6 +14,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
+    code: Option<&'static str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -45,6 +46,12 @@ pub enum ErrorKind {
 }
 
 impl Error {
+    /// That of the [`Fault`] that it was made from.
+    #[doc(hidden)]
+    pub fn code(&self) -> Option<&'static str> {
+        self.code
+    }
+
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
@@ -56,6 +63,7 @@ impl Error {
             kind,
             message: message.to_string().into(),
             source: None,
+            code: None,
         }
     }
 
@@ -81,6 +89,41 @@ impl Error {
     pub fn about(mut self, subject: impl fmt::Display) -> Self {
         self.message = format!("{subject}: {}", self.message).into();
         self
+    }
+}
+
+/// What is wrong with some input, with a code by which the dashboard says it in other languages.
+#[doc(hidden)]
+#[derive(Debug, PartialEq)]
+pub struct Fault {
+    pub code: Option<&'static str>,
+    pub text: String,
+}
+
+impl Fault {
+    pub fn new(code: &'static str, text: impl fmt::Display) -> Self {
+        Self {
+            code: Some(code),
+            text: text.to_string(),
+        }
+    }
+}
+
+impl<T: fmt::Display> From<T> for Fault {
+    fn from(text: T) -> Self {
+        Self {
+            code: None,
+            text: text.to_string(),
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(Fault { code, text }: Fault) -> Self {
+        Self {
+            code,
+            ..Self::invalid(text)
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tickonce_core::keys::{Fields, Value};
+use tickonce_core::keys::{Fault, Fields, Value};
 
 use super::alert;
 use crate::work::command::{is_clean, is_reserved};
@@ -45,7 +45,7 @@ pub(super) fn read(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> E
     } else if !is_clean(clean_env, has_user) && !unreadable {
         fields.refuse(
             "pass_env",
-            "it has no effect, since the command gets all of the node's variables; write clean_env = true, or remove it",
+            Fault::new("needs_clean_env", "it has no effect, since the command gets all of the node's variables; write clean_env = true, or remove it"),
         );
     }
     Environment {

@@ -1,6 +1,6 @@
 //! A job's `http`.
 
-use tickonce_core::keys::{self, Fields, Value};
+use tickonce_core::keys::{self, Fault, Fields, Value};
 
 use crate::work::http::{self as spec, Http, Spec};
 use crate::work::variables::expand;
@@ -11,7 +11,7 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     let known = keys::names(keys_of("http"));
     let mut fields = job.table("http", &known, r#"{ url = "https://example.org/path" }"#)?;
     if !fields.is_meant("url") {
-        fields.refuse_table("it needs a `url`");
+        fields.refuse_table(Fault::new("incomplete", "it needs a `url`"));
     }
     let url = fields.get("url", url);
     let method = fields.get("method", |value| value.one_of(choices_of("http", "method")));
@@ -43,12 +43,15 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     if fields.is_meant("body") {
         job.refuse(
             payload_key,
-            "it has no effect, since `body` is sent instead; keep one",
+            Fault::new(
+                "payload_unsent",
+                "it has no effect, since `body` is sent instead; keep one",
+            ),
         );
     } else if !unreadable && !spec::takes_body(&http.method().ok()?) {
         job.refuse(
             payload_key,
-            "it is sent only with POST, PUT and PATCH; give `http` such a `method`, or remove it",
+            Fault::new("payload_unsent", "it is sent only with POST, PUT and PATCH; give `http` such a `method`, or remove it"),
         );
     }
     Some(Spec { http, payload })

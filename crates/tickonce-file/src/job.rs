@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use tickonce::Job;
-use tickonce_core::keys::{self, Entry, Fields, Report, Value, set};
+use tickonce_core::keys::{self, Entry, Fault, Fields, Report, Value, set};
 
 use super::links::Defined;
 use super::{Needs, environment, http, xxl_job};
@@ -46,10 +46,13 @@ pub(super) fn read(
     let job = keys::read(name, &mut fields, &|name| defined.calendar(name), now);
     defined.link(&job, &mut fields);
     let (job, keys) = work(&mut fields, job, kind, defined);
-    let too_large = |cause| {
+    let too_large = |Fault { text: cause, .. }| {
         let together = keys.map(|keys| format!("{keys} and `payload` count together, so "));
         let together = together.unwrap_or_default();
-        fields.refuse_table(format_args!("{cause}; {together}move the bulk to a file"));
+        fields.refuse_table(Fault::new(
+            "too_large",
+            format_args!("{cause}; {together}move the bulk to a file"),
+        ));
     };
     keys::valid(job).map_err(too_large).ok()
 }
@@ -60,15 +63,19 @@ fn work_kind(fields: &mut Fields<'_, '_>, needs: Needs) -> Option<&'static str> 
     let Some((&kind, others)) = given.split_last() else {
         let needed = needs == Needs::Work || work::command_keys().any(|key| fields.has(key));
         if needed && !work::keys().any(|key| fields.is_meant(key)) {
-            fields.refuse_table(
+            fields.refuse_table(Fault::new(
+                "no_work",
                 "it has no command; add one, such as command = \"./backup.sh\", or else `http`",
-            );
+            ));
         }
         fields.excuse("command");
         return needed.then_some("command");
     };
     for other in others {
-        let cause = format_args!("the job already has `{kind}`; keep one, or make two jobs");
+        let cause = Fault::new(
+            "two_works",
+            format_args!("the job already has `{kind}`; keep one, or make two jobs"),
+        );
         fields.refuse(other, cause);
     }
     Some(kind)
@@ -116,12 +123,15 @@ fn spec(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> Option<Spec>
     let command = fields.get("command", program);
     let shell = fields.get("shell", Value::word);
     if let Some(Program::Arguments(_)) = command {
-        fields.refuse("shell", "a command given as an array runs without a shell; remove this, or make the command one string");
+        fields.refuse("shell", Fault::new("shell_and_array", "a command given as an array runs without a shell; remove this, or make the command one string"));
     }
     let environment = environment::read(fields, secrets);
     let cwd = fields.get("cwd", Value::word);
     fields.warn("cwd", |cwd| {
-        let fix = "`~NAME` is not expanded here, only `~` and `~/`; write the whole path";
+        let fix = Fault::new(
+            "tilde",
+            "`~NAME` is not expanded here, only `~` and `~/`; write the whole path",
+        );
         let rest = cwd.text().ok()?.strip_prefix('~')?;
         (!rest.is_empty() && !rest.starts_with('/')).then_some(fix)
     });
@@ -130,7 +140,7 @@ fn spec(fields: &mut Fields<'_, '_>, secrets: &BTreeSet<String>) -> Option<Spec>
         let (start, _) = words.first()?.text().ok()?.split_once(' ')?;
         // With arguments after it, a path with a space in it is likely meant.
         (words.len() == 1 || !start.contains('/')).then_some(
-            "the whole first item is taken as the program's name; give each argument an item of its own, or drop the brackets to use the shell",
+            Fault::new("program_with_space", "the whole first item is taken as the program's name; give each argument an item of its own, or drop the brackets to use the shell"),
         )
     });
     let stdin = fields.get("stdin", |stdin| stdin.text().map(str::to_owned));

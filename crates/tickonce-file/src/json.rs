@@ -28,6 +28,9 @@ pub struct Finding {
     /// Such as "retry.attempts". None if it is about the whole job.
     pub field: Option<String>,
     pub message: String,
+    /// By which the dashboard says it in other languages.
+    #[serde(skip)]
+    pub code: Option<&'static str>,
 }
 
 impl Finding {
@@ -35,6 +38,7 @@ impl Finding {
         Self {
             field: Some(shorten(field.into())),
             message: shorten(message.into()),
+            code: None,
         }
     }
 
@@ -65,7 +69,12 @@ pub fn from_keys(
 ) -> Result<(Job, Vec<Finding>), Vec<Finding>> {
     keys::valid(Job::new(name, Schedule::on_demand()))
         .map(drop)
-        .map_err(|cause| vec![Finding::at("name", cause)])?;
+        .map_err(|cause| {
+            vec![Finding {
+                code: Some("name"),
+                ..Finding::at("name", cause.text)
+            }]
+        })?;
     let table = Entry {
         name: name.into(),
         at: 0,
@@ -77,8 +86,12 @@ pub fn from_keys(
         [] => Finding {
             field: None,
             message: note.cause,
+            code: note.code,
         },
-        path => Finding::at(&path.join("."), note.cause),
+        path => Finding {
+            code: note.code,
+            ..Finding::at(&path.join("."), note.cause)
+        },
     };
     match job.filter(|_| report.mistakes.is_empty()) {
         Some(job) => Ok((job, report.warnings.into_iter().map(finding).collect())),

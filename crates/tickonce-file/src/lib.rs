@@ -7,6 +7,7 @@
 
 pub mod alert;
 pub mod crontab;
+mod defaults;
 mod document;
 mod environment;
 mod http;
@@ -32,8 +33,8 @@ pub mod work;
 mod writer;
 mod xxl_job;
 
-pub use document::{line_of, load, parse, parse_partial, parse_within};
-pub use input::{read, read_as};
+pub use document::{load, parse, parse_partial, parse_within, place_of};
+pub use input::{Files, paths, read_as};
 pub use json::{Finding, Needs, from_keys, typed};
 pub use keys::keys;
 pub use lane::{keys as described_lane_keys, lane_keys};

@@ -62,6 +62,11 @@ impl Size {
 pub(super) struct Origins(Vec<(usize, usize)>);
 
 impl Origins {
+    /// For a text that is all of one piece.
+    pub(super) fn from(start: usize) -> Self {
+        Self(vec![(0, start)])
+    }
+
     pub(super) fn in_file(&self, at: usize) -> usize {
         let before = self.0.partition_point(|(start, _)| *start <= at);
         match self.0.get(before.saturating_sub(1)) {
@@ -72,13 +77,19 @@ impl Origins {
 }
 
 impl Part {
-    pub(super) fn text(&self, file: &str) -> (String, Origins) {
+    /// Where it begins in the file.
+    pub(super) fn start(&self) -> Option<usize> {
+        self.pieces.first().map(|piece| piece.range.start)
+    }
+
+    /// Positions count from `base` at the file's start.
+    pub(super) fn text(&self, file: &str, base: usize) -> (String, Origins) {
         let (mut text, mut origins, mut has_heading) = (String::new(), Vec::new(), false);
         for piece in &self.pieces {
             if piece.is_under_jobs && !std::mem::replace(&mut has_heading, true) {
                 text += "[jobs]\n";
             }
-            origins.push((text.len(), piece.range.start));
+            origins.push((text.len(), base + piece.range.start));
             text += &file[piece.range.clone()];
         }
         (text, Origins(origins))
@@ -108,9 +119,14 @@ enum Within {
 }
 
 impl<'t> Outline<'t> {
-    pub(super) fn of(file: &'t str) -> Self {
+    /// The limits hold for it together with the files of its folder that come `before` it.
+    pub(super) fn of(file: &'t str, before: &[Self]) -> Self {
+        let earlier_jobs: usize = before.iter().map(|it| it.jobs.len()).sum();
         let mut outline = Self {
-            rest: Part::default(),
+            rest: Part {
+                pieces: Vec::new(),
+                size: before.last().map(|it| it.rest.size).unwrap_or_default(),
+            },
             jobs: Vec::new(),
             size: Size::default(),
             excess: None,
@@ -148,7 +164,7 @@ impl<'t> Outline<'t> {
                 };
             }
 
-            let is_too_many = outline.jobs.len() > JOBS;
+            let is_too_many = earlier_jobs + outline.jobs.len() > JOBS;
             let part = job.map_or(&mut outline.rest, |place| &mut outline.jobs[place].1);
             part.size.add(statement.size);
             outline.size.add(statement.size);

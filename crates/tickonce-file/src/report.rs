@@ -2,6 +2,7 @@
 //!
 //! Lines of the file are never quoted: they may hold secrets, and a failed reload is logged.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use tickonce_core::keys::{MISTAKES_KEPT, Note, Report};
@@ -59,16 +60,27 @@ pub(super) fn syntax(
     }
 }
 
+/// A file's text. Positions count on from one file to the next.
+pub(super) struct Text<'a> {
+    pub(super) path: &'a Path,
+    pub(super) text: Cow<'a, str>,
+    pub(super) base: usize,
+}
+
 /// The warnings, if there is no mistake.
-pub(super) fn finish(report: Report, path: &Path, text: &str) -> Result<Vec<String>, Mistakes> {
+pub(super) fn finish(report: Report, files: &[Text<'_>]) -> Result<Vec<String>, Mistakes> {
+    let path = match files {
+        [only] => only.path,
+        _ => files[0].path.parent().unwrap_or(files[0].path),
+    };
     if report.mistakes.is_empty() {
-        let mut lines = place(path, text, "warning", report.warnings);
+        let mut lines = place(files, "warning", report.warnings);
         lines.extend(more_warnings(path, report.dropped_warnings));
         return Ok(lines);
     }
     let stopped = (report.is_full())
         .then(|| format!("{}: stopped after {MISTAKES_KEPT} mistakes", path.display()));
-    let mut lines = place(path, text, "error", report.mistakes);
+    let mut lines = place(files, "error", report.mistakes);
     lines.extend(stopped);
     Err(Mistakes(lines))
 }
@@ -124,19 +136,27 @@ fn syntax_fix(line: &str, message: &str) -> &'static str {
 }
 
 /// Puts messages in file order behind `file:line:column`, in one pass over the text.
-fn place(path: &Path, text: &str, level: &str, mut notes: Vec<Note>) -> Vec<String> {
+fn place(files: &[Text<'_>], level: &str, mut notes: Vec<Note>) -> Vec<String> {
     notes.sort_by_key(|note| note.at);
-    let mut characters = text.char_indices().peekable();
-    let (mut line, mut column) = (1, 1);
-    let placed = notes.into_iter().map(|note| {
-        while let Some((_, c)) = characters.next_if(|(offset, _)| *offset < note.at) {
-            (line, column) = if c == '\n' {
-                (line + 1, 1)
-            } else {
-                (line, column + 1)
-            };
+    let (mut notes, mut placed) = (notes.into_iter().peekable(), Vec::new());
+    for (index, Text { path, text, base }) in files.iter().enumerate() {
+        let mut characters = text.char_indices().peekable();
+        let (mut line, mut column) = (1, 1);
+        while let Some(note) =
+            notes.next_if(|note| files.get(index + 1).is_none_or(|next| note.at < next.base))
+        {
+            while let Some((_, c)) = characters.next_if(|(offset, _)| base + offset < note.at) {
+                (line, column) = if c == '\n' {
+                    (line + 1, 1)
+                } else {
+                    (line, column + 1)
+                };
+            }
+            placed.push(format!(
+                "{}:{line}:{column}: {level}: {note}",
+                path.display()
+            ));
         }
-        format!("{}:{line}:{column}: {level}: {note}", path.display())
-    });
-    placed.collect()
+    }
+    placed
 }

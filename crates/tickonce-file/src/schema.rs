@@ -6,6 +6,7 @@
 use serde_json::{Value, json};
 use tickonce_core::keys::{self, Key, Kind};
 
+use super::defaults::{OPT_OUT, can_be_default};
 use super::{Keys, alert, lane, table, xxl_job};
 
 pub fn schema() -> Value {
@@ -17,6 +18,19 @@ pub fn schema() -> Value {
     alert["properties"]["webhook"] = only(&alert::WEBHOOK_KEYS);
     let mut executors = only(&xxl_job::SETTINGS);
     executors["properties"]["apps"] = named("What differs for an app.", only(&xxl_job::APP_KEYS));
+    let mut job = object(keys::all());
+    job["properties"][OPT_OUT] = json!({
+        "description": "The keys of `[defaults]` that this job does without, or `true` for all.",
+        "type": ["array", "string", "boolean"],
+    });
+    let mut defaults = only(&[]);
+    for key in keys::all().iter().filter(|key| can_be_default(key)) {
+        let mut property = property(key);
+        // A job's own table may have the rest.
+        property.remove("required");
+        defaults["properties"][key.name] = property.into();
+    }
+    defaults["description"] = "Keys that each job has unless it says otherwise.".into();
     json!({
         // The newest that TOML editors know.
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -24,7 +38,8 @@ pub fn schema() -> Value {
         "type": "object",
         "additionalProperties": false,
         "properties": {
-            "jobs": named("The jobs, by name.", object(keys::all())),
+            "defaults": defaults,
+            "jobs": named("The jobs, by name.", job),
             "lanes": named("Caps on how many runs go on at once.", object(&lane::keys())),
             "calendars": named("Times that jobs leave out.", object(&calendar)),
             "alerts": named("Whom to tell when jobs go wrong.", alert),

@@ -36,7 +36,7 @@ impl Writer {
         let known = match section {
             "lanes" => &lane::keys(),
             "calendars" => &keys::calendar_keys(),
-            "jobs" => keys::all(),
+            "jobs" | "defaults" => keys::all(),
             _ => &[],
         };
         for (key, value, inner) in ordered(&for_toml(keys), known) {

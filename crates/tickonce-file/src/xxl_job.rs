@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tickonce::Job;
-use tickonce_core::keys::{self, Entry, Fields, Report, Value, fold};
+use tickonce_core::keys::{self, Entry, Fault, Fields, Report, Value, fold};
 
 use crate::work::variables::expand;
 use crate::work::xxl_job::{self as spec, App, EXECUTORS_OF_APP, Route, Settings, Spec, Task};
@@ -33,18 +33,24 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
     for key in ["payload", "payload_json"] {
         job.refuse(
             key,
-            "an executor is given text; move it to `params` in `xxl_job`",
+            Fault::new(
+                "not_for_executors",
+                "an executor is given text; move it to `params` in `xxl_job`",
+            ),
         );
     }
     for key in ["shards", "every_node"] {
         job.refuse(
             key,
-            "it counts nodes, not executors; give `xxl_job` route = \"sharding-broadcast\" instead",
+            Fault::new("not_for_executors", "it counts nodes, not executors; give `xxl_job` route = \"sharding-broadcast\" instead"),
         );
     }
     job.refuse(
         "carry_on",
-        "a run on an executor carries on by itself; remove it",
+        Fault::new(
+            "not_for_executors",
+            "a run on an executor carries on by itself; remove it",
+        ),
     );
     let known = keys::names(keys_of("xxl_job"));
     let mut fields = job.table("xxl_job", &known, r#"{ app = "shop", handler = "report" }"#)?;
@@ -56,7 +62,7 @@ pub(super) fn read(job: &mut Fields<'_, '_>) -> Option<Spec> {
         _ => None,
     };
     if let Some(missing) = missing {
-        fields.refuse_table(format_args!("it needs {missing}"));
+        fields.refuse_table(Fault::new("incomplete", format_args!("it needs {missing}")));
     }
     if fields.has("glue") {
         fields.refuse("handler", "with `glue` the source runs instead; keep one");

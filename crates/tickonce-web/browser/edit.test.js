@@ -3,9 +3,12 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
+import { refusalInChinese } from "../assets/text/zh-refusals.js";
 import { isTable, parse, stringify } from "../assets/app/json.js";
-import { scheduleInChinese } from "../assets/text/zh-server.js";
+import { scheduleInChinese } from "../assets/text/zh-schedule.js";
 import { until } from "./cluster.js";
 import { button, confirm, field, focused, region, sees, told, useSite } from "./harness.js";
 
@@ -260,22 +263,70 @@ test("a node without --allow-commands says why a command cannot be set", async (
   await node.stop("SIGTERM");
 });
 
-test("the server's words for common schedules have their Chinese, and others stay whole", async () => {
+test("every kind of schedule has its Chinese", async () => {
   const cases = [
     [{ cron: "30 9,17 * * MON-FRI", timezone: "Asia/Shanghai" }, "每周一至周五 09:30、17:30（Asia/Shanghai）"],
-    [{ cron: "*/5 9-17 * * *" }, "09:00 至 17:59 每 5 分钟（UTC）"],
+    [{ cron: "*/5 9-17 * * *" }, "每天 9至17 时的每 5 分钟（UTC）"],
     [{ cron: "7 * * * *" }, "每小时的第 7 分（UTC）"],
-    [{ cron: "0 0 1,15 * *" }, "每月 1 日、15 日 00:00（UTC）"],
+    [{ cron: "0 0 1,15 * *" }, "每月 1、15 日 00:00（UTC）"],
     [{ cron: "0 0 L * *" }, "每月最后一天 00:00（UTC）"],
     [{ every: "90m" }, "每 1 小时 30 分钟"],
     [{ delay: "10s", initial_delay: "1m" }, "每次运行结束 10 秒后，1 分钟后开始"],
     [{ once_after: "2h" }, "2 小时后运行一次"],
     [{ after: ["report"], event: "order" }, '在 report 成功后；收到事件 "order" 时'],
-    [{ cron: "0 0 * MAY MON" }, "at 00:00 on Monday in May (UTC)"],
+    [{ cron: "0 0 * MAY MON" }, "每年 5 月的每周一 00:00（UTC）"],
+    [{ cron: "0 0 13 * FRI" }, "每月 13 日以及每周五 00:00（UTC）"],
+    [{ cron: "0 0 0 13 * FRI" }, "每月 13 日（仅限每周五） 00:00（UTC）"],
+    [{ cron: "*/10 * * * * *" }, "每 10 秒（UTC）"],
+    [{ cron: "0 */6 * * SAT,SUN" }, "每周六、周日 每 6 小时（UTC）"],
+    [{ cron: "30 15 10 ? * FRI#3 2040-2044/2" }, "2040 至 2044 年（每 2 年） 每月的第 3 个周五 10:15:30（UTC）"],
+    [{ cron: "0 0 8 15W * ?" }, "每月最接近 15 日的工作日 08:00（UTC）"],
+    [{ cron: "@reboot" }, "每个节点启动时"],
   ];
   for (const [keys, chinese] of cases) {
-    assert.equal(scheduleInChinese((await site.api("POST", "preview", keys)).schedule), chinese);
+    assert.equal(scheduleInChinese((await site.api("POST", "preview", keys)).schedule_parts), chinese);
   }
+});
+
+test("in Chinese, mistakes are told in Chinese, and each code that the server has is known", async () => {
+  await site.visit("#/jobs?new", { locale: "zh-CN", refusals: ["422"] }, async (page) => {
+    await page.locator("#field-name").fill("中文");
+    await page.locator("#field-cron").fill("61 * * * *");
+    await sees(page.locator("#field-cron-note"), "“分”字段有误");
+    await page.locator("#field-command").fill("true");
+    await page.locator("#field-timeout").fill("soon");
+    await page.locator("#field-retry\\.attempts").fill("0");
+    await page.locator(".save-bar .primary").click();
+    await sees(page.locator("#field-timeout-note"), "请填写带单位的时长");
+    await sees(page.locator("#field-retry\\.attempts-note"), "整数");
+  });
+  const crates = join(import.meta.dirname, "../..");
+  const sources = ["core", "file", "web"].flatMap((name) => {
+    const folder = join(crates, `tickonce-${name}/src`);
+    return readdirSync(folder, { recursive: true })
+      .filter((file) => file.endsWith(".rs"))
+      .map((file) => readFileSync(join(folder, file), "utf8"));
+  });
+  const codes = [...sources.join().matchAll(/(?:Fault::new\(\s*|\.because\(|code: Some\()"(\w+)"/g)].map(
+    (match) => match[1],
+  );
+  assert.ok(codes.length > 40);
+  for (const code of codes) assert.notEqual(refusalInChinese("English", { code, needs: ["a"] }), "English", code);
+});
+
+test("the preview of a changed rate counts from the job's last firing, as the job then does", async () => {
+  await site.api("POST", "jobs", { name: "rate", every: "5h", command: "true" });
+  const { last } = await until("its first run", async () => {
+    const job = await site.job("rate");
+    return job.last && job;
+  });
+  await site.visit("#/jobs/rate?edit", {}, async (page) => {
+    await field(page, "Period").fill("2h");
+    await sees(page.locator(".preview"), "every 2 hours");
+    const shown = await page.locator(".preview time").first().getAttribute("datetime");
+    assert.equal(Date.parse(shown), Date.parse(last.due) + 2 * 3_600_000);
+    assert.equal((await site.api("PATCH", "jobs/rate", { every: "2h" })).next, shown);
+  });
 });
 
 test("each field of the form has a label in each language", async () => {

@@ -21,6 +21,15 @@ command = "true"
 cron = "0 0 1 1 *"
 command = "true"
 
+[jobs.overslept]
+at = "2020-01-01T00:00:00Z"
+misfire = "skip"
+command = "true"
+
+[jobs.endless]
+on_demand = true
+command = "sleep 300"
+
 [jobs.mended]
 on_demand = true
 command = "test -e mended"
@@ -86,6 +95,23 @@ test("the run of a node that has fallen silent does not read as running", async 
     await sees(page.locator(".heading"), "Lost");
   });
 });
+
+test("a run does not read as running while the page cannot reach its node", async () => {
+  const run = await site.run("endless", "running");
+  await site.visit(`#/runs/${run.id}`, { refusals: ["ERR_FAILED"] }, async (page) => {
+    await sees(page.locator(".heading"), "Running");
+    await page.route("**/api/v1/**", (route) => route.abort());
+    await sees(page.locator(".heading"), "No word");
+  });
+});
+
+test("a Missed card goes once the job has been run from it", () =>
+  site.visit("#/", {}, async (page) => {
+    const card = page.getByRole("article", { name: "overslept" });
+    await sees(card, "Missed");
+    await button(card, "Run now").click();
+    await card.waitFor({ state: "detached" });
+  }));
 
 test("a job that has recovered is not listed as in trouble", async () => {
   const troubled = async () =>

@@ -88,7 +88,7 @@ test("the overview shows a failure's cause, node and output, and one click runs 
     await sees(region(page, "Attempts"), "attempt 2");
     await page.goBack();
     site.cluster.write("mended");
-    await button(card, "Run again").click();
+    await button(card, "Retry this firing").click();
     await card.waitFor({ state: "detached" });
     assert.equal((await site.job("export")).last.state, "succeeded");
   });

@@ -75,7 +75,7 @@ test("undone work lists its runs, and a retry has the run's own payload", async 
     await button(lines.first(), "Dismiss").click();
     await lines.nth(1).waitFor({ state: "detached" });
     await page.goto(`${site.node.url}#/runs/${oldest.id}`);
-    await button(page, "Run again").click();
+    await button(page, "Retry this firing").click();
     await until("the end of the trouble", async () => (await site.job("ship")).troubles.length === 0);
   });
   assert.equal(readFileSync(join(site.cluster.folder, "shipped"), "utf8"), '{"order":3}\n{"order":1}\n');

@@ -6,7 +6,9 @@ use axum::Json;
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, StatusCode, header};
 use serde::Serialize;
+use serde_json::{Value, json};
 use tickonce::ErrorKind;
+use tickonce_file::{Kind, described_keys};
 use utoipa::ToSchema;
 
 /// Why a call failed. The message never holds a password or a token.
@@ -71,11 +73,48 @@ pub(crate) struct Finding {
     /// Such as `retry.attempts`.
     pub(crate) field: Option<String>,
     pub(crate) message: String,
+    /// The same for translating, where there is one: a `code`, and its parameters. Codes can change in any release.
+    #[schema(value_type = Option<Object>)]
+    why: Option<Box<Value>>,
+}
+
+/// With what the key takes or needs, where the code is about that.
+fn why(code: &str, field: Option<&str>) -> Box<Value> {
+    let (mut keys, mut key) = (described_keys(), None);
+    for name in field.unwrap_or_default().split('.') {
+        let Some(inner) = keys.iter().find(|key| key.name == name) else {
+            break;
+        };
+        (keys, key) = (&inner.keys, Some(inner));
+    }
+    Box::new(
+        match key.filter(|_| ["value", "needs", "incomplete"].contains(&code)) {
+            None => json!({ "code": code }),
+            Some(key) => {
+                let (least, most) = match key.kind {
+                    Kind::Number(least, most) => (json!(least), json!(u32::try_from(most).ok())),
+                    Kind::Duration(least) => (json!(least.as_millis() as u64), Value::Null),
+                    _ => Default::default(),
+                };
+                let required = Vec::from_iter(
+                    key.keys
+                        .iter()
+                        .filter(|key| key.is_required)
+                        .map(|key| key.name),
+                );
+                json!({
+                    "code": code, "kind": crate::api::kind_of(key), "least": least, "most": most, "choices": key.choices(), "example": key.example,
+                    "needs": key.needs.map(|need| need.any_of), "needed_value": key.needs.and_then(|need| need.value), "required": required,
+                })
+            }
+        },
+    )
 }
 
 impl From<tickonce_file::Finding> for Finding {
     fn from(finding: tickonce_file::Finding) -> Self {
         Self {
+            why: finding.code.map(|code| why(code, finding.field.as_deref())),
             field: finding.field,
             message: finding.message,
         }
@@ -91,6 +130,9 @@ pub(crate) struct Problem {
     pub(crate) message: String,
     /// The field or parameter at fault, if one is.
     pub(crate) field: Option<String>,
+    /// As in a finding.
+    #[schema(value_type = Option<Object>)]
+    why: Option<Box<Value>>,
     /// Every mistake that was found in a field.
     findings: Vec<Finding>,
 }
@@ -120,6 +162,7 @@ impl Problem {
             message: message.to_string(),
             field: None,
             findings: Vec::new(),
+            why: None,
         }
     }
 
@@ -143,6 +186,7 @@ impl Problem {
         let problem = Self::new(Code::Invalid, message);
         Self {
             field: first.and_then(|first| first.field.clone()),
+            why: first.and_then(|first| first.why.clone()),
             findings,
             ..problem
         }
@@ -152,12 +196,22 @@ impl Problem {
         let finding = Finding {
             field: Some(field.into()),
             message: self.message.clone(),
+            why: self.why.clone(),
         };
         Self {
             field: finding.field.clone(),
             findings: vec![finding],
             ..self
         }
+    }
+
+    /// Gives it a code by which the dashboard says it in other languages.
+    pub(crate) fn because(mut self, code: &str) -> Self {
+        self.why = Some(why(code, None));
+        self.findings
+            .iter_mut()
+            .for_each(|finding| finding.why.clone_from(&self.why));
+        self
     }
 
     pub(crate) fn status(self, status: StatusCode) -> Self {
@@ -167,7 +221,7 @@ impl Problem {
     /// Blames `field` if the input was at fault.
     pub(crate) fn about(field: &str) -> impl Fn(tickonce::Error) -> Self {
         move |error| match error.kind() {
-            ErrorKind::Invalid => Self::invalid(field, error),
+            ErrorKind::Invalid => Self::invalid(field, error).because(&format!("bad_{field}")),
             _ => error.into(),
         }
     }

@@ -19,7 +19,9 @@ pub fn far_off() -> Schedule {
 
 /// Stores [`JOBS`] jobs that are not due and have run once, and gives the node that ran them.
 pub async fn first_jobs(server: &Postgres) -> Result<Scheduler> {
-    let node = Scheduler::builder(Store::connect(server.url()).await?).retention(YEAR);
+    let node = Scheduler::builder(Store::connect(server.url()).await?)
+        .node("bench")
+        .retention(YEAR);
     let node = node.handler(HANDLER, async |cx| {
         cx.write("one line of output\n");
         match cx.job().ends_with('7') {
@@ -66,9 +68,10 @@ pub fn history(server: &Postgres, total: usize) -> Result<()> {
              SELECT *, regexp_replace(body, '\d{{16}}', '%1$s', 'g') AS form
              FROM tickonce_runs WHERE job LIKE 'job-%')
            INSERT INTO tickonce_runs
-             (namespace_key, sequence, job_key, finished, namespace, job, body, output)
+             (namespace_key, sequence, job_key, finished, namespace, job, body, output,
+              by_state, by_node, by_job_state)
            SELECT namespace_key, sequence - back, job_key, finished - back, namespace, job,
-                  format(form, sequence - back), output
+                  format(form, sequence - back), output, by_state, by_node, by_job_state
            FROM generate_series(({minutes} - 1) * 60000000::bigint, 1, -60000000) back, real"#
     ));
     settle(server, "tickonce_runs WHERE job LIKE 'job-%'", total)

@@ -45,7 +45,10 @@ fn every_toml_example_is_accepted() {
                 A_JOB
             };
             let (path, file) = (Path::new(&page.name), format!("{job}{text}"));
-            let read = tickonce_file::parse_partial(path, file.as_bytes(), Timestamp::UNIX_EPOCH);
+            let read = tickonce_file::parse_partial(
+                &tickonce_file::Files::one(path, file.as_bytes()),
+                Timestamp::UNIX_EPOCH,
+            );
             assert!(read.is_ok(), "{file}{:#?}", read.err());
             assert_eq!(fits_schema(&file), Ok(()), "{file}");
             jobs_files += 1;

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use axum::http::{Method, Request};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
+use tickonce::limits::NAME_BYTES;
 
 use super::Refusal;
 
@@ -81,9 +82,11 @@ impl Call {
         let request = request
             .header("content-type", "application/json")
             .body(self.body.as_ref().map(Value::to_string).unwrap_or_default());
-        request.map_err(|error| Refusal {
+        request.map_err(|_| Refusal {
             code: "invalid".into(),
-            message: format!("a name or a filter cannot be sent: {error}"),
+            message: format!(
+                "a name or a filter is too long; a name has at most {NAME_BYTES} bytes"
+            ),
         })
     }
 }

@@ -117,7 +117,8 @@ pub(super) fn from_file(path: &Path) -> Result<Vec<Job>, Failure> {
         true => Path::new("/dev/stdin"),
         false => path,
     };
-    let loaded = tickonce_file::parse_partial(path, &tickonce_file::read(path)?, Timestamp::now())?;
+    let loaded =
+        tickonce_file::parse_partial(&tickonce_file::Files::read(path)?, Timestamp::now())?;
     loaded.warnings.iter().for_each(|line| text::note(line));
     Ok(loaded.jobs)
 }

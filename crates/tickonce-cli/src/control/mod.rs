@@ -60,6 +60,7 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Silence {
     /// How long, up to 30d; 0s ends a silence
     #[arg(long = "for", value_name = "DUR", value_parser = parse_duration)]

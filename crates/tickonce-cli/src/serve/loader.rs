@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tickonce::{Job, Overlap, Store};
 use tickonce_file::work::command::{HANDLER, Spec};
-use tickonce_file::{Loaded, Mistakes};
+use tickonce_file::{Files, Loaded, Mistakes};
 use tickonce_handlers::process::Account;
 
 use super::Args;
@@ -62,14 +62,14 @@ impl Loader {
         }
     }
 
-    pub(super) fn read(&self) -> Result<Vec<u8>, Mistakes> {
+    pub(super) fn read(&self) -> Result<Files, Mistakes> {
         self.source.read()
     }
 
     /// The jobs may take that much `memory`. Blocks.
-    pub(super) fn parse(&self, bytes: &[u8], memory: usize) -> Result<Loaded, Mistakes> {
+    pub(super) fn parse(&self, files: &Files, memory: usize) -> Result<Loaded, Mistakes> {
         let mut loaded =
-            (self.source).parse(bytes, memory, |loaded, line| self.check_users(loaded, line))?;
+            (self.source).parse(files, memory, |loaded, line| self.check_users(loaded, line))?;
         self.fit(&mut loaded);
         (loaded.warnings).extend(loaded.alerts.iter().filter_map(alerts::doubt));
         Ok(loaded)
@@ -84,9 +84,12 @@ impl Loader {
             }
             let user = job.terms.payload.read::<Spec>().ok()?.user?;
             let refusal = (seen.insert(user.clone())).then(|| Account::check(&user).err())??;
-            let (path, name) = (self.source.path.display(), job.name());
-            let line = line_of(name).unwrap_or(1);
-            Some(format!("{path}:{line}: error: job {name:?}: {refusal}"))
+            let name = job.name();
+            let (path, line) = line_of(name).unwrap_or((self.path(), 1));
+            Some(format!(
+                "{}:{line}: error: job {name:?}: {refusal}",
+                path.display()
+            ))
         });
         match Vec::from_iter(mistakes.take(USERS_SHOWN)) {
             mistakes if mistakes.is_empty() => Ok(()),

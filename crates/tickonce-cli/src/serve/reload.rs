@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,8 +37,8 @@ const NEW_MEMORY: usize = 1800;
 
 const REFUSED: &str = "its jobs file was not reloaded; its log and `tickonce check` say why";
 
-/// Changes whenever the content may have. None while there is no regular file.
-type Stamp = Option<[i128; 7]>;
+/// Changes whenever the content may have. None while a file is missing, or is not a regular one.
+type Stamp = Option<Vec<(PathBuf, [i128; 7])>>;
 
 pub(super) struct Watcher {
     loader: Loader,
@@ -84,7 +84,7 @@ impl Watcher {
     }
 
     pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
-        let mut previous = self.handled;
+        let mut previous = self.handled.clone();
         tokio::spawn(give_back_memory());
         loop {
             let asked = tokio::select! {
@@ -93,8 +93,8 @@ impl Watcher {
             };
             let current = stamp(self.loader.path()).await;
             if asked || (current == previous && current != self.handled) {
-                self.reload(scheduler, current).await;
-                self.handled = current;
+                self.reload(scheduler, &current).await;
+                self.handled.clone_from(&current);
                 tokio::spawn(give_back_memory());
             }
             previous = current;
@@ -108,7 +108,7 @@ impl Watcher {
         memory::room().is_none_or(|room| needed + room.cap / 16 <= room.free)
     }
 
-    async fn reload(&mut self, scheduler: &Scheduler, version: Stamp) {
+    async fn reload(&mut self, scheduler: &Scheduler, version: &Stamp) {
         let name = printable(&self.loader.path().to_string_lossy());
         let keep = |cause: &str| {
             tracing::error!("{name} was not reloaded, and the old jobs go on: {cause}");
@@ -121,19 +121,19 @@ impl Watcher {
         }
         let loader = self.loader.clone();
         let read = spawn_blocking(move || reread(&loader)).await;
-        if stamp(self.loader.path()).await != version {
+        if stamp(self.loader.path()).await != *version {
             // It changed under us, and is read again once it has settled.
             return;
         }
         match read {
-            Ok(Ok(Some(Loaded {
+            Ok(Ok(Loaded {
                 jobs,
                 lanes,
                 alerts,
                 xxl_job,
                 secrets,
                 warnings,
-            }))) => {
+            })) => {
                 let alerts = match self.alerts(&alerts) {
                     Ok(alerts) => alerts,
                     Err(cause) => return keep(&printable(&cause)),
@@ -175,7 +175,7 @@ impl Watcher {
                     (Err(error), None) => keep(&printable(&error.to_string())),
                 }
             }
-            Ok(Ok(None)) => keep("it is empty; to stop every job, leave a comment in it"),
+
             Ok(Err(Mistakes(mistakes))) => {
                 for mistake in mistakes {
                     tracing::error!("{}", printable(&mistake));
@@ -198,32 +198,45 @@ fn names(jobs: &[Job]) -> impl Iterator<Item = Arc<str>> {
     jobs.iter().map(|job| job.terms.name.clone())
 }
 
-/// None for an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
-fn reread(loader: &Loader) -> Result<Option<Loaded>, Mistakes> {
+/// It refuses an empty file, which is what `generate > FILE` leaves while it works, or if it fails.
+fn reread(loader: &Loader) -> Result<Loaded, Mistakes> {
     let memory = memory::room().map_or(usize::MAX, |room| {
         (room.free).saturating_sub(PARSER_MEMORY.min(room.cap / 7))
     });
-    let bytes = loader.read()?;
-    if bytes.trim_ascii().is_empty() {
-        return Ok(None);
+    let files = loader.read()?;
+    match files.empty() {
+        Some(path) => Err(Mistakes(vec![format!(
+            "{}: error: it is empty; to stop every job in it, leave a comment in it",
+            path.display()
+        )])),
+        None => loader.parse(&files, memory),
     }
-    loader.parse(&bytes, memory).map(Some)
 }
 
 async fn stamp(path: &Path) -> Stamp {
-    let file = tokio::fs::metadata(path)
-        .await
-        .ok()
-        .filter(|file| file.is_file())?;
-    Some([
-        file.dev().into(),
-        file.ino().into(),
-        file.size().into(),
-        file.mtime().into(),
-        file.mtime_nsec().into(),
-        file.ctime().into(),
-        file.ctime_nsec().into(),
-    ])
+    let of_file = |path: PathBuf| {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        let stamp = [
+            file.dev().into(),
+            file.ino().into(),
+            file.size().into(),
+            file.mtime().into(),
+            file.mtime_nsec().into(),
+            file.ctime().into(),
+            file.ctime_nsec().into(),
+        ];
+        Some((path, stamp))
+    };
+    let path = path.to_owned();
+    spawn_blocking(move || {
+        tickonce_file::paths(&path)
+            .ok()?
+            .into_iter()
+            .map(of_file)
+            .collect()
+    })
+    .await
+    .ok()?
 }
 
 fn log(lines: &[String]) {

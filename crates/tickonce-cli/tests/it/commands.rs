@@ -93,7 +93,7 @@ fn a_gigabyte_of_output_is_cut_and_does_not_pile_up_in_memory() {
     let node = site.node("a", &[]);
     let output = site.output(&site.wait_ended("flood"));
     assert!(output.starts_with("first\n") && output.ends_with("last\n"));
-    assert!(output.len() < tickonce::limits::OUTPUT_BYTES + 200);
+    assert!((16 << 20..(16 << 20) + 200).contains(&output.len()));
     let peak_kib: u64 = status(node.pid(), "VmHWM").unwrap().parse().unwrap();
     assert!(peak_kib < 250_000, "{peak_kib}");
 }

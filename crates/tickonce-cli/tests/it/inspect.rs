@@ -43,8 +43,11 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
         "node": "a", "token": run.token, "started": run.started, "finished": run.finished,
         "firings": 1, "last_due": run.due, "shard": 0, "shards": 1,
         "why": { "code": "error", "text": "exit status 3" }, "session": null, "queued": shown["queued"].as_str().unwrap(), "result": null, "task": null,
+        "fired_by": { "code": "schedule" }, "exit_status": 3, "cancel_note": null,
     });
-    assert_eq!(shown, expected);
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&shown[field], value, "{field}");
+    }
     assert_eq!(site.json(&["runs", "list"]), json!([expected]));
     for (state, runs) in [("failed", json!([expected])), ("timed-out", json!([]))] {
         assert_eq!(site.json(&["runs", "list", "--state", state]), runs);

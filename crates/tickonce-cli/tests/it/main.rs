@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod alerts;
+mod backups;
 mod cluster;
 mod commands;
 mod control;
@@ -24,6 +25,7 @@ mod lock;
 mod metrics;
 mod model;
 mod one_shots;
+mod operating;
 mod quartz;
 mod reload;
 mod removal;

@@ -86,6 +86,8 @@ impl Site {
             "TICKONCE_LOCKS",
             "TICKONCE_NAMESPACE",
             "TICKONCE_ADMIN_TOKEN",
+            "TICKONCE_API_URL",
+            "TICKONCE_API_TOKEN",
             "RUST_LOG",
         ] {
             command.env_remove(variable);
@@ -208,6 +210,22 @@ impl Node {
             self.log().contains("serving").then_some(())
         });
         self
+    }
+
+    /// That of its dashboard.
+    pub(crate) fn url(&self) -> String {
+        wait_until("the dashboard", || {
+            Some(
+                self.log()
+                    .split_once("dashboard is at ")?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .split(' ')
+                    .next()?
+                    .into(),
+            )
+        })
     }
 
     pub(crate) fn pid(&self) -> i32 {

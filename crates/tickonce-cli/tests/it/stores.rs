@@ -164,7 +164,7 @@ fn jobs_that_lost_keys_to_eviction_can_be_removed_and_declared_again() {
 #[ignore = "needs Redis; run scripts/test"]
 fn a_redis_that_history_has_filled_is_recovered_by_the_command_in_the_error() {
     let server = Redis::start();
-    let jobs = "[jobs.loud]\nevery = '50ms'\ncommand = 'yes | head -c 60000; echo >> ticks'";
+    let jobs = "[jobs.loud]\nevery = '50ms'\ncommand = 'head -c 60000 /dev/urandom | base64 -w 0; echo >> ticks'";
     let site = Site::new(jobs).on(server.url());
     let mut node = site.node("a", &[]);
     site.wait_lines("ticks", 40);

@@ -95,6 +95,22 @@ impl Job {
         Vec::from_iter([schedule, parents, topic].into_iter().flatten()).join("; ")
     }
 
+    /// The same as data, for the dashboard's other languages.
+    #[doc(hidden)]
+    pub fn described_parts(&self) -> Vec<Value> {
+        let terms = &self.terms;
+        let parents = (!terms.after.is_empty()).then(
+            || serde_json::json!({ "code": "after", "jobs": terms.after, "any": terms.any_parent }),
+        );
+        let topic = (terms.event.as_ref())
+            .map(|event| serde_json::json!({ "code": "event", "topic": event.topic }));
+        let implied = terms.schedule.is_on_demand() && (parents.is_some() || topic.is_some());
+        [(!implied).then(|| terms.schedule.parts()), parents, topic]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     /// The name of its handler, if it names one.
     pub fn handler_name(&self) -> Option<&str> {
         self.terms.handler.as_deref()

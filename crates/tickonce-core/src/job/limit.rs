@@ -7,6 +7,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Entry, Overlap, Terms, is_default, task};
+use crate::error::Fault;
 use crate::limits::{LOCK_HOLDERS, check_duration, check_name};
 use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
@@ -245,14 +246,23 @@ impl Terms {
         limit.into_iter().chain(rate)
     }
 
-    pub(super) fn contradiction_of_limits(&self) -> Option<&'static str> {
+    pub(super) fn contradiction_of_limits(&self) -> Option<Fault> {
         let rate_by = (self.rate_limit.as_ref()).and_then(|rate| rate.by.as_deref());
         Some(if rate_by.is_some() && rate_by != self.group_by() {
-            "limit and rate_limit have different pointers in `by`; give them the same"
+            Fault::new(
+                "two_pointers",
+                "limit and rate_limit have different pointers in `by`; give them the same",
+            )
         } else if self.is_limited() && self.lane.is_some() {
-            "it has both a lane and a limit; choose one, and give the limit a name to share it"
+            Fault::new(
+                "lane_and_limit",
+                "it has both a lane and a limit; choose one, and give the limit a name to share it",
+            )
         } else if self.carry_on && self.gates(0).any(|gate| gate.rest.is_none()) {
-            "with carry_on it would run on after its place under the limit had passed to another; choose one"
+            Fault::new(
+                "carry_on_and_limit",
+                "with carry_on it would run on after its place under the limit had passed to another; choose one",
+            )
         } else {
             return None;
         })

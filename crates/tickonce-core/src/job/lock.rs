@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
+use crate::error::Fault;
 use crate::limits::{LOCK_HOLDERS, check_duration, check_name};
 use crate::schedule::{millis, whole_millis};
 use crate::{Error, Result};
@@ -154,6 +155,6 @@ impl JobLock {
             }
             _ => return Ok(()),
         };
-        Err(Error::invalid(fault))
+        Err(Fault::new("lock_settings", fault).into())
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Payload;
+use crate::error::Fault;
 use crate::keys::description::{CATCH_UP_LIMIT, GRACE, MISFIRE_AFTER, Options, Stored};
 use crate::{Error, Result, Schedule, keys};
 
@@ -147,40 +148,61 @@ impl Terms {
             Some(_) => keys::check(self)?,
             None => self.payload.validate()?,
         }
-        (self.contradiction()).map_or(Ok(()), |fault| Err(Error::invalid(fault)))
+        (self.contradiction()).map_or(Ok(()), |fault| Err(fault.into()))
     }
 
-    fn contradiction(&self) -> Option<&'static str> {
+    fn contradiction(&self) -> Option<Fault> {
         Some(if self.every_node && self.shards.is_some() {
-            "it has both shards and every_node; choose one"
+            Fault::new(
+                "shards_and_every_node",
+                "it has both shards and every_node; choose one",
+            )
         } else if self.schedule.is_at_start()
             && (self.shards.is_some()
                 || self.max_runs.is_some()
                 || self.start.or(self.end).is_some()
                 || !self.except.is_empty())
         {
-            "a job that runs at each node's start takes no shards, start, end, max_runs or except"
+            Fault::new(
+                "bounds_at_start",
+                "a job that runs at each node's start takes no shards, start, end, max_runs or except",
+            )
         } else if self.schedule.is_local_rate() && self.start.is_none() {
-            "a rate in a time zone keeps the local time of its start; give it a start, or remove the zone"
+            Fault::new(
+                "zone_without_start",
+                "a rate in a time zone keeps the local time of its start; give it a start, or remove the zone",
+            )
         } else if self.carry_on && self.lock.is_some() {
-            "with carry_on it would run on after its lock had passed to another; choose one"
+            Fault::new(
+                "carry_on_and_lock",
+                "with carry_on it would run on after its lock had passed to another; choose one",
+            )
         } else if self.hand_over && self.is_per_node() {
-            "each of its runs is for one node, so none can be handed to another; remove hand_over"
+            Fault::new(
+                "hand_over_per_node",
+                "each of its runs is for one node, so none can be handed to another; remove hand_over",
+            )
         } else if self.renamed_from.as_ref() == Some(&self.name) {
-            "renamed_from is its own name; give the name that it had before"
+            Fault::new(
+                "own_name",
+                "renamed_from is its own name; give the name that it had before",
+            )
         } else if self.after.contains(&self.name) {
-            "it is its own parent, which is a cycle"
+            Fault::new("own_name", "it is its own parent, which is a cycle")
         } else if self
             .start
             .zip(self.end)
             .is_some_and(|(start, end)| end < start)
         {
-            "its end is before its start"
+            Fault::new("end_before_start", "its end is before its start")
         } else if self
             .deadline
             .is_some_and(|deadline| deadline <= self.jitter)
         {
-            "its jitter can use up its whole deadline"
+            Fault::new(
+                "jitter_past_deadline",
+                "its jitter can use up its whole deadline",
+            )
         } else {
             return self.contradiction_of_limits();
         })

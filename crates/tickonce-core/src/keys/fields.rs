@@ -1,11 +1,9 @@
 //! The keys of one table: which are known, and where each is.
 
-use std::fmt::Display;
-
 use serde_json::Value as Json;
 
 use super::words::meant;
-use super::{Entry, Key, Report, Value, fold, same_word, text_twin};
+use super::{Entry, Fault, Key, Report, Value, fold, same_word, text_twin};
 
 /// Of JSON in a string: the largest payload, and room to indent it. Parsed, it can take 100 times this.
 const JSON_BYTES: usize = 256 << 10;
@@ -57,7 +55,10 @@ impl<'a, 'r> Fields<'a, 'r> {
                     fields.excused.extend(meant);
                     let fix = meant
                         .map_or_else(|| advice(&plain), |key| format!("did you mean `{key}`?"));
-                    (fields.report).mistake(*at, format_args!("unknown key `{name}`; {fix}"));
+                    (fields.report).mistake(
+                        *at,
+                        Fault::new("unknown_key", format_args!("unknown key `{name}`; {fix}")),
+                    );
                 }
             }
         }
@@ -96,6 +97,17 @@ impl<'a, 'r> Fields<'a, 'r> {
         key: &str,
         read: impl FnOnce(&'a Value) -> Result<T, String>,
     ) -> Option<T> {
+        self.get_or_fault(key, |value| {
+            read(value).map_err(|cause| Fault::new("value", cause))
+        })
+    }
+
+    /// Like `get`, where more than the value's form or limits can be wrong.
+    pub(super) fn get_or_fault<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&'a Value) -> Result<T, Fault>,
+    ) -> Option<T> {
         let value = self.value(key)?;
         let refuse = |cause| self.refuse_part(key, value.at, cause);
         read(value).map_err(refuse).ok()
@@ -110,7 +122,10 @@ impl<'a, 'r> Fields<'a, 'r> {
     ) -> Option<Fields<'a, '_>> {
         let (key, entry) = self.entry(key)?;
         if entry.value.table().is_err() {
-            self.refuse(key, format_args!("expected a table, such as {example}"));
+            self.refuse(
+                key,
+                Fault::new("value", format_args!("expected a table, such as {example}")),
+            );
             return None;
         }
         let advice = |_: &str| format!("the keys of `{key}` are {}", known.join(", "));
@@ -137,7 +152,11 @@ impl<'a, 'r> Fields<'a, 'r> {
             }
             match read(item) {
                 Ok(item) => right.push(item),
-                Err(cause) => self.report.mistake_in(Some(key), (item.at, item.at), cause),
+                Err(cause) => self.report.mistake_in(
+                    Some(key),
+                    (item.at, item.at),
+                    Fault::new("value", cause),
+                ),
             }
         }
         right
@@ -191,15 +210,15 @@ impl<'a, 'r> Fields<'a, 'r> {
             return;
         };
         if self.lenient && key.field.is_some() {
-            return self.warn(key.name, |_| Some(need.complaint()));
+            return self.warn(key.name, |_| Some(Fault::new("needs", need.complaint())));
         }
-        self.refuse(key.name, need.complaint());
+        self.refuse(key.name, Fault::new("needs", need.complaint()));
         self.found.retain(|(name, _)| *name != key.name);
         self.excuse(key.name);
     }
 
     /// Reports what `doubt` has to say about the value of `key`, if anything.
-    pub fn warn<D: Display>(&mut self, key: &str, doubt: impl FnOnce(&'a Value) -> Option<D>) {
+    pub fn warn<D: Into<Fault>>(&mut self, key: &str, doubt: impl FnOnce(&'a Value) -> Option<D>) {
         if let Some((key, entry)) = self.entry(key)
             && let Some(doubt) = doubt(&entry.value)
         {
@@ -208,21 +227,21 @@ impl<'a, 'r> Fields<'a, 'r> {
     }
 
     /// Reports a mistake at `key`, if it is there.
-    pub fn refuse(&mut self, key: &str, cause: impl Display) {
+    pub fn refuse(&mut self, key: &str, cause: impl Into<Fault>) {
         if let Some(at) = self.place(key) {
             self.refuse_part(key, at, cause);
         }
     }
 
     /// Likewise, for what stands at the position `part` of its value.
-    pub(super) fn refuse_part(&mut self, key: &str, part: usize, cause: impl Display) {
+    pub(super) fn refuse_part(&mut self, key: &str, part: usize, cause: impl Into<Fault>) {
         if let Some((key, entry)) = self.entry(key) {
             self.report.mistake_in(Some(key), (entry.at, part), cause);
         }
     }
 
     /// Reports a mistake in the table as a whole.
-    pub fn refuse_table(&mut self, cause: impl Display) {
+    pub fn refuse_table(&mut self, cause: impl Into<Fault>) {
         (self.report).mistake_in(self.outer, (self.at, self.at), cause);
     }
 }

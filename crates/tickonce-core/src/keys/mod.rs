@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use serde_json::Value as Json;
 
+pub use crate::error::Fault;
 use crate::job::Terms;
 use crate::{Job, Result};
 pub use calendar::read as read_calendar;

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::schedule::{self, Zone};
 use super::setting::LONGEST_LIST;
-use super::{Fields, Group, Key, Value, all, calendar, cause, names};
+use super::{Fault, Fields, Group, Key, Value, all, calendar, cause, names};
 use crate::{Calendar, Job, JobLock, Limit, RateLimit, Retry, Schedule, Subscription, time};
 
 /// How many firings are looked at, for the two that are closest.
@@ -104,10 +104,13 @@ fn add_plain(key: &Key, fields: &mut Fields<'_, '_>, job: &mut Job) {
 }
 
 /// The job if it is valid. The cause is without the job's name, which a report adds.
-pub fn valid(job: Job) -> Result<Job, String> {
+pub fn valid(job: Job) -> Result<Job, Fault> {
     match job.validate() {
         Ok(()) => Ok(job),
-        Err(error) => Err(cause("job", job.name(), &error)),
+        Err(error) => Err(Fault::new(
+            error.code().unwrap_or("value"),
+            cause("job", job.name(), &error),
+        )),
     }
 }
 
@@ -119,7 +122,9 @@ pub fn set<'a>(
     key: &str,
     add: impl FnOnce(Job, &'a Value) -> Result<Job, String>,
 ) -> bool {
-    let changed = fields.get(key, |value| valid(add(job.clone(), value)?));
+    let changed = fields.get_or_fault(key, |value| {
+        valid(add(job.clone(), value).map_err(|cause| Fault::new("value", cause))?)
+    });
     changed.map(|changed| *job = changed).is_some()
 }
 
@@ -197,7 +202,10 @@ fn counted(
     };
     let count = key.keys[0].name;
     if !table.is_meant(count) {
-        table.refuse_table(format_args!("it needs `{count}`, as in {example}"));
+        table.refuse_table(Fault::new(
+            "incomplete",
+            format_args!("it needs `{count}`, as in {example}"),
+        ));
     }
     if !set(&mut table, job, count, |job, count| {
         Ok(give(job, count.number()?))
@@ -251,9 +259,12 @@ fn doubt_lock(fields: &mut Fields<'_, '_>, job: &Job, now: Timestamp) -> Option<
         true => ", less its `jitter`",
         false => "",
     };
-    let doubt = format!(
-        "it is not shorter than the job's period of {}{less_jitter}, so a firing can find the job's own lock still taken, and is skipped; shorten it",
-        time::duration(period.as_millis())
+    let doubt = Fault::new(
+        "lock_outlasts_period",
+        format!(
+            "it is not shorter than the job's period of {}{less_jitter}, so a firing can find the job's own lock still taken, and is skipped; shorten it",
+            time::duration(period.as_millis())
+        ),
     );
     let at = entry.map_or(fields.at, |entry| entry.at);
     fields.report.warning_in(Some("at_least"), at, doubt);

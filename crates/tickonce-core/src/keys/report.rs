@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use super::Fault;
+
 /// Past this many, more mistakes help nobody, and looking for suggestions takes time.
 pub const MISTAKES_KEPT: usize = 100;
 /// Past this many, warnings are only counted.
@@ -19,6 +21,7 @@ pub struct Note {
     subject: String,
     pub key: Option<&'static str>,
     pub cause: String,
+    pub code: Option<&'static str>,
 }
 
 impl Display for Note {
@@ -42,11 +45,11 @@ impl Report {
         self.subject = shorten(subject);
     }
 
-    pub fn mistake(&mut self, at: usize, cause: impl Display) {
+    pub fn mistake(&mut self, at: usize, cause: impl Into<Fault>) {
         self.mistake_in(None, (at, at), cause);
     }
 
-    pub fn warning(&mut self, at: usize, cause: impl Display) {
+    pub fn warning(&mut self, at: usize, cause: impl Into<Fault>) {
         self.warning_in(None, at, cause);
     }
 
@@ -55,14 +58,19 @@ impl Report {
         &mut self,
         key: Option<&'static str>,
         places: (usize, usize),
-        cause: impl Display,
+        cause: impl Into<Fault>,
     ) {
         if !self.is_full() {
             self.mistakes.push(self.note(key, places, cause));
         }
     }
 
-    pub(super) fn warning_in(&mut self, key: Option<&'static str>, at: usize, cause: impl Display) {
+    pub(super) fn warning_in(
+        &mut self,
+        key: Option<&'static str>,
+        at: usize,
+        cause: impl Into<Fault>,
+    ) {
         match self.warnings.len() < WARNINGS_KEPT {
             true => self.warnings.push(self.note(key, (at, at), cause)),
             false => self.dropped_warnings += 1,
@@ -73,13 +81,20 @@ impl Report {
         self.mistakes.len() >= MISTAKES_KEPT
     }
 
-    fn note(&self, key: Option<&'static str>, places: (usize, usize), cause: impl Display) -> Note {
+    fn note(
+        &self,
+        key: Option<&'static str>,
+        places: (usize, usize),
+        cause: impl Into<Fault>,
+    ) -> Note {
+        let Fault { code, text } = cause.into();
         Note {
+            code,
             at: places.0,
             exactly_at: places.1,
             subject: self.subject.clone(),
             key,
-            cause: shorten(cause.to_string()),
+            cause: shorten(text),
         }
     }
 }

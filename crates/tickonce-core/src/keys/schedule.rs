@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::{Fields, SCHEDULES, Value, cron, set};
+use super::{Fault, Fields, SCHEDULES, Value, cron, set};
 use crate::time::Written;
 use crate::{Dialect, Job, Schedule, time_zone};
 
@@ -32,9 +32,12 @@ pub(super) fn kind(fields: &mut Fields<'_, '_>) -> Option<&'static str> {
         if on_demand == Some(true) || unreadable || follows || fields.is_meant("event") {
             return Some("on_demand");
         }
-        fields.refuse_table(format_args!(
-            "it has no schedule; add one of {}, after or event, or on_demand = true",
-            SCHEDULES.join(", ")
+        fields.refuse_table(Fault::new(
+            "no_schedule",
+            format_args!(
+                "it has no schedule; add one of {}, after or event, or on_demand = true",
+                SCHEDULES.join(", ")
+            ),
         ));
         SCHEDULES.iter().for_each(|key| fields.excuse(key));
         return None;
@@ -46,7 +49,10 @@ pub(super) fn kind(fields: &mut Fields<'_, '_>) -> Option<&'static str> {
             ("delay", _) | (_, "delay") => "; a wait before the first firing is `initial_delay`",
             _ => ", or make two jobs",
         };
-        let cause = format_args!("the schedule is already given by `{kind}`; keep one{fix}");
+        let cause = Fault::new(
+            "two_schedules",
+            format_args!("the schedule is already given by `{kind}`; keep one{fix}"),
+        );
         fields.refuse(other, cause);
     }
     Some(kind)
@@ -72,22 +78,29 @@ pub(super) fn read(
         "at" => time(fields, kind, zone).map(Schedule::at),
         // It cannot be read without knowing which dialect was meant.
         _ if dialect.is_none() && fields.is_meant("dialect") => None,
-        _ => fields.get(kind, |value| {
+        _ => fields.get_or_fault(kind, |value| {
             let text = value.text()?;
             let schedule = Schedule::parse(dialect, text).and_then(|schedule| match zone {
                 Some((name, _)) => schedule.in_zone(name),
                 None => Ok(schedule),
             });
-            schedule.map_err(|error| cron::explain(text, &error))
+            schedule.map_err(|error| {
+                Fault::new(error.code().unwrap_or("cron"), cron::explain(text, &error))
+            })
         }),
     }?;
 
-    fields.warn("cron", |value| cron::long_step(value.text().ok()?));
+    fields.warn("cron", |value| {
+        Some(Fault::new(
+            "long_step",
+            cron::long_step(value.text().ok()?)?,
+        ))
+    });
     if schedule.upcoming(now).next().is_none() && !schedule.is_at_start() {
         let at = fields.place(kind)?;
         match kind {
-            "cron" => fields.report.warning(at, "this schedule can never fire; look at its days, months and years"),
-            "at" => fields.report.warning(at, "this time is in the past; unless it has already fired, by default the job runs at once; misfire = \"skip\" prevents that"),
+            "cron" => fields.report.warning(at, Fault::new("never_fires", "this schedule can never fire; look at its days, months and years")),
+            "at" => fields.report.warning(at, Fault::new("past", "this time is in the past; unless it has already fired, by default the job runs at once; misfire = \"skip\" prevents that")),
             _ => {}
         }
     }
@@ -121,8 +134,10 @@ pub(super) fn doubt_bounds(fields: &mut Fields<'_, '_>, job: &Job, now: Timestam
         && job.upcoming(now).next().is_none()
         && job.schedule().upcoming(now).next().is_some()
     {
-        let message =
-            "it will not fire: `start`, `end` and `except` leave none of its schedule's times";
+        let message = Fault::new(
+            "never_fires",
+            "it will not fire: `start`, `end` and `except` leave none of its schedule's times",
+        );
         fields.report.warning(at, message);
     }
 }

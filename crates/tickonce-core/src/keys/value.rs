@@ -11,12 +11,14 @@ use super::{fold, nearest, same_word};
 type Result<T> = std::result::Result<T, String>;
 
 /// From TOML, from JSON or from an attribute.
+#[derive(Clone)]
 pub struct Value {
     /// Its position, in whatever its source counts. Later positions are higher.
     pub at: usize,
     pub content: Content,
 }
 
+#[derive(Clone)]
 pub enum Content {
     Text(String),
     /// A number, a boolean or a time.
@@ -31,6 +33,7 @@ pub enum Content {
 }
 
 /// A key and its value.
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub at: usize,

@@ -198,6 +198,27 @@ impl Schedule {
         std::iter::successors(first, next).filter(move |&due| due > after)
     }
 
+    /// What `Display` says, as data: a `code` and its parameters, with lengths in milliseconds.
+    pub(crate) fn parts(&self) -> serde_json::Value {
+        let lasting = |code: &str, length: &Duration| json!({ "code": code, "millis": length.as_millis() as u64 });
+        let mut parts = match &self.kind {
+            Kind::Cron(cron, _) if cron.is_at_start() => json!({ "code": "node_start" }),
+            Kind::Cron(cron, zone) => cron.parts(&zone.name()),
+            Kind::Rate(period) => lasting("every", period),
+            Kind::LocalRate(period, zone) => {
+                json!({ "code": "every", "millis": period.as_millis() as u64, "zone": zone.name() })
+            }
+            Kind::Delay(period) => lasting("delay", period),
+            Kind::At(time) => json!({ "code": "at", "time": time }),
+            Kind::OnceAfter(delay) => lasting("once_after", delay),
+            Kind::OnDemand => json!({ "code": "on_demand" }),
+        };
+        if !self.initial_delay.is_zero() {
+            parts["initial_delay_millis"] = (self.initial_delay.as_millis() as u64).into();
+        }
+        parts
+    }
+
     /// The keys of the jobs file that give it. Defaults are left out.
     pub(crate) fn keys(&self) -> Keys {
         let duration = |length: &Duration| json!(crate::time::duration(length.as_millis()));
@@ -248,7 +269,7 @@ impl Schedule {
 
     #[doc(hidden)]
     pub fn parse(dialect: Option<Dialect>, expression: &str) -> Result<Self> {
-        let cron = Cron::parse(dialect, expression).map_err(Error::invalid)?;
+        let cron = Cron::parse(dialect, expression)?;
         Ok(Self::new(Kind::Cron(
             Arc::new(cron),
             zone::Zone(TimeZone::UTC),

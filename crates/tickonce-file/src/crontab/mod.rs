@@ -4,10 +4,12 @@
 
 mod column;
 mod distinct;
+mod draft;
 mod line;
 mod mail;
 mod name;
 mod namesakes;
+mod one_host;
 mod percent;
 mod reader;
 mod secret;

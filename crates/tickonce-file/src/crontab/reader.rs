@@ -10,16 +10,17 @@ use serde_json::json;
 use tickonce::{Dialect, Schedule};
 use tickonce_core::keys::{MISTAKES_KEPT, WARNINGS_KEPT, shorten};
 
+use super::draft::Draft;
 use super::line::{self, Entry, Line, word};
 use super::mail::{self, Mail, Route};
 use super::namesakes::{Name, Namesakes};
 use super::percent::Cut;
 use super::secret::{Secrets, conceal, is_secret, requiring};
 use super::settings::{Settings, can_be_passed};
-use super::{Host, Options, Translated, column, supercronic, table, too_large};
+use super::{Host, Options, Translated, column, one_host, supercronic, table, too_large};
 use crate::limits::OTHER_TABLES;
 use crate::report::more_warnings;
-use crate::{FILE_BYTES, Finding, Keys, Mistakes, Needs, Writer, from_keys};
+use crate::{FILE_BYTES, Finding, Keys, Mistakes, Needs, from_keys};
 
 const HEADING: &str = "\
 Imported from a crontab. These keys keep a job as it was under cron:
@@ -43,12 +44,12 @@ pub(super) struct Reader<'a> {
     /// Those since the last blank line or job.
     comments: String,
 
-    writer: Writer,
+    draft: Draft,
     names: Namesakes,
     lines: HashMap<String, usize>,
     mail: Mail,
     secrets: Secrets,
-    /// Of mail and secrets, which the writer does not have.
+    /// Of mail and secrets, which the draft does not have.
     other_bytes: usize,
     mistakes: Vec<String>,
     warnings: Vec<String>,
@@ -70,8 +71,6 @@ impl<'a> Reader<'a> {
         names: Namesakes,
         now: Timestamp,
     ) -> Self {
-        let mut writer = Writer::new();
-        writer.comment(HEADING);
         Self {
             path,
             options,
@@ -80,7 +79,7 @@ impl<'a> Reader<'a> {
             number: 0,
             settings: Settings::default(),
             comments: String::new(),
-            writer,
+            draft: Draft::new(HEADING, !options.served),
             names,
             lines: HashMap::new(),
             mail: Mail::default(),
@@ -124,7 +123,7 @@ impl<'a> Reader<'a> {
     }
 
     fn excess(&self) -> Option<String> {
-        if (self.writer.bytes() + self.other_bytes) as u64 > FILE_BYTES {
+        if (self.draft.bytes() + self.other_bytes) as u64 > FILE_BYTES {
             return Some(too_large());
         }
         // One alert is left for `--mail-failures`.
@@ -150,12 +149,13 @@ impl<'a> Reader<'a> {
         }
         (self.warnings).extend(more_warnings(self.path, self.unshown_warnings));
         let from = self.settings.mail_from.as_ref();
-        let uses_sendmail = self.mail.write(&mut self.writer, self.options, from);
-        if self.writer.bytes() as u64 > FILE_BYTES {
+        let mut writer = self.draft.finish();
+        let uses_sendmail = self.mail.write(&mut writer, self.options, from);
+        if writer.bytes() as u64 > FILE_BYTES {
             return Err(Mistakes(vec![format!("{path}: error: {}", too_large())]));
         }
         Ok(Translated {
-            file: self.writer.finish(),
+            file: writer.finish(),
             lines: self.lines,
             secrets: self.secrets,
             warnings: self.warnings,
@@ -204,6 +204,17 @@ impl<'a> Reader<'a> {
         if !is_per_host && cut.command.split_whitespace().any(is_flock) {
             self.warn("flock keeps runs apart on one host only; across nodes, take `carry_on` from the imported job and give it overlap = \"skip\", or a `lock` if several jobs share the file");
         }
+        if let Some(program) = one_host::program(&cut.command).filter(|_| !is_per_host) {
+            let fix = match self.options.served {
+                true => "serve such lines with --every-node",
+                false => "give the job every_node = true, or `on` for one host",
+            };
+            let warning = format!(
+                "`{program}` looks after the host that it runs on, and a firing now runs on only one of the nodes; {fix}, or leave the line to each host's cron"
+            );
+            self.comments += &format!("Warning: {warning}\n");
+            self.warn(warning);
+        }
         if entry.unlogged {
             self.warn(
                 "the leading `-` is not carried over: every run is in the history and the log",
@@ -225,7 +236,7 @@ impl<'a> Reader<'a> {
             .iter()
             .for_each(|warning| self.warn(&warning.message));
         let comments = std::mem::take(&mut self.comments);
-        self.writer.table("jobs", &name, &keys, &[comments]);
+        self.draft.job(&name, keys, comments);
         self.add_mail(&name, user, only_failures);
         self.add_secrets(&name);
         self.lines.insert(name, self.number);
@@ -401,8 +412,7 @@ impl<'a> Reader<'a> {
 
     fn write_comments(&mut self) {
         if !self.comments.is_empty() {
-            self.writer.comment(&self.comments);
-            self.comments.clear();
+            self.draft.comment(std::mem::take(&mut self.comments));
         }
     }
 

@@ -65,7 +65,11 @@ fn a_handler_that_the_binary_lacks_is_a_mistake_only_in_its_own_file() {
         matches!(&found[..], [one] if one.starts_with("jobs.toml:3:1") && one.contains("no handler \"mail\"")),
         "{found:?}"
     );
-    let loaded = parse_partial(Path::new("f"), text.as_bytes(), Timestamp::UNIX_EPOCH).unwrap();
+    let loaded = parse_partial(
+        &Files::one(Path::new("f"), text.as_bytes()),
+        Timestamp::UNIX_EPOCH,
+    )
+    .unwrap();
     let expected = Job::new("a", Schedule::every(Duration::from_secs(3600))).handler("mail");
     assert_eq!(loaded.jobs, [expected.payload(json!({ "to": null }))]);
 }

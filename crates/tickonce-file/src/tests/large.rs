@@ -66,7 +66,15 @@ fn a_mistake_has_its_place_in_the_whole_file() {
             |one: &String| one.starts_with(&format!("jobs.toml:{place}:")) && one.contains(cause);
         assert!(matches!(&found[..], [one] if is_right(one)), "{found:?}");
     }
-    assert_eq!(line_of(start.as_bytes(), "b", "command"), Some(10));
+    assert_eq!(
+        place_of(
+            &Files::one(Path::new("f"), start.as_bytes()),
+            "b",
+            "command"
+        )
+        .map(|place| place.1),
+        Some(10)
+    );
 }
 
 #[test]

@@ -9,6 +9,7 @@ use tickonce::{Dialect, JobLock, Misfire, Overlap, Schedule};
 use super::*;
 
 mod alerts;
+mod defaults;
 mod environment;
 mod json;
 mod large;

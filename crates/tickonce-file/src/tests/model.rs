@@ -152,8 +152,12 @@ fn a_mistake_in_the_model_is_reported_once_at_its_line() {
 
 #[test]
 fn a_partial_file_may_name_lanes_and_parents_but_not_calendars_from_elsewhere() {
-    let partial =
-        |text: &str| parse_partial(Path::new("f"), text.as_bytes(), Timestamp::UNIX_EPOCH);
+    let partial = |text: &str| {
+        parse_partial(
+            &Files::one(Path::new("f"), text.as_bytes()),
+            Timestamp::UNIX_EPOCH,
+        )
+    };
     let text = with("after = 'load'\nlane = 'heavy'");
     let plain = jobs(&with("on_demand = true")).remove(0);
     assert_eq!(

@@ -260,7 +260,7 @@ fn any_job_comes_back_from_its_keys_and_from_its_file() {
             writer.table("jobs", job.name(), &keys, &[Dice(seed).text()]);
             let text = writer.finish();
             for text in [text.replace('\n', "\r\n"), text] {
-                let read = parse_partial(Path::new("f"), text.as_bytes(), now);
+                let read = parse_partial(&Files::one(Path::new("f"), text.as_bytes()), now);
                 let read = read.unwrap_or_else(|wrong| panic!("seed {seed}: {wrong:?}\n{text}"));
                 assert_eq!(read.jobs, std::slice::from_ref(&job), "seed {seed}\n{text}");
             }

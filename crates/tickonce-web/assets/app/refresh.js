@@ -51,6 +51,13 @@ async function loadSilentSessions(signal) {
   app.silentSessions = items.filter((node) => node.overdue).map((node) => node.session);
 }
 
+/** @param {AbortSignal} signal */
+async function loadMaintenance(signal) {
+  /** @type {Pick<typeof app, "maintenance">} */
+  const { maintenance } = await get("maintenance", signal);
+  app.maintenance = maintenance;
+}
+
 /** Loads the page's data now, in place of any load under way. */
 export async function refresh() {
   clearTimeout(timer);
@@ -66,7 +73,11 @@ export async function refresh() {
       app.session = caller = session;
       sessionRead = Date.now();
     }
-    await Promise.all([app.page?.load(signal), app.page?.showsRuns && loadSilentSessions(signal)]);
+    await Promise.all([
+      app.page?.load(signal),
+      loadMaintenance(signal),
+      app.page?.showsRuns && loadSilentSessions(signal),
+    ]);
     if (signal.aborted) return;
     arrived(signal);
     [app.fault, app.localTroubles] = [undefined, []];

@@ -7,6 +7,7 @@ import { clock, zone } from "../text/time.js";
 import { button, menu } from "../ui/controls.js";
 import { dialogView } from "../ui/dialog.js";
 import { icon } from "../ui/icons.js";
+import { maintenanceBanner } from "../ui/maintenance.js";
 import { nodeTroublesPanel } from "../ui/node-trouble.js";
 import { brand, empty, notice } from "../ui/parts.js";
 import { switches } from "../ui/switches.js";
@@ -42,7 +43,7 @@ export function shell() {
         app.session && [navigation(section), freshness(), account(app.session)],
       ),
     ),
-    h("main", { tabindex: -1 }, content()),
+    h("main", { tabindex: -1 }, maintenanceBanner(), content()),
     app.session &&
       h(
         "footer",

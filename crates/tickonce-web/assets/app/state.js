@@ -18,4 +18,6 @@ export const app = {
   localTroubles: [],
   /** The sessions that have missed two renewals. @type {string[]} */
   silentSessions: [],
+  /** @type {import("./types.js").Maintenance | null} */
+  maintenance: null,
 };

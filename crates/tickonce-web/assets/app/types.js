@@ -9,7 +9,12 @@
  * @typedef {"viewer" | "operator" | "admin"} Role
  * @typedef {"command" | "http" | "xxl_job" | "handler" | "code"} Work
  * @typedef {Record<string, unknown>} Keys One job, in the jobs file's keys.
- * @typedef {{ field: string | null, message: string }} Finding
+ * @typedef {{ field: string | null, message: string, why?: Why | null }} Finding
+ * @typedef {{ by: string | null, at: string, reason: string | null }} Note
+ * @typedef {Note & { until: string | null }} Maintenance
+ * @typedef {Note & { until: string }} Silence
+ * @typedef {Note & { node: string }} Drain
+ * @typedef {Note & { lock: string, holders: string[] }} Release
  * @typedef {{ job: string, due: string, late: boolean }} Firing
  * @typedef {{ key: string, from: unknown, to: unknown }} Change
  */
@@ -34,6 +39,9 @@
  * @property {string | null} last_due
  * @property {number} shard
  * @property {number} shards
+ * @property {Why} fired_by
+ * @property {number | null} exit_status
+ * @property {Note | null} cancel_note
  */
 
 /**
@@ -42,17 +50,22 @@
  *   why: Why, undone: Run[] }} Trouble
  * @typedef {{ node: string, kind: NodeTroubleKind, since: string, ended: string | null, cause: string,
  *   why: Why }} NodeTrouble
- * @typedef {Trouble & { handler: string }} TaskTrouble
+ * @typedef {Trouble & { handler: string, silence: Silence | null }} TaskTrouble
  * @typedef {"scheduled" | "pending" | "running" | "failed"} TaskState
  * @typedef {{ name: string, nodes: number } & Record<TaskState, number>} Handler
  * @typedef {{ handler: string, key: string, state: TaskState, payload: unknown, due: string, next: string | null,
  *   attempt: number, reason: string | null, run: Run | null }} Task
  * @typedef {{ items: NodeTrouble[], complete: boolean }} NodeTroubles
- * @typedef {Run & { present_job: string | null, result: unknown, attempts: Run[] }} RunDetail
+ * @typedef {Run & { present_job: string | null, result: unknown, attempts: Run[], has_payload: boolean,
+ *   payload: unknown, release: Release | null }} RunDetail
  *
  * @typedef {object} JobSummary
  * @property {string} name
  * @property {string} schedule
+ * @property {Why[]} schedule_parts
+ * @property {Note | null} pause_note
+ * @property {Silence | null} silence
+ * @property {boolean} in_maintenance
  * @property {Work} work
  * @property {string | null} next
  * @property {boolean} paused
@@ -81,9 +94,9 @@
  * @typedef {{ counts: Counts, attention: JobSummary[], attention_more: boolean, node_troubles: NodeTrouble[],
  *   task_troubles: TaskTrouble[], next: Firing[], lanes: Lane[] }} Overview
  * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
- * @typedef {{ schedule: string, upcoming: string[], warnings: Finding[] }} Preview
+ * @typedef {{ schedule: string, schedule_parts: Why[], upcoming: string[], warnings: Finding[] }} Preview
  * @typedef {{ name: string, session: string, labels: string[], handlers: string[], lanes: string[],
- *   draining: boolean, overdue: boolean,
+ *   draining: boolean, drain: Note | null, held: boolean, overdue: boolean,
  *   expires: string }} ClusterNode
  * @typedef {{ name: string, holder: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry

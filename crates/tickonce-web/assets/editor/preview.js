@@ -1,9 +1,9 @@
 // The schedule in plain words and its next firings, as it is typed.
 
-import { Refusal, send } from "../app/api.js";
+import { queryString, Refusal, send } from "../app/api.js";
 import { h, redraw } from "../app/dom.js";
-import { stringify } from "../app/json.js";
-import { scheduleText, t } from "../text/language.js";
+
+import { refusalText, scheduleText, t } from "../text/language.js";
 import { zone } from "../text/time.js";
 import { debounced } from "../ui/controls.js";
 import { firingList } from "../ui/firings.js";
@@ -45,13 +45,9 @@ export class LivePreview {
     try {
       this.#preview =
         this.#draft.schedule in keys || this.#draft.schedule === "on_demand"
-          ? await send("POST", "preview", body, { signal })
+          ? await send("POST", "preview" + queryString({ job: this.#stored()?.name }), body, { signal })
           : undefined;
       [this.findings, this.#problem] = [[], ""];
-      // A schedule that stays as it is keeps its rhythm, which the keys alone do not give.
-      const stored = this.#stored();
-      const isKept = stored && sent.every(({ name }) => stringify(keys[name]) === stringify(stored.keys[name]));
-      if (isKept && this.#preview && !stored.paused) this.#preview.upcoming = stored.upcoming;
     } catch (error) {
       if (signal.aborted) return;
       const refusal = Refusal.from(error);
@@ -71,10 +67,10 @@ export class LivePreview {
         "div.stack.close",
         { "aria-live": "polite" },
         preview
-          ? h("p.preview-words", null, scheduleText(preview.schedule))
+          ? h("p.preview-words", null, scheduleText(preview))
           : h("p.muted", null, this.#problem || t.editor.previewEmpty),
         preview && h("p.hint", null, preview.upcoming.length > 0 ? t.time.zone(zone()) : t.job.noFirings),
-        preview?.warnings.map(({ message }) => notice("warn", message)),
+        preview?.warnings.map((finding) => notice("warn", refusalText(finding))),
       ),
       preview && firingList(preview.upcoming),
     );

@@ -7,17 +7,20 @@ import { editLink, jobLink, listLink } from "../app/links.js";
 import { arrived } from "../app/refresh.js";
 import { whyNotOperate } from "../app/rights.js";
 import { scheduleText, t } from "../text/language.js";
-import { pauseButton, payloadButton, removeButton, runButton } from "../ui/actions.js";
-import { backfillButton } from "../ui/backfill.js";
+import { pauseButton, pauseWithReasonButton, payloadButton, removeButton, runButton } from "../ui/actions.js";
+import { backfillButton, cancelBackfillButton } from "../ui/backfill.js";
 import { actionText, changeList } from "../ui/changes.js";
 import { button, menu } from "../ui/controls.js";
 import { durationsPanel } from "../ui/durations.js";
 import { firingList } from "../ui/firings.js";
 import { icon } from "../ui/icons.js";
+import { isHeld } from "../ui/maintenance.js";
+import { noteView } from "../ui/notes.js";
 import { overridesPanel } from "../ui/overrides.js";
 import { Pager } from "../ui/pager.js";
 import { ago, crumbs, empty, facts, heading, notice, panel } from "../ui/parts.js";
 import { runsTable } from "../ui/runs-table.js";
+import { silenceButton } from "../ui/silence.js";
 import { editedTag, jobState, troublesOf } from "../ui/status.js";
 import { Tails, troubleCard } from "../ui/trouble.js";
 
@@ -37,6 +40,8 @@ const controls = (job) => [
   menu(t.action.more, icon("more"), [
     payloadButton(job),
     backfillButton(job),
+    pauseWithReasonButton(job),
+    silenceButton(path`jobs/${job.name}`, job.name, job.silence),
     h("hr"),
     removeButton(job, "destructive"),
   ]),
@@ -44,19 +49,20 @@ const controls = (job) => [
 
 /** @param {Job} job */
 function upcomingPanel(job) {
+  const upcoming = job.upcoming.filter((due) => !isHeld(due));
   const why = job.paused
     ? t.job.pausedWhy
     : job.unattended
       ? t.job.noNodeWhy
       : job.finished
         ? t.job.finishedWhy
-        : t.job.noFirings;
+        : job.upcoming.length > 0
+          ? t.maintenance.noFirings
+          : t.job.noFirings;
   return panel(
     t.job.upcoming,
     null,
-    job.upcoming.length > 0 && !job.paused && !job.unattended
-      ? firingList(job.upcoming)
-      : h("p.padded.muted", null, why),
+    upcoming.length > 0 && !job.paused && !job.unattended ? firingList(upcoming) : h("p.padded.muted", null, why),
   );
 }
 
@@ -87,6 +93,17 @@ function dormancy({ retired, stands_by_for: other }) {
   if (other)
     return notice("info", t.job.standsBy(other), t.job.standsByWhy, button(t.job.openOther(other), jobLink(other)));
   return retired && notice("info", t.state.retired, t.job.retiredWhy);
+}
+
+/** What people have done to it that still holds. @param {Job} job */
+function interventions({ name, paused, pause_note, silence, live, pending }) {
+  const backfilled = live.find((run) => run.fired_by.code === "backfill" && !run.cancel_note);
+  return [
+    paused && pause_note && notice("info", t.state.paused, noteView(pause_note)),
+    silence &&
+      notice("info", t.silence.title, noteView(silence), silenceButton(path`jobs/${name}`, name, silence, "small")),
+    backfilled && notice("info", t.job.backfilling, t.job.waiting(pending), cancelBackfillButton(backfilled, "small")),
+  ];
 }
 
 /** The latest run under a name that no job has any more. @param {string} name @param {AbortSignal} signal */
@@ -165,8 +182,9 @@ export function jobPage(name) {
       const isTroubled = troublesOf(job).length > 0;
       return [
         crumbs(["#/jobs", t.nav.jobs]),
-        heading(name, [jobState(job), h("span", null, scheduleText(job.schedule)), editedTag(job)], controls(job)),
+        heading(name, [jobState(job), h("span", null, scheduleText(job)), editedTag(job)], controls(job)),
         dormancy(job),
+        interventions(job),
         job.unattended && !isTroubled && notice("warn", t.state.unattended, t.job.unattendedWhy),
         h(
           "div.columns",

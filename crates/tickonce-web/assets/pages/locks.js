@@ -1,6 +1,6 @@
 // The locks that are held, and their release.
 
-import { queryString, send } from "../app/api.js";
+import { get, queryString, send } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { listLink, remember } from "../app/links.js";
 import { refresh } from "../app/refresh.js";
@@ -8,11 +8,12 @@ import { whyNotOperate } from "../app/rights.js";
 import { t } from "../text/language.js";
 import { button, debounced, searchBox, segments } from "../ui/controls.js";
 import { ask } from "../ui/dialog.js";
+import { noteView, reasonField } from "../ui/notes.js";
 import { Pager } from "../ui/pager.js";
-import { ago, empty, heading, NOTHING, table } from "../ui/parts.js";
+import { ago, empty, heading, NOTHING, panel, table } from "../ui/parts.js";
 import { toast } from "../ui/toast.js";
 
-/** @import { Lock, Page } from "../app/types.js" */
+/** @import { List, Lock, Page, Release } from "../app/types.js" */
 
 /** @param {Lock} lock @param {string} layout */
 function releaseButton({ name, token, holder }, layout) {
@@ -21,14 +22,31 @@ function releaseButton({ name, token, holder }, layout) {
       title: t.locks.ask(name),
       confirm: t.locks.release,
       isDangerous: true,
-      body: () => [holder && h("p", null, t.locks.heldBy, " ", h("code", null, holder)), h("p", null, t.locks.warning)],
-      async submit() {
-        await send("DELETE", "locks" + queryString({ name, layout, token, holder }));
+      body: (form) => [
+        holder && h("p", null, t.locks.heldBy, " ", h("code", null, holder)),
+        h("p", null, t.locks.warning),
+        reasonField(form),
+      ],
+      async submit({ reason }) {
+        await send("DELETE", "locks" + queryString({ name, layout, token, holder, reason }));
         toast(t.locks.released(name));
       },
     });
   return button(t.locks.release, release, { kind: "small", whyNot: whyNotOperate() });
 }
+
+/** @param {Release[]} releases */
+const releasesPanel = (releases) =>
+  releases.length > 0 &&
+  panel(
+    t.locks.releases,
+    null,
+    table("releases", releases, ({ lock, at }) => `${lock} ${at}`, [
+      [t.locks.lock, ({ lock }) => h("span.name", null, lock)],
+      [t.locks.holder, ({ holders }) => (holders.length > 0 ? h("code", null, holders.join(", ")) : NOTHING)],
+      [t.column.detail, noteView, "half"],
+    ]),
+  );
 
 /** @param {URLSearchParams} query @returns {Page} */
 export function locksPage(query) {
@@ -37,6 +55,8 @@ export function locksPage(query) {
   let layout = filter.layout;
   /** @type {Pager<Lock>} */
   const pager = new Pager("locks");
+  /** @type {List<Release>} */
+  let releases;
   const reload = debounced(refresh);
   const narrow = (/** @type {Partial<typeof filter>} */ change) => {
     remember(listLink("locks", Object.assign(filter, change)));
@@ -50,6 +70,7 @@ export function locksPage(query) {
       const asked = { ...filter };
       await pager.load(signal, asked);
       layout = asked.layout;
+      releases = await get("releases", signal);
     },
     view: () => [
       heading(t.nav.locks, t.locks.about),
@@ -81,6 +102,7 @@ export function locksPage(query) {
             ]),
         pager.view(),
       ),
+      releasesPanel(releases.items),
     ],
   };
 }

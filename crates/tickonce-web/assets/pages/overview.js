@@ -9,6 +9,7 @@ import { whyNotOperate } from "../app/rights.js";
 import { language, number, t } from "../text/language.js";
 import { duration, HOUR, MINUTE, now } from "../text/time.js";
 import { button, segments } from "../ui/controls.js";
+import { isHeld } from "../ui/maintenance.js";
 import { nodeTroublesPanel } from "../ui/node-trouble.js";
 import { ago, at, dueIn, empty, jobName, notice, panel } from "../ui/parts.js";
 import { took } from "../ui/runs-table.js";
@@ -101,7 +102,7 @@ const nextPanel = (next) =>
               "li",
               { key: job },
               jobName(job),
-              h("span.muted", null, late ? lateSince(due) : dueIn(due)),
+              h("span.muted", null, isHeld(due) ? t.maintenance.held : late ? lateSince(due) : dueIn(due)),
               h("span.clock", null, at(due)),
             ),
           ),

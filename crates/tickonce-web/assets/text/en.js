@@ -31,6 +31,8 @@ export const en = {
   },
   role: { viewer: "Viewer", operator: "Operator", admin: "Admin" },
   rights: {
+    backup:
+      "A backup has the values that are hidden here, so it needs a node started with --allow-commands. Or run tickonce backup on the store.",
     operator: "You are a viewer. This needs the operator role.",
     admin: "This needs the admin role.",
     commandsAdmin: "Only an admin can set what a job runs, on a node started with --allow-commands.",
@@ -88,8 +90,10 @@ export const en = {
     actions: "Actions",
   },
   action: {
+    pauseWithReason: "Pause with a reason",
+    cancelBackfill: "Cancel the backfill",
     run: "Run now",
-    runAgain: "Run again",
+    retryFiring: "Retry this firing",
     runWith: "Run with a payload",
     pause: "Pause",
     resume: "Resume",
@@ -115,6 +119,10 @@ export const en = {
     prune: "Prune",
   },
   ask: {
+    /** @type {OfText} */ pause: (job) => `Pause ${job}?`,
+    pauseWhy: "It does not fire, and its waiting runs are held. Running ones go on.",
+    /** @type {OfText} */ cancelBackfill: (job) => `Cancel the backfill of ${job}?`,
+    cancelBackfillWhy: "All its waiting runs are cancelled, and the one under way is told to stop.",
     /** @type {OfText} */ stop: (job) => `Stop this run of ${job}?`,
     stopRunning: "It is told to stop, and a command is killed after its grace. It is not retried.",
     stopPending: "It has not started, and will be recorded as cancelled.",
@@ -142,6 +150,8 @@ export const en = {
       "No live node declares these, so they are removed with their edits. Their history stays. An application whose nodes are all down has its jobs listed too.",
   },
   done: {
+    /** @type {OfCount} */ cancelledRuns: (count) =>
+      count > 0 ? `Cancelled ${many(count, "run")}` : "The backfill had already ended",
     /** @type {OfText} */ fired: (job) => `Fired ${job}`,
     /** @type {OfText} */ pause: (job) => `Paused ${job}`,
     /** @type {OfText} */ resume: (job) => `Resumed ${job}`,
@@ -255,6 +265,65 @@ export const en = {
     undone: "Undone work",
     undoneAdvice: "No later firing does this work. Retry or dismiss each run.",
   },
+  note: {
+    reason: "Reason",
+    reasonHint: "Optional. It is shown with your name.",
+    until: "until",
+    /** @type {OfText} */ by: (name) => `${name}, `,
+  },
+  maintenance: {
+    start: "Start maintenance",
+    end: "End maintenance",
+    ended: "The maintenance has ended",
+    held: "Held",
+    banner: "Maintenance: no node starts a run",
+    startWhy: "No node starts a run or a task until it ends, and no alert tells of that. Running ones go on.",
+    endWhy:
+      "Waiting runs start, and each job's misfire policy applies to the firings that fell due. Paused jobs stay paused.",
+    length: "Ends by itself after",
+    lengthHint: "Such as 30m or 2h. Left empty, it lasts until someone ends it.",
+    noFirings: "None, until the maintenance ends.",
+  },
+  silence: {
+    title: "Alerts are silenced",
+    start: "Silence",
+    end: "Unsilence",
+    length: "For",
+    why: "No alert tells of its troubles meanwhile. They are still shown here, and what is left of them is told afterwards.",
+    lengths: { "1h": "1 hour", "4h": "4 hours", "1d": "1 day", "7d": "1 week", "30d": "30 days" },
+    /** @type {OfText} */ ask: (name) => `Silence ${name}?`,
+    /** @type {OfText} */ ended: (name) => `Alerts tell of ${name} again`,
+  },
+  bulk: {
+    label: "Selection",
+    all: "Select all that match",
+    clear: "Clear",
+    /** @type {OfText} */ select: (job) => `Select ${job}`,
+    /** @type {OfCount} */ selected: (count) => `${many(count, "job")} selected`,
+    /** @type {OfCount} */ tooMany: (most) => `Select fewer than ${many(most, "job")} at a time. Narrow the search.`,
+    /** @type {OfCount} */ done: (count) => `Done for ${many(count, "job")}`,
+    /** @type {(count: number, all: number) => string} */
+    refused: (count, all) => `Not done for ${count} of ${many(all, "job")}`,
+    action: { run: "Run", pause: "Pause", resume: "Resume", silence: "Silence", dismiss: "Dismiss" },
+    /** @type {Record<"run" | "pause" | "resume" | "silence" | "dismiss", OfCount>} */
+    ask: {
+      run: (count) => `Run ${many(count, "job")} now?`,
+      pause: (count) => `Pause ${many(count, "job")}?`,
+      resume: (count) => `Resume ${many(count, "job")}?`,
+      silence: (count) => `Silence ${many(count, "job")}?`,
+      dismiss: (count) => `Dismiss the troubles of ${many(count, "job")}?`,
+    },
+  },
+  output: {
+    search: "Search the output",
+    download: "Download",
+    all: "Show all",
+    /** @type {OfCount} */ earlier: (bytes) => `${many(bytes, "byte")} came before this.`,
+    /** @type {OfCount} */ gap: (bytes) =>
+      `${many(bytes, "byte")} not kept: a run keeps its job's output_mib, and old output gives way to new`,
+    /** @type {OfCount} */ found: (count) => (count > 0 ? `Found in ${many(count, "line")}` : "No line holds that"),
+    /** @type {OfCount} */ first: (count) => `The first ${many(count, "line")} that hold it`,
+  },
   timeline: {
     title: "Timeline",
     span: "Range",
@@ -269,7 +338,7 @@ export const en = {
   },
   jobs: {
     add: "New job",
-    search: "Search jobs",
+    search: "Search jobs, or db-*",
     filter: "Show",
     all: "All",
     only: {
@@ -286,6 +355,8 @@ export const en = {
     clear: "Clear the filters",
   },
   job: {
+    backfilling: "A backfill is under way",
+    /** @type {OfCount} */ waiting: (count) => `${many(count, "run")} waiting.`,
     edited: "edited",
     editedWhy: "An edited key overrides the file or the code until it is reset. All other keys follow that.",
     overrides: "Overridden keys",
@@ -350,14 +421,32 @@ export const en = {
     /** @type {OfCount} */ discarded: (count) => `Discarded ${many(count, "task")}`,
   },
   runs: {
-    search: "A job's whole name",
+    search: "Part of a job's name",
+    noMatch: "No run matches",
+    noneYet: "None in this part of the history",
+    searchOn: "Next searches further back.",
+    allJobs: "Show all",
+    backwards: "This is before the start.",
     none: "No runs yet",
     noneAdvice: "Every firing is listed here, whether it ran or not.",
     noneOfJob: "Wait for its first firing, or run it now.",
-    noMatch: "No job of exactly that name has run",
-    noneInState: "None in this part of the history",
   },
   run: {
+    stopped: "Cancelled:",
+    released: "Its lock was released:",
+    exitStatus: "Exit status",
+    firedBy: "Fired by",
+    firedByCodes: {
+      schedule: "Its schedule",
+      parents: "The jobs before it",
+      node_start: "A node's start",
+      task: "A task",
+      trigger: "A request",
+      event: "An event",
+      backfill: "A backfill",
+      retry: "A retry",
+      request: "A request",
+    },
     title: "Run due",
     /** @type {OfText} */ onNode: (node) => `on ${node}`,
     output: "Output",
@@ -383,7 +472,7 @@ export const en = {
     /** @type {OfCount} */ span: (count) => `This one record stands for ${many(count, "firing")} that did not run:`,
     explain: {
       pending:
-        "It waits for an earlier run, a backoff, its lane, a limit, its lock, a free worker or the end of a pause.",
+        "It waits for an earlier run, a backoff, its lane, a limit, its lock, a free worker, or the end of a pause or a maintenance.",
       skipped: "This firing never started.",
       lost: "It may or may not have had its effects.",
       stuck: "It was told to stop and has not. If it never does, restart its node.",
@@ -392,6 +481,12 @@ export const en = {
     formerName: "Job's name then",
   },
   nodes: {
+    drain: "Drain",
+    drained: "Drained",
+    /** @type {OfText} */ askDrain: (node) => `Drain ${node}?`,
+    drainWhy:
+      "It starts no runs until it is resumed, even after a restart. Its runs go on, and the other nodes take its share.",
+    backup: "Download a backup",
     about: "Each node renews a lease. If that ends, its work passes to the others.",
     none: "No node is running",
     noneAdvice: "Nothing fires until one is. Start tickonce serve, or your service, on this store.",
@@ -412,6 +507,7 @@ export const en = {
     },
   },
   locks: {
+    releases: "Released by hand in the last week",
     about: "A holder renews its lock. One that has died loses it when it expires.",
     search: "Names that start with",
     layout: "Layout",
@@ -437,6 +533,14 @@ export const en = {
     action: "Did",
     subject: "To",
     actions: {
+      "job.silence": "silenced the job",
+      "job.cancel_backfill": "cancelled a backfill",
+      "task.silence": "silenced a handler",
+      "node.drain": "drained a node",
+      "node.resume": "resumed a node",
+      "maintenance.start": "began a maintenance",
+      "maintenance.end": "ended the maintenance",
+      "backup.download": "took a backup",
       "job.add": "created the job",
       "job.edit": "edited the job",
       "job.reset": "reset the job",
@@ -603,6 +707,7 @@ export const en = {
     pass_env: "Variables to pass on",
     "lock.wait": "Wait for the lock",
     retention: "Keep runs for",
+    output_mib: "Output to keep, in MiB",
     renamed_from: "Former name",
   },
   hint: {

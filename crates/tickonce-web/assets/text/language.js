@@ -1,7 +1,9 @@
 // The language that the page is in.
 
 import { en } from "./en.js";
-import { reasonInChinese, scheduleInChinese } from "./zh-server.js";
+import { refusalInChinese } from "./zh-refusals.js";
+import { scheduleInChinese } from "./zh-schedule.js";
+import { reasonInChinese } from "./zh-server.js";
 import { zh } from "./zh.js";
 
 /** @type {"en" | "zh"} */
@@ -20,8 +22,17 @@ export function setLanguage(chosen) {
   document.documentElement.lang = locale;
 }
 
-/** @param {string} words The server's, which are English. */
-export const scheduleText = (words) => (language === "zh" ? scheduleInChinese(words) : words);
+/** @param {{ schedule: string, schedule_parts: import("./zh-server.js").Why[] }} described Its words are English. */
+export const scheduleText = ({ schedule, schedule_parts: parts }) =>
+  (language === "zh" && scheduleInChinese(parts)) || schedule;
+
+/**
+ * A mistake, a warning or a refusal.
+ * @param {{ message: string, why?: import("./zh-server.js").Why | null }} finding The server's words are English.
+ * @param {string} [code] That of the whole refusal.
+ */
+export const refusalText = ({ message, why }, code) =>
+  language === "zh" ? refusalInChinese(message, why, code) : message;
 
 /**
  * A run's reason or a trouble's cause.

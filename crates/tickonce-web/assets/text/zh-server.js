@@ -1,4 +1,4 @@
-// The server's English, in Chinese. A text that is not understood whole is left as it is.
+// Runs' reasons and troubles' causes in Chinese, by their codes.
 
 /** @typedef {[RegExp, string | ((...groups: string[]) => string | undefined)][]} Rules */
 
@@ -54,7 +54,7 @@ const TEXTS = [
 /** @typedef {Record<string, string | ((why: Why) => string | undefined)>} ByCode */
 
 /** @param {ByCode} table @param {Why} why */
-function byCode(table, why) {
+export function byCode(table, why) {
   const words = table[why.code];
   return typeof words === "function" ? words(why) : words;
 }
@@ -96,13 +96,15 @@ const REASONS = {
   replaced_before_start: "重叠：被之后的触发取代",
   too_many_runs: "重叠：未结束的运行数已达上限",
   committed: ({ text }) => `其工作此前已提交，随后：${text}`,
-  no_handler: "没有在线节点带有该处理器；请启动带有它的节点，或丢弃这些单次任务",
+  no_handler: "没有在线节点带有该处理器；请启动或恢复带有它的节点，或丢弃这些单次任务",
   refused_row: ({ id, text }) => `tickonce_inbox 的第 ${id} 行被拒绝：${text}`,
   handed_over: "所在节点已将其移交",
   postponed: ({ until }) => (until ? `已自行推迟到 ${until}` : "已自行推迟"),
   gone_from_backlog: "轮到它时，它已不在历史记录中，或已损坏",
   misfire: "错过触发：没有节点及时接手",
   paused: "任务已暂停",
+  maintenance: "触发时间处于维护期间",
+  restored: "备份时尚未结束，其结果不在备份中",
   rescheduled: "已改期：任务已有更晚的触发",
   node_left: "指定的节点已离开",
   retry_not_needed: "之前的那次尝试其实已经成功",
@@ -125,7 +127,7 @@ const REASONS = {
   workers_taken: ({ node }) => `已到计划时间，但节点 "${node}" 的工作线程已全部占满`,
   not_started: "已到计划时间，但没有节点启动它；请查看节点日志",
   awaits_handover: ({ job }) => `正在等待接替任务 "${job}"，而该任务仍被声明或仍在运行`,
-  no_node: "没有在线节点能运行它；请启动带有该任务的节点，或暂停、删除该任务",
+  no_node: "没有在线节点能运行它；请启动或恢复带有该任务的节点，或暂停、删除该任务",
   retired_with_runs: "它已停用，但仍有运行在等待；请重新声明它、取消这些运行，或删除它",
   parent_gone: ({ parent }) => `上游任务 "${parent}" 已被删除或停用；请恢复它，或修改、删除本任务`,
   invalid_edit: (why) => `对 \`${why.key}\` 的修改未生效，因为${textOf(why)}；请还原该配置项，或重新修改`,
@@ -141,90 +143,3 @@ const REASONS = {
 
 /** Nothing for a code that this page does not know. @param {Why} why @returns {string | undefined} */
 export const reasonInChinese = (why) => byCode(REASONS, why);
-
-const UNITS = new Map([
-  ["day", "天"],
-  ["hour", "小时"],
-  ["minute", "分钟"],
-  ["second", "秒"],
-  ["millisecond", "毫秒"],
-]);
-const WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
-
-/** @param {(string | undefined)[]} parts @param {string} separator */
-const joined = (parts, separator) => (parts.includes(undefined) ? undefined : parts.join(separator));
-
-/** "1 hour 30 minutes". @param {string} text */
-function span(text) {
-  const part = (/** @type {string} */ words) =>
-    byRules([[/^(\d+) ([a-z]+?)s?$/, (count, unit) => whole`${count} ${UNITS.get(unit)}`]], words);
-  return joined(text.split(/ (?=\d)/).map(part), " ");
-}
-
-/** "a, b to c and d". @param {string} text @param {(item: string) => string | undefined} item */
-const list = (text, item) =>
-  joined(
-    text.split(/, | and /).map((range) => joined(range.split(" to ").map(item), "至")),
-    "、",
-  );
-
-/** @param {string} name */
-const weekday = (name) => whole`周${"一二三四五六日"[WEEKDAYS.indexOf(name)]}`;
-
-/** @type {Rules} */
-const DATES = [
-  [/^(?:the )?(\d+)(?:st|nd|rd|th)$/, "$1 日"],
-  [/^the last day$/, "最后一天"],
-  [/^the last weekday$/, "最后一个工作日"],
-  [/^the last (\w+)$/, (name) => whole`最后一个${weekday(name)}`],
-];
-
-/** @type {Rules} */
-const DAYS = [
-  [
-    /^(the .+) of the month$/,
-    (dates) => whole`每月${list(dates, (date) => byRules(DATES, date))?.replace(/^\d/, " $&")}`,
-  ],
-  [/^(.+)$/, (days) => whole`每${list(days, weekday)}`],
-];
-
-/** @type {Rules} */
-const TIMES = [
-  [/^at (\d\d:[\d:, and]+)$/, (times) => list(times, (time) => time)],
-  [
-    /^at minutes? ([\d, andto]+) of every hour$/,
-    (minutes) => whole`每小时的第 ${list(minutes, (minute) => minute)} 分`,
-  ],
-  [/^(every .+) from ([\d:]+) to ([\d:]+)$/, (rate, from, to) => whole`${from} 至 ${to} ${byRules(TIMES, rate)}`],
-  [/^every ([a-z]+)$/, (unit) => whole`每${UNITS.get(unit)}`],
-  [/^every (\d.*)$/, (period) => whole`每 ${span(period)}`],
-];
-
-/** @type {Rules} */
-const CRON = [
-  [/^(.+) every day$/, (times) => whole`每天 ${byRules(TIMES, times)}`],
-  [/^(.+?) on (.+)$/, (times, days) => whole`${byRules(DAYS, days)} ${byRules(TIMES, times)}`],
-  ...TIMES,
-];
-
-/** @type {Rules} */
-const SCHEDULES = [
-  [/^on demand$/, "手动触发"],
-  [/^at each node's start$/, "每个节点启动时"],
-  [/^on event (".*")$/, "收到事件 $1 时"],
-  [/^after (.+)$/, "在 $1 成功后"],
-  [/^(.+), starting after (.+)$/, (rest, wait) => whole`${byRules(SCHEDULES, rest)}，${span(wait)}后开始`],
-  [/^once, straight away$/, "立即运行一次"],
-  [/^once, at (.+)$/, "在 $1 运行一次"],
-  [/^once, after (.+)$/, (wait) => whole`${span(wait)}后运行一次`],
-  [/^(.+) after each run ends$/, (wait) => whole`每次运行结束 ${span(wait)}后`],
-  [/^(.+) \((\S+)\)$/, (cron, zone) => whole`${byRules(CRON, cron)}（${zone}）`],
-  ...TIMES,
-];
-
-/** @param {string} words */
-export const scheduleInChinese = (words) =>
-  joined(
-    words.split("; ").map((part) => byRules(SCHEDULES, part)),
-    "；",
-  ) ?? words;

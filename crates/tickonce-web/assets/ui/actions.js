@@ -10,6 +10,7 @@ import { t } from "../text/language.js";
 import { button } from "./controls.js";
 import { ask } from "./dialog.js";
 import { mistake } from "./form.js";
+import { reasonField } from "./notes.js";
 import { attempt, toast } from "./toast.js";
 
 /** @import { JobSummary, List, Run } from "../app/types.js" */
@@ -29,7 +30,7 @@ export const runButton = (name, kind) =>
  * Repeats a run's firing, with its due time and payload.
  * @param {{ name: string, work?: JobSummary["work"] }} job @param {Run} run @param {string} [kind]
  */
-export function retryButton({ name, work }, run, kind, label = t.action.runAgain) {
+export function retryButton({ name, work }, run, kind, label = t.action.retryFiring) {
   const retry = async () => {
     /** @type {{ id: string }} */
     const { id } = await send("POST", path`runs/${run.id}/retry`);
@@ -53,6 +54,18 @@ export function pauseButton({ name, paused }, kind) {
   });
 }
 
+/** @param {JobSummary} job */
+export function pauseWithReasonButton({ name }) {
+  const pause = () =>
+    ask({
+      title: t.ask.pause(name),
+      confirm: t.action.pause,
+      body: (form) => [h("p", null, t.ask.pauseWhy), reasonField(form)],
+      submit: (values) => send("POST", path`jobs/${name}/pause`, values),
+    });
+  return button(`${t.action.pauseWithReason}…`, pause, { whyNot: whyNotOperate() });
+}
+
 /** @param {Run} run @param {string} [kind] */
 export function stopButton(run, kind) {
   const stop = () =>
@@ -60,10 +73,13 @@ export function stopButton(run, kind) {
       title: t.ask.stop(run.job),
       confirm: t.action.stop,
       isDangerous: true,
-      body: () => h("p", null, run.state === "pending" ? t.ask.stopPending : t.ask.stopRunning),
-      async submit() {
+      body: (form) => [
+        h("p", null, run.state === "pending" ? t.ask.stopPending : t.ask.stopRunning),
+        reasonField(form),
+      ],
+      async submit(values) {
         /** @type {{ cancelled: boolean }} */
-        const { cancelled } = await send("POST", path`runs/${run.id}/cancel`);
+        const { cancelled } = await send("POST", path`runs/${run.id}/cancel`, values);
         toast(cancelled ? t.done.stopped : t.done.alreadyEnded, cancelled ? "good" : "info");
       },
     });
@@ -102,7 +118,7 @@ async function namesAt(route) {
 }
 
 /** @param {{ names: string[], hasMore: boolean }} list */
-const nameList = ({ names, hasMore }) =>
+export const nameList = ({ names, hasMore }) =>
   h(
     "ul.names",
     { tabindex: names.length > 8 ? 0 : null },

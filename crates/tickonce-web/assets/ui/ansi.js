@@ -11,13 +11,15 @@ const UNPRINTABLE = /[\x00-\x08\x0b-\x1f\x7f]/g;
 /** A progress bar draws over itself with carriage returns; only its last state shows. @param {string} line */
 const lastDrawn = (line) => line.split("\r").findLast((part) => part.replace(ESCAPE, "") !== "") ?? line;
 
-/** @param {string} output @returns {Span[]} */
-export function spans(output) {
+/** @type {Omit<Span, "text">} */
+export const UNSTYLED = { colour: undefined, isBold: false };
+
+/** With the style that holds at the end. @param {string} output */
+export function read(output, style = UNSTYLED) {
   const source = output.split("\n").map(lastDrawn).join("\n");
   /** @type {Span[]} */
   const found = [];
-  /** @type {Omit<Span, "text">} */
-  let style = { colour: undefined, isBold: false };
+
   let from = 0;
   const take = (/** @type {number} */ until) => {
     const text = source.slice(from, until).replace(UNPRINTABLE, "");
@@ -34,7 +36,7 @@ export function spans(output) {
       );
   }
   take(source.length);
-  return found;
+  return { spans: found, style };
 }
 
 /** @param {Omit<Span, "text">} style @param {number[]} codes @param {boolean} hasColons */
@@ -52,6 +54,6 @@ function restyle({ colour, isBold }, codes, hasColons) {
 
 /** @param {string} output */
 export const plain = (output) =>
-  spans(output)
-    .map((span) => span.text)
+  read(output)
+    .spans.map((span) => span.text)
     .join("");

@@ -7,9 +7,10 @@ import { t } from "../text/language.js";
 import { zone } from "../text/time.js";
 import { button } from "./controls.js";
 import { ask } from "./dialog.js";
+import { reasonField } from "./notes.js";
 import { toast } from "./toast.js";
 
-/** @import { JobSummary } from "../app/types.js" */
+/** @import { JobSummary, Run } from "../app/types.js" */
 /** @import { Values } from "./form.js" */
 
 /** @param {Values} values */
@@ -58,3 +59,22 @@ function askForSpan(name) {
 /** @param {JobSummary} job @param {string} [kind] */
 export const backfillButton = ({ name }, kind) =>
   button(`${t.action.backfill}…`, () => askForSpan(name), { kind, whyNot: whyNotOperate() });
+
+/** Nothing unless the run is one of a backfill's. @param {Run} run @param {string} [kind] */
+export function cancelBackfillButton({ id, job, fired_by }, kind) {
+  const cancel = () =>
+    ask({
+      title: t.ask.cancelBackfill(job),
+      confirm: t.action.cancelBackfill,
+      isDangerous: true,
+      body: (form) => [h("p", null, t.ask.cancelBackfillWhy), reasonField(form)],
+      async submit(values) {
+        /** @type {{ count: number }} */
+        const { count } = await send("POST", path`runs/${id}/cancel-backfill`, values);
+        toast(t.done.cancelledRuns(count), count > 0 ? "good" : "info");
+      },
+    });
+  return (
+    fired_by.code === "backfill" && button(`${t.action.cancelBackfill}…`, cancel, { kind, whyNot: whyNotOperate() })
+  );
+}

@@ -49,11 +49,11 @@ export function button(label, action, { icon: name, kind, whyNot, key, repeats }
   return h("button.button", { ...props, type: "button", onclick }, content);
 }
 
-/** The clipboard exists only on HTTPS and loopback. @param {string} text */
+/** The clipboard exists only on HTTPS and loopback. @param {string | (() => string)} text */
 export function copyButton(text) {
   const copy = () =>
     attempt(async () => {
-      await navigator.clipboard.writeText(text);
+      await navigator.clipboard.writeText(typeof text === "string" ? text : text());
       toast(t.action.copied);
     });
   return isSecureContext && button(t.action.copy, copy, { icon: "copy", kind: "small" });

@@ -30,6 +30,10 @@ export class Pager {
     history.replaceState({ ...history.state, [this.#route]: trail }, "");
   }
 
+  get isLast() {
+    return this.#next === null;
+  }
+
   get isFirst() {
     return this.#trail.length === 0;
   }

@@ -21,6 +21,7 @@ const detail = (run) => [
   run.shards > 1 && tag(t.run.shardOf(run.shard, run.shards)),
   run.firings > 1 && tag(t.run.firings(run.firings)),
   h("span", { title: run.reason }, reasonText(run.reason, run.why)),
+  run.cancel_note && [" · ", [run.cancel_note.by, run.cancel_note.reason].filter(Boolean).join(": ")],
 ];
 
 /** @param {Run[]} runs @param {{ withJob?: boolean, current?: string }} [options] */

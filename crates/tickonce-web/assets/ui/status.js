@@ -5,6 +5,7 @@ import { app } from "../app/state.js";
 import { t } from "../text/language.js";
 import { now } from "../text/time.js";
 import { icon } from "./icons.js";
+import { isHeld } from "./maintenance.js";
 import { ago, dueIn, NOTHING, tag } from "./parts.js";
 
 /** @import { JobSummary, NodeTroubleKind, Run, RunState, Trouble, TroubleKind } from "../app/types.js" */
@@ -70,7 +71,8 @@ export function jobState(job) {
   if (job.retired) return h("span.state.idle", null, icon("cancelled"), t.state.retired);
   if (job.pending > 0 && !job.paused) return stateLabel("pending");
   if (job.unattended) return stateLabel("unattended");
-  if (job.paused) return h("span.state.idle", null, icon("pause"), t.state.paused);
+  const title = [job.pause_note?.by, job.pause_note?.reason].filter(Boolean).join(": ") || null;
+  if (job.paused) return h("span.state.idle", { title }, icon("pause"), t.state.paused);
   return job.last ? stateLabel(job.last.state) : h("span.state.idle", null, icon("dot"), t.state.new);
 }
 
@@ -84,6 +86,7 @@ export const lateSince = (due) =>
 /** When it fires next, or why it will not. @param {JobSummary} job */
 export function nextFiring(job) {
   if (job.paused) return h("span.muted", null, t.state.paused);
+  if (job.next && !job.unattended && isHeld(job.next)) return h("span.muted", null, t.maintenance.held);
   if (job.next && (job.unattended || job.troubles.some(({ kind }) => kind === "late"))) return lateSince(job.next);
   if (job.next) return dueIn(job.next);
   return job.finished ? h("span.muted", null, t.state.finished) : NOTHING;

@@ -1,17 +1,19 @@
 // A handler whose tasks need attention. However many they are, they are one card.
 
+import { path } from "../app/api.js";
 import { h } from "../app/dom.js";
 import { listLink, runLink } from "../app/links.js";
 import { reasonText, t } from "../text/language.js";
 import { button } from "./controls.js";
 import { ago } from "./parts.js";
+import { silenceButton, silenceLine } from "./silence.js";
 import { stateLabel, toneOf } from "./status.js";
 import { discardTasksButton, retryTasksButton } from "./task-actions.js";
 
 /** @import { TaskTrouble } from "../app/types.js" */
 
 /** @param {TaskTrouble} trouble */
-function card({ handler, kind, count, since, cause, why, run }) {
+function card({ handler, kind, count, since, cause, why, run, silence }) {
   const hasFailed = ["failed", "timed_out", "lost", "interrupted"].includes(kind);
   const tasks = listLink("tasks", { handler, state: hasFailed ? "failed" : "" });
   return h(
@@ -31,11 +33,13 @@ function card({ handler, kind, count, since, cause, why, run }) {
         "div.actions",
         null,
         run && button(t.trouble.openRun, runLink(run.id), { kind: "small quiet" }),
+        silenceButton(path`handlers/${handler}`, handler, silence, "small quiet"),
         hasFailed
           ? [retryTasksButton(handler), discardTasksButton(handler, { state: "failed" })]
           : button(t.trouble.seeNodes, "#/nodes", { kind: "small" }),
       ),
     ),
+    silenceLine(silence),
     h("p.trouble-facts", null, h("span", null, h("span.muted", null, t.trouble.since), " ", ago(since))),
   );
 }

@@ -8,6 +8,7 @@ import { pauseButton } from "./actions.js";
 import { plain } from "./ansi.js";
 import { button } from "./controls.js";
 import { ago, at, jobName, NOTHING } from "./parts.js";
+import { silenceButton, silenceLine } from "./silence.js";
 import { isLive, nextFiring, recentOutcomes, stateLabel, toneOf, troublesOf } from "./status.js";
 import { fixes, undoneFixes } from "./trouble-actions.js";
 
@@ -28,7 +29,7 @@ export class Tails {
     const runs = jobs.flatMap((job) => troublesOf(job)[0]?.run ?? []).filter((run) => run.started);
     const fetchTail = async (/** @type {Run} */ run) => {
       // The trouble is worth showing without its output, so a failure here is left to the next load.
-      const output = await getText(path`runs/${run.id}/output`, signal).catch(() => undefined);
+      const output = await getText(path`runs/${run.id}/output?last=4096`, signal).catch(() => undefined);
       if (output === undefined) return;
       const tail = plain(output).trimEnd().split("\n").slice(-TAIL_LINES).join("\n");
       if (!isLive(run)) this.#byRun.set(run.id, tail);
@@ -99,6 +100,7 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
           null,
           opens && button(t.trouble.openRun, runLink(run.id), { kind: "small quiet" }),
           fixes(job, trouble, isOwnPage),
+          isWorst && !isOwnPage && silenceButton(path`jobs/${job.name}`, job.name, job.silence, "small quiet"),
           isWorst && canPause && pauseButton(job, "small"),
         ),
       ),
@@ -116,6 +118,7 @@ export function troubleCard(job, tails, { isOwnPage = false } = {}) {
     "article.trouble",
     { key: job.name, class: toneOf(worst.kind), "aria-label": job.name },
     section(worst),
+    !isOwnPage && silenceLine(job.silence),
     h(
       "p.trouble-facts",
       null,

@@ -27,7 +27,7 @@ impl Access {
             }
             let minutes = FORGOTTEN_AFTER.as_secs() / 60;
             let message = format!("too many wrong passwords; try again in {minutes} minutes");
-            Err(Problem::new(Code::TooMany, message))
+            Err(Problem::new(Code::TooMany, message).because("too_many_guesses"))
         };
         let counter = self.counter(name).await?;
         self.change(&counter, Some(FORGOTTEN_AFTER), count).await

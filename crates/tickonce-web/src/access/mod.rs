@@ -148,7 +148,7 @@ fn check_name(name: &str) -> Result<&str> {
     let message = format_args!(
         "a name has up to {NAME_BYTES} bytes of letters, digits, spaces and . _ - @ +"
     );
-    Err(Problem::invalid("name", message))
+    Err(Problem::invalid("name", message).because("account_name"))
 }
 
 /// Phones add capitals and spaces by themselves.

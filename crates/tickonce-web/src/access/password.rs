@@ -23,7 +23,7 @@ impl Hasher {
         if !LENGTH.contains(&password.chars().count()) {
             let (least, most) = LENGTH.into_inner();
             let message = format_args!("a password has {least} to {most} characters");
-            return Err(Problem::invalid("password", message));
+            return Err(Problem::invalid("password", message).because("password"));
         }
         let password = password.to_owned();
         let hash = move || Argon2::default().hash_password(password.as_bytes());

@@ -151,7 +151,9 @@ impl Access {
         let name = check_name(name)?.to_owned();
         if expires_in.is_some_and(|life| !LIFE.contains(&life)) {
             let message = "a token lasts between a second and 100 years";
-            return Err(Problem::invalid("expires_in", message).into());
+            return Err(Problem::invalid("expires_in", message)
+                .because("bad_expires_in")
+                .into());
         }
         if self.tokens().await?.len() >= MOST_TOKENS {
             let message = format!("there are {MOST_TOKENS} tokens already; remove one first");

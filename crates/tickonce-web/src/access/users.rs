@@ -66,7 +66,9 @@ fn insert(accounts: &mut Vec<Account>, new: &Account) -> Result<()> {
     let name = &new.user.name;
     if position(accounts, name).is_ok() {
         let message = format_args!("there is a user {name:?} already");
-        return Err(Problem::new(Code::Conflict, message).at("name"));
+        return Err(Problem::new(Code::Conflict, message)
+            .at("name")
+            .because("taken"));
     }
     if accounts.len() >= MOST_USERS {
         let message = format_args!("there are {MOST_USERS} users already; remove one first");
@@ -137,7 +139,9 @@ impl Access {
     pub(crate) async fn set_up(&self, code: &str, name: &str, password: &str) -> Result<Caller> {
         let spent = || {
             let message = "this link has been used or has expired; sign in, or add an admin with `tickonce users add` (in an app, `Access::add_user`)";
-            Problem::new(Code::Forbidden, message).at("code")
+            Problem::new(Code::Forbidden, message)
+                .at("code")
+                .because("link_spent")
         };
         let code = self.key().await?.open(code.trim()).ok_or_else(spent)?;
         let key = format!("setup/{}", code.id);
@@ -248,7 +252,7 @@ impl Access {
             let result = change(accounts)?;
             if had_admin && !has_admin(accounts) {
                 let message = "this is the last admin; make another user an admin first";
-                return Err(Problem::new(Code::Conflict, message));
+                return Err(Problem::new(Code::Conflict, message).because("last_admin"));
             }
             Ok(result)
         };

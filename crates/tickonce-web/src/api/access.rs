@@ -101,7 +101,8 @@ pub(super) async fn edit_user(
         let missing = || Problem::invalid("current_password", "give your current password too");
         let current = edit.current_password.ok_or_else(missing)?;
         if app.access.check_password(&name, &current).await?.is_none() {
-            let wrong = Problem::new(Code::Forbidden, "that is not your current password");
+            let wrong = Problem::new(Code::Forbidden, "that is not your current password")
+                .because("wrong_password");
             return Err(wrong.at("current_password"));
         }
     }

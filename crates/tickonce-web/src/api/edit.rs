@@ -131,7 +131,8 @@ async fn add(app: &App, caller: &Caller, name: &str, sent: &tickonce_file::Keys)
         return Err(Problem::invalid("name", "a name needs more than dots"));
     }
     let bare = tickonce::Job::new(name, tickonce::Schedule::on_demand());
-    bare.validate().map_err(Problem::about("name"))?;
+    bare.validate()
+        .map_err(|error| Problem::invalid("name", error).because("name"))?;
     let sent = unhide(sent, &Default::default()).map_err(Problem::findings)?;
     let read = from_keys(name, &sent, Needs::Work, app.client.now().await?);
     let (new, mut warnings) = read.map_err(Problem::findings)?;
@@ -145,8 +146,11 @@ async fn add(app: &App, caller: &Caller, name: &str, sent: &tickonce_file::Keys)
     check_rename(app, caller, &edit).await?;
     warnings.extend(edit.warning());
 
-    let taken =
-        || Problem::new(Code::Conflict, format!("there is a job {name:?} already")).at("name");
+    let taken = || {
+        Problem::new(Code::Conflict, format!("there is a job {name:?} already"))
+            .at("name")
+            .because("taken")
+    };
     if app.client.job(name).await?.is_some() {
         return Err(taken());
     }
@@ -328,6 +332,9 @@ pub(super) struct Editing {
 pub(super) struct Preview {
     /// In plain words.
     schedule: String,
+    /// The same for programs: each has a `code`, such as `cron`, `every` or `after`, and its parameters.
+    #[schema(value_type = Vec<Object>)]
+    schedule_parts: Vec<serde_json::Value>,
     /// The next five due times.
     upcoming: Vec<Time>,
     warnings: Vec<Finding>,
@@ -359,6 +366,7 @@ pub(super) async fn preview(
     };
     Ok(Json(Preview {
         schedule: job.describe(),
+        schedule_parts: job.described_parts(),
         upcoming,
         warnings: warnings.into_iter().map(Finding::from).collect(),
     }))

@@ -127,7 +127,9 @@ pub(super) fn flag(name: &str, parameter: &Option<String>) -> Result<Option<bool
 
 pub(super) fn time(name: &str, text: &str) -> Result<Timestamp> {
     let fix = format!("`{name}` is a time with its offset, as in 2030-01-31T09:00:00Z");
-    text.trim().parse().map_err(|_| Problem::invalid(name, fix))
+    text.trim()
+        .parse()
+        .map_err(|_| Problem::invalid(name, fix).because("time"))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -32,27 +32,31 @@ pub(super) struct JobKey {
     keys: Vec<JobKey>,
 }
 
+pub(crate) fn kind_of(key: &Key) -> &'static str {
+    match key.kind {
+        Kind::Flag => "flag",
+        Kind::Duration(_) => "duration",
+        Kind::Number(..) => "number",
+        Kind::Choice(_) => "choice",
+        Kind::Time => "time",
+        Kind::Name(_) | Kind::Text => "text",
+        Kind::Lines => "lines",
+        Kind::Names(_) | Kind::Texts => "list",
+        Kind::Pairs => "pairs",
+        Kind::Command => "command",
+        Kind::Json | Kind::Calendars => "json",
+        Kind::JsonText(_) => "json_text",
+        Kind::Table => "table",
+        Kind::Lock => "lock",
+    }
+}
+
 impl JobKey {
     fn new(key: &Key) -> Self {
         Self {
             name: key.name,
             group: key.group,
-            kind: match key.kind {
-                Kind::Flag => "flag",
-                Kind::Duration(_) => "duration",
-                Kind::Number(..) => "number",
-                Kind::Choice(_) => "choice",
-                Kind::Time => "time",
-                Kind::Name(_) | Kind::Text => "text",
-                Kind::Lines => "lines",
-                Kind::Names(_) | Kind::Texts => "list",
-                Kind::Pairs => "pairs",
-                Kind::Command => "command",
-                Kind::Json | Kind::Calendars => "json",
-                Kind::JsonText(_) => "json_text",
-                Kind::Table => "table",
-                Kind::Lock => "lock",
-            },
+            kind: kind_of(key),
             help: key.help,
             choices: key.choices().into(),
             default: key.default.clone(),

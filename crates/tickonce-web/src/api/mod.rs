@@ -23,6 +23,8 @@ pub(crate) mod tasks;
 mod troubles;
 mod view;
 
+pub(crate) use job_keys::kind_of;
+
 use std::sync::LazyLock;
 
 use axum::middleware::from_fn_with_state;

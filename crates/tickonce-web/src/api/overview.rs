@@ -291,6 +291,9 @@ pub(super) async fn get_timeline(
     ];
     let until = cuts.into_iter().flatten().fold(to, Timestamp::min);
     coming.retain(|one| (from..=until).contains(&one.due.0));
+    if let Some(maintenance) = app.client.maintenance().await? {
+        coming.retain(|one| maintenance.until().is_some_and(|end| end <= one.due.0));
+    }
     Ok(Json(Timeline {
         from: Time(from),
         to: Time(to),

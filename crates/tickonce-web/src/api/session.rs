@@ -90,7 +90,7 @@ async fn check(app: &App, given: SignIn) -> Result<Caller> {
             return Err(Problem::invalid(field, message));
         }
     };
-    caller.ok_or_else(|| Problem::new(Code::Unauthenticated, refusal))
+    caller.ok_or_else(|| Problem::new(Code::Unauthenticated, refusal).because("sign_in"))
 }
 
 async fn open(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<Response> {

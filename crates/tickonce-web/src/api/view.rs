@@ -299,6 +299,9 @@ pub(super) struct JobSummary {
     state: &'static str,
     /// In plain words.
     schedule: String,
+    /// The same for programs: each has a `code`, such as `cron`, `every` or `after`, and its parameters.
+    #[schema(value_type = Vec<Object>)]
+    schedule_parts: Vec<serde_json::Value>,
     /// `command`, `http`, `xxl_job`, `handler`, or `code` for a Rust closure.
     work: &'static str,
     next: Option<Time>,
@@ -343,6 +346,7 @@ impl JobSummary {
             name: job.name().into(),
             state: tickonce_file::state(status),
             schedule: job.describe(),
+            schedule_parts: job.described_parts(),
             work: job.handler_name().map_or("code", work),
             next: status.next().map(Time),
             paused: status.is_paused(),

@@ -69,7 +69,11 @@ impl Edit<'_> {
             None => "only nodes started with --allow-commands run this job".into(),
         };
         let field = Some(key.into());
-        Some(Finding { field, message })
+        Some(Finding {
+            field,
+            message,
+            code: Some("only_with_allow_commands"),
+        })
     }
 
     fn judge_work(&self, role: Role, allow_commands: bool) -> Result<()> {
@@ -219,7 +223,7 @@ fn may_execute(key: &str, role: Role, allow_commands: bool) -> Result<()> {
         (false, false) => &format!("the role admin, and {ALLOWED}"),
     };
     let message = format!("`{key}` decides what nodes execute, so setting it needs {need}");
-    Err(forbidden(key, &message))
+    Err(forbidden(key, &message).because("executes"))
 }
 
 const ALLOWED: &str = "a dashboard that allows commands (`serve --allow-commands`, or `Dashboard::allow_commands` in an app)";
@@ -228,7 +232,9 @@ const NEW_DESTINATION: &str =
 const NEW_VARIABLE: &str = "a value set through the API cannot read a node's variables; put it in the jobs file, or write $${ for a plain ${";
 
 fn forbidden(key: &str, message: &str) -> Problem {
-    Problem::new(Code::Forbidden, message).at(key)
+    Problem::new(Code::Forbidden, message)
+        .at(key)
+        .because("secrets")
 }
 
 /// Its key, if it is one of the binary's kinds of work.

@@ -293,3 +293,35 @@ async fn the_cookie_is_the_clusters_own_and_secure_behind_tls() {
         assert!(cookie(one.with(name, value)).await.ends_with("; Secure"));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_user_whose_role_is_lowered_loses_the_tokens_above_it() {
+    let site = Site::new();
+    for name in ["ada", "bob"] {
+        site.access
+            .add_user(name, PASSWORD, Role::Admin)
+            .await
+            .unwrap();
+    }
+    let mut callers = Vec::new();
+    for (owner, role) in [
+        ("ada", Role::Admin),
+        ("ada", Role::Viewer),
+        ("bob", Role::Admin),
+    ] {
+        let (_, secret) = site
+            .access
+            .acting_as(owner)
+            .add_token("ci", role, None)
+            .await
+            .unwrap();
+        callers.push(site.stranger.bearing(&secret));
+    }
+    site.admin
+        .patch("users/ada", json!({ "role": "operator" }))
+        .await
+        .ok();
+    for (caller, status) in callers.iter().zip([401, 200, 200]) {
+        assert_eq!(caller.get("session").await.status, status);
+    }
+}

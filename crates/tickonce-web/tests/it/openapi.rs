@@ -39,7 +39,7 @@ async fn the_document_and_the_router_have_the_same_operations() {
         assert_eq!(answer.status == 405, operation.is_null(), "{method} {path}");
         assert!(operation.is_null() || ids.insert(operation["operationId"].as_str().unwrap()));
     }
-    assert_eq!(ids.len(), 54);
+    assert_eq!(ids.len(), 68);
     for reference in answer.text.split("\"$ref\":\"#").skip(1) {
         let pointer = reference.split('"').next().unwrap();
         assert!(answer.json.pointer(pointer).is_some(), "{pointer}");

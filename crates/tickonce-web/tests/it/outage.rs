@@ -111,3 +111,25 @@ async fn a_node_that_cannot_write_is_not_ready_and_says_why_without_its_store() 
     assert!(!ready.text.contains(trouble["cause"].as_str().unwrap()));
     assert_eq!(site.stranger.get("/healthz").await.status, 200);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+async fn a_store_that_hangs_gives_each_request_a_refusal_and_frees_its_turn() {
+    let server = Postgres::start();
+    let proxy = Proxy::start(server.port());
+    let site = Site::on(&Store::connect(server.url_via(&proxy)).await.unwrap(), true);
+    site.admin.get("jobs").await.ok();
+
+    proxy.stall();
+    let reads = ["overview", "runs?state=failed", "backup"].map(|route| site.admin.get(route));
+    let (reads, change) = tokio::join!(
+        futures_util::future::join_all(reads),
+        site.admin.ask("maintenance")
+    );
+    for answer in reads.iter().chain([&change]) {
+        assert_eq!(answer.refusal().0, 503);
+    }
+    proxy.heal();
+    let answers = async || (site.admin.get("jobs").await.status == 200).then_some(());
+    eventually("the API to answer again", answers).await;
+}

@@ -189,7 +189,7 @@ async fn each_attempt_knows_the_others_however_many_runs_lie_between() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_search_by_state_stops_in_time_and_goes_on_from_there() {
+async fn a_search_finds_runs_however_far_back() {
     let site = site();
     let began = site.client.now().await.unwrap();
     let job = Job::new("busy", Schedule::every(Duration::from_secs(1)));
@@ -201,11 +201,28 @@ async fn a_search_by_state_stops_in_time_and_goes_on_from_there() {
     });
     let _node = node.start().await.unwrap();
     sleep(90 * MINUTE).await;
-    let first = site.admin.get("runs?state=failed").await.ok();
-    assert_eq!(each(&first["items"], "state"), ["failed"]);
-    assert!(first["next"].is_string());
-    let all = site.admin.walk("runs?state=failed", "state").await;
-    assert_eq!(all, ["failed"; 4]);
+    let all = site.admin.get("runs?state=failed").await.ok();
+    assert_eq!(
+        (each(&all["items"], "state").len(), &all["next"]),
+        (4, &json!(null))
+    );
+    assert_eq!(
+        site.admin
+            .walk("runs?state=failed&search=US&limit=1", "state")
+            .await,
+        ["failed"; 4]
+    );
+    let since = site
+        .admin
+        .get(&format!("runs?state=failed&since={}", began + MINUTE))
+        .await
+        .ok();
+    assert_eq!(each(&since["items"], "job"), ["busy"]);
+    let backwards = site
+        .admin
+        .get(&format!("runs?until={began}&since={}", began + MINUTE))
+        .await;
+    assert_eq!(backwards.refusal(), (400, "until"));
     let refused = site.admin.get("runs?state=broken").await;
     assert_eq!(refused.refusal(), (400, "state"));
 }

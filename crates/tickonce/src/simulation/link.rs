@@ -12,8 +12,8 @@ use tokio::sync::oneshot;
 use super::world::{self, World, micros};
 use super::{Safeguard, ms, one_in, pick, up_to};
 use crate::store::{
-    Announcement, Ask, ChunkStore, Claim, Grant, Head, Holder, InLine, JobStore, Kind, LockStore,
-    Page, Select, Stored, Stretch, Timed, WholeRow, Write,
+    Announcement, Ask, Chunk, ChunkStore, Claim, Grant, Head, Holder, InLine, JobStore, Kind,
+    LockStore, Page, Select, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Error, ErrorKind, Result, RunId, Store};
 
@@ -365,7 +365,7 @@ impl JobStore for Link {
     }
 
     async fn chunk_store(&self) -> Result<&dyn ChunkStore> {
-        unreachable!("no simulated job writes output")
+        Ok(self)
     }
 
     async fn output(&self, run: RunId) -> Result<Option<Vec<u8>>> {
@@ -390,6 +390,58 @@ impl JobStore for Link {
             pruned
         };
         self.pass("prune_jobs", prune).await
+    }
+}
+
+impl Link {
+    async fn pass_to_chunks<T: Send + 'static>(
+        &self,
+        name: &'static str,
+        call: impl AsyncFnOnce(&dyn ChunkStore) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let call = move |world: &mut World| {
+            at_once(call.clone()(at_once(world.server.jobs().chunk_store())))
+        };
+        self.pass(name, call).await
+    }
+}
+
+#[async_trait]
+impl ChunkStore for Link {
+    async fn append(&self, new: &[Chunk]) -> Result<()> {
+        let new = new.to_vec();
+        self.pass_to_chunks("append", async move |chunks| chunks.append(&new).await)
+            .await
+    }
+
+    async fn chunks(&self, run: RunId, position: i64, limit: usize) -> Result<Vec<Chunk>> {
+        self.pass_to_chunks("chunks", async move |chunks| {
+            chunks.chunks(run, position, limit).await
+        })
+        .await
+    }
+
+    async fn end_of(&self, run: RunId) -> Result<i64> {
+        self.pass_to_chunks("end_of", async move |chunks| chunks.end_of(run).await)
+            .await
+    }
+
+    async fn sizes(
+        &self,
+        owner: i64,
+        before: (RunId, i64),
+        limit: usize,
+    ) -> Result<Vec<(RunId, i64, i64)>> {
+        self.pass_to_chunks("sizes", async move |chunks| {
+            chunks.sizes(owner, before, limit).await
+        })
+        .await
+    }
+
+    async fn discard(&self, runs: &[RunId]) -> Result<()> {
+        let runs = runs.to_vec();
+        self.pass_to_chunks("discard", async move |chunks| chunks.discard(&runs).await)
+            .await
     }
 }
 

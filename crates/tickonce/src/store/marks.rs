@@ -122,6 +122,9 @@ mod tests {
             Mark::handler_state("mail", RunState::Failed),
             Mark::firing(first),
         ];
-        assert_eq!(marks.map(|mark| mark.1), [3, 0, 0, 0]);
+        assert_eq!(
+            marks.map(|mark| mark.1),
+            [3, 1865918240, 1906248172, 99814603]
+        );
     }
 }

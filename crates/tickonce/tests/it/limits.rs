@@ -2,8 +2,7 @@
 
 use jiff::civil::{date, time};
 use tickonce::{
-    Calendar, Documents, ErrorKind, JobFilter, JobLock, Lane, Locks, Result, RunState,
-    SchedulerBuilder,
+    Calendar, Documents, ErrorKind, JobFilter, JobLock, Lane, Locks, Result, SchedulerBuilder,
 };
 
 use super::*;
@@ -133,7 +132,7 @@ async fn output_and_reasons_are_whole_up_to_their_limits_and_cut_past_them() {
     for extra in [0, 1] {
         let (store, written) = (
             store(),
-            "a".repeat(16 << 10) + &"z".repeat((48 << 10) + extra),
+            "a".repeat(960 << 10) + &"z".repeat((64 << 10) + extra),
         );
         let output = written.clone();
         let job = Scheduler::builder(store.clone()).job(now("j"), move |cx| {
@@ -147,7 +146,7 @@ async fn output_and_reasons_are_whole_up_to_their_limits_and_cut_past_them() {
         let kept = Client::new(store).output(run.id()).await.unwrap().unwrap();
         let kept = String::from_utf8(kept).unwrap();
         assert_eq!(kept == written, extra == 0);
-        assert!(kept.starts_with(&written[..16 << 10]) && kept.ends_with(&"z".repeat(48 << 10)));
+        assert!(kept.starts_with(&written[..960 << 10]) && kept.ends_with(&"z".repeat(64 << 10)));
     }
 }
 
@@ -198,20 +197,15 @@ async fn a_node_has_512_workers_a_page_1000_items_and_the_metrics_500_names() {
 #[tokio::test(start_paused = true)]
 async fn the_memory_store_keeps_the_newest_64_mib_of_history() {
     let store = store();
-    let node = Scheduler::builder(store.clone()).job(every("j", 1.0), async |cx| {
-        cx.write(text(64 << 10));
+    let node = Scheduler::builder(store.clone()).job(every("j", 0.1), async |cx| {
+        cx.write(text(4 << 10));
         Ok(())
     });
     let _node = node.start().await.unwrap();
-    let oldest = async || {
-        let page = runs(&store, "j").await;
-        let older = RunFilter::new().before(page[0].id());
-        let older = Client::new(store.clone()).runs(&older).await.unwrap();
-        assert_eq!(page.last().unwrap().state(), RunState::Succeeded);
-        older.last().unwrap_or(&page[0]).due().as_second()
-    };
-    sleep(secs(1000.5)).await;
-    assert_eq!(oldest().await, 0);
-    sleep(secs(24.0)).await;
-    assert!((1..24).contains(&oldest().await));
+    sleep(secs(0.5)).await;
+    let (first, client) = (runs(&store, "j").await[0].id(), Client::new(store));
+    sleep(secs(1400.0)).await;
+    assert!(client.run(first).await.unwrap().is_some());
+    sleep(secs(240.0)).await;
+    assert!(client.run(first).await.unwrap().is_none());
 }

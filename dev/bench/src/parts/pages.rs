@@ -106,6 +106,11 @@ impl Site {
         );
         let new = client.runs(&of_job).await?[0].id();
         let old = client.runs(&of_job.until(self.long_ago)).await?[0].id();
+        let hour = format!(
+            "since={}&until={}",
+            self.long_ago - Duration::from_secs(3600),
+            self.long_ago
+        );
         let run = |id| vec![format!("runs/{id}"), format!("runs/{id}/output")];
         let calls = |paths: &[&str]| Vec::from_iter(paths.iter().map(|path| path.to_string()));
         Ok(vec![
@@ -117,6 +122,24 @@ impl Site {
             ),
             ("Runs", calls(&["runs"])),
             ("Runs, halfway back", vec![format!("runs?after={old}")]),
+            ("Runs that failed", calls(&["runs?state=failed"])),
+            ("Runs that are running", calls(&["runs?state=running"])),
+            ("Runs in a state that none has", calls(&["runs?state=lost"])),
+            ("Runs of a node", calls(&["runs?node=bench"])),
+            ("Runs of a node that had none", calls(&["runs?node=other"])),
+            ("Runs by part of a name", calls(&["runs?search=b-7"])),
+            (
+                "Failed runs of jobs that never fail",
+                calls(&["runs?search=b-11&state=failed"]),
+            ),
+            (
+                "Runs in an hour, halfway back",
+                vec![format!("runs?{hour}")],
+            ),
+            (
+                "All four conditions",
+                vec![format!("runs?{hour}&search=b-7&state=failed&node=bench")],
+            ),
             ("A run", run(new)),
             ("A run, halfway back", run(old)),
             ("Nodes", calls(&["nodes"])),

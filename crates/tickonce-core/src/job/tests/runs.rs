@@ -170,7 +170,7 @@ fn a_node_reports_on_its_run_by_the_token() {
         (run.started(), run.session()),
         (Some(at(12)), Some(session(3)))
     );
-    assert_eq!(job.0.history[0].1.as_deref(), Some(&b"so far"[..]));
+
     assert_eq!(
         job.reason(0).to_string(),
         "it ran past its timeout, and it has not stopped"

@@ -1,6 +1,7 @@
 //! The grammar that all fields share: values, names, ranges, steps and lists.
 
 use super::{Dialect, Set};
+use crate::error::Fault;
 
 pub(super) const MONTHS: [&str; 12] = [
     "January",
@@ -48,17 +49,20 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub(super) fn error(self, problem: impl AsRef<str>) -> String {
-        let name = match self.unit {
-            Unit::Second => "second",
-            Unit::Minute => "minute",
-            Unit::Hour => "hour",
-            Unit::Date => "day-of-month",
-            Unit::Month => "month",
-            Unit::Weekday => "day-of-week",
-            Unit::Year => "year",
+    pub(super) fn error(self, problem: impl AsRef<str>) -> Fault {
+        let (code, name) = match self.unit {
+            Unit::Second => ("cron_second", "second"),
+            Unit::Minute => ("cron_minute", "minute"),
+            Unit::Hour => ("cron_hour", "hour"),
+            Unit::Date => ("cron_date", "day-of-month"),
+            Unit::Month => ("cron_month", "month"),
+            Unit::Weekday => ("cron_weekday", "day-of-week"),
+            Unit::Year => ("cron_year", "year"),
         };
-        format!("{name} field `{}`: {}", self.text, problem.as_ref())
+        Fault::new(
+            code,
+            format_args!("{name} field `{}`: {}", self.text, problem.as_ref()),
+        )
     }
 
     pub(super) fn items(self) -> impl Iterator<Item = &'a str> {
@@ -70,7 +74,7 @@ impl<'a> Field<'a> {
         self.text.starts_with(['*', '/'])
     }
 
-    pub(super) fn set(self) -> Result<Set, String> {
+    pub(super) fn set(self) -> Result<Set, Fault> {
         let mut set = Set::default();
         for item in self.items() {
             self.values(item)?.for_each(|value| set.insert(value));
@@ -79,7 +83,7 @@ impl<'a> Field<'a> {
     }
 
     /// The values of one item of a list, numbered as the dialect numbers them.
-    pub(super) fn values(self, item: &str) -> Result<impl Iterator<Item = u32>, String> {
+    pub(super) fn values(self, item: &str) -> Result<impl Iterator<Item = u32>, Fault> {
         let quartz = self.dialect == Dialect::Quartz;
         let (min, max) = self.bounds();
         let size = max - min + 1;
@@ -118,7 +122,7 @@ impl<'a> Field<'a> {
     /// One value of `A~B`; with a step, the range from one of its first `step` values on.
     ///
     /// Stored schedules hold only the seed, so this arithmetic must never change.
-    fn draw(self, range: &str, step: Option<u32>) -> Result<(u32, u32), String> {
+    fn draw(self, range: &str, step: Option<u32>) -> Result<(u32, u32), Fault> {
         let (min, max) = self.bounds();
         let (from, to) = range.split_once('~').unwrap_or_default();
         let end = |text: &str, open| match text {
@@ -147,7 +151,7 @@ impl<'a> Field<'a> {
         Ok((drawn, if step.is_some() { last } else { drawn }))
     }
 
-    fn step(self, range: &str, text: &str) -> Result<u32, String> {
+    fn step(self, range: &str, text: &str) -> Result<u32, Fault> {
         let Some(step) = number(text).filter(|&step| step > 0) else {
             return Err(self.error("`/` must be followed by a step of 1 or more, as in `*/5`"));
         };
@@ -162,7 +166,7 @@ impl<'a> Field<'a> {
         Ok(step)
     }
 
-    fn range(self, (from, to): (&str, &str)) -> Result<(u32, u32), String> {
+    fn range(self, (from, to): (&str, &str)) -> Result<(u32, u32), Fault> {
         let (min, max) = self.bounds();
         if from.is_empty() || to.is_empty() {
             return Err(self.error(format!("a range needs both ends, as in `{min}-{max}`")));
@@ -193,7 +197,7 @@ impl<'a> Field<'a> {
     }
 
     /// One number or name.
-    pub(super) fn value(self, text: &str) -> Result<u32, String> {
+    pub(super) fn value(self, text: &str) -> Result<u32, Fault> {
         let (min, max) = self.bounds();
         let names: &[&str] = match self.unit {
             Unit::Month => &MONTHS,

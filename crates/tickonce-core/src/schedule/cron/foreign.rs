@@ -44,7 +44,10 @@ pub(super) fn advice(dialect: Option<Dialect>, text: &str) -> Option<String> {
             format!("{cause}; write `{ours}`{zone}, and leave the dialect out")
         }
         Ok(_) => format!("{cause}; write `{ours}`{zone}"),
-        Err(problem) => format!("{cause}; here it is `{ours}`{zone}, in which {problem}"),
+        Err(problem) => format!(
+            "{cause}; here it is `{ours}`{zone}, in which {}",
+            problem.text
+        ),
     })
 }
 

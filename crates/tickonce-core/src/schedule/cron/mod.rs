@@ -5,6 +5,7 @@ mod dialect;
 mod field;
 mod foreign;
 mod parse;
+mod parts;
 mod search;
 mod set;
 mod words;

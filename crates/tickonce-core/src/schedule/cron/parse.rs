@@ -6,6 +6,7 @@ use super::{
     field::{Field, Unit, is_name, number},
     foreign,
 };
+use crate::error::Fault;
 
 /// Room to list every value of every field but the year.
 const EXPRESSION_BYTES: usize = 1000;
@@ -24,11 +25,14 @@ const MACROS: [(&str, &str); 8] = [
 
 impl Cron {
     /// Reads `text` in `dialect`, or in the one that its shape implies.
-    pub(crate) fn parse(dialect: Option<Dialect>, text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(dialect: Option<Dialect>, text: &str) -> Result<Self, Fault> {
         if text.len() > EXPRESSION_BYTES {
-            return Err(format!(
-                "the cron expression has {} bytes; the limit is {EXPRESSION_BYTES}",
-                text.len()
+            return Err(Fault::new(
+                "cron",
+                format!(
+                    "the cron expression has {} bytes; the limit is {EXPRESSION_BYTES}",
+                    text.len()
+                ),
             ));
         }
         let text: String = text.chars().map(foreign::plain_sign).collect();
@@ -42,8 +46,14 @@ impl Cron {
         }
         .map_err(|problem| {
             // What is wrong with a field is no help if the fields were meant another way.
-            let problem = foreign::advice(dialect, &text).unwrap_or(problem);
-            format!("cron `{text}`: {problem}")
+            let (code, problem) = match foreign::advice(dialect, &text) {
+                Some(advice) => (None, advice),
+                None => (problem.code, problem.text),
+            };
+            Fault::new(
+                code.unwrap_or("cron"),
+                format_args!("cron `{text}`: {problem}"),
+            )
         })
     }
 
@@ -54,40 +64,50 @@ impl Cron {
     }
 }
 
-pub(super) fn read_by_shape(text: &str) -> Result<Cron, String> {
+pub(super) fn read_by_shape(text: &str) -> Result<Cron, Fault> {
     match text.split(' ').count() {
         _ if text.starts_with('@') => read(Dialect::Unix, text, 0),
         5 => read(Dialect::Unix, text, 0),
         6 => read_six_fields(text),
         7 => read(Dialect::Quartz, text, 0),
-        count => Err(format!(
-            "expected 5 fields (minute, hour, day of month, month, day of week), 6 (with the second in front) \
+        count => Err(Fault::new(
+            "cron_fields",
+            format!(
+                "expected 5 fields (minute, hour, day of month, month, day of week), 6 (with the second in front) \
              or 7 (with the year behind too), but found {count}{}",
-            spacing_hint(text)
+                spacing_hint(text)
+            ),
         )),
     }
 }
 
-fn read_six_fields(text: &str) -> Result<Cron, String> {
+fn read_six_fields(text: &str) -> Result<Cron, Fault> {
     match (
         read(Dialect::Spring, text, 0),
         read(Dialect::Quartz, text, 0),
     ) {
         // The time fields of an expression that both accept always agree.
-        (Ok(spring), Ok(quartz)) if !spring.days.same_as(&quartz.days) => Err(format!(
-            "Spring and Quartz read this differently. In Spring it fires {spring}; in Quartz it fires {quartz}. \
+        (Ok(spring), Ok(quartz)) if !spring.days.same_as(&quartz.days) => Err(Fault::new(
+            "cron_ambiguous",
+            format!(
+                "Spring and Quartz read this differently. In Spring it fires {spring}; in Quartz it fires {quartz}. \
              Set the dialect to \"spring\" or \"quartz\" to choose"
+            ),
         )),
         (Ok(cron), _) | (_, Ok(cron)) => Ok(cron),
         // Without a `?` it was not meant for Quartz.
         (Err(spring), Err(quartz)) if spring == quartz || !text.contains('?') => Err(spring),
-        (Err(spring), Err(quartz)) => Err(format!(
-            "read as Spring, {spring}. Read as Quartz, {quartz}"
-        )),
+        (Err(spring), Err(quartz)) => Err(Fault {
+            text: format!(
+                "read as Spring, {}. Read as Quartz, {}",
+                spring.text, quartz.text
+            ),
+            ..spring
+        }),
     }
 }
 
-fn read(dialect: Dialect, text: &str, seed: u32) -> Result<Cron, String> {
+fn read(dialect: Dialect, text: &str, seed: u32) -> Result<Cron, Fault> {
     let is_macro = text.starts_with('@');
     let expression = if is_macro {
         text.to_ascii_lowercase()
@@ -123,7 +143,7 @@ fn read(dialect: Dialect, text: &str, seed: u32) -> Result<Cron, String> {
     })
 }
 
-fn expand(dialect: Dialect, name: &str) -> Result<&'static str, String> {
+fn expand(dialect: Dialect, name: &str) -> Result<&'static str, Fault> {
     match MACROS.iter().find(|(known, _)| *known == name) {
         Some(_) if dialect == Dialect::Quartz => {
             Err("the quartz dialect has no macros; leave the dialect out".into())
@@ -135,15 +155,18 @@ fn expand(dialect: Dialect, name: &str) -> Result<&'static str, String> {
         None if name.starts_with("@every") => {
             Err("for a period, use a fixed rate (`every`)".into())
         }
-        None => Err(format!(
-            "unknown macro; use one of {}",
-            MACROS.map(|(name, _)| name).join(", ")
+        None => Err(Fault::new(
+            "cron",
+            format!(
+                "unknown macro; use one of {}",
+                MACROS.map(|(name, _)| name).join(", ")
+            ),
         )),
     }
 }
 
 /// The fields, starting from the second.
-fn split(dialect: Dialect, expression: &str) -> Result<Vec<&str>, String> {
+fn split(dialect: Dialect, expression: &str) -> Result<Vec<&str>, Fault> {
     let mut texts: Vec<_> = expression.split(' ').collect();
     let expected = match (dialect, texts.len()) {
         (Dialect::Unix, 5) => {
@@ -157,10 +180,13 @@ fn split(dialect: Dialect, expression: &str) -> Result<Vec<&str>, String> {
             "6 or 7 fields (second, minute, hour, day of month, month, day of week, optional year)"
         }
     };
-    Err(format!(
-        "the {dialect} dialect has {expected}, but this has {}{}",
-        texts.len(),
-        spacing_hint(expression)
+    Err(Fault::new(
+        "cron_fields",
+        format!(
+            "the {dialect} dialect has {expected}, but this has {}{}",
+            texts.len(),
+            spacing_hint(expression)
+        ),
     ))
 }
 
@@ -174,7 +200,7 @@ fn spacing_hint(text: &str) -> &'static str {
     }
 }
 
-fn days(date: Field, month: Field, weekday: Field) -> Result<Days, String> {
+fn days(date: Field, month: Field, weekday: Field) -> Result<Days, Fault> {
     let (dates, date_rules) = dates(date)?;
     let months = month.set()?;
     let (weekdays, weekday_rules) = weekdays(weekday)?;
@@ -187,9 +213,12 @@ fn days(date: Field, month: Field, weekday: Field) -> Result<Days, String> {
             _ => Some("to match both at once, use the spring dialect, which has no year field"),
         };
         if let Some(fix) = fix {
-            return Err(format!(
-                "quartz needs `?` in exactly one of the day-of-month (`{}`) and day-of-week (`{}`) fields; {fix}",
-                date.text, weekday.text
+            return Err(Fault::new(
+                "cron_question_mark",
+                format!(
+                    "quartz needs `?` in exactly one of the day-of-month (`{}`) and day-of-week (`{}`) fields; {fix}",
+                    date.text, weekday.text
+                ),
             ));
         }
     }
@@ -205,7 +234,7 @@ fn days(date: Field, month: Field, weekday: Field) -> Result<Days, String> {
     })
 }
 
-fn dates(field: Field) -> Result<(Set, Vec<DateRule>), String> {
+fn dates(field: Field) -> Result<(Set, Vec<DateRule>), Fault> {
     let quartz = field.dialect == Dialect::Quartz;
     if field.text == "?" && field.dialect != Dialect::Unix {
         return Ok((EVERY_DATE, Vec::new()));
@@ -236,7 +265,7 @@ fn dates(field: Field) -> Result<(Set, Vec<DateRule>), String> {
     Ok((dates, rules))
 }
 
-fn date_rule(field: Field, item: &str) -> Result<Option<DateRule>, String> {
+fn date_rule(field: Field, item: &str) -> Result<Option<DateRule>, Fault> {
     let spring = field.dialect == Dialect::Spring;
     let (day, nearest) = item
         .strip_suffix('W')
@@ -271,7 +300,7 @@ fn date_rule(field: Field, item: &str) -> Result<Option<DateRule>, String> {
     Ok(Some(rule))
 }
 
-fn weekdays(field: Field) -> Result<(Set, Vec<WeekdayRule>), String> {
+fn weekdays(field: Field) -> Result<(Set, Vec<WeekdayRule>), Fault> {
     let quartz = field.dialect == Dialect::Quartz;
     match field.text {
         "?" if field.dialect != Dialect::Unix => return Ok((EVERY_WEEKDAY, Vec::new())),
@@ -307,7 +336,7 @@ fn weekdays(field: Field) -> Result<(Set, Vec<WeekdayRule>), String> {
     Ok((weekdays, rules))
 }
 
-fn weekday_rule(field: Field, item: &str) -> Result<Option<WeekdayRule>, String> {
+fn weekday_rule(field: Field, item: &str) -> Result<Option<WeekdayRule>, Fault> {
     let read = |day: &str| match field.value(day) {
         // Quartz would stop reading after three letters, and fire every week.
         Ok(_) if is_name(day) && day.len() > 3 => {

@@ -1,6 +1,7 @@
 //! The year field.
 
 use super::field::Field;
+use crate::error::Fault;
 
 /// Kept as its items, since a few bytes can name 8,000 years.
 #[derive(Debug, PartialEq, Eq)]
@@ -15,7 +16,7 @@ struct Item {
 
 impl Years {
     /// `None` is every year.
-    pub(super) fn read(field: Field) -> Result<Option<Self>, String> {
+    pub(super) fn read(field: Field) -> Result<Option<Self>, Fault> {
         if field.text == "*" {
             return Ok(None);
         }
@@ -38,6 +39,14 @@ impl Years {
             (item.first..=item.last).contains(&year) && (year - item.first) % item.step == 0
         };
         self.0.iter().any(has)
+    }
+
+    /// Each item as its first year, its last and its step.
+    pub(super) fn parts(&self) -> Vec<[i16; 3]> {
+        self.0
+            .iter()
+            .map(|item| [item.first, item.last, item.step])
+            .collect()
     }
 
     pub(super) fn last(&self) -> i16 {

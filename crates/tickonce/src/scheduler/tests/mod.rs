@@ -1,6 +1,8 @@
 //! Several real nodes over a faulty link, on virtual time.
 
 mod announcements;
+#[cfg(feature = "backup")]
+mod backups;
 mod bursts;
 mod carrying_on;
 mod clock_steps;
@@ -16,14 +18,18 @@ mod interleavings;
 mod limits;
 mod locking;
 mod lost_writes;
+mod maintenance;
 mod meetings;
 mod node_start;
+mod notes;
+mod output;
 mod races;
 mod renames;
 mod results;
 mod resuming;
 mod retention;
 mod scenarios;
+mod searching;
 mod sharing;
 mod silence;
 mod spreading;

@@ -270,7 +270,8 @@ async fn with_one_retention_nothing_is_pruned_by_job_and_the_list_is_not_rewritt
         (node.link.calls("heads"), node.link.calls("prune_jobs")),
         (0, 0)
     );
-    assert_eq!(node.link.calls("commit documents"), 1);
+    // The list, and the note of the runs that lack marks.
+    assert_eq!(node.link.calls("commit documents"), 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,117 @@
+//! Backups that are damaged, and restores that are refused or cut off.
+
+use std::io::Cursor;
+
+use super::*;
+use crate::store::faulty::Fault;
+use crate::{Documents, ErrorKind, Task};
+
+async fn backup(client: &Client) -> Vec<u8> {
+    let (mut backup, mut file) = (client.backup().await.unwrap(), Vec::new());
+    while let Some(bytes) = backup.next().await.unwrap() {
+        file.extend(bytes);
+    }
+    file
+}
+
+fn jobs() -> [Job; 3] {
+    [
+        every("weekly", 7.0 * 86_400.0),
+        every("busy", 0.1),
+        one_shot("running", 0.0).payload(999),
+    ]
+}
+
+/// Of a cluster that is at work.
+async fn filled() -> Vec<u8> {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &jobs()).await, rig.client());
+    rig.until(60.05).await;
+    client
+        .edit("busy", |job| Ok(job.timeout(secs(5.0))))
+        .await
+        .unwrap();
+    client.pause("busy").await.unwrap();
+    client
+        .add_task(Task::new("work", ()).delay(secs(100.0)))
+        .await
+        .unwrap();
+    Documents::new(client.store.clone(), "app")
+        .put("key", &7, None)
+        .await
+        .unwrap();
+    backup(&client).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_is_cut_off_admits_no_node_and_is_finished_by_running_it_again() {
+    let (file, rig) = (filled().await, Rig::new());
+    rig.server.step_clock(jiff::SignedDuration::from_secs(70));
+    let (store, link) = rig.server.connect();
+    let cut_off = Client::new(store)
+        .restore(Cursor::new(&file), |_, _| link.set(Fault::Refuse))
+        .await;
+    assert!(cut_off.unwrap_err().to_string().contains("run it again"));
+    assert!(
+        rig.builder(rig.server.connect().0, "early")
+            .start()
+            .await
+            .is_err()
+    );
+
+    let client = rig.client();
+    let counts = client.restore(Cursor::new(&file), |_, _| {}).await.unwrap();
+    assert_eq!((counts.jobs, counts.tasks), (3, 1));
+    let _node = rig.node("b", &jobs()).await;
+    tokio::time::sleep(secs(200.0)).await;
+    assert_eq!(
+        Vec::from_iter(rig.seen().into_iter().map(|run| run.job)),
+        ["work"]
+    );
+    assert_eq!(
+        (rig.states("weekly").await, rig.states("running").await),
+        (vec![RunState::Succeeded], vec![RunState::Lost])
+    );
+    let busy = rig.status("busy").await;
+    assert!(
+        busy.is_paused()
+            && busy.overrides() == ["timeout"]
+            && rig.history("busy").await.len() > 600
+    );
+    let document = Documents::new(client.store.clone(), "app")
+        .get::<u8>("key")
+        .await
+        .unwrap();
+    assert_eq!(document.unwrap().into_value(), 7);
+    assert_eq!(
+        client
+            .restore(Cursor::new(&file), |_, _| {})
+            .await
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Conflict
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_is_cut_off_or_changed_anywhere_stores_nothing() {
+    let file = filled().await;
+    let (store, link) = Rig::new().server.connect();
+    let client = Client::new(store);
+    for at in (10..file.len())
+        .step_by(file.len() / 20)
+        .chain([0, file.len() - 1])
+    {
+        let mut changed = file.clone();
+        changed[at] ^= 0x55;
+        for bad in [&file[..at], &changed] {
+            let refused = client
+                .restore(Cursor::new(bad), |_, _| {})
+                .await
+                .unwrap_err();
+            assert_eq!(refused.kind(), ErrorKind::Invalid, "{at}: {refused}");
+        }
+    }
+    assert_eq!(link.calls("commit"), 0);
+    assert_eq!(client.census().await.unwrap().jobs(), 0);
+}

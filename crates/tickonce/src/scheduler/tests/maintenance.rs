@@ -1,0 +1,124 @@
+//! Holding all runs back, or one node's.
+
+use super::*;
+use crate::{Misfire, Reason, Task};
+
+#[tokio::test(start_paused = true)]
+async fn a_maintenance_holds_every_new_run_and_then_each_misfire_policy_applies() {
+    let rig = Rig::new();
+    let jobs = [
+        every("once", 10.0),
+        every("skip", 10.0).misfire(Misfire::Skip),
+        every("catch-up", 10.0).misfire(Misfire::CatchUp),
+        every("paused", 10.0).paused(true),
+        one_shot("long", 0.0).payload(30),
+        on_request("asked"),
+    ];
+    let (_nodes, client) = (rig.nodes::<2>(&jobs).await, rig.client());
+    rig.until(5.0).await;
+    client
+        .acting_as("ada")
+        .because(" new disks ")
+        .start_maintenance(None)
+        .await
+        .unwrap();
+    rig.until(7.0).await;
+    let before = rig.seen().len();
+    client.trigger("asked").await.unwrap();
+    client.add_task(Task::new("work", ())).await.unwrap();
+    let _late = rig.node("late", &jobs).await;
+
+    rig.until(96.0).await;
+    assert_eq!(rig.seen().len(), before);
+    assert_eq!(rig.states("long").await, [RunState::Succeeded]);
+    assert!(
+        client
+            .nodes()
+            .await
+            .unwrap()
+            .iter()
+            .all(|node| node.is_held())
+    );
+    let maintenance = client.maintenance().await.unwrap().unwrap();
+    assert_eq!(
+        (maintenance.note().by(), maintenance.note().reason()),
+        (Some("ada"), Some("new disks"))
+    );
+    for job in &jobs {
+        assert_eq!(rig.troubles(job.name()).await, [], "{}", job.name());
+    }
+    assert!(client.task_troubles().await.unwrap().is_empty());
+
+    assert!(client.end_maintenance().await.unwrap());
+    assert!(!client.end_maintenance().await.unwrap());
+    rig.until(105.0).await;
+    assert_eq!(rig.dues("skip"), [0, 100]);
+    assert_eq!(rig.dues("once"), [0, 90, 100]);
+    assert_eq!(rig.dues("catch-up"), Vec::from_iter((0..=100).step_by(10)));
+    assert_eq!(
+        [
+            rig.dues("paused").len(),
+            rig.dues("asked").len(),
+            rig.dues("work").len()
+        ],
+        [0, 1, 1]
+    );
+    assert_eq!(
+        rig.history("skip").await[1].why(),
+        Some(Reason::Maintenance)
+    );
+    for job in &jobs {
+        assert!(
+            rig.status(job.name()).await.troubles().is_empty(),
+            "{}",
+            job.name()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_maintenance_ends_by_itself_and_refuses_an_end_that_has_passed() {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &[one_shot("job", 10.0)]).await, rig.client());
+    assert!(client.start_maintenance(Some(rig.start)).await.is_err());
+    client
+        .start_maintenance(Some(rig.start + secs(60.0)))
+        .await
+        .unwrap();
+    rig.until(65.0).await;
+    assert!(
+        (60.0..61.5).contains(&rig.seen()[0].began),
+        "{:?}",
+        rig.seen()
+    );
+    assert_eq!(client.maintenance().await.unwrap(), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drained_node_starts_nothing_even_after_a_restart_until_it_is_resumed() {
+    let rig = Rig::new();
+    let jobs = [each_second("tick"), on_request("own").on(["0"])];
+    let (mut nodes, client) = (rig.nodes::<2>(&jobs).await, rig.client());
+    assert!(client.drain_node("nobody").await.is_err());
+    rig.until(3.5).await;
+    client.drain_node("0").await.unwrap();
+    rig.until(10.5).await;
+    nodes.remove(0).scheduler.shutdown().await.unwrap();
+    let _again = rig.node("0", &jobs).await;
+    client.trigger("own").await.unwrap();
+    rig.until(30.5).await;
+    assert!(
+        rig.seen()
+            .iter()
+            .all(|run| run.node == "1" || run.began < 4.5),
+        "{:?}",
+        rig.seen()
+    );
+    assert!(rig.status("own").await.is_unattended());
+    rig.assert_promises("tick", 30).await;
+    assert_eq!(rig.dues("tick").len(), 30);
+
+    assert!(client.resume_node("0").await.unwrap());
+    rig.until(45.0).await;
+    assert_eq!(rig.states("own").await, [RunState::Succeeded]);
+}
