@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tickonce_handlers::process;
 
 use crate::common::{Common, FileArg};
@@ -31,7 +31,12 @@ pub(crate) struct Args {
 impl Args {
     /// Exits after the help or a mistake.
     pub(crate) fn read() -> Self {
-        Self::try_parse().unwrap_or_else(|mut error| {
+        let read = Self::command().try_get_matches().and_then(|matches| {
+            let mut args = Self::from_arg_matches(&matches)?;
+            args.common.note_sources(&matches);
+            Ok(args)
+        });
+        read.unwrap_or_else(|mut error| {
             let text = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
             if error.kind() == ErrorKind::UnknownArgument
                 && text(ContextKind::Usage).contains("-- <COMMAND>")

@@ -47,12 +47,12 @@ fn failed(what: &str, file: &Path) -> impl Fn(io::Error) -> Failure {
     move |error| Failure::Failed(format!("cannot {what} {}: {error}", file.display()))
 }
 
-/// Gives the counts if the store was read directly, and the size.
+/// Gives the counts and the size.
 async fn write(
     common: &Common,
     file: &Path,
     out: &mut impl Write,
-) -> Result<(Option<BackupCounts>, u64), Failure> {
+) -> Result<(BackupCounts, u64), Failure> {
     let style = ProgressStyle::with_template("{spinner} {bytes} {msg}").expect("it is valid");
     let progress = ProgressBar::no_length()
         .with_style(style)
@@ -62,33 +62,45 @@ async fn write(
         out.write_all(bytes).map_err(failed("write", file))
     };
     let counts = match common.remote_api()? {
-        Some(api) => download(&api, add).await.map(|()| None)?,
+        Some(api) => download(&api, add).await?,
         None => {
             let mut backup = common.client().await?.backup().await?;
             while let Some(bytes) = backup.next().await? {
                 add(&bytes)?;
                 progress.set_message(in_words(backup.counts()));
             }
-            Some(backup.counts())
+            backup.counts()
         }
     };
     out.flush().map_err(failed("write", file))?;
     Ok((counts, progress.position()))
 }
 
+/// It is checked as it comes, since a proxy can end a download cleanly that was cut off before it.
 async fn download(
     api: &Api,
     mut add: impl FnMut(&[u8]) -> Result<(), Failure>,
-) -> Result<(), Failure> {
+) -> Result<BackupCounts, Failure> {
     let mut body = api
         .stream(Call::get("backup"))
         .await?
         .into_body()
         .into_data_stream();
+    let (reader, mut copy) = io::pipe()?;
+    let check = tokio::task::spawn_blocking(|| Client::check_backup(reader));
     while let Some(bytes) = body.next().await {
-        add(&bytes.map_err(|error| api::cut_off(&error))?)?;
+        let bytes = bytes.map_err(|error| api::cut_off(&error))?;
+        add(&bytes)?;
+        // The check has ended, and says why.
+        if copy.write_all(&bytes).is_err() {
+            break;
+        }
     }
-    Ok(())
+    drop(copy);
+    check
+        .await
+        .map_err(io::Error::from)?
+        .map_err(|error| Failure::Failed(error.to_string()))
 }
 
 /// Refuses to take the place of anything but a backup, such as the store's own file.
@@ -141,12 +153,6 @@ pub(crate) async fn backup(
         written = write(common, &file, &mut part) => written?,
         _ = interrupt.recv() => return Err(stopped()),
         _ = terminate.recv() => return Err(stopped()),
-    };
-    // A proxy can end a download cleanly that was cut off before it.
-    let counts = match counts {
-        Some(counts) => counts,
-        None => Client::check_backup(part.reopen()?)
-            .map_err(|error| Failure::Failed(error.to_string()))?,
     };
     let keep = || {
         part.as_file().sync_all()?;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 use tickonce::lock::Layout;
 use tickonce::{Client, Store, StoreBuilder};
 use tickonce_file::work::variables;
@@ -44,11 +46,6 @@ pub(crate) struct ReasonArg {
     pub(crate) reason: Option<String>,
 }
 
-/// Whether `value` was typed as an option, and so is not only that of its variable.
-fn is_typed(value: &str, variable: &str) -> bool {
-    std::env::var(variable).ok().as_deref() != Some(value)
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
@@ -71,28 +68,33 @@ pub(crate) struct Common {
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Whether `--api` was given as an option and not by its variable, and the same of a store.
+    #[arg(skip)]
+    typed: (bool, bool),
 }
 
 impl Common {
+    pub(crate) fn note_sources(&mut self, matches: &ArgMatches) {
+        let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+        self.typed = (is_typed("api"), is_typed("store") || is_typed("locks"));
+    }
+
     /// A node's environment may name an API for the sake of its commands.
     pub(crate) fn forget_api_variable(&mut self) {
-        self.api.take_if(|url| !is_typed(url, API_URL));
+        self.api.take_if(|_| !self.typed.0);
     }
 
     /// An option goes before a variable.
     fn api_url(&self) -> Result<Option<&str>, Failure> {
-        let Some(url) = self.api.as_deref().filter(|url| !url.is_empty()) else {
+        let (is_typed, has_store) = (self.typed.0, self.store.is_some() || self.locks.is_some());
+        let Some(url) = self
+            .api
+            .as_deref()
+            .filter(|url| is_typed || !url.is_empty())
+        else {
             return Ok(None);
         };
-        let stores = [
-            (&self.store, variables::STORE),
-            (&self.locks, variables::LOCKS),
-        ];
-        let store_is_typed = stores
-            .iter()
-            .filter_map(|(url, variable)| Some(is_typed(url.as_ref()?, variable)))
-            .max();
-        match (is_typed(url, API_URL), store_is_typed) {
+        match (is_typed, has_store.then_some(self.typed.1)) {
             (false, Some(true)) => Ok(None),
             (_, None) | (true, Some(false)) if self.namespace == "default" => Ok(Some(url)),
             (_, None) | (true, Some(false)) => Err(Failure::bad_input(
@@ -117,7 +119,7 @@ impl Common {
         }
     }
 
-    /// Like `api`, for locks. They can be freed without a store for jobs, and then no note of it is kept.
+    /// Like `api`, for locks. No note of a release is kept without a store for jobs, or in one that this would migrate.
     pub(crate) async fn lock_api(&self, keeps_note: bool) -> Result<Api, Failure> {
         if let Some(api) = self.remote_api()? {
             return Ok(api);
@@ -128,9 +130,10 @@ impl Common {
             (true, false) => Some(locks.clone()),
             (true, true) => self.open_store().await.ok(),
         };
-        let notes = notes
-            .filter(Store::holds_jobs)
-            .unwrap_or_else(Store::memory);
+        let notes = match notes {
+            Some(store) if store.is_current().await.unwrap_or(false) => store,
+            _ => Store::memory(),
+        };
         Ok(Api::local(Dashboard::new(notes).locks(locks)))
     }
 

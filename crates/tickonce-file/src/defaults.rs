@@ -7,6 +7,8 @@ use tickonce_core::keys::{
     self, Content, Entry, Fields, Key, Kind, Report, SCHEDULES, Value, fold, same_word,
 };
 
+use tickonce_core::time::Written;
+
 use super::Keys;
 use crate::work::command::is_clean;
 
@@ -64,8 +66,27 @@ fn survey(value: &Value, places: &mut HashSet<usize>) -> usize {
     }
 }
 
+/// A lock's name, or `true`, as the table that it stands for.
+fn as_table(value: &Value, key: &Key) -> Value {
+    let entries = match (key.kind, &value.content, value.boolean()) {
+        (Kind::Lock, _, Some(true)) => Vec::new(),
+        (Kind::Lock, Content::Text(_) | Content::Bare { .. }, None) => vec![Entry {
+            name: "name".into(),
+            at: value.at,
+            value: value.clone(),
+        }],
+        _ => return value.clone(),
+    };
+    Value {
+        at: value.at,
+        content: Content::Table(entries),
+    }
+}
+
 /// Adds to `own` what only `default` has, if both are tables whose keys stand alone.
 fn fill(own: &mut Value, default: &Value, key: &Key, applies: &impl Fn(&Key) -> bool) {
+    let default = &as_table(default, key);
+    *own = as_table(own, key);
     let (Content::Table(own), Content::Table(defaults), Kind::Table | Kind::Lock | Kind::Pairs) =
         (&mut own.content, &default.content, key.kind)
     else {
@@ -101,6 +122,14 @@ fn applies(key: &Key, job: &[Entry]) -> bool {
     });
     is_needed
         && match key.name {
+            // It would make a rate of whole days keep its local time.
+            "timezone" if value("every").is_some() => {
+                ["start", "end"].into_iter().filter_map(value).any(|time| {
+                    time.text()
+                        .and_then(|text| Written::parse(text)?.resolve(None))
+                        .is_err()
+                })
+            }
             "shell" => value("command").is_some_and(|command| command.array().is_none()),
             "pass_env" => is_clean(
                 value("clean_env").and_then(|clean| clean.flag().ok()),
@@ -240,21 +269,42 @@ fn left_out(opt_out: &Entry, report: &mut Report) -> Vec<&'static str> {
     }
 }
 
+/// Whether a job's own value leaves nothing of the default.
+fn covers(own: Option<&Json>, default: &Json) -> bool {
+    own.is_some_and(|own| {
+        default
+            .as_object()
+            .into_iter()
+            .flatten()
+            .all(|(name, _)| own.get(name).is_some())
+    })
+}
+
 /// Takes out of `jobs` each value that most of them have, and gives those as their defaults.
 pub(super) fn hoist(jobs: &mut [&mut Keys]) -> Keys {
     let mut defaults = Keys::new();
+    let is_plain = |key: &&Key| key.kind != Kind::Lock && !WORK_TABLES.contains(&key.name);
     for key in keys::all()
         .iter()
-        .filter(|key| can_be_default(key) && !WORK_TABLES.contains(&key.name))
+        .filter(|key| can_be_default(key))
+        .filter(is_plain)
     {
         let mut counts = BTreeMap::<String, (usize, &Json)>::new();
         for value in jobs.iter().filter_map(|job| job.get(key.name)) {
             counts.entry(value.to_string()).or_insert((0, value)).0 += 1;
         }
-        let givers: usize = counts.values().map(|(count, _)| count).sum();
-        let commonest = counts.into_values().max_by_key(|(count, _)| *count);
-        // Each job without the key needs a line to say so.
-        let Some((_, common)) = commonest.filter(|(count, _)| *count > 1 + jobs.len() - givers)
+        // Each job that must do without it needs a line to say so.
+        let is_worth_it = |(count, common): &(usize, &Json)| {
+            *count
+                > 1 + jobs
+                    .iter()
+                    .filter(|job| !covers(job.get(key.name), common))
+                    .count()
+        };
+        let Some((_, common)) = counts
+            .into_values()
+            .max_by_key(|(count, _)| *count)
+            .filter(is_worth_it)
         else {
             continue;
         };
@@ -267,12 +317,7 @@ pub(super) fn hoist(jobs: &mut [&mut Keys]) -> Keys {
         for job in jobs.iter_mut() {
             match (job.get_mut(key.name), &common) {
                 (Some(own), _) if *own == common => drop(job.remove(key.name)),
-                (Some(Json::Object(own)), Json::Object(common))
-                    if common.keys().all(|name| own.contains_key(name)) =>
-                {
-                    own.retain(|name, value| common.get(name) != Some(value));
-                }
-                (None | Some(Json::Object(_)), _) => {
+                (own, _) if !covers(own.as_deref(), &common) => {
                     let left_out = job
                         .entry(OPT_OUT)
                         .or_insert(Json::Array(Vec::new()))
@@ -281,7 +326,10 @@ pub(super) fn hoist(jobs: &mut [&mut Keys]) -> Keys {
                         .into_iter()
                         .for_each(|left_out| left_out.push(key.name.into()));
                 }
-                (Some(_), _) => {}
+                (Some(Json::Object(own)), Json::Object(common)) => {
+                    own.retain(|name, value| common.get(name) != Some(value))
+                }
+                _ => {}
             }
         }
         defaults.insert(key.name.into(), common);

@@ -22,7 +22,7 @@ pub fn paths(path: &Path) -> io::Result<Vec<PathBuf>> {
     for entry in std::fs::read_dir(path)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
-        if name.ends_with(".toml") && !name.starts_with('.') {
+        if name.ends_with(".toml") && !name.starts_with('.') && !entry.path().is_dir() {
             paths.push(entry.path());
         }
         if paths.len() > MOST_FILES {

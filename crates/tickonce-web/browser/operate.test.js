@@ -69,7 +69,7 @@ test("the runs can be narrowed to one state", async () => {
   await site.run("export", "failed");
   await site.visit("#/runs", {}, async (page) => {
     await button(page, "Lost").click();
-    await sees(page, "None in this part of the history");
+    await sees(page, "No run matches");
     await button(page, "Failed").click();
     await sees(page, "exit status 3");
   });
@@ -98,9 +98,10 @@ test("a run's output comes live from another node, keeps a selection, and the ru
   const { id } = await site.run("slow", "running");
   await site.visit(`#/runs/${id}`, {}, async (page) => {
     await sees(page.getByRole("log"), "begun");
-    await page
-      .getByRole("log")
-      .evaluate((log) => getSelection().setBaseAndExtent(log.firstChild.firstChild, 0, log.firstChild.firstChild, 5));
+    await page.getByRole("log").evaluate((log) => {
+      const text = document.createTreeWalker(log, NodeFilter.SHOW_TEXT).nextNode();
+      getSelection().setBaseAndExtent(text, 0, text, 5);
+    });
     site.cluster.write("go");
     await sees(page.getByRole("log"), "carried on");
     assert.equal(await page.evaluate(() => String(getSelection())), "begun");
@@ -168,7 +169,7 @@ test("a skip gives its reason, and the lock behind it can be released", async ()
     await page.getByRole("link", { name: "Locks" }).click();
     await button(row(page, "warehouse"), "Release").click();
     await confirm(page, "Release");
-    await row(page, "warehouse").waitFor({ state: "detached" });
+    await button(row(page, "warehouse"), "Release").waitFor({ state: "detached" });
   });
   await site.run("locked", "succeeded");
   await holder.stop();
@@ -268,8 +269,8 @@ test("a hidden tab asks for nothing until it is shown", async () => {
     await page.clock.runFor(30_000);
     assert.equal(await page.evaluate(() => window.asked), 0);
     await page.evaluate(setHidden, false);
-    // One load: the nodes, and their troubles.
-    assert.equal(await page.evaluate(() => window.asked), 2);
+    // One load: the nodes, their troubles and drains, and the maintenance.
+    assert.equal(await page.evaluate(() => window.asked), 4);
   });
 });
 

@@ -9,7 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use http::request::Parts;
-use tickonce::{Client, Locks, Maintenance, Store};
+use tickonce::{Client, Locks, Store};
 use tower_http::csrf::CsrfLayer;
 
 use crate::access::{Caller, FirstAdmin};
@@ -43,7 +43,7 @@ pub(crate) struct Shared {
     pub(crate) sign_ins: Gate,
     pub(crate) overview: Cache<Arc<Overview>>,
     pub(crate) handlers: Cache<Arc<Handlers>>,
-    pub(crate) maintenance: Cache<Option<Maintenance>>,
+
     pub(crate) metrics: Cache<String>,
     pub(crate) ready: Cache<()>,
     pub(crate) scrapers: Scrapers,
@@ -64,7 +64,7 @@ impl Shared {
     ) {
         self.overview.forget();
         self.handlers.forget();
-        self.maintenance.forget();
+
         (self
             .access
             .audit
@@ -88,7 +88,7 @@ pub(crate) fn router(settings: Dashboard) -> Router {
         sign_ins: Gate::new(SIGN_INS.0, SIGN_INS.1),
         overview: Cache::new(FRESH),
         handlers: Cache::new(FRESH),
-        maintenance: Cache::new(FRESH),
+
         metrics: Cache::new(FRESH),
         ready: Cache::new(FRESH),
         scrapers: Scrapers::default(),

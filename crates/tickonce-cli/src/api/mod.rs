@@ -151,14 +151,9 @@ impl Api {
             (Ok(json), true) => Ok((json, None)),
             (Ok(json), false) if refusal.is_some() => Ok((json, refusal)),
             _ => Err(Refusal {
-                code: if head.status.is_server_error() {
-                    "unavailable"
-                } else {
-                    "incompatible"
-                }
-                .into(),
+                code: "foreign".into(),
                 message: format!(
-                    "the answer, with the status {}, is not one of tickonce's API; --api takes the dashboard's own address",
+                    "the answer, with the status {}, is not one of tickonce's API; see whether the node is up, and --api is its dashboard's address",
                     head.status
                 ),
             }),

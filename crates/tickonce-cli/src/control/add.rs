@@ -1,5 +1,6 @@
 //! `tickonce jobs add`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use axum::http::Method;
@@ -98,8 +99,35 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     print(common, &args, &jobs, puts)
 }
 
+fn clash(job: &Job) -> Failure {
+    Failure::Failed(format!(
+        "there is already a different job {:?}; choose another name, or give --replace",
+        job.name()
+    ))
+}
+
 async fn put_through(api: &Api, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
+    // Every name is looked at first, so that a clash stores nothing.
+    let mut equal = BTreeMap::new();
+    for job in jobs.iter().filter(|_| !replace) {
+        let keys = tickonce_file::keys(job);
+        match api.job::<Value>(job.name()).await {
+            Err(refusal) if refusal.is("not_found") => {}
+            Err(refusal) => return Err(refusal.into()),
+            // A hidden value may differ.
+            Ok(stored) if stored["keys"].as_object() == Some(&keys) => {
+                _ = equal.insert(job.name(), !stored["next"].is_null())
+            }
+            Ok(_) => return Err(clash(job)),
+        }
+    }
     put_all(jobs, async |job| {
+        if let Some(&scheduled) = equal.get(job.name()) {
+            return Ok(Put {
+                scheduled,
+                ..Put::default()
+            });
+        }
         let mut keys = Value::from(tickonce_file::keys(job));
         keys["name"] = job.name().into();
         let call = match replace {
@@ -129,10 +157,7 @@ async fn put_in_store(client: &Client, jobs: &[Job], replace: bool) -> Result<Ve
             continue;
         };
         if stored.job() != job && !replace {
-            return Err(Failure::Failed(format!(
-                "there is already a different job {:?}; choose another name, or give --replace",
-                job.name()
-            )));
+            return Err(clash(job));
         }
         if stored.is_declared() && stored.job().payload_json() != job.payload_json() {
             with_new_command.push(job.name());

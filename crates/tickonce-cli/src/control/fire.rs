@@ -60,7 +60,7 @@ pub(super) async fn run(
     if let Some(name) = jobs.one() {
         let call = Call::fire(
             format!("jobs/{}/run", segment(name)),
-            payload.map(|payload| json!({ "payload": payload })),
+            payload.map(|payload| json!({ "payload_json": payload.to_string() })),
         );
         return announce(common, &api, api.call(call).await?, wait).await;
     }

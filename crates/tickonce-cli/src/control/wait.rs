@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tickonce::RunState;
+use tickonce::limits::PAGE;
 
 use crate::api::answers::{Node, Run, RunDetail};
 use crate::api::{self, Api, Call, Refusal};
@@ -27,7 +28,10 @@ pub(crate) async fn poll<T>(
         match look().await {
             Ok(Some(found)) => return Ok(found),
             Ok(None) => outage = None,
-            Err(refusal) if !refusal.is("unavailable") => return Err(refusal.into()),
+            // A proxy answers in its own way while the node behind it is away.
+            Err(refusal) if !refusal.is("unavailable") && !refusal.is("foreign") => {
+                return Err(refusal.into());
+            }
             Err(refusal) => {
                 let began: &Instant = outage.get_or_insert_with(|| {
                     text::note(&format!(
@@ -100,7 +104,13 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
     let (answer, outcome) = poll(async || {
         let answer: Value = api.run(id).await?;
         let firing: RunDetail = api::read(&answer)?;
-        let is_printed = follower.catch_up(api, &firing.attempts).await?;
+        // A task that is retried keeps its earlier attempts.
+        let own = firing
+            .attempts
+            .iter()
+            .position(|run| run.id == id)
+            .unwrap_or(0);
+        let is_printed = follower.catch_up(api, &firing.attempts[own..]).await?;
         Ok(firing
             .outcome
             .filter(|_| is_printed)
@@ -159,12 +169,19 @@ pub(crate) async fn until_idle(api: &Api, name: Option<&str>) -> Result<(), Fail
                 .with("state", Some(state))
                 .with("tasks", Some(tasks))
                 .with("node", name);
-            if obstacle.is_none()
-                && let Some(run) = api.list(call, 1).await?.0.first()
-            {
-                let run: Run = api::read(run)?;
-                obstacle = Some(format!("run {} of {:?}", run.id, run.job));
+            if obstacle.is_some() {
+                break;
             }
+            let runs: Vec<Run> = api::read(&api.list(call, PAGE).await?.0.into())?;
+            // With no node left, nobody would record a dead node's run as lost.
+            let mut of_live_nodes = runs.iter().filter(|run| {
+                nodes
+                    .iter()
+                    .any(|node| Some(&node.name) == run.node.as_ref())
+            });
+            obstacle = of_live_nodes
+                .next()
+                .map(|run| format!("run {} of {:?}", run.id, run.job));
         }
         if let Some(obstacle) = obstacle.as_ref().filter(|_| obstacle != told) {
             text::note(&format!("Waiting for {obstacle}."));

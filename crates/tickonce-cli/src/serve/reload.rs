@@ -93,8 +93,8 @@ impl Watcher {
             };
             let current = stamp(self.loader.path()).await;
             if asked || (current == previous && current != self.handled) {
-                self.reload(scheduler, &current).await;
                 self.handled.clone_from(&current);
+                self.reload(scheduler, &current).await;
                 tokio::spawn(give_back_memory());
             }
             previous = current;
@@ -122,7 +122,8 @@ impl Watcher {
         let loader = self.loader.clone();
         let read = spawn_blocking(move || reread(&loader)).await;
         if stamp(self.loader.path()).await != *version {
-            // It changed under us, and is read again once it has settled.
+            // It changed under us, and is read again once it has settled, even if that is as it was.
+            self.handled = None;
             return;
         }
         match read {

@@ -47,7 +47,7 @@ fn bad_arguments_exit_2_with_the_cause_before_anything_is_stored() {
     let site = Site::new(GOOD);
     for (args, cause) in [
         (&["serve", "missing.toml"][..], "no such jobs file"),
-        (&["serve", "."], "directory"),
+        (&["serve", "/dev/pts"], "end in .toml"),
         (&["serve", "/dev/zero"], "at most 16 MiB"),
         (&["serve", "postgres://me:s3cret@127.0.0.1/jobs"], "--store"),
         (&["serve", "--lease", "30"], "30s"),

@@ -3,10 +3,28 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tickonce::{Job, Schedule, Scheduler, Store};
 
 use crate::site::Site;
+
+/// Objects may have more fields, since answers only grow.
+#[track_caller]
+fn assert_holds(actual: &Value, expected: &Value) {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => {
+            for (field, value) in expected {
+                assert_holds(actual.get(field).expect(field), value);
+            }
+        }
+        (Value::Array(actual), Value::Array(expected)) if actual.len() == expected.len() => {
+            for (actual, expected) in actual.iter().zip(expected) {
+                assert_holds(actual, expected);
+            }
+        }
+        _ => assert_eq!(actual, expected),
+    }
+}
 
 #[test]
 fn the_example_shows_its_jobs_at_work() {
@@ -45,15 +63,13 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
         "why": { "code": "error", "text": "exit status 3" }, "session": null, "queued": shown["queued"].as_str().unwrap(), "result": null, "task": null,
         "fired_by": { "code": "schedule" }, "exit_status": 3, "cancel_note": null,
     });
-    for (field, value) in expected.as_object().unwrap() {
-        assert_eq!(&shown[field], value, "{field}");
-    }
-    assert_eq!(site.json(&["runs", "list"]), json!([expected]));
+    assert_holds(&shown, &expected);
+    assert_holds(&site.json(&["runs", "list"]), &json!([expected]));
     for (state, runs) in [("failed", json!([expected])), ("timed-out", json!([]))] {
-        assert_eq!(site.json(&["runs", "list", "--state", state]), runs);
+        assert_holds(&site.json(&["runs", "list", "--state", state]), &runs);
     }
     assert_eq!(site.run(&["runs", "list", "--state", "broken"]).0, 2);
-    assert_eq!(site.json(&["runs", "show", "--job", name]), expected);
+    assert_eq!(site.json(&["runs", "show", "--job", name]), shown);
     let mut job = json!({
         "name": name, "state": "scheduled", "schedule": "every hour", "next": run.due + Duration::from_secs(3600),
         "running": 0, "pending": 0, "unattended": false, "last": expected,
@@ -64,13 +80,13 @@ fn jobs_and_runs_are_shown_as_text_and_as_json() {
             "cause": "exit status 3", "run": expected, "undone": [],
         }],
     });
-    assert_eq!(site.json(&["jobs", "list"]), json!([job]));
+    assert_holds(&site.json(&["jobs", "list"]), &json!([job]));
     let command = r#"printf "\033[2Jcleared\n"; exit 3"#;
     job["keys"] = json!({ "every": "1h", "command": command });
     job["declared_keys"] = job["keys"].clone();
     job["edited_keys"] = json!([]);
     job["overridden_keys"] = json!([]);
-    assert_eq!(site.json(&["jobs", "show", name]), job);
+    assert_holds(&site.json(&["jobs", "show", name]), &job);
     assert_eq!(
         site.stdout(&["runs", "logs", "--job", name]),
         "\x1b[2Jcleared\n"

@@ -182,7 +182,12 @@ fn many_jobs_are_changed_by_name_or_pattern_and_one_refusal_spares_the_rest() {
         1,
         "needs the role admin",
     );
-    remote.stdout(&words("jobs add new --every 1h --set handler=mail"));
+    for result in ["added", "unchanged"] {
+        assert_eq!(
+            remote.json(&words("jobs add new --every 1h --set handler=mail"))["result"],
+            result
+        );
+    }
     remote.stdout(&words("jobs remove new"));
 }
 
@@ -199,6 +204,7 @@ fn an_api_is_never_mistaken_for_a_store_and_its_token_is_never_shown() {
         "needs the store itself",
     );
     assert_refused(&remote, "lock a -- true", 2, "needs the store itself");
+    assert_eq!(site.run(&["jobs", "list", "--api", ""]).0, 2);
     assert_refused(
         &remote,
         "jobs list --namespace other",

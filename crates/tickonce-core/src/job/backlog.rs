@@ -6,13 +6,16 @@
 //! puts them in groups, the node picks the first of each group whose turn it is.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Span;
 use super::firing::room;
-use super::{Cause, Change, Entry, Reason, Record, Run, RunId, is_default, whole_millisecond};
+use super::{
+    Cause, Change, Entry, Reason, Record, Run, RunId, is_default, later, whole_millisecond,
+};
 use crate::limits::{BACKLOG_BYTES, BACKLOG_RUNS, LIVE_PAYLOAD_BYTES, LIVE_RUNS};
 
 /// How many runs that have never started a record holds. More are read when half are left.
@@ -63,6 +66,37 @@ pub struct Admission {
     pub rows: Vec<(i64, Option<Entry>)>,
     /// If they were picked by group: up to this sequence, no other row waits.
     pub clear_until: Option<i64>,
+}
+
+/// Where a record has a part of its backlog. A backup reads those rows later than the record.
+#[derive(Clone, Debug)]
+pub struct BacklogStretch(Part);
+
+impl BacklogStretch {
+    /// The name that its rows have.
+    pub fn job(&self) -> &Arc<str> {
+        &self.0.job
+    }
+
+    /// The row as it was when the record was `read`, if it was in this stretch then. It is not one of the record's live runs.
+    pub fn rewind(&self, run: &Entry, read: Timestamp) -> Option<Entry> {
+        let part = &self.0;
+        if !part.has(&part.job, run.sequence) {
+            return None;
+        }
+        // A node's idea of the store's time is a little behind.
+        let slack = Duration::from_secs(run.started().is_some().into());
+        let had_left = part.picks > 0 && run.finished().is_some_and(|end| later(end, slack) < read);
+        // Scheduled firings and later attempts have sequences in between.
+        let was_asked_for =
+            matches!(run.cause, Cause::Request(id) if id != 0) && !run.follows_another();
+        match run.is_in_backlog() {
+            true => Some(run.clone()),
+            false => {
+                (part.fate.is_none() && was_asked_for && !had_left).then(|| run.back_in_backlog())
+            }
+        }
+    }
 }
 
 impl Part {
@@ -141,6 +175,16 @@ impl Record {
     /// How many runs wait in the backlog.
     pub fn backlog(&self) -> u64 {
         self.state.rare.backlog.to_run().map(|part| part.runs).sum()
+    }
+
+    pub fn backlog_stretches(&self) -> impl Iterator<Item = BacklogStretch> {
+        self.state
+            .rare
+            .backlog
+            .0
+            .iter()
+            .cloned()
+            .map(BacklogStretch)
     }
 
     /// Whether this run, as it was read from the history, is still in the backlog.

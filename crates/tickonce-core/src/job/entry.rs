@@ -110,6 +110,9 @@ pub(super) struct Running {
     /// Its work outlives its node, so without one it is pending again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) resumable: bool,
+    /// This claim took over work that had begun under another.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) resumes: bool,
     /// Why it was told to stop, once it has outlasted its grace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) stuck: Option<Stop>,
@@ -530,6 +533,19 @@ impl Entry {
             exit_status: outcome.exit_status,
             written: outcome.written.max(self.live().written),
         });
+    }
+
+    /// The same run before it was admitted.
+    pub(super) fn back_in_backlog(&self) -> Self {
+        Self {
+            phase: Phase::Pending(Pending {
+                in_backlog: true,
+                ..Pending::default()
+            }),
+            shard: None,
+            cancel_note: None,
+            ..self.clone()
+        }
     }
 
     /// For a row of a backup that its job's record there does not know.

@@ -127,6 +127,7 @@ impl FlatRun {
                 ..Pending::default()
             }),
             RunState::Running | RunState::Stuck => Phase::Running(Running {
+                resumes: false,
                 node: self.node.clone()?,
                 session: self.session?,
                 token: self.token?,

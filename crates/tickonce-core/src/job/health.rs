@@ -152,7 +152,7 @@ impl Health {
         // A miss is shown for a while after it has ended, but not to whoever has run the job for it.
         let is_asked_for = work == Work::Usual && matches!(run.cause, Cause::Request(_));
         self.missed.take_if(|missed| {
-            is_asked_for && missed.ended.is_some_and(|end| Some(end) <= run.started())
+            is_asked_for && missed.ended.or(missed.run.finished()) <= run.started()
         });
         let repeats = |streak: &Streak| {
             let last_due = streak.run.span().map_or(streak.run.due, |span| span.1);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Change, Entry, Misfire, Reason, Record, earlier, firing, later};
+use super::{Change, Entry, Misfire, Reason, Record, earlier, firing, later, lock_wait};
 
 /// A firing that was due just before it began may not have been taken yet.
 const BEFORE: Duration = Duration::from_secs(10);
@@ -33,10 +33,11 @@ impl Hold {
         let latest = later(run.not_before().unwrap_or(run.due), terms.misfire_after());
         let has_misfired = terms.misfire == Misfire::Skip && was_waiting && latest < self.until;
         let is_too_late = record.deadline_of(run).is_some_and(|end| end <= self.until);
+        let gave_up_lock = lock_wait::end_of(record, run)
+            .is_some_and(|end| (self.from..=self.until).contains(&end));
         run.is_untouched()
             && !record.holds(run)
-            && self.explains(run.due, run.due)
-            && (has_misfired || is_too_late)
+            && (gave_up_lock || (self.explains(run.due, run.due) && (has_misfired || is_too_late)))
     }
 }
 

@@ -56,7 +56,7 @@ mod undone;
 mod tests;
 
 pub use attempts::Firing;
-pub use backlog::{Admission, Wanted};
+pub use backlog::{Admission, BacklogStretch, Wanted};
 pub use change::{Change, Sealed};
 pub use creation::{Predecessor, Remains};
 pub use cycles::each_cycle;

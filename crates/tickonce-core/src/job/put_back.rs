@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use super::entry::{Checkpoint, Pending};
+use super::entry::{Checkpoint, Pending, Phase};
 use super::{Change, Ending, Reason, end, later};
 
 /// Makes the run with this token pending. One whose work goes on elsewhere still counts as begun.
@@ -24,6 +24,17 @@ pub(super) fn unclaim(change: &mut Change, token: u64, now: Timestamp) {
     }
 }
 
+/// For a claim whose handler was never called. Only work from before that claim counts as begun.
+pub(super) fn never_started(change: &mut Change, token: u64, now: Timestamp) {
+    let sequence = change.record.claimed(token).map(|run| run.sequence);
+    if let Some(Phase::Running(running)) =
+        sequence.and_then(|sequence| Some(&mut change.live_mut(sequence)?.phase))
+    {
+        running.resumable &= running.resumes;
+    }
+    unclaim(change, token, now);
+}
+
 /// For an outcome that leaves the run to start again.
 pub(super) fn on_ending(change: &mut Change, sequence: i64, ending: &Ending, now: Timestamp) {
     let (outcome, terms) = (&ending.outcome, change.record.terms());
@@ -37,6 +48,12 @@ pub(super) fn on_ending(change: &mut Change, sequence: i64, ending: &Ending, now
         true => Reason::Postponed { until: Some(from) },
         false => Reason::HandedOver,
     };
+    // Such a handler writes its output from the beginning again.
+    let written = if ending.run.resumable() {
+        0
+    } else {
+        outcome.written
+    };
     change.update(sequence, None, |run| {
         run.unclaim(Pending {
             reason: Some(reason),
@@ -44,7 +61,7 @@ pub(super) fn on_ending(change: &mut Change, sequence: i64, ending: &Ending, now
         });
         run.edit_live(|live| {
             live.wait_until(from, is_per_node);
-            (live.put_back, live.written) = (Some(wait), outcome.written);
+            (live.put_back, live.written) = (Some(wait), written);
         });
     });
     end::end_if_unwanted(change, sequence, now);

@@ -199,6 +199,7 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
                 token,
                 started: run.started().unwrap_or(now),
                 resumable,
+                resumes: run.resumable(),
                 stuck: None,
                 live: run.live().clone(),
             });

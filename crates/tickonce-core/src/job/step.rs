@@ -96,7 +96,8 @@ pub enum Event {
     CancelInBacklog(Arc<Run>),
     /// A client cancels the live runs of the request with this id, and these that it has read in the backlog.
     CancelRequest {
-        id: u64,
+        /// `None` leaves its live runs alone.
+        id: Option<u64>,
         in_backlog: Vec<Run>,
     },
     /// A client's pause or cancel, with who it is and why.
@@ -220,7 +221,8 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
             in_backlog
                 .iter()
                 .for_each(|run| backlog::cancel(change, run, now));
-            let live = (change.record.live().iter()).filter(|run| run.cause == Cause::Request(*id));
+            let live = (change.record.live().iter())
+                .filter(|run| Some(run.cause) == id.map(Cause::Request));
             for sequence in Vec::from_iter(live.map(|run| run.sequence)) {
                 cancel(change, sequence, now);
             }
@@ -235,7 +237,7 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
             Reason::LaneFull { lane: lane.clone() },
             now,
         ),
-        Event::Unclaim { token } => put_back::unclaim(change, *token, now),
+        Event::Unclaim { token } => put_back::never_started(change, *token, now),
         Event::BeganLate { token, at } => {
             if change.record.claimed(*token).is_some() {
                 firing::settle_before_start(change, *at, now);

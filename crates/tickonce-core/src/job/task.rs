@@ -133,6 +133,7 @@ pub fn example(now: Timestamp) -> (Arc<Spec>, Entry) {
         token: now.as_microsecond().max(0) as u64,
         started: now,
         resumable: false,
+        resumes: false,
         stuck: None,
         live: Live::default(),
     });

@@ -42,6 +42,43 @@ fn a_job_takes_each_default_that_has_an_effect_on_it_unless_it_says_otherwise() 
 }
 
 #[test]
+fn a_lock_is_merged_however_it_is_spelt_and_a_zone_leaves_a_rate_alone() {
+    for (default, own, whole) in [
+        (
+            "lock = 'stock'",
+            "lock.wait = '5m'",
+            "lock = { name = 'stock', wait = '5m' }",
+        ),
+        ("lock = 'stock'", "lock = true", "lock = 'stock'"),
+        ("lock = 'stock'", "lock = false", ""),
+        ("lock = false", "lock = 'own'", "lock = 'own'"),
+        (
+            "lock.layout = 'shedlock'",
+            "lock = 'own'",
+            "lock = { name = 'own', layout = 'shedlock' }",
+        ),
+        ("lock = true", "", "lock = true"),
+        (
+            "timezone = 'Asia/Tokyo'",
+            "start = '2030-01-31T09:00Z'",
+            "start = '2030-01-31T09:00Z'",
+        ),
+        (
+            "timezone = 'Asia/Tokyo'",
+            "start = '2030-01-31T09:00'",
+            "start = '2030-01-31T09:00'\ntimezone = 'Asia/Tokyo'",
+        ),
+    ] {
+        let job = |keys| with(&format!("every = '1d'\n{keys}"));
+        assert_eq!(
+            jobs(&format!("[defaults]\n{default}\n{}", job(own))),
+            jobs(&job(whole)),
+            "{default}, {own}"
+        );
+    }
+}
+
+#[test]
 fn a_wrong_default_is_reported_once_at_its_own_line() {
     let two = "[jobs.a]\nevery = '1m'\ncommand = 'a'\n[jobs.b]\nevery = '1m'\ncommand = 'b'\n";
     for (text, expected) in [

@@ -29,7 +29,7 @@ export function shell() {
     entitle(section === "setup" ? t.signIn.setupTitle : t.signIn.title);
     return signInView(section === "setup" ? name : undefined);
   }
-  entitle(app.page?.title() ?? "");
+  entitle((app.session && app.page?.title()) ?? "");
   const skip = () => document.querySelector("main")?.focus();
   return [
     h("button.skip.button", { onclick: skip }, t.nav.skip),
@@ -43,7 +43,7 @@ export function shell() {
         app.session && [navigation(section), freshness(), account(app.session)],
       ),
     ),
-    h("main", { tabindex: -1 }, maintenanceBanner(), content()),
+    h("main", { tabindex: -1 }, app.session && maintenanceBanner(), content()),
     app.session &&
       h(
         "footer",
@@ -52,8 +52,7 @@ export function shell() {
         h("span", null, app.session.store),
         h("span", null, t.time.zone(zone())),
       ),
-    dialogView(),
-    toastView(),
+    app.session && [dialogView(), toastView()],
   ];
 }
 
@@ -127,7 +126,8 @@ function content() {
   const detail = fault?.status ? fault.message : "";
   const retry = button(t.action.retry, refresh);
   const ownTroubles = fault?.code === "unavailable" && nodeTroublesPanel(app.localTroubles);
-  if (loaded === undefined) {
+  // Until the node has said who has signed in, the page may be another's.
+  if (loaded === undefined || !app.session) {
     if (!fault) return h("p.loading", { role: "status" }, t.fault.loading);
     const home = h("a.button", { href: "#/" }, t.nav.overview);
     if (fault.status === 404) return empty(t.fault.notFound, detail, home);

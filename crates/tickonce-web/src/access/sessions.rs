@@ -132,6 +132,17 @@ impl Access {
         }
     }
 
+    /// Fails if the caller's user or token has been removed or changed since they were confirmed.
+    pub(super) async fn confirm_again(&self, caller: &Caller) -> Result<()> {
+        let holds = match &caller.owner {
+            Some(Owner::Token { id }) => self.token(id).await?.is_some(),
+            _ => !caller.is_outdated(&self.accounts().await?),
+        };
+        holds
+            .then_some(())
+            .ok_or_else(crate::guard::unauthenticated)
+    }
+
     async fn confirm_session(&self, shown: Credential) -> Result<Option<Caller>> {
         let sessions: Option<Vec<Session>> = self.read(&sessions_of(&shown.id)).await?;
         let holds = |one: &Session| same(&one.hash, &shown.hash) && Timestamp::now() < one.expires;

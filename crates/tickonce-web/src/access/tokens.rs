@@ -136,9 +136,14 @@ impl Access {
         expires_in: Option<Duration>,
     ) -> Result<(Token, String), Error> {
         let owner = caller.token_owner.clone();
-        self.acting_as(&caller.name)
-            .add_token_of(owner, name, role, expires_in)
-            .await
+        let access = self.acting_as(&caller.name);
+        let (token, secret) = access.add_token_of(owner, name, role, expires_in).await?;
+        // Whoever has removed the caller meanwhile may have looked for their tokens before this one was stored.
+        if let Err(refusal) = self.confirm_again(caller).await {
+            access.remove_token(&token.id).await?;
+            return Err(refusal.into());
+        }
+        Ok((token, secret))
     }
 
     async fn add_token_of(

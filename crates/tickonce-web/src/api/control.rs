@@ -63,6 +63,8 @@ pub(super) struct Trigger {
     /// Data for this run, in the place of the job's. For an `xxl_job` it replaces
     /// `params`, and so needs an admin and `--allow-commands`.
     payload: Option<Value>,
+    /// In place of `payload`, as JSON text, which can also be `null`.
+    payload_json: Option<String>,
 }
 
 /// A run that has been queued.
@@ -92,7 +94,19 @@ pub(super) async fn run_job(
     key: IdempotencyKey,
     Body(trigger): Body<Trigger>,
 ) -> Result<Json<NewRun>> {
-    let id = run(&app, &caller, &name, &key, trigger.payload).await?;
+    let payload = match (trigger.payload, trigger.payload_json) {
+        (payload, None) => payload,
+        (None, Some(text)) => Some(serde_json::from_str(&text).map_err(|error| {
+            Problem::invalid("payload_json", format_args!("it is not JSON: {error}"))
+        })?),
+        _ => {
+            return Err(Problem::invalid(
+                "payload_json",
+                "give either `payload` or `payload_json`",
+            ));
+        }
+    };
+    let id = run(&app, &caller, &name, &key, payload).await?;
     Ok(Json(NewRun::new(&name, id)))
 }
 
@@ -131,13 +145,13 @@ pub(super) async fn retry_run(
     key: IdempotencyKey,
 ) -> Result<Json<NewRun>> {
     let run = runs::find(&app, &id).await?;
-    if let Some(key) = run.task() {
-        let new = NewRun::new(run.job(), app.client.retry(run.id()).await?);
+    if let Some(task) = run.task() {
+        let new = NewRun::new(run.job(), key.client(&app, &caller).retry(run.id()).await?);
         app.record(
             &caller,
             "task.retry",
             run.job(),
-            vec![Change::new("key", (), key)],
+            vec![Change::new("key", (), task)],
         )
         .await;
         return Ok(Json(new));

@@ -33,7 +33,7 @@ pub(super) struct PresentMaintenance {
 
 /// Show the maintenance that is under way
 #[utoipa::path(get, path = "/api/v1/maintenance", tag = "cluster",
-    responses((status = 200, description = "At most about a second ago", body = PresentMaintenance)))]
+    responses((status = 200, description = "As the store has it now", body = PresentMaintenance)))]
 pub(super) async fn get_maintenance(
     _: Viewer,
     State(app): State<App>,
@@ -42,10 +42,7 @@ pub(super) async fn get_maintenance(
 }
 
 async fn present(app: &App) -> Result<Json<PresentMaintenance>> {
-    let present = app
-        .maintenance
-        .get(async { Ok(app.client.maintenance().await?) });
-    let maintenance = present.await?.map(|it| Maintenance {
+    let maintenance = app.client.maintenance().await?.map(|it| Maintenance {
         note: it.note().into(),
         until: it.until().map(Time),
     });

@@ -208,7 +208,7 @@ async fn a_search_finds_runs_however_far_back() {
     );
     assert_eq!(
         site.admin
-            .walk("runs?state=failed&search=US&limit=1", "state")
+            .walk("runs?state=failed&search=US", "state")
             .await,
         ["failed"; 4]
     );

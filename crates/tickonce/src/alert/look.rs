@@ -207,8 +207,9 @@ impl Overdue {
                 self.paused.insert(name.into(), now);
             }
             let since = job.last_success().unwrap_or(job.created());
-            let counted_from = job.held_until().map_or(since, |end| end.max(since));
-            if now >= later(counted_from, allowed) && !self.paused.contains_key(name) {
+            if now >= later(since, allowed + job.held_since(since))
+                && !self.paused.contains_key(name)
+            {
                 sights.push(Sight {
                     job: name.into(),
                     kind: Kind::NoSuccess,

@@ -72,7 +72,7 @@ impl Client {
             .state(RunState::Pending)
             .limit(BATCH);
         let mut count = 0;
-        // The newest go first, so that no node starts what has just moved up.
+        // The newest go first and the live ones last, so that no node starts what has just moved up.
         for _ in 0..CONFLICTS + crate::limits::BACKLOG_RUNS / BATCH as u64 {
             let (_, _, earlier) = self.read(&name).await?;
             let mut page = self.runs(&waiting).await?;
@@ -81,7 +81,7 @@ impl Client {
                 other.entry.cause == run.entry.cause && other.entry.is_in_backlog()
             });
             let Some(cancelled) = self
-                .cancel_request(&name, id, earlier.as_ref(), page)
+                .cancel_request(&name, rest.is_none().then_some(id), earlier.as_ref(), page)
                 .await?
             else {
                 continue;
@@ -95,12 +95,12 @@ impl Client {
         Err(refusal(&name, ErrorKind::Unavailable, TOO_FAST))
     }
 
-    /// Cancels the request's live runs and these of its backlog, which were read after the `earlier` record, and
+    /// Cancels the live runs of the request `id`, and these of the backlog, which were read after the `earlier` record, and
     /// says how many. `None` if some may have been picked from the backlog since.
     async fn cancel_request(
         &self,
         name: &str,
-        id: u64,
+        id: Option<u64>,
         earlier: Option<&Record>,
         in_backlog: Vec<Run>,
     ) -> Result<Option<usize>> {
@@ -124,7 +124,7 @@ impl Client {
             let live = record
                 .live()
                 .iter()
-                .filter(|run| run.cause == Cause::Request(id) && run.stop().is_none());
+                .filter(|run| Some(run.cause) == id.map(Cause::Request) && run.stop().is_none());
             count = Some(in_backlog.len() + live.count());
             record.try_step(
                 &self.signed(Event::CancelRequest { id, in_backlog }, now)?,

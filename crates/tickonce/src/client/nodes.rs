@@ -35,7 +35,10 @@ impl Nodes {
     }
 
     pub(super) fn undrained(&self) -> impl Iterator<Item = &Manifest> {
-        self.all.iter().filter(|node| !node.drained)
+        // One that has been resumed is about to say so.
+        self.all
+            .iter()
+            .filter(|node| !(node.drained && self.orders.drained.contains_key(&node.node)))
     }
 
     pub(super) fn is_in_maintenance(&self) -> bool {
@@ -148,10 +151,16 @@ impl Client {
     /// The live nodes, by name.
     pub async fn nodes(&self) -> Result<Vec<NodeStatus>> {
         let (now, live) = session::live(&self.store).await?;
-        let (_, (_, orders)) = orders::load(&self.store).await?;
+        let (_, (version, orders)) = orders::load(&self.store).await?;
         let status = |(expires, node): (_, Manifest)| {
             let drain = orders.drained.get(&node.node).cloned();
-            Some(NodeStatus::new(node.session?, expires, node, drain, now))
+            Some(NodeStatus::new(
+                node.session?,
+                expires,
+                node,
+                (version, drain),
+                now,
+            ))
         };
         let mut nodes: Vec<NodeStatus> = live.into_iter().filter_map(status).collect();
         nodes.sort_by(|a, b| (a.name(), a.session()).cmp(&(b.name(), b.session())));

@@ -7,6 +7,7 @@ use super::nodes::Nodes;
 use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::job::{Attendance, Event, Override, Record, SessionId, task};
+use crate::store::Version;
 use crate::{Job, Lane, Note, Run, RunState, Silence, Trouble};
 
 /// A stored job, as it stood when it was read.
@@ -18,6 +19,8 @@ pub struct JobStatus {
     read: Timestamp,
     /// The present one, or one that has lately ended.
     pub(crate) last_silence: Option<Silence>,
+    #[cfg(feature = "alerts")]
+    hold: Option<crate::job::Hold>,
 }
 
 impl JobStatus {
@@ -25,6 +28,8 @@ impl JobStatus {
         Self {
             nodes: nodes.attendance(&record),
             last: record.last(),
+            #[cfg(feature = "alerts")]
+            hold: nodes.orders.hold(nodes.read),
             last_silence: nodes.orders.silences.get(&*record.terms().name).cloned(),
             record,
             read,
@@ -63,10 +68,14 @@ impl JobStatus {
             .filter(|silence| self.read < silence.until())
     }
 
-    /// When a maintenance last held it.
+    /// For how long the last maintenance has held it since `time`.
     #[cfg(feature = "alerts")]
-    pub(crate) fn held_until(&self) -> Option<Timestamp> {
-        self.nodes.held_until
+    pub(crate) fn held_since(&self, time: Timestamp) -> std::time::Duration {
+        let held = self
+            .hold
+            .map(|hold| hold.until.duration_since(hold.from.max(time)));
+        held.and_then(|held| held.try_into().ok())
+            .unwrap_or_default()
     }
 
     /// Whether nodes declare or declared it, rather than a client having put it.
@@ -271,7 +280,7 @@ impl NodeStatus {
         id: SessionId,
         expires: Timestamp,
         manifest: Manifest,
-        drain: Option<Note>,
+        (orders, drain): (Option<Version>, Option<Note>),
         read: Timestamp,
     ) -> Self {
         Self {
@@ -289,7 +298,7 @@ impl NodeStatus {
                 .collect(),
             draining: manifest.draining,
             drain,
-            held: manifest.held,
+            held: manifest.held_by.is_some() && manifest.held_by == orders,
             overdue: session::is_overdue(id, expires, read),
             expires,
         }
@@ -330,7 +339,7 @@ impl NodeStatus {
         self.drain.as_ref()
     }
 
-    /// Whether it has itself said that it starts no runs, for a drain or a maintenance.
+    /// Whether it has itself said that it starts no runs, for the present drain or maintenance.
     pub fn is_held(&self) -> bool {
         self.held
     }

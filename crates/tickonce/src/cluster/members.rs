@@ -46,9 +46,9 @@ pub(crate) struct Manifest {
     /// It has been told to take no work. Its declarations still count.
     #[serde(default)]
     pub(crate) drained: bool,
-    /// It starts no runs, for that or for a maintenance.
+    /// The version of the orders for which it starts no runs: those of a drain or a maintenance.
     #[serde(default)]
-    pub(crate) held: bool,
+    pub(crate) held_by: Option<Version>,
     /// The same in all of a node's sessions.
     #[serde(default)]
     pub(crate) process: Option<u64>,

@@ -60,7 +60,7 @@ use crate::pulse::Pulse;
 use crate::store::Capabilities;
 use crate::{Error, ErrorKind, Name, Result, Run, Store};
 use backlogs::Backlogs;
-use brake::Obeyed;
+use brake::{Brake, Obeyed};
 use calls::{Calls, Reply};
 use catalog::Catalog;
 use committer::{Batch, Committer, Sent};
@@ -268,9 +268,11 @@ impl Node {
 
     /// Stops or resumes taking work, as people have ordered.
     fn obey(&mut self) {
-        let Some(brake) = self.obeyed.change(self.roster.brake(), self.now().time) else {
-            return;
-        };
+        let change = self.obeyed.change(self.roster.brake(), self.now().time);
+        let is_held = change.unwrap_or(self.roster.brake()) != Brake::Off;
+        self.publisher
+            .set_held_by(self.obeyed.version().filter(|_| is_held));
+        let Some(brake) = change else { return };
         self.roster.set_brake(brake);
         self.publisher.republish();
         self.janitor.on_new_share();
@@ -862,6 +864,19 @@ impl Node {
 
     async fn leave(mut self) -> Result<()> {
         self.calls.pulse().end();
+        // A store that has not taken the outcomes will not take the output either.
+        if !self
+            .runner
+            .scribe()
+            .finish(if self.jobs.unsaved() == 0 {
+                shutdown::LAST_WORDS
+            } else {
+                Duration::ZERO
+            })
+            .await
+        {
+            tracing::warn!("some runs' output could not be stored");
+        }
         self.calls.abort_all().await;
         for cx in self.runner.runs() {
             tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");

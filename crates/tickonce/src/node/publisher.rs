@@ -20,6 +20,7 @@ use crate::cluster::members::Manifest;
 use crate::cluster::session;
 use crate::host::Moment;
 use crate::job::{DeclaredBy, SessionId};
+use crate::store::Version;
 use crate::{Lane, Name};
 
 /// How long due jobs wait for a worker before the node says so.
@@ -44,6 +45,7 @@ pub(super) struct Publisher {
     starved_since: Option<Moment>,
     next_warning: Moment,
     saturated: bool,
+    held_by: Option<Version>,
     starved_handlers: BTreeMap<Name, Timestamp>,
     write_fault: Option<Arc<str>>,
     refused_reload: Option<(Timestamp, Arc<str>)>,
@@ -70,6 +72,7 @@ impl Publisher {
             starved_since: None,
             next_warning: Moment::ZERO,
             saturated: false,
+            held_by: None,
             starved_handlers: BTreeMap::new(),
             write_fault: None,
             refused_reload: None,
@@ -93,6 +96,11 @@ impl Publisher {
     pub(super) fn set_refused_reload(&mut self, refusal: Option<(Timestamp, Arc<str>)>) {
         self.is_outdated |= refusal != self.refused_reload;
         self.refused_reload = refusal;
+    }
+
+    pub(super) fn set_held_by(&mut self, orders: Option<Version>) {
+        self.is_outdated |= orders != self.held_by;
+        self.held_by = orders;
     }
 
     pub(super) fn set_starved_handlers(&mut self, handlers: BTreeMap<Name, Timestamp>) {
@@ -159,7 +167,7 @@ impl Publisher {
             starved_handlers: self.starved_handlers.clone(),
             draining: !roster.declares(),
             drained: roster.brake() == Brake::Drained,
-            held: roster.brake() != Brake::Off,
+            held_by: self.held_by,
             saturated: self.saturated,
             refused_reload: self.refused_reload.clone(),
             write_fault: self.write_fault.clone(),

@@ -101,6 +101,10 @@ impl Migration {
         done.await.copied()
     }
 
+    pub(super) async fn is_needed(&self) -> Result<bool> {
+        Ok(self.schema.stage().await? != Stage::Current)
+    }
+
     pub(super) fn was_busy_within(&self, span: Duration) -> bool {
         match *locked(&self.activity) {
             Activity::None => false,

@@ -267,6 +267,15 @@ impl Store {
         })
     }
 
+    /// Whether it [holds jobs](Self::holds_jobs), and using those would migrate nothing.
+    #[doc(hidden)]
+    pub async fn is_current(&self) -> Result<bool> {
+        match self.backend().jobs.as_ref().map(|jobs| jobs.migration()) {
+            Some(Some(migration)) => Ok(!self.call(migration.is_needed()).await?),
+            jobs => Ok(jobs.is_some()),
+        }
+    }
+
     /// Whether nodes share jobs and history through it. ZooKeeper and etcd hold locks only.
     pub fn holds_jobs(&self) -> bool {
         self.backend().jobs.is_some()

@@ -46,6 +46,7 @@ pub(super) enum Line {
         name: Arc<str>,
         spec: Arc<str>,
         state: Arc<str>,
+        read: Timestamp,
     },
     Document {
         name: Arc<str>,
@@ -112,6 +113,7 @@ pub(super) struct Reader<R> {
     lines: BufReader<GzDecoder<R>>,
     number: u64,
     pub(super) id: u64,
+    pub(super) made: Timestamp,
     pub(super) counts: BackupCounts,
 }
 
@@ -134,13 +136,16 @@ impl<R: Read> Reader<R> {
             lines,
             number: 0,
             id: 0,
+            made: Timestamp::MIN,
             counts: BackupCounts::default(),
         };
         let first = reader.text();
         match first.as_deref().map(serde_json::from_slice) {
             Ok(Ok(Line::TickonceBackup {
-                format: FORMAT, id, ..
-            })) => Ok(Self { id, ..reader }),
+                format: FORMAT,
+                id,
+                made,
+            })) => Ok(Self { id, made, ..reader }),
             Ok(Ok(Line::TickonceBackup { format, .. })) => Err(Error::new(
                 ErrorKind::Incompatible,
                 format_args!(

@@ -2,6 +2,7 @@
 
 mod format;
 mod restore;
+mod rewind;
 
 pub use format::BackupCounts;
 
@@ -12,6 +13,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures_util::future::try_join_all;
+use jiff::Timestamp;
 
 use super::Client;
 use crate::cluster::orders;
@@ -24,10 +26,11 @@ const PAGE: usize = 200;
 /// Of how many runs chunks are read at once, and how many of each.
 const CHUNKS: (usize, usize) = (4, 8);
 
-/// What is read next. Jobs come before their runs, so the history has every run that a job knows.
+/// What is read next. Documents come before jobs, so no idempotency key vouches for a request that its job lacks.
+/// Jobs come before their runs, so the history has every run that a job knows.
 enum Stage {
-    Jobs(Name),
     Documents(Name),
+    Jobs(Name),
     Runs(RunId),
     End,
     Over,
@@ -70,10 +73,10 @@ impl Client {
                 "a restore into this namespace has not ended, so a backup would not be whole",
             ));
         }
-        self.take_in_all().await?;
+        self.take_in_all(made).await?;
         let mut backup = Backup {
             client: self.clone(),
-            stage: Stage::Jobs(Name::default()),
+            stage: Stage::Documents(Name::default()),
             outputs: VecDeque::new(),
             counts: BackupCounts::default(),
             file: GzEncoder::new(Vec::new(), Compression::fast()),
@@ -93,23 +96,28 @@ impl Backup {
         match &self.stage {
             _ if !self.outputs.is_empty() => self.add_chunks().await?,
             Stage::Jobs(after) => {
-                let (jobs, rest) = self.records(Kind::Job, after).await?;
+                let (read, jobs, rest) = self.records(Kind::Job, after).await?;
                 let jobs = jobs.into_iter().filter(|job| !job.is_tombstone());
                 self.add(jobs.map(
                     |Stored {
                          name, spec, state, ..
-                     }| Line::Job { name, spec, state },
+                     }| Line::Job {
+                        name,
+                        spec,
+                        state,
+                        read,
+                    },
                 ));
-                self.stage = rest.map_or(Stage::Documents(Name::default()), Stage::Jobs);
+                self.stage = rest.map_or(Stage::Runs(RunId::LAST), Stage::Jobs);
             }
             Stage::Documents(after) => {
-                let (documents, rest) = self.records(Kind::Document, after).await?;
+                let (_, documents, rest) = self.records(Kind::Document, after).await?;
                 self.add(
                     documents
                         .into_iter()
                         .map(|Stored { name, state, .. }| Line::Document { name, state }),
                 );
-                self.stage = rest.map_or(Stage::Runs(RunId::LAST), Stage::Documents);
+                self.stage = rest.map_or(Stage::Jobs(Name::default()), Stage::Documents);
             }
             Stage::Runs(before) => self.add_runs(*before).await?,
             Stage::End => {
@@ -142,15 +150,19 @@ impl Backup {
         }
     }
 
-    /// With the name after which there may be more.
-    async fn records(&self, kind: Kind, after: &str) -> Result<(Vec<Stored>, Option<Name>)> {
+    /// With when they were read, and the name after which there may be more.
+    async fn records(
+        &self,
+        kind: Kind,
+        after: &str,
+    ) -> Result<(Timestamp, Vec<Stored>, Option<Name>)> {
         let store = &self.client.store;
-        let (_, page) = store
+        let (read, page) = store
             .call(store.jobs().load(kind, Select::Page { after, limit: PAGE }))
             .await?;
         // Not only after a full page, since Redis leaves out a record that it has lost a part of.
         let rest = page.last().map(|last| last.name.clone());
-        Ok((page, rest))
+        Ok((read, page, rest))
     }
 
     async fn add_runs(&mut self, before: RunId) -> Result<()> {

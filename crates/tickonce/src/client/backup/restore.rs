@@ -3,7 +3,6 @@
 //! The file is read twice, and nothing is stored before it has been found whole. While it is being stored the orders say
 //! so, which keeps nodes from starting on half of it. Each step can be repeated, so one that was cut off is simply run again.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
@@ -11,13 +10,13 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::format::{BackupCounts, Line, Reader};
+use super::rewind::Rewind;
 use crate::cluster::orders::{self, Orders, Restoring};
-use crate::cluster::{links, retention, unmarked};
-use crate::job::{Change, Entry, Record};
+use crate::cluster::{retention, unmarked};
+use crate::job::Change;
 use crate::store::codec::{self, Fault};
 use crate::store::{
-    Among, Body, Chunk, Kind, Marks, Page, Row, Select, Stored, WholeRow, Write, documents,
-    subscribers,
+    Among, Body, Chunk, Kind, Page, Select, Stored, WholeRow, Write, documents, subscribers,
 };
 use crate::{Client, Error, ErrorKind, Name, Result, RunId, Store};
 
@@ -59,7 +58,7 @@ impl Client {
         if reader.id != backup {
             return Err(reader.damaged());
         }
-        let mut restore = Restore::begin(self, backup).await?;
+        let mut restore = Restore::begin(self, backup, reader.made).await?;
         let fill = async {
             loop {
                 let line = reader.next()?;
@@ -100,7 +99,9 @@ fn check(mut reader: Reader<impl Read>) -> Result<(u64, BackupCounts)> {
             {
                 return Err(reader.damaged());
             }
-            Line::Job { name, spec, state } => {
+            Line::Job {
+                name, spec, state, ..
+            } => {
                 let job = stored(name, spec, state);
                 if codec::fault(&job) == Some(Fault::Newer) {
                     codec::record(&job, None)?;
@@ -116,7 +117,9 @@ struct Restore<'a> {
     store: &'a Store,
     mark: Restoring,
     now: Timestamp,
-    jobs: Vec<Stored>,
+    rewind: Rewind,
+    /// Each with when it was read.
+    jobs: Vec<(Stored, Timestamp)>,
     documents: Vec<Stored>,
     runs: Vec<WholeRow>,
     chunks: Vec<Chunk>,
@@ -156,7 +159,7 @@ async fn refuse_if_in_use(client: &Client) -> Result<()> {
 }
 
 impl<'a> Restore<'a> {
-    async fn begin(client: &'a Client, backup: u64) -> Result<Self> {
+    async fn begin(client: &'a Client, backup: u64, made: Timestamp) -> Result<Self> {
         let store = &client.store;
         let (now, (_, before)) = orders::load(store).await?;
         match before.restoring {
@@ -195,6 +198,7 @@ impl<'a> Restore<'a> {
             store,
             mark,
             now,
+            rewind: Rewind::new(made, now),
             jobs,
             documents,
             runs,
@@ -206,9 +210,14 @@ impl<'a> Restore<'a> {
     /// Says whether it is time to flush.
     fn add(&mut self, line: Line) -> bool {
         let bytes = match line {
-            Line::Job { name, spec, state } => {
+            Line::Job {
+                name,
+                spec,
+                state,
+                read,
+            } => {
                 let bytes = spec.len() + state.len();
-                self.jobs.push(stored(name, spec, state));
+                self.jobs.push((stored(name, spec, state), read));
                 bytes
             }
             Line::Document { name, state } => {
@@ -265,7 +274,7 @@ impl<'a> Restore<'a> {
         Ok(())
     }
 
-    async fn store_batch(&self) -> Result<()> {
+    async fn store_batch(&mut self) -> Result<()> {
         let store = self.store;
         let (_, (version, orders)) = orders::load(store).await?;
         if orders.restoring != Some(self.mark) {
@@ -286,11 +295,12 @@ impl<'a> Restore<'a> {
         if !self.runs.is_empty() {
             // Runs are written only together with a record, and the orders' serves as well as any.
             let write = Write {
-                history: self.rows().await?,
+                history: self.rewind.rows(store, &self.runs).await?,
                 ..orders.write(store, version)
             };
             self.commit(Kind::Node, &[write]).await?;
         }
+        self.chunks.retain(|chunk| self.rewind.keeps(chunk));
         if !self.chunks.is_empty() {
             store
                 .call(store.chunks().await?.append(&self.chunks))
@@ -299,15 +309,16 @@ impl<'a> Restore<'a> {
         Ok(())
     }
 
-    async fn store_jobs(&self) -> Result<()> {
+    async fn store_jobs(&mut self) -> Result<()> {
         let (mut bodies, mut entries) = (Vec::new(), Vec::new());
-        for job in &self.jobs {
+        for (job, read) in &self.jobs {
             let version = self.store.new_version();
             let body = match codec::record(job, None)
                 .ok()
                 .filter(|record| record.terms().name == job.name)
             {
                 Some(record) => {
+                    self.rewind.note(&record, *read);
                     entries.extend(subscribers::entries_of_record(&record));
                     codec::write((None, None), &Change::to(record).seal(), version).body
                 }
@@ -354,44 +365,6 @@ impl<'a> Restore<'a> {
             )),
             false => Ok(()),
         }
-    }
-
-    /// A run that has not ended, and that its job does not know, never would. It is closed.
-    async fn rows(&self) -> Result<Vec<Row>> {
-        let runs = Vec::from_iter(self.runs.iter().map(|row| (row, codec::entry(&row.2).ok())));
-        let is_open = |run: &Entry| !run.state().is_final();
-        let open = runs
-            .iter()
-            .filter(|(_, run)| run.as_ref().is_some_and(is_open));
-        let names = Vec::from_iter(BTreeSet::from_iter(open.map(|(row, _)| row.1.clone())));
-        let records = links::records(self.store, &names).await?;
-        let records =
-            FxHashMap::from_iter(records.iter().map(|record| (&record.terms().name, record)));
-        let knows = |record: &Record, run: &Entry| {
-            record
-                .live()
-                .iter()
-                .any(|live| live.sequence == run.sequence)
-                || (run.is_in_backlog() && run.sequence <= record.sequence())
-        };
-        let row = |((id, job, body, output), mut run): (&WholeRow, Option<Entry>)| {
-            let mut body = body.clone();
-            if let Some(run) = run.as_mut().filter(|run| {
-                is_open(run) && !records.get(job).is_some_and(|record| knows(record, run))
-            }) {
-                run.close_as_restored(self.now);
-                body = codec::encode(run);
-            }
-            Row {
-                id: *id,
-                former_job: Some(job.clone()),
-                finished: run.as_ref().map_or(Some(self.now), Entry::finished),
-                marks: run.map_or_else(Marks::default, |run| Marks::of(job, &run)),
-                body: body.into(),
-                output: (!output.is_empty()).then(|| output[..].into()),
-            }
-        };
-        Ok(runs.into_iter().map(row).collect())
     }
 
     async fn finish(&mut self, restored: Orders) -> Result<()> {

@@ -12,7 +12,7 @@ use super::draft::{self, Draft, Reading};
 use super::row::{self, Wish};
 use super::stretches;
 use crate::client::Client;
-use crate::cluster::links;
+use crate::cluster::{links, orders};
 use crate::job::{Change, Event, Record, Terms, refusal, task};
 use crate::store::{CONFLICTS, Inbox, InboxRow, Rows, Write};
 use crate::{Error, ErrorKind, Name, Result};
@@ -46,10 +46,22 @@ impl Client {
         self.take_rows(inbox, &rows, policies).await
     }
 
-    /// Takes in rows until few are left, or another is at it.
-    pub(in crate::client) async fn take_in_all(&self) -> Result<()> {
-        while self.take_in(&Policies::new()).await? == ROWS {}
-        Ok(())
+    /// Takes in every row that had been added by `time`.
+    pub(in crate::client) async fn take_in_all(&self, time: Timestamp) -> Result<()> {
+        let Some(inbox) = self.store.inbox().await? else {
+            return Ok(());
+        };
+        let mut conflicts = 0;
+        while conflicts < CONFLICTS {
+            let rows = self.store.call(inbox.read(Rows::Waiting, ROWS)).await?;
+            let taken = self.take_rows(inbox, &rows, &Policies::new()).await?;
+            if rows.iter().all(|row| row::added(row) > time) {
+                return Ok(());
+            }
+            conflicts = if taken == 0 { conflicts + 1 } else { 0 };
+            self.store.give_way(conflicts).await;
+        }
+        Err(Error::unavailable(format_args!("{NAME}: {LOCKED}")))
     }
 
     /// Takes in every row that has been committed for these tasks or jobs, so that what is done to them next comes after it.
@@ -131,8 +143,20 @@ impl Client {
         if !wishes.is_empty() {
             let reading = Reading::of(store, &Vec::from_iter(wishes.keys().cloned())).await?;
             let order = store.next_orders(rows.len(), reading.now);
+            let changes_jobs = wishes.keys().any(|name| !task::is_task(name));
+            let hold = match changes_jobs {
+                true => orders::load(store).await?.1.1.hold(reading.now),
+                false => None,
+            };
             for (name, wishes) in &wishes {
                 let (mut draft, before) = (reading.draft(self, name), taken.len());
+                if let (Ok(draft), Some(hold)) = (&mut draft, hold)
+                    && draft
+                        .record()
+                        .is_some_and(|record| !record.is_task() && record.was_held(hold))
+                {
+                    draft.apply(&Event::Held(hold));
+                }
                 for (at, wish) in wishes {
                     let (row, policy) = (
                         &rows[*at],

@@ -297,7 +297,7 @@ impl Client {
                 .await
                 .map(|()| count);
         }
-        self.take_in_all().await?;
+        self.take_in_all(self.now().await?).await?;
         let now = self.now().await?;
         let is_in_state = |record: &Record| TaskState::of(record, now) == Some(state);
         self.apply_in_line(
@@ -330,23 +330,31 @@ impl Client {
                     .task_run()
                     .is_some_and(|last| last.firing() == run.entry.firing())
         };
-        if self
+        let is_retry = matches!(event, Event::RetryTask);
+        let is_applied = self
             .apply_to_tasks(vec![run.job.clone()], event, is_its_task)
             .await?
-            == 0
-        {
-            let fault = "is not waiting to be retried or discarded; add it again";
-            return Err(Error::new(
-                ErrorKind::Conflict,
-                format_args!("the task of run {} {fault}", run.id()),
-            ));
-        }
-        Ok(self
+            > 0;
+        let newest = self
             .runs(&RunFilter::of_task(run.job.clone()).limit(1))
             .await?
-            .first()
-            .unwrap_or(run)
-            .id())
+            .pop();
+        let newest = newest.as_ref().unwrap_or(run);
+        // A retry with a key may be one whose first answer was lost.
+        let is_repeat = is_retry
+            && self.idempotency_key.is_some()
+            && newest.firing() == run.firing()
+            && newest.id() > run.id();
+        match is_applied || is_repeat {
+            true => Ok(newest.id()),
+            false => Err(Error::new(
+                ErrorKind::Conflict,
+                format_args!(
+                    "the task of run {} is not waiting to be retried or discarded; add it again",
+                    run.id()
+                ),
+            )),
+        }
     }
 
     async fn apply_in_line(

@@ -39,6 +39,8 @@ pub(super) struct Buffer {
     tail: VecDeque<u8>,
     /// The end of the last tail that was stored.
     stored_tail: u64,
+    /// Where an earlier start of the run ended, until its tail has been fetched.
+    resumed_at: Option<u64>,
 }
 
 impl Buffer {
@@ -51,6 +53,7 @@ impl Buffer {
             held: 0,
             tail: VecDeque::new(),
             stored_tail: written,
+            resumed_at: (written > 0).then_some(written),
         }
     }
 
@@ -165,6 +168,36 @@ impl Buffer {
         Some(whole.bytes)
     }
 
+    /// Gives up all that has not been stored but the last bytes.
+    pub(super) fn keep_end(&mut self) {
+        let mut start = self.written - self.tail.len() as u64;
+        while let Some(last) = self
+            .stretches
+            .pop_back_if(|last| last.start + last.bytes.len() as u64 == start)
+        {
+            self.put_before_tail(&last.bytes[last.stored..]);
+            start = last.start + last.stored as u64;
+        }
+        (self.stretches, self.held, self.room) = Default::default();
+    }
+
+    /// Where the tail begins, if it lacks the bytes that an earlier start of the run left in the stored one.
+    pub(super) fn short_tail(&self) -> Option<u64> {
+        let start = self.written - self.tail.len() as u64;
+        (self.resumed_at == Some(start) && (1..OUTPUT_BYTES).contains(&self.tail.len()))
+            .then_some(start)
+    }
+
+    pub(super) fn put_before_tail(&mut self, bytes: &[u8]) {
+        let room = OUTPUT_BYTES - self.tail.len();
+        bytes
+            .iter()
+            .rev()
+            .take(room)
+            .for_each(|byte| self.tail.push_front(*byte));
+        self.resumed_at = None;
+    }
+
     /// Gives up what has not been stored.
     pub(super) fn clear(&mut self) {
         (self.stretches, self.tail, self.held) = Default::default();
@@ -186,6 +219,25 @@ mod tests {
         for piece in buffer.pieces(2) {
             buffer.on_stored(piece.place, piece.end);
             stored.insert(piece.place, (piece.end, piece.bytes));
+        }
+    }
+
+    #[test]
+    fn what_cannot_wait_for_the_store_shrinks_to_its_end() {
+        for total in [10, 300_000, 2 * LIMIT as usize] {
+            let (all, mut buffer) = (
+                Vec::from_iter((0..total).map(|n| (n % 251) as u8)),
+                Buffer::new(0, LIMIT),
+            );
+            buffer.write(&all, false);
+            buffer.keep_end();
+            let [piece] = &buffer.pieces(9)[..] else {
+                panic!("{total}")
+            };
+            assert!(
+                (piece.end, buffer.held()) == (total as u64, 0)
+                    && piece.bytes == all[total.saturating_sub(OUTPUT_BYTES)..]
+            );
         }
     }
 

@@ -6,18 +6,23 @@ mod scribe;
 pub(crate) use scribe::Scribe;
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::host::Moment;
 use crate::job::{Entry, Terms};
 use crate::store::Chunk;
-use crate::{RunId, Store, locked};
+use crate::store::chunks::TAIL;
+use crate::{Result, RunId, Store, locked};
 use buffer::{Buffer, Piece};
 
 /// The default of `output_mib`, and that on a store whose every byte takes memory.
 const KEPT_MIB: (u32, u32) = (16, 1);
 /// With this much waiting, it does not wait for the next second.
 const PRESSING_BYTES: usize = 1 << 20;
+/// How long the output of a run that has ended is kept for a store that does not take it.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 /// Of a run that has written something.
 pub(crate) struct Output {
@@ -37,6 +42,8 @@ struct State {
     /// Its work has outlived a node, and it writes from the beginning again. What is stored must go first.
     replaces: bool,
     has_ended: bool,
+    /// Once it has ended, and the store has failed.
+    kept_until: Option<Moment>,
 }
 
 impl Output {
@@ -57,6 +64,7 @@ impl Output {
                 is_queued: false,
                 replaces: run.resumable(),
                 has_ended: false,
+                kept_until: None,
             }),
             stored: Notify::new(),
             scribe,
@@ -141,14 +149,40 @@ impl Output {
         state.has_ended || state.buffer.held() >= PRESSING_BYTES
     }
 
-    /// Gives up what is left, if the run has ended, and says whether it has.
-    fn abandon_if_ended(&self) -> bool {
+    /// The store has not taken it. Says whether it is still worth keeping.
+    fn on_refused(&self, now: Moment, is_node_full: bool) -> bool {
         self.change(|state| {
-            if state.has_ended {
-                state.buffer.clear();
+            if !state.has_ended {
+                return true;
             }
-            state.has_ended
+            let is_kept = now < *state.kept_until.get_or_insert(now + PATIENCE);
+            if !is_kept {
+                state.buffer.clear();
+            } else if is_node_full {
+                state.buffer.keep_end();
+            }
+            is_kept
         })
+    }
+
+    /// Has a tail go on from the one that an earlier start of the run has stored, which it is to replace.
+    async fn fetch_tail(&self, store: &Store) -> Result<()> {
+        let Some(start) = locked(&self.state).buffer.short_tail() else {
+            return Ok(());
+        };
+        let stored = store
+            .call(store.chunks().await?.chunks(self.run, start as i64 - 1, 1))
+            .await?;
+        let tail = stored
+            .iter()
+            .find(|chunk| chunk.place == TAIL && chunk.end as u64 == start);
+        let (_, bytes) = tail.and_then(Chunk::unpack).unwrap_or_default();
+        self.change(|state| {
+            if state.buffer.short_tail().is_some() {
+                state.buffer.put_before_tail(&bytes)
+            }
+        });
+        Ok(())
     }
 }
 

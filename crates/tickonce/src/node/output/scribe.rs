@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::Output;
 use crate::host::Moment;
@@ -21,8 +21,6 @@ const MOST_WAITING: usize = 128 << 20;
 /// One call takes no more output once it has this many bytes or chunks.
 const BATCH: (usize, usize) = (1 << 20, 500);
 const PIECES_OF_A_RUN: usize = 4;
-/// How long the output of a run that has ended is kept for a store that does not take it.
-const PATIENCE: Duration = Duration::from_secs(600);
 const COUNTED_OWNERS: usize = 10_000;
 /// How many chunks are measured, and how many runs' are deleted, in one call.
 const MEASURED: usize = 5000;
@@ -39,6 +37,8 @@ pub(crate) struct Scribe {
 struct Shared {
     waiting_bytes: AtomicUsize,
     hurry: Notify,
+    /// How many outputs the task has, or is about to have.
+    outputs: watch::Sender<usize>,
 }
 
 impl Scribe {
@@ -49,7 +49,7 @@ impl Scribe {
             store,
             outputs: VecDeque::new(),
             added: FxHashMap::default(),
-            failing_since: None,
+            is_failing: false,
             next_warning: Moment::ZERO,
         };
         let task = task.run(queued, shared.clone());
@@ -57,11 +57,21 @@ impl Scribe {
     }
 
     pub(super) fn queue(&self, output: Arc<Output>) {
+        self.shared.outputs.send_modify(|count| *count += 1);
         self.queue.send(output).ok();
     }
 
     pub(super) fn hurry(&self) {
         self.shared.hurry.notify_one();
+    }
+
+    /// Waits up to `limit` for all output to be stored, and says whether it is.
+    pub(crate) async fn finish(self, limit: Duration) -> bool {
+        self.hurry();
+        let mut outputs = self.shared.outputs.subscribe();
+        tokio::time::timeout(limit, outputs.wait_for(|count| *count == 0))
+            .await
+            .is_ok()
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -81,7 +91,7 @@ struct Task {
     outputs: VecDeque<Arc<Output>>,
     /// For each owner, about how much has been stored since its total was last measured.
     added: FxHashMap<i64, u64>,
-    failing_since: Option<Moment>,
+    is_failing: bool,
     next_warning: Moment,
 }
 
@@ -96,7 +106,7 @@ impl Task {
             }
             // Most runs end within the second, and their output then goes with their outcome.
             let is_pressing = |output: &Arc<Output>| output.is_pressing() && !output.is_stored();
-            if self.failing_since.is_some() {
+            if self.is_failing {
                 tokio::time::sleep(INTERVAL).await;
             } else if !self.outputs.iter().any(is_pressing) {
                 tokio::time::timeout(INTERVAL, shared.hurry.notified())
@@ -105,14 +115,18 @@ impl Task {
             }
             self.outputs
                 .extend(std::iter::from_fn(|| queued.try_recv().ok()));
+            let had = self.outputs.len();
             let stored = self.store_each().await;
             self.note(stored, shared.waiting_bytes.load(Relaxed) >= MOST_WAITING);
+            shared
+                .outputs
+                .send_modify(|count| *count -= had - self.outputs.len());
         }
     }
 
     fn note(&mut self, stored: Result<()>, is_full: bool) {
         let Err(error) = stored else {
-            self.failing_since = None;
+            self.is_failing = false;
             return;
         };
         let now = self.store.host().now();
@@ -120,16 +134,16 @@ impl Task {
             self.next_warning = now + REMINDER;
             tracing::warn!("cannot store runs' output, retrying: {error}");
         }
-        if now >= *self.failing_since.get_or_insert(now) + PATIENCE || is_full {
-            self.outputs.retain(|output| !output.abandon_if_ended());
-        }
+        self.is_failing = true;
+        self.outputs
+            .retain(|output| output.on_refused(now, is_full));
     }
 
     /// Gives each output one turn.
     async fn store_each(&mut self) -> Result<()> {
         let mut left = self.outputs.len();
         while left > 0 {
-            let (batch, chunks, replaced) = self.next_batch(left).await;
+            let (batch, chunks, replaced) = self.next_batch(left).await?;
             left -= batch;
             self.append(&chunks, &replaced).await?;
             let mut due = Vec::new();
@@ -151,7 +165,7 @@ impl Task {
     }
 
     /// How many of the first `most` outputs go into one call, their chunks, and the runs whose chunks those replace.
-    async fn next_batch(&self, most: usize) -> (usize, Vec<Chunk>, Vec<RunId>) {
+    async fn next_batch(&self, most: usize) -> Result<(usize, Vec<Chunk>, Vec<RunId>)> {
         let (mut count, mut bytes, mut chunks, mut replaced) =
             (0, 0, Vec::<Chunk>::new(), Vec::new());
         for output in self.outputs.iter().take(most) {
@@ -162,6 +176,7 @@ impl Task {
             {
                 break;
             }
+            output.fetch_tail(&self.store).await?;
             let (pieces, replaces) = output.pieces(PIECES_OF_A_RUN);
             replaced.extend((replaces && !pieces.is_empty()).then_some(output.run));
             for piece in pieces {
@@ -179,7 +194,7 @@ impl Task {
             }
             count += 1;
         }
-        (count, chunks, replaced)
+        Ok((count, chunks, replaced))
     }
 
     async fn append(&self, chunks: &[Chunk], replaced: &[RunId]) -> Result<()> {

@@ -117,6 +117,10 @@ impl Runner {
         }
     }
 
+    pub(crate) fn scribe(&self) -> Scribe {
+        self.home.scribe.clone()
+    }
+
     pub(crate) fn free(&self) -> usize {
         self.workers
             .saturating_sub(self.active.len() + self.reserved)

@@ -115,3 +115,58 @@ async fn a_file_that_is_cut_off_or_changed_anywhere_stores_nothing() {
     assert_eq!(link.calls("commit"), 0);
     assert_eq!(client.census().await.unwrap().jobs(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_nodes_took_from_a_backlog_during_the_backup_wait_in_it_again() {
+    for limit in [None, Some(crate::Limit::runs(1).by("/tenant"))] {
+        let (old, job) = (
+            Rig::new(),
+            limit.into_iter().fold(on_request("job"), Job::limit),
+        );
+        let (_node, client) = (
+            old.node("a", std::slice::from_ref(&job)).await,
+            old.client(),
+        );
+        for number in 0..200 {
+            let payload =
+                serde_json::json!({ "number": number, "tenant": number % 3, "seconds": 1 });
+            client.trigger_with("job", payload).await.unwrap();
+        }
+        old.until(10.5).await;
+        let numbers = |rig: &Rig| {
+            Vec::from_iter(
+                rig.seen()
+                    .iter()
+                    .map(|run| run.payload["number"].as_u64().unwrap()),
+            )
+        };
+        let (mut backup, mut file) = (client.backup().await.unwrap(), Vec::new());
+        while backup.counts().jobs == 0 {
+            file.extend(backup.next().await.unwrap().unwrap());
+        }
+        let mut all = numbers(&old);
+        old.until(40.5).await;
+        while let Some(bytes) = backup.next().await.unwrap() {
+            file.extend(bytes);
+        }
+
+        let new = Rig::new();
+        new.server.step_clock(jiff::SignedDuration::from_secs(60));
+        new.client()
+            .restore(Cursor::new(file), |_, _| {})
+            .await
+            .unwrap();
+        let _node = new.node("b", &[job]).await;
+        new.until(300.0).await;
+        all.extend(numbers(&new));
+        all.sort();
+        let count = all.len();
+        all.dedup();
+        // By group, those that ended in the last second before the reading cannot be told from later ones.
+        assert!(
+            all == Vec::from_iter(0..200) && count <= 203,
+            "{count} {all:?}"
+        );
+        assert!(!new.troubles("job").await.contains(&TroubleKind::Missed));
+    }
+}

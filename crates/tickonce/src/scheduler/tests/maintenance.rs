@@ -122,3 +122,60 @@ async fn a_drained_node_starts_nothing_even_after_a_restart_until_it_is_resumed(
     rig.until(45.0).await;
     assert_eq!(rig.states("own").await, [RunState::Succeeded]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_held_only_for_the_maintenance_that_it_has_heard_of() {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &[]).await, rig.client());
+    let is_held = async || client.nodes().await.unwrap()[0].is_held();
+    client.start_maintenance(None).await.unwrap();
+    rig.until(2.1).await;
+    assert!(is_held().await);
+    client.end_maintenance().await.unwrap();
+    client.start_maintenance(None).await.unwrap();
+    assert!(!is_held().await);
+    rig.until(4.0).await;
+    assert!(is_held().await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_a_lock_that_runs_out_in_a_maintenance_is_no_trouble() {
+    let rig = Rig::new();
+    let lock = crate::JobLock::new("stock").wait(secs(60.0));
+    let jobs = [
+        one_shot("holder", 0.0)
+            .payload(50)
+            .lock(crate::JobLock::new("stock")),
+        Job::new("job", Schedule::every(secs(999.0)).initial_delay(secs(1.0))).lock(lock),
+    ];
+    let (_node, client) = (rig.node("a", &jobs).await, rig.client());
+    rig.until(30.0).await;
+    client
+        .start_maintenance(Some(rig.start + secs(100.0)))
+        .await
+        .unwrap();
+    rig.until(110.0).await;
+    assert_eq!(rig.history("job").await[0].why(), Some(Reason::Maintenance));
+    assert_eq!(rig.troubles("job").await, []);
+}
+
+#[cfg(feature = "alerts")]
+#[tokio::test(start_paused = true)]
+async fn only_the_time_of_a_maintenance_is_excused() {
+    let rig = Rig::new();
+    let (_node, client) = (rig.node("a", &[on_request("job")]).await, rig.client());
+    rig.until(10.0).await;
+    client
+        .start_maintenance(Some(rig.start + secs(30.0)))
+        .await
+        .unwrap();
+    rig.until(50.0).await;
+    let status = rig.status("job").await;
+    assert_eq!(
+        [0.0, 25.0, 40.0].map(|since| status
+            .held_since(rig.start + secs(since))
+            .as_secs_f64()
+            .round()),
+        [20.0, 5.0, 0.0]
+    );
+}

@@ -122,3 +122,24 @@ async fn a_chatty_jobs_old_output_gives_way_to_its_new() {
     );
     assert_eq!(client.output(ids[35]).await.unwrap().unwrap().len(), MIB);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_was_put_off_past_its_limit_keeps_its_whole_end() {
+    let (rig, count) = (Rig::new(), 2 * MIB / 16);
+    let builder = Scheduler::builder(rig.server.connect().0).job(chatty(1), move |cx| async move {
+        if cx.checkpoint::<bool>()?.is_some() {
+            cx.write(line(count));
+            return Ok(());
+        }
+        cx.write(lines(0..count));
+        cx.save_checkpoint(true).await?;
+        Err(JobError::postpone(secs(5.0)))
+    });
+    let (_node, client) = (builder.start().await.unwrap(), rig.client());
+    let output = client
+        .output(finished(&client, 0).await)
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(output.ends_with(&lines(count - 4095..count + 1)));
+}
