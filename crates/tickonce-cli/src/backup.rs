@@ -73,6 +73,9 @@ async fn write(
         }
     };
     out.flush().map_err(failed("write", file))?;
+    if counts.jobs + counts.tasks + counts.runs == 0 {
+        return Err(Failure::Failed("the namespace has no job, task or run, so no backup is kept; see whether --store and --namespace are the right ones".into()));
+    }
     Ok((counts, progress.position()))
 }
 

@@ -274,17 +274,28 @@ fn sections(
     } = Shared::read(files, outlines, &roots, report);
     let executors = xxl_job::Across::new(!partial && !means_xxl_job);
     let mut names = BTreeMap::new();
-    for ((file, outline), (inline, _)) in files.iter().zip(outlines).zip(&own) {
+    for (index, ((file, outline), (inline, _))) in files.iter().zip(outlines).zip(&own).enumerate()
+    {
         let headed = outline
             .jobs
             .iter()
             .map(|(name, part)| (&**name, file.base + part.start().unwrap_or(0)));
         for (name, at) in headed.chain(inline.iter().map(|entry| (&*entry.name, entry.at))) {
-            if names.insert(name, 0).is_some() {
-                report.mistake(at, duplicate(name));
+            match names.insert(name, index) {
+                Some(other) if other != index => report.mistake(
+                    at,
+                    format!(
+                        "{}; the other is in {}",
+                        duplicate(name),
+                        files[other].path.display()
+                    ),
+                ),
+                Some(_) => report.mistake(at, duplicate(name)),
+                None => {}
             }
         }
     }
+    names.values_mut().for_each(|value| *value = 0);
     let alerts = define("alert", alerts, &alert::KEYS, alert::read, report);
     let mut calendar_keys = keys::names(&keys::calendar_keys());
     calendar_keys.retain(|key| *key != "name");

@@ -25,7 +25,9 @@ mod patch;
 mod report;
 mod schema;
 mod secrets;
+mod shell;
 mod state;
+mod suspect;
 #[cfg(test)]
 mod tests;
 mod toml_value;

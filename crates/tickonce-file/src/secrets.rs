@@ -5,9 +5,10 @@ use std::ops::Range;
 use serde_json::Value;
 use tickonce_core::keys::{Key, all, fold};
 
-use super::{Finding, Keys};
+use super::{Finding, Keys, suspect};
 
 const HIDDEN: &str = "[hidden]";
+const COMMAND: &str = "command";
 /// Each hidden word of a list is looked for in the whole stored list.
 const MOVED_WORDS: usize = 100;
 /// A URL's parameter is hidden if its name holds one of these.
@@ -15,13 +16,14 @@ const PARAMETERS: [&str; 8] = [
     "auth", "code", "cred", "key", "pass", "secret", "sig", "token",
 ];
 
-/// The keys, with `[hidden]` for the values of variables and headers, and for the credentials in URLs.
+/// The keys, with `[hidden]` for the values of variables and headers, the credentials in URLs, and what seem to be secrets in a command.
 pub fn hide(keys: &Keys) -> Keys {
     let entry = |(key, value): (&String, &Value)| match value.as_object() {
         Some(table) if is_secret(&fold(key), all()) => {
             let names = table.keys().map(|name| (name.clone(), HIDDEN.into()));
             (key.clone(), Value::Object(names.collect()))
         }
+        _ if fold(key) == COMMAND => (key.clone(), hide_in_command(&hide_value(value))),
         _ => (key.clone(), hide_value(value)),
     };
     keys.iter().map(entry).collect()
@@ -30,6 +32,17 @@ pub fn hide(keys: &Keys) -> Keys {
 /// Whether a secret table has this name. One of that name is hidden at any depth, in a payload too.
 fn is_secret(name: &str, keys: &[Key]) -> bool {
     (keys.iter()).any(|key| (key.is_secret && key.name == name) || is_secret(name, &key.keys))
+}
+
+fn hide_in_command(command: &Value) -> Value {
+    let words = command
+        .as_array()
+        .and_then(|words| words.iter().map(Value::as_str).collect::<Option<Vec<_>>>());
+    match (command, words) {
+        (Value::String(line), _) => suspect::replace_in(&[line], HIDDEN).concat().into(),
+        (_, Some(words)) => suspect::replace_in(&words, HIDDEN).into(),
+        _ => command.clone(),
+    }
 }
 
 fn hide_value(value: &Value) -> Value {
@@ -62,7 +75,14 @@ fn restore_table(sent: &mut Keys, stored: Option<&Keys>, path: &str, findings: &
     for (key, value) in sent {
         let stored = stored.and_then(|stored| stored.get(key));
         let path = format!("{path}{key}");
-        restore(value, stored.unwrap_or(&Value::Null), &path, findings);
+        let stored = stored.unwrap_or(&Value::Null);
+        let shown = (fold(key) == COMMAND).then(|| hide_in_command(&hide_value(stored)));
+        match shown.filter(|shown| *shown != hide_value(stored)) {
+    Some(shown) if *value == shown => value.clone_from(stored),
+    // Unlike a URL's, these secrets have nothing that says which is which.
+    Some(_) if value.to_string().contains(HIDDEN) => findings.push(Finding::at(&path, "a command that is changed cannot keep a \"[hidden]\" value; give the value, or take it from `env`")),
+    _ => restore(value, stored, &path, findings),
+}
     }
 }
 

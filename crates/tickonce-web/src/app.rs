@@ -100,7 +100,9 @@ pub(crate) fn router(settings: Dashboard) -> Router {
     api::router(app)
         .merge(assets::router().layer(middleware::from_fn(add_slash)))
         .method_not_allowed_fallback(wrong_method)
-        .fallback(async || Problem::missing("such route"))
+        .fallback(async || {
+            Problem::missing("such route; the API is at api/v1/ below the dashboard's own address")
+        })
         .layer(CsrfLayer::new())
         .layer(middleware::map_response(guard::finish))
 }

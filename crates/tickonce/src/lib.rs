@@ -89,8 +89,8 @@ pub mod tls;
 
 pub use client::{
     AddedTask, Census, Client, Condition, Emitted, FoundRuns, HandlerStatus, JobFilter, JobStatus,
-    LaneStatus, NodeStatus, NodeTrouble, NodeTroubleKind, OutputLine, OutputPart, Put, Release,
-    RunFilter, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble,
+    LaneStatus, NodeStatus, NodeTrouble, NodeTroubleKind, OutputLine, OutputPart, OutputSearch,
+    Put, Release, RunFilter, Task, TaskFilter, TaskState, TaskStatus, TaskTrouble,
 };
 #[cfg(feature = "backup")]
 pub use client::{Backup, BackupCounts};

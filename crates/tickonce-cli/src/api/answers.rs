@@ -134,6 +134,7 @@ pub(crate) struct Job {
     pub(crate) next: Option<Timestamp>,
     pub(crate) running: usize,
     pub(crate) pending: usize,
+    pub(crate) paused: bool,
     pub(crate) unattended: bool,
     pub(crate) in_maintenance: bool,
     pub(crate) edited: bool,

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::api::answers::Note;
 use crate::api::{self, Api, Call, Refusal};
 use crate::common::Common;
 use crate::failure::Failure;
@@ -23,6 +24,7 @@ pub(crate) struct Jobs {
 struct Done {
     job: String,
     run: Option<String>,
+    earlier_pause: Option<Note>,
     error: Option<Refusal>,
 }
 
@@ -75,8 +77,23 @@ impl Report {
         describe: impl Fn(&str, Option<String>) -> (Value, String),
     ) -> Result<(), Failure> {
         let (mut results, mut lines, mut refused) = (Vec::new(), Vec::new(), 0);
-        for Done { job, run, error } in self.items {
+        for Done {
+            job,
+            run,
+            earlier_pause,
+            error,
+        } in self.items
+        {
+            if let Some(pause) = earlier_pause.filter(|_| !self.is_of_one) {
+                text::note(&format!("warning: job {job:?} had been paused {pause}"));
+            }
             match error {
+                Some(refusal) if self.is_of_one && job.contains('*') => {
+                    return Err(Refusal::advise("not_found", "give a pattern with --match")(
+                        refusal,
+                    )
+                    .into());
+                }
                 Some(refusal) if self.is_of_one => return Err(refusal.into()),
                 Some(refusal) => {
                     text::note(&format!("error: {job}: {}", refusal.message));

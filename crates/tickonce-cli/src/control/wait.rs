@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use serde_json::Value;
 use tickonce::RunState;
 use tickonce::limits::PAGE;
 
-use crate::api::answers::{Node, Run, RunDetail};
+use crate::api::answers::{Job, Node, Run, RunDetail};
 use crate::api::{self, Api, Call, Refusal};
 use crate::common::Common;
 use crate::failure::Failure;
@@ -71,7 +72,7 @@ impl Follower {
                     .iter()
                     .rfind(|other| other.shard() == run.shard())
                 {
-                    text::note(&format!(
+                    self.printer.note(&format!(
                         "Attempt {} follows one that ended as {}",
                         run.attempt,
                         before.state_and_reason()
@@ -79,7 +80,7 @@ impl Follower {
                 }
                 run.shard()
                     .into_iter()
-                    .for_each(|shard| text::note(&format!("Shard {shard}:")));
+                    .for_each(|shard| self.printer.note(&format!("Shard {shard}:")));
                 Reader::new(&run.id)
             });
             if !reader.catch_up(api, &mut self.printer).await? {
@@ -88,6 +89,25 @@ impl Follower {
         }
         Ok(true)
     }
+}
+
+/// What keeps a pending run from starting, if it may be for long.
+fn held_by(job: &Job, run: &Run) -> Option<&'static str> {
+    let causes = [
+        (job.in_maintenance, "a maintenance holds all runs"),
+        (
+            job.paused && run.attempt > 1,
+            "a paused job is not retried until it is resumed",
+        ),
+        (job.unattended, "no live node can run the job"),
+        (
+            job.running > 0 && run.due < Timestamp::now() - Duration::from_secs(2),
+            "another run of the job has not ended",
+        ),
+    ];
+    causes
+        .into_iter()
+        .find_map(|(holds, cause)| holds.then_some(cause))
 }
 
 /// A reader that has seen enough, as `head` has, changes nothing: the status is the firing's.
@@ -101,6 +121,7 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
         printer,
         readers: HashMap::new(),
     };
+    let mut told = None;
     let (answer, outcome) = poll(async || {
         let answer: Value = api.run(id).await?;
         let firing: RunDetail = api::read(&answer)?;
@@ -111,6 +132,25 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
             .position(|run| run.id == id)
             .unwrap_or(0);
         let is_printed = follower.catch_up(api, &firing.attempts[own..]).await?;
+        let waiting = firing
+            .attempts
+            .iter()
+            .find(|run| run.state == RunState::Pending);
+        if let (Some(run), Some(job)) = (waiting, &firing.present_job)
+            && let Ok(job) = api.job::<Job>(job).await
+        {
+            let cause = held_by(&job, run).filter(|_| {
+                firing
+                    .attempts
+                    .iter()
+                    .all(|run| run.state != RunState::Running)
+            });
+            if let Some(cause) = cause.filter(|cause| told.replace(*cause) != Some(cause)) {
+                follower
+                    .printer
+                    .note(&format!("Run {} waits: {cause}.", run.id));
+            }
+        }
         Ok(firing
             .outcome
             .filter(|_| is_printed)
@@ -131,7 +171,16 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
             .max(1);
         return Err(Failure::Run(
             status,
-            format!("run {} ended as {}", outcome.id, outcome.state_and_reason()),
+            format!(
+                "run {} ended as {}{}",
+                outcome.id,
+                outcome.state_and_reason(),
+                outcome
+                    .cancel_note
+                    .as_ref()
+                    .map(|note| format!(", {note}"))
+                    .unwrap_or_default()
+            ),
         ));
     }
     Ok(printed?)

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 
 use futures_util::StreamExt;
+use indicatif::HumanBytes;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,6 +29,8 @@ pub(crate) struct Printer {
     out: Box<dyn Write>,
     /// For a terminal: the line that has yet to end.
     line: Option<Vec<u8>>,
+    /// What has been written does not end in a line break.
+    is_in_line: bool,
     /// After a failure nothing more is written.
     result: io::Result<()>,
 }
@@ -37,6 +40,7 @@ impl Printer {
         Self {
             line: out.is_terminal().then(Vec::new),
             out: Box::new(out),
+            is_in_line: false,
             result: Ok(()),
         }
     }
@@ -58,15 +62,29 @@ impl Printer {
                 lines.as_bytes()
             }
         };
+        self.is_in_line = bytes.last().map_or(self.is_in_line, |last| *last != b'\n');
         if self.result.is_ok() {
             self.result = self.out.write_all(bytes).and_then(|()| self.out.flush());
         }
     }
 
-    pub(crate) fn finish(mut self) -> io::Result<()> {
+    /// Writes to standard error, on a line of its own even where the two streams are shown as one.
+    pub(crate) fn note(&mut self, note: &str) {
+        self.end_held_line();
+        if std::mem::take(&mut self.is_in_line) {
+            text::note("");
+        }
+        text::note(note);
+    }
+
+    fn end_held_line(&mut self) {
         if self.line.as_ref().is_some_and(|open| !open.is_empty()) {
             self.print(b"\n");
         }
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<()> {
+        self.end_held_line();
         self.result
     }
 }
@@ -165,13 +183,19 @@ async fn search(common: &Common, api: &Api, id: &str, text: String) -> Result<()
             .for_each(|line| printer.print(format!("{}:{}\n", line.number, line.text).as_bytes()));
         printer.finish()?;
     }
+    if let Some(bytes @ 1..) = found["left_out"].as_u64() {
+        text::note(&format!(
+            "warning: {} of the output was not kept, and so not searched; a job's `output_mib` says how much is",
+            HumanBytes(bytes)
+        ));
+    }
     if found["more"] == true {
         text::note(&format!(
             "These are the first {}; for all, pipe the whole output to grep.",
             lines.len()
         ));
     } else if lines.is_empty() {
-        text::note("No line holds that text.");
+        text::note("No line that was kept holds that text.");
     }
     Ok(())
 }

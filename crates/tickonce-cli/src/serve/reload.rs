@@ -116,7 +116,14 @@ impl Watcher {
             scheduler.note_refused_reload(REFUSED);
         };
         if version.is_none() {
-            keep("it is missing, or not a regular file");
+            let mut paths = tickonce_file::paths(self.loader.path())
+                .unwrap_or_default()
+                .into_iter();
+            let odd = paths.find(|path| !path.is_file() && path != self.loader.path());
+            let odd = odd.map_or("it".into(), |path| {
+                printable(&path.to_string_lossy()).to_string()
+            });
+            keep(&format!("{odd} is missing, or not a regular file"));
             return;
         }
         let loader = self.loader.clone();

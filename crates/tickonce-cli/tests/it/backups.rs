@@ -125,3 +125,24 @@ fn a_backup_is_private_replaces_only_a_backup_and_changes_nothing_if_it_is_cut_o
         2
     );
 }
+
+#[test]
+fn a_mistyped_namespace_costs_no_backup_and_a_maintenance_may_come_before_a_restore() {
+    let site = filled();
+    site.stdout(&words("backup all.gz"));
+    let whole = std::fs::read(site.path("all.gz")).unwrap();
+    assert_refused(
+        &site,
+        "backup all.gz --namespace typo",
+        1,
+        "no backup is kept",
+    );
+    assert!(std::fs::read(site.path("all.gz")).unwrap() == whole);
+
+    site.stdout(&words("maintenance start --reason loss --namespace new"));
+    site.stdout(&words("restore all.gz --namespace new"));
+    assert!(
+        site.stdout(&words("maintenance --namespace new"))
+            .contains(": loss")
+    );
+}

@@ -258,3 +258,44 @@ fn a_folder_is_served_and_followed_file_by_file() {
         (site.json(&words("jobs show b"))["retired"] == true).then_some(())
     });
 }
+
+#[test]
+fn a_pause_of_many_jobs_keeps_and_names_an_earlier_one() {
+    let site = Site::new(
+        "[jobs]\na = { every = '1d', command = 'true' }\nb = { every = '1d', command = 'true' }",
+    );
+    site.node("a", &[]).stop();
+    site.stdout(&words("jobs pause a --reason broken"));
+    for line in [
+        "jobs pause --match * --reason upgrade",
+        "jobs resume --match *",
+    ] {
+        let (status, _, said) = site.run(&words(line));
+        assert!(
+            status == 0 && said.contains("job \"a\" had been paused") && said.contains(": broken"),
+            "{said}"
+        );
+    }
+    assert_refused(&site, "jobs pause a*", 1, "--match");
+}
+
+#[test]
+fn a_wait_says_what_holds_its_run_and_a_search_what_it_could_not_read() {
+    let site = Site::new(
+        "[jobs.a]\non_demand = true\npaused = true\noutput_mib = 1\nretry = { attempts = 2, backoff = '1ms' }\ncommand = 'seq 400000; exit 1'",
+    );
+    let _node = site.node("a", &[]);
+    let log = std::fs::File::create(site.path("said")).unwrap();
+    let mut waiting = site
+        .command(&words("jobs run a --wait"))
+        .stdout(std::process::Stdio::null())
+        .stderr(log)
+        .spawn()
+        .unwrap();
+    let said = site.wait_lines("said", 2);
+    assert!(said[1].contains("until it is resumed"), "{said:?}");
+    site.stdout(&words("jobs resume a"));
+    assert_eq!(waiting.wait().unwrap().code(), Some(1));
+    let (_, found, said) = site.run(&words("runs logs --job a --search 300000"));
+    assert!(found.is_empty() && said.contains("was not kept"), "{said}");
+}

@@ -2,8 +2,8 @@
 //!
 //! Names are shown widely, so whatever could be a secret is left out.
 
-use super::secret::names_a_secret;
-use super::shell;
+use crate::shell;
+use crate::suspect::names_a_secret;
 
 /// Bounds the work for one line.
 const MOST_WORDS: usize = 32;

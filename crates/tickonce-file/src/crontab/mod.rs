@@ -14,7 +14,7 @@ mod percent;
 mod reader;
 mod secret;
 mod settings;
-mod shell;
+
 mod supercronic;
 #[cfg(test)]
 mod tests;

@@ -15,11 +15,12 @@ use super::line::{self, Entry, Line, word};
 use super::mail::{self, Mail, Route};
 use super::namesakes::{Name, Namesakes};
 use super::percent::Cut;
-use super::secret::{Secrets, conceal, is_secret, requiring};
+use super::secret::{Secrets, conceal, requiring};
 use super::settings::{Settings, can_be_passed};
 use super::{Host, Options, Translated, column, one_host, supercronic, table, too_large};
 use crate::limits::OTHER_TABLES;
 use crate::report::more_warnings;
+use crate::suspect::is_secret;
 use crate::{FILE_BYTES, Finding, Keys, Mistakes, Needs, from_keys};
 
 const HEADING: &str = "\
@@ -202,7 +203,7 @@ impl<'a> Reader<'a> {
         let is_flock = |word: &str| word.rsplit('/').next() == Some("flock");
         let is_per_host = self.options.every_node || schedule.is_at_start();
         if !is_per_host && cut.command.split_whitespace().any(is_flock) {
-            self.warn("flock keeps runs apart on one host only; across nodes, take `carry_on` from the imported job and give it overlap = \"skip\", or a `lock` if several jobs share the file");
+            self.warn("flock keeps runs apart on one host only; across nodes, give the imported job carry_on = false and overlap = \"skip\", or a `lock` if several jobs share the file");
         }
         if let Some(program) = one_host::program(&cut.command).filter(|_| !is_per_host) {
             let fix = match self.options.served {

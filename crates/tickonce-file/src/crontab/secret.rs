@@ -2,24 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::shell::first_word;
-use crate::credentials_in;
+use crate::suspect;
 
 /// Stands for a secret in the command that a served job has.
 pub const KEPT: &str = "[kept-in-crontab]";
 
-/// A word of a secret's name ends in one of these.
-#[rustfmt::skip]
-const ENDINGS: [&str; 12] = [
-    "PASSWORD", "PASSWD", "PASSPHRASE", "PASS", "PWD", "SECRET", "TOKEN", "KEY", "CREDENTIALS",
-    "AUTH", "AUTHORIZATION", "WEBHOOK",
-];
-const NO_SECRETS: [&str; 4] = ["PWD", "OLDPWD", "BYPASS", "COMPASS"];
-/// A name that ends in one of these words says where a secret is, or whose.
-#[rustfmt::skip]
-const POINTERS: [&str; 10] = [
-    "FILE", "PATH", "DIR", "SOCK", "COMMAND", "ID", "USER", "NAME", "TYPE", "METHOD",
-];
 const POSIX_SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 
 /// The values that a served crontab's jobs are without. It has no `Debug`.
@@ -82,47 +69,9 @@ impl Secrets {
     }
 }
 
-pub(super) fn is_secret(name: &str, value: &str) -> bool {
-    let is_path = value.starts_with(['/', '~']) && value.contains('.');
-    credentials_in(value).next().is_some()
-        || (names_a_secret(name) && !value.is_empty() && !is_path)
-}
-
-/// The command with [`KEPT`] for its URLs' credentials and for the values of secret names, if it has any.
+/// The command with [`KEPT`] for what seem to be secrets, if it has any.
 pub(super) fn conceal(command: &str) -> Option<String> {
-    let mut is_hidden = vec![false; command.len()];
-    // What the shell expands only says where the secret is.
-    let is_literal = |text: &str| !text.trim_start_matches('"').starts_with(['$', '`']);
-    for part in credentials_in(command) {
-        if is_literal(part.split_once(':').map_or(part, |(_, password)| password)) {
-            let at = part.as_ptr().addr() - command.as_ptr().addr();
-            is_hidden[at..at + part.len()].fill(true);
-        }
-    }
-    let mut rest = command;
-    while let Some((before, after)) = rest.split_once('=') {
-        let name = before.rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
-        let name = name.into_iter().next().unwrap_or_default();
-        let value = if names_a_secret(name) {
-            first_word(after)
-        } else {
-            ""
-        };
-        if is_literal(value) && is_secret(name, value.trim_matches(['"', '\''])) {
-            let at = command.len() - after.len();
-            is_hidden[at..at + value.len()].fill(true);
-        }
-        rest = &after[value.len()..];
-    }
-    let mut concealed = String::new();
-    for (at, c) in command.char_indices() {
-        if !is_hidden[at] {
-            concealed.push(c);
-        } else if at == 0 || !is_hidden[at - 1] {
-            concealed.push_str(KEPT);
-        }
-    }
-    is_hidden.contains(&true).then_some(concealed)
+    Some(suspect::replace_in(&[command], KEPT).concat()).filter(|concealed| concealed != command)
 }
 
 /// The command, made to fail at once on a node that lacks one of these variables. It is for a job
@@ -139,19 +88,4 @@ pub(super) fn requiring(names: &[&String], shell: Option<&str>, command: String)
     let names = names.iter().filter(|name| is_shell_name(name));
     let checks = names.map(|name| format!(": \"${{{name}?is not set on this node}}\"; "));
     checks.chain([command]).collect()
-}
-
-/// For a variable, an option or a URL's parameter.
-pub(super) fn names_a_secret(name: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let words = || {
-        name.split(|c: char| !c.is_ascii_alphabetic())
-            .filter(|word| !word.is_empty())
-    };
-    let is_secret = |word: &str| ENDINGS.iter().any(|ending| word.ends_with(ending));
-    let is_harmless = |word: &str| NO_SECRETS.contains(&word) && (word != "PWD" || name == word);
-    words().any(|word| is_secret(word) && !is_harmless(word))
-        && words()
-            .next_back()
-            .is_some_and(|last| !POINTERS.contains(&last))
 }

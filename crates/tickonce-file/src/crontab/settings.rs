@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tickonce::limits::PAYLOAD_BYTES;
 
-use super::secret::is_secret;
 use super::{Options, mail};
 use crate::Keys;
+use crate::suspect::is_secret;
 use crate::work::command::is_reserved;
 use crate::work::variables::{WITHHELD, expand};
 

@@ -141,7 +141,7 @@ fn a_mistake_in_a_folder_names_its_file() {
     for (second, expected) in [
         (
             format!("\n{}", with("every = '2m'")),
-            "d/b.toml:2:1: error: duplicate table `a`",
+            "d/b.toml:2:1: error: duplicate table `a`; rename or remove one of the two; the other is in d/a.toml",
         ),
         (
             LANE.into(),

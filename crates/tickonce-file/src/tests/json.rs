@@ -171,6 +171,32 @@ fn a_secret_is_hidden_whatever_it_holds_or_follows() {
 }
 
 #[test]
+fn a_password_in_a_command_is_hidden_and_kept_only_while_the_command_stays() {
+    for (command, shown, changed) in [
+        (
+            json!("mysqldump -pabc shop"),
+            json!("mysqldump -p[hidden] shop"),
+            json!("mysqldump -p[hidden] blog"),
+        ),
+        (
+            json!(["sync", "--token", "abc"]),
+            json!(["sync", "--token", "[hidden]"]),
+            json!(["sync", "-v", "--token", "[hidden]"]),
+        ),
+    ] {
+        let keys = |command| table(json!({ "command": command }));
+        let (stored, shown) = (keys(command), keys(shown));
+        assert_eq!(hide(&stored), shown);
+        assert_eq!(unhide(&shown, &stored).unwrap(), stored);
+        assert!(unhide(&keys(changed), &stored).is_err());
+        assert_eq!(
+            unhide(&keys(json!("true")), &stored).unwrap(),
+            keys(json!("true"))
+        );
+    }
+}
+
+#[test]
 fn a_file_is_written_in_a_natural_order_and_comments_stay_comments() {
     let mut writer = Writer::new();
     writer.comment("one\r\n[jobs.x]\r\0");

@@ -322,6 +322,7 @@ export const en = {
     /** @type {OfCount} */ gap: (bytes) =>
       `${many(bytes, "byte")} not kept: a run keeps its job's output_mib, and old output gives way to new`,
     /** @type {OfCount} */ found: (count) => (count > 0 ? `Found in ${many(count, "line")}` : "No line holds that"),
+    partial: "A part of the output was not kept, and so was not searched.",
     /** @type {OfCount} */ first: (count) => `The first ${many(count, "line")} that hold it`,
   },
   timeline: {

@@ -288,6 +288,7 @@ export const zh = {
     earlier: (bytes) => `此前还有 ${bytes} 字节。`,
     gap: (bytes) => `${bytes} 字节未保留：每次运行最多保留任务的 output_mib，较早的输出会让位于新的输出`,
     found: (count) => (count > 0 ? `在 ${count} 行中找到` : "没有包含该内容的行"),
+    partial: "部分输出未被保留，因此未被搜索。",
     first: (count) => `前 ${count} 个匹配的行`,
   },
   timeline: {

@@ -73,7 +73,7 @@ export class Output {
   #follows = true;
   #top = 0;
   #search = "";
-  /** @type {{ of: string, items: { number: number, text: string }[], more: boolean, end: number | undefined } | undefined} */
+  /** @type {{ of: string, items: { number: number, text: string }[], more: boolean, left_out: number, end: number | undefined } | undefined} */
   #found;
   #searchSoon = debounced(refresh, 300);
   /** @type {{ trees: Tree[], view: Child } | undefined} */
@@ -105,7 +105,9 @@ export class Output {
     const [of, end] = [this.#search, this.isComplete ? this.#next : undefined];
     if (of && (this.#found?.of !== of || this.#found.end !== end))
       this.#found = {
-        .../** @type {{ items: [], more: boolean }} */ (await get(`${this.#route}/lines`, signal, { search: of })),
+        .../** @type {{ items: [], more: boolean, left_out: number }} */ (
+          await get(`${this.#route}/lines`, signal, { search: of })
+        ),
         of,
         end,
       };
@@ -153,6 +155,7 @@ export class Output {
         { role: "status" },
         found.more ? t.output.first(found.items.length) : t.output.found(found.items.length),
       ),
+      found.left_out > 0 && h("p.output-note", null, t.output.partial),
       found.items.length > 0 && h("ol.found", { tabindex: 0, "aria-label": t.output.search }, found.items.map(line)),
     ];
   }

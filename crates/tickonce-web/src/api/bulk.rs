@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::idempotency::IdempotencyKey;
 use super::input::{Body, Why};
-use super::view::List;
+use super::view::{List, Note};
 use super::{control, troubles};
 use crate::app::App;
 use crate::error::{Code, Problem, Result};
@@ -83,6 +83,8 @@ pub(super) struct Done {
     job: String,
     /// The id of its new run, for `run`.
     run: Option<String>,
+    /// For `pause` and `resume`: the pause that it had before. A `pause` of several jobs leaves that as it is.
+    earlier_pause: Option<Note>,
     /// Null if it was done.
     error: Option<Problem>,
 }
@@ -110,9 +112,22 @@ pub(super) async fn act_on_jobs(
         Vec::new(),
         None,
     );
+    let is_of_one = bulk.pattern.is_none() && names.len() == 1;
     for job in names {
-        let result = match (outage.take(), bulk.action) {
+        let before = match (outage.take(), bulk.action) {
             (Some(outage), _) => Err(outage),
+            (_, Action::Pause | Action::Resume) => {
+                app.client.job(&job).await.map_err(Problem::from)
+            }
+            _ => Ok(None),
+        };
+        let earlier_pause = before
+            .as_ref()
+            .ok()
+            .and_then(|job| job.as_ref()?.pause_note().map(Note::from));
+        let result = match (before.err(), bulk.action) {
+            (Some(problem), _) => Err(problem),
+            (_, Action::Pause) if earlier_pause.is_some() && !is_of_one => Ok(None),
             (_, Action::Pause) => control::pause(&app, &caller, &job, &why)
                 .await
                 .map(|()| None),
@@ -135,7 +150,12 @@ pub(super) async fn act_on_jobs(
         outage = error
             .clone()
             .filter(|error| error.code == Code::Unavailable);
-        done.push(Done { job, run, error });
+        done.push(Done {
+            job,
+            run,
+            earlier_pause,
+            error,
+        });
     }
     Ok(Json(done.into_iter().collect()))
 }

@@ -82,7 +82,7 @@ impl NewMaintenance {
 ///
 /// Running ones go on. Afterwards each job's misfire policy applies.
 #[utoipa::path(post, path = "/api/v1/maintenance", tag = "cluster", request_body = Option<NewMaintenance>,
-    responses((status = 200, description = "It takes the place of any that was under way", body = PresentMaintenance)))]
+    responses((status = 200, description = "If one was under way for the same reason, it has the new end", body = PresentMaintenance)))]
 pub(super) async fn start_maintenance(
     caller: Operator,
     State(app): State<App>,

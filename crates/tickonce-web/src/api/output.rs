@@ -110,6 +110,8 @@ pub(super) struct FoundLines {
     items: Vec<Line>,
     /// More lines hold the text.
     more: bool,
+    /// How many bytes could not be searched, since they were not kept.
+    left_out: u64,
 }
 
 /// Search what a run has written
@@ -125,12 +127,13 @@ pub(super) async fn search_output(
         .client
         .search_output(parse(&id)?, &wanted.search, FOUND_LINES + 1);
     let found = found.await?.ok_or_else(|| missing(&id))?;
-    let lines = found.iter().take(FOUND_LINES).map(|line| Line {
+    let lines = found.lines().iter().take(FOUND_LINES).map(|line| Line {
         number: line.number(),
         text: line.text().into(),
     });
     Ok(Json(FoundLines {
         items: lines.collect(),
-        more: found.len() > FOUND_LINES,
+        more: found.lines().len() > FOUND_LINES,
+        left_out: found.left_out(),
     }))
 }

@@ -28,7 +28,7 @@ pub use control::Put;
 pub use history::FoundRuns;
 pub use listing::{Census, Condition, JobFilter};
 pub use nodes::{NodeTrouble, NodeTroubleKind};
-pub use output::{OutputLine, OutputPart};
+pub use output::{OutputLine, OutputPart, OutputSearch};
 pub use releases::Release;
 pub use requests::Emitted;
 pub use run_filter::RunFilter;

@@ -25,8 +25,8 @@ fn too_many(what: &str, fix: &str) -> Error {
 /// Nodes follow each of these within about a second. Give who and why with
 /// [`acting_as`](Self::acting_as) and [`because`](Self::because).
 impl Client {
-    /// Has no node start a run or a task, `until` then or until it is [ended](Self::end_maintenance). It takes
-    /// the place of one that is under way.
+    /// Has no node start a run or a task, `until` then or until it is [ended](Self::end_maintenance). With the reason
+    /// of one that is under way, it changes that one's end. With another it fails with [`Conflict`](ErrorKind::Conflict).
     ///
     /// Running runs go on, and triggers, events and tasks wait. Afterwards each job's misfire
     /// policy applies to the firings that fell due, and those that it drops are no trouble.
@@ -37,7 +37,33 @@ impl Client {
                     "the maintenance would be over already; give an end in the future",
                 ));
             }
-            orders.start_maintenance(self.note(now)?, until);
+            let note = self.note(now)?;
+            // Or a script's short one would end a person's.
+            let is_own = |other: &Note| {
+                other.reason() == note.reason()
+                    && (note.reason().is_some() || other.by() == note.by())
+            };
+            if let Some(other) = orders
+                .maintenance(now)
+                .map(Maintenance::note)
+                .filter(|other| !is_own(other))
+            {
+                let by = other
+                    .by()
+                    .map(|by| format!(", begun by {by}"))
+                    .unwrap_or_default();
+                let reason = other
+                    .reason()
+                    .map(|reason| format!(", for {reason:?}"))
+                    .unwrap_or_default();
+                return Err(Error::new(
+                    ErrorKind::Conflict,
+                    format_args!(
+                        "another maintenance is under way{by}{reason}; wait for its end, or give the same reason to change that end"
+                    ),
+                ));
+            }
+            orders.start_maintenance(note, until);
             Ok(())
         };
         orders::update(&self.store, start).await
@@ -57,11 +83,16 @@ impl Client {
     /// Has the nodes of this name start no runs until they are [resumed](Self::resume_node), even if they are
     /// restarted. Their runs go on, and the other nodes take their share. A job that no other can run is unattended.
     ///
-    /// Fails with [`NotFound`](ErrorKind::NotFound) if no live node has the name.
+    /// Fails with [`NotFound`](ErrorKind::NotFound) if no node has the name that is alive, or known to have died.
     pub async fn drain_node(&self, name: &str) -> Result<()> {
         let nodes = self.live_nodes().await?;
         if !nodes.all.iter().any(|node| node.node == name)
             && !nodes.orders.drained.contains_key(name)
+            && !self
+                .node_troubles()
+                .await?
+                .iter()
+                .any(|trouble| trouble.node() == name)
         {
             return Err(Error::new(
                 ErrorKind::NotFound,

@@ -22,6 +22,7 @@ pub struct OutputPart {
     bytes: Vec<u8>,
     start: u64,
     end: u64,
+    left_out: u64,
     has_more: bool,
     is_last: bool,
 }
@@ -56,6 +57,7 @@ impl OutputPart {
         if position > self.end {
             self.bytes
                 .extend(format!("\n[{} bytes left out]\n", position - self.end).bytes());
+            self.left_out += position - self.end;
             self.end = position;
         }
     }
@@ -68,6 +70,25 @@ impl OutputPart {
         let new = bytes.get((self.end - start) as usize..).unwrap_or_default();
         self.bytes.extend(new);
         self.end += new.len() as u64;
+    }
+}
+
+/// What a [search](Client::search_output) has found.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OutputSearch {
+    lines: Vec<OutputLine>,
+    left_out: u64,
+}
+
+impl OutputSearch {
+    /// In their order.
+    pub fn lines(&self) -> &[OutputLine] {
+        &self.lines
+    }
+
+    /// How many bytes could not be searched, since they were not kept.
+    pub fn left_out(&self) -> u64 {
+        self.left_out
     }
 }
 
@@ -112,7 +133,7 @@ impl Client {
             all.extend(bytes);
             true
         };
-        Ok(self.each_part(id, take).await?.map(|()| all))
+        Ok(self.each_part(id, take).await?.map(|_| all))
     }
 
     /// The next part of it, from `position` on, which may be empty. To follow a run, ask again from each part's [end](OutputPart::end).
@@ -148,7 +169,7 @@ impl Client {
         id: RunId,
         text: &str,
         limit: usize,
-    ) -> Result<Option<Vec<OutputLine>>> {
+    ) -> Result<Option<OutputSearch>> {
         let (wanted, mut found, mut line, mut number) =
             (text.to_lowercase(), Vec::new(), Vec::new(), 1);
         let search = |bytes: &[u8]| {
@@ -165,30 +186,34 @@ impl Client {
             }
             found.len() < limit
         };
-        let exists = self.each_part(id, search).await?;
+        let left_out = self.each_part(id, search).await?;
         if !line.is_empty() && found.len() < limit {
             found.extend(OutputLine::find(number, &line, &wanted));
         }
-        Ok(exists.map(|()| found))
+        Ok(left_out.map(|left_out| OutputSearch {
+            lines: found,
+            left_out,
+        }))
     }
 
-    /// Goes on for as long as `take` says.
+    /// Goes on for as long as `take` says, and gives how many bytes were left out until then.
     async fn each_part(
         &self,
         id: RunId,
         mut take: impl FnMut(&[u8]) -> bool,
-    ) -> Result<Option<()>> {
+    ) -> Result<Option<u64>> {
         let Some(run) = self.run(id).await? else {
             return Ok(None);
         };
-        let mut position = 0;
+        let (mut position, mut left_out) = (0, 0);
         loop {
             let mut part = self.read_part(&run, position, false).await?;
             if !part.has_more {
                 part.skip_to(run.entry.written());
             }
+            left_out += part.left_out;
             if !(take(&part.bytes) && part.has_more) {
-                return Ok(Some(()));
+                return Ok(Some(left_out));
             }
             position = part.end;
             // A memory store never waits, and runs may share this thread.

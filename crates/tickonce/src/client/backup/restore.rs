@@ -3,6 +3,7 @@
 //! The file is read twice, and nothing is stored before it has been found whole. While it is being stored the orders say
 //! so, which keeps nodes from starting on half of it. Each step can be repeated, so one that was cut off is simply run again.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::format::{BackupCounts, Line, Reader};
 use super::rewind::Rewind;
 use crate::cluster::orders::{self, Orders, Restoring};
 use crate::cluster::{retention, unmarked};
-use crate::job::Change;
+use crate::job::{Change, Event, SessionId, task};
 use crate::store::codec::{self, Fault};
 use crate::store::{
     Among, Body, Chunk, Kind, Page, Select, Stored, WholeRow, Write, documents, subscribers,
@@ -23,6 +24,8 @@ use crate::{Client, Error, ErrorKind, Name, Result, RunId, Store};
 /// One call takes no more once it has this many items or bytes.
 const BATCH: (usize, usize) = (250, 1 << 20);
 const TRIES: u64 = 5;
+/// The dashboard's log, which has an entry once a maintenance has been begun for the restore.
+const AUDIT: &str = "tickonce.audit/";
 
 impl Client {
     /// Reads a whole [backup](Self::backup), and says what it has. Fails as [`restore`](Self::restore) would if it is cut off or damaged.
@@ -114,8 +117,11 @@ fn check(mut reader: Reader<impl Read>) -> Result<(u64, BackupCounts)> {
 
 /// What has been read and not yet stored.
 struct Restore<'a> {
+    client: &'a Client,
     store: &'a Store,
     mark: Restoring,
+    /// The records with a running run, each with that run's session, which is of the old store.
+    running: BTreeSet<(Name, SessionId)>,
     now: Timestamp,
     rewind: Rewind,
     /// Each with when it was read.
@@ -129,7 +135,7 @@ struct Restore<'a> {
 async fn refuse_if_in_use(client: &Client) -> Result<()> {
     let store = &client.store;
     let is_housekeeping = |name: &str| {
-        [retention::COLLECTION, unmarked::COLLECTION]
+        [retention::COLLECTION, unmarked::COLLECTION, AUDIT]
             .iter()
             .any(|it| name.starts_with(it))
     };
@@ -147,7 +153,8 @@ async fn refuse_if_in_use(client: &Client) -> Result<()> {
         "jobs or tasks"
     } else if !store.call(store.jobs().history(newest)).await?.is_empty() {
         "a history"
-    } else if !documents.iter().all(|(name, _)| is_housekeeping(name)) {
+    } else if documents.len() == BATCH.0 || !documents.iter().all(|(name, _)| is_housekeeping(name))
+    {
         "users, tokens or other documents"
     } else {
         return Ok(());
@@ -195,8 +202,10 @@ impl<'a> Restore<'a> {
         }
         let (jobs, documents, runs, chunks, size) = Default::default();
         Ok(Self {
+            client,
             store,
             mark,
+            running: BTreeSet::new(),
             now,
             rewind: Rewind::new(made, now),
             jobs,
@@ -319,6 +328,11 @@ impl<'a> Restore<'a> {
             {
                 Some(record) => {
                     self.rewind.note(&record, *read);
+                    self.running.extend(
+                        record
+                            .running()
+                            .filter_map(|run| Some((job.name.clone(), run.session()?))),
+                    );
                     entries.extend(subscribers::entries_of_record(&record));
                     codec::write((None, None), &Change::to(record).seal(), version).body
                 }
@@ -369,6 +383,23 @@ impl<'a> Restore<'a> {
 
     async fn finish(&mut self, restored: Orders) -> Result<()> {
         self.flush().await?;
+        for (name, session) in &self.running {
+            let reap = Event::Reap(*session);
+            match task::split(name) {
+                Some(_) => drop(
+                    self.client
+                        .apply_to_tasks(vec![name.clone()], reap, |_| true)
+                        .await?,
+                ),
+                None => drop(
+                    self.client
+                        .update(name, None, |record, now| {
+                            record.map_or(Ok(None), |record| record.try_step(&reap, now))
+                        })
+                        .await?,
+                ),
+            }
+        }
         unmarked::note_none(self.store).await?;
         let finish = |orders: &mut Orders, _| {
             if orders.restoring != Some(self.mark) {

@@ -383,7 +383,7 @@ impl Client {
     }
 
     /// Applies `event` to those that are meant, and says how many those are.
-    async fn apply_to_tasks(
+    pub(super) async fn apply_to_tasks(
         &self,
         names: Vec<Name>,
         event: Event,

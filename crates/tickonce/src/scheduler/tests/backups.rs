@@ -62,6 +62,7 @@ async fn a_restore_that_is_cut_off_admits_no_node_and_is_finished_by_running_it_
     let client = rig.client();
     let counts = client.restore(Cursor::new(&file), |_, _| {}).await.unwrap();
     assert_eq!((counts.jobs, counts.tasks), (3, 1));
+    assert_eq!(rig.states("running").await, [RunState::Lost]);
     let _node = rig.node("b", &jobs()).await;
     tokio::time::sleep(secs(200.0)).await;
     assert_eq!(

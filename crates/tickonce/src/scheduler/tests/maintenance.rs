@@ -179,3 +179,28 @@ async fn only_the_time_of_a_maintenance_is_excused() {
         [20.0, 5.0, 0.0]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_second_maintenance_changes_the_end_of_the_first_only_for_the_same_reason() {
+    let rig = Rig::new();
+    let start = async |by: &str, reason: &str, until| {
+        rig.client()
+            .acting_as(by)
+            .because(reason)
+            .start_maintenance(until)
+            .await
+    };
+    let soon = Some(rig.start + secs(3.0));
+    start("ada", "move", None).await.unwrap();
+    let refusal = start("ci", "deploy", soon).await.unwrap_err().to_string();
+    assert!(refusal.contains("begun by ada, for \"move\""), "{refusal}");
+    assert_eq!(
+        rig.client().maintenance().await.unwrap().unwrap().until(),
+        None
+    );
+    start("bob", "move", soon).await.unwrap();
+    assert_eq!(
+        rig.client().maintenance().await.unwrap().unwrap().until(),
+        soon
+    );
+}

@@ -80,8 +80,11 @@ async fn a_long_output_is_followed_searched_and_kept_whole_through_an_outage() {
         .unwrap()
         .unwrap();
     assert_eq!(
-        Vec::from_iter(found.iter().map(|line| line.number())),
-        [100_001]
+        (
+            Vec::from_iter(found.lines().iter().map(|line| line.number())),
+            found.left_out()
+        ),
+        (vec![100_001], 0)
     );
 }
 
