@@ -30,7 +30,7 @@ payload = "ALL"
 command = 'echo "$TICKONCE_PAYLOAD"; test -e mended || exit 3'
 
 [jobs.hourly]
-cron = "0 * * * *"
+cron = "0 * 29 2 *"
 command = "sleep 300"
 
 [jobs.db-one]
@@ -66,6 +66,8 @@ test("a long log shows its end, is searched, downloaded and shown whole, and a c
     await page.goto(`${site.node.url}#/runs/${cut.id}`);
     await button(page, "Show all").click();
     await until("the mark", async () => /bytes not kept/.test(await page.locator("pre.output").textContent()));
+    await page.getByRole("searchbox").fill("250000");
+    await sees(page, "was not searched");
   });
 });
 
@@ -131,7 +133,7 @@ test("a maintenance is on every page until it is ended, and a node is drained an
     await field(page, "Reason").fill("kernel");
     await confirm(page, "Drain");
     await sees(region(page, "Drained"), "kernel");
-    assert.ok((await site.job("db-one")).unattended);
+    await until("its jobs to be unattended", async () => (await site.job("db-one")).unattended);
     await button(page, "Resume").click();
     await sees(page.locator("table.nodes"), "Live");
   }));
@@ -153,7 +155,7 @@ test("many jobs are paused by a pattern, and one is resumed by selection", () =>
   }));
 
 test("a whole backfill is cancelled, and its runs are found by state, name, node and time", async () => {
-  await site.api("POST", "jobs/hourly/backfill", { from: "2020-01-01T00:00:00Z", to: "2020-01-02T15:00:00Z" });
+  await site.api("POST", "jobs/hourly/backfill", { from: "2020-01-01T00:00:00Z", to: "2024-02-29T15:00:00Z" });
   await site.visit("#/jobs/hourly", {}, async (page) => {
     await sees(page.locator("table.runs"), "Running");
     await button(page, "Cancel the backfill…").click();

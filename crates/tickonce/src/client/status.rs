@@ -138,8 +138,13 @@ impl JobStatus {
     /// How it would stand after an [edit](crate::Client::edit) into `job`. `None` if that would be refused, or it would not fire.
     #[doc(hidden)]
     pub fn edited_into(&self, job: &Job) -> Option<Self> {
+        let mut job = job.clone();
+        // A form's preview gives only the keys of the schedule.
+        if let (None, Some(handler)) = (job.handler_name(), self.job().handler_name()) {
+            job = job.handler(handler);
+        }
         let edit = Event::Edit {
-            job: job.clone().into(),
+            job: job.into(),
             id: 0,
         };
         let change = self.record.try_step(&edit, self.read).ok()?;
