@@ -384,7 +384,7 @@ export const en = {
     hiddenOverride: "has another hidden value",
     idleOverride: "has no effect: it is left out as invalid, or is as declared",
     noNodeWhy: "None, until a node can run it.",
-    unattendedWhy: "No live node can run it. Start a node that declares it or has its handler, or remove it.",
+    unattendedWhy: "No live node can run it. Start or resume a node that declares it or has its handler, or remove it.",
     retiredWhy:
       "A reload took it out of the last node that declared it, so it does not fire. Declare it again, or remove it.",
     /** @type {OfText} */ standsBy: (other) => `Standing by for ${other}`,

@@ -341,7 +341,7 @@ export const zh = {
     hiddenOverride: "的隐藏值已修改",
     idleOverride: "未生效：因无效而被略过，或与声明相同",
     noNodeWhy: "在有节点能运行它之前，不会触发。",
-    unattendedWhy: "没有在线节点能运行它。请启动声明了该任务或带有其处理器的节点，或删除该任务。",
+    unattendedWhy: "没有在线节点能运行它。请启动或恢复声明了该任务或带有其处理器的节点，或删除该任务。",
     retiredWhy: "重新加载后已没有节点声明它，因此不再触发。请重新声明或删除它。",
     standsBy: (other) => `待接替 ${other}`,
     standsByWhy: "任务正在改名，目前以该名称运行。请在那里编辑或暂停。",

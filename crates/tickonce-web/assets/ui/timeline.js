@@ -24,11 +24,12 @@ function marksByJob({ from, runs, upcoming }, now) {
   const add = (/** @type {string} */ job, /** @type {Mark} */ mark) =>
     jobs.get(job)?.push(mark) ?? jobs.set(job, [mark]);
   for (const run of runs) {
-    const start = millis(run.started ?? run.due);
+    // A backfilled run has waited only since it was asked for.
+    const due = Math.max(millis(run.due), millis(run.queued));
+    const start = run.started ? millis(run.started) : isLive(run) ? due : millis(run.due);
     const end = isLive(run) ? now : millis((run.started ? run.finished : run.last_due) ?? start);
     add(run.job, { start, end: Math.max(start, end), tone: toneOf(run.state), run });
-    // A wait in a queue is part of a pile-up. That of a retry, or of a backfill of long ago, is not.
-    const due = millis(run.due);
+    // A wait in a queue is part of a pile-up. That of a retry is not.
     if (run.attempt === 1 && due >= millis(from) && start - due > LEAST_WAIT)
       add(run.job, { start: due, end: start, tone: "idle", run });
   }
@@ -162,7 +163,7 @@ export function timelineView(timeline, now, limit) {
   const label = (/** @type {number} */ time) =>
     place(time) > 4 &&
     place(time) < 96 &&
-    Math.abs(place(time) - place(now)) > 9 &&
+    Math.abs(place(time) - place(now)) > 13 &&
     h("text", { x: x(time), y: 13 }, clock(time, false));
   const key = (/** @type {string} */ tone, /** @type {string} */ text) =>
     h("span", null, h("i", { class: tone }), text);
