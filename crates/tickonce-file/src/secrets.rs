@@ -76,13 +76,25 @@ fn restore_table(sent: &mut Keys, stored: Option<&Keys>, path: &str, findings: &
         let stored = stored.and_then(|stored| stored.get(key));
         let path = format!("{path}{key}");
         let stored = stored.unwrap_or(&Value::Null);
-        let shown = (fold(key) == COMMAND).then(|| hide_in_command(&hide_value(stored)));
-        match shown.filter(|shown| *shown != hide_value(stored)) {
-    Some(shown) if *value == shown => value.clone_from(stored),
-    // Unlike a URL's, these secrets have nothing that says which is which.
-    Some(_) if value.to_string().contains(HIDDEN) => findings.push(Finding::at(&path, "a command that is changed cannot keep a \"[hidden]\" value; give the value, or take it from `env`")),
-    _ => restore(value, stored, &path, findings),
+        match fold(key) == COMMAND {
+            true => restore_command(value, stored, &path, findings),
+            false => restore(value, stored, &path, findings),
+        }
+    }
 }
+
+/// Unlike a URL's, its other secrets have nothing that says which is which.
+fn restore_command(sent: &mut Value, stored: &Value, path: &str, findings: &mut Vec<Finding>) {
+    let (without_urls, before) = (hide_value(stored), findings.len());
+    let shown = hide_in_command(&without_urls);
+    if *sent == shown {
+        return sent.clone_from(stored);
+    } else if shown == without_urls {
+        restore(sent, stored, path, findings);
+    }
+    if findings.len() == before && sent != stored && sent.to_string().contains(HIDDEN) {
+        let cause = "a new or changed command cannot keep this \"[hidden]\" value; give the value, or take it from `env`";
+        findings.push(Finding::at(path, cause));
     }
 }
 

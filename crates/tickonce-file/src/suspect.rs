@@ -104,21 +104,32 @@ fn in_urls(text: &str) -> impl Iterator<Item = &str> {
 
 /// As in `PGPASSWORD=x` and `--token=x`.
 fn assigned(text: &str) -> Vec<&str> {
-    let (mut rest, mut found) = (text, Vec::new());
-    while let Some((before, after)) = rest.split_once('=') {
-        let name = before.rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
-        let name = name.into_iter().next().unwrap_or_default();
-        let value = if names_a_secret(name) {
-            first_word(after)
-        } else {
-            ""
+    let (mut found, mut value_end, mut quote_end) = (Vec::new(), 0, None);
+    for (at, sign) in text.match_indices(['=', '"', '\'']) {
+        quote_end = quote_end.filter(|end| at <= *end);
+        if at < value_end {
+            continue;
+        } else if sign != "=" {
+            quote_end = quote_end.or_else(|| Some(at + 1 + text[at + 1..].find(sign)?));
+            continue;
+        }
+        let mut name = text[..at].rsplit(|c: char| !c.is_alphanumeric() && !"_-.".contains(c));
+        let Some(name) = name.next().filter(|name| names_a_secret(name)) else {
+            continue;
         };
+        let value = first_word(&text[at + 1..quote_end.unwrap_or(text.len())]);
         if is_literal(value) && is_secret(name, value.trim_matches(['"', '\''])) {
             found.push(value);
         }
-        rest = &after[value.len()..];
+        value_end = at + 1 + value.len();
     }
     found
+}
+
+/// What is between a word's first quote and the last of that kind.
+fn quoted_part(word: &str) -> Option<&str> {
+    let (at, quote) = word.match_indices(['"', '\'']).next()?;
+    Some(word[at + 1..].rsplit_once(quote)?.0)
 }
 
 /// Those that an option or a header introduces. A word with spaces may be a command itself.
@@ -126,17 +137,16 @@ fn in_words<'a>(words: &[&'a str], depth: usize, found: &mut Vec<&'a str>) {
     let (mut program, mut before) = ("", "");
     for &word in words {
         let name = word.rsplit('/').next().unwrap_or_default();
-        if let Some((known, _)) = OPTIONS
-            .iter()
-            .find(|(known, _)| name.starts_with(known) && !before.starts_with('-'))
-        {
+        if let Some((known, _)) = OPTIONS.iter().find(|(known, _)| {
+            name.starts_with(known) && (program.is_empty() || !before.starts_with('-'))
+        }) {
             program = known;
         }
         let secret = of_header(before, word).or(of_option(program, before, word));
         found.extend(secret.filter(|secret| is_literal(secret)));
         if depth > 0 && word.contains(char::is_whitespace) {
             let mut rest = if first_word(word) == word {
-                unquoted(word)
+                quoted_part(word).unwrap_or(word)
             } else {
                 word
             };
@@ -216,6 +226,9 @@ mod tests {
             "sshpass -p § ssh -p 22 host",
             r#"ssh db "sh -c 'redis-cli -a § ping'""#,
             "report --token § --out x",
+            r#"curl -d "token=§" a.test && PGPASSWORD=§ psql"#,
+            r#"ssh db "mysqldump -p§ shop"|gzip"#,
+            "ionice -c3 mysqldump -p§ shop",
             "PGPASSWORD=§ psql https://§@a.test/",
         ] {
             assert_eq!(

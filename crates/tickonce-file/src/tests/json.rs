@@ -189,6 +189,7 @@ fn a_password_in_a_command_is_hidden_and_kept_only_while_the_command_stays() {
         assert_eq!(hide(&stored), shown);
         assert_eq!(unhide(&shown, &stored).unwrap(), stored);
         assert!(unhide(&keys(changed), &stored).is_err());
+        assert!(unhide(&shown, &Keys::new()).is_err());
         assert_eq!(
             unhide(&keys(json!("true")), &stored).unwrap(),
             keys(json!("true"))

@@ -73,7 +73,7 @@ impl Client {
     /// A client for one trigger, retry, backfill, event or addition of tasks that may be sent again, as after an error
     /// or by a caller who has timed out. For a day, a job that has had the request with this `key`
     /// is not fired again, and the first answer is given. Another request to it with
-    /// that key fails with [`Conflict`](ErrorKind::Conflict).
+    /// that key fails with [`Conflict`](crate::ErrorKind::Conflict).
     pub fn with_idempotency_key(&self, key: impl AsRef<str>) -> Self {
         Self {
             idempotency_key: Some(key.as_ref().into()),

@@ -66,6 +66,9 @@ pub(crate) struct Restoring {
     pub(crate) backup: u64,
     /// A later attempt takes over, and the earlier one stops.
     pub(crate) attempt: u64,
+    /// All of the file is stored, and a later attempt must not undo what has been done to it since.
+    #[serde(default)]
+    pub(crate) is_stored: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -180,24 +180,14 @@ impl<'a> Restore<'a> {
         let mark = Restoring {
             backup,
             attempt: store.random(),
+            is_stored: before.restoring.is_some_and(|earlier| earlier.is_stored),
         };
-        let set = |from: Option<Restoring>, to| {
-            orders::update(store, move |orders, _| {
-                match orders.restoring == from || orders.restoring == to {
-                    true => {
-                        orders.restoring = to;
-                        Ok(())
-                    }
-                    false => Err(overtaken()),
-                }
-            })
-        };
-        set(before.restoring, Some(mark)).await?;
+        set_mark(store, before.restoring, Some(mark)).await?;
         // A node that joins from now on sees the mark, and one that was quicker is seen here.
         if before.restoring.is_none()
             && let Err(error) = refuse_if_in_use(client).await
         {
-            set(Some(mark), None).await?;
+            set_mark(store, Some(mark), None).await?;
             return Err(error);
         }
         let (jobs, documents, runs, chunks, size) = Default::default();
@@ -289,7 +279,12 @@ impl<'a> Restore<'a> {
         if orders.restoring != Some(self.mark) {
             return Err(overtaken());
         }
-        self.store_jobs().await?;
+        let (bodies, entries) = self.read_jobs();
+        if self.mark.is_stored {
+            return Ok(());
+        }
+        subscribers::enter(store, &entries).await?;
+        self.overwrite(Kind::Job, bodies).await?;
         let document = |one: &Stored| {
             (
                 one.name.clone(),
@@ -318,7 +313,8 @@ impl<'a> Restore<'a> {
         Ok(())
     }
 
-    async fn store_jobs(&mut self) -> Result<()> {
+    /// What is to be stored of the batch's jobs, and their entries among the subscribers.
+    fn read_jobs(&mut self) -> (Vec<(Name, Body)>, Vec<Name>) {
         let (mut bodies, mut entries) = (Vec::new(), Vec::new());
         for (job, read) in &self.jobs {
             let version = self.store.new_version();
@@ -346,8 +342,7 @@ impl<'a> Restore<'a> {
             };
             bodies.extend(body.map(|body| (job.name.clone(), body)));
         }
-        subscribers::enter(self.store, &entries).await?;
-        self.overwrite(Kind::Job, bodies).await
+        (bodies, entries)
     }
 
     async fn overwrite(&self, kind: Kind, bodies: Vec<(Name, Body)>) -> Result<()> {
@@ -383,6 +378,12 @@ impl<'a> Restore<'a> {
 
     async fn finish(&mut self, restored: Orders) -> Result<()> {
         self.flush().await?;
+        let stored = Restoring {
+            is_stored: true,
+            ..self.mark
+        };
+        set_mark(self.store, Some(self.mark), Some(stored)).await?;
+        self.mark = stored;
         for (name, session) in &self.running {
             let reap = Event::Reap(*session);
             match task::split(name) {
@@ -410,6 +411,17 @@ impl<'a> Restore<'a> {
         };
         orders::update(self.store, finish).await
     }
+}
+
+async fn set_mark(store: &Store, from: Option<Restoring>, to: Option<Restoring>) -> Result<()> {
+    let set = |orders: &mut Orders, _| {
+        if ![from, to].contains(&orders.restoring) {
+            return Err(overtaken());
+        }
+        orders.restoring = to;
+        Ok(())
+    };
+    orders::update(store, set).await
 }
 
 fn overtaken() -> Error {
