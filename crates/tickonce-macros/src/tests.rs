@@ -170,7 +170,7 @@ fn a_handler_of_tasks_takes_a_payload_and_only_the_keys_of_tasks() {
             r#"every = "1h""#,
             "async fn remind(user: u64) {}",
             "every",
-            "use one of timeout",
+            "use one of output_mib, timeout",
         ),
         (
             r#"timeout = "15""#,
