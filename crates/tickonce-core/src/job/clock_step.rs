@@ -349,5 +349,13 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
         state.cursor = terms.following(Timestamp::UNIX_EPOCH, later(now, TICK), beat);
         state.progress.rewind();
         state.progress.settled = now;
+    } else if schedule.is_delay()
+        && state.runs.last.is_some()
+        && terms
+            .after_run(horizon)
+            .is_some_and(|latest| cursor > latest)
+    {
+        // Its last run ended while the clock was ahead.
+        state.cursor = terms.after_run(now);
     }
 }

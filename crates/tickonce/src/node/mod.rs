@@ -452,6 +452,7 @@ impl Node {
             membership: &self.membership,
             is_declared: self.roster.declaration(name).is_some(),
             has_clock_stepped: self.clock.has_stepped_within(Duration::MAX, now.moment),
+            has_clock_just_stepped: self.clock.has_stepped_within(witness::LATELY, now.moment),
             now,
         };
         self.witness.check(name, slot, &known, &evidence);

@@ -19,13 +19,15 @@ use crate::{Loss, Name};
 /// For how many polls a node claims nothing, so that the others can restore what only they remember.
 const WARY_POLLS: u32 = 3;
 /// A job that was removed so short a time ago would still have its tombstone.
-const LATELY: Duration = Duration::from_secs(120);
+pub(super) const LATELY: Duration = Duration::from_secs(120);
 
 /// What a record that has been read is compared with.
 pub(super) struct Evidence<'a> {
     pub(super) membership: &'a Membership,
     pub(super) is_declared: bool,
     pub(super) has_clock_stepped: bool,
+    /// Within `LATELY`. A step ahead ends every tombstone at once.
+    pub(super) has_clock_just_stepped: bool,
     pub(super) now: Now,
 }
 
@@ -235,6 +237,6 @@ fn cannot_have_been_removed(remembered: &Record, evidence: &Evidence) -> bool {
     // A token is the time of its claim, unless the clock has stepped.
     let now = evidence.now.time;
     let lately = earlier(now, LATELY).as_microsecond()..=now.as_microsecond();
-    remembered.running().any(is_here)
+    (remembered.running().any(is_here) && !evidence.has_clock_just_stepped)
         || (lately.contains(&(remembered.token() as i64)) && !evidence.has_clock_stepped)
 }

@@ -47,6 +47,8 @@ pub(super) struct Line {
     pub(super) born: Time,
     /// When it was last claimed, and under which spec.
     pub(super) claim: Option<(Time, Arc<Spec>)>,
+    /// Also if it has been put back since.
+    pub(super) was_claimed: bool,
     pub(super) ended: Option<Time>,
     pub(super) born_paused: bool,
     /// It had been given up as lost when its outcome came.
@@ -201,6 +203,7 @@ impl World {
             entry: entry.clone(),
             born: now,
             claim: None,
+            was_claimed: false,
             ended: None,
             born_paused: is_paused,
             is_corrected: false,
@@ -209,6 +212,7 @@ impl World {
         let old = std::mem::replace(&mut line.entry, entry.clone());
         if entry.token() != old.token() || line.claim.is_none() {
             line.claim = entry.token().map(|_| (now, spec));
+            line.was_claimed |= line.claim.is_some();
         }
         let is_corrected = old.state() == RunState::Lost
             && entry.state().is_final()

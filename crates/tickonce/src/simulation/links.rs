@@ -39,12 +39,16 @@ fn lines_of(world: &World, book: usize) -> impl Iterator<Item = &Line> {
     (world.books.lines.values()).filter(move |line| line.book == book)
 }
 
-/// When each firing that succeeded began its last run, and when it ended.
-fn successes(world: &World, book: usize) -> Vec<(Time, Time)> {
+/// When each firing that succeeded began its last run, and when it ended. A shard that was claimed before its
+/// node left may have begun, and then its firing is missed: `is_lenient` counts such a firing.
+fn successes(world: &World, book: usize, is_lenient: bool) -> Vec<(Time, Time)> {
     let mut firings = BTreeMap::<_, Vec<&Line>>::new();
     // A node that has left is not waited for.
-    let is_void =
-        |line: &&Line| line.entry.retries == 0 && duty::reason(&line.entry).contains("has left");
+    let is_void = |line: &&Line| {
+        line.entry.retries == 0
+            && duty::reason(&line.entry).contains("has left")
+            && (is_lenient || !line.was_claimed)
+    };
     let has_succeeded = |line: &&Line| line.entry.state() == RunState::Succeeded;
     // A success that is heard of after its retry has begun does not count.
     let is_retried = |line: &&Line| {
@@ -86,7 +90,11 @@ pub(super) fn dependents(world: &World, settled: Time) -> Vec<Dependent> {
         if !is_steady || book.removed.is_some() || !world.is_attended(book) {
             return None;
         }
-        let successes = successes(world, *world.books.open.get(parent)?);
+        let parent = *world.books.open.get(parent)?;
+        let (all, successes) = (
+            successes(world, parent, true),
+            successes(world, parent, false),
+        );
         // Which successes came after it is told by the store's clock.
         let since = if world.steps.is_empty() {
             book.specs[0].0
@@ -103,7 +111,7 @@ pub(super) fn dependents(world: &World, settled: Time) -> Vec<Dependent> {
             label: book.label.clone(),
             firings: firings.map(|run| run.span().map_or(1, |span| span.0)).sum(),
             least: owed.count() as u64,
-            most: successes.len() as u64,
+            most: all.len() as u64,
         })
     };
     world

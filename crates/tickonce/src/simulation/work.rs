@@ -182,7 +182,9 @@ fn observe(world: &mut World, cx: &RunContext) -> Alive {
             number: cx.attempt(),
         },
         node: world.processes[world.me()].name.clone(),
-        lane: cx.spec().terms().lane.clone(),
+        // The stored job's holds, though this node may declare another.
+        lane: (world.books.lines.get(&cx.run_id()))
+            .and_then(|line| line.claim.as_ref()?.1.terms().lane.clone()),
         token: cx.token(),
         start: world.now(),
         end: world.now(),

@@ -161,6 +161,17 @@ fn a_step_of_the_clock_neither_moves_nor_repeats_a_local_time() {
 }
 
 #[test]
+fn a_delay_with_a_start_comes_back_from_a_run_that_ended_while_the_clock_was_ahead() {
+    let mut change = stored(job(Schedule::delay(HOUR), "03-01T08:00"), "03-01T00:00");
+    firing::settle(&mut change, None, at("03-01T08:00"));
+    let sequence = change.record.live()[0].sequence;
+    step(&mut change, &Event::Cancel { sequence }, at("12-01T00:00"));
+    assert_eq!(change.record.cursor(), Some(at("12-01T01:00")));
+    clock_step::recover(&mut change.record, at("03-01T08:30"));
+    assert_eq!(change.record.cursor(), Some(at("03-01T09:30")));
+}
+
+#[test]
 fn a_clients_edit_keeps_adds_or_removes_the_zone_of_a_rate() {
     let cron = Schedule::cron("@daily").unwrap().in_zone("Asia/Tokyo");
     let schedules = [
