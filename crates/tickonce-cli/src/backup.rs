@@ -219,9 +219,7 @@ pub(crate) async fn restore(
         "Nodes that start on this store fire these jobs, so stop those of the old one first.",
     );
     if let Ok(Some(_)) = client.maintenance().await {
-        text::note(
-            "A maintenance holds all runs, as it did when the backup was made; `tickonce maintenance end` ends it.",
-        );
+        text::note("A maintenance holds all runs; `tickonce maintenance end` ends it.");
     }
     text::print_result(
         common.json,

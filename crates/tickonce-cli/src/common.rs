@@ -68,25 +68,32 @@ pub(crate) struct Common {
     /// Print JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
-    /// Whether `--api` was given as an option and not by its variable, and the same of a store.
+    /// `--api` was given as an option, and not by its variable.
     #[arg(skip)]
-    typed: (bool, bool),
+    is_api_typed: bool,
+    /// The same of `--store` or `--locks`.
+    #[arg(skip)]
+    is_store_typed: bool,
 }
 
 impl Common {
     pub(crate) fn note_sources(&mut self, matches: &ArgMatches) {
         let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
-        self.typed = (is_typed("api"), is_typed("store") || is_typed("locks"));
+        self.is_api_typed = is_typed("api");
+        self.is_store_typed = is_typed("store") || is_typed("locks");
     }
 
     /// A node's environment may name an API for the sake of its commands.
     pub(crate) fn forget_api_variable(&mut self) {
-        self.api.take_if(|_| !self.typed.0);
+        self.api.take_if(|_| !self.is_api_typed);
     }
 
     /// An option goes before a variable.
     fn api_url(&self) -> Result<Option<&str>, Failure> {
-        let (is_typed, has_store) = (self.typed.0, self.store.is_some() || self.locks.is_some());
+        let (is_typed, has_store) = (
+            self.is_api_typed,
+            self.store.is_some() || self.locks.is_some(),
+        );
         let Some(url) = self
             .api
             .as_deref()
@@ -94,7 +101,7 @@ impl Common {
         else {
             return Ok(None);
         };
-        match (is_typed, has_store.then_some(self.typed.1)) {
+        match (is_typed, has_store.then_some(self.is_store_typed)) {
             (false, Some(true)) => Ok(None),
             (_, None) | (true, Some(false)) if self.namespace == "default" => Ok(Some(url)),
             (_, None) | (true, Some(false)) => Err(Failure::bad_input(

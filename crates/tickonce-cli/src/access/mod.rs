@@ -9,7 +9,6 @@ use tickonce_web::Access;
 
 use crate::common::Common;
 use crate::failure::Failure;
-use crate::text;
 
 async fn access(common: &Common, creates: bool) -> Result<Access, Failure> {
     let store = match creates {
@@ -22,10 +21,6 @@ async fn access(common: &Common, creates: bool) -> Result<Access, Failure> {
         ));
     }
     Ok(Access::new(store).acting_as("(command line)"))
-}
-
-fn report(common: &Common, json: &impl serde::Serialize, line: String) -> Result<(), Failure> {
-    text::print_result(common.json, json, line)
 }
 
 impl From<tickonce_web::Error> for Failure {

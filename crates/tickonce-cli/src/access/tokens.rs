@@ -7,7 +7,7 @@ use tickonce::parse_duration;
 use tickonce_file::time;
 use tickonce_web::{Role, Token};
 
-use super::{access, report};
+use super::access;
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
@@ -52,12 +52,12 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             let (token, secret) = access.add_token(&name, role, expires_in).await?;
             let mut json = json!(token);
             json["token"] = secret.as_str().into();
-            report(common, &json, secret)
+            text::print_result(common.json, &json, secret)
         }
         Command::Remove { id } => {
             access.remove_token(&id).await?;
             let json = json!({ "id": id, "result": "removed" });
-            report(common, &json, format!("revoked token {id}"))
+            text::print_result(common.json, &json, format!("revoked token {id}"))
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 use tickonce_file::time;
 use tickonce_web::{Role, User};
 
-use super::{access, password, report};
+use super::{access, password};
 use crate::common::Common;
 use crate::failure::Failure;
 use crate::text;
@@ -54,15 +54,27 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         }
         Command::Add { name, role } => {
             let user = access.add_user(&name, &password::read()?, role).await?;
-            report(common, &user, format!("added {role} {:?}", user.name()))
+            text::print_result(
+                common.json,
+                &user,
+                format!("added {role} {:?}", user.name()),
+            )
         }
         Command::Password { name } => {
             let user = access.set_password(&name, &password::read()?).await?;
-            report(common, &user, format!("changed the password of {name:?}"))
+            text::print_result(
+                common.json,
+                &user,
+                format!("changed the password of {name:?}"),
+            )
         }
         Command::Role { name, role } => {
             let user = access.set_role(&name, role).await?;
-            report(common, &user, format!("the role of {name:?} is {role}"))
+            text::print_result(
+                common.json,
+                &user,
+                format!("the role of {name:?} is {role}"),
+            )
         }
         Command::Remove { name, keep_tokens } => {
             match keep_tokens {
@@ -70,7 +82,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
                 false => access.remove_user(&name).await?,
             }
             let json = json!({ "name": name, "result": "removed" });
-            report(common, &json, format!("removed user {name:?}"))
+            text::print_result(common.json, &json, format!("removed user {name:?}"))
         }
     }
 }

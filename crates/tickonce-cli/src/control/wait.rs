@@ -57,9 +57,25 @@ pub(crate) async fn poll<T>(
 struct Follower {
     printer: Printer,
     readers: HashMap<String, Reader>,
+    /// The last cause of a wait that was printed.
+    told: Option<&'static str>,
 }
 
 impl Follower {
+    /// Says why the firing waits, once for each cause.
+    async fn explain_wait(&mut self, api: &Api, firing: &RunDetail) {
+        let in_state = |state| firing.attempts.iter().find(|run| run.state == state);
+        if let (Some(run), None) = (in_state(RunState::Pending), in_state(RunState::Running))
+            && let Some(job) = &firing.present_job
+            && let Ok(job) = api.job::<Job>(job).await
+            && let Some(cause) = held_by(&job, run)
+            && self.told.replace(cause) != Some(cause)
+        {
+            self.printer
+                .note(&format!("Run {} waits: {cause}.", run.id));
+        }
+    }
+
     /// Says whether all that they have written is printed.
     async fn catch_up(&mut self, api: &Api, runs: &[Run]) -> Result<bool, Refusal> {
         for (at, run) in runs
@@ -120,8 +136,8 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
     let mut follower = Follower {
         printer,
         readers: HashMap::new(),
+        told: None,
     };
-    let mut told = None;
     let (answer, outcome) = poll(async || {
         let answer: Value = api.run(id).await?;
         let firing: RunDetail = api::read(&answer)?;
@@ -132,25 +148,7 @@ pub(super) async fn for_firing(common: &Common, api: &Api, id: &str) -> Result<(
             .position(|run| run.id == id)
             .unwrap_or(0);
         let is_printed = follower.catch_up(api, &firing.attempts[own..]).await?;
-        let waiting = firing
-            .attempts
-            .iter()
-            .find(|run| run.state == RunState::Pending);
-        if let (Some(run), Some(job)) = (waiting, &firing.present_job)
-            && let Ok(job) = api.job::<Job>(job).await
-        {
-            let cause = held_by(&job, run).filter(|_| {
-                firing
-                    .attempts
-                    .iter()
-                    .all(|run| run.state != RunState::Running)
-            });
-            if let Some(cause) = cause.filter(|cause| told.replace(*cause) != Some(cause)) {
-                follower
-                    .printer
-                    .note(&format!("Run {} waits: {cause}.", run.id));
-            }
-        }
+        follower.explain_wait(api, &firing).await;
         Ok(firing
             .outcome
             .filter(|_| is_printed)
@@ -214,13 +212,13 @@ pub(crate) async fn until_idle(api: &Api, name: Option<&str>) -> Result<(), Fail
             ("stuck", false),
             ("stuck", true),
         ] {
+            if obstacle.is_some() {
+                break;
+            }
             let call = Call::get("runs")
                 .with("state", Some(state))
                 .with("tasks", Some(tasks))
                 .with("node", name);
-            if obstacle.is_some() {
-                break;
-            }
             let runs: Vec<Run> = api::read(&api.list(call, PAGE).await?.0.into())?;
             // With no node left, nobody would record a dead node's run as lost.
             let mut of_live_nodes = runs.iter().filter(|run| {

@@ -118,7 +118,6 @@ fn check(mut reader: Reader<impl Read>) -> Result<(u64, BackupCounts)> {
 /// What has been read and not yet stored.
 struct Restore<'a> {
     client: &'a Client,
-    store: &'a Store,
     mark: Restoring,
     /// The records with a running run, each with that run's session, which is of the old store.
     running: BTreeSet<(Name, SessionId)>,
@@ -193,7 +192,6 @@ impl<'a> Restore<'a> {
         let (jobs, documents, runs, chunks, size) = Default::default();
         Ok(Self {
             client,
-            store,
             mark,
             running: BTreeSet::new(),
             now,
@@ -263,7 +261,7 @@ impl<'a> Restore<'a> {
         for tries in 1..=TRIES {
             match self.store_batch().await {
                 Err(error) if error.kind() == ErrorKind::Unavailable && tries < TRIES => {
-                    self.store.give_way(tries * 5).await
+                    self.client.store.give_way(tries * 5).await
                 }
                 Err(error) => return Err(error),
                 Ok(()) => break,
@@ -274,7 +272,7 @@ impl<'a> Restore<'a> {
     }
 
     async fn store_batch(&mut self) -> Result<()> {
-        let store = self.store;
+        let store = &self.client.store;
         let (_, (version, orders)) = orders::load(store).await?;
         if orders.restoring != Some(self.mark) {
             return Err(overtaken());
@@ -317,7 +315,7 @@ impl<'a> Restore<'a> {
     fn read_jobs(&mut self) -> (Vec<(Name, Body)>, Vec<Name>) {
         let (mut bodies, mut entries) = (Vec::new(), Vec::new());
         for (job, read) in &self.jobs {
-            let version = self.store.new_version();
+            let version = self.client.store.new_version();
             let body = match codec::record(job, None)
                 .ok()
                 .filter(|record| record.terms().name == job.name)
@@ -351,8 +349,9 @@ impl<'a> Restore<'a> {
         }
         let names = Vec::from_iter(bodies.iter().map(|(name, _)| name.clone()));
         let (_, found) = self
+            .client
             .store
-            .call(self.store.jobs().load(kind, Select::Names(&names)))
+            .call(self.client.store.jobs().load(kind, Select::Names(&names)))
             .await?;
         let versions = FxHashMap::from_iter(found.into_iter().map(|one| (one.name, one.version)));
         let write = |(name, body): (Name, Body)| {
@@ -364,8 +363,9 @@ impl<'a> Restore<'a> {
 
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<()> {
         match self
+            .client
             .store
-            .call(self.store.jobs().commit(kind, writes))
+            .call(self.client.store.jobs().commit(kind, writes))
             .await?
             .contains(&false)
         {
@@ -382,7 +382,7 @@ impl<'a> Restore<'a> {
             is_stored: true,
             ..self.mark
         };
-        set_mark(self.store, Some(self.mark), Some(stored)).await?;
+        set_mark(&self.client.store, Some(self.mark), Some(stored)).await?;
         self.mark = stored;
         for (name, session) in &self.running {
             let reap = Event::Reap(*session);
@@ -401,7 +401,7 @@ impl<'a> Restore<'a> {
                 ),
             }
         }
-        unmarked::note_none(self.store).await?;
+        unmarked::note_none(&self.client.store).await?;
         let finish = |orders: &mut Orders, _| {
             if orders.restoring != Some(self.mark) {
                 return Err(overtaken());
@@ -409,7 +409,7 @@ impl<'a> Restore<'a> {
             orders.replace_with(restored.clone(), self.now);
             Ok(())
         };
-        orders::update(self.store, finish).await
+        orders::update(&self.client.store, finish).await
     }
 }
 
