@@ -43,7 +43,18 @@ pub(crate) enum Command {
         why: ReasonArg,
     },
     /// Let paused jobs fire again
-    Resume(Jobs),
+    Resume {
+        #[command(flatten)]
+        jobs: Jobs,
+        /// With --match, only the jobs that were paused with this reason, or '' for none
+        #[arg(
+            long,
+            value_name = "REASON",
+            requires = "pattern",
+            conflicts_with = "names"
+        )]
+        paused_for: Option<String>,
+    },
     /// Fire jobs now, and print each run's id
     Run(fire::Run),
     /// Run a job for each of its due times in a range
@@ -97,7 +108,12 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
             None => (jobs, "dismiss", json!({}), "dismissed"),
         },
         Command::Pause { jobs, why } => (jobs, "pause", json!({ "reason": why.reason }), "paused"),
-        Command::Resume(jobs) => (jobs, "resume", json!({}), "resumed"),
+        Command::Resume { jobs, paused_for } => (
+            jobs,
+            "resume",
+            json!({ "paused_for": paused_for }),
+            "resumed",
+        ),
         Command::Silence { jobs, silence } => (jobs, "silence", silence.fields(), silence.result()),
     };
     let api = common.api().await?;

@@ -260,21 +260,28 @@ fn a_folder_is_served_and_followed_file_by_file() {
 }
 
 #[test]
-fn a_pause_of_many_jobs_keeps_and_names_an_earlier_one() {
+fn a_pause_and_a_resume_by_pattern_keep_an_earlier_pause() {
     let site = Site::new(
         "[jobs]\na = { every = '1d', command = 'true' }\nb = { every = '1d', command = 'true' }",
     );
     site.node("a", &[]).stop();
     site.stdout(&words("jobs pause a --reason broken"));
-    for line in [
-        "jobs pause --match * --reason upgrade",
+    let (status, _, said) = site.run(&words("jobs pause --match * --reason upgrade"));
+    assert!(
+        status == 0 && said.contains("job \"a\" had been paused") && said.contains(": broken"),
+        "{said}"
+    );
+    let paused = || ["a", "b"].map(|job| site.json(&["jobs", "show", job])["paused"] == true);
+    assert_refused(
+        &site,
         "jobs resume --match *",
-    ] {
-        let (status, _, said) = site.run(&words(line));
-        assert!(
-            status == 0 && said.contains("job \"a\" had been paused") && said.contains(": broken"),
-            "{said}"
-        );
+        1,
+        "job \"a\" for \"broken\"",
+    );
+    assert_eq!(paused(), [true, true]);
+    for _ in 0..2 {
+        site.stdout(&words("jobs resume --match * --paused-for upgrade"));
+        assert_eq!(paused(), [true, false]);
     }
     assert_refused(&site, "jobs pause a*", 1, "--match");
 }

@@ -72,7 +72,10 @@ fn settle_with(change: &mut Change, node: Option<SessionId>, hold: Option<Hold>,
         // too, so it is no reason to drop the firing as an overlap.
         let decision = if has_misfired(record, &overdue, now) && !record.overlaps_on(node) {
             let mut decision = on_misfire(record, &overdue, now);
-            if hold.is_some_and(|hold| hold.explains(overdue.first, overdue.last)) {
+            // A job that catches up wants every firing, so one past its limit is lost work, whatever held it.
+            if !decision.catching_up
+                && hold.is_some_and(|hold| hold.explains(overdue.first, overdue.last))
+            {
                 decision.reason = Reason::Maintenance;
             }
             decision

@@ -1,4 +1,4 @@
-//! The firings that a maintenance has held. Their misfire policy applies, and what it drops is no trouble.
+//! The firings that a maintenance has held. Their misfire policy applies, and what it means to drop is no trouble.
 
 use std::time::Duration;
 

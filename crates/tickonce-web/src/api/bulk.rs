@@ -1,10 +1,12 @@
 //! Doing one thing to many jobs.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
-use tickonce::JobFilter;
 use tickonce::limits::PAGE;
+use tickonce::{JobFilter, JobStatus};
 use utoipa::ToSchema;
 
 use super::idempotency::IdempotencyKey;
@@ -14,6 +16,8 @@ use super::{control, troubles};
 use crate::app::App;
 use crate::error::{Code, Problem, Result};
 use crate::guard::Operator;
+
+const NAMED_REASONS: usize = 5;
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +39,9 @@ pub(super) struct Bulk {
     pattern: Option<String>,
     /// For `pause` and `silence`.
     reason: Option<String>,
+    /// For `resume` with a `pattern`: only the jobs that were paused with this reason, or with none if it is empty.
+    /// It is needed where they were paused for different reasons.
+    paused_for: Option<String>,
     /// For `silence`: how long, such as `4h`.
     #[serde(rename = "for")]
     length: Option<String>,
@@ -42,9 +49,26 @@ pub(super) struct Bulk {
 
 impl Bulk {
     async fn names(&self, app: &App) -> Result<Vec<String>> {
+        if self.paused_for.is_some()
+            && (self.pattern.is_none() || !matches!(self.action, Action::Resume))
+        {
+            return Err(Problem::invalid(
+                "paused_for",
+                "it is only for a resume by pattern",
+            ));
+        }
         let (field, mut names) = match (&self.jobs, &self.pattern) {
             (Some(jobs), None) => ("jobs", jobs.clone()),
-            (None, Some(pattern)) => ("pattern", matching(app, pattern).await?),
+            (None, Some(pattern)) => {
+                let mut jobs = matching(app, pattern).await?;
+                if matches!(self.action, Action::Resume) {
+                    keep_one_pause(&mut jobs, self.paused_for.as_deref())?;
+                }
+                (
+                    "pattern",
+                    jobs.iter().map(|job| job.job().name().into()).collect(),
+                )
+            }
             _ => return Err(Problem::invalid("jobs", "give either `jobs` or `pattern`")),
         };
         names.sort();
@@ -61,20 +85,54 @@ impl Bulk {
 }
 
 /// It stops once they are too many.
-async fn matching(app: &App, pattern: &str) -> Result<Vec<String>> {
-    let (mut next, mut names) = (
+async fn matching(app: &App, pattern: &str) -> Result<Vec<JobStatus>> {
+    let (mut next, mut jobs) = (
         Some(JobFilter::new().matching(pattern).limit(PAGE)),
         Vec::new(),
     );
-    while let Some(filter) = next.filter(|_| names.len() <= PAGE) {
+    while let Some(filter) = next.filter(|_| jobs.len() <= PAGE) {
         let page = app.client.jobs(&filter).await?;
-        let at_work = page
-            .iter()
-            .filter(|job| !job.is_retired() && job.stands_by_for().is_none());
-        names.extend(at_work.map(|job| job.job().name().into()));
         next = filter.next_page(&page);
+        jobs.extend(
+            page.into_iter()
+                .filter(|job| !job.is_retired() && job.stands_by_for().is_none()),
+        );
     }
-    Ok(names)
+    Ok(jobs)
+}
+
+/// A pattern can cover a job that someone has paused for a reason of their own, which a resume must not start unasked.
+fn keep_one_pause(jobs: &mut Vec<JobStatus>, wanted: Option<&str>) -> Result<()> {
+    fn reason(job: &JobStatus) -> Option<&str> {
+        job.is_paused().then(|| {
+            job.pause_note()
+                .and_then(|note| note.reason())
+                .unwrap_or_default()
+        })
+    }
+    if jobs.len() > PAGE {
+        return Ok(());
+    }
+    if let Some(wanted) = wanted {
+        jobs.retain(|job| reason(job).is_none_or(|reason| reason == wanted.trim()));
+        return Ok(());
+    }
+    let examples = BTreeMap::from_iter(
+        jobs.iter()
+            .filter_map(|job| Some((reason(job)?, job.job().name()))),
+    );
+    if examples.len() < 2 {
+        return Ok(());
+    }
+    let named = examples
+        .iter()
+        .take(NAMED_REASONS)
+        .map(|(reason, job)| format!("job {job:?} for {reason:?}"));
+    let message = format!(
+        "nothing is resumed, since these jobs were paused for different reasons ({}); name the jobs, or give one reason with --paused-for (`paused_for`)",
+        Vec::from_iter(named).join(", ")
+    );
+    Err(Problem::new(Code::Conflict, message).at("pattern"))
 }
 
 /// What became of one job.

@@ -19,7 +19,7 @@ mod requests;
 mod run_filter;
 mod sendings;
 mod status;
-mod tasks;
+pub(crate) mod tasks;
 mod update;
 
 #[cfg(feature = "backup")]

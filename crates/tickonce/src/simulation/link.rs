@@ -13,7 +13,7 @@ use super::world::{self, World, micros};
 use super::{Safeguard, ms, one_in, pick, up_to};
 use crate::store::{
     Announcement, Ask, Chunk, ChunkStore, Claim, Grant, Head, Holder, InLine, JobStore, Kind,
-    LockStore, Page, Select, Stored, Stretch, Timed, WholeRow, Write,
+    LockStore, Page, Select, Snapshot, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Error, ErrorKind, Result, RunId, Store};
 
@@ -357,6 +357,10 @@ impl JobStore for Link {
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         let runs = move |world: &mut World| at_once(world.server.jobs().runs_after(run, limit));
         self.pass("runs_after", runs).await
+    }
+
+    async fn snapshot(&self, _: usize) -> Result<Snapshot<'_>> {
+        unreachable!("no process of the simulation takes a backup")
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::stream::BoxStream;
 use jiff::Timestamp;
 
 use super::migration::Migration;
-use super::{Bucket, Buckets, ChunkStore, Flags, InLine, Inbox, Mark, Marks, Stretch, Text};
+use super::{
+    Bucket, Buckets, ChunkStore, Flags, InLine, Inbox, InboxRow, Mark, Marks, Stretch, Text,
+};
 use crate::job::{ALWAYS, Route};
 use crate::{Result, RunId};
 
@@ -226,6 +229,17 @@ pub(crate) enum Announcement {
     Poll,
 }
 
+/// All jobs and tasks as they stood at one moment, however they change while it is read.
+/// The store keeps their old states for it meanwhile, so it must be read without delay.
+#[cfg_attr(not(feature = "backup"), allow(dead_code))]
+pub(crate) struct Snapshot<'a> {
+    pub(crate) time: Timestamp,
+    /// The rows that were waiting in the inbox.
+    pub(crate) inbox: Vec<InboxRow>,
+    /// The records, a page at a time. A page may be empty.
+    pub(crate) pages: BoxStream<'a, Result<Vec<Stored>>>,
+}
+
 /// An answer, and the store's clock at some moment of the call.
 pub(crate) type Timed<T> = (Timestamp, T);
 
@@ -276,6 +290,10 @@ pub(crate) trait JobStore: Send + Sync {
     async fn heads(&self, kind: Kind, after: &str, limit: usize) -> Result<Vec<(Arc<str>, Head)>>;
 
     async fn load(&self, kind: Kind, select: Select<'_>) -> Result<Timed<Vec<Stored>>>;
+
+    /// Its pages have up to `page` records.
+    #[cfg_attr(not(feature = "backup"), allow(dead_code))]
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>>;
 
     /// Says of each write whether it was applied, durably. `false` is also the
     /// answer for a record that is being written by another, and for a write

@@ -12,8 +12,8 @@ use tokio::sync::broadcast;
 
 use super::{
     Announcement, Ask, Backend, ChunkStore, Claim, Due, Grant, Head, Holder, InLine, JobStore,
-    Kind, LockSide, LockStore, Page, Select, Share, Store, Stored, Stretch, Timed, WholeRow, Write,
-    memory,
+    Kind, LockSide, LockStore, Page, Select, Share, Snapshot, Store, Stored, Stretch, Timed,
+    WholeRow, Write, memory,
 };
 use crate::host::Host;
 use crate::{Error, Result, RunId, locked};
@@ -305,6 +305,10 @@ impl JobStore for Link {
             .await?;
         self.rows.fetch_add(runs.len(), Ordering::Relaxed);
         Ok(runs)
+    }
+
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>> {
+        self.pass("snapshot", self.jobs.snapshot(page)).await
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::{
-    ChunkStore, Head, InLine, JobStore, Kind, Page, Select, Stored, Stretch, Timed, WholeRow, Write,
+    ChunkStore, Head, InLine, JobStore, Kind, Page, Select, Snapshot, Stored, Stretch, Timed,
+    WholeRow, Write,
 };
 use crate::{Error, Result, RunId};
 
@@ -48,6 +49,10 @@ impl JobStore for NoJobs {
     }
 
     async fn runs_after(&self, _: RunId, _: usize) -> Result<Vec<(i64, Arc<str>)>> {
+        refusal()
+    }
+
+    async fn snapshot(&self, _: usize) -> Result<Snapshot<'_>> {
         refusal()
     }
 

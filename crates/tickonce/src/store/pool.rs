@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{MutexGuard, Semaphore, SemaphorePermit, oneshot};
 
 use crate::{Error, Result, locked};
 
@@ -18,6 +18,13 @@ pub(super) struct Pool<C> {
     room: Semaphore,
     /// For the one handshake that may outlive its call.
     patience: Arc<Semaphore>,
+    taking: tokio::sync::Mutex<()>,
+}
+
+/// A connection that counts among its pool's, and is closed when it is dropped.
+pub(super) struct Taken<'a, C> {
+    pub(super) connection: C,
+    _place: (Option<SemaphorePermit<'a>>, MutexGuard<'a, ()>),
 }
 
 impl<C: Send + 'static> Pool<C> {
@@ -30,6 +37,7 @@ impl<C: Send + 'static> Pool<C> {
             idle: Arc::default(),
             room: Semaphore::new(size),
             patience: Arc::new(Semaphore::new(1)),
+            taking: Default::default(),
         }
     }
 
@@ -53,6 +61,32 @@ impl<C: Send + 'static> Pool<C> {
         let opened = self.open().await;
         let connection = opened.or_else(|error| locked(&self.idle).pop().ok_or(error))?;
         self.run_on(connection, input, &call).await
+    }
+
+    /// Takes a connection for good, once `begin` has succeeded on it. One is taken at a time, so that calls keep the others.
+    pub(super) async fn take(
+        &self,
+        begin: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<()>>,
+    ) -> Result<Taken<'_, C>> {
+        let (turn, room) = (self.taking.lock().await, self.room.acquire().await.ok());
+        let mut idle = locked(&self.idle).pop();
+        if let Some(connection) = &mut idle
+            && begin(connection).await.is_err()
+        {
+            idle = None;
+        }
+        let connection = match idle {
+            Some(connection) => connection,
+            None => {
+                let mut opened = self.open().await?;
+                begin(&mut opened).await?;
+                opened
+            }
+        };
+        Ok(Taken {
+            connection,
+            _place: (room, turn),
+        })
     }
 
     #[cfg(feature = "_sql_server")]

@@ -9,7 +9,7 @@ use super::announcements::{self, Announcer, Channel};
 use super::migration::{Migration, Schema};
 use super::{
     Announcement, Backend, Buckets, ChunkStore, Due, Head, InLine, Inbox, JobStore, Kind, Page,
-    Select, Share, Stored, Stretch, Timed, WholeRow, Write,
+    Select, Share, Snapshot, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Result, RunId};
 
@@ -113,6 +113,10 @@ impl JobStore for RemoteJobs {
 
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         self.migrated().await?.runs_after(run, limit).await
+    }
+
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>> {
+        self.migrated().await?.snapshot(page).await
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

@@ -12,10 +12,12 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
 use super::Client;
+use super::tasks::Wishes;
 use crate::cluster::orders;
 use crate::store::{Kind, Select, Stored, codec};
 use crate::{Error, ErrorKind, Name, Result, RunId, RunState};
@@ -30,7 +32,9 @@ const CHUNKS: (usize, usize) = (4, 8);
 /// Jobs come before their runs, so the history has every run that a job knows.
 enum Stage {
     Documents(Name),
-    Jobs(Name),
+    Jobs,
+    /// Some of the jobs are in the file, and the moment at which they were read has passed.
+    Broken,
     Runs(RunId),
     End,
     Over,
@@ -51,7 +55,7 @@ impl Client {
     /// their rhythms, edits and waiting runs, the tasks, the history with its output, and all documents, such as users and
     /// tokens. It has every secret that the store has. Locks are left out, and so are rows that `tickonce_inbox` has refused.
     ///
-    /// Nodes may go on meanwhile. Each job is in it as it stood at one moment.
+    /// Nodes may go on meanwhile. All jobs and tasks are in it as they stood at one moment.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -73,7 +77,7 @@ impl Client {
                 "a restore into this namespace has not ended, so a backup would not be whole",
             ));
         }
-        self.take_in_all(made).await?;
+
         let mut backup = Backup {
             client: self.clone(),
             stage: Stage::Documents(Name::default()),
@@ -91,34 +95,17 @@ impl Client {
 }
 
 impl Backup {
-    /// The next bytes of the file, which may be none; `None` when it is whole. After an error it can be called again.
+    /// The next bytes of the file, which may be none; `None` when it is whole. After an error, take another.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         match &self.stage {
             _ if !self.outputs.is_empty() => self.add_chunks().await?,
-            Stage::Jobs(after) => {
-                let (read, jobs, rest) = self.records(Kind::Job, after).await?;
-                let jobs = jobs.into_iter().filter(|job| !job.is_tombstone());
-                self.add(jobs.map(
-                    |Stored {
-                         name, spec, state, ..
-                     }| Line::Job {
-                        name,
-                        spec,
-                        state,
-                        read,
-                    },
-                ));
-                self.stage = rest.map_or(Stage::Runs(RunId::LAST), Stage::Jobs);
+            Stage::Documents(after) => self.add_documents(after.clone()).await?,
+            Stage::Jobs => {
+                self.stage = Stage::Broken;
+                self.add_jobs().await?;
+                self.stage = Stage::Runs(RunId::LAST);
             }
-            Stage::Documents(after) => {
-                let (_, documents, rest) = self.records(Kind::Document, after).await?;
-                self.add(
-                    documents
-                        .into_iter()
-                        .map(|Stored { name, state, .. }| Line::Document { name, state }),
-                );
-                self.stage = rest.map_or(Stage::Jobs(Name::default()), Stage::Documents);
-            }
+            Stage::Broken => return Err(Error::unavailable("the backup has failed; take another")),
             Stage::Runs(before) => self.add_runs(*before).await?,
             Stage::End => {
                 let (_, (_, orders)) = orders::load(&self.client.store).await?;
@@ -150,19 +137,64 @@ impl Backup {
         }
     }
 
-    /// With when they were read, and the name after which there may be more.
-    async fn records(
-        &self,
-        kind: Kind,
-        after: &str,
-    ) -> Result<(Timestamp, Vec<Stored>, Option<Name>)> {
-        let store = &self.client.store;
-        let (read, page) = store
-            .call(store.jobs().load(kind, Select::Page { after, limit: PAGE }))
+    async fn add_documents(&mut self, after: Name) -> Result<()> {
+        let (store, select) = (
+            &self.client.store,
+            Select::Page {
+                after: &after,
+                limit: PAGE,
+            },
+        );
+        let (_, page) = store
+            .call(store.jobs().load(Kind::Document, select))
             .await?;
         // Not only after a full page, since Redis leaves out a record that it has lost a part of.
-        let rest = page.last().map(|last| last.name.clone());
-        Ok((read, page, rest))
+        self.stage = page
+            .last()
+            .map_or(Stage::Jobs, |last| Stage::Documents(last.name.clone()));
+        self.add(
+            page.into_iter()
+                .map(|Stored { name, state, .. }| Line::Document { name, state }),
+        );
+        Ok(())
+    }
+
+    /// All from one snapshot: else a run could be in the file as done, without the tasks and events that it handed on.
+    /// They are compressed into memory in one go, so that a slow reader of the file keeps nothing open in the store.
+    async fn add_jobs(&mut self) -> Result<()> {
+        let client = self.client.clone();
+        let store = &client.store;
+        let (now, (_, orders)) = orders::load(store).await?;
+        // So that few rows are left in the inbox, which are read all at once.
+        client.take_in_all(now).await?;
+        let mut snapshot = store.call(store.jobs().snapshot(PAGE)).await?;
+        let (read, wishes) = (snapshot.time, Wishes::of(&snapshot.inbox));
+        let mut wished_for = Vec::new();
+        while let Some(page) = store.call(snapshot.pages.try_next()).await? {
+            let (changing, settled): (Vec<_>, _) =
+                page.into_iter().partition(|job| wishes.is_about(&job.name));
+            wished_for.extend(changing);
+            self.add_records(settled, read);
+        }
+        self.add_records(
+            wishes.apply_to(&client, (read, wished_for), orders.hold(read)),
+            read,
+        );
+        Ok(())
+    }
+
+    fn add_records(&mut self, records: Vec<Stored>, read: Timestamp) {
+        let records = records.into_iter().filter(|job| !job.is_tombstone());
+        self.add(records.map(
+            |Stored {
+                 name, spec, state, ..
+             }| Line::Job {
+                name,
+                spec,
+                state,
+                read,
+            },
+        ));
     }
 
     async fn add_runs(&mut self, before: RunId) -> Result<()> {

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::client::Client;
 use crate::job::{Change, Event, Record, step, task};
 use crate::store::codec::{self, Fault};
-use crate::store::{Announcement, Kind, Select, Store, Stored, Version, Write};
+use crate::store::{Announcement, Kind, Select, Store, Stored, Timed, Version, Write};
 use crate::{Name, Result};
 
 /// What is stored under some names, tombstones included.
@@ -27,16 +27,39 @@ pub(super) struct Draft {
 
 impl Reading {
     pub(super) async fn of(store: &Store, names: &[Name]) -> Result<Self> {
-        let (now, stored) = store
+        let found = store
             .call(store.jobs().load(Kind::Job, Select::Names(names)))
             .await?;
-        Ok(Self {
-            now,
-            stored: stored
-                .into_iter()
-                .map(|one| (one.name.clone(), one))
-                .collect(),
-        })
+        Ok(Self::new(found))
+    }
+
+    pub(super) fn new((now, stored): Timed<Vec<Stored>>) -> Self {
+        let stored = stored
+            .into_iter()
+            .map(|one| (one.name.clone(), one))
+            .collect();
+        Self { now, stored }
+    }
+
+    /// What would be stored once `writes` had applied.
+    #[cfg(feature = "backup")]
+    pub(super) fn after(mut self, writes: Vec<Write>) -> Vec<Stored> {
+        for Write { name, body, .. } in writes {
+            let old = self.stored.remove(&name);
+            let Some(body) = body else { continue };
+            let spec = body.spec.or(old.map(|old| old.spec)).unwrap_or_default();
+            let (version, state) = (body.head.version, body.state.encode());
+            self.stored.insert(
+                name.clone(),
+                Stored {
+                    name,
+                    version,
+                    spec,
+                    state,
+                },
+            );
+        }
+        self.stored.into_values().collect()
     }
 
     /// A task whose record is damaged counts as gone, so that it can be added again or discarded.

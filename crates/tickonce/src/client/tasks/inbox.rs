@@ -5,12 +5,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use jiff::Timestamp;
 
 use super::draft::{self, Draft, Reading};
 use super::row::{self, Wish};
-use super::stretches;
+use super::{Wishes, stretches};
 use crate::client::Client;
 use crate::cluster::{links, orders};
 use crate::job::{Change, Event, Record, Terms, refusal, task};
@@ -124,78 +123,24 @@ impl Client {
         policies: &Policies,
     ) -> Result<usize> {
         let store = &self.store;
-        let (mut wishes, mut refused) = (
-            IndexMap::<Name, Vec<_>>::new(),
-            BTreeMap::<String, Vec<i64>>::new(),
-        );
-        let mut refuse = |row: &InboxRow, error: &Error| {
-            refused.entry(error.to_string()).or_default().push(row.id)
-        };
-        for (at, row) in rows.iter().enumerate() {
-            match row::read(row) {
-                Ok((name, wish)) => {
-                    wishes.entry(name).or_default().push((at, wish));
-                }
-                Err(error) => refuse(row, &error),
-            }
-        }
+        let mut wishes = Wishes::of(rows);
         let (mut writes, mut taken, mut count) = (Vec::new(), Vec::new(), 0);
-        if !wishes.is_empty() {
-            let reading = Reading::of(store, &Vec::from_iter(wishes.keys().cloned())).await?;
-            let order = store.next_orders(rows.len(), reading.now);
-            let changes_jobs = wishes.keys().any(|name| !task::is_task(name));
-            let hold = match changes_jobs {
-                true => orders::load(store).await?.1.1.hold(reading.now),
-                false => None,
+        let names = Vec::from_iter(wishes.names().cloned());
+        if !names.is_empty() {
+            let reading = Reading::of(store, &names).await?;
+            let hold = match names.iter().all(|name| task::is_task(name)) {
+                true => None,
+                false => orders::load(store).await?.1.1.hold(reading.now),
             };
-            for (name, wishes) in &wishes {
-                let (mut draft, before) = (reading.draft(self, name), taken.len());
-                if let (Ok(draft), Some(hold)) = (&mut draft, hold)
-                    && draft
-                        .record()
-                        .is_some_and(|record| !record.is_task() && record.was_held(hold))
-                {
-                    draft.apply(&Event::Held(hold));
-                }
-                for (at, wish) in wishes {
-                    let (row, policy) = (
-                        &rows[*at],
-                        policies.get(task::label(name)).map(|policy| &**policy),
-                    );
-                    let draft = draft.as_mut().map_err(|error| error.clone());
-                    match draft.and_then(|draft| {
-                        self.grant(
-                            draft,
-                            (row, wish),
-                            (order + *at as i64, policy),
-                            reading.now,
-                        )
-                    }) {
-                        Ok(()) => taken.push((row.id, writes.len())),
-                        Err(error) => refuse(row, &error),
-                    }
-                }
-                // Even if nothing has changed, since the rows must go only if the record is as it was read.
-                writes.extend(
-                    draft
-                        .ok()
-                        .filter(|_| taken.len() > before)
-                        .map(|draft| draft.write(store)),
-                );
-            }
+            (writes, taken) = wishes.writes(self, &reading, hold, policies);
         }
-        let jobs = Vec::from_iter(
-            wishes
-                .values()
-                .flatten()
-                .filter_map(|(_, wish)| match wish {
-                    Wish::PutJob(job) => Some(job),
-                    _ => None,
-                }),
-        );
+        let jobs = Vec::from_iter(wishes.all().filter_map(|(_, wish)| match wish {
+            Wish::PutJob(job) => Some(job),
+            _ => None,
+        }));
         links::prepare(store, &Vec::from_iter(jobs.iter().map(|job| &job.terms))).await?;
-        for (cause, ids) in refused {
-            store.call(inbox.refuse(&ids, &cause)).await?;
+        for (cause, ids) in &wishes.refused {
+            store.call(inbox.refuse(ids, cause)).await?;
             tracing::warn!(
                 rows = ids.len(),
                 first = ids[0],
@@ -203,11 +148,8 @@ impl Client {
             );
             count += ids.len();
         }
-        let undoing = wishes
-            .values()
-            .flatten()
-            .filter(|(_, wish)| wish.undoes_earlier());
-        self.drop_superseded(inbox, &Vec::from_iter(undoing.map(|(at, _)| &rows[*at])))
+        let undoing = wishes.all().filter(|(_, wish)| wish.undoes_earlier());
+        self.drop_superseded(inbox, &Vec::from_iter(undoing.map(|(row, _)| row)))
             .await?;
         for part in stretches(writes.iter().map(Write::size), ROWS) {
             let taken = taken.iter().filter(|(_, write)| part.contains(write));

@@ -8,6 +8,9 @@ mod task;
 #[cfg(all(feature = "transactions", feature = "_sql"))]
 mod transactions;
 mod troubles;
+mod wishes;
+
+pub(crate) use wishes::Wishes;
 
 pub(crate) use inbox::Policies;
 pub use listing::{HandlerStatus, TaskFilter, TaskState, TaskStatus};

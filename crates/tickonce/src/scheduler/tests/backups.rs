@@ -171,3 +171,64 @@ async fn runs_that_nodes_took_from_a_backlog_during_the_backup_wait_in_it_again(
         assert!(!new.troubles("job").await.contains(&TroubleKind::Missed));
     }
 }
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn a_task_that_keeps_handing_on_is_in_every_backup() {
+    let folder = tempfile::tempdir().unwrap();
+    let url = format!("sqlite:{}", folder.path().join("db").display());
+    let client = Client::new(Store::connect(url).await.unwrap());
+    let waiting = |key: String| Task::new("work", ()).key(key).delay(secs(9999.0));
+    client
+        .add_tasks((0..2000).map(|n| waiting(format!("m{n}"))))
+        .await
+        .unwrap();
+    // From the far end of the names to the near one, and back, so that a reader of pages can miss both.
+    let link = |n: u32| format!("{}{n}", ["a", "z"][n as usize % 2]);
+    client.add_task(waiting(link(0))).await.unwrap();
+    let hand_on = async {
+        for n in 0.. {
+            client.add_task(waiting(link(n + 1))).await.unwrap();
+            client.cancel_task("work", &link(n)).await.unwrap();
+        }
+    };
+    let check = async {
+        for _ in 0..20 {
+            let tasks = Client::check_backup(&*backup(&client).await).unwrap().tasks;
+            assert!((2001..=2002).contains(&tasks), "{tasks}");
+        }
+    };
+    tokio::select! {
+        () = hand_on => unreachable!(),
+        () = check => {}
+    }
+}
+
+#[test]
+fn rows_that_wait_in_the_inbox_at_a_backups_moment_are_in_its_records() {
+    use crate::client::tasks::Wishes;
+    use crate::store::InboxRow;
+
+    let client = Client::new(Store::memory());
+    let row = |id, action: &str, key: &str| InboxRow {
+        id,
+        action: action.into(),
+        handler: "work".into(),
+        key: key.into(),
+        ..InboxRow::default()
+    };
+    let apply = |rows: &[InboxRow], found| {
+        Wishes::of(rows).apply_to(&client, (Timestamp::now(), found), None)
+    };
+    let added = apply(&[row(1, "add", "a"), row(2, "add", "b")], Vec::new());
+    let left = apply(&[row(3, "cancel", "a"), row(4, "add", "b")], added);
+    let live = left.iter().filter(|task| !task.is_tombstone());
+    let names = Vec::from_iter(live.map(|task| {
+        crate::store::codec::record(task, None)
+            .unwrap()
+            .terms()
+            .name
+            .clone()
+    }));
+    assert_eq!(names, [crate::job::task::name("work", "b").unwrap()]);
+}

@@ -77,6 +77,29 @@ async fn a_maintenance_holds_every_new_run_and_then_each_misfire_policy_applies(
 }
 
 #[tokio::test(start_paused = true)]
+async fn firings_that_a_maintenance_puts_past_catching_up_are_a_trouble_once_it_has_ended() {
+    let (rig, job) = (
+        Rig::new(),
+        every("job", 10.0)
+            .misfire(Misfire::CatchUp)
+            .catch_up_limit(3),
+    );
+    let (_node, client) = (rig.node("a", &[job]).await, rig.client());
+    rig.until(5.0).await;
+    client.start_maintenance(None).await.unwrap();
+    rig.until(95.0).await;
+    assert_eq!(rig.troubles("job").await, []);
+    client.end_maintenance().await.unwrap();
+    rig.until(105.0).await;
+    assert_eq!(rig.dues("job"), [0, 70, 80, 90, 100]);
+    let status = rig.status("job").await;
+    assert_eq!(
+        Vec::from_iter(status.troubles().iter().map(|trouble| trouble.kind())),
+        [TroubleKind::Missed]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_maintenance_ends_by_itself_and_refuses_an_end_that_has_passed() {
     let rig = Rig::new();
     let (_node, client) = (rig.node("a", &[one_shot("job", 10.0)]).await, rig.client());

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 
@@ -435,4 +436,33 @@ pub(super) async fn one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_hei
     };
     let closed = store.jobs().history(page).await.unwrap();
     assert_eq!(closed, [("b".into(), "heir@4:Some(9)".into())]);
+}
+
+pub(super) async fn a_snapshot_shows_one_moment_whatever_is_written_while_it_is_read(site: &Site) {
+    let store = site.connect().await;
+    let names = ["\u{1}task", "a", "a\u{1}", "a b", "b", "c", "d", "é"];
+    commit(&store, &names.map(|name| put(name, None, 1))).await;
+    let all = Select::Page {
+        after: "",
+        limit: 99,
+    };
+    for (version, next) in [(1, 2), (3, 4)] {
+        let (_, before) = store.jobs().load(Kind::Job, all).await.unwrap();
+        let mut snapshot = store.jobs().snapshot(2).await.unwrap();
+        let mut found = snapshot.pages.try_next().await.unwrap().unwrap();
+        let new = ["b1", "b2", "b3", "z"].map(|name| put(&format!("{name}-{version}"), None, 1));
+        commit(&store, &new).await;
+        for name in names {
+            commit(&store, &[put(name, Some(version), next)]).await;
+            commit(&store, &[delete(name, next)]).await;
+        }
+        while let Some(page) = snapshot.pages.try_next().await.unwrap() {
+            assert!(page.len() <= 2);
+            found.extend(page);
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        assert_eq!(found, before);
+        drop(snapshot);
+        commit(&store, &names.map(|name| put(name, None, next + 1))).await;
+    }
 }

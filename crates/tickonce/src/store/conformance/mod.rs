@@ -101,6 +101,7 @@ macro_rules! suite {
             shares::a_share_is_what_would_be_picked_from_all_heads,
             jobs::names_are_exact_and_listed_in_byte_order,
             lines::a_scan_follows_each_records_latest_position,
+            jobs::a_snapshot_shows_one_moment_whatever_is_written_while_it_is_read,
             jobs::history_is_paged_and_keeps_output,
             jobs::one_jobs_runs_are_read_forwards_and_can_be_closed_by_its_heir,
             marks::a_run_is_found_by_the_marks_that_it_has_now,

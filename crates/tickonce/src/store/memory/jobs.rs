@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 
 use super::Clock;
@@ -9,7 +10,7 @@ use super::history::History;
 use super::records::{Kept, Records};
 use crate::store::{
     Among, Announcement, Chunk, ChunkStore, Flags, Head, InLine, JobStore, Kind, Listeners, Page,
-    Row, Select, Stored, Stretch, Timed, WholeRow, Write,
+    Row, Select, Snapshot, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Name, Result, RunId, locked};
 
@@ -149,6 +150,15 @@ impl JobStore for Jobs {
 
     async fn runs_after(&self, run: RunId, limit: usize) -> Result<Vec<(i64, Arc<str>)>> {
         Ok(locked(&self.tables).history.after(run, limit))
+    }
+
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>> {
+        let records = Vec::from_iter(locked(&self.tables).of(Kind::Job).all().map(Kept::stored));
+        Ok(Snapshot {
+            time: (self.clock)(),
+            inbox: Vec::new(),
+            pages: stream::iter(records).chunks(page).map(Ok).boxed(),
+        })
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

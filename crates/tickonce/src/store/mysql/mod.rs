@@ -13,10 +13,12 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlDatabaseError, MySqlRow};
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, Row as _};
 
+use super::pool::Taken;
 use super::sql::lent::{AppPool, Lendable};
 use super::sql::queries::Queries;
+use super::sql::seats::Seated;
 use super::sql::server::{self, Pools};
-use super::sql::{Access, Cells, Driver, Param, failure};
+use super::sql::{Access, Cells, Driver, Param, SNAPSHOT_PATIENCE, Transaction, failure};
 use super::{Backend, StoreBuilder};
 use crate::Result;
 
@@ -52,8 +54,31 @@ impl Driver for Pools<MySqlConnection> {
         rows.await
     }
 
+    async fn begin_snapshot(&self) -> Result<Box<dyn Transaction<Row> + '_>> {
+        let taken = self.of(Access::Read).take(|connection| {
+            let begin = format!(
+                "{STILL_PRIMARY} SET SESSION wait_timeout = {}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+                 START TRANSACTION WITH CONSISTENT SNAPSHOT",
+                SNAPSHOT_PATIENCE.as_secs()
+            );
+            Box::pin(async move { send(&mut connection.wire, &begin).await.map(drop) })
+        });
+        Ok(Box::new(taken.await?))
+    }
+
     async fn open_renewals(&self) -> Result<()> {
         self.open_renewal_link().await
+    }
+}
+
+#[async_trait]
+impl Transaction<Row> for Taken<'_, Seated<MySqlConnection>> {
+    async fn read(&mut self, query: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        send(
+            &mut self.connection.wire,
+            &server::inline(query, params, literal::write),
+        )
+        .await
     }
 }
 

@@ -19,10 +19,12 @@ use sqlx::{AssertSqlSafe, Executor};
 
 use connection::Connection;
 
+use super::pool::Taken;
 use super::sql::lent::{AppPool, Lendable};
 use super::sql::queries::Queries;
+use super::sql::seats::Seated;
 use super::sql::server::{self, Pools};
-use super::sql::{Access, Column, Driver, Param, failure};
+use super::sql::{Access, Column, Driver, Param, SNAPSHOT_PATIENCE, Transaction, failure};
 use super::{Backend, StoreBuilder};
 use crate::Result;
 
@@ -49,8 +51,26 @@ impl Driver for Pools<Connection> {
         rows.await
     }
 
+    async fn begin_snapshot(&self) -> Result<Box<dyn Transaction<PgRow> + '_>> {
+        let taken = self.of(Access::Read).take(|connection| {
+            let begin = format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ; SET LOCAL idle_in_transaction_session_timeout = {}",
+                SNAPSHOT_PATIENCE.as_millis()
+            );
+            Box::pin(async { connection.wire.db.execute(AssertSqlSafe(begin)).await.map(drop).map_err(failure) })
+        });
+        Ok(Box::new(taken.await?))
+    }
+
     async fn open_renewals(&self) -> Result<()> {
         self.open_renewal_link().await
+    }
+}
+
+#[async_trait]
+impl Transaction<PgRow> for Taken<'_, Seated<Connection>> {
+    async fn read(&mut self, query: &str, params: &[Param<'_>]) -> Result<Vec<PgRow>> {
+        send(&mut self.connection.wire, Access::Read, query, params).await
     }
 }
 

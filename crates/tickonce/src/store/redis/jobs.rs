@@ -15,10 +15,10 @@ use super::schema::{self, MOVED_HEADS};
 use super::script::{Call, Script};
 use super::settings::Settings;
 use super::view::View;
-use super::{damaged, read, time};
+use super::{damaged, read, snapshot, time};
 use crate::store::{
     Among, Bucket, ChunkStore, Due, Flags, Head, InLine, JobStore, Kind, Mark, Page, Row, Select,
-    Share, Stored, Stretch, Timed, WholeRow, Write,
+    Share, Snapshot, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Error, Result, RunId};
 
@@ -52,7 +52,7 @@ static OUTPUT: LazyLock<Script> = LazyLock::new(|| script(include_str!("lua/outp
 static PRUNE: LazyLock<Script> = LazyLock::new(|| pruning(include_str!("lua/prune.lua")));
 static PRUNE_JOBS: LazyLock<Script> = LazyLock::new(|| pruning(include_str!("lua/prune_jobs.lua")));
 
-fn paging(body: &str) -> Script {
+pub(super) fn paging(body: &str) -> Script {
     script(&[include_str!("lua/page.lua"), body].concat())
 }
 
@@ -96,7 +96,7 @@ impl Jobs {
             slot: settings.slot(base),
             job_keys: [
                 keys("jobs", MOVED_HEADS),
-                ["shares", "line", "positions"]
+                ["shares", "line", "positions", "snapshot"]
                     .map(|key| format!("{base}jobs:{key}"))
                     .into(),
             ]
@@ -285,7 +285,7 @@ fn read_heads(heads: &[Vec<u8>]) -> Vec<(Arc<str>, Head)> {
 }
 
 /// Bytes that are not text are damage to one record, and must not fail its whole batch.
-fn body(bytes: &[u8]) -> Arc<str> {
+pub(super) fn body(bytes: &[u8]) -> Arc<str> {
     str::from_utf8(bytes).unwrap_or_default().into()
 }
 
@@ -438,6 +438,10 @@ impl JobStore for Jobs {
             Ok((sequence, body(run.unwrap_or_default())))
         };
         runs.iter().map(split).collect()
+    }
+
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>> {
+        snapshot::take(self, page).await
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

@@ -16,6 +16,7 @@ mod schema;
 mod script;
 mod settings;
 mod slots;
+mod snapshot;
 mod survey;
 mod tls;
 mod trip;

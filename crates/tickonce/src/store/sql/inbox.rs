@@ -12,7 +12,7 @@ use crate::store::{Inbox, InboxRow, Kind, Rows, Write};
 pub(super) const COLUMNS: &str =
     "SELECT id, added, substr(action, 1, 300), substr(handler, 1, 300), substr(task_key, 1, 300),
     substr(payload, 1, 131073), substr(due, 1, 300), substr(delay, 1, 300), error";
-const WAITING: &str = "tickonce_inbox WHERE namespace = $1 AND error = ''";
+pub(super) const WAITING: &str = "tickonce_inbox WHERE namespace = $1 AND error = ''";
 const REFUSED: &str = "tickonce_inbox WHERE namespace = $1 AND error <> ''";
 const ERROR_BYTES: usize = 250;
 

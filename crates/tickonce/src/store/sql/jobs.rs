@@ -8,11 +8,11 @@ use super::Access::{Read, Write as Writing};
 use super::Column::{Blobs, Ints, Texts};
 use super::Param::{self, Int, Table, Text};
 use super::queries::Queries;
-use super::{Cells, Driver, Sql, micros, only, places, timed};
+use super::{Cells, Driver, Sql, micros, only, places, snapshot, timed};
 use crate::job::TASK_RUNS;
 use crate::store::{
     Among, Body, ChunkStore, Due, Flags, Head, InLine, Inbox, JobStore, Kind, Mark, Page, Row,
-    Select, Share, Stored, Stretch, Timed, WholeRow, Write,
+    Select, Share, Snapshot, Stored, Stretch, Timed, WholeRow, Write,
 };
 use crate::{Result, RunId};
 
@@ -48,6 +48,16 @@ fn head(row: &impl Cells) -> Result<(Arc<str>, Head)> {
         flags: Flags::from_bits_retain(row.int(4)?),
     };
     Ok((row.shared(0)?, head))
+}
+
+pub(super) fn stored(row: &impl Cells) -> Result<Stored> {
+    Ok(Stored {
+        name: row.shared(0)?,
+        version: row.int(1)?,
+        // Bytes that are not text are damage to one record, and must not fail its whole batch.
+        spec: row.shared(2).unwrap_or_default(),
+        state: row.shared(3).unwrap_or_default(),
+    })
 }
 
 pub(super) fn records(writes: &[Write]) -> Param<'_> {
@@ -195,15 +205,7 @@ impl<D: Driver> JobStore for Sql<D> {
                 self.fetch(Read, D::QUERIES.load_page, params).await?
             }
         };
-        timed(&rows, |row| {
-            Ok(Stored {
-                name: row.shared(0)?,
-                version: row.int(1)?,
-                // Bytes that are not text are damage to one record, and must not fail its whole batch.
-                spec: row.shared(2).unwrap_or_default(),
-                state: row.shared(3).unwrap_or_default(),
-            })
-        })
+        timed(&rows, stored)
     }
 
     async fn commit(&self, kind: Kind, writes: &[Write]) -> Result<Vec<bool>> {
@@ -237,6 +239,10 @@ impl<D: Driver> JobStore for Sql<D> {
         // Bytes that are not text are damage to one run, and must not fail the others.
         let run = |row: &D::Row| Ok((row.int(0)?, row.shared(1).unwrap_or_default()));
         rows.iter().map(run).collect()
+    }
+
+    async fn snapshot(&self, page: usize) -> Result<Snapshot<'_>> {
+        snapshot::take(self, page).await
     }
 
     async fn whole_rows(&self, before: RunId, limit: usize) -> Result<Vec<WholeRow>> {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 use super::seats::{Heard, Seated, Seats, Wire};
 use crate::host::Host;
 use crate::store::TIMEOUT;
-use crate::store::pool::Pool;
+use crate::store::pool::{Pool, Taken};
 use crate::{Error, Result};
 
 /// A connection that has been idle for longer may have been closed by the other side.
@@ -89,6 +89,14 @@ impl<C: Wire> Link<C> {
         let now = Instant::now();
         self.heard.send_if_modified(|at| at.replace(now).is_none());
         Ok(answer)
+    }
+
+    /// As [`Pool::take`].
+    pub(in crate::store) async fn take(
+        &self,
+        begin: impl for<'a> Fn(&'a mut Seated<C>) -> BoxFuture<'a, Result<()>>,
+    ) -> Result<Taken<'_, Seated<C>>> {
+        self.pool.take(begin).await
     }
 
     pub(super) fn close_idle(&self) {

@@ -23,6 +23,7 @@ pub(super) mod seats;
 pub(super) mod server;
 #[cfg(feature = "_sql_server")]
 pub(super) mod shedlock;
+mod snapshot;
 
 use std::sync::Arc;
 
@@ -68,11 +69,24 @@ pub(super) trait Driver: Send + Sync + 'static {
         params: &[Param<'_>],
     ) -> Result<Vec<Self::Row>>;
 
+    /// Begins a transaction whose reads all see one moment. It locks no row.
+    async fn begin_snapshot(&self) -> Result<Box<dyn Transaction<Self::Row> + '_>>;
+
     /// Goes before asking for a lock. A server that has no room for the watchdog's
     /// connection must fail the request, rather than the lease once work has begun.
     async fn open_renewals(&self) -> Result<()> {
         Ok(())
     }
+}
+
+/// How long a server waits for the next read of a snapshot before it hangs up.
+#[cfg(feature = "_sql_server")]
+pub(super) const SNAPSHOT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
+
+/// It has a connection to itself. Dropping it closes that, which ends it.
+#[async_trait]
+pub(super) trait Transaction<Row>: Send {
+    async fn read(&mut self, query: &str, params: &[Param<'_>]) -> Result<Vec<Row>>;
 }
 
 /// A row's cells, by position.

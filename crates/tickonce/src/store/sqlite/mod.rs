@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
-use super::pool::Pool;
+use super::pool::{Pool, Taken};
 use super::sql::queries::Queries;
-use super::sql::{self, Access, Column, Driver, Param, failure};
+use super::sql::{self, Access, Column, Driver, Param, Transaction, failure};
 use super::{Backend, StoreBuilder};
 use crate::{Error, Result};
 
@@ -125,20 +126,39 @@ impl Driver for Sqlite {
             Access::Read => &self.readers,
             Access::Write => &self.writer,
         };
-        let rows = pool.run(params, |db, params| {
-            let query =
-                params.iter().fold(
-                    sqlx::query(AssertSqlSafe(query)),
-                    |query, param| match param {
-                        Param::Int(int) => query.bind(int),
-                        Param::Text(text) => query.bind(text),
-                        Param::Table(columns) => query.bind(json_rows(columns)),
-                    },
-                );
-            Box::pin(async { query.fetch_all(db).await.map_err(failure) })
-        });
+        let rows = pool.run(params, |db, params| send(db, query, params));
         rows.await.map_err(|error| writer::blame(error, &self.path))
     }
+
+    async fn begin_snapshot(&self) -> Result<Box<dyn Transaction<SqliteRow> + '_>> {
+        let taken = self
+            .readers
+            .take(|db| Box::pin(async { send(db, "BEGIN", &[]).await.map(drop) }));
+        Ok(Box::new(taken.await?))
+    }
+}
+
+#[async_trait]
+impl Transaction<SqliteRow> for Taken<'_, SqliteConnection> {
+    async fn read(&mut self, query: &str, params: &[Param<'_>]) -> Result<Vec<SqliteRow>> {
+        send(&mut self.connection, query, params).await
+    }
+}
+
+fn send<'a>(
+    db: &'a mut SqliteConnection,
+    query: &str,
+    params: &[Param<'_>],
+) -> BoxFuture<'a, Result<Vec<SqliteRow>>> {
+    let query = params.iter().fold(
+        sqlx::query(AssertSqlSafe(query)),
+        |query, param| match param {
+            Param::Int(int) => query.bind(int),
+            Param::Text(text) => query.bind(text),
+            Param::Table(columns) => query.bind(json_rows(columns)),
+        },
+    );
+    Box::pin(async { query.fetch_all(db).await.map_err(failure) })
 }
 
 fn json_rows(columns: &[Column<'_>]) -> String {

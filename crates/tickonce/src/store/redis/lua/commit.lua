@@ -41,12 +41,20 @@ local function move_task(name, position)
   redis.call('ZADD', line, '0', position .. '\n' .. name)
 end
 
+local function copy_for_snapshot(name)
+  if #redis.call('ZRANGEBYLEX', snapshot, '[' .. name .. '\0', '(' .. name .. '\1', 'LIMIT', 0, 1) == 0 then
+    redis.call('ZADD', snapshot, '0', record(name))
+  end
+end
+
 local has_shares, applied, at = #KEYS > 19, {}, 1
+local has_snapshot = has_shares and redis.call('EXISTS', snapshot) == 1
 while at <= #ARGV do
   local name, expected, head, wake, share, spec, state, position, count = unpack(ARGV, at, at + 8)
   local stop = at + 9 + 4 * count
   local applies = version_in(old_heads[#applied + 1]) == expected
   if applies then
+    if has_snapshot then copy_for_snapshot(name) end
     if head == '' then
       redis.call('HDEL', heads, name)
       redis.call('HDEL', specs, name)
@@ -69,12 +77,12 @@ while at <= #ARGV do
     for row = at + 9, stop - 1, 4 do
       local id, ended, body, output = unpack(ARGV, row, row + 3)
       local old = redis.call('HGET', bodies, id)
-            local was, is = marks_in(old), marks_in(body)
-            if table.concat(was) ~= table.concat(is) then
-                for _, mark in ipairs(was) do redis.call('ZREM', marks, mark .. id) end
-                for _, mark in ipairs(is) do gather(new_marks, '0', mark .. id) end
-            end
-            if redis.call('HSET', bodies, id, body) == 1 then
+      local was, is = marks_in(old), marks_in(body)
+      if table.concat(was) ~= table.concat(is) then
+        for _, mark in ipairs(was) do redis.call('ZREM', marks, mark .. id) end
+        for _, mark in ipairs(is) do gather(new_marks, '0', mark .. id) end
+      end
+      if redis.call('HSET', bodies, id, body) == 1 then
         gather(new_runs, '0', id)
         gather(new_job_runs, '0', turned(id))
       elseif ended == '' then
