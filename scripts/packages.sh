@@ -113,3 +113,10 @@ install_mysql() {
 install_pyxxl() {
     install_venv pyxxl-0.4.8 pyxxl==0.4.8
 }
+
+# shellcheck disable=SC2034
+linters=$cache/tickonce/ruff-0.17.8-mypy-2.5.0/bin
+
+install_python_linters() {
+    install_venv ruff-0.17.8-mypy-2.5.0 ruff==0.17.8 mypy==2.5.0
+}

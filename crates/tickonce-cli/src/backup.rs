@@ -15,6 +15,9 @@ use crate::common::Common;
 use crate::failure::Failure;
 use crate::text::{self, count};
 
+/// How the name of a backup begins until it is whole.
+const PART: &str = ".tickonce-backup";
+
 #[derive(clap::Args)]
 pub(crate) struct BackupArgs {
     /// The file to write, or - for standard output; an earlier backup there stays until the new one is whole
@@ -123,6 +126,19 @@ fn check_place(file: &Path) -> Result<(), Failure> {
     }
 }
 
+/// Of backups that were killed. They have the store's secrets. One that is being written is locked, or is still empty.
+fn remove_leftovers(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_part = entry.file_name().to_string_lossy().starts_with(PART)
+            && entry
+                .metadata()
+                .is_ok_and(|about| about.is_file() && about.len() > 0);
+        if is_part && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            std::fs::remove_file(entry.path()).ok();
+        }
+    }
+}
+
 pub(crate) async fn backup(
     common: &Common,
     BackupArgs { file }: BackupArgs,
@@ -148,9 +164,12 @@ pub(crate) async fn backup(
         signal(SignalKind::terminate())?,
     );
     let mut part = tempfile::Builder::new()
-        .prefix(".tickonce-backup")
+        .prefix(PART)
         .tempfile_in(folder)
         .map_err(failed("write", &file))?;
+    // Where files cannot be locked, none is taken for left over either.
+    part.as_file().try_lock().ok();
+    remove_leftovers(folder);
     let stopped = || Failure::Failed("the backup was stopped, and no file is changed".into());
     let (counts, bytes) = tokio::select! {
         written = write(common, &file, &mut part) => written?,

@@ -449,7 +449,7 @@ fn section<'a>(sections: &mut Fields<'a, '_>, what: &str, example: &str) -> Vec<
     tables
 }
 
-fn define<'a, T>(
+pub(super) fn define<'a, T>(
     what: &str,
     tables: Vec<&'a Entry>,
     keys: &[&'static str],

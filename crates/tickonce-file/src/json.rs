@@ -5,14 +5,14 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value as Json;
-use tickonce::{Job, Schedule};
+use tickonce::{Job, Lane, Schedule};
 use tickonce_core::keys::{self, Entry, Kind, Note, Report, Value, shorten};
 use toml::de::DeValue;
 
 use super::links::Defined;
 use super::outline::Origins;
 use super::toml_value::Source;
-use super::{Keys, job};
+use super::{Keys, document, job, lane};
 
 /// Whether a job must say what it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +95,33 @@ pub fn from_keys(
     };
     match job.filter(|_| report.mistakes.is_empty()) {
         Some(job) => Ok((job, report.warnings.into_iter().map(finding).collect())),
+        None => Err(report.mistakes.into_iter().map(finding).collect()),
+    }
+}
+
+/// The lane, or its mistakes.
+pub fn lane_from_keys(name: &str, keys: &Keys) -> Result<Lane, Vec<Finding>> {
+    let table = Entry {
+        name: name.into(),
+        at: 0,
+        value: Value::from_json(&keys.clone().into(), &mut 0),
+    };
+    let mut report = Report::default();
+    let lane = document::define(
+        "lane",
+        vec![&table],
+        &keys::names(&lane::keys()),
+        lane::read,
+        &mut report,
+    )
+    .pop_first();
+    let finding = |note: Note| Finding {
+        field: None,
+        message: note.cause,
+        code: note.code,
+    };
+    match lane.filter(|_| report.mistakes.is_empty()) {
+        Some((_, lane)) => Ok(lane),
         None => Err(report.mistakes.into_iter().map(finding).collect()),
     }
 }

@@ -37,7 +37,7 @@ mod xxl_job;
 
 pub use document::{load, parse, parse_partial, parse_within, place_of};
 pub use input::{Files, paths, read_as};
-pub use json::{Finding, Needs, from_keys, typed};
+pub use json::{Finding, Needs, from_keys, lane_from_keys, typed};
 pub use keys::keys;
 pub use lane::{keys as described_lane_keys, lane_keys};
 pub use limits::FILE_BYTES;

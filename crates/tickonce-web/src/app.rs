@@ -9,15 +9,17 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Redirect, Response};
 use http::StatusCode;
 use http::request::Parts;
+use tickonce::lock::Lender;
+use tickonce::worker::Workers;
 use tickonce::{Client, Locks, Store};
 use tower_http::csrf::CsrfLayer;
 
-use crate::access::{Caller, FirstAdmin};
+use crate::access::{Caller, FirstAdmin, Owners};
 use crate::api::{self, health::Scrapers, overview::Overview, tasks::Handlers};
 use crate::audit::Change;
 use crate::cache::Cache;
 use crate::error::{Code, Problem};
-use crate::guard::{self, Gate};
+use crate::guard::{self, Gate, Programs};
 use crate::{Access, Dashboard, Identity, assets};
 
 /// How many requests use the store at once, and how many more may wait. Few, since the
@@ -34,7 +36,11 @@ pub(crate) struct Shared {
     pub(crate) store: Store,
     pub(crate) client: Client,
     pub(crate) locks: Locks,
+    pub(crate) lender: Lender,
+    pub(crate) workers: Workers,
+    pub(crate) owners: Owners,
     pub(crate) access: Access,
+    pub(crate) programs: Programs,
     pub(crate) identify: Option<Identify>,
     /// None where the host has given another way in.
     pub(crate) first_admin: Option<FirstAdmin>,
@@ -76,10 +82,15 @@ impl Shared {
 pub(crate) fn router(settings: Dashboard) -> Router {
     let store = settings.store;
     let has_way_in = settings.identify.is_some() || settings.admin_token.is_some();
+    let locks = settings.locks.unwrap_or_else(|| store.clone());
     let app = Arc::new(Shared {
         first_admin: (!has_way_in).then(FirstAdmin::new),
         client: Client::new(store.clone()),
-        locks: Locks::new(settings.locks.unwrap_or_else(|| store.clone())),
+        locks: Locks::new(locks.clone()),
+        lender: Lender::new(store.clone(), locks.clone()),
+        workers: Workers::new(&store, locks),
+        owners: Owners::new(&store),
+        programs: Programs::new(),
         access: Access::new(store.clone()).with_admin_token(settings.admin_token),
         store,
         identify: settings.identify,

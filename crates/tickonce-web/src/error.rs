@@ -262,6 +262,10 @@ impl IntoResponse for Problem {
         let advice = match self.code {
             Code::Unauthenticated => Some((header::WWW_AUTHENTICATE, "Bearer")),
             Code::Unavailable => Some((header::RETRY_AFTER, "1")),
+            // A balancer that goes by connections then tries another node.
+            _ if self.status == StatusCode::MISDIRECTED_REQUEST => {
+                Some((header::CONNECTION, "close"))
+            }
             _ => None,
         };
         let mut response = (self.status, Json(Refusal { error: self })).into_response();

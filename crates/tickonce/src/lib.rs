@@ -86,6 +86,8 @@ mod store;
 #[doc(hidden)]
 #[allow(dead_code, reason = "each client uses only a part")]
 pub mod tls;
+#[doc(hidden)]
+pub mod worker;
 
 pub use client::{
     AddedTask, Census, Client, Condition, Emitted, FoundRuns, HandlerStatus, JobFilter, JobStatus,

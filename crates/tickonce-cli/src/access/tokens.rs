@@ -20,7 +20,7 @@ pub(crate) enum Command {
     Add {
         /// What it is for
         name: String,
-        /// viewer, operator or admin
+        /// viewer, operator, admin, or worker for a Java or Python program
         #[arg(long)]
         role: Role,
         /// How long it lasts [default: until it is removed]

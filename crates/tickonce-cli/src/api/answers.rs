@@ -159,6 +159,8 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) session: String,
     pub(crate) labels: Vec<String>,
+    #[serde(default)]
+    pub(crate) worker: bool,
     pub(crate) draining: bool,
     pub(crate) drain: Option<Note>,
     pub(crate) held: bool,

@@ -32,6 +32,7 @@ struct Done {
 pub(super) struct Report {
     items: Vec<Done>,
     is_of_one: bool,
+    is_a_pause: bool,
 }
 
 impl Jobs {
@@ -58,6 +59,7 @@ impl Jobs {
         Ok(Report {
             items: items.iter().map(api::read).collect::<Result<_, _>>()?,
             is_of_one: self.one().is_some(),
+            is_a_pause: action == "pause",
         })
     }
 }
@@ -84,7 +86,7 @@ impl Report {
             error,
         } in self.items
         {
-            if let Some(pause) = earlier_pause.filter(|_| !self.is_of_one) {
+            if let Some(pause) = earlier_pause.filter(|_| self.is_a_pause) {
                 text::note(&format!("warning: job {job:?} had been paused {pause}"));
             }
             match error {

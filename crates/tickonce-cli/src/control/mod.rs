@@ -111,7 +111,7 @@ pub(crate) async fn run(common: &Common, command: Command) -> Result<(), Failure
         Command::Resume { jobs, paused_for } => (
             jobs,
             "resume",
-            json!({ "paused_for": paused_for }),
+            paused_for.map_or(json!({}), |reason| json!({ "paused_for": reason })),
             "resumed",
         ),
         Command::Silence { jobs, silence } => (jobs, "silence", silence.fields(), silence.result()),

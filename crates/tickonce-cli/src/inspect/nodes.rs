@@ -163,6 +163,7 @@ fn row(node: Node) -> [String; 5] {
         Node { draining: true, .. } => "draining",
         Node { drain: Some(_), .. } => "drained",
         Node { held: true, .. } => "maintenance",
+        Node { worker: true, .. } => "worker",
         _ => "serving",
     };
     [

@@ -15,7 +15,8 @@ use tickonce_web::Identity;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-const MOST_CONNECTIONS: u64 = 512;
+/// A worker has two or three.
+const MOST_CONNECTIONS: u64 = 4096;
 /// For a request's head to arrive, and so also how long an idle connection is kept.
 const HEAD_TIME: Duration = Duration::from_secs(10);
 const HEAD_BYTES: usize = 32 * 1024;

@@ -3,6 +3,7 @@
 
 mod alerts;
 mod backups;
+mod clients;
 mod cluster;
 mod commands;
 mod control;

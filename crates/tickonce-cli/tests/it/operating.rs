@@ -279,10 +279,15 @@ fn a_pause_and_a_resume_by_pattern_keep_an_earlier_pause() {
         "job \"a\" for \"broken\"",
     );
     assert_eq!(paused(), [true, true]);
-    for _ in 0..2 {
-        site.stdout(&words("jobs resume --match * --paused-for upgrade"));
-        assert_eq!(paused(), [true, false]);
-    }
+    let resume = "jobs resume --match * --paused-for upgrade";
+    site.stdout(&words(resume));
+    assert_refused(
+        &site,
+        resume,
+        1,
+        "no job that matches was paused for \"upgrade\"",
+    );
+    assert_eq!(paused(), [true, false]);
     assert_refused(&site, "jobs pause a*", 1, "--match");
 }
 

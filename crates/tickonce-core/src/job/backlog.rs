@@ -308,7 +308,12 @@ pub(super) fn admit(change: &mut Change, admission: &Admission, now: Timestamp) 
     if part.runs > 0 && part.fate.is_none() {
         let due = whole_millisecond(now);
         let span = (part.runs > 1).then_some(Span(part.runs, due));
-        change.skip((Cause::Request(0), due), span, Reason::GoneFromBacklog, now);
+        change.skip(
+            Entry::pending(Cause::Request(0), due),
+            span,
+            Reason::GoneFromBacklog,
+            now,
+        );
     }
 }
 

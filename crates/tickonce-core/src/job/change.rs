@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::end::{self, Certainty};
 use super::entry::Span;
 use super::record::CLOSE_AHEAD;
-use super::{Cause, Entry, Outcome, Reason, Record};
+use super::{Entry, Outcome, Reason, Record};
 
 /// The latest form of a run that changed, and its output if that did.
 type Changed = (Arc<Entry>, Option<Arc<[u8]>>);
@@ -81,14 +81,8 @@ impl Change {
     }
 
     /// Records a firing, or a span of them, that does not run.
-    pub(super) fn skip(
-        &mut self,
-        run: (Cause, Timestamp),
-        span: Option<Span>,
-        reason: Reason,
-        now: Timestamp,
-    ) {
-        let sequence = self.enqueue_behind(Entry::pending(run.0, run.1), now);
+    pub(super) fn skip(&mut self, run: Entry, span: Option<Span>, reason: Reason, now: Timestamp) {
+        let sequence = self.enqueue_behind(run, now);
         self.end(
             sequence,
             &Outcome {

@@ -203,7 +203,12 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     // Declarations can swap back and forth, and a one-shot may have had its turn.
     let passed = |due: &mut Timestamp| *due < state.progress.settled && state.runs.sequence > 0;
     if let Some(due) = state.cursor.take_if(passed) {
-        change.skip((Cause::Schedule, due), None, Reason::Rescheduled, now);
+        change.skip(
+            Entry::pending(Cause::Schedule, due),
+            None,
+            Reason::Rescheduled,
+            now,
+        );
     }
 }
 

@@ -558,8 +558,8 @@ impl Entry {
         self.payload.is_none() && self.parents.is_none() && self.result().is_none()
     }
 
-    /// For a record's memory of a run that has ended.
-    pub(super) fn bare(&self) -> Self {
+    /// Without what can be large, and is in the history.
+    pub fn bare(&self) -> Self {
         let mut run = self.clone();
         (run.payload, run.parents) = (None, None);
         if let Phase::Ended(ended) = &mut run.phase {

@@ -242,7 +242,12 @@ fn apply(change: &mut Change, overdue: &Overdue, decision: &Decision, now: Times
         if first != last || matches!(decision.reason, Reason::Misfire | Reason::Maintenance) {
             change.record.state.progress.skipped(schedule, first, last);
         }
-        change.skip((Cause::Schedule, first), span, decision.reason.clone(), now);
+        // No other firing does the work of those that are too many to catch up, so a success does not end their trouble.
+        let skipped = Entry {
+            catching_up: decision.catching_up,
+            ..Entry::pending(Cause::Schedule, first)
+        };
+        change.skip(skipped, span, decision.reason.clone(), now);
     };
 
     // First, because a skip moves a fixed delay's cursor again.

@@ -57,6 +57,17 @@ impl PresumedLost {
     }
 }
 
+impl Record {
+    /// Whether the run with this token was given up as lost, and its outcome would still count.
+    pub fn awaits_outcome(&self, token: u64) -> bool {
+        self.state
+            .runs
+            .presumed_lost
+            .iter()
+            .any(|one| one.token == token)
+    }
+}
+
 /// Gives up the runs of a session that is dead.
 pub(super) fn presume_lost(change: &mut Change, session: SessionId, now: Timestamp) {
     let lost = Outcome::from(Reason::NodeSilent);

@@ -165,7 +165,7 @@ pub(super) fn after_parents(
     }
     if firings > kept {
         change.skip(
-            (Cause::Parents, due),
+            Entry::pending(Cause::Parents, due),
             Some(Span(firings - kept, due)),
             reason,
             now,

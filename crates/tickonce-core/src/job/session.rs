@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::schedule::millis::rounded_up;
 
+/// Far more sessions than a worker opens in a lease, and far too few for two random ones to be that close.
+const FOLLOWING: u64 = 1 << 16;
+
 /// One unbroken stay of a node in the cluster. Runs hang on it.
 ///
 /// It carries its lease, so that any node knows how long to watch it before
@@ -28,6 +31,11 @@ impl SessionId {
 
     pub fn random(self) -> u64 {
         self.0
+    }
+
+    /// Whether both are one worker's, and it has opened this one since. A worker's sessions have consecutive numbers.
+    pub fn follows(self, earlier: Self) -> bool {
+        (1..=FOLLOWING).contains(&self.0.wrapping_sub(earlier.0))
     }
 
     pub fn lease(self) -> Option<Duration> {

@@ -128,6 +128,18 @@ impl Spec {
         )
     }
 
+    /// The handler that it has without its edits. Empty for a closure.
+    pub fn declared_handler(&self) -> String {
+        let declared = self.overridden();
+        declared
+            .as_deref()
+            .unwrap_or(self)
+            .terms()
+            .handler
+            .clone()
+            .unwrap_or_default()
+    }
+
     /// The declaration that this is, or stands in for.
     pub fn declaration(self: &Arc<Self>) -> Option<Arc<Self>> {
         let own = || (!self.terms().undeclared).then(|| self.clone());

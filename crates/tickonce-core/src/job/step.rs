@@ -250,7 +250,12 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
             }
         }
         Event::Adopt { token, session } => {
-            update_claimed(change, *token, |running| running.session = *session)
+            update_claimed(change, *token, |running| {
+                // A node that the worker has left since may not know that yet.
+                if !running.session.follows(*session) {
+                    running.session = *session;
+                }
+            })
         }
         Event::Split { token, shards } => start::split_running(change, *token, *shards, now),
 

@@ -6,7 +6,7 @@
  * @typedef {"failed" | "timed_out" | "lost" | "stuck" | "missed" | "overlapped" | "unattended" | "hung"
  *   | "interrupted" | "late" | "lock_busy" | "no_parent" | "invalid_edit" | "clock"} TroubleKind
  * @typedef {"stalled" | "cannot_write" | "died" | "not_reloaded" | "lost_writes"} NodeTroubleKind
- * @typedef {"viewer" | "operator" | "admin"} Role
+ * @typedef {"viewer" | "operator" | "admin" | "worker"} Role
  * @typedef {"command" | "http" | "xxl_job" | "handler" | "code"} Work
  * @typedef {Record<string, unknown>} Keys One job, in the jobs file's keys.
  * @typedef {{ field: string | null, message: string, why?: Why | null }} Finding
@@ -96,7 +96,7 @@
  * @typedef {{ from: string, to: string, runs: Run[], upcoming: Firing[], runs_from: string, upcoming_until: string }} Timeline
  * @typedef {{ schedule: string, schedule_parts: Why[], upcoming: string[], warnings: Finding[] }} Preview
  * @typedef {{ name: string, session: string, labels: string[], handlers: string[], lanes: string[],
- *   draining: boolean, drain: Note | null, held: boolean, overdue: boolean,
+ *   worker: boolean, draining: boolean, drain: Note | null, held: boolean, overdue: boolean,
  *   expires: string }} ClusterNode
  * @typedef {{ name: string, holder: string | null, token: string | null, expires: string | null }} Lock
  * @typedef {{ id: string, time: string, user: string, action: string, subject: string, changes: Change[] }} AuditEntry

@@ -18,14 +18,14 @@ import { newPassword, newPasswordFields } from "./sign-in.js";
 /** @type {Role[]} */
 const ROLES = ["viewer", "operator", "admin"];
 
-/** @param {Form} form @param {Role} [chosen] */
-function roleField(form, chosen = "viewer") {
+/** @param {Form} form @param {Role} [chosen] @param {Role[]} [roles] */
+function roleField(form, chosen = "viewer", roles = ROLES) {
   const drawn = (/** @type {HTMLSelectElement} */ select, /** @type {boolean} */ isNew) =>
     isNew && (select.value = chosen);
   return form.field(
     t.access.role,
     { name: "role", drawn },
-    { choices: ROLES.map((role) => [role, t.role[role]]), hint: t.access.roles },
+    { choices: roles.map((role) => [role, t.role[role]]), hint: roles === ROLES ? t.access.roles : `${t.access.roles} ${t.access.workerRole}` },
   );
 }
 
@@ -122,7 +122,7 @@ const addToken = () =>
     confirm: t.access.addToken,
     body: (form) => [
       form.field(t.signIn.name, { name: "name", placeholder: "deploy" }),
-      roleField(form),
+      roleField(form, "viewer", [...ROLES, "worker"]),
       form.field(t.column.expires, { name: "expires_in", required: false }, { choices: lifetimes() }),
     ],
     async submit({ name, role, expires_in }) {

@@ -29,7 +29,7 @@ export const en = {
     password: "Change password",
     signOut: "Sign out",
   },
-  role: { viewer: "Viewer", operator: "Operator", admin: "Admin" },
+  role: { viewer: "Viewer", operator: "Operator", admin: "Admin", worker: "Worker" },
   rights: {
     backup:
       "A backup has the values that are hidden here, so it needs a node started with --allow-commands. Or run tickonce backup on the store.",
@@ -579,6 +579,7 @@ export const en = {
     role: "Role",
     roles:
       "A viewer reads. An operator also runs, pauses and edits jobs, and releases locks. An admin also sets commands and access.",
+    workerRole: "A worker is a Java or Python program: it takes locks, and runs its own jobs.",
     created: "Created",
     you: "you",
     /** @type {OfText} */ roleOf: (name) => `Role of ${name}`,

@@ -24,7 +24,7 @@ export const zh = {
     password: "修改密码",
     signOut: "退出登录",
   },
-  role: { viewer: "只读用户", operator: "运维人员", admin: "管理员" },
+  role: { viewer: "只读用户", operator: "运维人员", admin: "管理员", worker: "工作进程" },
   rights: {
     backup: "备份包含此处隐藏的值，因此节点须以 --allow-commands 启动。也可以直接对存储运行 tickonce backup。",
     operator: "你是只读用户，此操作需要运维人员角色。",
@@ -528,6 +528,7 @@ export const zh = {
     addToken: "创建令牌",
     role: "角色",
     roles: "只读用户只能查看；运维人员还可运行、暂停、编辑任务和释放锁；管理员还可设置命令和访问权限。",
+    workerRole: "工作进程是 Java 或 Python 程序：它可获取锁，并运行自己的任务。",
     created: "创建时间",
     you: "你",
     roleOf: (name) => `${name} 的角色`,

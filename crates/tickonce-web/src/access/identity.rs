@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Problem};
 
-/// What someone may do. Each role includes those before it.
+/// What someone may do. An operator may do all that a worker and a viewer may, and an admin more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
+    /// For a program's token: takes locks, and adds, declares and runs the jobs and tasks of its own handlers.
+    Worker,
     /// Reads jobs, runs, output, nodes, locks and metrics.
     Viewer,
     /// Also pauses, runs, stops and edits jobs, and releases locks.
@@ -19,12 +21,18 @@ pub enum Role {
 }
 
 impl Role {
-    const ALL: [Self; 3] = [Self::Viewer, Self::Operator, Self::Admin];
+    const ALL: [Self; 4] = [Self::Worker, Self::Viewer, Self::Operator, Self::Admin];
+
+    /// Whether it may do all that `other` may.
+    pub(crate) fn includes(self, other: Self) -> bool {
+        self >= other && (self, other) != (Self::Viewer, Self::Worker)
+    }
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Worker => "worker",
             Self::Viewer => "viewer",
             Self::Operator => "operator",
             Self::Admin => "admin",
@@ -37,7 +45,13 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let named = |role: &Self| role.to_string().eq_ignore_ascii_case(text.trim());
-        let unknown = || Problem::invalid("role", "a role is viewer, operator or admin").into();
+        let unknown = || {
+            Problem::invalid(
+                "role",
+                "a role is viewer, operator, admin or, for a token, worker",
+            )
+            .into()
+        };
         Self::ALL.into_iter().find(named).ok_or_else(unknown)
     }
 }

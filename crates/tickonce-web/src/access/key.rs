@@ -3,7 +3,10 @@
 //! The seal only shows that a credential was once given out here, so that made-up
 //! ones cost the store nothing. What lets its holder in is its hash in the store.
 
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit, Mac};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -14,7 +17,7 @@ pub(super) const ID_BYTES: usize = 8;
 const SECRET_BYTES: usize = 24;
 const SEAL_BYTES: usize = 8;
 
-pub(super) fn random<const BYTES: usize>() -> String {
+pub(crate) fn random<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     getrandom::fill(&mut bytes).expect("the system has no source of randomness");
     hex::encode(bytes)
@@ -34,7 +37,7 @@ pub(super) fn same(a: &str, b: &str) -> bool {
 pub(crate) struct Credential {
     /// Of the token, or of the session's owner. No secret.
     pub(super) id: String,
-    pub(super) hash: String,
+    pub(crate) hash: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,6 +58,25 @@ impl Key {
         let mac = mac.expect("HMAC takes a key of any length");
         let digest = mac.chain_update(format!("{purpose}\0{text}")).finalize();
         hex::encode(&digest.into_bytes()[..BYTES])
+    }
+
+    /// A number that nobody without the key can make another `text` give.
+    pub(crate) fn number(&self, purpose: &str, text: &str) -> u64 {
+        u64::from_str_radix(&self.digest::<8>(purpose, text), 16).expect("it is hex")
+    }
+
+    /// Text that its holder can keep and send back, but cannot change.
+    pub(crate) fn seal(&self, purpose: &str, value: &impl Serialize) -> String {
+        let body = BASE64_URL_SAFE_NO_PAD
+            .encode(serde_json::to_vec(value).expect("its maps have text keys"));
+        format!("{body}.{}", self.digest::<16>(purpose, &body))
+    }
+
+    pub(crate) fn unseal<T: DeserializeOwned>(&self, purpose: &str, text: &str) -> Option<T> {
+        let (body, _) = text
+            .split_once('.')
+            .filter(|(body, seal)| same(seal, &self.digest::<16>(purpose, body)))?;
+        serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(body).ok()?).ok()
     }
 
     /// The text for its holder, and what is kept of it.

@@ -3,6 +3,7 @@
 
 mod attempts;
 mod first_admin;
+mod handlers;
 mod identity;
 mod key;
 mod password;
@@ -11,8 +12,9 @@ mod tokens;
 mod users;
 
 pub(crate) use first_admin::FirstAdmin;
+pub(crate) use handlers::Owners;
 pub use identity::{Identity, Role};
-pub(crate) use key::{Key, hash};
+pub(crate) use key::{Key, hash, random};
 pub(crate) use sessions::{Caller, Claim, SESSION_LIFE};
 pub use tokens::{AdminToken, Token};
 pub use users::User;
@@ -53,6 +55,7 @@ pub struct Access {
     client: Client,
     documents: Documents,
     pub(crate) audit: Audit,
+
     hasher: password::Hasher,
     key: Arc<Cache<Key>>,
     admin_token: Option<AdminToken>,
@@ -65,6 +68,7 @@ impl Access {
         Self {
             client: Client::new(store.clone()),
             documents: Documents::new(store.clone(), "tickonce.access"),
+
             audit: Audit::new(store),
             hasher: password::Hasher::new(),
             key: Arc::new(Cache::new(KEY_KEPT)),

@@ -207,7 +207,7 @@ impl Access {
         for token in self.tokens().await? {
             if token.owner() == user.name()
                 && token.created >= user.created()
-                && Some(token.role) > kept
+                && !kept.is_some_and(|kept| kept.includes(token.role))
             {
                 self.documents
                     .remove(&format!("token/{}", token.id))

@@ -79,6 +79,16 @@ fn insert(accounts: &mut Vec<Account>, new: &Account) -> Result<()> {
     Ok(())
 }
 
+fn check_role(role: Role) -> Result<()> {
+    match role {
+        Role::Worker => Err(Problem::invalid(
+            "role",
+            "the role worker is for tokens; a user is viewer, operator or admin",
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl Access {
     /// All users, by name.
     pub async fn users(&self) -> Result<Vec<User>, Error> {
@@ -201,6 +211,7 @@ impl Access {
         password: Option<&str>,
         role: Option<Role>,
     ) -> Result<Account> {
+        role.map(check_role).transpose()?;
         let sets_role = role.is_some();
         let hash = match password {
             Some(password) => Some(self.hasher.hash(password).await?),
@@ -260,6 +271,7 @@ impl Access {
     }
 
     async fn new_account(&self, name: &str, password: &str, role: Role) -> Result<Account> {
+        check_role(role)?;
         let name = check_name(name)?.to_owned();
         Ok(Account {
             id: random::<ID_BYTES>(),

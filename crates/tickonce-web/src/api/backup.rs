@@ -26,7 +26,11 @@ pub(super) async fn get_backup(caller: Admin, State(app): State<App>) -> Result<
     // Each page takes a turn of its own, so that a slow reader holds nobody up.
     let file = stream::try_unfold((app, backup), async |(app, mut backup)| {
         let _turn = app.work.enter().await?;
-        Ok::<_, Error>(backup.next().await?.map(|bytes| (bytes, (app, backup))))
+        let bytes = backup
+            .next()
+            .await
+            .inspect_err(|error| tracing::warn!("a backup is cut off: {error}"))?;
+        Ok::<_, Error>(bytes.map(|bytes| (bytes, (app, backup))))
     });
     let headers = [
         (CONTENT_TYPE, "application/gzip".into()),

@@ -48,7 +48,9 @@ pub(super) struct Bulk {
 }
 
 impl Bulk {
-    async fn names(&self, app: &App) -> Result<Vec<String>> {
+    /// With the reason of the pause that a resume by pattern is to end, if it has found one.
+    async fn names(&self, app: &App) -> Result<(Vec<String>, Option<String>)> {
+        let mut pause = None;
         if self.paused_for.is_some()
             && (self.pattern.is_none() || !matches!(self.action, Action::Resume))
         {
@@ -63,6 +65,7 @@ impl Bulk {
                 let mut jobs = matching(app, pattern).await?;
                 if matches!(self.action, Action::Resume) {
                     keep_one_pause(&mut jobs, self.paused_for.as_deref())?;
+                    pause = jobs.iter().find_map(reason).map(String::from);
                 }
                 (
                     "pattern",
@@ -75,7 +78,7 @@ impl Bulk {
         names.dedup();
         match names.len() {
             0 => Err(Problem::missing("job that matches").at(field)),
-            1..=PAGE => Ok(names),
+            1..=PAGE => Ok((names, pause)),
             _ => Err(Problem::invalid(
                 field,
                 format_args!("these are more than {PAGE} jobs; take fewer at a time"),
@@ -101,38 +104,46 @@ async fn matching(app: &App, pattern: &str) -> Result<Vec<JobStatus>> {
     Ok(jobs)
 }
 
+/// What it was paused for, if it is paused.
+fn reason(job: &JobStatus) -> Option<&str> {
+    job.is_paused().then(|| {
+        job.pause_note()
+            .and_then(|note| note.reason())
+            .unwrap_or_default()
+    })
+}
+
 /// A pattern can cover a job that someone has paused for a reason of their own, which a resume must not start unasked.
 fn keep_one_pause(jobs: &mut Vec<JobStatus>, wanted: Option<&str>) -> Result<()> {
-    fn reason(job: &JobStatus) -> Option<&str> {
-        job.is_paused().then(|| {
-            job.pause_note()
-                .and_then(|note| note.reason())
-                .unwrap_or_default()
-        })
-    }
     if jobs.len() > PAGE {
-        return Ok(());
-    }
-    if let Some(wanted) = wanted {
-        jobs.retain(|job| reason(job).is_none_or(|reason| reason == wanted.trim()));
         return Ok(());
     }
     let examples = BTreeMap::from_iter(
         jobs.iter()
             .filter_map(|job| Some((reason(job)?, job.job().name()))),
     );
-    if examples.len() < 2 {
-        return Ok(());
-    }
     let named = examples
         .iter()
         .take(NAMED_REASONS)
         .map(|(reason, job)| format!("job {job:?} for {reason:?}"));
-    let message = format!(
-        "nothing is resumed, since these jobs were paused for different reasons ({}); name the jobs, or give one reason with --paused-for (`paused_for`)",
-        Vec::from_iter(named).join(", ")
-    );
-    Err(Problem::new(Code::Conflict, message).at("pattern"))
+    let named = Vec::from_iter(named).join(", ");
+    let fault = match wanted.map(str::trim) {
+        None if examples.len() < 2 => return Ok(()),
+        None => format!(
+            "these jobs were paused for different reasons ({named}); name the jobs, or give one reason with --paused-for (`paused_for`)"
+        ),
+        Some(wanted) if examples.contains_key(wanted) => {
+            jobs.retain(|job| reason(job) == Some(wanted));
+            return Ok(());
+        }
+        Some(_) if examples.is_empty() => "no job that matches is paused".into(),
+        Some(wanted) => format!("no job that matches was paused for {wanted:?}; there is {named}"),
+    };
+    Err(Problem::new(
+        Code::Conflict,
+        format_args!("nothing is resumed, since {fault}"),
+    )
+    .at("pattern"))
 }
 
 /// What became of one job.
@@ -162,7 +173,7 @@ pub(super) async fn act_on_jobs(
         Action::Silence => troubles::length(bulk.length.as_deref().unwrap_or_default())?,
         _ => Default::default(),
     };
-    let names = bulk.names(&app).await?;
+    let (names, pause) = bulk.names(&app).await?;
     let (why, mut done, mut outage) = (
         Why {
             reason: bulk.reason,
@@ -183,8 +194,15 @@ pub(super) async fn act_on_jobs(
             .as_ref()
             .ok()
             .and_then(|job| job.as_ref()?.pause_note().map(Note::from));
+        let paused_for = before.as_ref().ok().and_then(|job| reason(job.as_ref()?));
+        let is_paused_anew = bulk.pattern.is_some()
+            && paused_for.is_some_and(|reason| Some(reason) != pause.as_deref());
         let result = match (before.err(), bulk.action) {
             (Some(problem), _) => Err(problem),
+            (_, Action::Resume) if is_paused_anew => Err(Problem::new(
+                Code::Conflict,
+                "it has just been paused for another reason",
+            )),
             (_, Action::Pause) if earlier_pause.is_some() && !is_of_one => Ok(None),
             (_, Action::Pause) => control::pause(&app, &caller, &job, &why)
                 .await

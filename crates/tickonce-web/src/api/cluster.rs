@@ -23,9 +23,11 @@ pub(super) struct Node {
     /// Tells apart nodes of one name.
     session: String,
     labels: Vec<String>,
-    /// Those of a Rust program, which jobs and tasks can name.
+    /// Those of a Rust program or a worker, which jobs and tasks can name.
     handlers: Vec<String>,
     lanes: Vec<String>,
+    /// It is a program that runs jobs through this API.
+    worker: bool,
     /// It is shutting down.
     draining: bool,
     /// Who has drained it, until it is resumed.
@@ -52,6 +54,7 @@ pub(super) async fn list_nodes(
         labels: node.labels().into(),
         handlers: node.handlers().into(),
         lanes: node.lanes().into(),
+        worker: node.is_worker(),
         draining: node.is_draining(),
         drain: node.drain().map(Note::from),
         held: node.is_held(),
@@ -84,12 +87,17 @@ pub(super) struct InLayout {
 
 impl InLayout {
     fn locks(&self, app: &App) -> Result<Locks> {
-        let layout = match given(&self.layout) {
-            None | Some("native") => Layout::Native,
-            Some("shedlock") => Layout::ShedLock,
-            Some(_) => return Err(bad_parameter("layout", "`layout` is native or shedlock")),
-        };
+        let layout =
+            layout(given(&self.layout)).map_err(|wrong| bad_parameter("layout", wrong.message))?;
         Ok(app.locks.clone().layout(layout))
+    }
+}
+
+pub(super) fn layout(word: Option<&str>) -> Result<Layout> {
+    match word {
+        None | Some("native") => Ok(Layout::Native),
+        Some("shedlock") => Ok(Layout::ShedLock),
+        Some(_) => Err(Problem::invalid("layout", "`layout` is native or shedlock")),
     }
 }
 

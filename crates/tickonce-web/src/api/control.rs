@@ -12,12 +12,12 @@ use super::idempotency::IdempotencyKey;
 use super::input::{Body, Document, Path, Query, Why, time};
 use super::jobs::Job;
 use super::renames::{at_work, job_of};
-use super::runs;
+use super::{own, runs};
 use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
-use crate::guard::{Operator, Viewer};
+use crate::guard::{Operator, Viewer, Worker};
 use crate::policy::{judge_payload, judge_retry};
 
 /// Pause a job (operator)
@@ -83,12 +83,12 @@ impl NewRun {
     }
 }
 
-/// Run a job now (operator)
+/// Run a job now (operator, or a worker for its own)
 #[utoipa::path(post, path = "/api/v1/jobs/{name}/run", tag = "jobs", params(("name" = String, Path), IdempotencyKey),
     request_body = Option<Trigger>,
     responses((status = 200, description = "It is queued, behind any run under way", body = NewRun)))]
 pub(super) async fn run_job(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     Path(name): Path,
     key: IdempotencyKey,
@@ -106,6 +106,7 @@ pub(super) async fn run_job(
             ));
         }
     };
+    own::check_named(&app, &caller, &name).await?;
     let id = run(&app, &caller, &name, &key, payload).await?;
     Ok(Json(NewRun::new(&name, id)))
 }

@@ -14,12 +14,13 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::input::{Body, Path, Query, flag, given};
 use super::jobs::{Job, Keys, Outcome, UPCOMING, find, revision};
+use super::own;
 use super::renames::former_name;
 use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Code, Finding, Problem, Result};
-use crate::guard::{Operator, Viewer};
+use crate::guard::{Operator, Viewer, Worker};
 use crate::policy::{Edit, judge_rename};
 use crate::time::Time;
 
@@ -109,13 +110,13 @@ pub(super) struct NewJob {
     keys: Keys,
 }
 
-/// Add a job (operator)
+/// Add a job (operator, or a worker for its own handlers)
 ///
 /// `command`, `http` and `xxl_job` need an admin and `--allow-commands`.
 #[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", request_body = NewJob,
     responses((status = 201, description = "Added; a name that is taken gives 409", body = Job)))]
 pub(super) async fn add_job(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     Body(NewJob { name, keys: sent }): Body<NewJob>,
 ) -> Result<(StatusCode, Job)> {
@@ -136,6 +137,7 @@ async fn add(app: &App, caller: &Caller, name: &str, sent: &tickonce_file::Keys)
     let sent = unhide(sent, &Default::default()).map_err(Problem::findings)?;
     let read = from_keys(name, &sent, Needs::Work, app.client.now().await?);
     let (new, mut warnings) = read.map_err(Problem::findings)?;
+    own::check_new(app, caller, &new).await?;
     let edit = Edit {
         stored: None,
         declared: None,
@@ -200,7 +202,7 @@ pub(super) struct Replacing {
     rerun: Option<String>,
 }
 
-/// Add a job, or replace all of its keys (operator)
+/// Add a job, or replace all of its keys (operator, or a worker for its own handlers)
 ///
 /// A one-shot that has run does so again if its work or its time differs; `outcome` tells.
 /// A change to what nodes execute needs an admin and `--allow-commands`.
@@ -210,7 +212,7 @@ pub(super) struct Replacing {
         (status = 200, description = "Changed, on every node", body = Job),
         (status = 201, description = "Added; with `If-Match`, a missing job gives 404", body = Job)))]
 pub(super) async fn put_job(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     Path(name): Path,
     Query(replacing): Query<Replacing>,
@@ -255,6 +257,7 @@ async fn edit(
     let now = app.client.now().await?;
     for _ in 0..CONFLICTS {
         let status = find_editable(app, name).await?;
+        own::check_stored(app, caller, &status).await?;
         let (old, declared) = (status.job(), status.declaration());
         check_revision(app, headers, old).await?;
         let stored = keys(old);
@@ -265,6 +268,7 @@ async fn edit(
             .is_some_and(|job| job.handler_name().is_none());
         let needs = if is_code { Needs::Nothing } else { Needs::Work };
         let (new, mut warnings) = from_keys(name, &whole, needs, now).map_err(Problem::findings)?;
+        own::check_new(app, caller, &new).await?;
         let edit = Edit {
             stored: Some(old),
             declared: declared.as_ref(),

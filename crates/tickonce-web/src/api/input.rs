@@ -1,5 +1,7 @@
 //! Reading a request, with errors that name the field.
 
+use std::time::Duration;
+
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use http::StatusCode;
@@ -123,6 +125,12 @@ pub(super) fn bad_parameter(name: &str, message: impl std::fmt::Display) -> Prob
 pub(super) fn flag(name: &str, parameter: &Option<String>) -> Result<Option<bool>> {
     let wrong = |_| bad_parameter(name, format_args!("`{name}` is true or false"));
     given(parameter).map(str::parse).transpose().map_err(wrong)
+}
+
+pub(super) fn duration(name: &str, text: Option<&str>) -> Result<Option<Duration>> {
+    text.map(tickonce::parse_duration)
+        .transpose()
+        .map_err(|error| Problem::invalid(name, format_args!("{name}: {error}")))
 }
 
 pub(super) fn time(name: &str, text: &str) -> Result<Timestamp> {

@@ -11,9 +11,11 @@ mod idempotency;
 mod input;
 mod job_keys;
 mod jobs;
+mod leases;
 mod maintenance;
 mod output;
 pub(crate) mod overview;
+mod own;
 mod removal;
 pub(crate) mod renames;
 mod reset;
@@ -22,11 +24,13 @@ mod session;
 pub(crate) mod tasks;
 mod troubles;
 mod view;
+mod workers;
 
 pub(crate) use job_keys::kind_of;
 
 use std::sync::LazyLock;
 
+use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
 use axum::{Json, Router};
 use serde_json::value::{RawValue, to_raw_value};
@@ -115,6 +119,17 @@ fn signed_in() -> Routes {
         .routes(routes!(access::list_audit))
 }
 
+fn for_programs() -> Routes {
+    Routes::new()
+        .routes(routes!(leases::acquire))
+        .routes(routes!(leases::acquire_named))
+        .routes(routes!(leases::renew))
+        .routes(routes!(leases::release))
+        .routes(routes!(workers::open::open_session))
+        .routes(routes!(workers::wait::wait_for_runs))
+        .routes(routes!(workers::heartbeat::send_heartbeat))
+}
+
 /// Of no use behind a host's own sign-in.
 fn accounts() -> Routes {
     Routes::new()
@@ -132,6 +147,9 @@ pub(crate) fn router(app: App) -> Router {
         open = open.merge(signing_in().route_layer(guard));
         closed = closed.merge(accounts());
     }
+    // The guard has read the body, and has its own limit.
+    let programs = for_programs().route_layer(DefaultBodyLimit::disable());
+    open = open.merge(programs.route_layer(from_fn_with_state(app.clone(), guard::for_programs)));
     let guard = from_fn_with_state(app.clone(), guard::signed_in);
     let (router, _) = open.merge(closed.route_layer(guard)).split_for_parts();
     router.with_state(app)
@@ -150,7 +168,14 @@ pub(crate) fn router(app: App) -> Router {
 struct Heading;
 
 fn describe() -> openapi::OpenApi {
-    let parts = [unguarded(), signing_in(), signed_in(), accounts()].into_iter();
+    let parts = [
+        unguarded(),
+        signing_in(),
+        signed_in(),
+        for_programs(),
+        accounts(),
+    ]
+    .into_iter();
     let all = parts.fold(Routes::with_openapi(Heading::openapi()), Routes::merge);
     let mut document = all.into_openapi();
     let bearer = HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build();

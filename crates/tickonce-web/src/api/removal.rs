@@ -14,7 +14,7 @@ use super::jobs::find;
 use super::view::Page;
 use crate::app::App;
 use crate::error::Result;
-use crate::guard::{Operator, Viewer};
+use crate::guard::{Operator, Viewer, Worker};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -24,14 +24,14 @@ pub(super) struct Forced {
     force: Option<String>,
 }
 
-/// Remove a job (operator)
+/// Remove a job (operator, or a worker for its own)
 ///
 /// The answer is 409 while a live node declares it, and without `force` while it has dependents, which it names.
 #[utoipa::path(delete, path = "/api/v1/jobs/{name}", tag = "jobs",
     params(("name" = String, Path), IfMatch, Forced),
     responses((status = 204, description = "Its history stays")))]
 pub(super) async fn remove_job(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     Path(name): Path,
     Query(forced): Query<Forced>,
@@ -39,6 +39,10 @@ pub(super) async fn remove_job(
 ) -> Result<StatusCode> {
     let is_forced = flag("force", &forced.force)?.unwrap_or(false);
     let status = find(&app, &name).await?;
+    super::own::check_stored(&app, &caller, &status).await?;
+    if is_forced {
+        caller.require(crate::Role::Operator)?;
+    }
     let old = status.job();
     check_revision(&app, &headers, old).await?;
     let removed = match (headers.contains_key(IF_MATCH), is_forced) {

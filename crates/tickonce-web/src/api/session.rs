@@ -94,6 +94,7 @@ async fn check(app: &App, given: SignIn) -> Result<Caller> {
 }
 
 async fn open(app: &App, caller: &Caller, headers: &HeaderMap) -> Result<Response> {
+    caller.require(crate::Role::Viewer)?;
     let opened = app.access.open_session(caller).await?;
     let opened = opened.ok_or_else(unauthenticated)?;
     let cookie = cookie::write(&app.access.key().await?, headers, Some(&opened));

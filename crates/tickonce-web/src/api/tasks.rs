@@ -11,12 +11,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::idempotency::IdempotencyKey;
 use super::input::{Body, Paging, Path, Query, bad_parameter, given, time};
+use super::own;
 use super::view::{Page, Run};
 use crate::Role;
+use crate::access::Caller;
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
-use crate::guard::{Operator, Viewer};
+use crate::guard::{Operator, Viewer, Worker};
 use crate::time::Time;
 
 /// One piece of work for a handler. One that has succeeded or been cancelled is only in the history.
@@ -112,7 +114,7 @@ pub(super) async fn list_tasks(
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewTask {
-    /// One that a live node has.
+    /// One that a live node has, or that a worker has had.
     handler: Option<String>,
     /// A job to fire, as an event would.
     job: Option<String>,
@@ -168,30 +170,45 @@ pub(super) struct AddedTask {
     outcome: Added,
 }
 
-/// Add a task for a handler or a job (operator)
+/// Add a task for a handler or a job (operator, or a worker for its own)
 #[utoipa::path(post, path = "/api/v1/tasks", tag = "tasks", params(IdempotencyKey), request_body = NewTask,
     responses((status = 200, description = "It is stored, or one with its key was", body = AddedTask)))]
 pub(super) async fn add_task(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     key: IdempotencyKey,
     Body(new): Body<NewTask>,
 ) -> Result<Json<AddedTask>> {
+    let (handler, job) = (new.handler.clone(), new.job.clone());
     let (task, field) = new.read()?;
-    app.client
-        .check_task(&task)
-        .await
-        .map_err(|error| match error.kind() {
-            tickonce::ErrorKind::NotFound => Problem::from(error).at(field),
-            _ => error.into(),
-        })?;
+    match &job {
+        Some(job) => own::check_named(&app, &caller, job).await?,
+        None => app.owners.check(&caller, handler.as_deref()).await?,
+    }
+    // A handler's tasks must not be refused while its workers are being restarted.
+    let is_a_workers = match &handler {
+        Some(handler) => caller.role == Role::Worker || app.owners.is_known(handler).await?,
+        None => false,
+    };
+    if !is_a_workers {
+        app.client
+            .check_task(&task)
+            .await
+            .map_err(|error| match error.kind() {
+                tickonce::ErrorKind::NotFound => Problem::from(error).at(field),
+                _ => error.into(),
+            })?;
+    }
     let added = key.client(&app, &caller).add_task(task).await?;
     let changes = vec![
         Change::new("key", (), added.key()),
         Change::new("outcome", (), added.outcome()),
     ];
-    app.record(&caller, "task.add", added.handler(), changes)
-        .await;
+    // A program's tasks would soon push people's changes out of the audit log.
+    if caller.role != Role::Worker {
+        app.record(&caller, "task.add", added.handler(), changes)
+            .await;
+    }
     Ok(Json(AddedTask {
         handler: added.handler().into(),
         key: added.key().into(),
@@ -285,15 +302,16 @@ pub(super) struct ToDiscard {
     state: Option<TaskState>,
 }
 
-/// Take a handler's tasks away (operator)
+/// Take a handler's tasks away (operator, or a worker for its own)
 #[utoipa::path(post, path = "/api/v1/handlers/{name}/discard", tag = "tasks", params(("name" = String, Path)),
     request_body = ToDiscard, responses((status = 200, description = "They are gone, and running ones have been told to stop", body = Touched)))]
 pub(super) async fn discard_tasks(
-    caller: Operator,
+    caller: Worker,
     State(app): State<App>,
     Path(name): Path,
     Body(which): Body<ToDiscard>,
 ) -> Result<Json<Touched>> {
+    app.owners.check(&caller, Some(&name)).await?;
     let count = match (&which.key, which.state) {
         (Some(key), None) => app.client.cancel_task(&name, key).await?.into(),
         (None, Some(state)) => app.client.discard_tasks(&name, state).await?,
@@ -304,7 +322,7 @@ pub(super) async fn discard_tasks(
 
 async fn touched(
     app: &App,
-    caller: &Operator,
+    caller: &Caller,
     (action, handler): (&str, &str),
     key: Option<String>,
     count: usize,

@@ -12,7 +12,7 @@ use crate::time::Time;
 /// How many of a trouble's undone runs a list gives.
 const UNDONE_IN_LISTS: usize = 5;
 
-/// `viewer`, `operator` or `admin`.
+/// `viewer`, `operator`, `admin` or, for a token, `worker`.
 #[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
 #[schema(value_type = String, examples("viewer"))]
 pub(super) struct Role(pub(super) crate::Role);

@@ -49,7 +49,7 @@ pub(crate) async fn claim(app: &App, request: &Parts) -> Result<Claim> {
 
 impl Caller {
     pub(crate) fn require(&self, role: Role) -> Result<()> {
-        if self.role >= role {
+        if self.role.includes(role) {
             return Ok(());
         }
         let message = format_args!("this needs the role {role}, and yours is {}", self.role);
@@ -81,4 +81,4 @@ macro_rules! at_least {
     )*};
 }
 
-at_least!(Viewer, Operator, Admin);
+at_least!(Worker, Viewer, Operator, Admin);

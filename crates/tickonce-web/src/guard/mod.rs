@@ -3,9 +3,11 @@
 mod caller;
 pub(crate) mod cookie;
 mod gate;
+mod programs;
 
-pub(crate) use caller::{Admin, Operator, Viewer, bearer_hash, claim, unauthenticated};
+pub(crate) use caller::{Admin, Operator, Viewer, Worker, bearer_hash, claim, unauthenticated};
 pub(crate) use gate::Gate;
+pub(crate) use programs::{Programs, for_programs};
 
 use std::time::Duration;
 

@@ -39,7 +39,7 @@ async fn the_document_and_the_router_have_the_same_operations() {
         assert_eq!(answer.status == 405, operation.is_null(), "{method} {path}");
         assert!(operation.is_null() || ids.insert(operation["operationId"].as_str().unwrap()));
     }
-    assert_eq!(ids.len(), 68);
+    assert_eq!(ids.len(), 75);
     for reference in answer.text.split("\"$ref\":\"#").skip(1) {
         let pointer = reference.split('"').next().unwrap();
         assert!(answer.json.pointer(pointer).is_some(), "{pointer}");
@@ -55,6 +55,7 @@ async fn every_operation_needs_the_role_that_it_states() {
         site.caller(Role::Viewer).await,
         site.caller(Role::Operator).await,
     );
+    let worker = site.caller(Role::Worker).await;
     let (mut open, mut for_viewers) = (Vec::new(), Vec::new());
     for (method, path, operation) in operations(&document) {
         let Some(summary) = operation["summary"].as_str() else {
@@ -81,9 +82,16 @@ async fn every_operation_needs_the_role_that_it_states() {
             operator.send(&method, &path, "").await.status == 403,
         ];
         let admins = summary.ends_with("(admin)") || summary.contains("as an admin");
+        let workers = summary.ends_with("(worker)") || summary.contains("or a worker");
         assert_eq!(
             refused,
-            [admins || summary.ends_with("(operator)"), admins],
+            [admins || workers || summary.ends_with("(operator)"), admins],
+            "{route}"
+        );
+        let answer = worker.send(&method, &path, "").await;
+        assert_eq!(
+            answer.text.contains("and yours is worker"),
+            !workers,
             "{route}"
         );
         for_viewers.extend((method != "GET" && !refused[0]).then_some(route));

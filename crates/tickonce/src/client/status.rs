@@ -273,6 +273,7 @@ pub struct NodeStatus {
     labels: Vec<String>,
     handlers: Vec<String>,
     lanes: Vec<String>,
+    worker: bool,
     draining: bool,
     drain: Option<Note>,
     held: bool,
@@ -301,12 +302,18 @@ impl NodeStatus {
                 .filter(|name| ***name != *task::TRIGGER)
                 .map(ToString::to_string)
                 .collect(),
+            worker: manifest.is_worker,
             draining: manifest.draining,
             drain,
             held: manifest.held_by.is_some() && manifest.held_by == orders,
             overdue: session::is_overdue(id, expires, read),
             expires,
         }
+    }
+
+    /// Whether it is a worker, such as a Java or Python program, that runs jobs through the HTTP API.
+    pub fn is_worker(&self) -> bool {
+        self.worker
     }
 
     /// The name that its runs are recorded under.

@@ -52,6 +52,9 @@ pub(crate) struct Manifest {
     /// The same in all of a node's sessions.
     #[serde(default)]
     pub(crate) process: Option<u64>,
+    /// It stands for a worker in another process.
+    #[serde(default)]
+    pub(crate) is_worker: bool,
     /// When its session was opened.
     #[serde(default)]
     pub(crate) joined: Timestamp,

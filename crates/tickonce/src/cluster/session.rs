@@ -18,7 +18,6 @@ use crate::{Error, Result, Store};
 /// Runs outlast an outage of 44 to 54 s, and so an ordinary database failover.
 pub(crate) const LEASE: Duration = Duration::from_secs(60);
 pub(crate) const RENEWALS_PER_LEASE: u32 = 6;
-const MOST_NODES: usize = 10_000;
 
 pub(crate) struct Session {
     pub(crate) id: SessionId,
@@ -28,8 +27,11 @@ pub(crate) struct Session {
 impl Session {
     pub(crate) async fn open(store: &Store, lease: Duration) -> Result<Self> {
         let lease = (!store.capabilities().is_private).then_some(lease);
-        let id = SessionId::new(store.random(), lease);
-        let ttl = lease.unwrap_or(LONGEST);
+        Self::open_as(store, SessionId::new(store.random(), lease)).await
+    }
+
+    pub(crate) async fn open_as(store: &Store, id: SessionId) -> Result<Self> {
+        let ttl = id.lease().unwrap_or(LONGEST);
         let plan = Plan::renewed(ttl, RENEWALS_PER_LEASE);
         let lease = Lease::try_acquire(store, format!("{SESSIONS}{id}").into(), plan, None).await?;
         let taken = || Error::unavailable("the session's id is taken");
@@ -56,7 +58,7 @@ pub(crate) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>
 
 /// Like [`list`], with the store's time.
 async fn expiries(store: &Store) -> Result<Timed<BTreeMap<SessionId, Timestamp>>> {
-    let (now, holders) = store.call(store.locks().list(SESSIONS)).await?;
+    let (now, holders) = store.polls().sessions().await?;
     let sessions = holders.into_iter().filter_map(|holder| {
         let id = SessionId::parse(holder.name.strip_prefix(SESSIONS)?)?;
         Some((id, holder.expires?))
@@ -76,8 +78,7 @@ pub(crate) fn is_overdue(session: SessionId, expires: Timestamp, now: Timestamp)
 pub(crate) async fn versions(
     store: &Store,
 ) -> Result<Timed<(BTreeMap<SessionId, Version>, Option<Version>)>> {
-    let poll = store.jobs().poll(Kind::Node, Timestamp::MAX, MOST_NODES);
-    let (now, heads) = store.call(poll).await?;
+    let (now, heads) = store.polls().nodes().await?;
     let manifests = heads
         .iter()
         .filter_map(|(name, head)| Some((SessionId::parse(name)?, head.version)));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Lease, Plan};
 use crate::store::{Ask, Claim, Grant};
@@ -19,6 +20,8 @@ pub(super) struct Attempt {
     owner: Arc<str>,
     plan: Plan,
     traces: Traces,
+    /// The owner is another process's, which may ask elsewhere too. So a grant that is not heard of here is left alone.
+    pub(super) is_for_another: bool,
 }
 
 /// What the store may hold of an attempt that has no lease to show for it.
@@ -40,6 +43,7 @@ impl Attempt {
             owner,
             plan,
             traces: Traces::default(),
+            is_for_another: false,
         }
     }
 
@@ -55,7 +59,13 @@ impl Attempt {
     pub(super) async fn ask(&mut self, ask: Ask) -> Result<Result<Lease, Grant>> {
         // A slot in doubt comes first, so that an owner never ends up with two.
         let count = self.slots.len();
-        let first = (self.traces.doubt).unwrap_or_else(|| self.store.random() as usize % count);
+        let first = self
+            .traces
+            .doubt
+            .unwrap_or_else(|| match self.is_for_another {
+                true => xxh3_64(self.owner.as_bytes()) as usize % count,
+                false => self.store.random() as usize % count,
+            });
         let mut refusal = Grant::Busy;
         for slot in (first..count).chain(0..first) {
             let claim = self.claim(slot, self.plan.ttl_at(Duration::ZERO));
@@ -132,6 +142,7 @@ impl Attempt {
             doubt,
             waiting,
         } = std::mem::take(&mut self.traces);
+        let doubt = doubt.filter(|_| !self.is_for_another);
         if doubt.is_none() && waiting.is_empty() {
             return None;
         }

@@ -36,6 +36,11 @@ impl Held {
         )
     }
 
+    #[cfg(test)]
+    pub(crate) fn with_token(self, token: u64) -> Self {
+        Self { token, ..self }
+    }
+
     /// Lost as soon as either is, with the token of `other`.
     pub(crate) fn and(mut self, other: &Self) -> Self {
         self.token = other.token;
@@ -71,6 +76,12 @@ impl Held {
     #[must_use]
     pub fn reached_at_most(&self) -> bool {
         self.parts.iter().any(|(term, _)| term.has_run_its_course())
+    }
+
+    /// Whether that is how it will be lost, since no renewal follows.
+    pub(crate) fn ends_at_most(&self) -> bool {
+        let first = self.parts.iter().min_by_key(|(term, _)| term.lost_in());
+        first.is_some_and(|(term, _)| term.is_last())
     }
 
     /// Why it is lost, in words.

@@ -2,8 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::attempt::Attempt;
-use super::{Held, Plan, name};
+use super::{Held, Loan, Plan, name};
 use crate::host::Moment;
 use crate::store::watchdog::{Term, Ticket};
 use crate::store::{Ask, Claim, Grant, SLOT};
@@ -25,6 +27,8 @@ pub struct Lease {
     term: Arc<Term>,
     held: Held,
     ticket: Option<Ticket>,
+    /// Another process works under it, so dropping it releases nothing.
+    is_lent: bool,
 }
 
 impl Lease {
@@ -57,6 +61,7 @@ impl Lease {
             born: sent,
             held: Held::new(token, term.clone()),
             term,
+            is_lent: false,
         }
     }
 
@@ -90,6 +95,7 @@ impl Lease {
     /// If this fails, it is tried again in the background for a minute, and
     /// the lock expires in any case.
     pub async fn release(mut self) -> Result<()> {
+        self.is_lent = false;
         let claim = self.end();
         let release = self.store.locks().release(claim.as_slice());
         self.store.call(release).await?;
@@ -110,6 +116,47 @@ impl Lease {
         self.plan = self.plan.between(age + time, None);
     }
 
+    /// For work that never began: a release frees the lock at once.
+    pub(crate) fn waive_at_least(&mut self) {
+        self.plan = self.plan.between(Duration::ZERO, None);
+    }
+
+    pub(crate) fn set_lent(&mut self, is_lent: bool) {
+        self.is_lent = is_lent;
+    }
+
+    /// What another process needs to keep the lock.
+    pub(crate) fn loan(&self) -> Loan {
+        let claim = self
+            .claim
+            .as_ref()
+            .expect("only a release, which consumes the lease, takes it");
+        let age = self.store.host().now().saturating_sub(self.born);
+        Loan::new(
+            self.store.layout(),
+            claim,
+            self.token(),
+            self.plan.after(age),
+        )
+    }
+
+    /// Renews the lock of a `loan` here from now on. The lease is lent, and is lost if the lock has passed on.
+    pub(crate) async fn take_over(store: &Store, loan: &Loan, now: Timestamp) -> Result<Self> {
+        let (store, plan) = (store.in_layout(loan.layout)?, loan.plan_at(now));
+        let (claim, sent) = (loan.claim(plan.ttl_at(Duration::ZERO)), store.host().now());
+        let is_held = !claim.ttl.is_zero()
+            && store
+                .call(store.locks().renew(std::slice::from_ref(&claim)))
+                .await?
+                == [true];
+        let mut lease = Self::new(&store, claim, plan, loan.token(), sent);
+        lease.is_lent = true;
+        if !is_held {
+            lease.term.cut_short();
+        }
+        Ok(lease)
+    }
+
     /// Stops renewing, and returns what to release.
     fn end(&mut self) -> Option<Claim> {
         self.term.cut_short();
@@ -125,7 +172,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(claim) = self.end() {
+        if let Some(claim) = self.end().filter(|_| !self.is_lent) {
             self.store.watchdog().release(claim);
         }
     }

@@ -18,6 +18,7 @@
 mod attempt;
 mod held;
 mod lease;
+mod loan;
 mod locks;
 mod name;
 mod request;
@@ -28,5 +29,7 @@ pub use crate::job::Layout;
 pub(crate) use crate::store::watchdog::Plan;
 pub use held::Held;
 pub use lease::Lease;
+#[doc(hidden)]
+pub use loan::{Borrower, Lender, Loan, LoanTimes};
 pub use locks::{LockStatus, Locks};
 pub use request::Lock;

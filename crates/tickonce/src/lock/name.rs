@@ -36,12 +36,34 @@ pub(super) fn new_owner(store: &Store) -> Arc<str> {
     static LAST: AtomicI64 = AtomicI64::new(0);
     static HOLDER: LazyLock<String> = LazyLock::new(|| {
         let host = gethostname::gethostname().to_string_lossy().into_owned();
-        let host = String::from_iter(host.chars().filter(char::is_ascii_graphic).take(64));
-        format!("{host}:{}", std::process::id())
+        format!("{}:{}", printable(&host), std::process::id())
     });
     LAST.fetch_max(Timestamp::now().as_microsecond(), Ordering::Relaxed);
-    let time = LAST.fetch_add(1, Ordering::Relaxed);
-    format!("{time:014x}-{:016x}@{}", store.random(), *HOLDER).into()
+    owner(
+        LAST.fetch_add(1, Ordering::Relaxed),
+        store.random(),
+        &HOLDER,
+    )
+}
+
+/// Of a `holder` that first asked `since` then.
+pub(super) fn owner_for(since: Timestamp, random: u64, holder: &str) -> Arc<str> {
+    owner(
+        since.as_microsecond().clamp(0, (1 << 56) - 1),
+        random,
+        &printable(holder),
+    )
+}
+
+fn owner(time: i64, random: u64, holder: &str) -> Arc<str> {
+    format!("{time:014x}-{random:016x}@{holder}").into()
+}
+
+fn printable(name: &str) -> String {
+    name.chars()
+        .filter(char::is_ascii_graphic)
+        .take(64)
+        .collect()
 }
 
 /// The part of an owner that people care for. Java's are a host's name, or end in `@HOST…` too.

@@ -1,5 +1,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub struct Lock {
     places: Option<Vec<u32>>,
     renews: bool,
     wait: Duration,
+    /// Who asks, if that is another process.
+    owner: Option<Arc<str>>,
 }
 
 impl Lock {
@@ -49,6 +52,7 @@ impl Lock {
             places: None,
             renews: true,
             wait: Duration::ZERO,
+            owner: None,
         }
     }
 
@@ -80,6 +84,12 @@ impl Lock {
     /// Asks only for these of its places.
     pub(crate) fn among(mut self, places: Vec<u32>) -> Self {
         self.places = Some(places);
+        self
+    }
+
+    /// Asks as this owner, which is another process's.
+    pub(super) fn owned_by(mut self, owner: Arc<str>) -> Self {
+        self.owner = Some(owner);
         self
     }
 
@@ -244,7 +254,12 @@ impl Lock {
             Some(places) => places.iter().copied().map(slot).collect(),
             None => (0..self.settings.holders()).map(slot).collect(),
         };
-        let mut attempt = Attempt::new(&store, slots, name::new_owner(&store), plan);
+        let owner = self
+            .owner
+            .clone()
+            .unwrap_or_else(|| name::new_owner(&store));
+        let mut attempt = Attempt::new(&store, slots, owner, plan);
+        attempt.is_for_another = self.owner.is_some();
 
         let taken = async {
             if !wait.is_zero() {
@@ -287,7 +302,7 @@ fn withheld(store: &Store, rest: Duration) -> Error {
 
 async fn wait_in_line(
     store: &Store,
-    name: std::sync::Arc<str>,
+    name: Arc<str>,
     attempt: &mut Attempt,
     until: Moment,
 ) -> Result<Option<Lease>> {

@@ -70,12 +70,17 @@ impl Checkpoints {
         self.changed.notify_waiters();
     }
 
+    /// Whether the record has this one or a later one; `None` if it never will.
+    pub(super) fn is_stored(&self, number: u64) -> Option<bool> {
+        locked(&self.state).stored.map(|stored| stored >= number)
+    }
+
     /// Waits until the record has this one or a later one, and says `false` if it never will.
     pub(super) async fn stored(&self, number: u64) -> bool {
         loop {
             let changed = self.changed.notified();
-            match locked(&self.state).stored {
-                Some(stored) if stored < number => {}
+            match self.is_stored(number) {
+                Some(false) => {}
                 stored => return stored.is_some(),
             }
             changed.await;

@@ -265,18 +265,9 @@ impl RunContext {
         &self,
         checkpoint: T,
     ) -> impl Future<Output = Result<(), JobError>> + Send + use<'_, T> {
-        let added = to_small_value("checkpoint", checkpoint).map(|value| {
-            let (number, is_first) = self.0.checkpoints.add(value);
-            if is_first {
-                self.report(Report::Checkpoint(self.0.id));
-            }
-            number
-        });
+        let added = self.send_checkpoint(checkpoint);
         async move {
-            let stored = self
-                .0
-                .checkpoints
-                .stored(added.map_err(JobError::permanent)?);
+            let stored = self.0.checkpoints.stored(added?);
             let is_stored = match self.held() {
                 _ if self.0.home.reports.is_none() => true,
                 Some(lease) => {
@@ -319,16 +310,8 @@ impl RunContext {
     /// Adds to the run's output, which is stored about once a second, up to the job's
     /// [`output_mib`](Job::output_mib). It never waits.
     pub fn write(&self, bytes: impl AsRef<[u8]>) {
-        let Shared {
-            output,
-            spec,
-            entry,
-            home,
-            ..
-        } = &*self.0;
         if !bytes.as_ref().is_empty() {
-            let new = || Output::new(spec.terms(), entry, &home.store, home.scribe.clone());
-            output.get_or_init(new).write(bytes.as_ref());
+            self.open_output().write(bytes.as_ref());
         }
     }
 
@@ -425,6 +408,42 @@ impl RunContext {
         &self.0.spec
     }
 
+    /// The context that the run has in a simulated worker, which shares nothing with this node.
+    #[cfg(test)]
+    pub(crate) fn in_worker(&self, reports: tokio::sync::mpsc::UnboundedSender<Report>) -> Self {
+        let store = Store::memory();
+        let (held, scribe) = (Held::lasting(store.host()), Scribe::new(store.clone()).0);
+        let home = Arc::new(Home {
+            reports: Some(reports),
+            scribe,
+            store,
+        });
+        let copy = Self::new(
+            Entry::clone(&self.0.entry),
+            self.0.spec.clone(),
+            false,
+            held.clone(),
+            home,
+        );
+        if let Some(token) = self.lock_token() {
+            copy.0.locks.get_or_init(|| (held.with_token(token), None));
+        }
+        copy
+    }
+
+    /// For a simulated worker: its latest checkpoint with its number, after the store has got that with the number `stored`.
+    #[cfg(test)]
+    pub(crate) fn unstored_checkpoint(&self, stored: u64) -> Option<(u64, Value)> {
+        let latest = self.0.checkpoints.take()?;
+        let number = latest.0 - self.0.entry.checkpoint().map_or(0, |first| first.0);
+        if number <= stored {
+            self.0.checkpoints.on_stored(Some(
+                &Entry::clone(&self.0.entry).with_checkpoint(latest.clone()),
+            ));
+        }
+        (number > stored).then(|| (number, Value::clone(&latest.1)))
+    }
+
     #[cfg(test)]
     pub(crate) fn declared_lock(&self) -> Option<&str> {
         Some(&self.0.spec.terms().lock.as_ref()?.name)
@@ -467,6 +486,28 @@ impl RunContext {
         HandOver::of(self.0.spec.terms(), &self.0.entry)
     }
 
+    /// Gives its number.
+    pub(super) fn send_checkpoint(&self, checkpoint: impl Serialize) -> Result<u64, JobError> {
+        let value = to_small_value("checkpoint", checkpoint).map_err(JobError::permanent)?;
+        let (number, is_first) = self.0.checkpoints.add(value);
+        if is_first {
+            self.report(Report::Checkpoint(self.0.id));
+        }
+        Ok(number)
+    }
+
+    /// How long until it must stop unless its leases are renewed, and why it then would.
+    pub(super) fn next_loss(&self) -> Option<(Duration, Stop)> {
+        let (held, session) = (self.held()?, self.0.session.lost_in());
+        let left = held.lost_in();
+        let is_a_locks = left + Duration::from_millis(1) < session;
+        Some(match (is_a_locks, held.ends_at_most()) {
+            (false, _) => (left, Stop::LeaseLost),
+            (true, true) => (left, Stop::LockAtMost),
+            (true, false) => (left, Stop::LockLost),
+        })
+    }
+
     pub(super) fn checkpoints(&self) -> &Checkpoints {
         &self.0.checkpoints
     }
@@ -474,6 +515,17 @@ impl RunContext {
     pub(crate) fn tell_to_stop(&self, stop: Stop) {
         self.0.stop.get_or_init(|| stop);
         self.0.stopped.notify_waiters();
+    }
+
+    pub(super) fn open_output(&self) -> &Arc<Output> {
+        let Shared {
+            output,
+            spec,
+            entry,
+            home,
+            ..
+        } = &*self.0;
+        output.get_or_init(|| Output::new(spec.terms(), entry, &home.store, home.scribe.clone()))
     }
 
     pub(crate) fn output(&self) -> Option<&Output> {

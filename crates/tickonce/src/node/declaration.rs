@@ -10,6 +10,7 @@ use crate::RunContext;
 use crate::cluster::links;
 use crate::job::Spec;
 use crate::node::Waiter;
+use crate::node::relay::Relay;
 use crate::{Error, ErrorKind, JobError, Result, Store};
 
 type Ended = Result<(), JobError>;
@@ -17,8 +18,14 @@ type Ended = Result<(), JobError>;
 #[derive(Clone)]
 pub(crate) enum Handler {
     Async(Arc<dyn Fn(RunContext) -> BoxFuture<'static, Ended> + Send + Sync>),
-    /// Boxed twice, so that the enum needs no word for its tag: a node can have millions.
-    Blocking(Arc<Box<dyn Fn(RunContext) -> Ended + Send + Sync>>),
+    /// Behind one thin pointer, so that the enum needs no word for its tag: a node can have millions.
+    Apart(Arc<Apart>),
+}
+
+/// Code that a node can tell to stop, and cannot drop.
+pub(crate) enum Apart {
+    Blocking(Box<dyn Fn(RunContext) -> Ended + Send + Sync>),
+    Worker(Arc<Relay>),
 }
 
 impl Handler {
@@ -30,7 +37,22 @@ impl Handler {
     }
 
     pub(crate) fn blocking(handler: impl Fn(RunContext) -> Ended + Send + Sync + 'static) -> Self {
-        Self::Blocking(Arc::new(Box::new(handler)))
+        Self::Apart(Arc::new(Apart::Blocking(Box::new(handler))))
+    }
+
+    pub(crate) fn in_worker(relay: Arc<Relay>) -> Self {
+        Self::Apart(Arc::new(Apart::Worker(relay)))
+    }
+
+    /// The way to the worker that has the code, if one does.
+    pub(super) fn relay(&self) -> Option<&Arc<Relay>> {
+        let Self::Apart(apart) = self else {
+            return None;
+        };
+        match &**apart {
+            Apart::Worker(relay) => Some(relay),
+            Apart::Blocking(_) => None,
+        }
     }
 }
 

@@ -31,6 +31,10 @@ impl Permit {
     pub(crate) fn held(&self) -> Option<&Held> {
         self.in_cluster.as_ref().map(Lease::held)
     }
+
+    pub(crate) fn take_lease(&mut self) -> Option<Lease> {
+        self.in_cluster.take()
+    }
 }
 
 struct Gate {
@@ -94,6 +98,19 @@ impl Lanes {
         if self.permits.get(name).is_some_and(|permit| !fits(permit)) {
             self.permits.remove(name);
         }
+    }
+
+    /// This node's part of a permit, for a run that is under way already.
+    pub(super) fn room_for(&self, record: &Record) -> Option<Permit> {
+        let here = self.gates[self.index(record)?]
+            .free
+            .clone()
+            .try_acquire_owned()
+            .ok()?;
+        Some(Permit {
+            here,
+            in_cluster: None,
+        })
     }
 
     pub(super) fn has_permits(&self) -> bool {

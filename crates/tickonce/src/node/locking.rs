@@ -103,6 +103,11 @@ impl Locking {
         ))
     }
 
+    /// Where jobs' own locks are.
+    pub(crate) fn store(&self) -> &Store {
+        &self.locks
+    }
+
     /// Whether the job's runs may have a lock to take.
     pub(crate) fn concerns(&self, terms: &Terms) -> bool {
         self.firings.is_some() || terms.lock.is_some()

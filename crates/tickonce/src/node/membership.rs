@@ -120,6 +120,8 @@ pub(super) struct Membership {
     lease: Duration,
     /// `None` if sessions last until they are closed.
     heartbeat: Option<Duration>,
+    /// Its process may have hundreds of such nodes, so it does not log what all of them see.
+    is_for_worker: bool,
     pub(super) phase: Phase,
     session: Option<Session>,
     is_opening: bool,
@@ -137,6 +139,7 @@ impl Membership {
     pub(super) fn new(session: Session, settings: &Settings) -> Self {
         Self {
             lease: settings.lease,
+            is_for_worker: settings.worker.is_some(),
             heartbeat: session.id.lease().map(|_| settings.lease / 8),
             phase: Phase::Working,
             session: Some(session),
@@ -300,7 +303,10 @@ impl Membership {
             let is_live = is_listed && !self.is_dead(*id);
             // One that shuts down changes its manifest first, and then deletes it.
             let is_unchanged = [listing.versions.get(id), before.get(id)] == [Some(&*version); 2];
-            if !(is_live || self.is_own(*id) || peer.draining) && is_unchanged {
+            if !(is_live || self.is_own(*id) || peer.draining)
+                && is_unchanged
+                && !self.is_for_worker
+            {
                 tracing::warn!(node = peer.node, "another node has stopped answering");
             }
             is_live && !self.is_own(*id)

@@ -33,6 +33,7 @@ mod planner;
 mod poller;
 mod publisher;
 mod reaper;
+pub(crate) mod relay;
 mod roster;
 pub(crate) mod runner;
 pub(crate) mod settings;
@@ -56,6 +57,7 @@ use tokio::sync::{broadcast, mpsc};
 use crate::cluster::session::{self, Session};
 use crate::host::Moment;
 use crate::job::{Event, Group, Stop, later, task};
+use crate::limits::LONGEST;
 use crate::pulse::Pulse;
 use crate::store::Capabilities;
 use crate::{Error, ErrorKind, Name, Result, Run, Store};
@@ -75,16 +77,17 @@ use jobs::{Failure, Jobs};
 use lanes::Lanes;
 use loader::Loader;
 use lock_lines::LockLines;
-use membership::Membership;
+use membership::{Membership, Traces};
 use parents::Parents;
 use planner::{Planner, Standing};
 use poller::{Poll, Poller};
 use publisher::Publisher;
+use relay::{Contact, Relay};
 use roster::Roster;
 use runner::{Report, Runner};
 use settings::Settings;
 use shutdown::Phase;
-use slot::{Duty, Known};
+use slot::{Duty, Known, Slot};
 use starter::Starter;
 use store_clock::{Now, Sample, StoreClock};
 use triage::Triage;
@@ -148,7 +151,11 @@ impl Node {
             ..
         } = store.capabilities();
         let (sample, _) = Sample::of(host, session::manifests(store)).await?;
-        let session = Session::open(store, settings.lease).await?;
+        let worker = settings.worker.clone();
+        let session = match &worker {
+            Some(relay) => Session::open_as(store, relay.session.id()).await?,
+            None => Session::open(store, settings.lease).await?,
+        };
         let (id, (reporter, reports)) = (session.id, mpsc::unbounded_channel());
         let mut calls = Calls::new(store, pulse, &settings);
         let lanes = Vec::from_iter(catalog.lanes.values().cloned());
@@ -167,7 +174,7 @@ impl Node {
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
             committer: Committer::new(is_immediate),
-            runner: Runner::new(&mut calls, settings.workers, catalog, reporter),
+            runner: Runner::new(&mut calls, &settings, catalog.clone(), reporter),
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
             lock_lines: LockLines::new(settings.poll_interval()),
@@ -183,11 +190,15 @@ impl Node {
             settings,
         };
         node.roster.set_session(Some(id));
+        let has_started = worker.as_ref().is_none_or(|relay| relay.session.is_first);
         for declaration in declarations {
-            node.jobs.slot(declaration.name()).duty = Some(Duty::TellOfStart);
+            node.jobs.slot(declaration.name()).duty = has_started.then_some(Duty::TellOfStart);
             node.declarer().declare(declaration, Some(receipt.clone()));
         }
         receipt.sign();
+        if let Some(relay) = &worker {
+            node.take_over_runs(relay, catalog.locking.store()).await?;
+        }
         // Before any job is stored, so that no other node takes it for abandoned.
         let manifest = (node.publisher).next_edition((&node.roster, &node.parents, &node.clock));
         session::publish(store, id, Some(manifest)).await?;
@@ -203,6 +214,27 @@ impl Node {
             return Err(error);
         }
         Ok(node)
+    }
+
+    /// Of a worker that comes from another node.
+    async fn take_over_runs(&mut self, relay: &Relay, locks: &Store) -> Result<()> {
+        let now = self.now();
+        if relay.session.number > 1 {
+            self.poller.look_at_all_for_a_lease(now.moment);
+        }
+        for moved in relay::find_moved(
+            &relay.session.tickets,
+            (self.calls.store(), locks),
+            now.time,
+        )
+        .await?
+        {
+            let name = moved.record.terms().name.clone();
+            let (slot, mut starter) = self.starter(&name, self.now());
+            starter.take_over(slot, moved);
+            self.jobs.wake(&name);
+        }
+        Ok(())
     }
 
     pub(crate) async fn run(mut self) -> Result<()> {
@@ -225,6 +257,7 @@ impl Node {
                             () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
                             () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
                             () = self.poller.hints().filled() => {}
+                () = or_never(self.settings.worker.as_deref().map(Relay::changed)) => {}
             Some(freed) = self.gates.next_freed() => self.gates.on_freed(freed, host.now()),
                         }
         }
@@ -236,6 +269,7 @@ impl Node {
             self.roster.set_session(None);
             self.runner.stop_all(Stop::LeaseLost);
         }
+        self.follow_worker();
         self.obey();
         self.committer.on_wake();
         self.start_claimed_runs();
@@ -264,6 +298,26 @@ impl Node {
         self.fire();
         self.feed();
         self.send_calls();
+    }
+
+    /// A node that stands for a worker leaves with it. If it has lost touch, it goes without a word, as if it had
+    /// died: the worker may be at another node by now, and its runs and their locks are that one's to take over.
+    fn follow_worker(&mut self) {
+        let (Some(relay), now) = (self.settings.worker.clone(), self.now().moment) else {
+            return;
+        };
+        if self.membership.id().is_none() {
+            relay.close();
+        }
+        match (relay.check(now), self.membership.phase) {
+            (Contact::Leaving, Phase::Working) => self.on_command(Some(Command::Shutdown(LONGEST))),
+            (Contact::Lost, Phase::Working | Phase::Draining(_)) => {
+                self.membership.phase = Phase::Stopping(now + shutdown::LAST_WORDS);
+                self.roster.set_session(None);
+                self.publisher.fall_silent();
+            }
+            _ => {}
+        }
     }
 
     /// Stops or resumes taking work, as people have ordered.
@@ -313,7 +367,16 @@ impl Node {
     }
 
     fn takes_work(&self, now: Moment) -> bool {
-        self.roster.me().is_some() && !self.witness.is_wary(now)
+        self.roster.me().is_some() && self.wary_until(now).is_none()
+    }
+
+    fn wary_until(&self, now: Moment) -> Option<Moment> {
+        let absent = self
+            .settings
+            .worker
+            .as_ref()
+            .and_then(|relay| relay.absent_until(now));
+        self.witness.wary_until(now).max(absent)
     }
 
     /// The life of a firing. The memory store answers at once, so the loop goes on. Any other
@@ -457,18 +520,10 @@ impl Node {
         };
         self.witness.check(name, slot, &known, &evidence);
         let seen = slot.learn(known, self.poller.sent(), self.roster.me(), now.time);
-        let mut starter = Starter {
-            roster: &self.roster,
-            membership: &self.membership,
-            runner: &mut self.runner,
-            lanes: &mut self.lanes,
-            gates: &mut self.gates,
-            lock_lines: &mut self.lock_lines,
-            witness: &mut self.witness,
-            poller: &mut self.poller,
-            now: now.time,
-        };
+        let (slot, mut starter) = self.starter(name, now);
         starter.reconcile(name, slot, seen);
+        self.acknowledge_outcomes(name);
+        let slot = self.jobs.slot(name);
         let (pause, longest) = (loader::pause_for(name, slot), self.settings.poll_interval());
         if pause >= Some(longest) {
             // The job gives up its permit, or its whole lane would wait with it.
@@ -481,6 +536,13 @@ impl Node {
         }
         (self.jobs).end_call(name, pause.map(|pause| later(now.time, pause.min(longest))));
         self.parents.on_learnt(name, &mut self.jobs, &self.roster);
+    }
+
+    /// Tells the node's worker which of a job's runs are over for good. No call about the job may be under way.
+    fn acknowledge_outcomes(&self, name: &Name) {
+        if let Some((relay, slot)) = self.settings.worker.as_ref().zip(self.jobs.get(name)) {
+            relay.acknowledge(name, |token| !slot.accounts_for(token));
+        }
     }
 
     /// Asks for the passes that a job's runs need, and for the next rows of its backlog. Gives the groups of those runs.
@@ -519,6 +581,7 @@ impl Node {
             .follow(name, planner.parents_needed(name, slot));
         let slot = self.jobs.slot(name);
         (slot.events, slot.duty) = (Vec::new(), duty);
+        self.acknowledge_outcomes(name);
         if standing == Standing::AwaitsPoll {
             self.poller.hurry();
         }
@@ -618,6 +681,10 @@ impl Node {
             self.loader.next_wake(calls),
             self.publisher.next_wake(&self.membership, calls),
             self.membership.next_wake(began),
+            self.settings
+                .worker
+                .as_ref()
+                .and_then(|relay| relay.next_wake()),
             backoffs.into_iter().filter(|until| *until > began).min(),
         ];
         wakes.into_iter().flatten().min()
@@ -755,6 +822,16 @@ impl Node {
             self.obey();
         }
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
+        if let Some(relay) = self
+            .settings
+            .worker
+            .as_ref()
+            .filter(|_| news.is_unpublished)
+        {
+            // The node that the worker has turned to has deleted the manifest.
+            relay.close();
+            news.traces = Traces::Whole;
+        }
         let has_stepped = (self.clock).has_stepped_within(self.settings.lease, now.moment);
         self.witness.on_traces(news.traces, has_stepped, now);
         if news.is_unpublished {
@@ -883,7 +960,11 @@ impl Node {
             tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");
         }
         let store = self.calls.store();
-        self.membership.leave(store).await;
+        let worker = self.settings.worker.as_ref();
+        if !worker.is_some_and(|relay| relay.is_closed()) {
+            self.membership.leave(store).await;
+            worker.into_iter().for_each(|relay| relay.on_left());
+        }
         match self.jobs.unsaved() {
             0 => Ok(()),
             unsaved => Err(Error::new(
@@ -917,11 +998,27 @@ impl Node {
             hold: self.obeyed.hold(now.time),
             store: self.calls.store(),
             coming_edition: self.publisher.coming_edition(),
-            wary_until: (self.witness.wary_until(now.moment))
+            wary_until: self
+                .wary_until(now.moment)
                 .map(|until| self.clock.time_at(until)),
             head_start: self.calls.delays.head_start(),
             now,
         }
+    }
+
+    fn starter(&mut self, name: &Name, now: Now) -> (&mut Slot, Starter<'_>) {
+        let starter = Starter {
+            roster: &self.roster,
+            membership: &self.membership,
+            runner: &mut self.runner,
+            lanes: &mut self.lanes,
+            gates: &mut self.gates,
+            lock_lines: &mut self.lock_lines,
+            witness: &mut self.witness,
+            poller: &mut self.poller,
+            now: now.time,
+        };
+        (self.jobs.slot(name), starter)
     }
 
     fn triage(&mut self, now: Now) -> Triage<'_> {

@@ -43,7 +43,7 @@ pub(super) struct Planner<'a> {
     pub(super) store: &'a Store,
     /// The edition of the manifest that will show the present declarations, unless one does.
     pub(super) coming_edition: Option<&'a DeclaredBy>,
-    /// The store may have lost writes, so no run is claimed before this.
+    /// No run is claimed before this: the store may have lost writes, or the node's worker is not waiting for any.
     pub(super) wary_until: Option<Timestamp>,
     /// That of the present maintenance, or the last.
     pub(super) hold: Option<Hold>,
@@ -126,7 +126,9 @@ impl Planner<'_> {
             step(&mut change, &Event::Reap(session), now);
         }
         // Not in the commit that removes: were its reply lost, both would happen again.
-        if let Some(ours) = storable.filter(|ours| !removing && change.record.lacks(&ours.spec)) {
+        if let Some(ours) = storable.filter(|ours| !removing && change.record.lacks(&ours.spec))
+            && !roster.is_foreign(&change.record)
+        {
             let others = self.others(slot, &change.record);
             if others == Others::DoNot {
                 self.settle_held(&mut change);

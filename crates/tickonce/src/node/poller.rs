@@ -76,6 +76,8 @@ pub(super) struct Poller {
     next: Moment,
     /// Once a lease, a poll is of all buckets.
     next_whole: Moment,
+    /// Every poll is, until then.
+    whole_until: Moment,
     /// When the last poll that was answered asked for the jobs.
     last_looked: Option<Moment>,
 }
@@ -100,6 +102,7 @@ impl Poller {
             is_wanted: false,
             next: Moment::ZERO,
             next_whole: Moment::ZERO,
+            whole_until: Moment::ZERO,
             lease: settings.lease,
             last_looked: None,
         }
@@ -140,6 +143,11 @@ impl Poller {
         self.hurry();
     }
 
+    /// Has every poll show all jobs, for as long as a session that has just ended can have runs.
+    pub(super) fn look_at_all_for_a_lease(&mut self, now: Moment) {
+        self.whole_until = now + self.lease;
+    }
+
     pub(super) fn hints(&self) -> &Hints {
         &self.hints
     }
@@ -167,10 +175,15 @@ impl Poller {
         now: Now,
     ) -> impl Future<Output = Result<Box<Poll>>> + use<> {
         (self.is_polling, self.is_wanted, self.next) = (true, false, now.moment + self.interval);
+        if calls.store().polls().are_shared() {
+            // On the beat of the other nodes in this process, so that they ask together.
+            self.next -=
+                Duration::from_nanos((self.next.as_nanos() % self.interval.as_nanos()) as u64);
+        }
         self.sent += 1;
         let is_steady = self.pace == Pace::Steady;
         // A record outside the share may have a run under this node's session that the node does not know of.
-        let looks_at_all = wary || now.moment >= self.next_whole;
+        let looks_at_all = wary || now.moment >= self.next_whole || now.moment < self.whole_until;
         if looks_at_all {
             self.next_whole = now.moment + self.lease;
         }
@@ -212,7 +225,7 @@ impl Poller {
                     is_alone,
                 }));
             }
-            let due = store.call(store.jobs().due(share));
+            let due = store.polls().due(share);
             let (
                 sample,
                 Due {

@@ -40,6 +40,8 @@ pub(super) struct Publisher {
     next: DeclaredBy,
     is_outdated: bool,
     is_sending: bool,
+    /// It sends nothing more.
+    is_silent: bool,
     next_send: Moment,
     /// Since when due jobs have waited, with no worker free.
     starved_since: Option<Moment>,
@@ -59,15 +61,20 @@ impl Publisher {
         session: SessionId,
         joined: Moment,
     ) -> Self {
+        // A worker is one process in all its sessions, and each later session's editions are higher.
+        let (process, edition) = settings.worker.as_ref().map_or((process, 0), |relay| {
+            (relay.session.worker, u64::from(relay.session.number) << 32)
+        });
         Self {
             settings,
             lanes,
             process,
             joined,
-            last: (session, 0).into(),
-            next: (session, 1).into(),
+            last: (session, edition).into(),
+            next: (session, edition + 1).into(),
             is_outdated: true,
             is_sending: false,
+            is_silent: false,
             next_send: Moment::ZERO,
             starved_since: None,
             next_warning: Moment::ZERO,
@@ -81,6 +88,10 @@ impl Publisher {
 
     pub(super) fn republish(&mut self) {
         self.is_outdated = true;
+    }
+
+    pub(super) fn fall_silent(&mut self) {
+        self.is_silent = true;
     }
 
     pub(super) fn on_new_session(&mut self, session: SessionId, now: Moment) {
@@ -142,6 +153,7 @@ impl Publisher {
         Manifest {
             node: self.settings.node.to_string(),
             process: Some(self.process),
+            is_worker: self.settings.worker.is_some(),
             joined: clock.time_at(self.joined),
             lease: self.settings.lease,
             ..Manifest::default()
@@ -176,7 +188,8 @@ impl Publisher {
     }
 
     fn next_send(&self, membership: &Membership, calls: &Calls) -> Option<Moment> {
-        let is_wanted = self.is_outdated && !self.is_sending && membership.id().is_some();
+        let is_wanted =
+            self.is_outdated && !self.is_sending && !self.is_silent && membership.id().is_some();
         is_wanted.then(|| match membership.phase {
             Phase::Working => self.next_send.max(calls.next_write()),
             _ => calls.next_write(),

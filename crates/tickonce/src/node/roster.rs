@@ -34,6 +34,8 @@ pub(super) struct Roster {
     open_routes: Vec<Route>,
     task_handlers: BTreeMap<Name, Option<String>>,
     cluster_lanes: BTreeSet<String>,
+    /// For a worker, the handlers whose jobs are its own.
+    own_handlers: Option<BTreeSet<String>>,
     peers: Cluster,
     /// What [`Self::gaps_of`] gave for each peer, with the version of its manifest.
     gaps: BTreeMap<SessionId, (Version, Buckets)>,
@@ -50,6 +52,10 @@ impl Roster {
             node: settings.node.clone(),
             labels: settings.labels.clone(),
             open_routes: catalog.open_routes().collect(),
+            own_handlers: settings
+                .worker
+                .as_ref()
+                .map(|relay| relay.session.own_handlers.clone()),
             task_handlers: catalog
                 .policies
                 .iter()
@@ -157,6 +163,15 @@ impl Roster {
         (self.declaration(&record.terms().name)).is_some_and(|ours| record.contests(&ours.spec))
     }
 
+    /// Whether this node stands for a worker, and the job is another's. It then neither runs nor replaces it.
+    pub(super) fn is_foreign(&self, record: &Record) -> bool {
+        self.own_handlers.as_ref().is_some_and(|own| {
+            self.is_contested(record)
+                && !record.is_removed()
+                && !own.contains(&record.spec().declared_handler())
+        })
+    }
+
     /// Whether the stored declaration still fires. It does not once this node is about to replace it.
     pub(super) fn is_current(&self, record: &Record) -> bool {
         !self.is_contested(record) || self.peers.is_served(record)
@@ -167,7 +182,7 @@ impl Roster {
         let terms = record.terms();
         let has_code = match terms.undeclared {
             true => self.open_routes.contains(&record.spec().route),
-            false => self.declarations.contains(&*terms.name),
+            false => self.declarations.contains(&*terms.name) && !self.is_foreign(record),
         };
         has_code && self.me.is_some() && terms.may_run_on(&self.node, &self.labels)
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 use crate::cluster::retention::RETENTION;
 use crate::cluster::session::LEASE;
 use crate::limits::{check_duration, check_name};
+use crate::node::relay::Relay;
 use crate::{Error, Result};
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(500);
@@ -22,6 +23,8 @@ pub(crate) struct Settings {
     pub(crate) workers: usize,
     pub(crate) retention: Duration,
     pub(crate) drain: Duration,
+    /// `None` unless the node stands for a worker.
+    pub(crate) worker: Option<Arc<Relay>>,
 }
 
 impl Settings {
@@ -33,6 +36,7 @@ impl Settings {
             workers: WORKERS,
             retention: RETENTION,
             drain: DRAIN,
+            worker: None,
         }
     }
 

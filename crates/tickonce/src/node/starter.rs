@@ -13,8 +13,9 @@ use super::lanes::Lanes;
 use super::lock_lines::LockLines;
 use super::membership::Membership;
 use super::poller::Poller;
+use super::relay::MovedRun;
 use super::roster::Roster;
-use super::runner::Runner;
+use super::runner::{Runner, between};
 use super::shutdown::Phase;
 use super::slot::Slot;
 use super::witness::Witness;
@@ -43,6 +44,18 @@ impl Starter<'_> {
                 .as_ref()
                 .is_some_and(|record| !slot.is_restoring(record))
         {
+            // A worker can bring along a run whose outcome its last node has just stored. That may be to start again here.
+            let is_over = |token| {
+                record.as_ref().is_none_or(|record| {
+                    record.claimed(token).is_none() && !record.awaits_outcome(token)
+                })
+            };
+            let over = slot.runs.extract_if(.., |(id, token)| {
+                self.runner.was_brought_ended(*id) && is_over(*token)
+            });
+            for (id, _) in Vec::from_iter(over) {
+                self.runner.forget(id);
+            }
             // The runs that the record asks to stop, or no longer has.
             for (id, token) in &slot.runs {
                 let stored = record.as_ref().and_then(|record| record.claimed(*token));
@@ -58,24 +71,59 @@ impl Starter<'_> {
             let (Some(session), Some(token)) = (run.session(), run.token()) else {
                 continue;
             };
-            if !self.membership.is_own(session) {
+            if self.membership.id().is_some_and(|me| me.follows(session))
+                && !slot.accounts_for(token)
+            {
+                // The worker has listed all that it began in its earlier sessions. But if this run's lock was
+                // taken and marks its work as done, another start would be skipped, and nobody would be told.
+                let marks_done = record
+                    .terms()
+                    .lock
+                    .as_ref()
+                    .is_some_and(|lock| lock.marks_work_done());
+                slot.push(if marks_done {
+                    self.no_trace(run)
+                } else {
+                    Event::Unclaim { token }
+                });
+            } else if !self.membership.is_own(session) {
                 if !self.roster.peers().has(session) && !self.membership.is_dead(session) {
                     self.poller.request();
                 }
             } else if slot.accounts_for(token) {
             } else if seen.is_none_or(|seen| token <= seen) {
                 // It may have run: the store has lost its outcome, or delayed the claim for very long.
-                slot.push(Event::Finish(Ending {
-                    run: run.clone().into(),
-                    took: Duration::ZERO,
-                    outcome: Reason::NoTrace.into(),
-                    at: self.now,
-                    output: None,
-                }));
+                slot.push(self.no_trace(run));
             } else if self.start(name, slot, (&record, run)).is_none() {
                 slot.push(Event::Unclaim { token });
             }
         }
+    }
+
+    fn no_trace(&self, run: &Entry) -> Event {
+        Event::Finish(Ending {
+            run: run.clone().into(),
+            took: Duration::ZERO,
+            outcome: Reason::NoTrace.into(),
+            at: self.now,
+            output: None,
+        })
+    }
+
+    /// Goes on with a run that this node's worker began through another node.
+    pub(super) fn take_over(&mut self, slot: &mut Slot, moved: MovedRun) {
+        let (Some(session), Some(lease)) = (self.membership.id(), self.membership.lease()) else {
+            return;
+        };
+        let token = moved.entry.token().unwrap_or_default();
+        // One that has ended stays where it is. Under this session it would have firings skipped as overlaps.
+        if !moved.has_ended {
+            slot.push(Event::Adopt { token, session });
+        }
+        let ours = self.roster.declaration(&moved.record.terms().name);
+        let holds = (lease.clone(), self.lanes.room_for(&moved.record));
+        slot.runs
+            .push((self.runner.take_over(moved, ours, holds, self.now), token));
     }
 
     /// `None` if the run cannot start here after all.
@@ -101,14 +149,14 @@ impl Starter<'_> {
             terms if terms.is_limited() => self.gates.take(name, terms, terms.group_of(run))?,
             _ => Pass::default(),
         };
-        let between =
-            |from: Timestamp, to: Timestamp| to.duration_since(from).try_into().unwrap_or_default();
         // A resumed run has used up some of its timeout.
         let ran = (run.started().filter(|_| run.resumable()))
             .map_or(Duration::ZERO, |began| between(began, self.now));
-        let left = record.deadline_of(run).map(|end| between(self.now, end));
+
         let holds = (lease.clone(), permit, self.lock_lines.take(name), pass);
-        let id = self.runner.start((record, run), ours, holds, (ran, left));
+        let id = self
+            .runner
+            .start((record, run), ours, holds, (ran, self.now));
         slot.runs.push((id, token));
         if ours.is_some_and(|ours| ours.waiter().is_none()) {
             self.witness.on_declared_run(name);

@@ -14,6 +14,7 @@ use crate::job::{link_renamed_parents, task};
 use crate::node::catalog::{Catalog, Named, unknown};
 use crate::node::declaration::{self, Handler, Origin};
 use crate::node::locking::Locking;
+use crate::node::relay::Relay;
 use crate::node::runner::Middleware;
 use crate::node::settings::Settings;
 use crate::pulse::Pulse;
@@ -62,6 +63,26 @@ impl SchedulerBuilder {
     #[cfg(feature = "macros")]
     pub(super) fn refuse(mut self, fault: Error) -> Self {
         self.fault.get_or_insert(fault);
+        self
+    }
+
+    /// Has the node stand for a worker, which has the code of these `jobs`, and of the handlers that have these `policies`.
+    pub(crate) fn for_worker(
+        mut self,
+        relay: Arc<Relay>,
+        jobs: Vec<Job>,
+        policies: Vec<Job>,
+    ) -> Self {
+        let handler = Handler::in_worker(relay.clone());
+        self.jobs
+            .extend(jobs.into_iter().map(|job| (job, Some(handler.clone()))));
+        self.handlers.extend(
+            policies
+                .iter()
+                .map(|policy| (policy.name().into(), handler.clone())),
+        );
+        self.task_policies.extend(policies);
+        (self.settings.lease, self.settings.worker) = (relay.session.lease, Some(relay));
         self
     }
 

@@ -64,7 +64,15 @@ impl Scheduler {
         declarations: Vec<Declaration>,
         #[cfg(feature = "alerts")] first_alerts: Vec<Alert>,
     ) -> Result<Self> {
-        store.pulses().add(&pulse);
+        // A worker's troubles are not this process's.
+        if settings.worker.is_none() {
+            store.pulses().add(&pulse);
+        }
+        // One that comes from another node has runs whose leases cannot wait.
+        let awaits_jobs = settings
+            .worker
+            .as_ref()
+            .is_none_or(|relay| relay.session.is_first);
         let renamed = declarations
             .iter()
             .filter(|one| one.spec.terms().renamed_from.is_some());
@@ -103,6 +111,9 @@ impl Scheduler {
             #[cfg(feature = "alerts")]
             alerts,
         }));
+        if !awaits_jobs {
+            return Ok(scheduler);
+        }
         if let Err(error) = stored.await {
             scheduler.shutdown_now().await.ok();
             return Err(error);

@@ -40,6 +40,8 @@ pub(super) enum Trouble {
     LockUsers,
     /// Tasks are added, and run under limits.
     Tasks,
+    /// Workers run jobs and take locks too, through the nodes.
+    Workers,
     /// Releases rename jobs, and rollbacks name them back.
     Rename,
     /// Releases declare what does not go with the edits that calls make.
@@ -94,7 +96,7 @@ impl Cast {
             Crash, Freeze, Shutdown, Deploy, Link, Outage, ClockStep, Calls, Adding, LockUsers,
         ];
         let mut troubles = some_of(&troubles, pick(&[2, 2, 3]));
-        troubles.extend(some_of(&[Rename, Clash, Tasks], 4));
+        troubles.extend(some_of(&[Rename, Clash, Tasks, Workers], 4));
         troubles.extend(some_of(&[Hang], 12));
         if one_in(40) {
             troubles = vec![ClockJumps];

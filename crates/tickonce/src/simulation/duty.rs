@@ -8,7 +8,7 @@ use tickonce_testkit::history::Rule;
 
 use super::books::{Book, Line, Step, Written, is_one_shot};
 use super::cast::{ATTEMPTS, family};
-use super::world::World;
+use super::world::{World, micros};
 use crate::job::{Attendance, Entry, Record, Terms};
 use crate::store::Flags;
 use crate::{Overlap, Run, RunId, RunState, Trouble, TroubleKind};
@@ -160,8 +160,12 @@ fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'sta
         let is_dead = |run: &Entry| {
             let mut processes = world.processes.iter().enumerate();
             let process = processes.find(|(_, process)| Some(&*process.name) == run.node());
-            process
-                .is_some_and(|(id, process)| process.halted.is_some() && world.current != Some(id))
+            process.is_some_and(|(id, process)| {
+                // Its node cannot know sooner, unless it has hung up.
+                let silence = process.worker.map_or(0, |_| micros(world.cast.lease));
+                process.halted.is_some_and(|at| at + silence <= world.now())
+                    && world.current != Some(id)
+            })
         };
         let (before, after) = (step.before.live(), step.after.live());
         let met_only_dead_runs =

@@ -87,22 +87,22 @@ impl Weather {
 }
 
 /// What becomes of one call.
-struct Fate {
-    fault: Option<Fault>,
-    there: Duration,
-    back: Duration,
+pub(super) struct Fate {
+    pub(super) fault: Option<Fault>,
+    pub(super) there: Duration,
+    pub(super) back: Duration,
     /// When a request that is late arrives.
-    late: Duration,
+    pub(super) late: Duration,
 }
 
-pub(super) struct Link(usize);
+pub(super) struct Link(pub(super) usize);
 
 impl Link {
     pub(super) fn connect(process: usize) -> Store {
         world::with(|world| world.server.connect_through(Arc::new(Self(process))))
     }
 
-    fn fate(&self, world: &mut World, call: &str) -> Fate {
+    pub(super) fn fate(&self, world: &mut World, call: &str) -> Fate {
         assert_eq!(world.me(), self.0, "a task calls another process's store");
         world.tick();
         let (now, seat) = (world.now(), world.processes[self.0].seat);

@@ -25,6 +25,8 @@ mod tests;
 mod verdict;
 mod watch;
 mod work;
+mod worker;
+mod worker_link;
 mod world;
 
 pub(crate) use process::adopt;

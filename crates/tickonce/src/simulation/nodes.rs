@@ -1,5 +1,6 @@
 //! The lives of the nodes, and the faults that strike them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -9,14 +10,16 @@ use tokio::time::{Instant, sleep};
 
 use super::cast::{HANDLER, Trouble};
 use super::link::{Fault, Link, Weather};
+use super::worker_link::Front;
 use super::world::{self, World};
-use super::{calls, ms, one_in, pick, process, tasks, up_to, work};
+use super::{calls, ms, one_in, pick, process, tasks, up_to, work, worker};
 use crate::{ErrorKind, Scheduler, SchedulerBuilder, Store};
 
 #[derive(Clone)]
 pub(super) struct Node {
     pub(super) scheduler: Scheduler,
     pub(super) store: Store,
+    pub(super) front: Arc<Front>,
     /// Of the jobs that it declares.
     pub(super) version: u32,
 }
@@ -25,8 +28,13 @@ pub(super) struct Node {
 pub(super) async fn storm() {
     let (seats, length) = world::with(|world| (world.cast.seats, world.cast.length));
     let end = Instant::now() + length;
+    let workers = if world::with(|world| world.cast.has(Trouble::Workers)) {
+        pick(&[1, 2, 3])
+    } else {
+        0
+    };
     let mut agents = JoinSet::new();
-    for seat in 0..seats {
+    for seat in 0..seats + workers {
         agents.spawn(machine(seat, end));
         agents.spawn(every_so_often(Trouble::Link, end, move |world| {
             weather(world, Some(seat))
@@ -158,7 +166,7 @@ async fn machine(seat: usize, end: Instant) {
                 id = boot(seat);
             }
             _ if !is_behind => {}
-            _ if one_in(2) => redeclare(id),
+            _ if one_in(2) && !is_workers(seat) => redeclare(id),
             _ => {
                 let old = std::mem::replace(&mut id, boot(seat));
                 world::with(|world| world.count("deploy: rolling restart"));
@@ -170,8 +178,18 @@ async fn machine(seat: usize, end: Instant) {
 }
 
 pub(super) fn is_behind(world: &World, id: usize) -> bool {
-    let node = world.processes[id].node.as_ref();
-    node.is_some_and(|node| node.version < world.cast.version)
+    let process = &world.processes[id];
+    let version = process
+        .node
+        .as_ref()
+        .map(|node| node.version)
+        .or(process.worker);
+    version.is_some_and(|version| version < world.cast.version)
+}
+
+/// Their machines come after those of the nodes.
+pub(super) fn is_workers(seat: usize) -> bool {
+    seat >= world::with(|world| world.cast.seats)
 }
 
 fn builder(world: &World, id: usize, store: Store) -> SchedulerBuilder {
@@ -191,6 +209,10 @@ fn builder(world: &World, id: usize, store: Store) -> SchedulerBuilder {
 
 fn boot(seat: usize) -> usize {
     let id = world::with(|world| world.new_process(seat));
+    if is_workers(seat) {
+        worker::boot(id);
+        return id;
+    }
     let store = Link::connect(id);
     let call = calls::begin(id, "start");
     process::spawn(id, async move {
@@ -204,6 +226,7 @@ fn boot(seat: usize) -> usize {
                     break world::with(|world| {
                         world.processes[id].node = Some(Node {
                             scheduler,
+                            front: Arc::new(Front::new(&store)),
                             store,
                             version,
                         });
@@ -231,6 +254,12 @@ fn boot(seat: usize) -> usize {
 }
 
 pub(super) fn redeclare(id: usize) {
+    let seat = world::with(|world| world.processes[id].seat);
+    if is_workers(seat) {
+        world::with(|world| world.count("deploy: rolling restart"));
+        boot(seat);
+        return shut_down(id, true);
+    }
     let call = calls::begin(id, "redeclare");
     process::spawn(id, async move {
         let _call = call;
@@ -258,7 +287,12 @@ pub(super) fn shut_down(id: usize, drains: bool) {
         world.processes[id].node.take()
     });
     let Some(node) = node else {
-        return world::with(|world| world.halt(id));
+        // A worker that has started sees that it has left.
+        return world::with(|world| {
+            if world.processes[id].worker.is_none() {
+                world.halt(id);
+            }
+        });
     };
     let call = calls::begin(id, "shutdown");
     process::spawn(id, async move {

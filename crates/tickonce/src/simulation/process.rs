@@ -23,6 +23,8 @@ pub(super) struct Process {
     /// Its machine, which decides its weather.
     pub(super) seat: usize,
     pub(super) node: Option<Node>,
+    /// For a worker, once it has started: the version of its jobs.
+    pub(super) worker: Option<u32>,
     pub(super) working: bool,
     /// How many more polls it has before it halts.
     fuse: Option<u32>,
@@ -123,7 +125,10 @@ pub(super) fn thaw(id: usize) {
         let (now, process) = (world.now(), &mut world.processes[id]);
         let since = process.halted.take();
         process.freezes.extend(since.map(|since| (since, now)));
-        let (parked, started) = (std::mem::take(&mut process.parked), process.node.is_some());
+        let (parked, started) = (
+            std::mem::take(&mut process.parked),
+            process.node.is_some() || (process.worker.is_some() && process.left.is_none()),
+        );
         let name = process.name.clone();
         world.note(format_args!("{name} thaws"));
         world.set_working(id, started);

@@ -58,8 +58,7 @@ pub(super) async fn settle() -> Settled {
             nodes::redeclare(id);
         }
     }
-    until(open_call).await;
-
+    until(|world| open_call(world).or_else(|| leaving_worker(world))).await;
     let settled = world::with(|world| Settled {
         at: world.now(),
         store_time: world.server.now(),
@@ -77,10 +76,16 @@ pub(super) async fn settle() -> Settled {
     until(watch::missing).await;
     until(stale_session).await;
 
-    working()
+    // Workers leave through the nodes.
+    let (workers, nodes): (Vec<_>, Vec<_>) = working()
         .into_iter()
-        .for_each(|id| nodes::shut_down(id, true));
-    until(open_call).await;
+        .partition(|id| world::with(|world| world.processes[*id].worker.is_some()));
+    for processes in [workers, nodes] {
+        processes
+            .into_iter()
+            .for_each(|id| nodes::shut_down(id, true));
+        until(|world| open_call(world).or_else(|| leaving_worker(world))).await;
+    }
     world::with(World::close_all);
     settled
 }
@@ -92,6 +97,15 @@ fn open_call(world: &mut World) -> Option<String> {
         "{what} ({call}) on {} has not returned",
         world.processes[*id].name
     ))
+}
+
+fn leaving_worker(world: &mut World) -> Option<String> {
+    let mut workers = world
+        .processes
+        .iter()
+        .filter(|process| process.worker.is_some());
+    let leaving = workers.find(|worker| worker.left.is_some() && worker.halted.is_none())?;
+    Some(format!("{} has not left", leaving.name))
 }
 
 impl World {

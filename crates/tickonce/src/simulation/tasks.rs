@@ -92,22 +92,28 @@ pub(super) fn job(world: &World) -> Option<Job> {
 }
 
 pub(super) fn add_handlers(world: &World, builder: SchedulerBuilder) -> SchedulerBuilder {
-    let Some(job) = job(world) else {
-        return builder;
+    let add = |builder: SchedulerBuilder, policy: Job| {
+        builder.handler(policy.name(), handler).task_policy(policy)
     };
+    policies(world).into_iter().fold(
+        job(world)
+            .into_iter()
+            .fold(builder, SchedulerBuilder::declare),
+        add,
+    )
+}
+
+pub(super) fn policies(world: &World) -> Vec<Job> {
     let rate = RateLimit::starts(STARTS as u32).per(PER);
     let paced = policy(PACED).rate_limit(if paces_each_tenant(world) {
         rate.by("/tenant")
     } else {
         rate
     });
-    let builder = builder.declare(job);
-    let add = |builder: SchedulerBuilder, policy: Job| {
-        builder.handler(policy.name(), handler).task_policy(policy)
-    };
-    [policy(PLAIN).hand_over(true), limited(world), paced]
-        .into_iter()
-        .fold(builder, add)
+    match world.cast.has(Trouble::Tasks) {
+        true => vec![policy(PLAIN).hand_over(true), limited(world), paced],
+        false => Vec::new(),
+    }
 }
 
 pub(super) async fn calling(end: Instant) {
@@ -307,7 +313,7 @@ fn commit(world: &mut World, cx: &RunContext, work: Work) -> bool {
     true
 }
 
-async fn handler(cx: RunContext) -> Result<(), JobError> {
+pub(super) async fn handler(cx: RunContext) -> Result<(), JobError> {
     let work: Work = cx.payload()?;
     let ((place, alive), settling) = world::with(|world| (begin(world, &cx, work), world.settling));
     let _leaving = Leaving(cx.clone(), place);

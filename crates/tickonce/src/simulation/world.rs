@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::Trial;
 use super::books::Books;
 use super::calls::Calls;
-use super::cast::Cast;
+use super::cast::{Cast, Trouble};
 use super::link::Weather;
 use super::process::Process;
 use super::tasks::Tasks;
@@ -192,9 +192,18 @@ impl World {
     /// A node comes or goes. Nothing is promised while there is none.
     pub(super) fn set_working(&mut self, id: usize, working: bool) {
         self.processes[id].working = working;
-        self.disturb(Duration::ZERO);
+        // A worker's silence takes some time to notice, and so does that of its node.
+        self.disturb(if self.cast.has(Trouble::Workers) {
+            self.cast.lease
+        } else {
+            Duration::ZERO
+        });
         let now = self.now();
-        if !self.processes.iter().any(|process| process.working) {
+        if !self
+            .processes
+            .iter()
+            .any(|process| process.working && process.worker.is_none())
+        {
             self.deserted.get_or_insert(now);
         } else if let Some(since) = self.deserted.take() {
             self.disturbances.push(since..now);

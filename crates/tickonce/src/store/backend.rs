@@ -240,6 +240,12 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) pages: BoxStream<'a, Result<Vec<Stored>>>,
 }
 
+#[cfg(feature = "_remote")]
+#[allow(dead_code, reason = "a store of locks has no snapshots")]
+pub(super) fn snapshot_in_use() -> crate::Error {
+    crate::Error::unavailable("another backup is being taken; try again in a minute")
+}
+
 /// An answer, and the store's clock at some moment of the call.
 pub(crate) type Timed<T> = (Timestamp, T);
 

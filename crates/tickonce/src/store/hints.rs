@@ -49,9 +49,41 @@ impl Hints {
 pub(crate) struct Listeners(Mutex<Vec<Weak<Hints>>>);
 
 impl Listeners {
+    fn add(&self, hints: &Arc<Hints>) {
+        let mut all = locked(&self.0);
+        all.retain(|hints| hints.strong_count() > 0);
+        all.push(Arc::downgrade(hints));
+    }
+
     pub(super) fn tell(&self, announcements: impl Iterator<Item = Announcement> + Clone) {
-        let tell = |hints: Arc<Hints>| hints.put(announcements.clone(), usize::MAX);
+        self.tell_up_to(announcements, usize::MAX);
+    }
+
+    fn tell_up_to(&self, announcements: impl Iterator<Item = Announcement> + Clone, most: usize) {
+        let tell = |hints: Arc<Hints>| hints.put(announcements.clone(), most);
         locked(&self.0).retain(|hints| hints.upgrade().map(tell).is_some());
+    }
+}
+
+/// Nodes that listen on one connection.
+#[derive(Default)]
+pub(super) struct SharedListeners {
+    all: Listeners,
+    /// Whoever has it listens for all. It says whether the store has turned out to announce nothing.
+    turn: tokio::sync::Mutex<bool>,
+}
+
+impl SharedListeners {
+    async fn share(&self, store: &Store, hints: &Arc<Hints>) {
+        self.all.add(hints);
+        let mut is_mute = self.turn.lock().await;
+        if !*is_mute {
+            store
+                .jobs()
+                .listen(&|hint| self.all.tell_up_to(std::iter::once(hint), MOST_HINTS))
+                .await;
+            *is_mute = true;
+        }
     }
 }
 
@@ -60,14 +92,21 @@ impl Store {
     pub(crate) fn listen(&self) -> (Arc<Hints>, impl Future<Output = ()> + use<>) {
         let (hints, store) = (Arc::<Hints>::default(), self.clone());
         if let Some(listeners) = &self.backend().listeners {
-            locked(&listeners.0).push(Arc::downgrade(&hints));
+            listeners.add(&hints);
         }
         let heard = hints.clone();
         let listening = async move {
-            store
-                .jobs()
-                .listen(&|hint| heard.put([hint], MOST_HINTS))
-                .await
+            match &store.reads {
+                Some(shared) if store.backend().listeners.is_none() => {
+                    shared.listeners.share(&store, &heard).await
+                }
+                _ => {
+                    store
+                        .jobs()
+                        .listen(&|hint| heard.put([hint], MOST_HINTS))
+                        .await
+                }
+            }
         };
         (hints, listening)
     }

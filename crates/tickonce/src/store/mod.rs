@@ -29,6 +29,7 @@ mod migration;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod no_jobs;
+mod polls;
 #[cfg(feature = "_remote")]
 #[cfg_attr(not(feature = "_sql"), allow(dead_code))]
 mod pool;
@@ -85,6 +86,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use self::polls::{Polls, SharedReads};
 use self::watchdog::Watchdog;
 use crate::host::Host;
 use crate::job::Layout;
@@ -107,6 +109,8 @@ pub struct Store {
     layout: Layout,
     /// Of the node whose locks are taken through this.
     pulse: Option<Arc<Pulse>>,
+    /// For the nodes that stand for workers.
+    reads: Option<Arc<SharedReads>>,
 }
 
 /// One backend's side of a store.
@@ -227,6 +231,7 @@ impl Store {
             timeout: TIMEOUT,
             layout: Layout::Native,
             pulse: None,
+            reads: None,
         }
     }
 
@@ -235,6 +240,21 @@ impl Store {
         Self {
             pulse: Some(pulse.clone()),
             ..self.clone()
+        }
+    }
+
+    /// The same store, for nodes that stand for workers. They share their polls. And workers can die alone, so it is never private.
+    pub(crate) fn for_workers(&self) -> Self {
+        Self {
+            reads: Some(Arc::default()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn polls(&self) -> Polls<'_> {
+        Polls {
+            store: self,
+            shared: self.reads.as_deref(),
         }
     }
 
@@ -314,7 +334,9 @@ impl Store {
     }
 
     pub(crate) fn capabilities(&self) -> Capabilities {
-        self.backend().capabilities
+        let mut capabilities = self.backend().capabilities;
+        capabilities.is_private &= self.reads.is_none();
+        capabilities
     }
 
     pub(crate) fn random(&self) -> u64 {

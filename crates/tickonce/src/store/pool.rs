@@ -68,7 +68,11 @@ impl<C: Send + 'static> Pool<C> {
         &self,
         begin: impl for<'a> Fn(&'a mut C) -> BoxFuture<'a, Result<()>>,
     ) -> Result<Taken<'_, C>> {
-        let (turn, room) = (self.taking.lock().await, self.room.acquire().await.ok());
+        let turn = self
+            .taking
+            .try_lock()
+            .map_err(|_| super::snapshot_in_use())?;
+        let room = self.room.acquire().await.ok();
         let mut idle = locked(&self.idle).pop();
         if let Some(connection) = &mut idle
             && begin(connection).await.is_err()

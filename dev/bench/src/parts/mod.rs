@@ -52,7 +52,7 @@ macro_rules! needs {
 }
 
 #[rustfmt::skip]
-pub static PARTS: [Part; 19] = [
+pub static PARTS: [Part; 20] = [
     part(Group::Ratios, "throughput", "Throughput and memory", throughput::run),
     part(Group::Ratios, "burst", "A burst", periodic::burst),
     part(Group::Ratios, "takeover", "Takeover", takeover::run),
@@ -71,6 +71,7 @@ pub static PARTS: [Part; 19] = [
     part(Group::Cost, "cost-triggers", "From a trigger to the start", cost::triggers::run),
     part(Group::Cost, "cost-commands", "Starting a command", cost::commands::run),
     part(Group::Cost, "cost-tasks", "A cron job beside waiting tasks", cost::tasks::run),
+    part(Group::Cost, "cost-workers", "Workers", cost::workers::run),
     part(Group::Apart, "pages", "The dashboard's pages", needs!("pages", pages::run)),
 ];
 

@@ -28,13 +28,8 @@ const PAGE: usize = 200;
 /// Of how many runs chunks are read at once, and how many of each.
 const CHUNKS: (usize, usize) = (4, 8);
 
-/// What is read next. Documents come before jobs, so no idempotency key vouches for a request that its job lacks.
-/// Jobs come before their runs, so the history has every run that a job knows.
+/// What is read next. Jobs have come before their runs, so the history has every run that a job knows.
 enum Stage {
-    Documents(Name),
-    Jobs,
-    /// Some of the jobs are in the file, and the moment at which they were read has passed.
-    Broken,
     Runs(RunId),
     End,
     Over,
@@ -80,7 +75,7 @@ impl Client {
 
         let mut backup = Backup {
             client: self.clone(),
-            stage: Stage::Documents(Name::default()),
+            stage: Stage::Runs(RunId::LAST),
             outputs: VecDeque::new(),
             counts: BackupCounts::default(),
             file: GzEncoder::new(Vec::new(), Compression::fast()),
@@ -90,22 +85,18 @@ impl Client {
             id: self.store.random(),
             made,
         }]);
+        // In this order, so that no idempotency key vouches for a request that its job lacks.
+        backup.add_documents().await?;
+        backup.add_jobs().await?;
         Ok(backup)
     }
 }
 
 impl Backup {
-    /// The next bytes of the file, which may be none; `None` when it is whole. After an error, take another.
+    /// The next bytes of the file, which may be none; `None` when it is whole. After an error it can be called again.
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         match &self.stage {
             _ if !self.outputs.is_empty() => self.add_chunks().await?,
-            Stage::Documents(after) => self.add_documents(after.clone()).await?,
-            Stage::Jobs => {
-                self.stage = Stage::Broken;
-                self.add_jobs().await?;
-                self.stage = Stage::Runs(RunId::LAST);
-            }
-            Stage::Broken => return Err(Error::unavailable("the backup has failed; take another")),
             Stage::Runs(before) => self.add_runs(*before).await?,
             Stage::End => {
                 let (_, (_, orders)) = orders::load(&self.client.store).await?;
@@ -137,26 +128,26 @@ impl Backup {
         }
     }
 
-    async fn add_documents(&mut self, after: Name) -> Result<()> {
-        let (store, select) = (
-            &self.client.store,
-            Select::Page {
+    async fn add_documents(&mut self) -> Result<()> {
+        let (store, mut after) = (self.client.store.clone(), Name::default());
+        loop {
+            let select = Select::Page {
                 after: &after,
                 limit: PAGE,
-            },
-        );
-        let (_, page) = store
-            .call(store.jobs().load(Kind::Document, select))
-            .await?;
-        // Not only after a full page, since Redis leaves out a record that it has lost a part of.
-        self.stage = page
-            .last()
-            .map_or(Stage::Jobs, |last| Stage::Documents(last.name.clone()));
-        self.add(
-            page.into_iter()
-                .map(|Stored { name, state, .. }| Line::Document { name, state }),
-        );
-        Ok(())
+            };
+            let (_, page) = store
+                .call(store.jobs().load(Kind::Document, select))
+                .await?;
+            // Not at a page that is short, since Redis leaves out a record that it has lost a part of.
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
+            after = last.name.clone();
+            self.add(
+                page.into_iter()
+                    .map(|Stored { name, state, .. }| Line::Document { name, state }),
+            );
+        }
     }
 
     /// All from one snapshot: else a run could be in the file as done, without the tasks and events that it handed on.

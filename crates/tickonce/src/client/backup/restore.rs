@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Seek};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
@@ -121,6 +122,8 @@ struct Restore<'a> {
     mark: Restoring,
     /// The records with a running run, each with that run's session, which is of the old store.
     running: BTreeSet<(Name, SessionId)>,
+    /// Those of its jobs. The document that lists them was read before they were.
+    retentions: BTreeSet<Duration>,
     now: Timestamp,
     rewind: Rewind,
     /// Each with when it was read.
@@ -194,6 +197,7 @@ impl<'a> Restore<'a> {
             client,
             mark,
             running: BTreeSet::new(),
+            retentions: BTreeSet::new(),
             now,
             rewind: Rewind::new(made, now),
             jobs,
@@ -322,6 +326,7 @@ impl<'a> Restore<'a> {
             {
                 Some(record) => {
                     self.rewind.note(&record, *read);
+                    self.retentions.extend(record.terms().retention);
                     self.running.extend(
                         record
                             .running()
@@ -401,6 +406,7 @@ impl<'a> Restore<'a> {
                 ),
             }
         }
+        retention::enter(&self.client.store, self.retentions.clone()).await?;
         unmarked::note_none(&self.client.store).await?;
         let finish = |orders: &mut Orders, _| {
             if orders.restoring != Some(self.mark) {

@@ -336,7 +336,7 @@ impl Feeder {
                     .iter()
                     .map(|(_, (_, stretch, limit))| (stretch.clone(), *limit)),
             );
-            let rows = store.call(store.jobs().scan(&stretches)).await;
+            let rows = store.polls().tasks(stretches).await;
             Reply::Tasks(Reading(parts), rows)
         });
     }

@@ -417,6 +417,7 @@ impl Gates {
                 taken,
                 rest,
                 is_used: false.into(),
+                expires: false.into(),
             })
         });
         let pass = |place| Pass {

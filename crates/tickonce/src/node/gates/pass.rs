@@ -68,10 +68,19 @@ pub(crate) struct Round {
     pub(super) taken: Taken,
     pub(super) rest: Duration,
     pub(super) is_used: AtomicBool,
+    pub(super) expires: AtomicBool,
+}
+
+impl Round {
+    /// For a start of which nobody will learn when it is made. The lock lasts for a lease and a rest.
+    pub(crate) fn leave_to_expire(&self) {
+        self.expires.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Drop for Round {
     fn drop(&mut self) {
+        self.lease.set_lent(*self.expires.get_mut());
         if *self.is_used.get_mut() && Safeguard::RateRest.is_on() {
             self.lease.keep_for(self.rest);
             self.taken.rest = self.rest;

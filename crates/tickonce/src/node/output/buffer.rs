@@ -65,6 +65,26 @@ impl Buffer {
         self.held
     }
 
+    pub(super) fn stored(&self) -> u64 {
+        let tail = self
+            .has_unstored_tail()
+            .then(|| self.stored_tail.max(self.written - self.tail.len() as u64));
+        let first = self
+            .unstored()
+            .next()
+            .map(|stretch| stretch.start + stretch.stored as u64);
+        first.or(tail).unwrap_or(self.written)
+    }
+
+    /// Goes on at `position`, unless it is past that. Gives where it is then.
+    pub(super) fn skip_to(&mut self, position: u64) -> u64 {
+        if position > self.written {
+            self.tail.clear();
+            self.written = position;
+        }
+        self.written
+    }
+
     /// If the node `is_full`, the run may hold little.
     pub(super) fn write(&mut self, mut bytes: &[u8], is_full: bool) {
         if self.room > self.tail.len() as u64 && !(is_full && self.held > OUTPUT_BYTES) {
@@ -281,6 +301,25 @@ mod tests {
                 "{seed}"
             );
         }
+    }
+
+    #[test]
+    fn a_gap_takes_no_room_from_what_follows_it() {
+        let mut buffer = Buffer::new(0, LIMIT);
+        assert_eq!(
+            [buffer.skip_to(5 * LIMIT), buffer.skip_to(7)],
+            [5 * LIMIT; 2]
+        );
+        buffer.write(&vec![1; LIMIT as usize], false);
+        assert_eq!(buffer.stored(), 5 * LIMIT);
+        assert_eq!(
+            buffer
+                .pieces(99)
+                .iter()
+                .map(|piece| piece.bytes.len() as u64)
+                .sum::<u64>(),
+            LIMIT
+        );
     }
 
     #[test]

@@ -96,6 +96,30 @@ impl Output {
         });
     }
 
+    /// For an output of which another node has stored that much.
+    pub(crate) fn go_on_from(&self, stored: u64) {
+        self.change(|state| {
+            state.buffer = Buffer::new(stored.max(state.buffer.written()), self.limit)
+        });
+    }
+
+    /// Writes `bytes` at a position, but for those that it has. What it lacks before them is left out.
+    pub(crate) fn write_at(self: &Arc<Self>, position: u64, bytes: &[u8]) {
+        let written = self.change(|state| state.buffer.skip_to(position));
+        if let Some(new) = bytes
+            .get((written - position) as usize..)
+            .filter(|new| !new.is_empty())
+        {
+            self.write(new);
+        }
+    }
+
+    /// The position after the last byte, and that before which nothing waits for the store.
+    pub(crate) fn progress(&self) -> (u64, u64) {
+        let buffer = &locked(&self.state).buffer;
+        (buffer.written(), buffer.stored())
+    }
+
     /// Takes no more. Gives what goes into the run's row, if it `may_use_row`, or else how long it is.
     pub(crate) fn end(&self, may_use_row: bool) -> (Option<Arc<[u8]>>, u64) {
         self.change(|state| {

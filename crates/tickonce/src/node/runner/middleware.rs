@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::task::End;
+use super::End;
 use crate::node::catalog::Catalog;
-use crate::node::declaration::Handler;
+use crate::node::declaration::{Apart, Handler};
 use crate::{JobError, RunContext};
 
 type Ended = Result<(), JobError>;
@@ -47,11 +47,14 @@ impl Next {
         }
         let handler = match self.handler {
             Handler::Async(handler) => return handler(cx).await,
-            Handler::Blocking(handler) => handler,
+            Handler::Apart(handler) => handler,
         };
         // The thread cannot be aborted, so the run has not ended until that lets go of `end`.
         let (end, span) = (self.end, tracing::Span::current());
         let thread = tokio::task::spawn_blocking(move || {
+            let Apart::Blocking(handler) = &*handler else {
+                unreachable!("a worker's run is relayed before any middleware")
+            };
             cx.stop().is_none().then(|| {
                 let call = || CURRENT.sync_scope(cx.clone(), || span.in_scope(|| handler(cx)));
                 let returned = catch_unwind(AssertUnwindSafe(call));

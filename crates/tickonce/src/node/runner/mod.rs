@@ -1,8 +1,10 @@
 //! The runs on this node: their workers and timeouts.
 
+mod end;
 mod middleware;
 mod task;
 
+pub(super) use end::{End, Parting};
 pub(crate) use middleware::Middleware;
 pub use middleware::{Next, run_output};
 
@@ -10,6 +12,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
@@ -17,7 +20,7 @@ use tokio::task::AbortHandle;
 use crate::Name;
 use crate::RunContext;
 use crate::host::{self, Host, Moment};
-use crate::job::{Ending, Entry, Event, Outcome, Record, Stop};
+use crate::job::{Ending, Entry, Event, Outcome, Record, Spec, Stop};
 use crate::lock::{Held, Lock};
 use crate::node::Permit;
 use crate::node::calls::{Calls, Reply};
@@ -26,8 +29,10 @@ use crate::node::declaration::Declaration;
 use crate::node::gates::{Pass, Taken};
 use crate::node::locking::Awaited;
 use crate::node::output::Scribe;
+use crate::node::relay::{MovedRun, Relay};
+use crate::node::settings::Settings;
 use crate::node::store_clock::StoreClock;
-use crate::{JobLock, RunId, Store};
+use crate::{JobLock, Lease, RunId, Store};
 
 const LONG_RUN: Duration = Duration::from_secs(3600);
 /// On top of the grace, for a handler that spends all of it waiting for a child.
@@ -45,6 +50,10 @@ pub(crate) enum Report {
     Releasing(RunId),
     /// With the output for the run's row.
     Ended(RunId, Outcome, Option<Arc<[u8]>>, Moment),
+    /// Its worker has never had it.
+    Unstarted(RunId),
+    /// The start with this token is left to its worker, and to whichever node that turns to.
+    Left(RunId, u64),
 }
 
 /// What all runs have of their node.
@@ -66,7 +75,8 @@ enum Alarm {
 struct Active {
     cx: RunContext,
     began: Moment,
-    task: AbortHandle,
+    /// `None` for a run that was taken over from another node.
+    task: Option<AbortHandle>,
     alarm: Option<(Moment, Alarm)>,
     /// Lets it run in its lane.
     permit: Option<Permit>,
@@ -74,6 +84,13 @@ struct Active {
     _taken: Option<Taken>,
     stuck: bool,
     releasing: bool,
+    was_brought_ended: bool,
+}
+
+impl Active {
+    fn abort(&self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
 }
 
 pub(crate) struct Runner {
@@ -86,12 +103,13 @@ pub(crate) struct Runner {
     alarms: BTreeSet<(Moment, RunId)>,
 
     home: Arc<Home>,
+    relay: Option<Arc<Relay>>,
 }
 
 impl Runner {
     pub(super) fn new(
         calls: &mut Calls,
-        workers: usize,
+        settings: &Settings,
         catalog: Arc<Catalog>,
         reports: mpsc::UnboundedSender<Report>,
     ) -> Self {
@@ -103,7 +121,8 @@ impl Runner {
         });
         Self {
             host: store.host(),
-            workers,
+            workers: settings.workers,
+            relay: settings.worker.clone(),
             catalog,
             reserved: 0,
             active: FxHashMap::default(),
@@ -159,64 +178,152 @@ impl Runner {
         graces.max().unwrap_or_default()
     }
 
-    /// Spawns the run's task. `ran` is how long a resumed run has already run, and `left` the time to its deadline.
+    /// Whether its worker has brought it along from another node, and it had ended by then.
+    pub(super) fn was_brought_ended(&self, id: RunId) -> bool {
+        self.relay.is_some()
+            && self
+                .active
+                .get(&id)
+                .is_some_and(|run| run.was_brought_ended)
+    }
+
+    /// Lets go of a worker's run, and records nothing of it.
+    pub(super) fn forget(&mut self, id: RunId) {
+        self.clear_alarm(id);
+        self.active.remove(&id);
+        self.relay.iter().for_each(|relay| relay.forget(id));
+    }
+
+    /// Spawns the run's task. `ran` is how long a resumed run has already run.
     pub(crate) fn start(
         &mut self,
         (record, entry): (&Record, &Entry),
         ours: Option<&Declaration>,
-        (mut session, permit, awaited, pass): (Held, Option<Permit>, Option<Awaited>, Pass),
-        (ran, left): (Duration, Option<Duration>),
+        (mut session, mut permit, awaited, pass): (Held, Option<Permit>, Option<Awaited>, Pass),
+        times: (Duration, Timestamp),
     ) -> RunId {
         let (spec, handler) = self.catalog.assignment(record, ours);
+        let (place, taken) = pass.place.unzip();
+        // All locks of a worker's run are in one place, from where they can move with it.
+        let lent = permit
+            .as_mut()
+            .filter(|_| self.relay.is_some())
+            .and_then(Permit::take_lease);
         let lane_lease = permit.as_ref().and_then(Permit::held);
         if let Some(lane_lease) = lane_lease {
             session = lane_lease.clone().and(&session);
         }
+        let end = self.prepare(
+            (record, entry),
+            spec,
+            (session, lent.into_iter().chain(place).collect()),
+            times,
+        );
+        let (cx, limit) = (end.cx.clone(), end.limit);
+        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run_id(), "started");
+        let task = task::run(
+            handler,
+            end,
+            self.catalog.clone(),
+            (lane_lease.is_some(), awaited),
+            pass.round,
+        );
+        let task = tokio::spawn(host::task(task)).abort_handle();
+        self.watch(cx, Some(task), (permit, taken), (times.0, limit))
+    }
+
+    /// Goes on with a run that this node's worker began through another node.
+    pub(super) fn take_over(
+        &mut self,
+        moved: MovedRun,
+        ours: Option<&Declaration>,
+        (session, permit): (Held, Option<Permit>),
+        now: Timestamp,
+    ) -> RunId {
+        let (spec, _) = self.catalog.assignment(&moved.record, ours);
+        let ran = moved
+            .entry
+            .started()
+            .map_or(Duration::ZERO, |began| between(began, now));
+        let mut end = self.prepare(
+            (&moved.record, &moved.entry),
+            spec,
+            (session, moved.leases),
+            (ran, now),
+        );
+        end.set_parting(Parting::GoesOn);
+        end.cx.hang_on(&end.leases, None);
+        let (cx, limit) = (end.cx.clone(), end.limit);
+        if let Some(relay) = &self.relay {
+            relay.take_over(end);
+        }
+        let id = self.watch(cx, None, (permit, None), (ran, limit));
+        self.active
+            .entry(id)
+            .and_modify(|run| run.was_brought_ended = moved.has_ended);
+        id
+    }
+
+    /// Before the run's task, so that one that is aborted before its first poll reports too.
+    fn prepare(
+        &self,
+        (record, entry): (&Record, &Entry),
+        spec: Arc<Spec>,
+        (session, leases): (Held, Vec<Lease>),
+        (ran, now): (Duration, Timestamp),
+    ) -> End {
         let timeout = spec
             .terms()
             .timeout
             .map(|timeout| (timeout.saturating_sub(ran), Stop::Timeout));
+        let deadline = record
+            .deadline_of(entry)
+            .map(|end| (between(now, end), Stop::Deadline));
         let limit = timeout
             .into_iter()
-            .chain(left.map(|left| (left, Stop::Deadline)));
-
+            .chain(deadline)
+            .min_by_key(|limit| limit.0);
         let restricted = self.catalog.restricts(&spec.job);
         let cx = RunContext::new(entry.clone(), spec, restricted, session, self.home.clone());
-        tracing::debug!(job = cx.job(), due = %cx.due(), run = %cx.run_id(), "started");
-        let id = cx.run_id();
-        // Before its task exists, so that the handler starts nothing new.
-        entry
-            .stop()
-            .into_iter()
-            .for_each(|stop| cx.tell_to_stop(stop));
-        let (place, taken) = pass.place.unzip();
-        let task = task::run(
-            handler,
-            cx.clone(),
-            self.host,
-            self.catalog.clone(),
-            (lane_lease.is_some(), awaited),
-            (place, pass.round),
-        );
-        let run = Active {
-            task: tokio::spawn(host::task(task)).abort_handle(),
+        // So that the handler starts nothing new.
+        if let Some(stop) = entry.stop() {
+            cx.tell_to_stop(stop);
+        }
+        End::new(
             cx,
-            began: self.host.now().saturating_sub(ran),
+            self.host,
+            leases,
+            limit.map(|(wait, stop)| (self.host.now() + wait, stop)),
+        )
+    }
+
+    fn watch(
+        &mut self,
+        cx: RunContext,
+        task: Option<AbortHandle>,
+        (permit, taken): (Option<Permit>, Option<Taken>),
+        (ran, limit): (Duration, Option<(Moment, Stop)>),
+    ) -> RunId {
+        let (id, stop, now) = (cx.run_id(), cx.entry().stop(), self.host.now());
+        let run = Active {
+            task,
+            cx,
+            began: now.saturating_sub(ran),
             alarm: None,
             permit,
             _taken: taken,
             stuck: false,
             releasing: false,
+            was_brought_ended: false,
         };
         self.active.insert(id, run);
-        match limit.min_by_key(|limit| limit.0) {
-            Some((wait, stop)) => self.set_alarm(id, wait, Alarm::Limit(stop)),
+        match limit {
+            Some((at, stop)) => self.set_alarm(id, at.saturating_sub(now), Alarm::Limit(stop)),
             None => self.set_alarm(id, LONG_RUN, Alarm::LongRun),
         }
-        entry
-            .stop()
-            .into_iter()
-            .for_each(|stop| self.stop(id, stop));
+        if let Some(stop) = stop {
+            self.stop(id, stop);
+        }
         id
     }
 
@@ -226,6 +333,9 @@ impl Runner {
             && let Some(run) = self.active.get(&id)
         {
             run.cx.checkpoints().on_stored(stored);
+        }
+        if let Some(relay) = &self.relay {
+            relay.on_stored(id, stored);
         }
     }
 
@@ -237,7 +347,7 @@ impl Runner {
         if run.stuck {
             // A run that was allowed to outlast its grace is still aborted once its lease is lost.
             if !run.cx.is_outlasting() {
-                run.task.abort();
+                run.abort();
             }
             return;
         }
@@ -246,9 +356,12 @@ impl Runner {
             Some(lease) if lease.is_lost() => run.cx.grace(),
             _ => run.cx.grace() + SLACK,
         };
+        if let Some(relay) = self.relay.as_ref().filter(|_| run.cx.stop().is_none()) {
+            relay.on_news();
+        }
         run.cx.tell_to_stop(stop);
         if !run.cx.is_listening() {
-            run.task.abort();
+            run.abort();
         }
         // A second reason to stop can only shorten the wait.
         let sooner = |(at, alarm): (Moment, Alarm)| {
@@ -297,7 +410,7 @@ impl Runner {
                 }
                 Alarm::Abort => {
                     if !run.cx.is_outlasting() {
-                        run.task.abort();
+                        run.abort();
                     }
                     self.set_alarm(id, ABORT_TIME, Alarm::Stuck);
                 }
@@ -339,6 +452,17 @@ impl Runner {
                 self.active.get_mut(&id)?.releasing = true;
                 None
             }
+            Report::Unstarted(id) => {
+                self.clear_alarm(id);
+                let cx = self.active.remove(&id)?.cx;
+                Some((name(&cx), Event::Unclaim { token: cx.claim() }))
+            }
+            Report::Left(id, token) => {
+                if self.active.get(&id)?.cx.claim() == token {
+                    self.forget(id);
+                }
+                None
+            }
             Report::Ended(id, outcome, output, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
@@ -347,7 +471,7 @@ impl Runner {
                 let finish = Event::Finish(Ending {
                     run: cx.checkpoints().applied_to(cx.entry()),
                     outcome: self.catalog.locking.honour(outcome),
-                    at: clock.time_at(at),
+                    at: clock.time_at(at.max(began)),
                     took: at.saturating_sub(began),
                     output,
                 });
@@ -357,6 +481,10 @@ impl Runner {
     }
 }
 
+pub(super) fn between(from: Timestamp, to: Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
 fn name(cx: &RunContext) -> Name {
     cx.spec().terms().name.clone()
 }
@@ -364,9 +492,10 @@ fn name(cx: &RunContext) -> Name {
 impl Drop for Runner {
     /// No run may outlive the node's loop unwarned, even if that panicked.
     fn drop(&mut self) {
+        self.relay.iter().for_each(|relay| relay.close());
         for run in self.active.values() {
             run.cx.tell_to_stop(Stop::Shutdown);
-            run.task.abort();
+            run.abort();
         }
     }
 }

@@ -92,11 +92,7 @@ async fn firings_that_a_maintenance_puts_past_catching_up_are_a_trouble_once_it_
     client.end_maintenance().await.unwrap();
     rig.until(105.0).await;
     assert_eq!(rig.dues("job"), [0, 70, 80, 90, 100]);
-    let status = rig.status("job").await;
-    assert_eq!(
-        Vec::from_iter(status.troubles().iter().map(|trouble| trouble.kind())),
-        [TroubleKind::Missed]
-    );
+    assert_eq!(rig.troubles("job").await, [TroubleKind::Missed]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -74,11 +74,13 @@ impl Driver for Pools<MySqlConnection> {
 #[async_trait]
 impl Transaction<Row> for Taken<'_, Seated<MySqlConnection>> {
     async fn read(&mut self, query: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
-        send(
-            &mut self.connection.wire,
-            &server::inline(query, params, literal::write),
-        )
-        .await
+        // Not `send`, whose second try after a deadlock would be outside the transaction.
+        let rows = self
+            .connection
+            .wire
+            .fetch_all(AssertSqlSafe(server::inline(query, params, literal::write)))
+            .await;
+        Ok(rows.map_err(failure)?.into_iter().map(Row).collect())
     }
 }
 

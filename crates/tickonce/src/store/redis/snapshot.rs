@@ -31,9 +31,7 @@ async fn step(jobs: &Jobs, id: u64, name: &str, page: (&[u8], usize)) -> Result<
 pub(super) async fn take(jobs: &Jobs, page: usize) -> Result<Snapshot<'_>> {
     let id = getrandom::u64().map_err(Error::unavailable)?;
     let Some((began, _)) = step(jobs, id, "begin", (b"", 0)).await? else {
-        return Err(Error::unavailable(
-            "another backup is being taken; try again in a minute",
-        ));
+        return Err(crate::store::snapshot_in_use());
     };
     let pages = stream::try_unfold(Vec::new(), move |after| async move {
         let Some((_, packed)) = step(jobs, id, "page", (&after, page)).await? else {

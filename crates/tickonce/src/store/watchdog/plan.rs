@@ -5,7 +5,7 @@ use std::time::Duration;
 /// A holder is told to stop a fifth of the ttl early, but no earlier than this.
 const LONGEST_MARGIN: Duration = Duration::from_secs(6);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Plan {
     pub(crate) ttl: Duration,
     renewals_per_ttl: u32,
@@ -41,6 +41,21 @@ impl Plan {
                 at_least: at_least + age,
                 ..self
             },
+        }
+    }
+
+    /// Whether it matters how long ago the lock was taken.
+    pub(crate) fn is_bounded(self) -> bool {
+        !self.at_least.is_zero() || self.at_most != Duration::MAX
+    }
+
+    /// The rest of it, for a lease that counts its age anew from `age` on.
+    pub(crate) fn after(self, age: Duration) -> Self {
+        let at_most = (self.at_most != Duration::MAX).then(|| self.at_most.saturating_sub(age));
+        Self {
+            at_least: self.hold_at(age),
+            at_most: at_most.unwrap_or(Duration::MAX),
+            ..self
         }
     }
 

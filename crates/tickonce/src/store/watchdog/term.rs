@@ -70,7 +70,11 @@ impl Term {
 
     /// Whether it is lost at the end that the lock's settings give it.
     pub(crate) fn has_run_its_course(&self) -> bool {
-        self.lost_in().is_zero() && self.deadlines().is_last
+        self.lost_in().is_zero() && self.is_last()
+    }
+
+    pub(crate) fn is_last(&self) -> bool {
+        self.deadlines().is_last
     }
 
     pub(crate) fn fault(&self) -> Option<Arc<str>> {

@@ -7,6 +7,7 @@ pub mod nodes;
 mod serve;
 pub mod tasks;
 pub mod triggers;
+pub mod workers;
 
 use crate::report::table;
 

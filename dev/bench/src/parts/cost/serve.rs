@@ -30,11 +30,15 @@ pub fn idle_job(number: usize, parent: Option<usize>) -> String {
 impl Serve {
     /// Returns once it serves `jobs`, the text of a jobs file.
     pub fn start(options: &Options, url: &str, jobs: &str) -> Result<Self> {
+        Self::listening(options, url, jobs, "off")
+    }
+
+    pub fn listening(options: &Options, url: &str, jobs: &str, address: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("jobs.toml"), jobs)?;
         let mut command = Command::new(&options.binary);
         command
-            .args(["serve", "jobs.toml", "--listen", "off", "--store", url])
+            .args(["serve", "jobs.toml", "--listen", address, "--store", url])
             .env_remove("RUST_LOG")
             .env_remove("TICKONCE_LOCKS")
             .current_dir(&folder)
@@ -43,6 +47,15 @@ impl Serve {
         let mut serve = Self { process, folder };
         serve.wait_for_log("serving ")?;
         Ok(serve)
+    }
+
+    /// That of its API.
+    pub fn url(&self) -> Result<String> {
+        let log = fs::read_to_string(self.path("log"))?;
+        let url = log
+            .split_whitespace()
+            .find(|word| word.starts_with("http://"));
+        Ok(url.ok_or("the node serves no API")?.into())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

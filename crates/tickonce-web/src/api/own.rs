@@ -1,0 +1,36 @@
+//! Keeps a worker's token to the jobs of its own handlers.
+
+use tickonce::{Job, JobStatus};
+
+use super::jobs::find;
+use super::renames::former_name;
+use crate::Role;
+use crate::access::Caller;
+use crate::app::App;
+use crate::error::Result;
+
+/// For a job that is stored. An edit does not make it anybody else's.
+pub(super) async fn check_stored(app: &App, caller: &Caller, status: &JobStatus) -> Result<()> {
+    for job in status.declaration().iter().chain([status.job()]) {
+        app.owners.check(caller, job.handler_name()).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn check_named(app: &App, caller: &Caller, name: &str) -> Result<()> {
+    match caller.role {
+        Role::Worker => check_stored(app, caller, &find(app, name).await?).await,
+        _ => Ok(()),
+    }
+}
+
+/// For a job that is to be stored, and the one whose place it would take.
+pub(super) async fn check_new(app: &App, caller: &Caller, job: &Job) -> Result<()> {
+    app.owners.check(caller, job.handler_name()).await?;
+    if let Some(former) = former_name(job).filter(|_| caller.role == Role::Worker)
+        && let Some(former) = app.client.job(&former).await?
+    {
+        check_stored(app, caller, &former).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Runs that a worker brings along from another node.
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::links;
+use crate::job::{Entry, Record};
+use crate::lock::Loan;
+use crate::store::codec;
+use crate::{Lease, Name, Result, RunContext, RunId, Store};
+
+/// What a node needs to take a run over. The worker keeps it, and must not be able to change it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    job: Name,
+    /// As it was claimed.
+    entry: Entry,
+    loans: Vec<Loan>,
+}
+
+impl Ticket {
+    pub(super) fn new(cx: &RunContext, loans: Vec<Loan>) -> Self {
+        Self {
+            job: cx.spec().terms().name.clone(),
+            entry: cx.entry().bare(),
+            loans,
+        }
+    }
+}
+
+pub(in crate::node) struct MovedRun {
+    pub(in crate::node) record: Record,
+    pub(in crate::node) entry: Entry,
+    pub(in crate::node) leases: Vec<Lease>,
+    pub(in crate::node) has_ended: bool,
+}
+
+/// Those whose outcomes the store still waits for. Their locks are renewed here from now on.
+pub(in crate::node) async fn find_moved(
+    tickets: &[(Ticket, bool)],
+    (store, locks): (&Store, &Store),
+    now: Timestamp,
+) -> Result<Vec<MovedRun>> {
+    let mut names = Vec::from_iter(tickets.iter().map(|(ticket, _)| ticket.job.clone()));
+    names.sort();
+    names.dedup();
+    let records = links::records(store, &names).await?;
+    let find = async |(ticket, has_ended): &(Ticket, bool)| {
+        let Some(record) = records
+            .iter()
+            .find(|record| record.terms().name == ticket.job)
+        else {
+            return Ok(None);
+        };
+        let token = ticket.entry.token().unwrap_or_default();
+        let entry = match record.claimed(token) {
+            Some(entry) => entry.clone(),
+            None if record.awaits_outcome(token) => whole_entry(store, ticket).await?,
+            None => return Ok(None),
+        };
+        let take_over = |loan| {
+            Lease::take_over(
+                if Loan::is_a_place(loan) { store } else { locks },
+                loan,
+                now,
+            )
+        };
+        let leases = try_join_all(ticket.loans.iter().map(take_over)).await?;
+        Ok::<_, crate::Error>(Some(MovedRun {
+            record: record.clone(),
+            entry,
+            leases,
+            has_ended: *has_ended,
+        }))
+    };
+    Ok(try_join_all(tickets.iter().map(find))
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+/// With its payload from the history, which a retry needs.
+async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Entry> {
+    let (mut entry, sequence) = (ticket.entry.clone(), ticket.entry.sequence);
+    let rows = store
+        .call(
+            store
+                .jobs()
+                .runs_after(RunId::new(&ticket.job, sequence - 1), 1),
+        )
+        .await?;
+    if let Some(row) = rows
+        .iter()
+        .find(|row| row.0 == sequence)
+        .and_then(|row| codec::entry(&row.1).ok())
+    {
+        (entry.payload, entry.parents) = (row.payload, row.parents);
+    }
+    Ok(entry)
+}
