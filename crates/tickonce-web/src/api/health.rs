@@ -11,6 +11,7 @@ use http::request::Parts;
 use tickonce::{NodeTrouble, NodeTroubleKind};
 use tokio::time::{Instant, timeout};
 
+use crate::Role;
 use crate::access::Claim;
 use crate::app::App;
 use crate::error::{Code, Problem, Result};
@@ -92,12 +93,14 @@ impl Scrapers {
 pub(super) async fn metrics(State(app): State<App>, request: Parts) -> Result<impl IntoResponse> {
     let verdict = promptly(async {
         let claim = guard::claim(&app, &request).await?;
-        if matches!(claim, Claim::Known(_)) {
-            return Ok(());
+        if let Claim::Known(caller) = &claim {
+            return caller.require(Role::Viewer);
         }
         let _turn = app.work.enter().await?;
         let caller = app.access.confirm(claim).await?;
-        caller.map(drop).ok_or_else(guard::unauthenticated)
+        caller
+            .ok_or_else(guard::unauthenticated)?
+            .require(Role::Viewer)
     });
     let verdict = verdict.await;
     match guard::bearer_hash(&request.headers).filter(|_| app.identify.is_none()) {

@@ -20,7 +20,7 @@ use super::shutdown::Phase;
 use super::slot::Slot;
 use super::witness::Witness;
 use crate::job::{Ending, Entry, Event, Record, Stop, later};
-use crate::{Name, Reason};
+use crate::{Name, Reason, RunId};
 
 pub(super) struct Starter<'a> {
     pub(super) roster: &'a Roster,
@@ -135,6 +135,12 @@ impl Starter<'_> {
     ) -> Option<()> {
         let (ours, permit) = (self.roster.declaration(name), self.lanes.take_permit(name));
         let (lease, token) = (self.membership.live_lease(run.session()?)?, run.token()?);
+        if self
+            .runner
+            .close_if_superseded(RunId::new(name, run.sequence))
+        {
+            return None;
+        }
         let may_start = self.runner.free() > 0
             && (run.stop().is_none() || run.resumable())
             && (ours.is_some() || record.terms().undeclared)

@@ -171,17 +171,13 @@ impl Client {
                     .map(|run| (run.ticket.clone(), run.ending.is_some()))
                     .collect();
             }
-            let patience = if worker.is_first {
-                self.lease * 2
-            } else {
-                self.lease / 2
-            };
+
             let open = |front: Arc<Front>| {
                 let worker = worker.clone();
                 async move { Some(front.workers.open(worker).await) }
             };
             if let Some(node) = some_node() {
-                match call((node, "open"), patience, open).await {
+                match call((node, "open"), self.lease / 2, open).await {
                     Some(Ok(_)) if worker.tickets.is_empty() => return node,
                     Some(Ok(_)) => {
                         world::with(|world| {

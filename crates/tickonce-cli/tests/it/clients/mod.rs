@@ -41,7 +41,7 @@ fn run_long(cluster: &Cluster, millis: u64) -> String {
     let payload = json!({ "ms": millis }).to_string();
     cluster
         .site
-        .json(&["jobs", "run", "long", "--payload", &payload])["run"]
+        .json(&["jobs", "run", "long", "--payload", &payload])["id"]
         .as_str()
         .unwrap()
         .into()
@@ -183,6 +183,7 @@ fn add_task(cluster: &Cluster, key: &str, payload: Value) {
     cluster.site.stdout(&[
         "tasks",
         "add",
+        "--handler",
         "echo",
         "--key",
         key,

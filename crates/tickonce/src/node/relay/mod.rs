@@ -106,7 +106,7 @@ impl State {
     }
 
     fn is_absent(&self, now: Moment) -> bool {
-        self.waits == 0 && now >= self.expected_until
+        self.is_over() || (self.waits == 0 && now >= self.expected_until)
     }
 
     /// Hands back the runs that no answer has had.

@@ -187,6 +187,16 @@ impl Runner {
                 .is_some_and(|run| run.was_brought_ended)
     }
 
+    /// Whether a run that has just been claimed is with this node's worker already. Then a later session of that
+    /// worker has handed it back, and this one ends.
+    pub(super) fn close_if_superseded(&self, id: RunId) -> bool {
+        let relay = self
+            .relay
+            .as_ref()
+            .filter(|_| self.active.contains_key(&id));
+        relay.inspect(|relay| relay.close()).is_some()
+    }
+
     /// Lets go of a worker's run, and records nothing of it.
     pub(super) fn forget(&mut self, id: RunId) {
         self.clear_alarm(id);

@@ -8,6 +8,8 @@ use futures_util::future::join_all;
 use tickonce_testkit::eventually;
 
 use super::Site;
+use crate::lock::{Borrower, Lender};
+use crate::{JobLock, Store, Timestamp};
 
 pub(super) async fn contenders_never_hold_a_lock_together(site: &Site) {
     let (inside, last) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
@@ -152,4 +154,31 @@ pub(super) async fn another_process_can_free_a_listed_holder(site: &Site) {
     let second = theirs.lock("x").try_acquire().await.unwrap().unwrap();
     assert!(second.token() > first.token());
     assert!(!theirs.force_release_if(&listed[0]).await.unwrap());
+}
+
+pub(super) async fn a_lent_lock_is_kept_and_released_through_other_processes(site: &Site) {
+    let lender = async || Lender::new(Store::memory(), site.connect().await);
+    let borrower = Borrower {
+        id: 7,
+        since: Timestamp::now(),
+        holder: "worker",
+    };
+    let acquire = async || {
+        let lock = JobLock::new("lent").layout(site.layout);
+        lender()
+            .await
+            .acquire(lock, Duration::ZERO, borrower)
+            .await
+            .unwrap()
+            .unwrap()
+            .0
+    };
+    let (loans, other) = ([acquire().await], site.locks().await.lock("lent"));
+    assert_eq!(acquire().await.token(), loans[0].token());
+    assert!(lender().await.renew(&loans).await.unwrap()[0].is_some());
+    assert!(other.try_acquire().await.unwrap().is_none());
+
+    lender().await.release(&loans).await.unwrap();
+    assert!(other.try_acquire().await.unwrap().unwrap().token() > loans[0].token());
+    assert_eq!(lender().await.renew(&loans).await.unwrap(), [None]);
 }

@@ -129,6 +129,7 @@ macro_rules! suite {
             leases::contenders_never_hold_a_lock_together,
             leases::a_lease_is_renewed_past_its_ttl_and_listed,
             leases::another_process_can_free_a_listed_holder,
+            leases::a_lent_lock_is_kept_and_released_through_other_processes,
         );
     };
     (@native $site:expr, $attributes:tt) => {
