@@ -1,21 +1,24 @@
 """Client logic that a real server does not provoke. The shared suite covers the rest."""
 
+import asyncio
 import json
 import logging
 import math
 import threading
+import traceback
 import unittest
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 from unittest.mock import patch
 
-from tickonce import Client, Interrupted, LockLost, Refused, Unavailable, Worker
-from tickonce._deadline import Deadline
-from tickonce._execution import Execution
+from tickonce import Client, Interrupted, LockLost, Postpone, Refused, Run, Unavailable, Worker
+from tickonce._deadline import Deadline, _timer
+from tickonce._execution import Execution, Handler
 from tickonce._interrupt import ThreadInterrupter
 from tickonce._node import MAX_OUTPUT_BYTES, Node, Session, _gather_reports
 from tickonce._progress import MAX_BUFFERED, Output
+from tickonce._renewer import renewer
 from tickonce._threads import now
 from tickonce._values import Json, seconds, snapshot
 
@@ -41,7 +44,7 @@ class ScriptedServer(unittest.TestCase):
         script = list(answers)
         requests = self.requests = list[tuple[str, str | None]]()
 
-        class Handler(BaseHTTPRequestHandler):
+        class Script(BaseHTTPRequestHandler):
             def do_POST(self) -> None:
                 self.rfile.read(int(self.headers["Content-Length"]))
                 requests.append((self.path, self.headers["Idempotency-Key"]))
@@ -51,7 +54,7 @@ class ScriptedServer(unittest.TestCase):
                 self.end_headers()
                 self.wfile.write(json.dumps(body).encode())
 
-        server = HTTPServer(("127.0.0.1", 0), Handler)
+        server = HTTPServer(("127.0.0.1", 0), Script)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         self.addCleanup(server.server_close)
         self.addCleanup(server.shutdown)
@@ -69,6 +72,23 @@ class ScriptedServer(unittest.TestCase):
         with self.assertRaisesRegex(Refused, "redirects are not followed"):
             self.serve((307, {})).add_task("remind")
 
+    def test_an_answer_that_quotes_the_token_is_masked(self) -> None:
+        with self.assertRaisesRegex(Refused, r"^not \[hidden\]$"):
+            self.serve((401, {"error": {"message": "not secret"}})).add_task("remind")
+
+    def test_a_lock_whose_exit_an_interruption_has_skipped_is_let_expire(self) -> None:
+        lock, run = self.serve((200, grant(50_000))).lock("stock"), execution("a")
+
+        def work(context: Run) -> None:
+            lock.__enter__()
+            run.stop("cancelled")
+            run.deadline.changed.wait(lambda: False, now() + 10)
+
+        run._call(Handler(work, is_async=False))
+        self.assertTrue(lock._grant.deadline.is_due())
+        self.assertNotIn(lock._grant, renewer.items())
+        lock._interrupter.disarm()
+
     def test_a_grant_that_comes_too_late_is_released_unused(self) -> None:
         client = self.serve((200, grant(stop_in_ms=0)), (200, {}))
         with self.assertRaises(Unavailable), client.lock("stock"):
@@ -80,7 +100,7 @@ class ScriptedServer(unittest.TestCase):
             pass
 
     def test_an_inner_lock_does_not_swallow_an_outer_ones_interruption(self) -> None:
-        client = self.serve((200, grant(50_000)), (200, grant(50_000)))
+        client = self.serve((200, grant(50_000)), (200, grant(50_000)), (200, {}), (200, {}))
         outer, inner = client.lock("outer"), client.lock("inner")
         with self.assertRaisesRegex(LockLost, "outer"), outer:
             with self.assertRaises(Interrupted), inner:
@@ -95,10 +115,11 @@ class ScriptedServer(unittest.TestCase):
 class Logic(unittest.TestCase):
     def test_the_token_is_never_shown(self) -> None:
         self.assertNotIn("secret", repr(Client("http://127.0.0.1:1", "secret")))
-        for url, token in [("http://127.0.0.1:1", "secret\nx"), ("http://a:secret@127.0.0.1", "")]:
+        urls = ["http://a:secret@127.0.0.1", "http://:secret@127.0.0.1", "http://a:secret,b@c"]
+        for url, token in [("http://127.0.0.1:1", "secret\nx"), *((url, "") for url in urls)]:
             with self.assertRaises(ValueError) as caught:
                 Client(url, token)
-            self.assertNotIn("secret", str(caught.exception))
+            self.assertNotIn("secret", "".join(traceback.format_exception(caught.exception)))
 
     def test_durations_are_read_as_the_server_reads_them(self) -> None:
         for text, length in [("500ms", 0.5), ("1h30m", 5400), ("5 Minutes", 300), ("PT1.5H", 5400)]:
@@ -113,10 +134,62 @@ class Logic(unittest.TestCase):
             self.assertRaises(ValueError, snapshot, value)
 
     def test_a_late_answer_does_not_revive_a_lease(self) -> None:
-        deadline = Deadline(100, 110, "first")
+        deadline = Deadline()
+        deadline.move(100, 110, "first")
         with patch("tickonce._deadline.now", return_value=105):
             deadline.move(200, 210, "second")
             self.assertEqual((deadline.reason(), deadline.expires_at), ("first", 110))
+
+    def test_a_stop_order_that_comes_after_the_end_is_ignored(self) -> None:
+        deadline, sent = Deadline(), now()
+        deadline.close()
+        deadline.move(sent, sent, "cancelled")
+        self.assertIsNone(deadline.reason())
+
+    def test_a_signal_handler_can_use_a_deadline_while_its_thread_reads_one(self) -> None:
+        with _timer.mutex:
+            self.assertTrue(_timer.mutex.acquire(blocking=False))
+            _timer.mutex.release()
+
+    def test_a_run_ends_even_if_its_exception_cannot_be_described(self) -> None:
+        run = execution("a")
+        run._finish(None, Postpone("9" * 400 + "s"), was_forced=False)
+        self.assertEqual(run.report(0)[0]["outcome"]["state"], "failed")
+
+    def test_a_closed_loop_fails_its_runs_and_makes_the_worker_leave(self) -> None:
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)
+        transport = Client("http://127.0.0.1:1", "")._transport
+        node = Node(transport, {}, {"h": Handler(lambda _: asyncio.sleep(60), True)}, loop)
+        run = execution("a")
+        node._accept(Session(0, transport.address()), run)
+        loop.run_until_complete(asyncio.sleep(0.01))
+        node._check_loop()
+        self.assertEqual((run.has_ended, node._is_leaving), (False, False))
+        loop.close()
+        node._check_loop()
+        self.assertEqual((run.report(0)[0]["outcome"]["state"], node._is_leaving), ("failed", True))
+
+    def test_a_task_that_is_cancelled_before_its_first_step_is_handed_back(self) -> None:
+        run = execution("a")
+
+        async def cancel_all() -> None:
+            run.start(Handler(lambda _: asyncio.sleep(60), True), asyncio.get_running_loop())
+            await asyncio.sleep(0)
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            await asyncio.sleep(0.01)
+
+        asyncio.run(cancel_all())
+        run.end_if_dropped(is_loop_closed=False)
+        self.assertEqual(run.report(0)[0]["outcome"]["state"], "unstarted")
+
+    def test_an_exit_waits_for_a_drain_that_is_under_way(self) -> None:
+        worker = Worker(Client([], ""))
+        with patch("atexit.unregister") as unregister, patch.object(worker, "_started") as started:
+            started().leave.side_effect = lambda _: unregister.assert_not_called()
+            worker.shutdown()
+            unregister.assert_called_once()
 
     def test_a_disarmed_interrupter_does_nothing(self) -> None:
         interrupter = ThreadInterrupter()

@@ -13,11 +13,11 @@ class Deadline:
     Once the first has come, nothing puts off either: the work may already be winding down.
     """
 
-    def __init__(self, stop_at: float, expires_at: float, reason: str) -> None:
-        self.stop_at = stop_at
-        self.expires_at = expires_at
+    def __init__(self) -> None:
+        self.stop_at = math.inf
+        self.expires_at = math.inf
         self.changed = Notifier()
-        self._reason = reason
+        self._reason = ""
         self._closed_at = math.inf
         self._actions: deque[Callable[[], None]] = deque()
 
@@ -31,7 +31,8 @@ class Deadline:
 
     def move(self, stop_at: float, expires_at: float, reason: str) -> None:
         with _timer.mutex:
-            if now() < self.stop_at:
+            # A stop order counts from before its request, so it could predate the work's end.
+            if now() < min(self.stop_at, self._closed_at):
                 self.stop_at, self.expires_at, self._reason = stop_at, expires_at, reason
         _timer.wake()
 

@@ -6,6 +6,7 @@ import logging
 import math
 import traceback
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ._deadline import Deadline
 from ._errors import Interrupted, Permanent, Postpone
 from ._interrupt import TaskCanceller, ThreadInterrupter
 from ._progress import Checkpoints, Output
+from ._renewer import drop_left_behind
 from ._run import Run
 from ._threads import now, spawn
 from ._values import Json, duration_text, snapshot
@@ -21,6 +23,7 @@ log = logging.getLogger("tickonce")
 
 # The server keeps no more, and the whole traceback is in the output.
 MAX_ERROR_BYTES = 2048
+LOOP_CLOSED = "the event loop was closed before the worker was shut down"
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Execution:
         self.id = fields["id"]
         self.ticket = fields["ticket"]
         self.handler_name: str = fields["handler"]
-        self.deadline = Deadline(math.inf, math.inf, "")
+        self.deadline = Deadline()
         self.output = Output(fields["output_at"])
         self._checkpoints = Checkpoints(send_now)
         self._run = Run(fields, self.deadline, self.output, self._checkpoints)
@@ -42,6 +45,8 @@ class Execution:
         self._grace: float = (fields.get("grace_ms") or 0) / 1000
         self._outcome: Json | None = None
         self._ended_at = math.inf
+        self._future: Future[None] | None = None
+        self._was_called = False
         self._move_deadline(fields, sent)
 
     @property
@@ -60,6 +65,11 @@ class Execution:
         except RuntimeError as error:  # The loop is closed, or no thread can be had.
             log.error("run %s cannot be started: %s", self._run.id, error)
             self._end({"state": "unstarted"})
+
+    def end_if_dropped(self, is_loop_closed: bool) -> None:
+        """A task that is cancelled before its first step, or whose loop closes, never reports."""
+        if self._future and (is_loop_closed or self._future.done()) and not self.has_ended:
+            self._end(_failure(LOOP_CLOSED) if self._was_called else {"state": "unstarted"})
 
     def stop(self, reason: str) -> None:
         self.deadline.stop(reason, self._grace)
@@ -85,11 +95,14 @@ class Execution:
             interrupter.disarm()
             error = raised
         self._finish(result, error, interrupter.has_fired)
+        if interrupter.has_fired:
+            drop_left_behind()
 
     async def _call_async(self, handler: Handler) -> None:
         if self.deadline.is_due():
             self._end({"state": "unstarted"})
             return
+        self._was_called = True
         canceller = TaskCanceller()
         result, error = None, None
         try:
@@ -103,21 +116,23 @@ class Execution:
 
     def _finish(self, result: object, error: BaseException | None, was_forced: bool) -> None:
         self.deadline.close()
-        if error is None:
-            try:
-                outcome = {"state": "succeeded", "result": snapshot(result)}
-            except ValueError as why:
-                outcome = self._fail(Permanent(f"the result cannot be sent as JSON: {why}"))
-        elif isinstance(error, Postpone):
-            outcome = {"state": "postponed", "wait": duration_text(error.seconds)}
-        elif was_forced and isinstance(error, Interrupted | asyncio.CancelledError):
-            log.warning("run %s was stopped: %s", self._run.id, self.deadline.reason())
-            outcome = _failure(f"stopped: {self.deadline.reason()}")
-        else:
-            outcome = self._fail(error)
+        try:
+            outcome = self._describe(result, error, was_forced)
+        except BaseException as why:  # A run with no outcome would be renewed for ever.
+            outcome = _failure(f"its end could not be described: {type(why).__name__}")
         self._end(outcome | {"listening": was_forced or self._run._has_looked})
 
-    def _fail(self, error: BaseException) -> Json:
+    def _describe(self, result: object, error: BaseException | None, was_forced: bool) -> Json:
+        if error is None:
+            try:
+                return {"state": "succeeded", "result": snapshot(result)}
+            except ValueError as why:
+                error = Permanent(f"the result cannot be sent as JSON: {why}")
+        if isinstance(error, Postpone):
+            return {"state": "postponed", "wait": duration_text(error.seconds)}
+        if was_forced and isinstance(error, Interrupted | asyncio.CancelledError):
+            log.warning("run %s was stopped: %s", self._run.id, self.deadline.reason())
+            return _failure(f"stopped: {self.deadline.reason()}")
         self._run.write("".join(traceback.format_exception(error)))
         log.error("run %s of %s failed", self._run.id, self.handler_name, exc_info=error)
         if isinstance(error, Permanent):

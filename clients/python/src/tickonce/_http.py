@@ -33,15 +33,20 @@ class Address:
     """One dashboard, and the idle connections to it."""
 
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
-            # It is not quoted: it may hold a password, or be the token in the wrong place.
-            raise ValueError("an address must look like http://HOST:PORT or https://HOST/PREFIX")
+        # It quotes nothing, unlike the parser's errors: a wrong address may hold a secret.
+        wrong = ValueError("an address must look like http://HOST:PORT or https://HOST/PREFIX")
+        try:
+            parts = urlsplit(url)
+            port = parts.port
+        except ValueError:
+            raise wrong from None
+        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+            raise wrong
         self.url = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
         self.api_path = f"{parts.path.rstrip('/')}/api/v1/"
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._host = parts.hostname
-        self._port = parts.port or (443 if self._tls else 80)
+        self._port = port or (443 if self._tls else 80)
         self._idle: deque[tuple[HTTPConnection, float, int]] = deque()
 
     def connect(self, timeout: float) -> HTTPConnection:
@@ -83,6 +88,7 @@ class Transport:
     def __init__(self, urls: Sequence[str], token: str) -> None:
         self.addresses = [Address(url) for url in urls]
         self._current = 0
+        self._token = token
         self._headers = {"Content-Type": "application/json", "X-Tickonce": "1"}
         if not (token.isascii() and token.isprintable()):
             # `http.client` would quote it in its error.
@@ -123,6 +129,8 @@ class Transport:
         data = encode(body)
         try:
             status, text = self._exchange(address, path, data, timeout, headers or {})
+            if status >= 300 and self._token:  # A proxy may quote the request's headers.
+                text = text.replace(self._token.encode(), b"[hidden]")
             return _read(status, text)
         except (OSError, HTTPException, Unavailable) as error:
             if address is self.address():

@@ -37,10 +37,6 @@ class Lease:
         """Sleeps for `timeout`, or until the lease is lost. It gives `is_lost`."""
         return self._deadline.changed.wait(self._deadline.is_due, now() + seconds(timeout))
 
-    async def wait_lost_async(self) -> None:
-        """Waits until the lease is lost. The holder's own task is cancelled then."""
-        await self._deadline.changed.wait_async(self._deadline.is_due)
-
     def __repr__(self) -> str:
         return f"Lease({self.name!r}, token={self.token})"
 

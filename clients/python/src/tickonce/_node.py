@@ -8,8 +8,8 @@ import secrets
 import threading
 from dataclasses import dataclass
 
-from ._errors import Unavailable
-from ._execution import Execution, Handler
+from ._errors import Error, Unavailable
+from ._execution import LOOP_CLOSED, Execution, Handler
 from ._http import ROUND_PAUSE, Address, Transport
 from ._threads import Notifier, now, spawn
 from ._values import Json, encode
@@ -54,6 +54,7 @@ class Node:
         self._id = secrets.token_hex(16)
         self._lease: float | None = None
         self._has_news = False
+        self._is_leaving = False
         self._drain_until = math.inf
         self._last_busy = now()
         # Guards these two together: a run is either listed in the next session or never started.
@@ -67,6 +68,7 @@ class Node:
 
     def leave(self, drain: float) -> None:
         self._last_busy = now()
+        self._is_leaving = True
         self._drain_until = min(self._drain_until, now() + drain)
         self._send_now()
         self.changed.wait(self._is_through, self._drain_until)
@@ -85,8 +87,14 @@ class Node:
     def _is_through(self) -> bool:
         return self.has_finished or (not self._runs and now() > self._last_busy + LEAVE_PATIENCE)
 
-    def _is_leaving(self) -> bool:
-        return self._drain_until < math.inf
+    def _check_loop(self) -> None:
+        """With its loop closed, the worker would take async runs and hand them back for ever."""
+        is_closed = bool(self._loop and self._loop.is_closed())
+        if is_closed and not self._is_leaving:
+            log.error("the worker is leaving: %s", LOOP_CLOSED)
+            self.failure, self._is_leaving = Error(LOOP_CLOSED), True
+        for run in self._list_runs():
+            run.end_if_dropped(is_closed)
 
     def _list_runs(self) -> list[Execution]:
         with self._mutex:
@@ -100,7 +108,7 @@ class Node:
         with self._mutex:
             if self.has_finished:
                 return
-            self.failure, self.has_finished = failure, True
+            self.failure, self.has_finished = failure or self.failure, True
         for run in self._list_runs():
             run.abandon()
         if failure:
@@ -145,7 +153,7 @@ class Node:
             "session": session.number,
             "first": self._lease is None,
             "runs": [{"ticket": run.ticket, "ended": run.has_ended} for run in runs],
-            "leaving": self._is_leaving(),
+            "leaving": self._is_leaving,
         }
         timeout = FIRST_OPEN_TIMEOUT if self._lease is None else min(max(self._lease / 6, 2), 10)
         self._lease = self._transport.post(address, "workers", body, timeout)["lease_ms"] / 1000
@@ -200,10 +208,11 @@ class Node:
 
     def _heartbeat(self, session: Session) -> float:
         """Sends one, and says when the next is due."""
+        self._check_loop()
         # The quietest first, so that a flood of output holds up no other run's outcome.
         runs = sorted(self._list_runs(), key=lambda run: run.output.unsent_size())
         reports, is_full = _gather_reports(runs)
-        body = {"leaving": self._is_leaving(), "runs": reports}
+        body = {"leaving": self._is_leaving, "runs": reports}
         sent = now()
         answer = self._post(session, "heartbeat", body, min(max((self._lease or 0) / 6, 0.5), 3))
         has_advanced = False

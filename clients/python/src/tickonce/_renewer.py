@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import threading
 
 from ._deadline import Deadline
 from ._errors import Unavailable
@@ -27,8 +28,9 @@ class Grant:
         self.name = name
         self.token = int(answer["token"])
         self.lease = answer["lease"]
-        self.deadline = Deadline(math.inf, math.inf, "")
+        self.deadline = Deadline()
         self.pid = os.getpid()
+        self.thread = threading.current_thread()
         self.extend(answer, sent)
 
     def extend(self, times: Json, sent: float) -> None:
@@ -56,6 +58,15 @@ class Grant:
             )
         except Exception as error:
             log.warning("lock %r was not released, and will expire: %s", self.name, error)
+
+
+def drop_left_behind() -> None:
+    """Lets this thread's locks expire: `Interrupted` can land so that a `with` skips its exit."""
+    for grant in renewer.items():
+        if grant.thread is threading.current_thread():
+            # Not released, since another thread may be working under it and must be told first.
+            grant.deadline.stop("was left behind by a run that was stopped")
+            renewer.discard(grant)
 
 
 def _renew_what_is_due(grants: set[Grant]) -> float:

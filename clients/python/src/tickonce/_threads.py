@@ -88,7 +88,8 @@ class Keeper(Generic[T]):
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self.mutex = threading.Lock()
+        # Re-entrant, since a signal handler or a finalizer can run while its thread has this.
+        self.mutex = threading.RLock()
         self._items: set[T] = set()
         self._changed = Notifier()
         self._is_woken = False
@@ -105,6 +106,9 @@ class Keeper(Generic[T]):
     def discard(self, item: T) -> None:
         self._items.discard(item)
 
+    def items(self) -> set[T]:
+        return self._items.copy()
+
     def wake(self) -> None:
         self._is_woken = True
         self._changed.notify()
@@ -112,7 +116,7 @@ class Keeper(Generic[T]):
     def _serve(self) -> None:
         while True:
             self._is_woken = False
-            self._changed.wait(lambda: self._is_woken, self._step(self._items.copy()))
+            self._changed.wait(lambda: self._is_woken, self._step(self.items()))
 
 
 async def in_thread(call: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:

@@ -138,7 +138,9 @@ class Worker:
         if self._started():
             raise RuntimeError("the worker has already started")
         own_loop = None
-        if loop is None and any(handler.is_async for handler in self._handlers.values()):
+        if not any(handler.is_async for handler in self._handlers.values()):
+            loop = None
+        elif loop is None:
             loop = own_loop = _start_loop()
         node = Node(self.client._transport, self._declaration, self._handlers, loop)
         try:
@@ -156,11 +158,14 @@ class Worker:
 
     def shutdown(self) -> None:
         """Takes no more runs, lets those under way go on for the drain, and stops the rest."""
-        atexit.unregister(self.shutdown)
-        if node := self._started():
-            node.leave(self._drain)
-            _stop_loop(self._own_loop)
-            self._node = None
+        try:
+            if node := self._started():
+                node.leave(self._drain)
+                _stop_loop(self._own_loop)
+                self._node = None
+        finally:
+            # Not before: an exit must wait for a drain that another thread has begun.
+            atexit.unregister(self.shutdown)
 
     async def shutdown_async(self) -> None:
         """As `shutdown`, without blocking the loop on which runs may be ending."""

@@ -1,12 +1,14 @@
 import io.tickonce.Worker;
 import io.tickonce.WorkerBuilder;
+import java.util.Optional;
+import org.springframework.beans.factory.DisposableBean;
 import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.SmartLifecycle;
 import org.springframework.stereotype.Component;
 
 @Component
-class TickonceWorker implements SmartLifecycle {
+class TickonceWorker implements SmartLifecycle, DisposableBean {
     @Autowired private ApplicationContext context;
     @Autowired private WorkerBuilder builder;
     private volatile Worker worker;
@@ -16,7 +18,8 @@ class TickonceWorker implements SmartLifecycle {
                 .registerAll(context.getBeansOfType(Object.class, false, true).values()).start();
     }
 
-    @Override public void stop() { worker.close(); }
+    @Override public void stop() { Optional.ofNullable(worker).ifPresent(Worker::close); }
+    @Override public void destroy() { stop(); } // a context whose start fails may skip stop
     @Override public boolean isRunning() { return worker != null && worker.isRunning(); }
 
     // Spring 5.1 and later have these three as defaults.

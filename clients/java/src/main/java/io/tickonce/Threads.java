@@ -24,8 +24,17 @@ final class Threads {
         return thread;
     }
 
-    /** Every deadline of the process depends on this one thread, so an action must not block or log. */
+    /**
+     * Gives the action a thread of its own, since every deadline depends on the timer's. Even an interrupt
+     * can block: it closes the channel that its target is using, and waits for that.
+     */
     static ScheduledFuture<?> at(long moment, Runnable action) {
-        return TIMER.schedule(action, moment - Time.now(), TimeUnit.NANOSECONDS);
+        return TIMER.schedule(() -> {
+            try {
+                daemon("deadline", action).start();
+            } catch (OutOfMemoryError e) {
+                action.run();
+            }
+        }, moment - Time.now(), TimeUnit.NANOSECONDS);
     }
 }

@@ -53,6 +53,7 @@ public final class Worker implements AutoCloseable {
         } catch (InterruptedException e) {
             LOG.log(Level.WARNING, "the worker has ended without leaving, so its open runs will be lost");
         } catch (RuntimeException | Error e) {
+            // Before the log, which may block.
             runs.forgetAll();
             failure = e instanceof TickonceException refusal ? refusal : new TickonceException(e.toString(), 0, e);
             LOG.log(Level.ERROR, "the worker has stopped for good", e);
