@@ -192,21 +192,21 @@ impl Workers {
         found.map(|one| one.relay.clone())
     }
 
-    /// Those of these jobs that exist, each with the handler that it was declared or added with. A closure's is empty.
-    pub async fn stored_handlers(&self, jobs: &[&str]) -> Result<Vec<(Name, String)>> {
+    /// Those of these jobs that exist, each with its [`handler_of`](Self::handler_of), whatever has been edited.
+    pub async fn stored_handlers(&self, jobs: &[&str]) -> Result<Vec<(Name, Option<String>)>> {
         let names = Vec::from_iter(BTreeSet::from_iter(
             jobs.iter().map(|name| Name::from(*name)),
         ));
         let records = links::records(&self.store, &names).await?;
         let existing = records.iter().filter(|record| !record.is_removed());
         Ok(existing
-            .map(|record| {
-                (
-                    record.terms().name.clone(),
-                    record.spec().declared_handler(),
-                )
-            })
+            .map(|record| (record.terms().name.clone(), record.spec().workers_handler()))
             .collect())
+    }
+
+    /// The handler whose owner has this stored job. A job that a node declares has none.
+    pub fn handler_of(job: &Job) -> Option<&str> {
+        job.terms.workers_handler()
     }
 
     /// Refuses the names of the built-in handlers.

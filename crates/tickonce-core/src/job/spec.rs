@@ -108,6 +108,7 @@ impl Spec {
         let base = declared.terms();
         let mut terms = overrides::apply(base, &mut edits);
         (terms.anchored, terms.forget_after) = (base.anchored, base.forget_after);
+        terms.in_worker = base.in_worker;
         terms.renamed_parents = base.renamed_parents.clone();
         terms.overrides = Some(declared.json());
         terms.edits = edits;
@@ -128,16 +129,15 @@ impl Spec {
         )
     }
 
-    /// The handler that it has without its edits. Empty for a closure.
-    pub fn declared_handler(&self) -> String {
+    /// As [`Terms::workers_handler`], without its edits.
+    pub fn workers_handler(&self) -> Option<String> {
         let declared = self.overridden();
         declared
             .as_deref()
             .unwrap_or(self)
             .terms()
-            .handler
-            .clone()
-            .unwrap_or_default()
+            .workers_handler()
+            .map(String::from)
     }
 
     /// The declaration that this is, or stands in for.

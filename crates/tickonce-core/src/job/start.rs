@@ -155,6 +155,7 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
             [] => std::slice::from_ref(&claimant.session),
             nodes => nodes,
         };
+        follow_workers(change, nodes);
         give_up_absent(change, nodes, now);
         split(change, nodes, now);
     }
@@ -216,6 +217,19 @@ fn give_up_late(change: &mut Change, now: Timestamp) {
     let late: Vec<i64> = late.map(|run| run.sequence).collect();
     let outcome = Reason::DeadlineBeforeStart.into();
     change.end_all(|run| late.contains(&run.sequence), &outcome, now);
+}
+
+/// What is reserved for one of a worker's sessions passes to its next.
+fn follow_workers(change: &mut Change, nodes: &[SessionId]) {
+    for run in &mut change.record.state.runs.live {
+        run.edit_live(|live| {
+            if let Some(reserved) = &mut live.reservation
+                && let Some(next) = nodes.iter().find(|node| node.follows(reserved.node))
+            {
+                reserved.node = *next;
+            }
+        });
+    }
 }
 
 fn give_up_absent(change: &mut Change, nodes: &[SessionId], now: Timestamp) {

@@ -28,6 +28,8 @@ pub struct Terms {
     pub forget_after: Option<Duration>,
     /// It was put by a client, and runs on any node that has its handler.
     pub undeclared: bool,
+    /// It was declared by a worker, and so belongs to whoever has its handler.
+    pub in_worker: bool,
     pub(crate) options: Option<Arc<Options>>,
 }
 
@@ -48,7 +50,14 @@ impl DerefMut for Terms {
 
 impl PartialEq for Terms {
     fn eq(&self, other: &Self) -> bool {
-        let origin = |terms: &Self| (terms.anchored, terms.forget_after, terms.undeclared);
+        let origin = |terms: &Self| {
+            (
+                terms.anchored,
+                terms.forget_after,
+                terms.undeclared,
+                terms.in_worker,
+            )
+        };
         (&self.name, &self.schedule, origin(self)) == (&other.name, &other.schedule, origin(other))
             && self.payload == other.payload
             && **self == **other
@@ -64,6 +73,7 @@ impl Terms {
             anchored: false,
             forget_after: None,
             undeclared: false,
+            in_worker: false,
             options: None,
         }
     }
@@ -71,7 +81,8 @@ impl Terms {
     /// Without what says how the job came to be stored.
     pub fn settings(&self) -> Self {
         let mut terms = self.clone();
-        (terms.anchored, terms.forget_after, terms.undeclared) = (false, None, false);
+        (terms.anchored, terms.forget_after) = (false, None);
+        (terms.undeclared, terms.in_worker) = (false, false);
         if self.overrides.is_some() || !self.edits.is_empty() || !self.renamed_parents.is_empty() {
             terms.overrides = None;
             terms.edits.clear();
@@ -108,6 +119,13 @@ impl Terms {
     /// How long the job's lock may stay taken once a run has ended.
     pub(super) fn lock_hold(&self) -> Duration {
         (self.lock.as_ref()).map_or(Duration::ZERO, |lock| lock.at_least)
+    }
+
+    /// The handler whose workers may replace or remove it. A job that a node declares has none.
+    pub fn workers_handler(&self) -> Option<&str> {
+        self.handler
+            .as_deref()
+            .filter(|_| self.in_worker || self.undeclared)
     }
 
     /// Whether a firing is split into runs for several nodes.

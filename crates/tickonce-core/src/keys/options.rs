@@ -28,7 +28,7 @@ macro_rules! options {
 
         options! { @stored
             [$($(#[serde(with = $stored_as)])? $name: $type,)*]
-            [anchored: bool, #[serde(with = "millis")] forget_after: Option<Duration>, undeclared: bool,]
+            [anchored: bool, #[serde(with = "millis")] forget_after: Option<Duration>, undeclared: bool, in_worker: bool,]
             [overrides: Option<Arc<str>>, edits: Vec<Override>, renamed_parents: BTreeMap<Arc<str>, Arc<str>>,]
         }
 

@@ -1,6 +1,6 @@
 //! Whose each handler is that workers have had.
 //!
-//! A handler belongs to the name of the first token of the role `worker` that opens a session with it. So a token can
+//! A handler belongs to the name of the first token that opens a session with it. So a token can
 //! be replaced by another of its name. Once no token has that name, the handler is free for the next.
 
 use std::collections::BTreeSet;
@@ -12,9 +12,12 @@ use tickonce::{Client, Documents, Store};
 use super::{Access, Caller, Role};
 use crate::error::{Code, Problem, Result};
 
+/// Stands before a token's name in that of its caller.
+const TOKEN: &str = "token:";
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Owned {
-    /// As the audit log calls them. `None` while only operators and admins have had it.
+    /// As the audit log calls them. `None` while only users have had it.
     by: Option<String>,
 }
 
@@ -51,7 +54,7 @@ impl Owners {
             None => Standing::Unknown,
             Some(None) => Standing::Free,
             Some(Some(name)) if *name == caller.name => Standing::Own,
-            Some(Some(name)) if name.starts_with("token:") => {
+            Some(Some(name)) if name.starts_with(TOKEN) => {
                 let mut callers = self.access.tokens().await?.into_iter().map(Caller::from);
                 if callers.any(|token| token.name == *name) {
                     Standing::Anothers
@@ -74,7 +77,7 @@ impl Owners {
         Ok(self.documents.get::<Owned>(handler).await?.is_some())
     }
 
-    /// Refuses a worker's token a handler that is not its own. `None` is that of a closure.
+    /// Refuses a worker's token a handler that is not its own. `None` is nobody's.
     pub(crate) async fn check(&self, caller: &Caller, handler: Option<&str>) -> Result<()> {
         let Some(handler) = handler else {
             return caller.require(Role::Operator);
@@ -91,7 +94,7 @@ impl Owners {
 
     /// Whether a worker of the caller's may declare a job that is stored with this handler.
     pub(crate) async fn may_replace(&self, caller: &Caller, handler: &str) -> Result<bool> {
-        if handler.is_empty() || tickonce::worker::Workers::check_handler(handler).is_err() {
+        if tickonce::worker::Workers::check_handler(handler).is_err() {
             return Ok(false);
         }
         Ok(caller.role.includes(Role::Operator)
@@ -110,33 +113,37 @@ impl Owners {
                 .map(|handler| self.documents.get::<Owned>(handler)),
         )
         .await?;
-        let nodes = match found.iter().any(Option::is_none) {
-            true => self.client.nodes().await?,
-            false => Vec::new(),
+        let mut standings = Vec::new();
+        for owned in &found {
+            standings.push(
+                self.standing(caller, owned.as_ref().map(|owned| owned.value()))
+                    .await?,
+            );
+        }
+        let nodes = match standings.iter().all(|standing| *standing == Standing::Own) {
+            true => Vec::new(),
+            false => self.client.nodes().await?,
         };
         let mut wanted = Vec::new();
-        for (handler, owned) in handlers.iter().zip(found) {
+        for ((handler, owned), standing) in handlers.iter().zip(found).zip(standings) {
             let is_a_nodes = nodes
                 .iter()
                 .any(|node| !node.is_worker() && node.handlers().contains(handler));
-            match (
-                self.standing(caller, owned.as_ref().map(|owned| owned.value()))
-                    .await?,
-                is_worker,
-            ) {
-                (Standing::Unknown, true) if is_a_nodes => {
+            match (standing, is_worker) {
+                (Standing::Unknown | Standing::Free, true) if is_a_nodes => {
                     return Err(anothers(handler, "a Rust node's"));
                 }
                 (Standing::Anothers, true) => {
                     return Err(anothers(handler, "that of a token of another name"));
                 }
-                (Standing::Unknown, _) if !is_a_nodes => wanted.push((handler, owned)),
-                (Standing::Free, true) => wanted.push((handler, owned)),
+                (Standing::Unknown | Standing::Free, _) if !is_a_nodes => {
+                    wanted.push((handler, owned))
+                }
                 _ => {}
             }
         }
         let new = Owned {
-            by: is_worker.then(|| caller.name.clone()),
+            by: Some(caller.name.clone()).filter(|name| name.starts_with(TOKEN)),
         };
         for (handler, old) in wanted {
             let is_taken = self

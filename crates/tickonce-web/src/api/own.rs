@@ -1,5 +1,6 @@
 //! Keeps a worker's token to the jobs of its own handlers.
 
+use tickonce::worker::Workers;
 use tickonce::{Job, JobStatus};
 
 use super::jobs::find;
@@ -11,10 +12,14 @@ use crate::error::Result;
 
 /// For a job that is stored. An edit does not make it anybody else's.
 pub(super) async fn check_stored(app: &App, caller: &Caller, status: &JobStatus) -> Result<()> {
-    for job in status.declaration().iter().chain([status.job()]) {
-        app.owners.check(caller, job.handler_name()).await?;
-    }
-    Ok(())
+    let declared = status.declaration();
+    app.owners
+        .check(
+            caller,
+            Workers::handler_of(declared.as_ref().unwrap_or(status.job())),
+        )
+        .await?;
+    app.owners.check(caller, status.job().handler_name()).await
 }
 
 pub(super) async fn check_named(app: &App, caller: &Caller, name: &str) -> Result<()> {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
-use tickonce::{Locks, RunState};
+use tickonce::{Job, Locks, RunState, Schedule};
 use tickonce_web::Role;
 use tokio::time::{sleep, timeout};
 
@@ -435,4 +435,72 @@ async fn waiting_workers_leave_the_dashboard_its_queue() {
         _ = futures_util::future::join(waits, locks) => panic!("nothing has waited"),
         nodes = timeout(Duration::from_millis(1100), look) => assert_eq!(nodes.unwrap()["items"][9]["worker"], true),
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_does_not_bring_a_worker_the_jobs_that_a_node_has_declared_with_it() {
+    let site = Site::new();
+    let declared = json!({ "letter": { "every": "1d", "handler": "mail" } });
+    node(&site.store, declared).await.shutdown().await.unwrap();
+    let caller = site.caller(Role::Worker).await;
+    Worker::start(&caller, "w", json!({ "handlers": { "mail": {} } })).await;
+
+    let about = json!({ "jobs": { "letter": { "every": "1s", "handler": "mail" } } });
+    assert_eq!(Worker::new(&caller, "x", about).open().await.status, 403);
+    assert_eq!(caller.post("jobs/letter/run", json!({})).await.status, 403);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_of_an_operators_token_is_not_free() {
+    let site = Site::new();
+    let caller = async |name, role| {
+        site.stranger
+            .bearing(&site.access.add_token(name, role, None).await.unwrap().1)
+    };
+    let about = json!({ "handlers": { "remind": {} } });
+    Worker::start(&caller("one", Role::Operator).await, "w", about.clone()).await;
+    let other = Worker::new(&caller("other", Role::Worker).await, "x", about);
+    assert_eq!(other.open().await.status, 403);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_moves_though_a_parent_has_gone() {
+    let site = Site::new();
+    let caller = site.caller(Role::Worker).await;
+    let parent = Job::new("parent", Schedule::on_demand()).handler("other");
+    site.client.put(parent).await.unwrap();
+    let about = json!({ "jobs": { "child": { "after": "parent" }, "tick": { "every": "1s" } } });
+    let mut worker = Worker::start(&caller, "w", about).await;
+    site.client.force_remove("parent").await.unwrap();
+    worker.move_to(&caller, &[]).await;
+    assert_eq!(worker.wait(5).await[0]["job"], "tick");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workers_share_of_a_firing_follows_it_to_its_next_session() {
+    let site = Site::new();
+    let caller = site.caller(Role::Worker).await;
+    let about = json!({ "jobs": { "each": { "on_demand": true, "every_node": true } } });
+    let mut worker = Worker::start(&caller, "w", about).await;
+    site.client.trigger("each").await.unwrap();
+    let lost = worker.wait(5).await.remove(0);
+    worker.move_to(&caller, &[]).await;
+    assert_eq!(worker.wait(10).await[0]["run"], lost["run"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_brought_along_twice_still_ends() {
+    let site = Site::new();
+    let caller = site.caller(Role::Worker).await;
+    let mut worker = Worker::start(
+        &caller,
+        "w",
+        json!({ "jobs": { "job": { "on_demand": true } } }),
+    )
+    .await;
+    site.client.trigger("job").await.unwrap();
+    let run = worker.wait(5).await.remove(0);
+    worker.move_to(&caller, &[&run, &run]).await;
+    worker.end(&run, json!({ "state": "succeeded" })).await;
+    assert_eq!(state(&site, &run).await, RunState::Succeeded);
 }

@@ -22,6 +22,11 @@ const LISTED: usize = 20;
 /// subscribers in the index. That comes before the jobs are stored, so that none is ever missing.
 pub(crate) async fn prepare(store: &Store, jobs: &[&Terms]) -> Result<()> {
     check_parents(store, jobs).await?;
+    enter(store, jobs).await
+}
+
+/// As [`prepare`], for jobs that are at work already. A parent that has gone since is their trouble.
+pub(crate) async fn enter(store: &Store, jobs: &[&Terms]) -> Result<()> {
     retention::enter(store, jobs.iter().filter_map(|job| job.retention).collect()).await?;
     let entries: Vec<Name> = jobs
         .iter()

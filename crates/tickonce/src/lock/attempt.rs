@@ -98,6 +98,19 @@ impl Attempt {
         Ok(Err(refusal))
     }
 
+    /// Asks once, first for any place that an earlier request of this owner's was granted unheard.
+    pub(super) async fn take_own_place(&mut self) -> Result<Option<Lease>> {
+        if self.slots.len() > 1 {
+            let claims = Vec::from_iter(
+                (0..self.slots.len())
+                    .map(|slot| self.claim(slot, self.plan.ttl_at(Duration::ZERO))),
+            );
+            let held = self.store.call(self.store.locks().renew(&claims)).await?;
+            self.traces.doubt = held.iter().position(|is_held| *is_held);
+        }
+        Ok(self.ask(Ask::default()).await?.ok())
+    }
+
     /// A grant that goes unheard uses the mark up for everybody, and only this
     /// owner can still have it. So it asks again for as long as such a grant lasts.
     pub(super) async fn ask_with_mark(&mut self, mark: i64) -> Result<Result<Lease, Grant>> {

@@ -11,6 +11,9 @@ use crate::store::watchdog::{Term, Ticket};
 use crate::store::{Ask, Claim, Grant, SLOT};
 use crate::{Result, Store};
 
+/// Well within what a worker waits for its session to open.
+const TAKE_OVER_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// A lock that is held, and renewed until this is released or dropped.
 ///
 /// Dropping it, in a panic too, releases the lock in the background. Prefer
@@ -140,15 +143,19 @@ impl Lease {
         )
     }
 
-    /// Renews the lock of a `loan` here from now on. The lease is lent, and is lost if the lock has passed on.
+    /// Renews the lock of a `loan` here from now on. The lease is lent. It is lost if the lock has passed on,
+    /// or if its store does not answer, which must not cost the worker its other runs.
     pub(crate) async fn take_over(store: &Store, loan: &Loan, now: Timestamp) -> Result<Self> {
         let (store, plan) = (store.in_layout(loan.layout)?, loan.plan_at(now));
         let (claim, sent) = (loan.claim(plan.ttl_at(Duration::ZERO)), store.host().now());
-        let is_held = !claim.ttl.is_zero()
-            && store
-                .call(store.locks().renew(std::slice::from_ref(&claim)))
-                .await?
-                == [true];
+        let is_held = !claim.ttl.is_zero() && {
+            let renew = store.locks().renew(std::slice::from_ref(&claim));
+            store
+                .impatient(TAKE_OVER_TIMEOUT)
+                .call(renew)
+                .await
+                .is_ok_and(|renewed| renewed == [true])
+        };
         let mut lease = Self::new(&store, claim, plan, loan.token(), sent);
         lease.is_lent = true;
         if !is_held {

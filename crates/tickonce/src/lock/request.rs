@@ -262,6 +262,13 @@ impl Lock {
         attempt.is_for_another = self.owner.is_some();
 
         let taken = async {
+            // Not from the line, whose first waiter may be waiting for that very place.
+            if attempt.is_for_another
+                && (!wait.is_zero() || self.settings.holders() > 1)
+                && let Some(lease) = attempt.take_own_place().await?
+            {
+                return Ok(Some(lease));
+            }
             if !wait.is_zero() {
                 let until = store.host().now() + wait;
                 if let Some(lease) = wait_in_line(&store, slot(0), &mut attempt, until).await? {

@@ -67,6 +67,7 @@ impl Catalog {
             (None, None) => return Err(fault("it names no handler".into())),
         };
         self.check_lane(&job).map_err(fault)?;
+        job.terms.in_worker = handler.relay().is_some();
         Ok(Declaration {
             spec: Spec::new(job),
             handler,

@@ -16,7 +16,7 @@ use crate::job::{
 use crate::limits::LIVE_RUNS;
 use crate::lock::Held;
 use crate::node::output::{Output, Scribe};
-use crate::node::runner::{Home, Report};
+use crate::node::runner::{Home, News, Report};
 use crate::{Client, Job, JobError, Lease, Run, RunId, Store, locked};
 
 /// What a handler knows about its run. Clones are cheap.
@@ -152,7 +152,7 @@ impl RunContext {
     pub fn split(&self, shards: u32) {
         let shards = shards.min(LIVE_RUNS as u32);
         if shards > 1 && self.0.entry.can_be_split() && self.0.split.set(shards).is_ok() {
-            self.report(Report::Split(self.0.id));
+            self.report(News::Split);
         }
     }
 
@@ -491,7 +491,7 @@ impl RunContext {
         let value = to_small_value("checkpoint", checkpoint).map_err(JobError::permanent)?;
         let (number, is_first) = self.0.checkpoints.add(value);
         if is_first {
-            self.report(Report::Checkpoint(self.0.id));
+            self.report(News::Checkpoint);
         }
         Ok(number)
     }
@@ -544,10 +544,15 @@ impl RunContext {
         )
     }
 
-    pub(crate) fn report(&self, report: Report) {
+    pub(crate) fn report(&self, news: News) {
         // Nobody listens once the scheduler has gone.
         if let Some(node) = &self.0.home.reports {
-            node.send(report).ok();
+            node.send(Report {
+                run: self.0.id,
+                token: self.claim(),
+                news,
+            })
+            .ok();
         }
     }
 }

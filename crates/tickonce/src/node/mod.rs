@@ -540,8 +540,12 @@ impl Node {
 
     /// Tells the node's worker which of a job's runs are over for good. No call about the job may be under way.
     fn acknowledge_outcomes(&self, name: &Name) {
-        if let Some((relay, slot)) = self.settings.worker.as_ref().zip(self.jobs.get(name)) {
-            relay.acknowledge(name, |token| !slot.accounts_for(token));
+        let Some((relay, slot)) = self.settings.worker.as_ref().zip(self.jobs.get(name)) else {
+            return;
+        };
+        match slot.is_unreadable() {
+            true => relay.close_if_waiting_for(name),
+            false => relay.acknowledge(name, |token| !slot.accounts_for(token)),
         }
     }
 

@@ -168,7 +168,10 @@ impl Roster {
         self.own_handlers.as_ref().is_some_and(|own| {
             self.is_contested(record)
                 && !record.is_removed()
-                && !own.contains(&record.spec().declared_handler())
+                && record
+                    .spec()
+                    .workers_handler()
+                    .is_none_or(|handler| !own.contains(&handler))
         })
     }
 

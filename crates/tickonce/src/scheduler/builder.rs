@@ -9,7 +9,7 @@ use super::trigger;
 #[cfg(feature = "alerts")]
 use crate::alert::Alert;
 use crate::client::Policies;
-use crate::cluster::feed;
+use crate::cluster::{feed, links};
 use crate::job::{link_renamed_parents, task};
 use crate::node::catalog::{Catalog, Named, unknown};
 use crate::node::declaration::{self, Handler, Origin};
@@ -338,7 +338,21 @@ impl SchedulerBuilder {
             .into_iter()
             .map(declare)
             .collect::<Result<Vec<_>>>()?;
-        declaration::prepare(&store, &declarations).await?;
+        match self
+            .settings
+            .worker
+            .as_ref()
+            .is_some_and(|relay| !relay.session.is_first)
+        {
+            true => {
+                links::enter(
+                    &store,
+                    &Vec::from_iter(declarations.iter().map(|one| one.spec.terms())),
+                )
+                .await?
+            }
+            false => declaration::prepare(&store, &declarations).await?,
+        }
         crate::cluster::retention::enter(&store, [self.settings.retention].into()).await?;
         Scheduler::start(
             (store, pulse),

@@ -142,7 +142,7 @@ impl NewSession {
 async fn own_handlers(
     app: &App,
     caller: &Caller,
-    worker: &worker::Worker,
+    worker: &mut worker::Worker,
 ) -> Result<BTreeSet<String>> {
     let former = Vec::from_iter(worker.jobs.iter().filter_map(former_name));
     let names = Vec::from_iter(
@@ -154,14 +154,22 @@ async fn own_handlers(
     );
     let mut own = BTreeSet::new();
     for (job, handler) in app.workers.stored_handlers(&names).await? {
-        if own.contains(&handler) || app.owners.may_replace(caller, &handler).await? {
-            own.insert(handler);
-        // A worker that is at work goes on with its other jobs, and its node leaves this one alone.
-        } else if worker.is_first || former.iter().any(|name| **name == *job) {
-            let message = format_args!(
-                "job {job:?} is another's; give yours another name, or have an operator remove that one"
-            );
-            return Err(Problem::new(Code::Forbidden, message));
+        match handler {
+            Some(handler)
+                if own.contains(&handler) || app.owners.may_replace(caller, &handler).await? =>
+            {
+                _ = own.insert(handler)
+            }
+            _ if worker.is_first => {
+                let message = format_args!(
+                    "job {job:?} is another's; give yours another name, or have an operator remove that one"
+                );
+                return Err(Problem::new(Code::Forbidden, message));
+            }
+            // A worker that is at work goes on with its other jobs. Its node leaves another's job alone, but would take over a former name.
+            _ => worker
+                .jobs
+                .retain(|ours| former_name(ours).as_deref() != Some(&job)),
         }
     }
     let handlers = worker
@@ -228,7 +236,7 @@ pub(in crate::api) async fn open_session(
         name: new.name,
     };
     let _turn = app.programs.openings.enter().await?;
-    worker.own_handlers = own_handlers(&app, &caller, &worker).await?;
+    worker.own_handlers = own_handlers(&app, &caller, &mut worker).await?;
     let name = worker.name.clone();
     let (heartbeat, lease) = app.workers.open(worker).await?;
     tracing::info!(

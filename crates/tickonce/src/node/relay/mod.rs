@@ -320,6 +320,16 @@ impl Relay {
         }
     }
 
+    /// Has the worker take the job's outcomes to another node, since this one cannot store them.
+    pub(super) fn close_if_waiting_for(&self, job: &str) {
+        if locked(&self.state)
+            .unstored
+            .contains_key(&RunId::new(job, 0).job_key)
+        {
+            self.close();
+        }
+    }
+
     /// Has the worker send a heartbeat now.
     pub(super) fn on_news(&self) {
         locked(&self.state).has_news = true;

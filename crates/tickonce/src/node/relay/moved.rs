@@ -1,14 +1,16 @@
 //! Runs that a worker brings along from another node.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::links;
 use crate::job::{Entry, Record};
+use crate::limits::PAGE;
 use crate::lock::Loan;
-use crate::store::codec;
-use crate::{Lease, Name, Result, RunContext, RunId, Store};
+use crate::store::codec::{self, Fault};
+use crate::{Error, Lease, Name, Result, RunContext, RunId, Store};
 
 /// What a node needs to take a run over. The worker keeps it, and must not be able to change it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,15 +44,18 @@ pub(in crate::node) async fn find_moved(
     (store, locks): (&Store, &Store),
     now: Timestamp,
 ) -> Result<Vec<MovedRun>> {
-    let mut names = Vec::from_iter(tickets.iter().map(|(ticket, _)| ticket.job.clone()));
-    names.sort();
-    names.dedup();
-    let records = links::records(store, &names).await?;
-    let find = async |(ticket, has_ended): &(Ticket, bool)| {
-        let Some(record) = records
+    let tickets = BTreeMap::from_iter(
+        tickets
             .iter()
-            .find(|record| record.terms().name == ticket.job)
-        else {
+            .map(|one| ((&one.0.job, one.0.entry.token()), one)),
+    );
+    let records = records(
+        store,
+        tickets.keys().map(|(job, _)| Name::clone(job)).collect(),
+    )
+    .await?;
+    let find = async |(ticket, has_ended): &(Ticket, bool)| {
+        let Some(record) = records.get(&ticket.job) else {
             return Ok(None);
         };
         let token = ticket.entry.token().unwrap_or_default();
@@ -67,18 +72,33 @@ pub(in crate::node) async fn find_moved(
             )
         };
         let leases = try_join_all(ticket.loans.iter().map(take_over)).await?;
-        Ok::<_, crate::Error>(Some(MovedRun {
+        Ok::<_, Error>(Some(MovedRun {
             record: record.clone(),
             entry,
             leases,
             has_ended: *has_ended,
         }))
     };
-    Ok(try_join_all(tickets.iter().map(find))
+    Ok(try_join_all(tickets.into_values().map(find))
         .await?
         .into_iter()
         .flatten()
         .collect())
+}
+
+/// Fails for a record that only other nodes can read: a run that the worker were told to forget would start again there.
+async fn records(store: &Store, names: BTreeSet<Name>) -> Result<BTreeMap<Name, Record>> {
+    let mut records = BTreeMap::new();
+    for names in Vec::from_iter(names).chunks(PAGE) {
+        for stored in store.load_jobs(names).await?.1 {
+            match codec::record(&stored, None) {
+                Ok(record) => _ = records.insert(stored.name, record),
+                Err(_) if codec::fault(&stored) == Some(Fault::Damaged) => {}
+                Err(error) => return Err(Error::unavailable(error)),
+            }
+        }
+    }
+    Ok(records)
 }
 
 /// With its payload from the history, which a retry needs.

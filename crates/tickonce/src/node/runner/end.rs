@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use super::Report;
+use super::News;
 use crate::host::{self, Host, Moment};
 use crate::job::{Exit, Outcome, Stop};
 use crate::node::output::Output;
@@ -97,25 +97,24 @@ impl End {
 
 impl Drop for End {
     fn drop(&mut self) {
-        let id = self.cx.run_id();
         let ended = match self.parting {
-            Parting::GoesOn => return self.cx.report(Report::Left(id, self.cx.claim())),
+            Parting::GoesOn => return self.cx.report(News::Left),
             Parting::Unstarted => {
                 self.leases.iter_mut().for_each(Lease::waive_at_least);
-                Report::Unstarted(id)
+                News::Unstarted
             }
             Parting::Ends(at) => {
                 let dropped = || self.cx.circumstances().verdict(Exit::Dropped);
                 let outcome = locked(&self.outcome).take().unwrap_or_else(dropped);
                 let (outcome, output) = self.cx.close(outcome);
-                Report::Ended(id, outcome, output, at.unwrap_or_else(|| self.host.now()))
+                News::Ended(outcome, output, at.unwrap_or_else(|| self.host.now()))
             }
         };
         if self.leases.is_empty() && self.cx.output().is_none_or(Output::is_stored) {
             return self.cx.report(ended);
         }
         let (cx, leases) = (self.cx.clone(), std::mem::take(&mut self.leases));
-        cx.report(Report::Releasing(cx.run_id()));
+        cx.report(News::Releasing);
         // Released first, so that the run that waits behind this one finds the locks free.
         let release = async move {
             let release = async {

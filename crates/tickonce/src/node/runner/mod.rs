@@ -41,19 +41,26 @@ const SLACK: Duration = Duration::from_secs(1);
 const ABORT_TIME: Duration = Duration::from_millis(250);
 
 /// From a run's task to the node's loop. There are at most five in the channel for each run.
-pub(crate) enum Report {
-    Checkpoint(RunId),
-    Split(RunId),
+pub(crate) struct Report {
+    pub(super) run: RunId,
+    /// A run that was put back can have started again before its last start has reported.
+    pub(super) token: u64,
+    pub(super) news: News,
+}
+
+pub(crate) enum News {
+    Checkpoint,
+    Split,
     /// The run has lost one of its own locks, or its permit.
-    Lost(RunId),
+    Lost,
     /// The handler is done, and `Ended` follows when its locks are released and its output is stored.
-    Releasing(RunId),
+    Releasing,
     /// With the output for the run's row.
-    Ended(RunId, Outcome, Option<Arc<[u8]>>, Moment),
+    Ended(Outcome, Option<Arc<[u8]>>, Moment),
     /// Its worker has never had it.
-    Unstarted(RunId),
-    /// The start with this token is left to its worker, and to whichever node that turns to.
-    Left(RunId, u64),
+    Unstarted,
+    /// It is left to its worker, and to whichever node that turns to.
+    Left,
 }
 
 /// What all runs have of their node.
@@ -439,41 +446,45 @@ impl Runner {
 
     pub(crate) fn on_report(
         &mut self,
-        report: Report,
+        Report {
+            run: id,
+            token,
+            news,
+        }: Report,
         clock: &StoreClock,
     ) -> Option<(Name, Event)> {
-        match report {
-            Report::Checkpoint(id) => {
-                let cx = &self.active.get(&id)?.cx;
-                let (token, checkpoint) = (cx.claim(), cx.checkpoints().take()?);
-                Some((name(cx), Event::Checkpoint { token, checkpoint }))
+        let run = self
+            .active
+            .get_mut(&id)
+            .filter(|run| run.cx.claim() == token)?;
+        match news {
+            News::Checkpoint => {
+                let checkpoint = run.cx.checkpoints().take()?;
+                Some((name(&run.cx), Event::Checkpoint { token, checkpoint }))
             }
-            Report::Split(id) => {
-                let cx = &self.active.get(&id)?.cx;
-                let (token, shards) = (cx.claim(), cx.shards());
-                Some((name(cx), Event::Split { token, shards }))
+            News::Split => {
+                let shards = run.cx.shards();
+                Some((name(&run.cx), Event::Split { token, shards }))
             }
-            Report::Lost(id) => {
-                self.stop(id, self.active.get(&id)?.cx.stop()?);
+            News::Lost => {
+                let stop = run.cx.stop()?;
+                self.stop(id, stop);
                 None
             }
-            Report::Releasing(id) => {
+            News::Releasing => {
+                run.releasing = true;
                 self.clear_alarm(id);
-                self.active.get_mut(&id)?.releasing = true;
                 None
             }
-            Report::Unstarted(id) => {
+            News::Unstarted => {
                 self.clear_alarm(id);
-                let cx = self.active.remove(&id)?.cx;
-                Some((name(&cx), Event::Unclaim { token: cx.claim() }))
+                Some((name(&self.active.remove(&id)?.cx), Event::Unclaim { token }))
             }
-            Report::Left(id, token) => {
-                if self.active.get(&id)?.cx.claim() == token {
-                    self.forget(id);
-                }
+            News::Left => {
+                self.forget(id);
                 None
             }
-            Report::Ended(id, outcome, output, at) => {
+            News::Ended(outcome, output, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
                 // A task that the handler has left behind may still wait for one.

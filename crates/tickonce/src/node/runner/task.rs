@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::middleware::CURRENT;
-use super::{End, Next, Report};
+use super::{End, News, Next};
 use crate::RunContext;
 use crate::node::catalog::Catalog;
 use crate::node::declaration::Handler;
@@ -48,7 +48,7 @@ pub(super) fn run(
         let watch = async {
             if let Some(locks) = locks {
                 locks.lost().await;
-                cx.report(Report::Lost(cx.run_id()));
+                cx.report(News::Lost);
             }
             pending().await
         };

@@ -182,3 +182,36 @@ pub(super) async fn a_lent_lock_is_kept_and_released_through_other_processes(sit
     assert!(other.try_acquire().await.unwrap().unwrap().token() > loans[0].token());
     assert_eq!(lender().await.renew(&loans).await.unwrap(), [None]);
 }
+
+pub(super) async fn a_borrower_who_asks_again_gets_the_same_place(site: &Site) {
+    // ShedLock's layout has no limits.
+    let (lender, locks) = (
+        Lender::new(Store::memory(), site.connect().await),
+        crate::Locks::new(site.connect().await),
+    );
+    for id in 0..8 {
+        let name = format!("lent {id}");
+        let borrower = Borrower {
+            id,
+            since: Timestamp::now(),
+            holder: "worker",
+        };
+        let acquire = async || {
+            let loan = lender
+                .acquire(JobLock::new(&name).limit(2), Duration::ZERO, borrower)
+                .await;
+            loan.unwrap().unwrap().0.token()
+        };
+        let other = locks
+            .lock(&name)
+            .limit(2)
+            .try_acquire()
+            .await
+            .unwrap()
+            .unwrap();
+        let token = acquire().await;
+        other.release().await.unwrap();
+        assert_eq!(acquire().await, token);
+        assert_eq!(locks.list(&name).await.unwrap().len(), 1);
+    }
+}

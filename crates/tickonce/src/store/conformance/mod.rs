@@ -130,6 +130,7 @@ macro_rules! suite {
             leases::a_lease_is_renewed_past_its_ttl_and_listed,
             leases::another_process_can_free_a_listed_holder,
             leases::a_lent_lock_is_kept_and_released_through_other_processes,
+            leases::a_borrower_who_asks_again_gets_the_same_place,
         );
     };
     (@native $site:expr, $attributes:tt) => {
