@@ -23,6 +23,7 @@ use std::panic::catch_unwind;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use node::adder::Adding;
 use options::Options;
 use parts::cost::closures;
 use report::ratios;
@@ -38,8 +39,11 @@ fn main() -> ExitCode {
         Some(node::tickonce::ROLE) => node::serve(node::tickonce::start, async |node| {
             Ok(node.shutdown().await?)
         }),
+        Some(node::tickonce::ADDER_ROLE) => add(&arguments[1..], node::tickonce::add),
         #[cfg(feature = "peers")]
-        Some(node::TOKIO_CRON_ROLE) => node::serve(node::tokio_cron::start, async |_| Ok(())),
+        Some(node::RIVER_ROLE) => node::serve(node::river::start, async |_| Ok(())),
+        #[cfg(feature = "peers")]
+        Some(node::RIVER_ADDER_ROLE) => add(&arguments[1..], node::river::add),
         Some(closures::ROLE) => block_on(closures::serve(&arguments[1..])),
         #[cfg(feature = "peers")]
         Some(locks::holder::ROLE) => block_on(locks::holder::serve()),
@@ -85,6 +89,10 @@ fn measure(options: &Options) -> Result<()> {
         true => Ok(()),
         false => Err(format!("failed: {}", failed.join(", ")).into()),
     }
+}
+
+fn add(arguments: &[String], add: impl AsyncFnOnce(&str, Adding) -> Result<()>) -> Result<()> {
+    block_on(add(&std::env::var("BENCH_URL")?, Adding::parse(arguments)?))
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -25,7 +25,7 @@ pub struct Sizes {
     /// The most time that adding the closures may take.
     pub cap: Duration,
     pub declared: usize,
-    pub nodes: usize,
+
     pub triggers: usize,
     /// The idle jobs beside which commands are started.
     pub beside: usize,
@@ -40,7 +40,7 @@ pub fn usage() -> String {
         "Usage: scripts/bench [PART]... [OPTION]...
 
 Parts (default: ratios and reports):{}
-  ratios         The parts that give the ten ratios
+  ratios         The parts that give the ratios
   reports        The other parts of a default run
   cost           The parts whose names begin so
 
@@ -54,7 +54,6 @@ Options of cost:
   --closures N   Idle closures, against a hundredth as many [1000000]
   --cap N        Seconds that adding them may take [30]
   --declared N   Idle declared jobs, against 100 [100000]
-  --nodes N      Saturated nodes, against 1 and 2 [32]
   --triggers N   Triggers on each store [21]
   --beside N     Idle jobs beside the commands, against none [50000]
   --tasks N      Waiting tasks beside a cron job, against none [1000000]
@@ -76,7 +75,7 @@ impl Options {
                 closures: 1_000_000,
                 cap: Duration::from_secs(30),
                 declared: 100_000,
-                nodes: 32,
+
                 triggers: 21,
                 beside: 50_000,
                 tasks: 1_000_000,
@@ -97,7 +96,7 @@ impl Options {
                 "--closures" => options.sizes.closures = number()?,
                 "--cap" => options.sizes.cap = Duration::from_secs(number()? as u64),
                 "--declared" => options.sizes.declared = number()?,
-                "--nodes" => options.sizes.nodes = number()?,
+
                 "--triggers" => options.sizes.triggers = number()?,
                 "--beside" => options.sizes.beside = number()?,
                 "--tasks" => options.sizes.tasks = number()?,

@@ -1,4 +1,4 @@
-//! One client of each contender, with a connection and a lock of its own.
+//! One client of each contender, with a lock of its own.
 
 use std::time::Duration;
 
@@ -29,21 +29,36 @@ pub enum Client {
     DistributedLock(RedisDistributedLock),
 }
 
-impl Client {
-    pub async fn connect(contender: Contender, url: &str, number: usize) -> Result<Self> {
-        let name = format!("client {number}");
+/// What a process keeps of a contender. Clients that share one share its connections.
+pub enum Library {
+    Tickonce(Locks),
+    Raw(Raw),
+    Rslock(LockManager),
+    DistributedLock(RedisLockProvider),
+}
+
+impl Library {
+    pub async fn connect(contender: Contender, url: &str) -> Result<Self> {
         Ok(match contender {
-            Contender::Tickonce => {
-                Self::Tickonce(Locks::new(Store::connect(url).await?).lock(name))
-            }
-            Contender::Raw => Self::Raw(Raw::connect(url).await?, name),
-            Contender::Rslock => Self::Rslock(LockManager::new(vec![url]), name),
-            Contender::DistributedLock => {
-                Self::DistributedLock(RedisLockProvider::new(url).await?.create_lock(&name))
-            }
+            Contender::Tickonce => Self::Tickonce(Locks::new(Store::connect(url).await?)),
+            Contender::Raw => Self::Raw(Raw::connect(url).await?),
+            Contender::Rslock => Self::Rslock(LockManager::new(vec![url])),
+            Contender::DistributedLock => Self::DistributedLock(RedisLockProvider::new(url).await?),
         })
     }
 
+    pub fn client(&self, number: usize) -> Client {
+        let name = format!("client {number}");
+        match self {
+            Self::Tickonce(locks) => Client::Tickonce(locks.lock(name)),
+            Self::Raw(raw) => Client::Raw(raw.clone(), name),
+            Self::Rslock(locks) => Client::Rslock(locks.clone(), name),
+            Self::DistributedLock(locks) => Client::DistributedLock(locks.create_lock(&name)),
+        }
+    }
+}
+
+impl Client {
     /// Acquires and releases. A release that did nothing fails the next acquire.
     pub async fn cycle(&mut self) -> Result<()> {
         match self {

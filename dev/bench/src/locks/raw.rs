@@ -1,10 +1,11 @@
 //! The least that a fenced, owner-checked lock asks of each store.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use redis::Script;
 use redis::aio::MultiplexedConnection;
 use sqlx::{Connection, Executor, PgConnection};
+use tokio::sync::Mutex;
 
 use crate::Result;
 
@@ -45,8 +46,9 @@ static RENEW_LUA: LazyLock<Script> = LazyLock::new(|| {
     )
 });
 
+#[derive(Clone)]
 pub enum Raw {
-    Postgres(PgConnection),
+    Postgres(Arc<Mutex<PgConnection>>),
     Redis(MultiplexedConnection),
 }
 
@@ -65,14 +67,14 @@ impl Raw {
             "SET enable_seqscan = off; SET enable_mergejoin = off; SET enable_hashjoin = off",
         )
         .await?;
-        Ok(Self::Postgres(db))
+        Ok(Self::Postgres(Arc::new(db.into())))
     }
 
     pub async fn acquire(&mut self, name: &str) -> Result<()> {
         let granted = match self {
             Self::Postgres(db) => {
                 let query = sqlx::query(ACQUIRE_SQL).bind(name).bind(OWNER);
-                query.execute(db).await?.rows_affected()
+                query.execute(&mut *db.lock().await).await?.rows_affected()
             }
             Self::Redis(redis) => {
                 let mut call = ACQUIRE_LUA.key(name);
@@ -87,7 +89,7 @@ impl Raw {
         let released = match self {
             Self::Postgres(db) => {
                 let query = sqlx::query(RELEASE_SQL).bind(name).bind(OWNER);
-                query.execute(db).await?.rows_affected()
+                query.execute(&mut *db.lock().await).await?.rows_affected()
             }
             Self::Redis(redis) => {
                 let mut call = RELEASE_LUA.key(name);
@@ -105,7 +107,7 @@ impl Raw {
                 sqlx::query(hold)
                     .bind(names)
                     .bind(OWNER)
-                    .execute(db)
+                    .execute(&mut *db.lock().await)
                     .await?;
             }
             Self::Redis(redis) => {
@@ -121,7 +123,7 @@ impl Raw {
         let renewed = match self {
             Self::Postgres(db) => {
                 let query = sqlx::query(RENEW_SQL).bind(names).bind(owners);
-                query.execute(db).await?.rows_affected()
+                query.execute(&mut *db.lock().await).await?.rows_affected()
             }
             Self::Redis(redis) => RENEW_LUA.key(names).arg(owners).invoke_async(redis).await?,
         };

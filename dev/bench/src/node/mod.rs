@@ -1,18 +1,20 @@
 //! A node: a process of one scheduler, which reports its firings on its output.
 
+pub mod adder;
 mod handle;
 mod journal;
+#[cfg(feature = "peers")]
+pub mod river;
 mod spec;
 pub mod tickonce;
-#[cfg(feature = "peers")]
-pub mod tokio_cron;
 
 pub use handle::Node;
 pub use spec::{Engine, Spec, Work};
 
 use crate::Result;
 
-pub const TOKIO_CRON_ROLE: &str = "tokio-cron-node";
+pub const RIVER_ROLE: &str = "river-node";
+pub const RIVER_ADDER_ROLE: &str = "river-adder";
 
 /// Keeps the scheduler that `start` gives running until the input ends.
 pub fn serve<S>(

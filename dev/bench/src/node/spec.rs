@@ -20,7 +20,8 @@ pub enum Engine {
     Tickonce,
     Quartz,
     Jdk,
-    TokioCron,
+    River,
+    Graphile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,6 +36,8 @@ pub enum Work {
     Probe,
     /// No job is due.
     Idle,
+    /// It has no job, and runs the tasks that an adder adds.
+    Tasks,
 }
 
 /// Zero stands for a setting's default.
@@ -61,18 +64,36 @@ impl Engine {
             Self::Tickonce => "tickonce",
             Self::Quartz => "Quartz",
             Self::Jdk => "ScheduledThreadPoolExecutor",
-            Self::TokioCron => "tokio-cron-scheduler",
+            Self::River => "riverqueue",
+            Self::Graphile => "Graphile Worker",
         }
     }
 
     pub fn command(self) -> Command {
         match self {
             Self::Tickonce => process::own(super::tickonce::ROLE),
-            Self::TokioCron => process::own(super::TOKIO_CRON_ROLE),
+            Self::River => process::own(super::RIVER_ROLE),
+            Self::Graphile => graphile("work"),
             Self::Quartz => java("QuartzNode"),
             Self::Jdk => java("JdkNode"),
         }
     }
+
+    /// The process that adds its tasks.
+    pub fn adder(self) -> Command {
+        match self {
+            Self::Tickonce => process::own(super::tickonce::ADDER_ROLE),
+            Self::River => process::own(super::RIVER_ADDER_ROLE),
+            Self::Graphile => graphile("add"),
+            Self::Quartz | Self::Jdk => unreachable!("no part adds tasks to {}", self.name()),
+        }
+    }
+}
+
+fn graphile(role: &str) -> Command {
+    let mut command = Command::new("node");
+    command.args(["dev/bench/graphile/main.js", role]);
+    command
 }
 
 fn java(class: &str) -> Command {
@@ -114,7 +135,7 @@ impl Spec {
     pub fn from_environment() -> Result<Self> {
         use Work::*;
         let name: String = variable("BENCH_WORK")?;
-        let mut works = [Saturated, Periodic, Endless, Probe, Idle].into_iter();
+        let mut works = [Saturated, Periodic, Endless, Probe, Idle, Tasks].into_iter();
         Ok(Self {
             url: variable("BENCH_URL")?,
             work: (works.find(|work| format!("{work:?}") == name)).ok_or("unknown work")?,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 
-use crate::locks::clients::{Client, Contender};
+use crate::locks::clients::{Client, Contender, Library};
 use crate::options::Options;
 use crate::report::ratios::Ratio;
 use crate::report::table;
@@ -21,6 +21,14 @@ const CONTENDERS: [Contender; 4] = [
     Contender::Rslock,
     Contender::DistributedLock,
 ];
+
+#[derive(Clone, Copy)]
+enum Clients {
+    /// That many, each with connections of its own.
+    Apart(usize),
+    /// That many tasks of one process.
+    Sharing(usize),
+}
 
 /// Our rate over that of others.
 struct Lead {
@@ -39,46 +47,56 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         "÷ raw",
         "÷ best crate",
     ]);
-    let on = |store, url: String, contenders: &[Contender]| -> Result<[Lead; 2]> {
+    let on = |store, url: &str, contenders: &[Contender], clients| -> Result<Lead> {
         let contenders = &contenders[..if options.with_peers {
             contenders.len()
         } else {
             1
         }];
-        let with = |clients| -> Result<Lead> {
-            let rates = block_on(rates(options, &url, contenders, clients))?;
-            Ok(report(store, clients, &rates))
-        };
-        Ok([with(1)?, with(16)?])
+        let rates = block_on(rates(options, url, contenders, clients))?;
+        Ok(report(store, clients, &rates))
     };
-    let postgres = on("PostgreSQL", servers::postgres(&[]).url(), &CONTENDERS[..2])?;
-    let redis = on("Redis", servers::redis(servers::DURABLE).url(), &CONTENDERS)?;
+    let (postgres, redis) = (servers::postgres(&[]), servers::redis(servers::DURABLE));
+    let mut apart = Vec::new();
+    for (store, url, contenders) in [
+        ("PostgreSQL", postgres.url(), &CONTENDERS[..2]),
+        ("Redis", redis.url(), &CONTENDERS),
+    ] {
+        for count in [1, 16] {
+            apart.push(on(store, &url, contenders, Clients::Apart(count))?);
+        }
+    }
+    let sharing = on("Redis", &redis.url(), &CONTENDERS, Clients::Sharing(16))?;
     // Waiting for the disk hides a client's own cost, so this is shown too.
-    on(
-        "Redis, everysec",
-        servers::redis("everysec").url(),
-        &CONTENDERS,
-    )?;
-
-    let worst = |lead: fn(&Lead) -> Option<f64>| {
-        let leads = postgres.iter().chain(&redis).filter_map(lead);
-        leads.reduce(f64::min)
-    };
-    let worst = [
-        ("lock_vs_limit", worst(|lead| lead.over_raw)),
-        ("lock_vs_best_crate", worst(|lead| lead.over_best_crate)),
+    let redis = servers::redis("everysec");
+    for clients in [Clients::Apart(1), Clients::Apart(16), Clients::Sharing(16)] {
+        on("Redis, everysec", &redis.url(), &CONTENDERS, clients)?;
+    }
+    let leads = [
+        (
+            "lock_vs_limit",
+            apart
+                .iter()
+                .filter_map(|lead| lead.over_raw)
+                .reduce(f64::min),
+        ),
+        ("lock_vs_best_crate", sharing.over_best_crate),
     ];
     let ratio = |(name, value): (_, Option<f64>)| Some(Ratio::new(name, value?));
-    worst.into_iter().filter_map(ratio).collect()
+    leads.into_iter().filter_map(ratio).collect()
 }
 
-fn report(store: &str, clients: usize, rates: &[f64]) -> Lead {
+fn report(store: &str, clients: Clients, rates: &[f64]) -> Lead {
     let best_crate = rates.iter().skip(2).copied().reduce(f64::max);
     let lead = Lead {
         over_raw: rates.get(1).map(|raw| rates[0] / raw),
         over_best_crate: best_crate.map(|best| rates[0] / best),
     };
-    let mut cells = vec![store.into(), clients.to_string()];
+    let clients = match clients {
+        Clients::Apart(count) => count.to_string(),
+        Clients::Sharing(count) => format!("{count}, sharing"),
+    };
+    let mut cells = vec![store.into(), clients];
     cells.extend(rates.iter().map(|rate| table::whole(*rate) + "/s"));
     cells.resize(2 + CONTENDERS.len(), String::new());
     let leads = [lead.over_raw, lead.over_best_crate];
@@ -92,13 +110,21 @@ async fn rates(
     options: &Options,
     url: &str,
     contenders: &[Contender],
-    clients: usize,
+    clients: Clients,
 ) -> Result<Vec<f64>> {
     let mut teams = Vec::new();
     for contender in contenders {
         let mut team = Vec::new();
-        for number in 0..clients {
-            team.push(Client::connect(*contender, url, number).await?);
+        match clients {
+            Clients::Apart(count) => {
+                for number in 0..count {
+                    team.push(Library::connect(*contender, url).await?.client(number));
+                }
+            }
+            Clients::Sharing(count) => {
+                let library = Library::connect(*contender, url).await?;
+                team.extend((0..count).map(|number| library.client(number)));
+            }
         }
         // To warm up.
         slice(&mut team).await?;

@@ -1,5 +1,6 @@
 //! The parts of a run, in their order.
 
+mod commands;
 pub mod cost;
 mod history;
 mod idle;
@@ -15,6 +16,8 @@ mod renewals;
 mod stored;
 mod stores;
 mod takeover;
+#[cfg(feature = "peers")]
+mod tasks;
 mod throughput;
 
 use crate::Result;
@@ -52,22 +55,24 @@ macro_rules! needs {
 }
 
 #[rustfmt::skip]
-pub static PARTS: [Part; 20] = [
+pub static PARTS: [Part; 22] = [
     part(Group::Ratios, "throughput", "Throughput and memory", throughput::run),
     part(Group::Ratios, "burst", "A burst", periodic::burst),
     part(Group::Ratios, "takeover", "Takeover", takeover::run),
-    part(Group::Ratios, "local", "In one process", needs!("peers", periodic::local)),
+    part(Group::Ratios, "tasks", "Tasks", needs!("peers", tasks::run)),
+    part(Group::Ratios, "nodes", "More nodes", nodes::run),
+    part(Group::Ratios, "commands", "Commands", commands::run),
+    part(Group::Ratios, "local", "In one process", periodic::local),
     part(Group::Ratios, "locks", "Locks", needs!("peers", locks::run)),
     part(Group::Ratios, "renewals", "Renewals", needs!("peers", renewals::run)),
     part(Group::Reports, "stores", "Other stores", stores::run),
-    part(Group::Reports, "nodes", "More nodes", nodes::run),
     part(Group::Reports, "stored", "Many stored jobs", stored::run),
     part(Group::Reports, "idle", "An idle node", idle::run),
     part(Group::Reports, "pruning", "Pruning and vacuum", pruning::run),
+    part(Group::Reports, "held-back", "Beside a long transaction", pruning::held_back),
     part(Group::Reports, "history", "A long history", history::run),
     part(Group::Cost, "cost-closures", "Adding and cancelling closures", cost::closures::run),
     part(Group::Cost, "cost-declared", "Idle declared jobs", cost::declared::run),
-    part(Group::Cost, "cost-nodes", "Many nodes on one store", cost::nodes::run),
     part(Group::Cost, "cost-triggers", "From a trigger to the start", cost::triggers::run),
     part(Group::Cost, "cost-commands", "Starting a command", cost::commands::run),
     part(Group::Cost, "cost-tasks", "A cron job beside waiting tasks", cost::tasks::run),

@@ -35,8 +35,7 @@ struct Summary {
     /// The share of the firings that were due.
     delivered: f64,
     p99: f64,
-    /// Firings begun in a second, whenever they were due, up to the number that fall due.
-    rate: f64,
+    resident_mib: f64,
 }
 
 pub fn burst(options: &Options) -> Result<Vec<Ratio>> {
@@ -55,16 +54,16 @@ pub fn burst(options: &Options) -> Result<Vec<Ratio>> {
 }
 
 pub fn local(options: &Options) -> Result<Vec<Ratio>> {
-    let engines = [Engine::Tickonce, Engine::Jdk, Engine::TokioCron];
+    let engines = [Engine::Tickonce, Engine::Jdk];
     let all = options.in_turn(&engines, |engine, _| {
         LOCAL.watch(options, engine, "memory:", 1)
     })?;
-    let [ours, jdk, cron] = &LOCAL.report(options, &all)[..] else {
+    let [ours, jdk] = &LOCAL.report(options, &all)[..] else {
         return Ok(Vec::new());
     };
     Ok(vec![
         Ratio::new("local_vs_jdk", ours.lead_over(jdk))?,
-        Ratio::new("local_vs_tokio_cron", ours.rate / cron.rate)?,
+        Ratio::new("local_memory_vs_jdk", jdk.resident_mib / ours.resident_mib)?,
     ])
 }
 
@@ -89,7 +88,6 @@ impl Load {
     fn report(&self, options: &Options, all: &[(Engine, Vec<Watched>)]) -> Vec<Summary> {
         table::head(&[
             "",
-            "Firings/s",
             "Delivered",
             "Late p50",
             "Late p99",
@@ -98,7 +96,7 @@ impl Load {
             "Ran twice",
         ]);
         let due = self.jobs as f64 * self.periods(options) as f64;
-        let due_rate = self.jobs as f64 / self.period.as_secs_f64();
+
         let summarise = |(engine, rounds): &(Engine, Vec<Watched>)| {
             let shares = (rounds.iter()).map(|round| round.lateness.firings as f64 / due);
             let p99s = || rounds.iter().map(|round| round.lateness.p99);
@@ -109,25 +107,18 @@ impl Load {
                     _ => median(shares),
                 },
                 p99: median(p99s()),
-                rate: median(rounds.iter().map(|round| round.rate.min(due_rate))),
+                resident_mib: median(rounds.iter().map(|round| round.resident_mib)),
             };
             let duplicates: usize = rounds.iter().map(|round| round.duplicates).sum();
-            let mut cells = [
+            let cells = [
                 engine.name().into(),
-                table::whole(summary.rate),
                 format!("{}%", (summary.delivered * 1000.0).floor() / 10.0),
                 table::millis(median(rounds.iter().map(|round| round.lateness.p50))),
                 table::millis(summary.p99),
                 table::each(p99s()),
-                table::mib(median(rounds.iter().map(|round| round.resident_mib))),
+                table::mib(summary.resident_mib),
                 duplicates.to_string(),
             ];
-            if *engine == Engine::TokioCron {
-                // These need the due time, which it does not give.
-                [3, 4, 5, 7]
-                    .into_iter()
-                    .for_each(|cell| cells[cell].clear());
-            }
             table::row(&cells);
             summary
         };

@@ -1,5 +1,9 @@
 //! Saturated nodes whose runs are pruned as fast as they are made.
 
+use std::time::Duration;
+
+use tickonce_testkit::Postgres;
+
 use crate::Result;
 use crate::clock::{self, micros};
 use crate::cluster::{Cluster, SATURATING_JOBS};
@@ -16,7 +20,28 @@ const TABLES: &str = "
            pg_total_relation_size('tickonce_records') / 1048576.0
     FROM pg_stat_user_tables WHERE relname = 'tickonce_runs'";
 
+/// Ends by itself, should the benchmark be killed.
+fn long_transaction(span: Duration) -> String {
+    format!(
+        "SET statement_timeout = 0; SELECT txid_current(), pg_sleep({})",
+        span.as_secs_f64()
+    )
+}
+
 pub fn run(options: &Options) -> Result<Vec<Ratio>> {
+    watch(options, |_, _| ())
+}
+
+/// An application's transaction is open from the end of the first step to that of the fifth, and holds back vacuum.
+pub fn held_back(options: &Options) -> Result<Vec<Ratio>> {
+    watch(options, |server, step| {
+        std::thread::sleep(step);
+        server.sql(&long_transaction(4 * step));
+    })
+}
+
+/// `meanwhile` is given the length of a step.
+fn watch(options: &Options, meanwhile: fn(&Postgres, Duration)) -> Result<Vec<Ratio>> {
     // Autovacuum's minute is shortened with the retention, so that many cycles fit.
     let naptime = options.span.as_secs().to_string();
     let server = servers::postgres(&[("autovacuum_naptime", &naptime)]);
@@ -26,11 +51,16 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     };
     let cluster = Cluster::start(Engine::Tickonce, &spec, 2)?;
     let (began, step) = (clock::now(), options.span * 5 / 4);
-    let mut samples = Vec::new();
-    for age in (1..=STEPS).map(|steps| step * steps) {
+    let sample = |age: Duration| {
         clock::sleep_until(began + micros(age));
-        samples.push((age, numbers(&server, TABLES)?));
-    }
+        Ok((age, numbers(&server, TABLES)?))
+    };
+    let samples = std::thread::scope(|scope| {
+        scope.spawn(|| meanwhile(&server, step));
+        (1..=STEPS)
+            .map(|steps| sample(step * steps))
+            .collect::<Result<Vec<_>>>()
+    })?;
     let (firings, _) = cluster.stop()?;
 
     table::head(&[

@@ -1,4 +1,4 @@
-//! The ten ratios and their targets. Higher is always better.
+//! The ratios and their targets. Higher is always better.
 
 use std::{fs, io};
 
@@ -8,17 +8,22 @@ use crate::{OUTPUT, Result};
 const JSON: &str = "ratios.json";
 const SVG: &str = "ratios.svg";
 
-const TARGETS: [(&str, f64); 10] = [
-    ("throughput_vs_quartz", 50.0),
-    ("throughput_vs_limit", 0.4),
-    ("burst_vs_quartz", 25.0),
-    ("memory_vs_quartz", 8.0),
+const TARGETS: [(&str, f64); 15] = [
+    ("throughput_vs_quartz", 70.0),
+    ("throughput_vs_limit", 0.3),
+    ("burst_vs_quartz", 50.0),
+    ("memory_vs_quartz", 10.0),
     ("takeover_vs_quartz", 1.5),
-    ("lock_vs_limit", 0.8),
+    ("tasks_vs_best_queue", 1.0),
+    ("task_add_vs_best_queue", 1.0),
+    ("task_latency_vs_best_queue", 1.0),
+    ("nodes_32_vs_2", 0.7),
+    ("command_vs_shell", 0.4),
+    ("lock_vs_limit", 0.85),
     ("lock_vs_best_crate", 1.0),
-    ("renew_vs_limit", 0.5),
-    ("local_vs_jdk", 0.5),
-    ("local_vs_tokio_cron", 5.0),
+    ("renew_vs_limit", 0.6),
+    ("local_vs_jdk", 1.0),
+    ("local_memory_vs_jdk", 0.6),
 ];
 
 pub struct Ratio {
@@ -73,7 +78,7 @@ pub fn publish(measured: &[Ratio]) -> Result<()> {
         ]);
     }
     let Some(json) = json(&ratios) else {
-        eprintln!("{OUTPUT}/{JSON} was not written, since this run did not give all ten ratios.");
+        eprintln!("{OUTPUT}/{JSON} was not written, since this run did not give all the ratios.");
         return Ok(());
     };
     fs::create_dir_all(OUTPUT)?;
@@ -99,11 +104,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_run_with_all_ten_is_written() {
+    fn only_a_run_with_all_ratios_is_written() {
         let all = TARGETS.map(|(name, _)| Ratio::new(name, 0.25).unwrap());
         let written = json(&in_order(&all)).unwrap();
         assert!(written.starts_with("{\n  \"throughput_vs_quartz\": 0.25,\n"));
-        assert!(written.ends_with("\"local_vs_tokio_cron\": 0.25\n}\n"));
+        assert!(written.ends_with("\"local_memory_vs_jdk\": 0.25\n}\n"));
         assert_eq!(json(&in_order(&all[1..])), None);
     }
 

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use tickonce::{Job, Schedule, Scheduler, Store};
 
-use super::Target::AtMost;
 use crate::options::Options;
 use crate::report::ratios::Ratio;
 use crate::report::table;
@@ -37,7 +36,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         (many.add_micros, many.cancel_micros) = (f64::INFINITY, f64::INFINITY);
     }
     // The few fit in the processor's cache, and the many do not.
-    let constant = AtMost(2.0);
+    let constant = 2.0;
     let cancel = many.cancel_micros / few.cancel_micros;
     super::judge(&[
         (
@@ -46,7 +45,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
             constant,
         ),
         ("cancel_many_vs_few", cancel, constant),
-        ("closure_bytes", many.bytes, AtMost(800.0)),
+        ("closure_bytes", many.bytes, 800.0),
     ]);
     Ok(Vec::new())
 }

@@ -7,7 +7,6 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::SAME;
-use super::Target::AtMost;
 use super::serve::{Serve, idle_job};
 use crate::Result;
 use crate::options::Options;
@@ -41,7 +40,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     let among_many = row(&name, among_many);
     super::judge(&[
         ("command_many_vs_none", among_many / alone, SAME),
-        ("command_many_vs_shell", among_many / of_shell, AtMost(2.5)),
+        ("command_many_vs_shell", among_many / of_shell, 2.5),
     ]);
     Ok(Vec::new())
 }

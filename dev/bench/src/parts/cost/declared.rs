@@ -4,7 +4,6 @@ use std::thread::sleep;
 use std::time::Instant;
 
 use super::SAME;
-use super::Target::AtMost;
 use super::serve::{Serve, idle_job};
 use crate::options::Options;
 use crate::report::ratios::Ratio;
@@ -45,8 +44,8 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     super::judge(&[
         ("idle_cpu_many_vs_few", pairs.cpu / few.cpu, SAME),
         ("idle_cpu_chain_vs_few", chain.cpu / few.cpu, SAME),
-        ("declared_mb", pairs.mb, AtMost(200.0)),
-        ("reloaded_mb", pairs.reloaded_mb, AtMost(200.0)),
+        ("declared_mb", pairs.mb, 200.0),
+        ("reloaded_mb", pairs.reloaded_mb, 200.0),
     ]);
     Ok(Vec::new())
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use tickonce::{Client, Store};
 use tickonce_testkit::PgBouncer;
 
-use super::Target::AtMost;
 use crate::node::{Engine, Node, Spec, Work};
 use crate::options::Options;
 use crate::report::ratios::Ratio;
@@ -24,9 +23,9 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     let pooled = measure(options, "PgBouncer", &PgBouncer::start(&server).url())?;
     // 10 ms where the store announces a change, and within a poll elsewhere.
     super::judge(&[
-        ("trigger_postgres_vs_poll", postgres, AtMost(0.02)),
-        ("trigger_redis_vs_poll", redis, AtMost(0.02)),
-        ("trigger_pgbouncer_vs_poll", pooled, AtMost(1.0)),
+        ("trigger_postgres_vs_poll", postgres, 0.02),
+        ("trigger_redis_vs_poll", redis, 0.02),
+        ("trigger_pgbouncer_vs_poll", pooled, 1.0),
     ]);
     Ok(Vec::new())
 }

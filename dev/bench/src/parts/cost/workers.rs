@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use tickonce::{Client, Job, RunContext, Schedule, Scheduler, Store, Task};
 
 use super::SAME;
-use super::Target::AtMost;
 use super::serve::{Serve, idle_job};
 use crate::options::Options;
 use crate::process::Process;
@@ -170,11 +169,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         serve.process.resident_mib()?
     );
     super::judge(&[
-        (
-            "task_in_worker_vs_node",
-            tasks[1][0] / tasks[0][0],
-            AtMost(2.0),
-        ),
+        ("task_in_worker_vs_node", tasks[1][0] / tasks[0][0], 2.0),
         (
             "node_beside_workers_vs_none",
             beside[0][0] / alone[0][0],
