@@ -69,6 +69,7 @@
 pub mod alert;
 mod client;
 mod cluster;
+mod gatherer;
 mod host;
 pub mod lock;
 #[cfg(feature = "metrics")]

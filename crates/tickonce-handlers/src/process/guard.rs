@@ -22,6 +22,8 @@ pub const GUARD_SUBCOMMAND: &str = "guard";
 
 /// A timeout does not count a suspend, so no wait is longer than this.
 const RECHECK: Duration = Duration::from_millis(500);
+/// The least time between two readings of the table, unless a deadline is sooner. Else each start would cost two.
+const REST: Duration = Duration::from_millis(5);
 
 /// Spare read ends of the commands' output, by slot. Without one, a command that
 /// prints while it cleans up after the node's death would die of SIGPIPE.
@@ -39,6 +41,7 @@ pub fn guard() -> io::Result<()> {
     // by the time the socket closes, every command is in the table.
     while listen(node.as_fd(), &mut outputs)? {
         let next = watched.enforce(&table.read()?);
+        std::thread::sleep(Moment::now().until(next).min(REST));
         let wait = Moment::now().until(next).min(RECHECK);
         let wait = Timespec::try_from(wait).map_err(io::Error::other)?;
         match poll(&mut [PollFd::new(&node, PollFlags::IN)], Some(&wait)) {

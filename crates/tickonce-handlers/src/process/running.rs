@@ -65,7 +65,8 @@ pub(crate) struct Process {
     /// Declared before `leader`: the table must be cleared before the id is set free.
     slot: Option<Slot>,
     leader: Child,
-    group: Group,
+    /// Few commands need it. It is made before the leader is reaped, if it will be needed afterwards.
+    group: Option<Group>,
     entry: Entry,
     lease: Option<Held>,
 }
@@ -91,7 +92,7 @@ impl Process {
         entry.group = Some(leader.id());
         Ok(Self {
             slot: Some(slot),
-            group: Group::led_by(leader.id()),
+            group: None,
             leader,
             entry,
             lease,
@@ -100,6 +101,11 @@ impl Process {
 
     pub(super) fn id(&self) -> Pid {
         self.leader.id()
+    }
+
+    fn group(&mut self) -> &mut Group {
+        self.group
+            .get_or_insert_with(|| Group::led_by(self.leader.id()))
     }
 
     /// Waits for the command to exit, leaving alone what it put in the background.
@@ -185,7 +191,7 @@ impl Process {
             self.entry.stop_at = now;
             self.entry.told = true;
             if !has_had_it {
-                self.group.terminate();
+                self.group().terminate();
             }
         }
         // The guard finishes the work if this node freezes during the grace.
@@ -197,18 +203,19 @@ impl Process {
     /// Waits out the grace of a group that has had TERM, and kills what is left.
     async fn end_group(&mut self) -> io::Result<Option<ExitStatus>> {
         let mut give_up = Moment::NEVER;
+        self.group();
         loop {
             let status = self.leader.try_wait()?;
             let now = Moment::now();
-            if (status.is_some() && !self.group.is_alive()) || now >= give_up {
+            if (status.is_some() && !self.group().is_alive()) || now >= give_up {
                 // For a member that the search missed.
-                self.group.kill();
+                self.group().kill();
                 self.slot = None;
                 return Ok(status);
             }
             self.follow_lease()?;
             if now >= self.entry.kill_at() {
-                self.group.kill();
+                self.group().kill();
                 give_up = give_up.min(now.plus(KILL_WAIT));
             }
             tokio::time::sleep(PROBE).await;
@@ -219,7 +226,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if self.slot.is_some() {
-            self.group.kill();
+            self.group().kill();
         }
     }
 }

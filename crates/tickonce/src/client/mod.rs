@@ -57,6 +57,7 @@ pub struct Client {
     idempotency_key: Option<Arc<str>>,
     actor: Option<Arc<str>>,
     reason: Option<Arc<str>>,
+    additions: Arc<tasks::Additions>,
 }
 
 impl Client {
@@ -67,6 +68,7 @@ impl Client {
             idempotency_key: None,
             actor: None,
             reason: None,
+            additions: Arc::default(),
         }
     }
 

@@ -22,6 +22,11 @@ const IN_FLIGHT: usize = 3;
 /// While a batch is in flight, the next has this long to fill, or two of a slow store's round trips.
 /// Else the first few jobs to fall due or end would each cost the store a transaction.
 const LINGER: Duration = Duration::from_millis(25);
+/// After an answer that starts this many runs, the next batch waits a little for those that end at once.
+const MANY_RUNS: usize = 32;
+const FOR_OUTCOMES: Duration = Duration::from_millis(2);
+/// How long runs that were claimed ahead wait for workers before they are handed back.
+const FOR_WORKERS: Duration = Duration::from_millis(100);
 
 /// How batches are made, which depends on what a round trip costs.
 #[derive(Clone, Copy)]
@@ -57,10 +62,17 @@ pub(super) struct Sent {
 }
 
 pub(super) struct Answer {
-    pub(super) batch: Vec<Sent>,
+    batch: Vec<Sent>,
     /// For each of its writes.
-    pub(super) applied: Result<Vec<bool>>,
-    pub(super) sent_at: Moment,
+    applied: Result<Vec<bool>>,
+    sent_at: Moment,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fate {
+    Stored,
+    Refused,
+    Unanswered,
 }
 
 pub(super) struct Batch {
@@ -118,7 +130,11 @@ pub(super) struct Committer {
     inline_left: usize,
     in_flight: usize,
     lingers_until: Moment,
-    answers: VecDeque<Answer>,
+    /// Outcomes are waited for until then, even with no batch in flight.
+    gathers_until: Moment,
+    answered: VecDeque<(Sent, Fate)>,
+    /// Until when the first of those may wait for workers.
+    patient_until: Moment,
 }
 
 impl Committer {
@@ -128,7 +144,9 @@ impl Committer {
             inline_left: 0,
             in_flight: 0,
             lingers_until: Moment::ZERO,
-            answers: VecDeque::new(),
+            gathers_until: Moment::ZERO,
+            answered: VecDeque::new(),
+            patient_until: Moment::ZERO,
         }
     }
 
@@ -145,10 +163,16 @@ impl Committer {
     /// No batch is sent before this.
     pub(super) fn next_send(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Moment {
         let could_send = jobs.waiting_for_plan() + jobs.waiting_for_worker().min(free_workers);
+        let earliest = calls.next_write().max(self.gathers_until);
         match self.in_flight > 0 && could_send < BATCH {
-            true => calls.next_write().max(self.lingers_until),
-            false => calls.next_write(),
+            true => earliest.max(self.lingers_until),
+            false => earliest,
         }
+    }
+
+    /// When the claims that wait for workers are taken in without.
+    pub(super) fn next_wake(&self) -> Option<Moment> {
+        (!self.answered.is_empty()).then_some(self.patient_until)
     }
 
     /// An empty batch, if one may be sent now.
@@ -159,7 +183,7 @@ impl Committer {
         free_workers: usize,
         now: Moment,
     ) -> Option<Batch> {
-        let is_free = self.in_flight < IN_FLIGHT && self.answers.is_empty();
+        let is_free = self.in_flight < IN_FLIGHT && self.answered.is_empty();
         (is_free && now >= self.next_send(calls, jobs, free_workers)).then(|| Batch {
             batching: self.batching,
             sent: Vec::new(),
@@ -193,18 +217,36 @@ impl Committer {
             }
         });
         match is_inline.then(|| commit.as_mut().now_or_never()).flatten() {
-            Some(answer) => self.on_answer(answer),
+            Some(answer) => self.on_answer(answer, calls, now),
             None => calls.spawn(|_| commit.map(Reply::Commit)),
         }
         true
     }
 
-    pub(super) fn on_answer(&mut self, answer: Answer) {
+    pub(super) fn on_answer(&mut self, answer: Answer, calls: &mut Calls, now: Moment) {
         self.in_flight -= 1;
-        self.answers.push_back(answer);
+        calls
+            .delays
+            .on_round_trip(now.saturating_sub(answer.sent_at));
+        let applied = calls.after_vital_write(answer.applied);
+        let claims: usize = answer.batch.iter().map(|sent| sent.change.claimed).sum();
+        if claims >= MANY_RUNS && self.batching.inline == 0 {
+            self.gathers_until = now + FOR_OUTCOMES;
+        }
+        let fate = |index| match &applied {
+            Some(applied) if applied.get(index) == Some(&true) => Fate::Stored,
+            Some(_) => Fate::Refused,
+            None => Fate::Unanswered,
+        };
+        self.answered
+            .extend(answer.batch.into_iter().zip((0..).map(fate)));
+        self.patient_until = now + FOR_WORKERS;
     }
 
-    pub(super) fn take_answer(&mut self) -> Option<Answer> {
-        self.answers.pop_front()
+    /// The next plan that has been answered, unless its runs had better wait for more than the `idle` workers.
+    pub(super) fn take_answer(&mut self, idle: usize, now: Moment) -> Option<(Sent, Fate)> {
+        self.answered.pop_front_if(|(sent, fate)| {
+            *fate != Fate::Stored || sent.change.claimed <= idle || now >= self.patient_until
+        })
     }
 }

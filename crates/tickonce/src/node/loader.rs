@@ -62,13 +62,22 @@ impl Loader {
             for (stored, declared) in damaged {
                 Client::new(store.clone()).repair(stored, declared).await?;
             }
-            // A task whose cancel has been committed must not start.
-            Client::new(store.clone())
-                .try_to_take_in(names.iter().filter(|name| task::is_task(name)))
-                .await;
-            let load = store.jobs().load(Kind::Job, Select::Names(names));
-            Sample::of(store.host(), store.call(load)).await
+            let load = || {
+                Sample::of(
+                    store.host(),
+                    store.call(store.jobs().load(Kind::Job, Select::Names(names))),
+                )
+            };
+            // A task whose cancel has been committed must not start. If another node takes
+            // that in between the two readings, the claim meets a new version.
+            let client = Client::new(store.clone());
+            let inbox = client.try_to_take_in(names.iter().filter(|name| task::is_task(name)));
+            match futures_util::future::join(load(), inbox).await {
+                (Ok(_), true) => load().await,
+                (loaded, _) => loaded,
+            }
         }
+
         self.is_loading = true;
         calls.spawn(|store| async move {
             let loaded = load(store, &names, &damaged).await;

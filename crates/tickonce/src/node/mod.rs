@@ -65,7 +65,7 @@ use backlogs::Backlogs;
 use brake::{Brake, Obeyed};
 use calls::{Calls, Reply};
 use catalog::Catalog;
-use committer::{Batch, Committer, Sent};
+use committer::{Batch, Committer, Fate, Sent};
 use declaration::Declaration;
 use declarer::Declarer;
 use feeder::{Feeder, Sharing};
@@ -272,8 +272,9 @@ impl Node {
         self.follow_worker();
         self.obey();
         self.committer.on_wake();
-        self.start_claimed_runs();
+        // First, since claims may be waiting for the workers that this frees.
         self.record_ended_runs();
+        self.start_claimed_runs();
         for _ in 0..BURST {
             let Some(Ok(command)) = self.commands.as_mut().map(|commands| commands.try_recv())
             else {
@@ -401,9 +402,16 @@ impl Node {
         if has_missed_some {
             self.feeder.poke_all();
         }
+        let is_alone = announced.len() == 1;
         for (name, head) in announced {
             if task::is_task(&name) && head.wake.is_none() && !head.is_tombstone() {
-                self.feeder.poke(&name);
+                let sharing = Sharing {
+                    roster: &self.roster,
+                    membership: &self.membership,
+                    head_start: self.calls.delays.head_start(),
+                };
+                self.feeder
+                    .on_announcement(&name, is_alone.then_some(sharing), now.moment);
             }
             self.parents.on_head(&name, head.version);
             self.triage(now).announced(&name, head, horizon);
@@ -451,20 +459,19 @@ impl Node {
     /// Takes in every commit that has been answered, with or without claims. Runs start in
     /// [`Self::learn`]. A job whose write failed is read again, and planned on what is stored by then.
     fn start_claimed_runs(&mut self) {
-        while let Some(answer) = self.committer.take_answer() {
-            let (applied, now) = (self.calls.after_vital_write(answer.applied), self.now());
-            (self.calls.delays).on_round_trip(now.moment.saturating_sub(answer.sent_at));
-            for (index, sent) in answer.batch.into_iter().enumerate() {
-                self.runner.reserved -= sent.change.claimed;
-                if applied.as_ref().and_then(|applied| applied.get(index)) == Some(&true) {
-                    self.on_stored(sent, now);
-                } else {
-                    let failure = Failure {
-                        was_refused: applied.is_some(),
-                        had_claims: sent.change.claimed > 0,
-                    };
-                    self.jobs.retry_commit(&sent.name, sent.events, failure);
-                }
+        let now = self.now();
+        while let Some((sent, fate)) = self.committer.take_answer(self.runner.idle(), now.moment) {
+            let claims = sent.change.claimed;
+            self.runner
+                .end_reservation(claims, fate == Fate::Stored, now.moment);
+            if fate == Fate::Stored {
+                self.on_stored(sent, now);
+            } else {
+                let failure = Failure {
+                    was_refused: fate == Fate::Refused,
+                    had_claims: claims > 0,
+                };
+                self.jobs.retry_commit(&sent.name, sent.events, failure);
             }
         }
     }
@@ -485,6 +492,8 @@ impl Node {
         };
         if let Event::Finish(ending) = &event {
             self.witness.on_ending(&name, ending);
+            // The next task can be read while this one's outcome is being stored.
+            self.feeder.take_ticket_back(&name, None);
         }
         // Whoever ends a run starts the one that waits behind it.
         self.jobs.slot(&name).stand_in.may_act |= event.ended_token().is_some();
@@ -672,6 +681,7 @@ impl Node {
                 .next_alarm()
                 .map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
+            self.committer.next_wake(),
             self.obeyed
                 .next_change()
                 .map(|time| self.clock.moment_of(time)),
@@ -713,7 +723,7 @@ impl Node {
                     self.learn(&name, known, now);
                 }
             }
-            Reply::Commit(answer) => self.committer.on_answer(answer),
+            Reply::Commit(answer) => self.committer.on_answer(answer, calls, now.moment),
             Reply::Parents(names, read) => {
                 (self.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
             }

@@ -155,7 +155,7 @@ impl Poller {
     /// The jobs that have been announced since the last call, and whether others may have changed too.
     pub(super) fn take_announcements(
         &mut self,
-    ) -> (impl Iterator<Item = (Name, Head)> + use<>, bool) {
+    ) -> (impl ExactSizeIterator<Item = (Name, Head)> + use<>, bool) {
         let (jobs, asks_for_poll) = self.hints.take();
         self.is_wanted |= asks_for_poll;
         (jobs.into_iter(), asks_for_poll)

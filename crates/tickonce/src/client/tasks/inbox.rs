@@ -68,23 +68,29 @@ impl Client {
         &self,
         names: impl IntoIterator<Item = &'a Name>,
     ) -> Result<()> {
-        self.take_in_within(names, CONFLICTS).await
+        self.take_in_within(names, CONFLICTS).await.map(drop)
     }
 
     /// The same for a node, whose other work must not wait for a row that cannot be taken. That is a trouble.
-    pub(crate) async fn try_to_take_in<'a>(&self, names: impl IntoIterator<Item = &'a Name>) {
-        if let Err(error) = self.take_in_within(names, TRIES).await {
-            tracing::debug!("{error}");
-        }
+    /// Says whether there may have been any.
+    pub(crate) async fn try_to_take_in<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> bool {
+        let found = self.take_in_within(names, TRIES).await;
+        found
+            .inspect_err(|error| tracing::debug!("{error}"))
+            .unwrap_or(true)
     }
 
+    /// Says whether there were any.
     async fn take_in_within<'a>(
         &self,
         names: impl IntoIterator<Item = &'a Name>,
         tries: u64,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         if !self.store.capabilities().has_inbox {
-            return Ok(());
+            return Ok(false);
         }
         let keys = BTreeSet::from_iter(
             names
@@ -93,7 +99,7 @@ impl Client {
         );
         let keys = Vec::from_iter(keys);
         let Some(inbox) = self.store.inbox().await?.filter(|_| !keys.is_empty()) else {
-            return Ok(());
+            return Ok(false);
         };
         // Later ones are for whoever comes next, or a key that is added without pause would keep this busy.
         let mut last = None;
@@ -107,7 +113,7 @@ impl Client {
             }
             rows.retain(|row| last.is_none_or(|last| row.id <= last));
             if rows.is_empty() {
-                return Ok(());
+                return Ok(conflicts > 0);
             }
             if self.take_rows(inbox, &rows, &Policies::new()).await? == 0 {
                 self.store.give_way(conflicts).await;

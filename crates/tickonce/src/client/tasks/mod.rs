@@ -29,6 +29,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::update::FAILURES;
 use super::{Client, RunFilter};
+use crate::gatherer::Gatherer;
 use crate::job::task::{self as tasks, Stage};
 use crate::job::{Cause, Event, Record};
 use crate::limits::PAGE;
@@ -38,8 +39,13 @@ use draft::{Draft, Reading};
 
 /// The most bytes in one call to the store.
 const BATCH_BYTES: usize = 2 << 20;
+/// Calls that add up to this many tasks can share their round trips.
+const FEW: usize = 100;
 /// How long an idempotency key is remembered.
 const KEPT: Duration = Duration::from_secs(86_400);
+
+/// Of the calls that add a few tasks without keys.
+pub(super) type Additions = Gatherer<Vec<(Task, Name)>, ()>;
 
 /// What is noted under an idempotency key, before the first write and after the last.
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,6 +110,12 @@ impl Client {
         let names = names_of(&tasks, seed)?;
         let (names, outcomes) = match &self.idempotency_key {
             Some(key) => self.add_once(&tasks, key, seed).await?,
+            // A task with a key can meet a transaction that has it locked, which must not hold up others.
+            None if tasks.len() <= FEW && !tasks.iter().any(Task::has_key) => {
+                self.add_beside_others(tasks, &names, seed).await?;
+                let outcomes = vec![Added::New; names.len()];
+                (names, outcomes)
+            }
             None => {
                 let outcomes = self
                     .add_all(&tasks, &names, seed, vec![None; tasks.len()])
@@ -116,6 +128,29 @@ impl Client {
             .zip(outcomes)
             .map(|(name, outcome)| AddedTask { name, outcome })
             .collect())
+    }
+
+    /// Adds tasks that have no keys, together with those that other callers add meanwhile.
+    async fn add_beside_others(&self, tasks: Vec<Task>, names: &[Name], seed: u128) -> Result<()> {
+        let caller = self.additions.enter();
+        if caller.is_alone || self.store.capabilities().is_immediate {
+            return self
+                .add_all(&tasks, names, seed, vec![None; tasks.len()])
+                .await
+                .map(drop);
+        }
+        let client = self.clone();
+        let send = async move |calls: Vec<Vec<(Task, Name)>>| {
+            let count = calls.len();
+            let (tasks, names): (Vec<_>, Vec<_>) = calls.into_iter().flatten().unzip();
+            let added = client
+                .add_all(&tasks, &names, seed, vec![None; tasks.len()])
+                .await;
+            vec![added.map(drop); count]
+        };
+        caller
+            .share(tasks.into_iter().zip(names.iter().cloned()).collect(), send)
+            .await
     }
 
     /// Adds the tasks, unless a call with this idempotency key has. The first call's `seed` holds for all.
@@ -245,7 +280,9 @@ impl Client {
                 }
                 Ok(draft.is_changed())
             };
-            self.change_tasks(by_name.keys().cloned().collect(), add)
+            let are_new =
+                self.idempotency_key.is_none() && !tasks[batch.clone()].iter().any(Task::has_key);
+            self.change_tasks(by_name.keys().cloned().collect(), are_new, add)
                 .await?;
         }
         Ok(outcomes)
@@ -420,19 +457,26 @@ impl Client {
             draft.apply(&event);
             Ok(true)
         };
-        self.change_tasks(names, apply).await?;
+        self.change_tasks(names, false, apply).await?;
         Ok(changed.len())
     }
 
     /// Stores what `plan` makes of each task, if it says `true`. It is called again for one whose write is not known to have applied.
+    /// Of names that `are_new`, having just been made up, nothing is read at first but the store's clock.
     async fn change_tasks(
         &self,
         mut names: Vec<Name>,
+        are_new: bool,
         mut plan: impl FnMut(&Name, &mut Draft, Timestamp) -> Result<bool>,
     ) -> Result<()> {
         let (store, mut failures) = (&self.store, 0);
         for conflicts in 0..CONFLICTS {
-            let (reading, mut writes) = (Reading::of(store, &names).await?, Vec::new());
+            let unknown = if are_new && conflicts == 0 {
+                &[]
+            } else {
+                &names[..]
+            };
+            let (reading, mut writes) = (Reading::of(store, unknown).await?, Vec::new());
             for name in &names {
                 let mut draft = reading.draft(self, name)?;
                 if plan(name, &mut draft, reading.now)? {

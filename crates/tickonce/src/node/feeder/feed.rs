@@ -98,6 +98,11 @@ impl Feed {
         gates::width(&self.policy).clamp(2, AHEAD * 2)
     }
 
+    /// Whether its tasks can start in any order, and none is known to be due.
+    pub(super) fn is_quiet(&self) -> bool {
+        !(self.policy.is_limited() || self.is_stale || self.has_more) && self.found.is_empty()
+    }
+
     /// Anything in the line may have changed.
     pub(super) fn poke(&mut self) {
         self.is_stale = true;

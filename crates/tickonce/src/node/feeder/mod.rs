@@ -1,6 +1,6 @@
 //! Takes as many due tasks from their handlers' lines as the node has room for.
 //!
-//! A task is planned only while it has a ticket, which it keeps until it rests with no run here. So
+//! A task is planned only while it has a ticket, which it keeps until its run ends or it rests with none. So
 //! the node holds a bounded number of tasks however many wait, and they never take all its workers.
 //! Nodes deal the tasks among themselves by rank. When two take the same, that costs a compare-and-set.
 
@@ -173,9 +173,28 @@ impl Feeder {
         self.feeds.values_mut().for_each(Feed::poke);
     }
 
-    /// This task has been added or changed elsewhere.
-    pub(super) fn poke(&mut self, name: &str) {
-        self.feeds.get_mut(task::label(name)).map(Feed::poke);
+    /// This task has been added or changed elsewhere. If no other was announced with it, which `sharing` says,
+    /// and none is known to wait, it is taken without a look at its line. That follows a little later.
+    pub(super) fn on_announcement(
+        &mut self,
+        name: &Name,
+        sharing: Option<Sharing<'_>>,
+        now: Moment,
+    ) {
+        let Some(feed) = self.feeds.get_mut(task::label(name)) else {
+            return;
+        };
+        if let Some(next_reading) = &mut self.next_reading
+            && *next_reading <= now
+            && !self.spacing.is_zero()
+            && feed.is_quiet()
+            && let Some(sharers) = sharing.and_then(|sharing| sharing.of(&feed.policy))
+            && sharers.is_mine(&Bucket::of_name(name).key())
+        {
+            feed.found.push_back(name.clone());
+            *next_reading = now + self.spacing;
+        }
+        feed.poke();
     }
 
     fn poke_at(&mut self, name: &str, stage: Option<Stage>) {
@@ -192,7 +211,7 @@ impl Feeder {
         }
     }
 
-    /// The task has no run here, and nothing to store.
+    /// The task has no run here. With its `record`, it has nothing to store either.
     pub(super) fn take_ticket_back(&mut self, name: &Name, record: Option<&Record>) {
         let Some(ticket) = self.tickets.remove(name) else {
             return;

@@ -82,6 +82,11 @@ CREATE TABLE IF NOT EXISTS tickonce_locks (
 -- a row or two, and each batch of renewals would read all of them.
 ALTER TABLE tickonce_locks ALTER namespace SET (n_distinct = 1);
 
+-- At its default pace autovacuum falls behind a busy node, and the tables grow without end.
+-- To give their last pages back it would lock them whole, and those are soon needed again.
+ALTER TABLE tickonce_records SET (autovacuum_vacuum_cost_limit = 10000, vacuum_truncate = false);
+ALTER TABLE tickonce_runs SET (autovacuum_vacuum_cost_limit = 10000, vacuum_truncate = false);
+
 -- Applications add tasks here, and nodes take them away.
 CREATE TABLE IF NOT EXISTS tickonce_inbox (
     id        bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY,

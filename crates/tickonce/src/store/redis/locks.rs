@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
+use futures_util::future::{join, try_join_all};
 use redis::{Value, cmd};
 use tokio::sync::{Notify, oneshot};
 
@@ -17,6 +17,7 @@ use super::script::{Call, Script};
 use super::settings::Server;
 use super::view::View;
 use super::{layout, read, slots, time, trip};
+use crate::gatherer::Gatherer;
 use crate::host::Host;
 use crate::job::{Layout, later};
 use crate::schedule::millis;
@@ -42,6 +43,13 @@ static LIST_SESSIONS: LazyLock<Script> = LazyLock::new(|| {
     ])
 });
 
+/// A call that can share its round trip with others.
+enum Wish {
+    Acquire(Claim, Ask),
+    Release(Claim),
+}
+
+#[derive(Clone)]
 pub(super) struct Locks {
     client: Arc<Client>,
     /// The watchdog's, which may be the same.
@@ -53,6 +61,8 @@ pub(super) struct Locks {
     home: u16,
     token: String,
     sessions: String,
+    /// Gives the answer to an acquire, unless that must be asked for by itself.
+    gatherer: Arc<Gatherer<Wish, Option<Grant>>>,
 }
 
 impl Locks {
@@ -67,6 +77,7 @@ impl Locks {
             home: settings.slot(base),
             token: format!("{base}token"),
             sessions: format!("{base}sessions"),
+            gatherer: Arc::default(),
             client,
             renewals,
         }
@@ -110,6 +121,96 @@ impl Locks {
             (call, places)
         };
         groups.into_iter().map(batch).unzip()
+    }
+
+    /// The call that asks for these locks, which are different ones. Several must [share](Self::can_share).
+    fn acquisition(&self, asked: &[(&Claim, Ask)]) -> Call {
+        let mut keys = vec![self.token.clone()];
+        for (claim, _) in asked {
+            keys.push(self.key(&claim.name));
+            keys.push(match self.layout {
+                Layout::Native => self.waiter(&claim.name),
+                _ => self.key(&claim.name),
+            });
+        }
+        keys.extend(self.index(&asked[0].0.name).map(String::from));
+        let slot = self.slot(&keys[1]);
+        if self.layout == Layout::ShedLock && self.client.settings.is_cluster() {
+            keys[0] = format!("tickonce:{{{}}}:token", slots::tag(slot));
+        }
+        let mut call = layout::scripts(self.layout).acquire.call(slot, &keys);
+        call.arg(layout::head(self.layout));
+        // Redis refuses an expiry of zero.
+        let millis = |time| millis::rounded_up(time).max(1);
+        for (claim, ask) in asked {
+            call.arg(&*layout::owner(self.layout, &claim.owner))
+                .arg(millis(claim.ttl));
+            match ask.wait.filter(|_| self.layout == Layout::Native) {
+                Some(wait) => call.arg(millis(wait)),
+                None => call.arg(""),
+            };
+        }
+        call
+    }
+
+    /// Whether one script can take this lock and others.
+    fn can_share(&self, claim: &Claim) -> bool {
+        self.layout == Layout::Native && self.index(&claim.name).is_none()
+    }
+
+    /// In one round trip, with the releases first.
+    async fn grant_all(self, wishes: Vec<Wish>) -> Vec<Result<Option<Grant>>> {
+        let (mut asked, mut released) = (Vec::new(), Vec::new());
+        for wish in &wishes {
+            match wish {
+                Wish::Acquire(claim, ask) => asked.push((claim, *ask)),
+                Wish::Release(claim) => released.push(claim.clone()),
+            }
+        }
+        let (released, grants) = join(self.release_all(&released), self.acquire_all(&asked)).await;
+        let mut grants = grants.map(Vec::into_iter);
+        let answer = |wish: &Wish| match wish {
+            Wish::Acquire(..) => grants
+                .as_mut()
+                .map(Iterator::next)
+                .map_err(|error| error.clone()),
+            Wish::Release(_) => released.clone().map(|()| None),
+        };
+        wishes.iter().map(answer).collect()
+    }
+
+    /// Asks for none and gives none if a restart may stand in the way of one.
+    async fn acquire_all(&self, asked: &[(&Claim, Ask)]) -> Result<Vec<Grant>> {
+        let Some((longest, _)) = asked.iter().max_by_key(|(claim, _)| claim.ttl) else {
+            return Ok(Vec::new());
+        };
+        let (mut calls, mut rest) = (Vec::new(), asked);
+        while !rest.is_empty() {
+            let mut names = BTreeSet::new();
+            let count = rest
+                .iter()
+                .take(BATCH)
+                .take_while(|(claim, _)| names.insert(&claim.name))
+                .count();
+            calls.push(self.acquisition(&rest[..count]));
+            rest = &rest[count..];
+        }
+        self.open_renewals(self.home).await?;
+        let restart = |view: Arc<View>| async move { self.withholding(&view, longest).await };
+        grants(
+            self.client
+                .run_unless(&calls, Ack::Replicas, restart)
+                .await?
+                .unwrap_or_default(),
+        )
+    }
+
+    async fn release_all(&self, claims: &[Claim]) -> Result<()> {
+        for claims in claims.chunks(BATCH) {
+            let (calls, _) = self.batches(&layout::scripts(self.layout).release, claims);
+            self.client.run_all(&calls, Ack::Primary).await?;
+        }
+        Ok(())
     }
 
     /// A server with no room for another client must refuse the lock, not its first renewal.
@@ -235,6 +336,22 @@ impl Locks {
     }
 }
 
+/// Reads the replies to [`Locks::acquisition`]s.
+fn grants(replies: Vec<Value>) -> Result<Vec<Grant>> {
+    let mut grants = Vec::new();
+    for reply in replies {
+        grants.extend(
+            read::<Vec<u64>>(reply)?
+                .into_iter()
+                .map(|token| match token {
+                    0 => Grant::Busy,
+                    token => Grant::Token(token),
+                }),
+        );
+    }
+    Ok(grants)
+}
+
 /// The keys on `server` that begin with `start`. One that is not text is no lock's.
 async fn scan(view: &View, server: &Server, start: &str) -> Result<BTreeSet<String>> {
     let mut pattern = String::new();
@@ -262,43 +379,29 @@ impl LockStore for Locks {
         if ask.mark.is_some() {
             return Err(Error::invalid("it holds jobs, and so keeps no marks"));
         }
-        let (key, script) = (self.key(&claim.name), &layout::scripts(self.layout).acquire);
-        let slot = self.slot(&key);
-        let mut call = match (self.layout, self.index(&claim.name)) {
-            (Layout::Native, None) => {
-                script.call(slot, &[&key, &self.token, &self.waiter(&claim.name)])
+        let caller = self.gatherer.enter();
+        if !caller.is_alone && self.can_share(claim) {
+            let locks = self.clone();
+            let shared = caller.share(Wish::Acquire(claim.clone(), ask), |wishes| {
+                locks.grant_all(wishes)
+            });
+            if let Some(grant) = shared.await? {
+                return Ok(grant);
             }
-            (Layout::Native, Some(index)) => {
-                let keys: [&str; 4] = [&key, &self.token, &self.waiter(&claim.name), index];
-                script.call(slot, &keys)
-            }
-            (Layout::ShedLock, _) if self.client.settings.is_cluster() => {
-                let token = format!("tickonce:{{{}}}:token", slots::tag(slot));
-                script.call(slot, &[&key, &token])
-            }
-            _ => script.call(slot, &[&key, &self.token]),
-        };
-        let wait = ask.wait.filter(|_| self.layout == Layout::Native);
-        // Redis refuses an expiry of zero.
-        call.arg(&*layout::owner(self.layout, &claim.owner))
-            .arg(millis::rounded_up(claim.ttl).max(1))
-            .arg(layout::head(self.layout))
-            .arg(wait.map(|wait| millis::rounded_up(wait).max(1)));
-        self.open_renewals(slot).await?;
-        let (calls, refusal) = ([call], |view| self.refusal_after_restart(view, claim));
-        Ok(
-            match self
-                .client
-                .run_unless(&calls, Ack::Replicas, refusal)
-                .await?
-            {
-                Ok(mut replies) => match read(replies.remove(0))? {
-                    0 => Grant::Busy,
-                    token => Grant::Token(token),
-                },
-                Err(refusal) => refusal,
-            },
-        )
+        }
+        let calls = [self.acquisition(&[(claim, ask)])];
+        self.open_renewals(calls[0].slot).await?;
+        let refusal = |view| self.refusal_after_restart(view, claim);
+        match self
+            .client
+            .run_unless(&calls, Ack::Replicas, refusal)
+            .await?
+        {
+            Ok(replies) => grants(replies)?
+                .pop()
+                .ok_or_else(|| Error::unavailable("it gave no token")),
+            Err(refusal) => Ok(refusal),
+        }
     }
 
     async fn leave(&self, claim: &Claim) -> Result<()> {
@@ -337,11 +440,19 @@ impl LockStore for Locks {
     }
 
     async fn release(&self, claims: &[Claim]) -> Result<()> {
-        for claims in claims.chunks(BATCH) {
-            let (calls, _) = self.batches(&layout::scripts(self.layout).release, claims);
-            self.client.run_all(&calls, Ack::Primary).await?;
+        let caller = self.gatherer.enter();
+        match claims {
+            [claim] if !caller.is_alone && self.can_share(claim) => {
+                let locks = self.clone();
+                caller
+                    .share(Wish::Release(claim.clone()), |wishes| {
+                        locks.grant_all(wishes)
+                    })
+                    .await
+                    .map(drop)
+            }
+            claims => self.release_all(claims).await,
         }
-        Ok(())
     }
 
     async fn clear(&self, name: &str) -> Result<bool> {
