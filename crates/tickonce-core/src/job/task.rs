@@ -162,10 +162,10 @@ pub(super) struct TaskState {
     order: i64,
     /// The run that is to come. It gets its sequence and its row in the history when it is claimed.
     #[serde(skip_serializing_if = "is_default")]
-    next: Option<Entry>,
+    next: Option<Arc<Entry>>,
     /// The last attempt as it was before it ended badly, for a person to retry.
     #[serde(skip_serializing_if = "is_default")]
-    failed: Option<Entry>,
+    failed: Option<Arc<Entry>>,
     /// It is due, and waits for this group's turn under its handler's limits.
     #[serde(skip_serializing_if = "is_default")]
     group: Option<Group>,
@@ -255,12 +255,12 @@ impl Record {
     /// The run that is to start next, whether or not it is on record yet.
     fn waiting_run(&self) -> Option<&Entry> {
         let pending = self.live().iter().find(|run| run.is_pending());
-        pending.or(self.task()?.next.as_ref())
+        pending.or(self.task()?.next.as_deref())
     }
 
     /// The run with the task's payload and due time: the one that is to come, or else the present or last one.
     pub fn task_run(&self) -> Option<&Entry> {
-        (self.waiting_run().or(self.live().first())).or(self.task()?.failed.as_ref())
+        (self.waiting_run().or(self.live().first())).or(self.task()?.failed.as_deref())
     }
 
     pub fn has_failed_task(&self) -> bool {
@@ -333,10 +333,10 @@ pub(super) fn add(change: &mut Change, addition: &Addition, now: Timestamp) {
     let Some(task) = state(change) else { return };
     task.additions.insert(0, addition.id);
     task.additions.truncate(ADDITIONS_KEPT);
-    task.next = Some(Entry {
+    task.next = Some(Arc::new(Entry {
         payload: Some(addition.payload.clone()),
         ..Entry::pending(Cause::Request(addition.id), addition.due)
-    });
+    }));
     (task.order, task.group) = (
         addition.order,
         addition.group.filter(|_| addition.due <= now),
@@ -363,7 +363,7 @@ pub(super) fn retry(change: &mut Change, now: Timestamp) {
     let run = Entry {
         firing: Some(firing),
         retries: failed.retries + 1,
-        ..failed
+        ..Arc::unwrap_or_clone(failed)
     };
     let run = run.with(|live| {
         (live.not_before, live.put_back, live.written) = (Some(now), None, 0);
@@ -391,7 +391,9 @@ pub(super) fn govern(change: &mut Change, policy: &Terms, now: Timestamp) {
         record.spec = spec_of(record.terms().name.clone(), policy.clone());
     }
     // Without a limit it can start from wherever it stands.
-    if let Some(task) = state(change).filter(|_| group.is_some()) {
+    if group.is_some()
+        && let Some(task) = state(change)
+    {
         task.group = group;
     }
 }
@@ -407,10 +409,10 @@ pub(super) fn bring_up(change: &mut Change, claimant: &Claimant, now: Timestamp)
     };
     if record
         .task()
-        .is_some_and(|task| task.next.as_ref().is_some_and(can_start))
+        .is_some_and(|task| task.next.as_deref().is_some_and(can_start))
         && let Some(run) = state(change).and_then(|task| task.next.take())
     {
-        change.enqueue_behind(run, now);
+        change.enqueue_behind(Arc::unwrap_or_clone(run), now);
     }
 }
 
@@ -420,7 +422,7 @@ pub(super) fn on_end(change: &mut Change, cause: Cause, failed: Option<Entry>) {
     if let Some(task) = state(change)
         && task.additions.first().map(|id| Cause::Request(*id)) == Some(cause)
     {
-        task.failed = failed.filter(|_| is_wanted);
+        task.failed = failed.filter(|_| is_wanted).map(Arc::new);
     }
 }
 
@@ -443,8 +445,12 @@ pub(super) fn tidy(change: &mut Change) {
     }
     let (record, is_busy) = (&change.record, change.record.is_busy());
     let is_over = record.live().is_empty() && record.task_run().is_none();
-    if let Some(task) = state(change) {
-        task.group.take_if(|_| is_busy);
-        change.record.state.rare.removed |= is_over;
+    // It looks first, since a change copies the state.
+    let leaves_group = is_busy && record.task().is_some_and(|task| task.group.is_some());
+    if is_over && !record.is_removed() {
+        change.record.state.rare.removed = true;
+    }
+    if leaves_group && let Some(task) = state(change) {
+        task.group = None;
     }
 }

@@ -22,16 +22,21 @@ const IN_FLIGHT: usize = 3;
 /// While a batch is in flight, the next has this long to fill, or two of a slow store's round trips.
 /// Else the first few jobs to fall due or end would each cost the store a transaction.
 const LINGER: Duration = Duration::from_millis(25);
+/// A batch with this many plans is worth a transaction, and need not fill any further.
+const WORTHWHILE: usize = 128;
 /// After an answer that starts this many runs, the next batch waits a little for those that end at once.
 const MANY_RUNS: usize = 32;
 const FOR_OUTCOMES: Duration = Duration::from_millis(2);
-/// How long runs that were claimed ahead wait for workers before they are handed back.
-const FOR_WORKERS: Duration = Duration::from_millis(100);
+/// Outcomes that wait are lost in a crash. Batches are kept small only while all are stored within about this long.
+const OUTCOMES_WITHIN: Duration = Duration::from_millis(200);
 
 /// How batches are made, which depends on what a round trip costs.
 #[derive(Clone, Copy)]
 struct Batching {
     jobs: usize,
+    /// A batch ends once it has claimed this many runs. If those in flight leave workers free, then a job
+    /// that is due again by the time that its outcome is planned has both in one write.
+    claims: usize,
     /// For how many of them the jobs that have waited for a worker go first.
     starts_first: usize,
     /// How many jobs are committed in the node's own task before a task is spawned, so that others get to run.
@@ -41,12 +46,14 @@ struct Batching {
 /// For every store but the memory store. A crash loses the outcomes that wait, so they get half of each batch.
 const REMOTE: Batching = Batching {
     jobs: BATCH,
+    claims: usize::MAX,
     starts_first: BATCH / 2,
     inline: 0,
 };
 /// For the memory store. There is no round trip to share, and a small batch reuses memory that is still in the cache.
 const IMMEDIATE: Batching = Batching {
     jobs: 8,
+    claims: usize::MAX,
     starts_first: 8,
     inline: BATCH,
 };
@@ -62,17 +69,10 @@ pub(super) struct Sent {
 }
 
 pub(super) struct Answer {
-    batch: Vec<Sent>,
+    pub(super) batch: Vec<Sent>,
     /// For each of its writes.
-    applied: Result<Vec<bool>>,
-    sent_at: Moment,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
-    Stored,
-    Refused,
-    Unanswered,
+    pub(super) applied: Result<Vec<bool>>,
+    pub(super) sent_at: Moment,
 }
 
 pub(super) struct Batch {
@@ -80,6 +80,7 @@ pub(super) struct Batch {
     sent: Vec<Sent>,
     writes: Vec<Write>,
     bytes: usize,
+    claimed: usize,
     /// Each job in the line for a worker gets at most one turn.
     turns_left: usize,
 }
@@ -87,7 +88,10 @@ pub(super) struct Batch {
 impl Batch {
     /// The next job to plan, while there is room.
     pub(super) fn next_job(&mut self, jobs: &mut Jobs, has_worker: bool) -> Option<Name> {
-        if self.sent.len() >= self.batching.jobs || self.bytes >= BATCH_BYTES {
+        if self.sent.len() >= self.batching.jobs
+            || self.claimed >= self.batching.claims
+            || self.bytes >= BATCH_BYTES
+        {
             return None;
         }
         let mut waiting =
@@ -114,6 +118,7 @@ impl Batch {
             jobs.begin_commit(&name),
         );
         self.bytes += write.size();
+        self.claimed += change.claimed;
         self.writes.push(write);
         self.sent.push(Sent {
             name,
@@ -127,26 +132,25 @@ impl Batch {
 
 pub(super) struct Committer {
     batching: Batching,
+    workers: usize,
     inline_left: usize,
     in_flight: usize,
     lingers_until: Moment,
     /// Outcomes are waited for until then, even with no batch in flight.
     gathers_until: Moment,
-    answered: VecDeque<(Sent, Fate)>,
-    /// Until when the first of those may wait for workers.
-    patient_until: Moment,
+    answers: VecDeque<Answer>,
 }
 
 impl Committer {
-    pub(super) fn new(is_immediate: bool) -> Self {
+    pub(super) fn new(is_immediate: bool, workers: usize) -> Self {
         Self {
+            workers,
+            gathers_until: Moment::ZERO,
             batching: if is_immediate { IMMEDIATE } else { REMOTE },
             inline_left: 0,
             in_flight: 0,
             lingers_until: Moment::ZERO,
-            gathers_until: Moment::ZERO,
-            answered: VecDeque::new(),
-            patient_until: Moment::ZERO,
+            answers: VecDeque::new(),
         }
     }
 
@@ -164,15 +168,26 @@ impl Committer {
     pub(super) fn next_send(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Moment {
         let could_send = jobs.waiting_for_plan() + jobs.waiting_for_worker().min(free_workers);
         let earliest = calls.next_write().max(self.gathers_until);
-        match self.in_flight > 0 && could_send < BATCH {
+        match self.in_flight > 0 && could_send < WORTHWHILE {
             true => earliest.max(self.lingers_until),
             false => earliest,
         }
     }
 
-    /// When the claims that wait for workers are taken in without.
-    pub(super) fn next_wake(&self) -> Option<Moment> {
-        (!self.answered.is_empty()).then_some(self.patient_until)
+    /// How the next batch is made.
+    fn batching(&self, calls: &Calls, jobs: &Jobs) -> Batching {
+        let claims = (self.workers / IN_FLIGHT).max(WORTHWHILE);
+        let round_trips = jobs.waiting_for_plan() as f64 / (claims * IN_FLIGHT) as f64;
+        match claims < self.batching.jobs
+            && calls.delays.round_trip().mul_f64(round_trips) <= OUTCOMES_WITHIN
+        {
+            true => Batching {
+                claims,
+                starts_first: claims / 2,
+                ..self.batching
+            },
+            false => self.batching,
+        }
     }
 
     /// An empty batch, if one may be sent now.
@@ -183,12 +198,13 @@ impl Committer {
         free_workers: usize,
         now: Moment,
     ) -> Option<Batch> {
-        let is_free = self.in_flight < IN_FLIGHT && self.answered.is_empty();
+        let is_free = self.in_flight < IN_FLIGHT && self.answers.is_empty();
         (is_free && now >= self.next_send(calls, jobs, free_workers)).then(|| Batch {
-            batching: self.batching,
+            batching: self.batching(calls, jobs),
             sent: Vec::new(),
             writes: Vec::new(),
             bytes: 0,
+            claimed: 0,
             turns_left: jobs.waiting_for_worker(),
         })
     }
@@ -217,36 +233,28 @@ impl Committer {
             }
         });
         match is_inline.then(|| commit.as_mut().now_or_never()).flatten() {
-            Some(answer) => self.on_answer(answer, calls, now),
+            Some(answer) => self.on_answer(answer, now),
             None => calls.spawn(|_| commit.map(Reply::Commit)),
         }
         true
     }
 
-    pub(super) fn on_answer(&mut self, answer: Answer, calls: &mut Calls, now: Moment) {
+    pub(super) fn on_answer(&mut self, answer: Answer, now: Moment) {
         self.in_flight -= 1;
-        calls
-            .delays
-            .on_round_trip(now.saturating_sub(answer.sent_at));
-        let applied = calls.after_vital_write(answer.applied);
-        let claims: usize = answer.batch.iter().map(|sent| sent.change.claimed).sum();
-        if claims >= MANY_RUNS && self.batching.inline == 0 {
+        if answer
+            .batch
+            .iter()
+            .map(|sent| sent.change.claimed)
+            .sum::<usize>()
+            >= MANY_RUNS
+            && self.batching.inline == 0
+        {
             self.gathers_until = now + FOR_OUTCOMES;
         }
-        let fate = |index| match &applied {
-            Some(applied) if applied.get(index) == Some(&true) => Fate::Stored,
-            Some(_) => Fate::Refused,
-            None => Fate::Unanswered,
-        };
-        self.answered
-            .extend(answer.batch.into_iter().zip((0..).map(fate)));
-        self.patient_until = now + FOR_WORKERS;
+        self.answers.push_back(answer);
     }
 
-    /// The next plan that has been answered, unless its runs had better wait for more than the `idle` workers.
-    pub(super) fn take_answer(&mut self, idle: usize, now: Moment) -> Option<(Sent, Fate)> {
-        self.answered.pop_front_if(|(sent, fate)| {
-            *fate != Fate::Stored || sent.change.claimed <= idle || now >= self.patient_until
-        })
+    pub(super) fn take_answer(&mut self) -> Option<Answer> {
+        self.answers.pop_front()
     }
 }

@@ -65,7 +65,7 @@ use backlogs::Backlogs;
 use brake::{Brake, Obeyed};
 use calls::{Calls, Reply};
 use catalog::Catalog;
-use committer::{Batch, Committer, Fate, Sent};
+use committer::{Batch, Committer, Sent};
 use declaration::Declaration;
 use declarer::Declarer;
 use feeder::{Feeder, Sharing};
@@ -173,7 +173,7 @@ impl Node {
             gates: Gates::new(&settings),
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
-            committer: Committer::new(is_immediate),
+            committer: Committer::new(is_immediate, settings.workers),
             runner: Runner::new(&mut calls, &settings, catalog.clone(), reporter),
             herald: Herald::new(feed),
             lanes: Lanes::new(lanes.iter(), &settings),
@@ -272,9 +272,8 @@ impl Node {
         self.follow_worker();
         self.obey();
         self.committer.on_wake();
-        // First, since claims may be waiting for the workers that this frees.
-        self.record_ended_runs();
         self.start_claimed_runs();
+        self.record_ended_runs();
         for _ in 0..BURST {
             let Some(Ok(command)) = self.commands.as_mut().map(|commands| commands.try_recv())
             else {
@@ -459,19 +458,20 @@ impl Node {
     /// Takes in every commit that has been answered, with or without claims. Runs start in
     /// [`Self::learn`]. A job whose write failed is read again, and planned on what is stored by then.
     fn start_claimed_runs(&mut self) {
-        let now = self.now();
-        while let Some((sent, fate)) = self.committer.take_answer(self.runner.idle(), now.moment) {
-            let claims = sent.change.claimed;
-            self.runner
-                .end_reservation(claims, fate == Fate::Stored, now.moment);
-            if fate == Fate::Stored {
-                self.on_stored(sent, now);
-            } else {
-                let failure = Failure {
-                    was_refused: fate == Fate::Refused,
-                    had_claims: claims > 0,
-                };
-                self.jobs.retry_commit(&sent.name, sent.events, failure);
+        while let Some(answer) = self.committer.take_answer() {
+            let (applied, now) = (self.calls.after_vital_write(answer.applied), self.now());
+            (self.calls.delays).on_round_trip(now.moment.saturating_sub(answer.sent_at));
+            for (index, sent) in answer.batch.into_iter().enumerate() {
+                self.runner.reserved -= sent.change.claimed;
+                if applied.as_ref().and_then(|applied| applied.get(index)) == Some(&true) {
+                    self.on_stored(sent, now);
+                } else {
+                    let failure = Failure {
+                        was_refused: applied.is_some(),
+                        had_claims: sent.change.claimed > 0,
+                    };
+                    self.jobs.retry_commit(&sent.name, sent.events, failure);
+                }
             }
         }
     }
@@ -681,7 +681,6 @@ impl Node {
                 .next_alarm()
                 .map(|time| self.clock.moment_of(time)),
             self.runner.next_alarm(),
-            self.committer.next_wake(),
             self.obeyed
                 .next_change()
                 .map(|time| self.clock.moment_of(time)),
@@ -723,7 +722,7 @@ impl Node {
                     self.learn(&name, known, now);
                 }
             }
-            Reply::Commit(answer) => self.committer.on_answer(answer, calls, now.moment),
+            Reply::Commit(answer) => self.committer.on_answer(answer, now.moment),
             Reply::Parents(names, read) => {
                 (self.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
             }

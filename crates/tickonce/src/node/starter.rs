@@ -141,7 +141,7 @@ impl Starter<'_> {
         {
             return None;
         }
-        let may_start = self.runner.idle() > 0
+        let may_start = self.runner.free() > 0
             && (run.stop().is_none() || run.resumable())
             && (ours.is_some() || record.terms().undeclared)
             && (permit.is_some() || !self.lanes.has_lane_of(record))

@@ -16,6 +16,8 @@ use crate::store::{InLine, Line, Stretch};
 
 /// How many tasks are read ahead, to be taken as soon as there is room.
 pub(super) const AHEAD: usize = 256;
+/// The same of tasks that no limit holds up, of which a node takes more between two readings.
+pub(super) const FAR_AHEAD: usize = 1024;
 /// The most rows of one stretch.
 const MOST_ROWS: usize = 4096;
 /// The rows of one stretch in a search for groups, and the most stretches of a kind in one reading.
@@ -153,7 +155,14 @@ impl Feed {
                 (true, _) => (self.line.until(Stage::Waiting, time), AHEAD * 2),
                 // With room for some that cannot be read.
                 (false, true) => (self.line.due(time), self.depth() + SEARCH_ROWS),
-                (false, false) => (self.line.due(time), AHEAD),
+                (false, false) => (
+                    self.line.due(time),
+                    if self.is_running_out() {
+                        FAR_AHEAD
+                    } else {
+                        AHEAD
+                    },
+                ),
             };
             (self.has_more, self.was_served, self.alarm) = (false, false, None);
             match sharers {

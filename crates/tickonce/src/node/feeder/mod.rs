@@ -25,7 +25,7 @@ use crate::host::Moment;
 use crate::job::task::{self, Stage};
 use crate::job::{Group, Record, SessionId, Terms, later};
 use crate::store::{Bucket, InLine};
-use feed::{AHEAD, Feed, Part, Purpose};
+use feed::{FAR_AHEAD, Feed, Part, Purpose};
 
 /// How many tasks are being sorted into their groups at a time.
 const SORTED_AT_ONCE: usize = 500;
@@ -427,7 +427,7 @@ fn share_out<'a>(
     feed.found = own
         .into_iter()
         .chain(helped)
-        .take(AHEAD * 2)
+        .take(FAR_AHEAD)
         .map(|row| row.name.clone())
         .collect();
     left.first()

@@ -3,7 +3,6 @@
 mod end;
 mod middleware;
 mod task;
-mod turnover;
 
 pub(super) use end::{End, Parting};
 pub(crate) use middleware::Middleware;
@@ -34,7 +33,6 @@ use crate::node::relay::{MovedRun, Relay};
 use crate::node::settings::Settings;
 use crate::node::store_clock::StoreClock;
 use crate::{JobLock, Lease, RunId, Store};
-use turnover::Turnover;
 
 const LONG_RUN: Duration = Duration::from_secs(3600);
 /// On top of the grace, for a handler that spends all of it waiting for a child.
@@ -108,7 +106,6 @@ pub(crate) struct Runner {
     catalog: Arc<Catalog>,
     /// Workers kept for claims that are on their way to the store.
     pub(crate) reserved: usize,
-    turnover: Turnover,
     active: FxHashMap<RunId, Active>,
     alarms: BTreeSet<(Moment, RunId)>,
 
@@ -135,11 +132,6 @@ impl Runner {
             relay: settings.worker.clone(),
             catalog,
             reserved: 0,
-            // A worker has said how many it takes, and the memory store has no round trip to cover.
-            turnover: match settings.worker.is_some() || store.capabilities().is_immediate {
-                true => Turnover::default(),
-                false => Turnover::of(settings.workers),
-            },
             active: FxHashMap::default(),
             alarms: BTreeSet::new(),
 
@@ -155,23 +147,9 @@ impl Runner {
         self.home.scribe.clone()
     }
 
-    /// How many more runs may be claimed.
     pub(crate) fn free(&self) -> usize {
-        (self.workers.saturating_add(self.turnover.ahead()))
+        self.workers
             .saturating_sub(self.active.len() + self.reserved)
-    }
-
-    /// How many more runs can start at this moment.
-    pub(super) fn idle(&self) -> usize {
-        self.workers.saturating_sub(self.active.len())
-    }
-
-    /// The commit with these `claims` has been answered.
-    pub(super) fn end_reservation(&mut self, claims: usize, are_stored: bool, now: Moment) {
-        self.reserved -= claims;
-        if are_stored && claims > self.idle() {
-            self.turnover.on_shortage(now);
-        }
     }
 
     pub(crate) fn resumes(&self, record: &Record) -> bool {
@@ -439,7 +417,6 @@ impl Runner {
 
     /// Acts on the alarms that are due, until one has news for a job's record.
     pub(crate) fn ring(&mut self, now: Moment) -> Option<(Name, Event)> {
-        self.turnover.advance(now);
         while self.alarms.first().is_some_and(|first| first.0 <= now) {
             let (_, id) = self.alarms.pop_first()?;
             let run = self.active.get_mut(&id)?;
@@ -510,7 +487,6 @@ impl Runner {
             News::Ended(outcome, output, at) => {
                 self.clear_alarm(id);
                 let Active { cx, began, .. } = self.active.remove(&id)?;
-                self.turnover.on_end(at.saturating_sub(began), at);
                 // A task that the handler has left behind may still wait for one.
                 cx.checkpoints().on_stored(None);
                 let finish = Event::Finish(Ending {

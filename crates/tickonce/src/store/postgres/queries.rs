@@ -2,6 +2,9 @@
 //!
 //! Batches find their rows in a lateral subquery. That fixes the plan to one
 //! index lookup for each row, whatever the statistics say of a young table.
+//!
+//! A plan that knew an array to be short would look cheaper than the one that is kept, and be made anew
+//! for each call. That takes longer than the call. So frequent queries hide an array in a subquery.
 
 use crate::store::sql::queries::{
     Queries, acquire, history, history_of_job, is_overdue, list, marked, output, release_one,
@@ -119,7 +122,7 @@ macro_rules! commit_writes {
         concat!(
         "WITH ", $before, "w AS NOT MATERIALIZED (
              SELECT * FROM (SELECT *, row_number() OVER () AS place
-                FROM (SELECT unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
+                FROM (SELECT unnest($3::text[]), unnest((SELECT $4::bigint[])), unnest($5::bigint[]),
                           unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]),
                           unnest($9::text[]), unnest($10::text[]), unnest($11::bigint[]), unnest($12::text[]))
                 w (name, expected, version, wake, head_route, flags, spec, state, bucket, line_position)) w", $only_if, "
@@ -128,17 +131,17 @@ macro_rules! commit_writes {
              SET version = w.version, wake = w.wake, head_route = w.head_route, flags = w.flags,
                  spec = coalesce(w.spec, r.spec), state = w.state, bucket = w.bucket,
                 line_position = w.line_position
-             FROM w, ", matched!("w.version IS NOT NULL"), "
+             FROM w, ", matched!("w.expected IS NOT NULL AND w.version IS NOT NULL"), "
              RETURNING w.place
          ), deleted AS (
              DELETE FROM tickonce_records r
              USING w, ", matched!("w.version IS NULL"), "
              -- These tests of a whole array spare most batches the step.
-             AND array_position($5::bigint[], NULL) IS NOT NULL
+             AND array_position((SELECT $5::bigint[]), NULL) IS NOT NULL
              RETURNING w.place
          ), new AS (
              SELECT * FROM w WHERE expected IS NULL AND version IS NOT NULL
-             AND array_position($4::bigint[], NULL) IS NOT NULL
+             AND array_position((SELECT $4::bigint[]), NULL) IS NOT NULL
          ), inserted AS (
              INSERT INTO tickonce_records (namespace, kind, name, version, wake, head_route, flags, spec, state, bucket, line_position)
             SELECT $1, $2, name, version, wake, head_route, flags, spec, state, bucket, line_position FROM new ORDER BY name
@@ -153,7 +156,7 @@ macro_rules! commit_writes {
                     by_state, by_node, by_job_state, by_firing)
                 SELECT ", namespace_key!(), ", $1, job, sequence, job_key, finished, body, output,
                     by_state, by_node, by_job_state, by_firing
-             FROM (SELECT unnest($13::text[]), unnest($14::bigint[]), unnest($15::bigint[]),
+             FROM (SELECT unnest($13::text[]), unnest((SELECT $14::bigint[])), unnest($15::bigint[]),
                           unnest($16::bigint[]), unnest($17::bigint[]), unnest($18::text[]),
                           unnest($19::bytea[]), unnest($20::bigint[]), unnest($21::text[]),
                         unnest($22::bigint[]), unnest($23::bigint[]), unnest($24::bigint[]), unnest($25::bigint[]))
@@ -236,7 +239,7 @@ pub(super) const QUERIES: Queries = Queries {
           WHERE after IS NOT NULL LIMIT $4)", rest_of_due!()
     )),
     load_names: concat!(
-        "SELECT r.* FROM unnest($3::text[]) n (name), LATERAL (
+        "SELECT r.* FROM unnest((SELECT $3::text[])) n (name), LATERAL (
              SELECT name, version, spec, state FROM tickonce_records
              WHERE namespace = $1 AND kind = $2 AND name = n.name OFFSET 0) r
          UNION ALL SELECT NULL, ", now!(), ", NULL, NULL"
@@ -259,7 +262,7 @@ pub(super) const QUERIES: Queries = Queries {
             WHERE id = ANY (ARRAY(SELECT id FROM taken WHERE (place IN (SELECT place FROM applied)) IS TRUE))
         )"
     ),
-    inbox_by_keys: "unnest($3::text[]) k (wanted), LATERAL (
+    inbox_by_keys: "unnest((SELECT $3::text[])) k (wanted), LATERAL (
             SELECT * FROM tickonce_inbox WHERE task_key = k.wanted OFFSET 0) i
         WHERE namespace = $1",
     by_position: "",

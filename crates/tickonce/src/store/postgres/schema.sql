@@ -21,7 +21,7 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     spec      text NOT NULL,
     line_position text COLLATE "C",
     PRIMARY KEY (namespace, kind, name)
-) WITH (fillfactor = 40);
+) WITH (fillfactor = 50);
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
     ON tickonce_records (namespace, kind, wake_second, bucket) WHERE wake_second IS NOT NULL;
 
