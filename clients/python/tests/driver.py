@@ -80,6 +80,8 @@ def work(name: str, lease: str, declared: str) -> int:
             worker.task(retry={"attempts": 2, "backoff": "100ms"})(echo)
         case "bad-key":
             worker.job(cron="* * * * * *", overlap="sometimes")(tick)
+        case "never":
+            worker.job(cron="0 0 30 2 *")(tick)
         case "bad-schedule":
             worker.job(cron="61 * * * *")(tick)
         case _:

@@ -197,12 +197,17 @@ impl Common {
         self.locks.as_deref().unwrap_or(self.store_url())
     }
 
-    async fn connect(&self, url: &str, create: bool) -> Result<Store, Failure> {
-        if self.api_url()?.is_some() {
-            return Err(Failure::bad_input(
+    pub(crate) fn refuse_api(&self) -> Result<(), Failure> {
+        match self.api_url()? {
+            Some(_) => Err(Failure::bad_input(
                 "this command needs the store itself, and cannot work through an API; give --store",
-            ));
+            )),
+            None => Ok(()),
         }
+    }
+
+    async fn connect(&self, url: &str, create: bool) -> Result<Store, Failure> {
+        self.refuse_api()?;
         let store = Store::builder(url).namespace(&self.namespace);
         let connected = store.create(create).connect().await;
         connected.map_err(|error| match error.to_string() {

@@ -96,6 +96,7 @@ impl Args {
 pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure> {
     let mut foreground = Foreground::listen(text::note, stderr::flush)?;
     args.validate(args.layout.get())?;
+    common.refuse_api()?;
     if common.locks_have_default_store() {
         doubt_default_store(&args.name)?;
     }

@@ -351,7 +351,8 @@ fn sections(
     }
     defined.refuse_cycles(report);
     report.about(String::new());
-    if jobs.is_empty() {
+    // A node that serves only workers has just their alerts.
+    if jobs.is_empty() && alerts.is_empty() {
         report.warning(
             0,
             "there are no jobs; each is a table, such as [jobs.backup]",

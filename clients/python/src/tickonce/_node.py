@@ -156,7 +156,11 @@ class Node:
             "leaving": self._is_leaving,
         }
         timeout = FIRST_OPEN_TIMEOUT if self._lease is None else min(max(self._lease / 6, 2), 10)
-        self._lease = self._transport.post(address, "workers", body, timeout)["lease_ms"] / 1000
+        opened = self._transport.post(address, "workers", body, timeout)
+        if self._lease is None:
+            for warning in opened["warnings"]:
+                log.warning("%s", warning)
+        self._lease = opened["lease_ms"] / 1000
         for run in runs:
             run.output.rewind()
         # Each session has its own thread, since the last one's may hang on a frozen node.

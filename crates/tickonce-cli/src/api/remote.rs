@@ -1,6 +1,7 @@
 //! A node's API, over the network.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -25,8 +26,10 @@ const WAITS: [Duration; 3] = [
 
 pub(super) struct Remote {
     client: Client,
-    /// The dashboard's, with a slash at its end.
-    base: String,
+    /// The dashboards' addresses, each with a slash at its end.
+    bases: Vec<String>,
+    /// Counts the addresses that have failed, and so says which is next.
+    failures: AtomicUsize,
     authorization: HeaderValue,
 }
 
@@ -63,9 +66,14 @@ fn authorization() -> Result<HeaderValue, Failure> {
 }
 
 impl Remote {
-    pub(super) fn new(url: &str) -> Result<Self, Failure> {
-        let base = base(url)?;
-        let trust = if base.starts_with("https") {
+    pub(super) fn new(urls: &str) -> Result<Self, Failure> {
+        let bases: Vec<String> = urls
+            .trim()
+            .trim_end_matches(',')
+            .split(',')
+            .map(base)
+            .collect::<Result<_, _>>()?;
+        let trust = if bases.iter().any(|base| base.starts_with("https")) {
             Trust::system()
         } else {
             Trust::nobody()
@@ -81,31 +89,42 @@ impl Remote {
             client: client
                 .build()
                 .map_err(|error| Failure::Failed(root_cause(&error)))?,
-            base,
+            bases,
+            failures: AtomicUsize::new(0),
             authorization: authorization()?,
         })
     }
 
     pub(super) async fn send(&self, call: &Call) -> Result<Response<Body>, Refusal> {
-        let mut request = call.request(&self.base)?;
-        let headers = request.headers_mut();
-        headers.insert(header::AUTHORIZATION, self.authorization.clone());
-        if call.fires {
-            headers.insert("idempotency-key", RandomState::new().hash_one(()).into());
-        }
+        let key = RandomState::new().hash_one(());
         let mut waits = WAITS.into_iter().filter(|_| call.can_be_repeated());
+        let mut untried = 1..self.bases.len();
         loop {
-            let answer = async { self.client.execute(request.clone().try_into()?).await }.await;
+            let base = &self.bases[self.failures.load(Ordering::Relaxed) % self.bases.len()];
+            let mut request = call.request(base)?;
+            let headers = request.headers_mut();
+            headers.insert(header::AUTHORIZATION, self.authorization.clone());
+            if call.fires {
+                headers.insert("idempotency-key", key.into());
+            }
+            let answer = async { self.client.execute(request.try_into()?).await }.await;
             let has_failed = answer
                 .as_ref()
                 .map_or(true, |answer| answer.status().is_server_error());
+            self.failures
+                .fetch_add(has_failed.into(), Ordering::Relaxed);
+            // Any call can go elsewhere if it was never sent.
+            let may_move =
+                call.can_be_repeated() || answer.as_ref().is_err_and(reqwest::Error::is_connect);
+            if has_failed && may_move && untried.next().is_some() {
+                continue;
+            }
             match (waits.next().filter(|_| has_failed), answer) {
                 (Some(wait), _) => tokio::time::sleep(wait).await,
                 (None, Ok(answer)) => return Ok(Response::from(answer).map(Body::new)),
                 (None, Err(error)) => {
                     return Err(Refusal::unavailable(format_args!(
-                        "no answer from {}: {}",
-                        self.base,
+                        "no answer from {base}: {}",
                         root_cause(&error)
                     )));
                 }

@@ -192,6 +192,17 @@ fn many_jobs_are_changed_by_name_or_pattern_and_one_refusal_spares_the_rest() {
 }
 
 #[test]
+fn of_several_addresses_one_that_answers_is_used() {
+    let site = Site::new(JOBS);
+    let (node, remote) = through_api(&site, "operator");
+    let mut gone = site.node("b", &["--listen", "127.0.0.1:0"]);
+    let urls = format!("{}, {}", gone.url(), node.url());
+    gone.stop();
+    remote.stdout(&["jobs", "pause", "db-long", "--api", &urls]);
+    assert_eq!(site.json(&["jobs", "show", "db-long"])["paused"], true);
+}
+
+#[test]
 fn an_api_is_never_mistaken_for_a_store_and_its_token_is_never_shown() {
     let site = Site::new(JOBS);
     let (node, remote) = through_api(&site, "viewer");
@@ -204,6 +215,7 @@ fn an_api_is_never_mistaken_for_a_store_and_its_token_is_never_shown() {
         "needs the store itself",
     );
     assert_refused(&remote, "lock a -- true", 2, "needs the store itself");
+    assert!(!remote.run(&words("lock a -- true")).2.contains("warning"));
     assert_eq!(site.run(&["jobs", "list", "--api", ""]).0, 2);
     assert_refused(
         &remote,

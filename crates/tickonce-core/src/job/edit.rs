@@ -198,11 +198,19 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
         }
         None => record.state.progress.restart(new, now),
     };
+    let is_owed =
+        goes_on && kept.is_none() && !was_removed && old.is_recurring() && !record.is_held();
+    let missed = next
+        .filter(|_| is_owed)
+        .and_then(|next| moved_into_the_past(record, next, now));
     let state = &mut record.state;
+    if let Some(due) = missed {
+        state.progress.advance(new, due);
+    }
     state.cursor = next.filter(|_| goes_on);
     // Declarations can swap back and forth, and a one-shot may have had its turn.
     let passed = |due: &mut Timestamp| *due < state.progress.settled && state.runs.sequence > 0;
-    if let Some(due) = state.cursor.take_if(passed) {
+    if let Some(due) = state.cursor.take_if(passed).or(missed) {
         change.skip(
             Entry::pending(Cause::Schedule, due),
             None,
@@ -210,6 +218,22 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
             now,
         );
     }
+}
+
+/// The time to which a new schedule has moved the firing at the record's cursor, if that has passed.
+/// It is nearer to the cursor than the `next` due time is, and than it is to the last firing.
+fn moved_into_the_past(record: &mut Record, next: Timestamp, now: Timestamp) -> Option<Timestamp> {
+    let (new, state) = (record.spec.terms(), &mut record.state);
+    let cursor = state.cursor.filter(|_| new.has_fixed_times())?;
+    let mut reach = Duration::try_from(next.duration_since(cursor)).ok()?;
+    if state.progress.has_fired(state.created) {
+        reach =
+            reach.min(Duration::try_from(cursor.duration_since(state.progress.settled) / 2).ok()?);
+    }
+    let due = state
+        .progress
+        .restart(new, later(earlier(cursor, reach), TICK))?;
+    (due < next && due <= now).then_some(due)
 }
 
 /// Gives the record `spec`, and leaves its cursor to the caller.

@@ -72,7 +72,7 @@ pub enum Reason {
     Paused,
     /// A maintenance held it, and its misfire policy or its deadline has dropped it.
     Maintenance,
-    /// The job was rescheduled to a time before a firing that it has had.
+    /// A change of the schedule moved it to a time that had passed.
     Rescheduled,
     /// The node that it was for has left.
     NodeLeft,
@@ -209,7 +209,7 @@ impl fmt::Display for Reason {
             Paused => "the job was paused",
             Maintenance => "it fell due during a maintenance",
             Restored => "it had not ended in the backup that was restored",
-            Rescheduled => "rescheduled: the job has already had a later firing",
+            Rescheduled => "rescheduled to a time that had passed",
             NodeLeft => "the node that it was for has left",
             RetryNotNeeded => "the attempt before it turned out to have succeeded",
             LaneFull { lane } => &format!("the queue of lane {lane:?} was full"),

@@ -124,6 +124,12 @@ impl Terms {
         self.schedule.is_cron() || self.schedule.period().is_some()
     }
 
+    /// Whether it recurs at times that do not depend on when it was stored or last ran.
+    pub(super) fn has_fixed_times(&self) -> bool {
+        let is_rate = self.schedule.period().is_some() && !self.schedule.is_delay();
+        self.schedule.is_cron() || (is_rate && self.start.is_some())
+    }
+
     pub(super) fn is_one_shot(&self) -> bool {
         !self.is_recurring() && !self.schedule.is_on_demand()
     }

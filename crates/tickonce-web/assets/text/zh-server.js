@@ -105,7 +105,7 @@ const REASONS = {
   paused: "任务已暂停",
   maintenance: "触发时间处于维护期间",
   restored: "备份时尚未结束，其结果不在备份中",
-  rescheduled: "已改期：任务已有更晚的触发",
+  rescheduled: "改期后的时间已经过去",
   node_left: "指定的节点已离开",
   retry_not_needed: "之前的那次尝试其实已经成功",
   lane_full: ({ lane }) => `通道 "${lane}" 的队列已满`,

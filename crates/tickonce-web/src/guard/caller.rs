@@ -17,6 +17,15 @@ pub(crate) fn unauthenticated() -> Problem {
     Problem::new(Code::Unauthenticated, message)
 }
 
+/// For a request whose credential is missing or no good.
+pub(super) fn refusal(headers: &HeaderMap) -> Problem {
+    let message = "this is not a valid token: it is wrong, has expired or has been revoked; `tickonce tokens add` and the dashboard make one";
+    match bearer(headers) {
+        Some(_) => Problem::new(Code::Unauthenticated, message),
+        None => unauthenticated(),
+    }
+}
+
 /// Not one of the browser's own schemes, which it would add to another site's request too.
 pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
@@ -42,8 +51,10 @@ pub(crate) async fn claim(app: &App, request: &Parts) -> Result<Claim> {
         None
     };
     claim.ok_or_else(|| match &app.first_admin {
-        Some(first_admin) => first_admin.advise(&app.access, &unauthenticated()),
-        None => unauthenticated(),
+        Some(first_admin) if bearer(headers).is_none() => {
+            first_admin.advise(&app.access, &unauthenticated())
+        }
+        _ => refusal(headers),
     })
 }
 

@@ -44,7 +44,7 @@ pub(crate) async fn signed_in(
     let body = read(body, BODY_BYTES).await?;
     let turn = app.work.enter().await?;
     let caller = app.access.confirm(claim).await?;
-    let caller = caller.ok_or_else(unauthenticated)?;
+    let caller = caller.ok_or_else(|| caller::refusal(&parts.headers))?;
     let identity = caller.identity();
     parts.extensions.insert(caller);
 

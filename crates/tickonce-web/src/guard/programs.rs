@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::{Gate, caller, read, refuse_forgery, unauthenticated};
+use super::{Gate, caller, read, refuse_forgery};
 use crate::Role;
 use crate::access::{Caller, Claim};
 use crate::app::App;
@@ -77,7 +77,7 @@ pub(crate) async fn for_programs(
         }
         _ => app.access.confirm(claim).await?,
     };
-    let caller = caller.ok_or_else(unauthenticated)?;
+    let caller = caller.ok_or_else(|| caller::refusal(&parts.headers))?;
     caller.require(Role::Worker)?;
     let (identity, body) = (caller.identity(), read(body, BODY_BYTES).await?);
     parts.extensions.insert(caller);

@@ -65,6 +65,7 @@ final class Driver {
             case "tasks" -> new Tasks();
             case "bad-key" -> new BadKey();
             case "bad-schedule" -> new BadSchedule();
+            case "never" -> new Never();
             default -> throw new IllegalArgumentException("no such set: " + set);
         };
         Worker worker = builder.register(bean).placeholders(text -> text.replace("${lease}", lease)).start();
@@ -149,6 +150,12 @@ final class Driver {
 
     static final class BadKey {
         @Job(name = "bad", every = "1h", overlap = "sometimes")
+        void run() {
+        }
+    }
+
+    static final class Never {
+        @Job(name = "never", cron = "0 0 30 2 *")
         void run() {
         }
     }

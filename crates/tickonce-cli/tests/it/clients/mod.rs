@@ -34,6 +34,7 @@ in_both! {
     tasks_follow_their_policy_and_keep_their_output,
     a_cancel_stops_a_run_and_a_shutdown_drains,
     bad_input_fails_the_start_with_the_servers_message,
+    a_doubtful_schedule_and_a_revoked_token_are_logged,
     a_holder_that_is_cut_off_stops_before_the_lock_passes_on,
 }
 
@@ -322,6 +323,18 @@ fn bad_input_fails_the_start_with_the_servers_message(language: Language) {
             "{line}: {status:?} {errors}"
         );
     }
+}
+
+fn a_doubtful_schedule_and_a_revoked_token_are_logged(language: Language) {
+    let cluster = Cluster::of(1);
+    let mut worker = cluster.worker(language, &cluster.urls(&[0]), "a 5s never");
+    assert!(worker.errors().contains("can never fire"));
+    let tokens = cluster.site.json(&["tokens", "list"]);
+    cluster
+        .site
+        .stdout(&["tokens", "remove", tokens[0]["id"].as_str().unwrap()]);
+    assert_eq!(worker.wait(), Some(1));
+    assert!(worker.errors().contains("has been revoked"));
 }
 
 fn a_holder_that_is_cut_off_stops_before_the_lock_passes_on(language: Language) {

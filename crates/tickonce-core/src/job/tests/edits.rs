@@ -61,6 +61,58 @@ fn a_new_rate_counts_from_the_last_firing() {
 }
 
 #[test]
+fn a_firing_that_a_new_schedule_moves_into_the_past_is_missed() {
+    // Jobs are stored at 08:00.
+    let time = |day: u64, hour: u64| (day * 24 + hour - 8) * 3600;
+    let cron = |hours| {
+        Job::new("job", Schedule::cron(&format!("0 {hours} * * *")).unwrap()).handler("work")
+    };
+    let from = |hour| {
+        Job::new("job", Schedule::every(secs(86_400)))
+            .start(at(time(0, hour)))
+            .handler("work")
+    };
+    let (noon, today) = (time(2, 12), Some(time(2, 10)));
+    for (old, new, missed, next) in [
+        (cron("14"), cron("10"), today, time(3, 10)),
+        (from(14), from(10), today, time(3, 10)),
+        (cron("14"), cron("13"), None, time(2, 13)),
+        (cron("14"), cron("10,15"), None, time(2, 15)),
+        (cron("9"), cron("10"), None, time(3, 10)),
+        (cron("23"), cron("1"), None, time(3, 1)),
+        (
+            cron("14").paused(true),
+            cron("10").paused(true),
+            None,
+            time(3, 10),
+        ),
+    ] {
+        let mut job = Stored::new(old.clone());
+        while let Some(due) = job.next().filter(|due| *due < noon && !job.is_paused()) {
+            job.due([due]).ends(due + 1, Outcome::SUCCEEDED);
+        }
+        // A rolling deploy can swap them more than once.
+        for (second, declared) in (noon..).zip([&new, &old, &new]) {
+            job.on(second, declare(declared.clone()));
+        }
+        let runs = job
+            .runs()
+            .into_iter()
+            .filter(|run| run.reason() == Some(Reason::Rescheduled));
+        let recorded = Vec::from_iter(runs.map(|run| second_of(run.due)));
+        assert_eq!(
+            (recorded, job.next()),
+            (Vec::from_iter(missed), Some(next)),
+            "{new:?}"
+        );
+        assert_eq!(
+            job.open_troubles(noon + 3).contains(&TroubleKind::Missed),
+            missed.is_some()
+        );
+    }
+}
+
+#[test]
 fn a_one_shot_fires_again_only_if_it_is_put_with_other_work() {
     let record = Record::put(Predecessor::default(), &once_at_ten(), at(0));
     let mut job = Stored(Change::to(record.unwrap()));

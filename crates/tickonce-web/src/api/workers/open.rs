@@ -69,6 +69,8 @@ struct BroughtRun {
 pub(in crate::api) struct OpenedSession {
     heartbeat_ms: u64,
     lease_ms: u64,
+    /// What is doubtful in its jobs, such as a schedule that never fires. For its log.
+    warnings: Vec<String>,
 }
 
 fn refuse(what: &str, name: &str, findings: &[Finding]) -> Problem {
@@ -78,9 +80,10 @@ fn refuse(what: &str, name: &str, findings: &[Finding]) -> Problem {
     )
 }
 
-fn read_job(name: &str, keys: &Keys, now: Timestamp) -> Result<Job> {
-    let (job, _) = from_keys(name, &keys.0, Needs::Nothing, now)
+fn read_job(name: &str, keys: &Keys, now: Timestamp, warnings: &mut Vec<String>) -> Result<Job> {
+    let (job, doubts) = from_keys(name, &keys.0, Needs::Nothing, now)
         .map_err(|findings| refuse("job", name, &findings))?;
+    warnings.extend(doubts.iter().map(|doubt| format!("job {name:?}: {doubt}")));
     if let Some(key) = job.handler_name().and_then(work::key_of) {
         let message =
             format_args!("job {name:?}: a worker runs its own code, and cannot set `{key}`");
@@ -207,6 +210,7 @@ pub(in crate::api) async fn open_session(
             run.ended,
         ))
     };
+    let mut warnings = Vec::new();
     let mut worker = worker::Worker {
         id,
         session: new.session,
@@ -218,7 +222,7 @@ pub(in crate::api) async fn open_session(
         jobs: new
             .jobs
             .iter()
-            .map(|(name, keys)| read_job(name, keys, now))
+            .map(|(name, keys)| read_job(name, keys, now, &mut warnings))
             .collect::<Result<_>>()?,
         policies: new
             .handlers
@@ -248,5 +252,6 @@ pub(in crate::api) async fn open_session(
     Ok(Json(OpenedSession {
         heartbeat_ms: heartbeat.as_millis() as u64,
         lease_ms: lease.as_millis() as u64,
+        warnings,
     }))
 }

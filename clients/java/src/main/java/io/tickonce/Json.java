@@ -25,10 +25,11 @@ final class Json {
         this.mapper = mapper;
     }
 
-    /** Ignores unknown fields, since a task outlives the deploy that added it. */
+    /** Ignores unknown fields, since a task outlives the deploy that added it. Makes up no 0 or false. */
     static Json standard() {
         return new Json(new ObjectMapper().findAndRegisterModules()
-                .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES));
+                .disable(DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES)
+                .enable(DeserializationFeature.FAIL_ON_NULL_FOR_PRIMITIVES));
     }
 
     static ObjectNode object() {

@@ -79,7 +79,11 @@ final class Link {
         ObjectNode request = Json.object().put("id", id).put("first", session == null).put("leaving", leaving);
         long number = runs.nextSession(request.setAll(declaration));
         // Only once, since each sending needs a number of its own.
-        return new Session(address, number, api.sendOnce(address, new Api.Request("workers", request, timeoutMs)));
+        Api.Answer opened = api.sendOnce(address, new Api.Request("workers", request, timeoutMs));
+        if (session == null) {
+            opened.body().path("warnings").forEach(warning -> LOG.log(Level.WARNING, warning.asText()));
+        }
+        return new Session(address, number, opened);
     }
 
     private final class Session {

@@ -73,8 +73,13 @@ final class RunContext implements Run {
         return json.read("payload", order.path("payload"), type);
     }
 
+    /** For a method's parameter, which is never null. */
     Object payload(JavaType type) {
-        return json.read("payload", order.path("payload"), type);
+        Object payload = json.read("payload", order.path("payload"), type);
+        if (payload == null) {
+            throw new PermanentException("there is no payload, and the method takes " + type.toCanonical());
+        }
+        return payload;
     }
 
     @Override

@@ -75,6 +75,16 @@ public final class AnnotatedMethodTest {
         }
     }
 
+    record Reminder(long user, String note) {
+    }
+
+    static class Reminders {
+        @Task
+        Object remind(Reminder reminder) {
+            return reminder;
+        }
+    }
+
     private static Object proxy(Object target, boolean byClass) {
         ProxyFactory factory = new ProxyFactory(target);
         factory.setProxyTargetClass(byClass);
@@ -117,6 +127,14 @@ public final class AnnotatedMethodTest {
     public void aMethodThatReturnsBeforeItsWorkIsRefused() {
         assertRefused(new Deferred(), "asynchronous");
         assertRefused(new Detached(), "asynchronous");
+    }
+
+    @Test
+    public void aMissingNumberOrPayloadIsNotMadeUp() throws Throwable {
+        assertEquals(new Reminder(7, null), call(new Reminders(), "{\"user\": 7, \"new\": 1}"));
+        for (String payload : List.of("{}", "{\"usr\": 7}", "{\"user\": null}", "null")) {
+            assertThrows(payload, PermanentException.class, () -> call(new Reminders(), payload));
+        }
     }
 
     @Test
