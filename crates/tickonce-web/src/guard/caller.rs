@@ -1,5 +1,6 @@
 //! Who is calling. A handler states the role it needs by the type that it takes.
 
+use std::fmt::Display;
 use std::ops::Deref;
 
 use axum::extract::FromRequestParts;
@@ -63,7 +64,11 @@ impl Caller {
         if self.role.includes(role) {
             return Ok(());
         }
-        let message = format_args!("this needs the role {role}, and yours is {}", self.role);
+        let needed: &dyn Display = match role {
+            Role::Worker => &"operator or worker",
+            _ => &role,
+        };
+        let message = format_args!("this needs the role {needed}, and yours is {}", self.role);
         Err(Problem::new(Code::Forbidden, message))
     }
 }

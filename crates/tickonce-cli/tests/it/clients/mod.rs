@@ -314,7 +314,7 @@ fn bad_input_fails_the_start_with_the_servers_message(language: Language) {
         (&cluster.token, "add command a {}", "not this token's"),
         ("tko_made_up", "worker a 60s tick", "valid token"),
         ("tko_made_up", "lock a 30s 1 0", "valid token"),
-        (viewer.trim(), "lock a 30s 1 0", "role worker"),
+        (viewer.trim(), "lock a 30s 1 0", "role operator or worker"),
     ] {
         let mut program = cluster.start_with(language, (&urls, token), line);
         let (status, errors) = (program.wait(), program.errors());

@@ -38,8 +38,9 @@ fn on_demand() -> Job {
     Job::new("job", Schedule::on_demand()).handler("work")
 }
 
+/// Far apart, since close numbers are the sessions of one worker.
 fn session(node: u64) -> SessionId {
-    SessionId::new(node, Some(secs(10)))
+    SessionId::new(node << 32, Some(secs(10)))
 }
 
 /// One of nodes 1 and 2, with room for all.

@@ -164,3 +164,16 @@ fn a_result_or_checkpoint_that_is_too_large_or_deep_is_refused() {
     let stored = serde_json::to_string(job.stored_state()).unwrap();
     assert!(serde_json::from_str::<State>(&stored).is_ok());
 }
+
+#[test]
+fn a_postponed_run_follows_its_worker_to_the_next_session() {
+    let mut job = Stored::new(once_at_ten().every_node(true));
+    job.due([10]).ends(11, postponed(5));
+    let next = SessionId::new(session(1).random() + 1, session(1).lease());
+    let moved = Claimant {
+        session: next,
+        nodes: vec![next, session(2)],
+        ..claimant(1)
+    };
+    assert_eq!(job.on(20, Event::Due(moved)).running().count(), 1);
+}
