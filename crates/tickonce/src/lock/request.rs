@@ -150,7 +150,8 @@ impl Lock {
         self.take(self.wait).await
     }
 
-    /// Waits for the lock for as long as it takes. Waiters are served in order of arrival.
+    /// Waits for the lock for as long as it takes. No waiter starves. Those of one process are served in
+    /// order of arrival, and so are processes if the lock is held for over 100 ms at a time.
     pub async fn acquire(&self) -> Result<Lease> {
         loop {
             if let Some(lease) = self.take(LONGEST).await? {

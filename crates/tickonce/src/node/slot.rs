@@ -190,6 +190,9 @@ impl Slot {
         if let Some(token) = event.ended_token() {
             self.runs.retain(|run| run.1 != token);
         }
+        // Most jobs have one at a time, and room for four is slow to allocate.
+        self.events
+            .reserve_exact(usize::from(self.events.is_empty()));
         self.events.push(event);
     }
 

@@ -78,7 +78,7 @@ impl Text {
 }
 
 fn weight(run: &Entry) -> usize {
-    BARE + run.variable_bytes()
+    BARE.max(size_of::<Entry>()) + run.variable_bytes()
 }
 
 impl<T: Into<Arc<str>>> From<T> for Text {

@@ -1,5 +1,6 @@
 //! Whether millions of runs, or pruning them, slow firings or reads down.
 
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
 use tickonce::{Client, JobFilter, RunFilter, Store};
@@ -12,6 +13,7 @@ use crate::options::Options;
 use crate::report::ratios::Ratio;
 use crate::report::table;
 use crate::servers::{self, numbers};
+use crate::stats::quantile;
 use crate::{Result, block_on, seed};
 
 /// About 35 days of them, so the default retention has some to prune.
@@ -34,6 +36,7 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
         "History",
         "Late p50",
         "Late p99",
+        "A bare sync, p99",
         "Slowest list of jobs",
         "Slowest history of a job",
         "Runs pruned",
@@ -59,6 +62,8 @@ fn measure(options: &Options, server: &Postgres, name: String, retention: Durati
     let cluster = Cluster::start(Engine::Tickonce, &spec, 1)?;
     // No warm-up, since pruning begins at once.
     let from = clock::now();
+    let span = options.span;
+    let syncs = std::thread::spawn(move || bare_syncs(span));
     let [jobs, runs] = block_on(slowest_reads(server, options.span))?;
     let watched = cluster.watch_over(from..from + micros(options.span))?;
     let [pruned, batch] = numbers(server, DELETIONS)?;
@@ -66,12 +71,28 @@ fn measure(options: &Options, server: &Postgres, name: String, retention: Durati
         name,
         table::millis(watched.lateness.p50),
         table::millis(watched.lateness.p99),
+        table::millis(syncs.join().map_err(|_| "the syncs panicked")??),
         table::millis(jobs.as_secs_f64() * 1e3),
         table::millis(runs.as_secs_f64() * 1e3),
         table::whole(pruned),
         table::whole(batch),
     ]);
     Ok(())
+}
+
+/// The p99, in milliseconds, of a probe that only syncs a file on the server's disk. A stall that it has too is the disk's.
+fn bare_syncs(span: Duration) -> Result<f64> {
+    let (file, began, mut lateness) = (tempfile::tempfile()?, Instant::now(), Vec::new());
+    for due in (0..span.as_millis() as u64)
+        .step_by(20)
+        .map(|millis| began + Duration::from_millis(millis))
+    {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        file.write_all_at(&[1; 8192], 0)?;
+        file.sync_data()?;
+        lateness.push(due.elapsed().as_secs_f64() * 1e3);
+    }
+    Ok(quantile(&mut lateness, 0.99))
 }
 
 /// Of a page of jobs and a page of one job's runs, read throughout `span`.

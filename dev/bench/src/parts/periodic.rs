@@ -145,7 +145,7 @@ mod tests {
         let summary = |delivered, p99| Summary {
             delivered,
             p99,
-            rate: 1.0,
+            resident_mib: 1.0,
         };
         let peer = summary(1.0, 200.0);
         assert_eq!(summary(1.0, 50.0).lead_over(&peer), 4.0);

@@ -155,14 +155,8 @@ impl Feed {
                 (true, _) => (self.line.until(Stage::Waiting, time), AHEAD * 2),
                 // With room for some that cannot be read.
                 (false, true) => (self.line.due(time), self.depth() + SEARCH_ROWS),
-                (false, false) => (
-                    self.line.due(time),
-                    if self.is_running_out() {
-                        FAR_AHEAD
-                    } else {
-                        AHEAD
-                    },
-                ),
+                (false, false) if self.is_running_out() => (self.line.due(time), FAR_AHEAD),
+                (false, false) => (self.line.due(time), AHEAD),
             };
             (self.has_more, self.was_served, self.alarm) = (false, false, None);
             match sharers {

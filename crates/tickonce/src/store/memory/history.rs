@@ -30,7 +30,8 @@ pub(super) struct History {
 }
 
 fn size(row: &Row) -> usize {
-    const OVERHEAD: usize = 200;
+    // The nodes of a tree that grows at one end are half full.
+    const OVERHEAD: usize = 2 * size_of::<(RunId, Name, Row)>();
     OVERHEAD + row.body.weight() + row.output.as_ref().map_or(0, |output| output.len())
 }
 

@@ -54,9 +54,9 @@ macro_rules! claimed_locks {
 
 /// The writes of a commit, with any further columns that a statement needs.
 macro_rules! writes {
-    ($($columns:literal)?) => {
+    ($json:literal $(, $columns:literal)?) => {
         concat!(
-            "JSON_TABLE(@writes, '$[*]' COLUMNS (
+            "JSON_TABLE(", $json, ", '$[*]' COLUMNS (
                  place INT PATH '$.n', name VARCHAR(400) PATH '$.a',
                  expected BIGINT PATH '$.b', version BIGINT PATH '$.c'", $(", ", $columns,)? ")) w"
         )
@@ -78,7 +78,7 @@ macro_rules! extend {
             "SET @claims = $2;",
             begin!(),
             "
-             SELECT GROUP_CONCAT(c.place) FROM ",
+             SELECT CAST(GROUP_CONCAT(c.place) AS BINARY) FROM ",
             claimed_locks!(),
             "
              FOR UPDATE /*!80000 OF l */ ",
@@ -101,19 +101,21 @@ macro_rules! extend {
 /// An insert cannot say which rows it made. So a new record starts as a row
 /// with no version, and is then matched and written like any other. A row
 /// that another node is writing is about to change, so it is skipped as a conflict.
+///
+/// The places are searched as bytes, which takes no collation, and most batches are not parsed for deletions.
 macro_rules! commit_writes {
     ($before:expr, $only_if:literal, $after:expr) => {
         concat!(
         "SET @writes = $3;", begin!(), $before, "
 
          INSERT INTO tickonce_records (namespace, kind, name, head_route, flags, state, spec)
-         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!(), " WHERE w.expected IS NULL", $only_if, "
+         SELECT $1, $2, FROM_BASE64(w.name), 0, 0, '', '' FROM ", writes!("@writes"), " WHERE w.expected IS NULL", $only_if, "
          ON DUPLICATE KEY UPDATE kind = kind;
 
-         SELECT GROUP_CONCAT(w.place) FROM ", writes!(), their_records!(), "
-         WHERE r.version <=> w.expected", $only_if, " FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places;
+         SELECT CAST(GROUP_CONCAT(w.place) AS BINARY), MAX(w.version IS NULL) FROM ", writes!("@writes"), their_records!(), "
+         WHERE r.version <=> w.expected", $only_if, " FOR UPDATE /*!80000 OF r */ SKIP LOCKED INTO @places, @deletes;
 
-         UPDATE ", writes!("wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
+         UPDATE ", writes!("@writes", "wake BIGINT PATH '$.d', route BIGINT PATH '$.e', flags INT PATH '$.f',
                             spec LONGTEXT PATH '$.g', state LONGTEXT PATH '$.h',
                             bucket INT PATH '$.i',
             line VARCHAR(120) PATH '$.j'"), their_records!(), "
@@ -122,7 +124,7 @@ macro_rules! commit_writes {
              r.bucket = w.bucket, r.line_position = FROM_BASE64(w.line)
          WHERE w.version IS NOT NULL AND FIND_IN_SET(w.place, @places);
 
-         DELETE r FROM ", writes!(), their_records!(), "
+         DELETE r FROM ", writes!("IF(@deletes, @writes, '[]')"), their_records!(), "
          WHERE w.version IS NULL AND FIND_IN_SET(w.place, @places);
 
          INSERT INTO tickonce_runs (namespace, job, sequence, job_key, finished, body, output,

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use serde_json::{Value, json};
+
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
@@ -39,6 +39,10 @@ pub(super) async fn open(settings: &StoreBuilder) -> Result<Backend> {
         .busy_timeout(BUSY_TIMEOUT)
         // Anything less can lose a commit at power loss, and a firing would repeat.
         .synchronous(SqliteSynchronous::Full)
+        // Or each statement of a batch would keep its undo pages in a file.
+        .pragma("temp_store", "MEMORY")
+        // Batches write the same pages again and again, and a checkpoint copies each only once.
+        .pragma("wal_autocheckpoint", "8000")
         .disable_statement_logging();
     // Only here: a file deleted under a running node must not come back empty.
     let first = options.clone().create_if_missing(settings.create);
@@ -161,14 +165,23 @@ fn send<'a>(
     Box::pin(async { query.fetch_all(db).await.map_err(failure) })
 }
 
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Cell<'a> {
+    Int(Option<i64>),
+    Text(Option<&'a str>),
+    Hex(Option<String>),
+}
+
 fn json_rows(columns: &[Column<'_>]) -> String {
     let row = |at: usize| {
         let cells = columns.iter().map(|column| match column {
-            Column::Ints(ints) => Some(json!(ints.get(at)?)),
-            Column::Texts(texts) => Some(json!(texts.get(at)?)),
-            Column::Blobs(blobs) => Some(json!(blobs.get(at)?.map(hex::encode))),
+            Column::Ints(ints) => Some(Cell::Int(*ints.get(at)?)),
+            Column::Texts(texts) => Some(Cell::Text(*texts.get(at)?)),
+            Column::Blobs(blobs) => Some(Cell::Hex(blobs.get(at)?.map(hex::encode))),
         });
-        cells.collect::<Option<Value>>()
+        cells.collect::<Option<Vec<_>>>()
     };
-    (0..).map_while(row).collect::<Value>().to_string()
+    serde_json::to_string(&Vec::from_iter((0..).map_while(row)))
+        .expect("numbers and texts are JSON")
 }

@@ -5,12 +5,12 @@ mod plan;
 mod term;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use tokio::sync::{Notify, watch};
 
 use line::Lines;
@@ -56,7 +56,8 @@ pub(crate) struct Watchdog {
 
 #[derive(Default)]
 struct State {
-    leases: FxHashMap<Ticket, Watched>,
+    /// In about the order of their renewals, so that a batch's are close together in memory.
+    leases: BTreeMap<Ticket, Watched>,
     /// When each is renewed next; one that is being renewed is not here.
     queue: BTreeSet<(Moment, Ticket)>,
     releases: Vec<Release>,
