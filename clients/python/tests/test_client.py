@@ -99,6 +99,15 @@ class ScriptedServer(unittest.TestCase):
         with self.serve((200, grant(stop_in_ms=50_000)), (401, {})).lock("stock"):
             pass
 
+    def test_a_release_is_sent_again_after_its_block_has_ended(self) -> None:
+        client = self.serve((200, grant(stop_in_ms=50_000)), (503, {}), (200, {}))
+        with patch("tickonce._renewer.RELEASE_PATIENCE", 0), client.lock("stock"):
+            pass
+        for thread in threading.enumerate():
+            if thread.name == "tickonce-release":
+                thread.join()
+        self.assertEqual([path.rsplit("/")[-1] for path, _ in self.requests[1:]], ["release"] * 2)
+
     def test_an_inner_lock_does_not_swallow_an_outer_ones_interruption(self) -> None:
         client = self.serve((200, grant(50_000)), (200, grant(50_000)), (200, {}), (200, {}))
         outer, inner = client.lock("outer"), client.lock("inner")

@@ -1,8 +1,9 @@
 //! Lets calls that are made at the same time share a round trip.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
+use tokio::runtime;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::{Error, Result, host, locked};
@@ -12,7 +13,11 @@ const IN_FLIGHT: usize = 2;
 
 type Waiting<I, O> = Vec<(I, oneshot::Sender<Result<O>>)>;
 
-pub(crate) struct Gatherer<I, O> {
+/// Only callers on one runtime share, since another's may stand still for good.
+pub(crate) struct Gatherer<I, O>(Mutex<Vec<Weak<Queue<I, O>>>>);
+
+struct Queue<I, O> {
+    runtime: Option<runtime::Id>,
     callers: AtomicUsize,
     /// While it is not empty, a [`Courier`] is going to take it.
     waiting: Mutex<Waiting<I, O>>,
@@ -20,22 +25,18 @@ pub(crate) struct Gatherer<I, O> {
 }
 
 /// Counts as a call until it is dropped.
-pub(crate) struct Caller<'a, I, O> {
-    gatherer: &'a Arc<Gatherer<I, O>>,
+pub(crate) struct Caller<I, O> {
+    queue: Arc<Queue<I, O>>,
     /// No other call was under way, so this one had better be made by itself.
     pub(crate) is_alone: bool,
 }
 
-/// The duty to send what waits. If it is dropped with its runtime, those calls fail, and the next begins anew.
-struct Courier<I, O>(Option<Arc<Gatherer<I, O>>>);
+/// The duty to send what waits. If it is dropped with its runtime, those calls fail.
+struct Courier<I, O>(Option<Arc<Queue<I, O>>>);
 
 impl<I, O> Default for Gatherer<I, O> {
     fn default() -> Self {
-        Self {
-            callers: AtomicUsize::new(0),
-            waiting: Mutex::default(),
-            in_flight: Semaphore::new(IN_FLIGHT),
-        }
+        Self(Mutex::default())
     }
 }
 
@@ -46,15 +47,34 @@ impl<I, O> std::fmt::Debug for Gatherer<I, O> {
 }
 
 impl<I, O> Gatherer<I, O> {
-    pub(crate) fn enter(self: &Arc<Self>) -> Caller<'_, I, O> {
+    pub(crate) fn enter(&self) -> Caller<I, O> {
+        let runtime = runtime::Handle::try_current()
+            .ok()
+            .map(|handle| handle.id());
+        let mut queues = locked(&self.0);
+        queues.retain(|queue| queue.strong_count() > 0);
+        let ours = queues
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|queue| queue.runtime == runtime);
+        let queue = ours.unwrap_or_else(|| {
+            let queue = Arc::new(Queue {
+                runtime,
+                callers: AtomicUsize::new(0),
+                waiting: Mutex::default(),
+                in_flight: Semaphore::new(IN_FLIGHT),
+            });
+            queues.push(Arc::downgrade(&queue));
+            queue
+        });
         Caller {
-            gatherer: self,
-            is_alone: self.callers.fetch_add(1, Relaxed) == 0,
+            is_alone: queue.callers.fetch_add(1, Relaxed) == 0,
+            queue,
         }
     }
 }
 
-impl<I: Send + 'static, O: Send + 'static> Caller<'_, I, O> {
+impl<I: Send + 'static, O: Send + 'static> Caller<I, O> {
     /// Adds `input` to the next batch. The first caller's `send` makes the call, and answers each input in order.
     ///
     /// That has a task of its own, so no caller depends on another's being polled.
@@ -68,14 +88,12 @@ impl<I: Send + 'static, O: Send + 'static> Caller<'_, I, O> {
     {
         let (reply, answer) = oneshot::channel();
         let is_first = {
-            let mut waiting = locked(&self.gatherer.waiting);
+            let mut waiting = locked(&self.queue.waiting);
             waiting.push((input, reply));
             waiting.len() == 1
         };
         if is_first {
-            tokio::spawn(host::task(
-                Courier(Some(self.gatherer.clone())).deliver(send),
-            ));
+            tokio::spawn(host::task(Courier(Some(self.queue.clone())).deliver(send)));
         }
         answer
             .await
@@ -83,18 +101,18 @@ impl<I: Send + 'static, O: Send + 'static> Caller<'_, I, O> {
     }
 }
 
-impl<I, O> Drop for Caller<'_, I, O> {
+impl<I, O> Drop for Caller<I, O> {
     fn drop(&mut self) {
-        self.gatherer.callers.fetch_sub(1, Relaxed);
+        self.queue.callers.fetch_sub(1, Relaxed);
     }
 }
 
 impl<I, O> Courier<I, O> {
     async fn deliver<F: Future<Output = Vec<Result<O>>>>(mut self, send: impl FnOnce(Vec<I>) -> F) {
-        let Some(gatherer) = self.0.clone() else {
+        let Some(queue) = self.0.clone() else {
             return;
         };
-        let _in_flight = gatherer.in_flight.acquire().await;
+        let _in_flight = queue.in_flight.acquire().await;
         // The others that the last answer has woken are about to call.
         tokio::task::yield_now().await;
         let wanted = self
@@ -125,7 +143,7 @@ impl<I, O> Courier<I, O> {
         let taken = self
             .0
             .take()
-            .map(|gatherer| std::mem::take(&mut *locked(&gatherer.waiting)));
+            .map(|queue| std::mem::take(&mut *locked(&queue.waiting)));
         taken.unwrap_or_default()
     }
 }
@@ -201,7 +219,7 @@ mod tests {
     }
 
     #[test]
-    fn it_outlives_a_runtime() {
+    fn a_runtime_that_stands_still_holds_up_no_other() {
         let runtime = || {
             tokio::runtime::Builder::new_current_thread()
                 .enable_time()
@@ -209,10 +227,9 @@ mod tests {
                 .build()
                 .unwrap()
         };
-        let gatherer = Arc::default();
+        let (gatherer, idle) = (Arc::default(), runtime());
         assert!(
-            runtime()
-                .block_on(async { call(&gatherer, 1).now_or_never() })
+            idle.block_on(async { call(&gatherer, 1).now_or_never() })
                 .is_none()
         );
         let answer = runtime().block_on(async { timeout(SECOND * 2, call(&gatherer, 2)).await });

@@ -4,19 +4,21 @@ import logging
 import math
 import os
 import threading
+from contextlib import suppress
 
 from ._deadline import Deadline
 from ._errors import Unavailable
 from ._http import Transport
-from ._threads import Keeper, now
+from ._threads import Keeper, now, spawn
 from ._values import Json
 
 log = logging.getLogger("tickonce")
 
 MAX_BATCH = 500
 RETRY_PAUSE = 0.1
-# Short, since a lock that is not released only lasts until its ttl.
+# How long a release holds up its caller in an outage, and how long it is then sent again.
 RELEASE_PATIENCE = 1.0
+BACKGROUND_PATIENCE = 60.0
 RELEASE_TIMEOUT = 2.0
 
 
@@ -50,13 +52,19 @@ class Grant:
         self.deadline.close()
         if now() >= self.deadline.expires_at and self.renew_at < math.inf:
             return  # Renewing has failed, so this would only hold up `LockLost`.
+        self._send_release(RELEASE_PATIENCE)
+
+    def _send_release(self, patience: float) -> None:
         body = {"leases": [self.lease]}
         try:
             self.transport.retry(
                 lambda at: self.transport.post(at, "leases/release", body, RELEASE_TIMEOUT),
-                RELEASE_PATIENCE,
+                patience,
             )
         except Exception as error:
+            if isinstance(error, Unavailable) and patience < BACKGROUND_PATIENCE:
+                with suppress(RuntimeError):  # Python is exiting, or has no room for a thread.
+                    return spawn("release", lambda: self._send_release(BACKGROUND_PATIENCE))
             log.warning("lock %r was not released, and will expire: %s", self.name, error)
 
 

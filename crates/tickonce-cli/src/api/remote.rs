@@ -1,13 +1,15 @@
 //! A node's API, over the network.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{HeaderValue, Response, header};
+use futures_util::future::select_ok;
 use reqwest::{Client, Url, redirect};
 use tickonce::tls::{Trust, root_cause};
+use tokio::sync::Mutex;
 
 use super::{Call, Refusal};
 use crate::failure::Failure;
@@ -28,8 +30,8 @@ pub(super) struct Remote {
     client: Client,
     /// The dashboards' addresses, each with a slash at its end.
     bases: Vec<String>,
-    /// Counts the addresses that have failed, and so says which is next.
-    failures: AtomicUsize,
+    /// The one that has answered last, until a call to it fails.
+    chosen: Mutex<Option<String>>,
     authorization: HeaderValue,
 }
 
@@ -90,18 +92,36 @@ impl Remote {
                 .build()
                 .map_err(|error| Failure::Failed(root_cause(&error)))?,
             bases,
-            failures: AtomicUsize::new(0),
+            chosen: Mutex::default(),
             authorization: authorization()?,
         })
+    }
+
+    /// Asks all at once, since one that hangs would hold a call for all of [`SILENCE`].
+    async fn choose(&self) -> String {
+        let mut chosen = self.chosen.lock().await;
+        if chosen.is_none() && self.bases.len() > 1 {
+            let probes = self.bases.iter().map(|base| {
+                Box::pin(async move {
+                    let probe = self
+                        .client
+                        .get(format!("{base}readyz"))
+                        .timeout(CONNECT_TIME);
+                    probe.send().await?.error_for_status().map(|_| base.clone())
+                })
+            });
+            *chosen = select_ok(probes).await.ok().map(|(base, _)| base);
+        }
+        chosen.as_ref().unwrap_or(&self.bases[0]).clone()
     }
 
     pub(super) async fn send(&self, call: &Call) -> Result<Response<Body>, Refusal> {
         let key = RandomState::new().hash_one(());
         let mut waits = WAITS.into_iter().filter(|_| call.can_be_repeated());
-        let mut untried = 1..self.bases.len();
+
         loop {
-            let base = &self.bases[self.failures.load(Ordering::Relaxed) % self.bases.len()];
-            let mut request = call.request(base)?;
+            let base = self.choose().await;
+            let mut request = call.request(&base)?;
             let headers = request.headers_mut();
             headers.insert(header::AUTHORIZATION, self.authorization.clone());
             if call.fires {
@@ -111,13 +131,8 @@ impl Remote {
             let has_failed = answer
                 .as_ref()
                 .map_or(true, |answer| answer.status().is_server_error());
-            self.failures
-                .fetch_add(has_failed.into(), Ordering::Relaxed);
-            // Any call can go elsewhere if it was never sent.
-            let may_move =
-                call.can_be_repeated() || answer.as_ref().is_err_and(reqwest::Error::is_connect);
-            if has_failed && may_move && untried.next().is_some() {
-                continue;
+            if has_failed {
+                self.chosen.lock().await.take();
             }
             match (waits.next().filter(|_| has_failed), answer) {
                 (Some(wait), _) => tokio::time::sleep(wait).await,

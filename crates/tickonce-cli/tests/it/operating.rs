@@ -196,7 +196,14 @@ fn of_several_addresses_one_that_answers_is_used() {
     let site = Site::new(JOBS);
     let (node, remote) = through_api(&site, "operator");
     let mut gone = site.node("b", &["--listen", "127.0.0.1:0"]);
-    let urls = format!("{}, {}", gone.url(), node.url());
+    // It takes connections, and never answers.
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let urls = format!(
+        "{}, http://{},{}",
+        gone.url(),
+        hung.local_addr().unwrap(),
+        node.url()
+    );
     gone.stop();
     remote.stdout(&["jobs", "pause", "db-long", "--api", &urls]);
     assert_eq!(site.json(&["jobs", "show", "db-long"])["paused"], true);

@@ -169,7 +169,7 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
     let (old, new) = (old.terms(), spec.terms());
     let same_rhythm =
         (&old.schedule, old.start, &old.except) == (&new.schedule, new.start, &new.except);
-    let was_removed = change.record.state.rare.removed;
+    let (was_removed, was_held) = (change.record.state.rare.removed, change.record.is_held());
     let restarts = was_removed || old.fires_differently(new);
     // What the old schedule owes is settled under the old policies.
     if restarts || old.paused != new.paused {
@@ -198,11 +198,15 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
         }
         None => record.state.progress.restart(new, now),
     };
-    let is_owed =
-        goes_on && kept.is_none() && !was_removed && old.is_recurring() && !record.is_held();
-    let missed = next
-        .filter(|_| is_owed)
-        .and_then(|next| moved_into_the_past(record, next, now));
+    let is_owed = goes_on
+        && kept.is_none()
+        && !was_removed
+        && old.is_recurring()
+        && !was_held
+        && !record.is_held();
+    let missed = is_owed
+        .then(|| moved_into_the_past(record, next, now))
+        .flatten();
     let state = &mut record.state;
     if let Some(due) = missed {
         state.progress.advance(new, due);
@@ -222,7 +226,12 @@ pub(super) fn replace(change: &mut Change, spec: Arc<Spec>, now: Timestamp) {
 
 /// The time to which a new schedule has moved the firing at the record's cursor, if that has passed.
 /// It is nearer to the cursor than the `next` due time is, and than it is to the last firing.
-fn moved_into_the_past(record: &mut Record, next: Timestamp, now: Timestamp) -> Option<Timestamp> {
+fn moved_into_the_past(
+    record: &mut Record,
+    next: Option<Timestamp>,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let next = next.unwrap_or(Timestamp::MAX);
     let (new, state) = (record.spec.terms(), &mut record.state);
     let cursor = state.cursor.filter(|_| new.has_fixed_times())?;
     let mut reach = Duration::try_from(next.duration_since(cursor)).ok()?;
@@ -230,9 +239,10 @@ fn moved_into_the_past(record: &mut Record, next: Timestamp, now: Timestamp) -> 
         reach =
             reach.min(Duration::try_from(cursor.duration_since(state.progress.settled) / 2).ok()?);
     }
-    let due = state
-        .progress
-        .restart(new, later(earlier(cursor, reach), TICK))?;
+    let due = state.progress.restart(
+        new,
+        later(earlier(cursor, reach).max(state.progress.settled), TICK),
+    )?;
     (due < next && due <= now).then_some(due)
 }
 

@@ -79,6 +79,7 @@ fn a_firing_that_a_new_schedule_moves_into_the_past_is_missed() {
         (cron("14"), cron("13"), None, time(2, 13)),
         (cron("14"), cron("10,15"), None, time(2, 15)),
         (cron("9"), cron("10"), None, time(3, 10)),
+        (cron("14").paused(true), cron("10"), None, time(3, 10)),
         (cron("23"), cron("1"), None, time(3, 1)),
         (
             cron("14").paused(true),
@@ -110,6 +111,23 @@ fn a_firing_that_a_new_schedule_moves_into_the_past_is_missed() {
             missed.is_some()
         );
     }
+}
+
+#[test]
+fn so_is_the_last_firing_before_a_jobs_end() {
+    // Jobs are stored at 08:00.
+    let hour = |hour: u64| (hour - 8) * 3600;
+    let cron = |text| {
+        Job::new("job", Schedule::cron(text).unwrap())
+            .end(at(hour(20)))
+            .handler("work")
+    };
+    let mut job = Stored::new(cron("0 14 * * *"));
+    job.on(hour(12), declare(cron("0 10 * * *")));
+    assert_eq!(
+        (job.history(), job.next()),
+        (vec![(hour(10), Skipped)], None)
+    );
 }
 
 #[test]

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use futures_util::future::{join, try_join_all};
 use redis::{Value, cmd};
 use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
 
 use super::client::{Ack, Client};
 use super::script::{Call, Script};
@@ -21,7 +22,7 @@ use crate::gatherer::Gatherer;
 use crate::host::Host;
 use crate::job::{Layout, later};
 use crate::schedule::millis;
-use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, Timed};
+use crate::store::{Ask, Claim, Grant, Holder, LockStore, SESSIONS, TIMEOUT, Timed};
 use crate::{Error, Result};
 
 /// The most keys in one script, which blocks the server while it runs.
@@ -45,7 +46,8 @@ static LIST_SESSIONS: LazyLock<Script> = LazyLock::new(|| {
 
 /// A call that can share its round trip with others.
 enum Wish {
-    Acquire(Claim, Ask),
+    /// With when it was asked for.
+    Acquire(Claim, Ask, Instant),
     Release(Claim),
 }
 
@@ -160,14 +162,20 @@ impl Locks {
 
     /// In one round trip, with the releases first.
     async fn grant_all(self, wishes: Vec<Wish>) -> Vec<Result<Option<Grant>>> {
-        let (mut asked, mut released) = (Vec::new(), Vec::new());
+        let (mut asked, mut released, mut oldest) = (Vec::new(), Vec::new(), Instant::now());
         for wish in &wishes {
             match wish {
-                Wish::Acquire(claim, ask) => asked.push((claim, *ask)),
+                Wish::Acquire(claim, ask, at) => {
+                    asked.push((claim, *ask));
+                    oldest = oldest.min(*at);
+                }
                 Wish::Release(claim) => released.push(claim.clone()),
             }
         }
-        let (released, grants) = join(self.release_all(&released), self.acquire_all(&asked)).await;
+        // A caller that has timed out releases its lock once. It must not be granted after that.
+        let grants = timeout_at(oldest + TIMEOUT, self.acquire_all(&asked));
+        let (released, grants) = join(self.release_all(&released), grants).await;
+        let grants = grants.unwrap_or_else(|_| Err(Error::unavailable("no answer in time")));
         let mut grants = grants.map(Vec::into_iter);
         let answer = |wish: &Wish| match wish {
             Wish::Acquire(..) => grants
@@ -382,9 +390,10 @@ impl LockStore for Locks {
         let caller = self.gatherer.enter();
         if !caller.is_alone && self.can_share(claim) {
             let locks = self.clone();
-            let shared = caller.share(Wish::Acquire(claim.clone(), ask), |wishes| {
-                locks.grant_all(wishes)
-            });
+            let shared = caller.share(
+                Wish::Acquire(claim.clone(), ask, Instant::now()),
+                |wishes| locks.grant_all(wishes),
+            );
             if let Some(grant) = shared.await? {
                 return Ok(grant);
             }

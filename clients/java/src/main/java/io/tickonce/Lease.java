@@ -10,8 +10,9 @@ import java.lang.System.Logger.Level;
  */
 public final class Lease implements AutoCloseable {
     private static final System.Logger LOG = System.getLogger(Lease.class.getName());
-    // An unreleased lock only lasts out its ttl, which is not worth holding up the caller for.
+    // How long a release holds up its caller in an outage, and how long it is then sent again.
     private static final long RELEASE_PATIENCE_MS = 1_000;
+    private static final long BACKGROUND_PATIENCE_MS = 60_000;
     private static final long RELEASE_TIMEOUT_MS = 2_000;
 
     private final Api api;
@@ -41,8 +42,8 @@ public final class Lease implements AutoCloseable {
     }
 
     /**
-     * Releases the lock, on an interrupted thread too. A release that fails is only logged, since the
-     * lock then expires. A second call does nothing.
+     * Releases the lock, on an interrupted thread too. In an outage the release goes on in the
+     * background for a minute. A second call does nothing.
      *
      * @throws LockLostException if the lock was lost before this call
      */
@@ -85,6 +86,10 @@ public final class Lease implements AutoCloseable {
     }
 
     void release() {
+        release(RELEASE_PATIENCE_MS);
+    }
+
+    private void release(long patienceMs) {
         ObjectNode body = Json.object();
         body.putArray("leases").add(wire);
         Api.Request request = new Api.Request("leases/release", body, RELEASE_TIMEOUT_MS);
@@ -92,13 +97,17 @@ public final class Lease implements AutoCloseable {
         try {
             while (true) {
                 try {
-                    api.retry(RELEASE_PATIENCE_MS, address -> api.send(address, request));
+                    api.retry(patienceMs, address -> api.send(address, request));
                     return;
                 } catch (InterruptedException e) {
                     interrupted = true;
                 }
             }
         } catch (TickonceException e) {
+            if (e instanceof UnavailableException && patienceMs < BACKGROUND_PATIENCE_MS) {
+                Threads.daemon("release", () -> release(BACKGROUND_PATIENCE_MS)).start();
+                return;
+            }
             LOG.log(Level.WARNING, "the lock \"" + name + "\" was not released, and will expire: " + e.getMessage());
         } finally {
             if (interrupted) {

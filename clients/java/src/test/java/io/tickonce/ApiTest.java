@@ -3,6 +3,7 @@ package io.tickonce;
 import static org.junit.Assert.assertEquals;
 import static org.junit.Assert.assertFalse;
 import static org.junit.Assert.assertThrows;
+import static org.junit.Assert.assertTrue;
 
 import com.sun.net.httpserver.HttpExchange;
 import com.sun.net.httpserver.HttpHandler;
@@ -14,6 +15,9 @@ import java.nio.charset.StandardCharsets;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.After;
 import org.junit.Test;
 
@@ -102,5 +106,24 @@ public final class ApiTest {
         Exception refusal = assertThrows(IllegalArgumentException.class,
                 () -> Client.of(List.of("http://127.0.0.1"), "secret\nmore"));
         assertFalse(refusal.getMessage().contains("secret"));
+    }
+
+    @Test
+    public void aReleaseIsSentAgainAfterItsBlockHasEnded() throws Exception {
+        AtomicBoolean hasEnded = new AtomicBoolean();
+        CountDownLatch released = new CountDownLatch(1);
+        Client client = clientOf(exchange -> {
+            if (exchange.getRequestURI().getPath().endsWith("/locks")) {
+                answer(exchange, 200, "{\"token\": \"1\", \"lease\": \"a\", \"stop_in_ms\": 50000}");
+            } else if (hasEnded.get()) {
+                answer(exchange, 200, "{}");
+                released.countDown();
+            } else {
+                answer(exchange, 503, "{}");
+            }
+        });
+        client.lock("stock").acquire().close();
+        hasEnded.set(true);
+        assertTrue(released.await(1, TimeUnit.MINUTES));
     }
 }
