@@ -444,6 +444,9 @@ impl Node {
                 continue;
             };
             self.runner.reserved += change.claimed;
+            if change.claimed > 0 {
+                self.jobs.slot(&name).on_claim(&change.record, &self.roster);
+            }
             batch.add(name, change, &mut self.jobs, self.calls.store(), now.time);
         }
         Some(batch)

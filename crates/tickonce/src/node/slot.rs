@@ -164,13 +164,19 @@ impl Slot {
         seen
     }
 
+    /// This node is about to claim runs of the job. Noting that at the answer would undo what it has heard
+    /// of the owner meanwhile, and a job that always has a claim on its way would never go back.
+    pub(super) fn on_claim(&mut self, record: &Record, roster: &Roster) {
+        if !record.is_task() && !roster.owns(record) {
+            self.stand_in.replaced = roster.owner(record);
+        }
+    }
+
     /// This node's `change` has been applied.
     pub(super) fn on_stored(&mut self, change: &Sealed, roster: &Roster) {
         let record = &change.record;
         self.refusals = 0;
-        if change.claimed > 0 && !record.is_task() && !roster.owns(record) {
-            self.stand_in.replaced = roster.owner(record);
-        }
+
         // Also here, since a job that falls due faster than the store commits never rests.
         if !record.is_removed() && !self.is_removing() && roster.is_current(record) {
             self.callers.sign_receipts();

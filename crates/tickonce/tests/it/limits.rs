@@ -204,8 +204,9 @@ async fn the_memory_store_keeps_the_newest_64_mib_of_history() {
     let _node = node.start().await.unwrap();
     sleep(secs(0.5)).await;
     let (first, client) = (runs(&store, "j").await[0].id(), Client::new(store));
-    sleep(secs(1400.0)).await;
+    // A run takes up to 1 KiB besides its output.
+    sleep(secs(1300.0)).await;
     assert!(client.run(first).await.unwrap().is_some());
-    sleep(secs(240.0)).await;
+    sleep(secs(340.0)).await;
     assert!(client.run(first).await.unwrap().is_none());
 }

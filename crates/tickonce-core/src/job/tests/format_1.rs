@@ -43,7 +43,7 @@ fn a_nodes_start_is_told_from_a_trigger_and_keeps_its_idempotency_key() {
         run(json!({ "state": "pending", "request": id, "shard": [0, 1], "pin": [[2, 10000], 7] }))
     };
     let start = asked(2);
-    assert!(start.is_for_start_of(session(2)));
+    assert!(start.is_for_start_of(SessionId::new(2, Some(secs(10)))));
     assert_eq!((start.shard, start.cause_id()), (None, Some(2)));
     assert_eq!(
         (asked(3).cause, asked(5).cause),
@@ -59,7 +59,7 @@ fn a_run_that_was_under_way_still_is() {
     }));
     assert_eq!(
         (stuck.state(), stuck.session(), stuck.token()),
-        (Stuck, Some(session(1)), Some(6))
+        (Stuck, Some(SessionId::new(1, Some(secs(10)))), Some(6))
     );
     assert_eq!(
         (&*stuck.reason().unwrap().to_string(), stuck.stop()),

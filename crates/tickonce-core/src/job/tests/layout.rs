@@ -39,7 +39,7 @@ fn the_stored_form_of_a_firing_is_short() {
     let expected = concat!(
         r#"{"cursor":1800000030000000,"progress":{"settled":1800000020000000},"revision":0,"#,
         r#""runs":{"live":[{"sequence":1800000020000000,"due":1800000020000000,"is":{"running":"#,
-        r#"{"node":"1","session":[1,10000],"token":1800000020000000,"started":1800000020000000}}}],"#,
+        r#"{"node":"1","session":[4294967296,10000],"token":1800000020000000,"started":1800000020000000}}}],"#,
         r#""sequence":1800000020000000,"token":1800000020000000,"#,
         r#""health":{"recent":1,"lengths":[20833,1000,0]},"#,
         r#""last":{"sequence":1800000010000000,"due":1800000010000000,"is":{"ended":{"as":"succeeded","#,
