@@ -25,7 +25,10 @@ function roleField(form, chosen = "viewer", roles = ROLES) {
   return form.field(
     t.access.role,
     { name: "role", drawn },
-    { choices: roles.map((role) => [role, t.role[role]]), hint: roles === ROLES ? t.access.roles : `${t.access.roles} ${t.access.workerRole}` },
+    {
+      choices: roles.map((role) => [role, t.role[role]]),
+      hint: roles === ROLES ? t.access.roles : `${t.access.roles} ${t.access.workerRole}`,
+    },
   );
 }
 

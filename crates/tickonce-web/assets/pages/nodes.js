@@ -107,7 +107,10 @@ export function nodesPage() {
         pager.items.length === 0
           ? empty(t.nodes.none, t.nodes.noneAdvice)
           : table("nodes", pager.items, (node) => node.session, [
-              [t.column.node, (node) => [h("span.name", null, node.name), node.worker && h("span.muted", null, ` ${t.role.worker}`)]],
+              [
+                t.column.node,
+                (node) => [h("span.name", null, node.name), node.worker && h("span.muted", null, ` ${t.role.worker}`)],
+              ],
               [t.column.state, (node) => state(node, troubles.items)],
               [t.nodes.labels, labels, "wide"],
               [t.nodes.session, (node) => h("code", null, node.session), "wide muted"],
