@@ -176,9 +176,7 @@ impl Poller {
     ) -> impl Future<Output = Result<Box<Poll>>> + use<> {
         (self.is_polling, self.is_wanted, self.next) = (true, false, now.moment + self.interval);
         if calls.store().polls().are_shared() {
-            // On the beat of the other nodes in this process, so that they ask together.
-            self.next -=
-                Duration::from_nanos((self.next.as_nanos() % self.interval.as_nanos()) as u64);
+            self.next = next_beat(now, self.interval);
         }
         self.sent += 1;
         let is_steady = self.pace == Pace::Steady;
@@ -265,5 +263,37 @@ impl Poller {
         let is_listed = poll.heads.is_some() || *listed_alone == me;
         *listed_alone = me.filter(|_| is_listed && poll.is_alone);
         false
+    }
+}
+
+/// When the nodes of one process next poll together. With hundreds of them that keeps the process busy
+/// for a while, so it is a little after the store's whole seconds, at which cron jobs are due.
+fn next_beat(now: Now, interval: Duration) -> Moment {
+    let (moment, period) = (now.moment.as_nanos() as i128, interval.as_nanos() as i128);
+    // Coarse, so that the nodes' readings of the store's clock give one beat.
+    let offset = now.time.as_nanosecond() - moment;
+    let offset = offset - offset.rem_euclid(period / 10);
+    let since_beat = (moment + offset - period / 5).rem_euclid(period);
+    now.moment + interval - Duration::from_nanos(since_beat as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_of_one_process_poll_together_and_clear_of_whole_seconds() {
+        let beat = |moment, time| {
+            let now = Now {
+                moment: Duration::from_millis(moment),
+                time: Timestamp::from_millisecond(time).unwrap(),
+            };
+            next_beat(now, Duration::from_millis(500)).as_millis()
+        };
+        // The store's clock is 7,020 ms ahead, or 7,023 by another node's reading. So these are at 9.12 s and 9.62 s.
+        assert_eq!(
+            [beat(1_600, 8_620), beat(2_099, 9_122), beat(2_100, 9_120)],
+            [2_100, 2_100, 2_600]
+        );
     }
 }
