@@ -117,9 +117,11 @@ impl Manifest {
     }
 
     pub(crate) fn can_run(&self, route: Route, terms: Option<&Terms>) -> bool {
-        // A node's start cannot wait for an older declaration to go.
+        // A node's start cannot wait for an older declaration to go. But a worker leaves a node's job alone.
         let starts = |terms: &Terms| {
-            terms.schedule.is_at_start() && self.routes.contains(&Spec::route_of_start(&terms.name))
+            terms.schedule.is_at_start()
+                && (terms.in_worker || !self.is_worker)
+                && self.routes.contains(&Spec::route_of_start(&terms.name))
         };
         (self.routes.contains(&route) || terms.is_some_and(starts))
             && terms.is_none_or(|terms| terms.may_run_on(&self.node, &self.labels))

@@ -193,7 +193,9 @@ impl Roster {
     /// Whether this node may own or share the job. For `@reboot` the route need not match,
     /// since a node's start cannot wait for an older declaration to go.
     fn is_able(&self, terms: &Terms, route: Route) -> bool {
-        let starts = || terms.schedule.is_at_start() && self.declares_start(&terms.name);
+        let is_left_alone = self.own_handlers.is_some() && !terms.in_worker;
+        let starts =
+            || terms.schedule.is_at_start() && !is_left_alone && self.declares_start(&terms.name);
         (self.serves(&terms.name, route) || starts()) && terms.may_run_on(&self.node, &self.labels)
     }
 
