@@ -178,9 +178,11 @@ pub(super) fn judge_nodes(world: &mut World) {
         .iter()
         .filter(|process| process.node.is_some() || process.said_all)
     {
-        let is_listed = troubles
-            .iter()
-            .any(|trouble| trouble.node() == process.name);
+        // A worker that finds no node for a lease is taken for dead until it is back.
+        let may_have_returned = process.worker.is_some() && process.left.is_some();
+        let is_listed = troubles.iter().any(|trouble| {
+            trouble.node() == process.name && !(may_have_returned && trouble.ended().is_some())
+        });
         deaths += u64::from(is_listed);
         match (process.left.is_some(), is_listed) {
             (false, false) => found.push((
