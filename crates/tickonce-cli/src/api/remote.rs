@@ -1,7 +1,6 @@
 //! A node's API, over the network.
 
 use std::hash::{BuildHasher, RandomState};
-
 use std::time::Duration;
 
 use axum::body::Body;
@@ -118,7 +117,6 @@ impl Remote {
     pub(super) async fn send(&self, call: &Call) -> Result<Response<Body>, Refusal> {
         let key = RandomState::new().hash_one(());
         let mut waits = WAITS.into_iter().filter(|_| call.can_be_repeated());
-
         loop {
             let base = self.choose().await;
             let mut request = call.request(&base)?;

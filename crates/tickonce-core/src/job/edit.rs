@@ -239,10 +239,9 @@ fn moved_into_the_past(
         reach =
             reach.min(Duration::try_from(cursor.duration_since(state.progress.settled) / 2).ok()?);
     }
-    let due = state.progress.restart(
-        new,
-        later(earlier(cursor, reach).max(state.progress.settled), TICK),
-    )?;
+    let due = state
+        .progress
+        .restart(new, later(earlier(cursor, reach), TICK))?;
     (due < next && due <= now).then_some(due)
 }
 

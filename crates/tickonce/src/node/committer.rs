@@ -241,14 +241,9 @@ impl Committer {
 
     pub(super) fn on_answer(&mut self, answer: Answer, now: Moment) {
         self.in_flight -= 1;
-        if answer
-            .batch
-            .iter()
-            .map(|sent| sent.change.claimed)
-            .sum::<usize>()
-            >= MANY_RUNS
-            && self.batching.inline == 0
-        {
+        let claimed: usize = answer.batch.iter().map(|sent| sent.change.claimed).sum();
+        let is_remote = self.batching.inline == 0;
+        if claimed >= MANY_RUNS && is_remote {
             self.gathers_until = now + FOR_OUTCOMES;
         }
         self.answers.push_back(answer);
