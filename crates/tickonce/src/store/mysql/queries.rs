@@ -251,7 +251,7 @@ pub(super) const QUERIES: Queries = Queries {
         STRAIGHT_JOIN tickonce_inbox FORCE INDEX (tickonce_inbox_key)
             ON task_key = CONVERT(FROM_BASE64(k.wanted) USING utf8mb4) COLLATE utf8mb4_bin
         WHERE namespace = $1",
-    by_position: "FORCE INDEX (tickonce_records_line)",
+    by_position: "FORCE INDEX (tickonce_records_line) WHERE namespace = $1",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),
     runs_after: runs_after!("namespace = $1", "FORCE INDEX (tickonce_runs_job)"),

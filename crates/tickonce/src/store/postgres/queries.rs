@@ -81,11 +81,24 @@ macro_rules! matched {
     };
 }
 
+/// The start of a query that goes by the index of wakes, in the words of its definition.
+macro_rules! from_wakes {
+    ($kind:literal) => {
+        concat!(
+            "FROM tickonce_records WHERE namespace || '' = $1 AND kind + 0 = ",
+            $kind,
+            " AND "
+        )
+    };
+}
+
 /// The start of a query for the heads of jobs, up to a further condition.
 macro_rules! heads_where {
     () => {
-        "SELECT name, version, wake, head_route, flags FROM tickonce_records
-         WHERE namespace = $1 AND kind = 1 AND "
+        concat!(
+            "SELECT name, version, wake, head_route, flags ",
+            from_wakes!("1")
+        )
     };
 }
 
@@ -209,8 +222,7 @@ const TABLES: Tables = Tables {
 pub(super) const QUERIES: Queries = Queries {
     tables: TABLES,
     poll: concat!(
-        "(SELECT name, version, wake, head_route, flags FROM tickonce_records
-          WHERE namespace = $1 AND kind = $2 AND wake_second <= $3 / 1000000 AND wake <= $3
+        "(SELECT name, version, wake, head_route, flags ", from_wakes!("$2"), "wake_second <= $3 / 1000000 AND wake <= $3
           ORDER BY wake_second, wake LIMIT $4)
          UNION ALL SELECT NULL, ", now!(), ", 0, 0, 0"
     ),
@@ -225,8 +237,7 @@ pub(super) const QUERIES: Queries = Queries {
         "WITH RECURSIVE steps (after, reached) AS (
              SELECT NULL::bigint, -1e15::bigint
              UNION ALL SELECT reached, (
-                 SELECT wake_second FROM tickonce_records
-                 WHERE namespace = $1 AND kind = 1 AND wake_second > reached AND wake_second <= $3 / 1000000
+                 SELECT wake_second ", from_wakes!("1"), "wake_second > reached AND wake_second <= $3 / 1000000
                  ORDER BY wake_second, bucket OFFSET 127 LIMIT 1)
              FROM steps WHERE reached IS NOT NULL)
          (SELECT h.* FROM steps, LATERAL (
@@ -265,7 +276,7 @@ pub(super) const QUERIES: Queries = Queries {
     inbox_by_keys: "unnest((SELECT $3::text[])) k (wanted), LATERAL (
             SELECT * FROM tickonce_inbox WHERE task_key = k.wanted OFFSET 0) i
         WHERE namespace = $1",
-    by_position: "",
+    by_position: "WHERE namespace || '' = $1",
     history: history!(our_runs!()),
     history_of_job: history_of_job!(our_runs!()),
     marked: marked!(our_runs!(), "/* ", " */"),
@@ -322,8 +333,8 @@ pub(super) const QUERIES: Queries = Queries {
          )
          SELECT string_agg(place::text, ','), ", durably!(), "
          FROM unnest($3::text[]) WITH ORDINALITY c (name, place)
-         WHERE (SELECT count(*) FROM renewed) = cardinality($3::text[])
-            OR name IN (SELECT name FROM renewed)"
+         WHERE (SELECT count(*) FROM renewed) < cardinality($3::text[])
+           AND name NOT IN (SELECT name FROM renewed)"
     )),
     release_one: release_one!(now!()),
     clear: concat!(
@@ -341,3 +352,43 @@ pub(super) const QUERIES: Queries = Queries {
             RETURNING 1)
         SELECT count(*) FROM deleted",
 };
+
+#[cfg(test)]
+mod tests {
+    use tickonce_testkit::Postgres;
+
+    use super::*;
+    use crate::store::sql::jobs::in_stretch;
+
+    /// A table's statistics decide among the indexes that can serve, so no other may.
+    #[test]
+    #[ignore = "needs PostgreSQL; run scripts/test"]
+    fn only_their_own_indexes_can_serve_polls_and_scans() {
+        let server = Postgres::start_plain(&[("fsync", "off"), ("enable_seqscan", "off")]);
+        server.sql(TABLES.create);
+        let (scan, share) = (
+            format!("SELECT name {}", in_stretch(&QUERIES, 2)),
+            "'1', 0, 9, 0, 9",
+        );
+        let few = format!("{share}, '{{1}}'");
+        for (query, values, index) in [
+            (QUERIES.poll, "1, 0, 9", "wake"),
+            (QUERIES.due, share, "wake"),
+            (QUERIES.due_in_few_buckets.unwrap(), &few, "wake"),
+            (&scan, "'a', 'b', 9", "line"),
+        ] {
+            let plan = |before: &str| {
+                server.sql(&format!(
+                "BEGIN; {before} PREPARE q AS {query}; EXPLAIN EXECUTE q ('default', {values}); ROLLBACK"
+            ))
+            };
+            let (index, usual) = (format!("tickonce_records_{index}"), plan(""));
+            assert!(
+                usual.contains(&index) && !usual.contains("Seq Scan"),
+                "{usual}"
+            );
+            let without = plan(&format!("DROP INDEX {index};"));
+            assert!(!without.contains("Index"), "{without}");
+        }
+    }
+}

@@ -22,11 +22,12 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     line_position text COLLATE "C",
     PRIMARY KEY (namespace, kind, name)
 ) WITH (fillfactor = 50);
+-- These two begin with expressions, which their queries repeat so that the primary key cannot serve
+-- them. Until a table has fitting statistics that looks as cheap, and it reads the whole namespace.
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
-    ON tickonce_records (namespace, kind, wake_second, bucket) WHERE wake_second IS NOT NULL;
-
-CREATE INDEX IF NOT EXISTS tickonce_records_line ON tickonce_records (namespace, line_position)
-    WHERE line_position IS NOT NULL;
+    ON tickonce_records ((namespace || ''), (kind + 0), wake_second, bucket) WHERE wake_second IS NOT NULL;
+CREATE INDEX IF NOT EXISTS tickonce_records_line
+    ON tickonce_records ((namespace || ''), line_position) WHERE line_position IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace_key bigint NOT NULL,

@@ -24,10 +24,10 @@ const HEADS: &str = "
 const STRETCHES_AT_ONCE: usize = 16;
 
 /// What follows the columns in a query for one stretch, whose bounds and limit are the parameters from `first` on.
-fn in_stretch(queries: &Queries, first: usize) -> String {
-    let (index, [after, before, limit]) = (queries.by_position, [first, first + 1, first + 2]);
+pub(in crate::store) fn in_stretch(queries: &Queries, first: usize) -> String {
+    let (ours, [after, before, limit]) = (queries.by_position, [first, first + 1, first + 2]);
     format!(
-        "FROM tickonce_records {index} WHERE namespace = $1 AND line_position > ${after} AND line_position < ${before}
+        "FROM tickonce_records {ours} AND line_position > ${after} AND line_position < ${before}
         ORDER BY line_position LIMIT ${limit}"
     )
 }

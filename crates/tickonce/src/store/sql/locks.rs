@@ -76,7 +76,10 @@ impl<D: Driver> LockStore for Sql<D> {
                 texts(claims, |claim| &claim.owner),
             ]);
             let rows = (self.fetch(Write, query, [Int(ttl(&claims[0])), table])).await?;
-            return places(&rows, claims.len()).map(Some);
+            let left_out = places(&rows, claims.len())?;
+            return Ok(Some(
+                left_out.iter().map(|is_left_out| !is_left_out).collect(),
+            ));
         }
         let Some(query) = D::QUERIES.extend_at_once else {
             return Ok(None);

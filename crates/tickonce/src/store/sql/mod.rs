@@ -9,7 +9,7 @@ pub(super) mod application;
 pub(super) mod certificate;
 mod chunks;
 mod inbox;
-mod jobs;
+pub(super) mod jobs;
 #[cfg(feature = "_sql_server")]
 pub(super) mod lent;
 #[cfg(feature = "_sql_server")]

@@ -23,7 +23,7 @@ pub(in crate::store) struct Queries {
     pub(in crate::store) commit_from_inbox: &'static str,
     /// What follows `FROM` to give the namespace's rows of the inbox whose keys are in the table `$3`.
     pub(in crate::store) inbox_by_keys: &'static str,
-    /// What makes the dialect use the index by position.
+    /// What follows the table's name to choose the namespace's records, by the index of positions.
     pub(in crate::store) by_position: &'static str,
     /// sequence, job_key, limit → job, body.
     pub(in crate::store) history: &'static str,
@@ -51,7 +51,7 @@ pub(in crate::store) struct Queries {
     pub(in crate::store) extend: &'static str,
     /// The same, but it skips rows that are locked. `None` where no row is locked alone.
     pub(in crate::store) extend_at_once: Option<&'static str>,
-    /// ttl, table of (name, owner) → places. A quicker `extend_at_once` for large batches.
+    /// ttl, table of (name, owner) → the places that did not apply. A quicker `extend_at_once` for large batches.
     pub(in crate::store) renew_alike: Option<&'static str>,
     /// name, owner, ttl.
     pub(in crate::store) release_one: &'static str,

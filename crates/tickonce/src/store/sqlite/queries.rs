@@ -164,7 +164,7 @@ pub(super) const QUERIES: Queries = Queries {
     ),
     inbox_by_keys: "tickonce_inbox INDEXED BY tickonce_inbox_key
         WHERE task_key IN (SELECT value ->> 0 FROM json_each($3)) AND namespace = $1",
-    by_position: "INDEXED BY tickonce_records_line",
+    by_position: "INDEXED BY tickonce_records_line WHERE namespace = $1",
     history: history!("namespace = $1"),
     history_of_job: history_of_job!("namespace = $1"),
     runs_after: runs_after!("namespace = $1", "INDEXED BY tickonce_runs_job"),
