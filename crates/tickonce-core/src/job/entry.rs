@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::committed::Committed;
+use super::sparse::{Empty, Sparse, empty};
 use super::{
     Answered, FiredBy, Note, Outcome, Reason, RunState, SessionId, Stop, is_default, micros,
 };
@@ -85,7 +86,7 @@ pub(super) enum Phase {
 #[serde(default)]
 pub(super) struct Pending {
     #[serde(skip_serializing_if = "is_default")]
-    pub(super) live: Live,
+    pub(super) live: Sparse<Live>,
     /// When its work began, if that has outlived its node and waits to be resumed.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) began: Option<Timestamp>,
@@ -117,7 +118,7 @@ pub(super) struct Running {
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) stuck: Option<Stop>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) live: Live,
+    pub(super) live: Sparse<Live>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +188,8 @@ pub(super) struct Live {
     #[serde(skip_serializing_if = "is_default")]
     pub(super) committed: Option<Committed>,
 }
+
+empty!(Live);
 
 impl Live {
     /// For a run that is to start again. Only one that `is_per_node` stays with its node.
@@ -340,10 +343,9 @@ impl Entry {
     }
 
     pub(super) fn live(&self) -> &Live {
-        static ENDED: std::sync::LazyLock<Live> = std::sync::LazyLock::new(Live::default);
         match &self.phase {
             Phase::Pending(Pending { live, .. }) | Phase::Running(Running { live, .. }) => live,
-            Phase::Ended(_) => &ENDED,
+            Phase::Ended(_) => Live::empty(),
         }
     }
 
@@ -467,7 +469,7 @@ impl Entry {
         if let Phase::Pending(Pending { live, .. }) | Phase::Running(Running { live, .. }) =
             &mut self.phase
         {
-            edit(live);
+            live.edit(edit);
         }
     }
 
@@ -511,7 +513,7 @@ impl Entry {
 
     /// Makes it `pending`, with what it keeps between claims.
     pub(super) fn unclaim(&mut self, pending: Pending) {
-        let live = self.live().clone();
+        let live = self.live().clone().into();
         self.phase = Phase::Pending(Pending { live, ..pending });
     }
 

@@ -118,7 +118,8 @@ impl FlatRun {
             stop: self.stop,
             sibling_failed: self.spoilt,
             ..Live::default()
-        };
+        }
+        .into();
         let started = self.started.map(|time| time.0);
         Some(match self.state {
             RunState::Pending => Phase::Pending(Pending {

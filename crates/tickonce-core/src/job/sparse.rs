@@ -34,6 +34,15 @@ impl<T: Empty> Sparse<T> {
         self.0.take_if(|part| **part == *T::empty());
     }
 
+    /// Allocates or copies it only if `edit` changes something.
+    pub(super) fn edit(&mut self, edit: impl FnOnce(&mut T)) {
+        let mut edited = T::clone(self);
+        edit(&mut edited);
+        if edited != **self {
+            *self = edited.into();
+        }
+    }
+
     #[cfg(test)]
     pub(super) fn is_allocated(&self) -> bool {
         self.0.is_some()
@@ -57,5 +66,13 @@ impl<T: Empty> DerefMut for Sparse<T> {
 impl<T: Empty> PartialEq for Sparse<T> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq::<T>(&**self, &**other) || **self == **other
+    }
+}
+
+impl<T: Empty + Eq> Eq for Sparse<T> {}
+
+impl<T: Empty> From<T> for Sparse<T> {
+    fn from(part: T) -> Self {
+        Self((part != *T::empty()).then(|| Arc::new(part)))
     }
 }

@@ -202,7 +202,7 @@ pub(super) fn start(change: &mut Change, claimant: &Claimant, now: Timestamp) {
                 resumable,
                 resumes: run.resumable(),
                 stuck: None,
-                live: run.live().clone(),
+                live: run.live().clone().into(),
             });
         });
     }

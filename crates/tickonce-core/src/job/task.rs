@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::SessionId;
-use super::entry::{Live, Phase, Running};
+use super::entry::{Phase, Running};
+use super::sparse::Sparse;
 use super::{
     Cause, Change, Claimant, Entry, Group, Job, Overlap, Predecessor, Reason, Record, Spec, Stop,
     Terms, is_default, presumed_lost,
@@ -135,7 +136,7 @@ pub fn example(now: Timestamp) -> (Arc<Spec>, Entry) {
         resumable: false,
         resumes: false,
         stuck: None,
-        live: Live::default(),
+        live: Sparse::default(),
     });
     let run = Entry {
         phase,

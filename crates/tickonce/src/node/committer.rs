@@ -51,11 +51,12 @@ const REMOTE: Batching = Batching {
     inline: 0,
 };
 /// For the memory store. There is no round trip to share, and a small batch reuses memory that is still in the cache.
+/// Outcomes get most of it, since a run takes several KB until its own is stored.
 const IMMEDIATE: Batching = Batching {
-    jobs: 8,
+    jobs: 32,
     claims: usize::MAX,
     starts_first: 8,
-    inline: BATCH,
+    inline: 128,
 };
 
 /// A plan on its way, with the events that must be tried again if it fails.
