@@ -8,13 +8,16 @@ use tokio::sync::{Semaphore, oneshot};
 
 use crate::{Error, Result, host, locked};
 
-/// One batch can be prepared while the store makes another durable. Further calls fill the next.
-const IN_FLIGHT: usize = 2;
+/// How often a batch lets other tasks run, for the callers that the last answer has woken to join it.
+const MOST_YIELDS: usize = 4;
 
 type Waiting<I, O> = Vec<(I, oneshot::Sender<Result<O>>)>;
 
 /// Only callers on one runtime share, since another's may stand still for good.
-pub(crate) struct Gatherer<I, O>(Mutex<Vec<Weak<Queue<I, O>>>>);
+pub(crate) struct Gatherer<I, O> {
+    queues: Mutex<Vec<Weak<Queue<I, O>>>>,
+    in_flight: usize,
+}
 
 struct Queue<I, O> {
     runtime: Option<runtime::Id>,
@@ -34,12 +37,6 @@ pub(crate) struct Caller<I, O> {
 /// The duty to send what waits. If it is dropped with its runtime, those calls fail.
 struct Courier<I, O>(Option<Arc<Queue<I, O>>>);
 
-impl<I, O> Default for Gatherer<I, O> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
 impl<I, O> std::fmt::Debug for Gatherer<I, O> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Gatherer").finish_non_exhaustive()
@@ -47,11 +44,19 @@ impl<I, O> std::fmt::Debug for Gatherer<I, O> {
 }
 
 impl<I, O> Gatherer<I, O> {
+    /// While this many batches are `in_flight`, further calls fill the next.
+    pub(crate) fn new(in_flight: usize) -> Arc<Self> {
+        Arc::new(Self {
+            queues: Mutex::default(),
+            in_flight,
+        })
+    }
+
     pub(crate) fn enter(&self) -> Caller<I, O> {
         let runtime = runtime::Handle::try_current()
             .ok()
             .map(|handle| handle.id());
-        let mut queues = locked(&self.0);
+        let mut queues = locked(&self.queues);
         queues.retain(|queue| queue.strong_count() > 0);
         let ours = queues
             .iter()
@@ -62,7 +67,7 @@ impl<I, O> Gatherer<I, O> {
                 runtime,
                 callers: AtomicUsize::new(0),
                 waiting: Mutex::default(),
-                in_flight: Semaphore::new(IN_FLIGHT),
+                in_flight: Semaphore::new(self.in_flight),
             });
             queues.push(Arc::downgrade(&queue));
             queue
@@ -113,8 +118,12 @@ impl<I, O> Courier<I, O> {
             return;
         };
         let _in_flight = queue.in_flight.acquire().await;
-        // The others that the last answer has woken are about to call.
-        tokio::task::yield_now().await;
+        for _ in 0..MOST_YIELDS {
+            tokio::task::yield_now().await;
+            if locked(&queue.waiting).len() >= queue.callers.load(Relaxed) {
+                break;
+            }
+        }
         let wanted = self
             .take()
             .into_iter()
@@ -165,6 +174,7 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
+    const IN_FLIGHT: usize = 2;
 
     /// Answers each number with its double, and the size of its batch.
     async fn call(
@@ -180,7 +190,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn calls_that_come_together_share_a_batch_and_get_their_own_answers() {
-        let gatherer = Arc::default();
+        let gatherer = Gatherer::new(IN_FLIGHT);
         let answers = join_all((1..=3).map(|number| call(&gatherer, number))).await;
         assert_eq!(
             Vec::from_iter(answers.into_iter().flatten()),
@@ -192,7 +202,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_caller_that_gives_up_or_is_not_polled_holds_up_no_other() {
-        let gatherer = Arc::default();
+        let gatherer = Gatherer::new(IN_FLIGHT);
         assert!(call(&gatherer, 1).now_or_never().is_none());
         let mut forgotten = Box::pin(call(&gatherer, 2));
         assert!(forgotten.as_mut().now_or_never().is_none());
@@ -204,7 +214,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn batches_that_hang_end_with_their_callers() {
-        let gatherer = Arc::<Gatherer<_, _>>::default();
+        let gatherer = Gatherer::new(IN_FLIGHT);
         for _ in 0..IN_FLIGHT {
             let hanging = gatherer.enter().share(0, |_| std::future::pending());
             assert!(timeout(SECOND, hanging).await.is_err());
@@ -227,7 +237,7 @@ mod tests {
                 .build()
                 .unwrap()
         };
-        let (gatherer, idle) = (Arc::default(), runtime());
+        let (gatherer, idle) = (Gatherer::new(IN_FLIGHT), runtime());
         assert!(
             idle.block_on(async { call(&gatherer, 1).now_or_never() })
                 .is_none()

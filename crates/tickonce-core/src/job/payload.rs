@@ -105,8 +105,10 @@ pub fn to_payload(payload: impl Serialize) -> Result<Value> {
     Ok(payload)
 }
 
-pub fn check_payload(payload: &Value) -> Result<()> {
-    check_text(&payload.to_string())
+/// Gives its bytes as JSON.
+pub fn check_payload(payload: &Value) -> Result<usize> {
+    let text = payload.to_string();
+    check_text(&text).map(|()| text.len())
 }
 
 /// A run's result or checkpoint, as `what` says.

@@ -68,7 +68,7 @@ impl Client {
             idempotency_key: None,
             actor: None,
             reason: None,
-            additions: Arc::default(),
+            additions: tasks::Additions::new(tasks::ADDITIONS_IN_FLIGHT),
         }
     }
 

@@ -46,6 +46,8 @@ const KEPT: Duration = Duration::from_secs(86_400);
 
 /// Of the calls that add a few tasks without keys.
 pub(super) type Additions = Gatherer<Vec<(Task, Name)>, ()>;
+/// One batch can be prepared while the store makes another durable.
+pub(super) const ADDITIONS_IN_FLIGHT: usize = 2;
 
 /// What is noted under an idempotency key, before the first write and after the last.
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,12 +73,7 @@ fn stretches(sizes: impl ExactSizeIterator<Item = usize>, most: usize) -> Vec<Ra
 }
 
 fn batches(tasks: &[Task], most: usize) -> Vec<Range<usize>> {
-    let size = |task: &Task| {
-        task.payload
-            .as_ref()
-            .map_or(0, |payload| payload[0].to_string().len())
-    };
-    stretches(tasks.iter().map(size), most)
+    stretches(tasks.iter().map(|task| task.payload_bytes), most)
 }
 
 /// The name of each task's record. Those with no key get one from `seed`.

@@ -30,6 +30,7 @@ use crate::{Added, Error, Job, Name, Result};
 pub struct Task {
     pub(super) handler: Name,
     pub(super) payload: Result<Arc<[Value; 1]>>,
+    pub(super) payload_bytes: usize,
     /// Stands before the key: the job that it fires, and a `/`.
     prefix: String,
     key: Option<String>,
@@ -58,10 +59,12 @@ impl Task {
     /// A task that is due now, with a payload of up to [`PAYLOAD_BYTES`](crate::limits::PAYLOAD_BYTES) of JSON.
     /// A fn marked `#[tickonce::task]` has a typed way to make one.
     pub fn new(handler: impl AsRef<str>, payload: impl Serialize) -> Self {
+        let checked =
+            to_payload(payload).and_then(|payload| Ok((check_payload(&payload)?, payload)));
         Self {
             handler: handler.as_ref().into(),
-            payload: to_payload(payload)
-                .and_then(|payload| check_payload(&payload).map(|()| Arc::new([payload]))),
+            payload_bytes: checked.as_ref().map_or(0, |(bytes, _)| *bytes),
+            payload: checked.map(|(_, payload)| Arc::new([payload])),
             prefix: String::new(),
             key: None,
             due: Due::After(Duration::ZERO),

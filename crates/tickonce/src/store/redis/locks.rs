@@ -58,11 +58,11 @@ pub(super) struct Locks {
     renewals: Arc<Client>,
     layout: Layout,
     /// A lock's key is this and its name.
-    prefix: String,
+    prefix: Arc<str>,
     /// The slot of the namespace's own keys.
     home: u16,
-    token: String,
-    sessions: String,
+    token: Arc<str>,
+    sessions: Arc<str>,
     /// Gives the answer to an acquire, unless that must be asked for by itself.
     gatherer: Arc<Gatherer<Wish, Option<Grant>>>,
 }
@@ -73,13 +73,14 @@ impl Locks {
         Self {
             layout,
             prefix: match layout {
-                Layout::ShedLock => settings.shedlock_base.clone(),
-                _ => format!("{base}held:"),
+                Layout::ShedLock => settings.shedlock_base.as_str().into(),
+                _ => format!("{base}held:").into(),
             },
             home: settings.slot(base),
-            token: format!("{base}token"),
-            sessions: format!("{base}sessions"),
-            gatherer: Arc::default(),
+            token: format!("{base}token").into(),
+            sessions: format!("{base}sessions").into(),
+            // The server has one thread. A second batch would wait there, and cost another sync.
+            gatherer: Gatherer::new(1),
             client,
             renewals,
         }
@@ -116,10 +117,17 @@ impl Locks {
         let batch = |((slot, index), places): (_, Vec<usize>)| {
             let keys = places.iter().map(|place| &*keys[*place]).chain(index);
             let mut call = script.call(slot, &keys.collect::<Vec<_>>());
+            call.arg(places.len());
             for claim in places.iter().map(|place| &claims[*place]) {
                 call.arg(&*layout::owner(self.layout, &claim.owner));
-                call.arg(millis::rounded_up(claim.ttl));
             }
+            let ttls = Vec::from_iter(
+                places
+                    .iter()
+                    .map(|place| millis::rounded_up(claims[*place].ttl)),
+            );
+            let are_alike = ttls.iter().all(|ttl| *ttl == ttls[0]);
+            call.arg(if are_alike { &ttls[..1] } else { &ttls[..] });
             (call, places)
         };
         groups.into_iter().map(batch).unzip()
@@ -127,7 +135,7 @@ impl Locks {
 
     /// The call that asks for these locks, which are different ones. Several must [share](Self::can_share).
     fn acquisition(&self, asked: &[(&Claim, Ask)]) -> Call {
-        let mut keys = vec![self.token.clone()];
+        let mut keys = vec![self.token.to_string()];
         for (claim, _) in asked {
             keys.push(self.key(&claim.name));
             keys.push(match self.layout {

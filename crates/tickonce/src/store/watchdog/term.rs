@@ -117,9 +117,8 @@ impl Term {
 
     /// What happens once it is lost is no cause of that.
     pub(super) fn note_fault(&self, fault: Option<&Arc<str>>) {
-        let is_lost = self.lost_in().is_zero();
         let mut noted = locked(&self.fault);
-        if !is_lost || noted.is_none() {
+        if noted.is_none() || !self.lost_in().is_zero() {
             *noted = fault.cloned();
         }
     }

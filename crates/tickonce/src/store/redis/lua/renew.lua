@@ -1,14 +1,16 @@
--- KEYS: the locks, [the sessions]. ARGV: each lock's owner and ttl.
+-- KEYS: the locks, [the sessions]. ARGV: how many locks; each one's owner; each one's ttl, or one for all.
 -- Returns a 1 or a 0 for each lock, as one string.
-local count, renewed = #ARGV / 2, {}
-local values = redis.call('MGET', unpack(KEYS, 1, count))
+local call, sub, keys, args = redis.call, string.sub, KEYS, ARGV
+local count, renewed = tonumber(args[1]), {}
+local sessions, values = keys[count + 1], call('MGET', unpack(keys, 1, count))
 for n = 1, count do
-  local value, ttl = values[n], ARGV[2 * n]
-  renewed[n] = '0'
-  if value and string.sub(value, HEAD + 1, -18) == ARGV[2 * n - 1] then
-    redis.call('PEXPIRE', KEYS[n], ttl)
-    index(KEYS[count + 1], KEYS[n], value, ttl)
+  local value, ttl = values[n], args[1 + count + n] or args[2 + count]
+  if value and sub(value, HEAD + 1, -18) == args[1 + n] then
+    call('PEXPIRE', keys[n], ttl)
+    if sessions then index(sessions, keys[n], value, ttl) end
     renewed[n] = '1'
+  else
+    renewed[n] = '0'
   end
 end
 return table.concat(renewed)
