@@ -24,6 +24,8 @@ const IN_FLIGHT: usize = 3;
 const LINGER: Duration = Duration::from_millis(25);
 /// A batch with this many plans is worth a transaction, and need not fill any further.
 const WORTHWHILE: usize = 128;
+/// The end of the line for a worker goes in one batch if it is no longer than this. A short rest would linger.
+const END_OF_LINE: usize = 300;
 /// After an answer that starts this many runs, the next batch waits a little for those that end at once.
 const MANY_RUNS: usize = 32;
 const FOR_OUTCOMES: Duration = Duration::from_millis(2);
@@ -139,6 +141,8 @@ pub(super) struct Committer {
     lingers_until: Moment,
     /// Outcomes are waited for until then, even with no batch in flight.
     gathers_until: Moment,
+    /// The last batch had room only for starts.
+    has_passed_outcomes: bool,
     answers: VecDeque<Answer>,
 }
 
@@ -147,12 +151,17 @@ impl Committer {
         Self {
             workers,
             gathers_until: Moment::ZERO,
+            has_passed_outcomes: false,
             batching: if is_immediate { IMMEDIATE } else { REMOTE },
             inline_left: 0,
             in_flight: 0,
             lingers_until: Moment::ZERO,
             answers: VecDeque::new(),
         }
+    }
+
+    fn is_remote(&self) -> bool {
+        self.batching.inline == 0
     }
 
     /// The node's task has let others run.
@@ -176,7 +185,18 @@ impl Committer {
     }
 
     /// How the next batch is made.
-    fn batching(&self, calls: &Calls, jobs: &Jobs) -> Batching {
+    fn batching(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Batching {
+        let starts = jobs.waiting_for_worker();
+        if self.is_remote() && (1..=END_OF_LINE.min(free_workers)).contains(&starts) {
+            // The last starts of a burst do not wait for the outcomes of its first, which get the next batch.
+            let goes_alone = jobs.waiting_for_plan() >= WORTHWHILE && !self.has_passed_outcomes;
+            return Batching {
+                jobs: if goes_alone { starts } else { BATCH },
+                starts_first: starts,
+                ..self.batching
+            };
+        }
+
         let claims = (self.workers / IN_FLIGHT).max(WORTHWHILE);
         let round_trips = jobs.waiting_for_plan() as f64 / (claims * IN_FLIGHT) as f64;
         match claims < self.batching.jobs
@@ -201,7 +221,7 @@ impl Committer {
     ) -> Option<Batch> {
         let is_free = self.in_flight < IN_FLIGHT && self.answers.is_empty();
         (is_free && now >= self.next_send(calls, jobs, free_workers)).then(|| Batch {
-            batching: self.batching(calls, jobs),
+            batching: self.batching(calls, jobs, free_workers),
             sent: Vec::new(),
             writes: Vec::new(),
             bytes: 0,
@@ -213,7 +233,12 @@ impl Committer {
     /// Says whether the batch had anything to send.
     pub(super) fn send(
         &mut self,
-        Batch { sent, writes, .. }: Batch,
+        Batch {
+            sent,
+            writes,
+            batching,
+            ..
+        }: Batch,
         calls: &mut Calls,
         now: Moment,
     ) -> bool {
@@ -221,6 +246,7 @@ impl Committer {
             return false;
         }
         self.in_flight += 1;
+        self.has_passed_outcomes = batching.jobs == batching.starts_first;
         self.lingers_until = now + LINGER.max(calls.delays.round_trip() * 2);
         let is_inline = self.inline_left > 0;
         self.inline_left = self.inline_left.saturating_sub(sent.len());
@@ -243,8 +269,7 @@ impl Committer {
     pub(super) fn on_answer(&mut self, answer: Answer, now: Moment) {
         self.in_flight -= 1;
         let claimed: usize = answer.batch.iter().map(|sent| sent.change.claimed).sum();
-        let is_remote = self.batching.inline == 0;
-        if claimed >= MANY_RUNS && is_remote {
+        if claimed >= MANY_RUNS && self.is_remote() {
             self.gathers_until = now + FOR_OUTCOMES;
         }
         self.answers.push_back(answer);

@@ -46,7 +46,12 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     seed::first_jobs_alone(&server)?;
     server.sql(NOTE_DELETIONS);
     let [few, many] = [seed::JOBS, RUNS].map(|runs| table::whole(runs as f64) + " runs");
-    measure(options, &server, few, seed::YEAR)?;
+    measure(options, &server, few.clone(), seed::YEAR)?;
+std::thread::scope(|scope| {
+ let writing = scope.spawn(|| write_files(options.span));
+ measure(options, &server, few + ", and a busy disk", seed::YEAR)?;
+ writing.join().map_err(|_| "the writer panicked")?
+})?;
     seed::history(&server, RUNS)?;
     measure(options, &server, many.clone(), seed::YEAR)?;
     server.sql(FORGET_RETENTIONS);
@@ -93,6 +98,17 @@ fn bare_syncs(span: Duration) -> Result<f64> {
         lateness.push(due.elapsed().as_secs_f64() * 1e3);
     }
     Ok(quantile(&mut lateness, 0.99))
+}
+
+/// Writes and syncs files of 256 MiB on the server's disk for `span`, as a backup beside it would.
+fn write_files(span: Duration) -> Result<()> {
+ let (began, block) = (Instant::now(), vec![1; 1 << 20]);
+ while began.elapsed() < span {
+  let file = tempfile::tempfile()?;
+  (0..256).try_for_each(|at| file.write_all_at(&block, at << 20))?;
+  file.sync_all()?;
+ }
+ Ok(())
 }
 
 /// Of a page of jobs and a page of one job's runs, read throughout `span`.
