@@ -44,6 +44,7 @@ mod store_clock;
 mod timer;
 mod triage;
 mod turns;
+mod waits;
 mod witness;
 
 pub(crate) use commands::{Command, JobEnd, Receipt, Waiter, shut_down};
@@ -60,8 +61,7 @@ use crate::job::{Event, Group, Stop, later, task};
 use crate::limits::LONGEST;
 use crate::pulse::Pulse;
 use crate::store::Capabilities;
-use crate::{Error, ErrorKind, Name, Result, Run, Store};
-use backlogs::Backlogs;
+use crate::{Name, Result, Run, Store};
 use brake::{Brake, Obeyed};
 use calls::{Calls, Reply};
 use catalog::Catalog;
@@ -69,16 +69,13 @@ use committer::{Batch, Committer, Sent};
 use declaration::Declaration;
 use declarer::Declarer;
 use feeder::{Feeder, Sharing};
-use gates::{Gates, Refusal};
+use gates::Refusal;
 use herald::Herald;
 use intake::Intake;
 use janitor::Janitor;
 use jobs::{Failure, Jobs};
-use lanes::Lanes;
 use loader::Loader;
-use lock_lines::LockLines;
 use membership::{Membership, Traces};
-use parents::Parents;
 use planner::{Planner, Standing};
 use poller::{Poll, Poller};
 use publisher::Publisher;
@@ -91,6 +88,7 @@ use slot::{Duty, Known, Slot};
 use starter::Starter;
 use store_clock::{Now, Sample, StoreClock};
 use triage::Triage;
+use waits::Waits;
 use witness::{Evidence, Witness};
 
 /// How many messages are taken in before the node turns to its other work.
@@ -117,12 +115,7 @@ pub(crate) struct Node {
     committer: Committer,
     runner: Runner,
     herald: Herald,
-    // What a job may wait for.
-    lanes: Lanes,
-    gates: Gates,
-    lock_lines: LockLines,
-    parents: Parents,
-    backlogs: Backlogs,
+    waits: Waits,
     // Beside the firings.
     witness: Witness,
     janitor: Janitor,
@@ -170,16 +163,13 @@ impl Node {
                 settings.workers,
                 is_private,
             ),
-            gates: Gates::new(&settings),
+
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
             committer: Committer::new(is_immediate, settings.workers),
             runner: Runner::new(&mut calls, &settings, catalog.clone(), reporter),
             herald: Herald::new(feed),
-            lanes: Lanes::new(lanes.iter(), &settings),
-            lock_lines: LockLines::new(settings.poll_interval()),
-            parents: Parents::default(),
-            backlogs: Backlogs::default(),
+            waits: Waits::new(&lanes, &settings),
             witness: Witness::new(settings.clone(), is_private),
             janitor: Janitor::new(&settings, is_private, host.now()),
             publisher: Publisher::new(settings.clone(), lanes, store.random(), id, host.now()),
@@ -200,7 +190,8 @@ impl Node {
             node.take_over_runs(relay, catalog.locking.store()).await?;
         }
         // Before any job is stored, so that no other node takes it for abandoned.
-        let manifest = (node.publisher).next_edition((&node.roster, &node.parents, &node.clock));
+        let manifest =
+            (node.publisher).next_edition((&node.roster, &node.waits.parents, &node.clock));
         session::publish(store, id, Some(manifest)).await?;
         let horizon = node.poller.horizon(node.now().time);
         (node
@@ -245,21 +236,30 @@ impl Node {
             self.work();
             let (is_publishing, now) = (self.publisher.is_sending(), host.now());
             if (self.membership.phase).is_over(&self.runner, &self.jobs, is_publishing, now) {
-                return self.leave().await;
+                let worker = self.settings.worker.as_deref();
+                return shutdown::leave(
+                    &mut self.calls,
+                    self.membership,
+                    (&self.runner, &self.jobs),
+                    worker,
+                )
+                .await;
             }
             let wake = self.next_wake(began);
             (self.calls.pulse()).beat(wake.map_or(Moment::MAX, |wake| wake.max(host.now())));
+            let relay = self.settings.worker.as_deref();
+            let commands = self.commands.as_mut();
             tokio::select! {
-                            biased;
-                            Some(reply) = self.calls.next_reply() => self.on_reply(reply?),
-                            Some(report) = self.reports.recv() => self.on_report(report),
-                            command = or_never(self.commands.as_mut().map(|commands| commands.recv())) => self.on_command(command),
-                            () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
-                            () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
-                            () = self.poller.hints().filled() => {}
-                () = or_never(self.settings.worker.as_deref().map(Relay::changed)) => {}
-            Some(freed) = self.gates.next_freed() => self.gates.on_freed(freed, host.now()),
-                        }
+                biased;
+                Some(reply) = self.calls.next_reply() => self.on_reply(reply?),
+                Some(report) = self.reports.recv() => self.on_report(report),
+                command = or_never(commands.map(|from| from.recv())) => self.on_command(command),
+                () = or_never(wake.map(|wake| host.sleep_until(wake))) => {}
+                () = or_never(self.membership.lease().map(|lease| lease.lost())) => {}
+                () = self.poller.hints().filled() => {}
+                () = or_never(relay.map(Relay::changed)) => {}
+                Some(freed) = self.waits.gates.next_freed() => self.waits.gates.on_freed(freed, host.now()),
+            }
         }
     }
 
@@ -286,15 +286,12 @@ impl Node {
             self.jobs.push(&name, event);
         }
         (self.membership.phase).advance(&mut self.runner, &self.jobs, now);
-        self.lock_lines.give_back(now);
-        for name in self.gates.expire(|name| self.jobs.is_in_call(name), now) {
-            self.jobs.wake(&name);
-        }
+        self.waits.expire(&mut self.jobs, now);
         // Free workers are counted before other jobs take them, or a busy node would never get to its lanes.
         let workers = self.roster.me().map_or(0, |_| self.runner.free());
         self.fire();
         // After the first `fire`, so that jobs that fell due together are all in their lanes' queues.
-        (self.lanes).admit(workers, &mut self.jobs, &mut self.calls, now);
+        (self.waits.lanes).admit(workers, &mut self.jobs, &mut self.calls, now);
         self.fire();
         self.feed();
         self.send_calls();
@@ -348,16 +345,13 @@ impl Node {
         let room = |handler: Option<&str>| {
             handler.map_or(workers, |handler| workers.min(self.feeder.room_of(handler)))
         };
-        self.gates.send(room, &mut self.calls, now.moment);
+        self.waits.gates.send(room, &mut self.calls, now.moment);
         if self.takes_work(now.moment) {
             self.feeder
-                .deal(workers, (&self.gates, &mut self.jobs), now.time);
-            let sharing = Sharing {
-                roster: &self.roster,
-                membership: &self.membership,
-                head_start: self.calls.delays.head_start(),
-            };
-            self.feeder.send(sharing, &self.gates, &mut self.calls, now);
+                .deal(workers, (&self.waits.gates, &mut self.jobs), now.time);
+            let sharing = Sharing::new(&self.roster, &self.membership, &self.calls);
+            self.feeder
+                .send(sharing, &self.waits.gates, &mut self.calls, now);
             self.publisher
                 .set_starved_handlers(self.feeder.starved(now.time));
             self.intake
@@ -371,11 +365,7 @@ impl Node {
     }
 
     fn wary_until(&self, now: Moment) -> Option<Moment> {
-        let absent = self
-            .settings
-            .worker
-            .as_ref()
-            .and_then(|relay| relay.absent_until(now));
+        let absent = self.relay().and_then(|relay| relay.absent_until(now));
         self.witness.wary_until(now).max(absent)
     }
 
@@ -404,15 +394,11 @@ impl Node {
         let is_alone = announced.len() == 1;
         for (name, head) in announced {
             if task::is_task(&name) && head.wake.is_none() && !head.is_tombstone() {
-                let sharing = Sharing {
-                    roster: &self.roster,
-                    membership: &self.membership,
-                    head_start: self.calls.delays.head_start(),
-                };
+                let sharing = Sharing::new(&self.roster, &self.membership, &self.calls);
                 self.feeder
                     .on_announcement(&name, is_alone.then_some(sharing), now.moment);
             }
-            self.parents.on_head(&name, head.version);
+            self.waits.parents.on_head(&name, head.version);
             self.triage(now).announced(&name, head, horizon);
             // Only a poll shows whether the others keep up.
             if !self.roster.peers().is_empty() {
@@ -426,9 +412,7 @@ impl Node {
     fn decide(&mut self) -> Option<Batch> {
         let now = self.now();
         if self.membership.phase != Phase::Working
-            || self.lanes.has_permits()
-            || self.lock_lines.has_grants()
-            || self.gates.has_passes()
+            || self.waits.holds_grants()
             || (self.feeder.has_tickets()
                 && self.jobs.waiting_for_worker().min(self.runner.free()) > 0)
         {
@@ -507,7 +491,7 @@ impl Node {
         let (slot, record) = (self.jobs.slot(&sent.name), &sent.change.record);
         (self.herald).on_stored(&sent, slot.record().map(|old| &**old), &self.roster);
         slot.on_stored(&sent.change, &self.roster);
-        self.backlogs.on_stored(&sent.name, &sent.change);
+        self.waits.backlogs.on_stored(&sent.name, &sent.change);
         if record.is_task() {
             self.feeder.on_stored(&sent.name, record);
         } else if record.is_deleted() {
@@ -539,20 +523,22 @@ impl Node {
         let (pause, longest) = (loader::pause_for(name, slot), self.settings.poll_interval());
         if pause >= Some(longest) {
             // The job gives up its permit, or its whole lane would wait with it.
-            self.lanes.take_permit(name);
+            self.waits.lanes.take_permit(name);
         }
         // Also here, since a job that falls due faster than the store commits never rests.
         self.ask_for_waiting_runs(name, now);
         if let Some(slot) = self.jobs.get(name).filter(|slot| slot.has_parents()) {
-            (self.parents).follow(name, self.planner(now).parents_needed(name, slot));
+            (self.waits.parents).follow(name, self.planner(now).parents_needed(name, slot));
         }
         (self.jobs).end_call(name, pause.map(|pause| later(now.time, pause.min(longest))));
-        self.parents.on_learnt(name, &mut self.jobs, &self.roster);
+        self.waits
+            .parents
+            .on_learnt(name, &mut self.jobs, &self.roster);
     }
 
     /// Tells the node's worker which of a job's runs are over for good. No call about the job may be under way.
     fn acknowledge_outcomes(&self, name: &Name) {
-        let Some((relay, slot)) = self.settings.worker.as_ref().zip(self.jobs.get(name)) else {
+        let Some((relay, slot)) = self.relay().zip(self.jobs.get(name)) else {
             return;
         };
         match slot.is_unreadable() {
@@ -561,29 +547,12 @@ impl Node {
         }
     }
 
-    /// Asks for the passes that a job's runs need, and for the next rows of its backlog. Gives the groups of those runs.
     fn ask_for_waiting_runs(&mut self, name: &Name, now: Now) -> Vec<Group> {
-        for (name, group) in self.gates.take_spent() {
-            self.backlogs.on_spent(&name, group);
-        }
-        let (Some(slot), planner) = (self.jobs.get(name), self.planner(now)) else {
-            return Vec::new();
-        };
-        let (groups, backlog) = (planner.passes_wanted(slot), planner.backlog_of(slot));
-        for (record, group) in slot.record().into_iter().cycle().zip(&groups) {
-            self.gates.ask(
-                name,
-                record.terms(),
-                *group,
-                groups.iter().filter(|other| *other == group).count(),
-            );
-        }
-        match backlog {
-            Some(_) if slot.is_admitting() => {}
-            Some(record) => self.backlogs.follow(name, record, &groups, &mut self.gates),
-            None => self.backlogs.forget(name),
-        }
-        groups
+        let needs = self
+            .jobs
+            .get(name)
+            .and_then(|slot| self.planner(now).needs(slot));
+        self.waits.ask(name, needs)
     }
 
     /// Has a job that has nothing to store wait for whatever comes next.
@@ -593,7 +562,8 @@ impl Node {
         };
         let planner = self.planner(now);
         let (standing, duty) = (planner.standing(name, slot), planner.duty_left(name, slot));
-        self.parents
+        self.waits
+            .parents
             .follow(name, planner.parents_needed(name, slot));
         let slot = self.jobs.slot(name);
         (slot.events, slot.duty) = (Vec::new(), duty);
@@ -611,15 +581,17 @@ impl Node {
         let planner = self.planner(now);
         let wait = planner.wait(name, slot, standing);
         let record = slot.record().map(|record| &**record);
-        if !(wait.for_worker || self.backlogs.needs_passes(name)) {
-            self.gates.give_back(name, &groups);
+        if !(wait.for_worker || self.waits.backlogs.needs_passes(name)) {
+            self.waits.gates.give_back(name, &groups);
         }
         if !wait.for_worker && slot.runs.is_empty() {
             self.feeder.take_ticket_back(name, record);
         }
         let lock = || self.runner.lock_of(record?, self.roster.declaration(name));
-        (self.lock_lines).set(name, wait.for_lock, lock, &mut self.calls);
-        self.lanes.set(name, record, self.roster.me(), wait.in_lane);
+        (self.waits.lock_lines).set(name, wait.for_lock, lock, &mut self.calls);
+        self.waits
+            .lanes
+            .set(name, record, self.roster.me(), wait.in_lane);
         self.janitor.set_standing_by(name, wait.for_handover);
         if wait.for_worker {
             self.jobs.wait_for_worker(name);
@@ -635,28 +607,28 @@ impl Node {
         if self.witness.take_suspicion() {
             self.janitor.recheck_soon();
         }
-        if self.parents.take_change() {
+        if self.waits.parents.take_change() {
             self.publisher.republish();
         }
-        let has_runs_to_start = self.lanes.has_runs_to_start()
-            || self.gates.crowded_out().any(|handler| handler.is_none());
-        let starved = (self.jobs.waiting_for_worker()).max(has_runs_to_start.into());
+        let starved = (self.jobs.waiting_for_worker()).max(self.waits.has_runs_to_start().into());
         let starved = if self.runner.free() == 0 { starved } else { 0 };
         let fault = self.calls.pulse().write_fault().map(|(_, cause)| cause);
         self.publisher.set_health(starved, fault, now.moment);
 
-        let (calls, sources) = (&mut self.calls, (&self.roster, &self.parents, &self.clock));
+        let (calls, sources) = (
+            &mut self.calls,
+            (&self.roster, &self.waits.parents, &self.clock),
+        );
         (self.membership).send(calls, now.moment, !self.runner.is_empty());
         if self
             .publisher
             .send(calls, &self.membership, sources, now.moment)
         {
-            self.parents.on_publishing();
+            self.waits.parents.on_publishing();
         }
         self.herald.send(calls);
         self.witness.send(calls, now.moment);
-        self.parents.send(calls, now.moment);
-        self.backlogs.send(calls, now.moment);
+        self.waits.send(calls, now.moment);
         let me = (self.membership.phase == Phase::Working)
             .then_some(|| self.publisher.introduction(&self.clock));
         self.janitor
@@ -687,20 +659,15 @@ impl Node {
             self.obeyed
                 .next_change()
                 .map(|time| self.clock.moment_of(time)),
-            self.lanes.next_wake(began),
-            self.gates.next_wake(),
-            (self.feeder.next_wake(&self.gates, calls, &self.clock))
+            self.waits.next_wake(began),
+            (self.feeder.next_wake(&self.waits.gates, calls, &self.clock))
                 .filter(|_| self.takes_work(began)),
-            self.lock_lines.next_wake(),
             self.janitor.next_wake(),
             self.poller.next_wake(calls),
             self.loader.next_wake(calls),
             self.publisher.next_wake(&self.membership, calls),
             self.membership.next_wake(began),
-            self.settings
-                .worker
-                .as_ref()
-                .and_then(|relay| relay.next_wake()),
+            self.relay().and_then(Relay::next_wake),
             backoffs.into_iter().filter(|until| *until > began).min(),
         ];
         wakes.into_iter().flatten().min()
@@ -727,23 +694,20 @@ impl Node {
             }
             Reply::Commit(answer) => self.committer.on_answer(answer, now.moment),
             Reply::Parents(names, read) => {
-                (self.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
+                (self.waits.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
             }
             Reply::Backlog(name, reading, rows) => {
-                self.backlogs
+                self.waits
+                    .backlogs
                     .on_answer(&name, *reading, calls.after_read(rows), jobs)
             }
             Reply::Tasks(reading, rows) => {
                 let (rows, spare) = (calls.after_read(rows), self.spare_workers(now));
-                let sharing = Sharing {
-                    roster: &self.roster,
-                    membership: &self.membership,
-                    head_start: self.calls.delays.head_start(),
-                };
+                let sharing = Sharing::new(&self.roster, &self.membership, &self.calls);
                 self.feeder.on_answer(
                     (reading, rows),
                     (sharing, spare),
-                    (&mut self.gates, &self.jobs),
+                    (&mut self.waits.gates, &self.jobs),
                     now,
                 );
             }
@@ -751,7 +715,7 @@ impl Node {
                 let granted = calls
                     .after_vital_write(answer.1)
                     .unwrap_or(Err(Refusal::Limit));
-                for (name, group) in self.gates.on_answer(answer.0, granted, now.moment) {
+                for (name, group) in self.waits.gates.on_answer(answer.0, granted, now.moment) {
                     match task::is_task(&name) {
                         true => self.feeder.on_pass(&name, group, jobs),
                         false => jobs.wake(&name),
@@ -774,13 +738,16 @@ impl Node {
             Reply::Manifest(stored) => {
                 let is_stored = calls.after_write(stored).is_some();
                 self.publisher.on_sent(is_stored);
-                self.parents.on_published(is_stored, now.moment);
+                self.waits.parents.on_published(is_stored, now.moment);
             }
-            Reply::Permit(lane, permit) => {
-                (self.lanes).on_answer(lane, calls.after_write(permit).flatten(), jobs, now.moment)
-            }
+            Reply::Permit(lane, permit) => (self.waits.lanes).on_answer(
+                lane,
+                calls.after_write(permit).flatten(),
+                jobs,
+                now.moment,
+            ),
             Reply::Lock(name, sequence, lock) => {
-                let free = (self.lock_lines).on_answer(
+                let free = (self.waits.lock_lines).on_answer(
                     &name,
                     sequence,
                     lock.map(|lock| *lock),
@@ -838,12 +805,7 @@ impl Node {
             self.obey();
         }
         let mut news = self.membership.take_in(listing, self.roster.peers_mut());
-        if let Some(relay) = self
-            .settings
-            .worker
-            .as_ref()
-            .filter(|_| news.is_unpublished)
-        {
+        if let Some(relay) = self.relay().filter(|_| news.is_unpublished) {
             // The node that the worker has turned to has deleted the manifest.
             relay.close();
             news.traces = Traces::Whole;
@@ -854,7 +816,7 @@ impl Node {
             self.publisher.on_missing();
         }
         self.janitor.on_poll(&mut news, late, now.moment);
-        self.parents.on_poll(late);
+        self.waits.parents.on_poll(late);
         self.feeder.poke_all();
         if let Some(intake) = &mut self.intake {
             intake.on_poll(
@@ -864,7 +826,8 @@ impl Node {
             );
         }
         if let Some(heads) = &mut heads {
-            (heads.list.iter()).for_each(|(name, head)| self.parents.on_head(name, head.version));
+            (heads.list.iter())
+                .for_each(|(name, head)| self.waits.parents.on_head(name, head.version));
             let tombstones = heads.list.extract_if(.., |(_, head)| head.is_tombstone());
             (self.janitor).on_tombstones(tombstones.collect(), &mut self.calls, now.time);
             let lateness = self.triage(now).lateness(heads);
@@ -956,40 +919,9 @@ impl Node {
         }
     }
 
-    async fn leave(mut self) -> Result<()> {
-        self.calls.pulse().end();
-        // A store that has not taken the outcomes will not take the output either.
-        if !self
-            .runner
-            .scribe()
-            .finish(if self.jobs.unsaved() == 0 {
-                shutdown::LAST_WORDS
-            } else {
-                Duration::ZERO
-            })
-            .await
-        {
-            tracing::warn!("some runs' output could not be stored");
-        }
-        self.calls.abort_all().await;
-        for cx in self.runner.runs() {
-            tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");
-        }
-        let store = self.calls.store();
-        let worker = self.settings.worker.as_ref();
-        if !worker.is_some_and(|relay| relay.is_closed()) {
-            self.membership.leave(store).await;
-            worker.into_iter().for_each(|relay| relay.on_left());
-        }
-        match self.jobs.unsaved() {
-            0 => Ok(()),
-            unsaved => Err(Error::new(
-                ErrorKind::Unavailable,
-                format_args!(
-                    "store {store}: the last changes to {unsaved} jobs could not be stored; their runs may be recorded as lost"
-                ),
-            )),
-        }
+    /// Of the worker that the node stands for, if it does.
+    fn relay(&self) -> Option<&Relay> {
+        self.settings.worker.as_deref()
     }
 
     fn now(&self) -> Now {
@@ -1006,10 +938,8 @@ impl Node {
             roster: &self.roster,
             membership: &self.membership,
             poller: &self.poller,
-            lanes: &self.lanes,
-            gates: &self.gates,
+            waits: &self.waits,
             feeder: &self.feeder,
-            parents: &self.parents,
             runner: &self.runner,
             hold: self.obeyed.hold(now.time),
             store: self.calls.store(),
@@ -1027,9 +957,7 @@ impl Node {
             roster: &self.roster,
             membership: &self.membership,
             runner: &mut self.runner,
-            lanes: &mut self.lanes,
-            gates: &mut self.gates,
-            lock_lines: &mut self.lock_lines,
+            waits: &mut self.waits,
             witness: &mut self.witness,
             poller: &mut self.poller,
             now: now.time,

@@ -7,11 +7,8 @@ use jiff::Timestamp;
 
 use super::declaration::Declaration;
 use super::feeder::Feeder;
-use super::gates::Gates;
 use super::jobs::Keep;
-use super::lanes::Lanes;
 use super::membership::Membership;
-use super::parents::Parents;
 use super::poller::{HORIZON, Poller};
 use super::roster::Roster;
 use super::runner::Runner;
@@ -19,6 +16,7 @@ use super::settings::Settings;
 use super::slot::{Duty, Known, Slot};
 use super::store_clock::Now;
 use super::timer::Need;
+use super::waits::{BacklogNeed, Needs, Waits};
 use crate::job::task::Stage;
 use crate::job::{
     Change, Claimant, DeclaredBy, Event, Group, Hold, Others, Predecessor, Record, SHOWN_FOR,
@@ -35,10 +33,8 @@ pub(super) struct Planner<'a> {
     pub(super) roster: &'a Roster,
     pub(super) membership: &'a Membership,
     pub(super) poller: &'a Poller,
-    pub(super) lanes: &'a Lanes,
-    pub(super) gates: &'a Gates,
+    pub(super) waits: &'a Waits,
     pub(super) feeder: &'a Feeder,
-    pub(super) parents: &'a Parents,
     pub(super) runner: &'a Runner,
     pub(super) store: &'a Store,
     /// The edition of the manifest that will show the present declarations, unless one does.
@@ -92,7 +88,7 @@ impl Planner<'_> {
     pub(super) fn plan(&self, name: &Name, slot: &Slot) -> Option<Change> {
         let (roster, now) = (self.roster, self.now.time);
         let declaration = self.working_declaration(name);
-        let storable = declaration.filter(|ours| self.parents.are_read(&ours.spec));
+        let storable = declaration.filter(|ours| self.waits.parents.are_read(&ours.spec));
         let mut change = Change::to(match slot.known.as_ref()? {
             Known::Record(_, record) => Record::clone(record),
             Known::Absent(tombstone) => {
@@ -141,7 +137,7 @@ impl Planner<'_> {
             step(&mut change, &Event::Retire(others), now);
         }
         if declares {
-            let parents = self.parents.first_reading(&change.record);
+            let parents = self.waits.parents.first_reading(&change.record);
             step(
                 &mut change,
                 &Event::DeclaredBy(self.coming_edition.cloned()),
@@ -155,7 +151,7 @@ impl Planner<'_> {
             return Some(change);
         }
         if self.follows_parents(&change.record)
-            && let Some(successes) = self.parents.news_for(&change.record)
+            && let Some(successes) = self.waits.parents.news_for(&change.record)
         {
             step(&mut change, &successes, now);
         }
@@ -264,7 +260,7 @@ impl Planner<'_> {
     fn only_starts(&self, record: &Record) -> bool {
         let terms = record.terms();
         !(record.is_busy()
-            || self.lanes.has_lane_of(record)
+            || self.waits.lanes.has_lane_of(record)
             || terms.is_limited()
             || record.live().iter().any(|run| run.awaits_lock())
             || terms.deadline.is_some()
@@ -278,10 +274,13 @@ impl Planner<'_> {
     /// This node's offer to start the job's runs, if it is this node's turn.
     fn claimant(&self, slot: &Slot, record: &Record) -> Option<Claimant> {
         let (session, terms, now) = (self.session_for(record)?, record.terms(), self.now.time);
-        let workers = self.runner.free().min(self.lanes.runs_allowed(record));
+        let workers = self
+            .runner
+            .free()
+            .min(self.waits.lanes.runs_allowed(record));
         let is_due_for =
             |time| (record.next_action(Some(session))).is_some_and(|due| later(due, time) <= now);
-        let passes = Vec::from_iter(self.gates.passes(&terms.name, terms));
+        let passes = Vec::from_iter(self.waits.gates.passes(&terms.name, terms));
         let in_turn = match record.is_task() {
             true => self.ticket_of(&terms.name).is_some(),
             false => {
@@ -352,8 +351,27 @@ impl Planner<'_> {
             && (self.is_first_in_line(slot, record) || (slot.stand_in.is_watching && is_left()))
     }
 
+    /// What the job's waiting runs need of this node, if anything.
+    pub(super) fn needs(&self, slot: &Slot) -> Option<Needs> {
+        let (passes, backlog) = (
+            self.passes_wanted(slot),
+            match self.backlog_of(slot) {
+                Some(_) if slot.is_admitting() => BacklogNeed::Admitting,
+                Some(_) => BacklogNeed::Read,
+                None => BacklogNeed::None,
+            },
+        );
+        let has_any = !passes.is_empty() || backlog != BacklogNeed::None;
+        let record = slot.record().filter(|_| has_any)?.clone();
+        Some(Needs {
+            record,
+            passes,
+            backlog,
+        })
+    }
+
     /// The job's record, if this node is to read its backlog.
-    pub(super) fn backlog_of<'s>(&self, slot: &'s Slot) -> Option<&'s Arc<Record>> {
+    fn backlog_of<'s>(&self, slot: &'s Slot) -> Option<&'s Arc<Record>> {
         let may_start = |record: &Record| {
             self.session_for(record).is_some()
                 && self.roster.is_current(record)
@@ -368,7 +386,7 @@ impl Planner<'_> {
     }
 
     /// The group of each live run of a job for which this node is to get a pass.
-    pub(super) fn passes_wanted(&self, slot: &Slot) -> Vec<Group> {
+    fn passes_wanted(&self, slot: &Slot) -> Vec<Group> {
         let is_ours = |record: &&Arc<Record>| {
             record.terms().is_limited()
                 && self.works_off(slot, record)
@@ -399,7 +417,8 @@ impl Planner<'_> {
             && !self.has_heard_all_sides(slot)
         {
             Standing::AwaitsPoll
-        } else if (self.unstored(name, slot)).is_some_and(|ours| !self.parents.are_read(&ours.spec))
+        } else if (self.unstored(name, slot))
+            .is_some_and(|ours| !self.waits.parents.are_read(&ours.spec))
         {
             Standing::AwaitsParents
         } else if is_contested {
@@ -455,7 +474,7 @@ impl Planner<'_> {
                 })
             };
             let may_start = |policy: &Arc<Terms>| {
-                !policy.is_limited() || self.gates.passes(name, policy).next().is_some()
+                !policy.is_limited() || self.waits.gates.passes(name, policy).next().is_some()
             };
             wait.for_worker = self.runner.free() == 0
                 && self.ticket_of(name).is_some_and(may_start)
@@ -528,7 +547,8 @@ impl Planner<'_> {
         if record.terms().is_limited() && self.wary_until.is_none() {
             // A pass that is granted wakes the job.
             let has_pass = |group| {
-                self.gates
+                self.waits
+                    .gates
                     .passes(&record.terms().name, record.terms())
                     .any(|pass| pass == group)
             };
@@ -540,7 +560,7 @@ impl Planner<'_> {
                 .filter(|_| is_ours);
             return (next.chain(lacks_worker.then_some(now)).min(), LaneWait::No);
         }
-        let start = (self.lanes.has_lane_of(record) && self.wary_until.is_none())
+        let start = (self.waits.lanes.has_lane_of(record) && self.wary_until.is_none())
             .then(|| record.next_start(Some(me)));
         let Some((from, _)) = start.flatten().filter(|(from, _)| *from <= now) else {
             // A wary node asks for no pass, and no live run may remind it of the backlog afterwards.
@@ -553,7 +573,7 @@ impl Planner<'_> {
                 LaneWait::No,
             );
         };
-        if is_ours && self.lanes.runs_allowed(record) > 0 && self.runner.free() == 0 {
+        if is_ours && self.waits.lanes.runs_allowed(record) > 0 && self.runner.free() == 0 {
             return (Some(now), LaneWait::Admitted);
         }
         // A permit that it could not use would be given back and asked for again, without end.

@@ -1,11 +1,15 @@
-//! How far a node is in its shutdown. It only ever goes forward.
+//! How far a node is in its shutdown, which only ever goes forward, and its last step.
 
 use std::time::Duration;
 
+use super::calls::Calls;
 use super::jobs::Jobs;
+use super::membership::Membership;
+use super::relay::Relay;
 use super::runner::Runner;
 use crate::host::Moment;
 use crate::job::Stop;
+use crate::{Error, ErrorKind, Result};
 
 /// How long the last outcomes, and then the goodbye, may each take to store.
 pub(super) const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -58,5 +62,43 @@ impl Phase {
         // A claim in doubt is worth a short wait: found, it is handed back rather than lost.
         let is_saved = || jobs.unsaved() == 0 && !jobs.has_claims_in_doubt() && !is_publishing;
         matches!(self, Self::Stopping(until) if until <= now || (runner.is_settled() && is_saved()))
+    }
+}
+
+/// Stores the last output, and gives the session up. Fails if some outcomes could not be stored.
+pub(super) async fn leave(
+    calls: &mut Calls,
+    membership: Membership,
+    (runner, jobs): (&Runner, &Jobs),
+    worker: Option<&Relay>,
+) -> Result<()> {
+    calls.pulse().end();
+    let unsaved = jobs.unsaved();
+    // A store that has not taken the outcomes will not take the output either.
+    let patience = if unsaved == 0 {
+        LAST_WORDS
+    } else {
+        Duration::ZERO
+    };
+    if !runner.scribe().finish(patience).await {
+        tracing::warn!("some runs' output could not be stored");
+    }
+    calls.abort_all().await;
+    for cx in runner.runs() {
+        tracing::warn!(job = cx.job(), run = %cx.run_id(), "left behind: it has not stopped");
+    }
+    let store = calls.store();
+    if !worker.is_some_and(Relay::is_closed) {
+        membership.leave(store).await;
+        worker.into_iter().for_each(Relay::on_left);
+    }
+    match unsaved {
+        0 => Ok(()),
+        _ => Err(Error::new(
+            ErrorKind::Unavailable,
+            format_args!(
+                "store {store}: the last changes to {unsaved} jobs could not be stored; their runs may be recorded as lost"
+            ),
+        )),
     }
 }

@@ -8,9 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::brake::Brake;
-use super::gates::{Gates, Pass};
-use super::lanes::Lanes;
-use super::lock_lines::LockLines;
+use super::gates::Pass;
 use super::membership::Membership;
 use super::poller::Poller;
 use super::relay::MovedRun;
@@ -18,6 +16,7 @@ use super::roster::Roster;
 use super::runner::{Runner, between};
 use super::shutdown::Phase;
 use super::slot::Slot;
+use super::waits::Waits;
 use super::witness::Witness;
 use crate::job::{Ending, Entry, Event, Record, Stop, later};
 use crate::{Name, Reason, RunId};
@@ -26,9 +25,7 @@ pub(super) struct Starter<'a> {
     pub(super) roster: &'a Roster,
     pub(super) membership: &'a Membership,
     pub(super) runner: &'a mut Runner,
-    pub(super) lanes: &'a mut Lanes,
-    pub(super) gates: &'a mut Gates,
-    pub(super) lock_lines: &'a mut LockLines,
+    pub(super) waits: &'a mut Waits,
     pub(super) witness: &'a mut Witness,
     pub(super) poller: &'a mut Poller,
     pub(super) now: Timestamp,
@@ -66,7 +63,7 @@ impl Starter<'_> {
             }
         }
         let Some(record) = record else { return };
-        self.lanes.check_permit(&record);
+        self.waits.lanes.check_permit(&record);
         for run in record.running() {
             let (Some(session), Some(token)) = (run.session(), run.token()) else {
                 continue;
@@ -121,7 +118,7 @@ impl Starter<'_> {
             slot.push(Event::Adopt { token, session });
         }
         let ours = self.roster.declaration(&moved.record.terms().name);
-        let holds = (lease.clone(), self.lanes.room_for(&moved.record));
+        let holds = (lease.clone(), self.waits.lanes.room_for(&moved.record));
         slot.runs
             .push((self.runner.take_over(moved, ours, holds, self.now), token));
     }
@@ -133,7 +130,10 @@ impl Starter<'_> {
         slot: &mut Slot,
         (record, run): (&Record, &Entry),
     ) -> Option<()> {
-        let (ours, permit) = (self.roster.declaration(name), self.lanes.take_permit(name));
+        let (ours, permit) = (
+            self.roster.declaration(name),
+            self.waits.lanes.take_permit(name),
+        );
         let (lease, token) = (self.membership.live_lease(run.session()?)?, run.token()?);
         if self
             .runner
@@ -144,7 +144,7 @@ impl Starter<'_> {
         let may_start = self.runner.free() > 0
             && (run.stop().is_none() || run.resumable())
             && (ours.is_some() || record.terms().undeclared)
-            && (permit.is_some() || !self.lanes.has_lane_of(record))
+            && (permit.is_some() || !self.waits.lanes.has_lane_of(record))
             && !slot.is_removing()
             && self.roster.brake() == Brake::Off
             && !matches!(self.membership.phase, Phase::Stopping(_));
@@ -152,14 +152,21 @@ impl Starter<'_> {
             return None;
         }
         let pass = match record.terms() {
-            terms if terms.is_limited() => self.gates.take(name, terms, terms.group_of(run))?,
+            terms if terms.is_limited() => {
+                self.waits.gates.take(name, terms, terms.group_of(run))?
+            }
             _ => Pass::default(),
         };
         // A resumed run has used up some of its timeout.
         let ran = (run.started().filter(|_| run.resumable()))
             .map_or(Duration::ZERO, |began| between(began, self.now));
 
-        let holds = (lease.clone(), permit, self.lock_lines.take(name), pass);
+        let holds = (
+            lease.clone(),
+            permit,
+            self.waits.lock_lines.take(name),
+            pass,
+        );
         let id = self
             .runner
             .start((record, run), ours, holds, (ran, self.now));

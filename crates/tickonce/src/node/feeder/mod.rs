@@ -55,9 +55,9 @@ pub(super) struct Reading(Vec<(Name, Part)>);
 /// Who shares the work, and how long a due task is left to its owner.
 #[derive(Clone, Copy)]
 pub(super) struct Sharing<'a> {
-    pub(super) roster: &'a Roster,
-    pub(super) membership: &'a Membership,
-    pub(super) head_start: Duration,
+    roster: &'a Roster,
+    membership: &'a Membership,
+    head_start: Duration,
 }
 
 /// The nodes that can be counted on for one handler's tasks.
@@ -68,7 +68,15 @@ struct Sharers {
     is_left_out: bool,
 }
 
-impl Sharing<'_> {
+impl<'a> Sharing<'a> {
+    pub(super) fn new(roster: &'a Roster, membership: &'a Membership, calls: &Calls) -> Self {
+        Self {
+            roster,
+            membership,
+            head_start: calls.delays.head_start(),
+        }
+    }
+
     /// `None` unless this node takes work.
     fn of(self, policy: &Terms) -> Option<Sharers> {
         let (me, handler) = (self.roster.me()?, &policy.name);

@@ -116,3 +116,28 @@ async fn a_trigger_does_not_wait_for_an_owner_and_its_second_that_have_both_fail
     rig.until(3.9).await;
     assert_eq!(rig.seen().len(), jobs.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_starts_of_a_burst_do_not_wait_for_the_first() {
+    let rig = Rig::new();
+    let (store, link) = rig.server.connect();
+    // Two full batches, and a rest that is not worth a third.
+    let jobs = (0..450)
+        .map(|n| Job::new(n.to_string(), Schedule::cron("30 * * * * *").unwrap()).handler("work"));
+    let builder = rig.builder(store, "a").lease(secs(60.0));
+    let _node = jobs
+        .fold(builder, SchedulerBuilder::declare)
+        .start()
+        .await
+        .unwrap();
+    link.set(Fault::SlowReplies(secs(0.02)));
+    rig.until(60.0).await;
+    let began = Vec::from_iter(rig.seen().iter().map(|run| run.began));
+    assert_eq!(began.len(), 450);
+    assert!(
+        began[449] - began[0] < 0.01,
+        "from {} to {}",
+        began[0],
+        began[449]
+    );
+}
