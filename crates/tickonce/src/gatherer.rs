@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use tokio::runtime;
 use tokio::sync::{Semaphore, oneshot};
@@ -10,6 +11,8 @@ use crate::{Error, Result, host, locked};
 
 /// How often a batch lets other tasks run, for the callers that the last answer has woken to join it.
 const MOST_YIELDS: usize = 4;
+/// A batch waits no longer for those in flight, which may be on a connection that has since been replaced.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 type Waiting<I, O> = Vec<(I, oneshot::Sender<Result<O>>)>;
 
@@ -117,7 +120,7 @@ impl<I, O> Courier<I, O> {
         let Some(queue) = self.0.clone() else {
             return;
         };
-        let _in_flight = queue.in_flight.acquire().await;
+        let _in_flight = tokio::time::timeout(LONGEST_WAIT, queue.in_flight.acquire()).await;
         for _ in 0..MOST_YIELDS {
             tokio::task::yield_now().await;
             if locked(&queue.waiting).len() >= queue.callers.load(Relaxed) {
@@ -165,7 +168,6 @@ impl<I, O> Drop for Courier<I, O> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
 
     use futures_util::FutureExt;
     use futures_util::future::join_all;
@@ -226,6 +228,16 @@ mod tests {
                 .unwrap(),
             (2, 1)
         );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_batch_that_hangs_holds_the_next_up_only_briefly() {
+        let gatherer = Gatherer::new(1);
+        let hanging = gatherer.enter().share(0, |_| std::future::pending());
+        let mut hanging = std::pin::pin!(hanging);
+        assert!(timeout(SECOND, &mut hanging).await.is_err());
+        let answer = timeout(SECOND * 2, call(&gatherer, 1)).await;
+        assert_eq!(answer.unwrap().unwrap(), (2, 1));
     }
 
     #[test]

@@ -141,8 +141,8 @@ pub(super) struct Committer {
     lingers_until: Moment,
     /// Outcomes are waited for until then, even with no batch in flight.
     gathers_until: Moment,
-    /// The last batch had room only for starts.
-    has_passed_outcomes: bool,
+    /// The last batch did not reach the end of the line for a worker.
+    has_left_starts: bool,
     answers: VecDeque<Answer>,
 }
 
@@ -151,7 +151,7 @@ impl Committer {
         Self {
             workers,
             gathers_until: Moment::ZERO,
-            has_passed_outcomes: false,
+            has_left_starts: false,
             batching: if is_immediate { IMMEDIATE } else { REMOTE },
             inline_left: 0,
             in_flight: 0,
@@ -186,29 +186,22 @@ impl Committer {
 
     /// How the next batch is made.
     fn batching(&self, calls: &Calls, jobs: &Jobs, free_workers: usize) -> Batching {
-        let starts = jobs.waiting_for_worker();
-        if self.is_remote() && (1..=END_OF_LINE.min(free_workers)).contains(&starts) {
-            // The last starts of a burst do not wait for the outcomes of its first, which get the next batch.
-            let goes_alone = jobs.waiting_for_plan() >= WORTHWHILE && !self.has_passed_outcomes;
-            return Batching {
-                jobs: if goes_alone { starts } else { BATCH },
-                starts_first: starts,
-                ..self.batching
-            };
-        }
-
-        let claims = (self.workers / IN_FLIGHT).max(WORTHWHILE);
+        let (mut batching, claims) = (self.batching, (self.workers / IN_FLIGHT).max(WORTHWHILE));
         let round_trips = jobs.waiting_for_plan() as f64 / (claims * IN_FLIGHT) as f64;
-        match claims < self.batching.jobs
+        if claims < batching.jobs
             && calls.delays.round_trip().mul_f64(round_trips) <= OUTCOMES_WITHIN
         {
-            true => Batching {
-                claims,
-                starts_first: claims / 2,
-                ..self.batching
-            },
-            false => self.batching,
+            (batching.claims, batching.starts_first) = (claims, claims / 2);
         }
+        let starts = jobs.waiting_for_worker();
+        if self.is_remote() && (1..=END_OF_LINE.min(free_workers)).contains(&starts) {
+            (batching.claims, batching.starts_first) = (batching.claims.max(starts), starts);
+            // The last starts of a burst do not wait for the outcomes of its first, which get the next batch.
+            if self.has_left_starts && jobs.waiting_for_plan() >= WORTHWHILE {
+                batching.jobs = starts;
+            }
+        }
+        batching
     }
 
     /// An empty batch, if one may be sent now.
@@ -236,7 +229,7 @@ impl Committer {
         Batch {
             sent,
             writes,
-            batching,
+            turns_left,
             ..
         }: Batch,
         calls: &mut Calls,
@@ -246,7 +239,7 @@ impl Committer {
             return false;
         }
         self.in_flight += 1;
-        self.has_passed_outcomes = batching.jobs == batching.starts_first;
+        self.has_left_starts = turns_left > 0;
         self.lingers_until = now + LINGER.max(calls.delays.round_trip() * 2);
         let is_inline = self.inline_left > 0;
         self.inline_left = self.inline_left.saturating_sub(sent.len());

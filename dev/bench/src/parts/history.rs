@@ -1,6 +1,7 @@
 //! Whether millions of runs, or pruning them, slow firings or reads down.
 
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tickonce::{Client, JobFilter, RunFilter, Store};
@@ -47,11 +48,13 @@ pub fn run(options: &Options) -> Result<Vec<Ratio>> {
     server.sql(NOTE_DELETIONS);
     let [few, many] = [seed::JOBS, RUNS].map(|runs| table::whole(runs as f64) + " runs");
     measure(options, &server, few.clone(), seed::YEAR)?;
-std::thread::scope(|scope| {
- let writing = scope.spawn(|| write_files(options.span));
- measure(options, &server, few + ", and a busy disk", seed::YEAR)?;
- writing.join().map_err(|_| "the writer panicked")?
-})?;
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| write_files(&is_done));
+        let measured = measure(options, &server, few + ", and a busy disk", seed::YEAR);
+        is_done.store(true, Relaxed);
+        measured.and(writing.join().map_err(|_| "the writer panicked")?)
+    })?;
     seed::history(&server, RUNS)?;
     measure(options, &server, many.clone(), seed::YEAR)?;
     server.sql(FORGET_RETENTIONS);
@@ -100,15 +103,15 @@ fn bare_syncs(span: Duration) -> Result<f64> {
     Ok(quantile(&mut lateness, 0.99))
 }
 
-/// Writes and syncs files of 256 MiB on the server's disk for `span`, as a backup beside it would.
-fn write_files(span: Duration) -> Result<()> {
- let (began, block) = (Instant::now(), vec![1; 1 << 20]);
- while began.elapsed() < span {
-  let file = tempfile::tempfile()?;
-  (0..256).try_for_each(|at| file.write_all_at(&block, at << 20))?;
-  file.sync_all()?;
- }
- Ok(())
+/// Writes and syncs files of 256 MiB on the server's disk, as a backup beside it would.
+fn write_files(is_done: &AtomicBool) -> Result<()> {
+    let block = vec![1; 1 << 20];
+    while !is_done.load(Relaxed) {
+        let file = tempfile::tempfile()?;
+        (0..256).try_for_each(|at| file.write_all_at(&block, at << 20))?;
+        file.sync_all()?;
+    }
+    Ok(())
 }
 
 /// Of a page of jobs and a page of one job's runs, read throughout `span`.

@@ -81,11 +81,11 @@ macro_rules! matched {
     };
 }
 
-/// The start of a query that goes by the index of wakes, in the words of its definition.
+/// The start of a query that goes by the index of wakes, which the collation chooses.
 macro_rules! from_wakes {
     ($kind:literal) => {
         concat!(
-            "FROM tickonce_records WHERE namespace || '' = $1 AND kind + 0 = ",
+            "FROM tickonce_records WHERE namespace = $1 COLLATE \"POSIX\" AND kind = ",
             $kind,
             " AND "
         )
@@ -276,7 +276,7 @@ pub(super) const QUERIES: Queries = Queries {
     inbox_by_keys: "unnest((SELECT $3::text[])) k (wanted), LATERAL (
             SELECT * FROM tickonce_inbox WHERE task_key = k.wanted OFFSET 0) i
         WHERE namespace = $1",
-    by_position: "WHERE namespace || '' = $1",
+    by_position: "WHERE namespace = $1 COLLATE \"POSIX\"",
     history: history!(our_runs!()),
     history_of_job: history_of_job!(our_runs!()),
     marked: marked!(our_runs!(), "/* ", " */"),
@@ -354,41 +354,4 @@ pub(super) const QUERIES: Queries = Queries {
 };
 
 #[cfg(test)]
-mod tests {
-    use tickonce_testkit::Postgres;
-
-    use super::*;
-    use crate::store::sql::jobs::in_stretch;
-
-    /// A table's statistics decide among the indexes that can serve, so no other may.
-    #[test]
-    #[ignore = "needs PostgreSQL; run scripts/test"]
-    fn only_their_own_indexes_can_serve_polls_and_scans() {
-        let server = Postgres::start_plain(&[("fsync", "off"), ("enable_seqscan", "off")]);
-        server.sql(TABLES.create);
-        let (scan, share) = (
-            format!("SELECT name {}", in_stretch(&QUERIES, 2)),
-            "'1', 0, 9, 0, 9",
-        );
-        let few = format!("{share}, '{{1}}'");
-        for (query, values, index) in [
-            (QUERIES.poll, "1, 0, 9", "wake"),
-            (QUERIES.due, share, "wake"),
-            (QUERIES.due_in_few_buckets.unwrap(), &few, "wake"),
-            (&scan, "'a', 'b', 9", "line"),
-        ] {
-            let plan = |before: &str| {
-                server.sql(&format!(
-                "BEGIN; {before} PREPARE q AS {query}; EXPLAIN EXECUTE q ('default', {values}); ROLLBACK"
-            ))
-            };
-            let (index, usual) = (format!("tickonce_records_{index}"), plan(""));
-            assert!(
-                usual.contains(&index) && !usual.contains("Seq Scan"),
-                "{usual}"
-            );
-            let without = plan(&format!("DROP INDEX {index};"));
-            assert!(!without.contains("Index"), "{without}");
-        }
-    }
-}
+mod tests;

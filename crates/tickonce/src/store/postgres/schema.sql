@@ -22,12 +22,12 @@ CREATE TABLE IF NOT EXISTS tickonce_records (
     line_position text COLLATE "C",
     PRIMARY KEY (namespace, kind, name)
 ) WITH (fillfactor = 50);
--- These two begin with expressions, which their queries repeat so that the primary key cannot serve
--- them. Until a table has fitting statistics that looks as cheap, and it reads the whole namespace.
+-- POSIX sorts as C does. Queries name it to keep the planner from the primary key, which reads the whole
+-- namespace and looks as cheap until the table has statistics. An expression would lose those statistics.
 CREATE INDEX IF NOT EXISTS tickonce_records_wake
-    ON tickonce_records ((namespace || ''), (kind + 0), wake_second, bucket) WHERE wake_second IS NOT NULL;
+    ON tickonce_records (namespace COLLATE "POSIX", kind, wake_second, bucket) WHERE wake_second IS NOT NULL;
 CREATE INDEX IF NOT EXISTS tickonce_records_line
-    ON tickonce_records ((namespace || ''), line_position) WHERE line_position IS NOT NULL;
+    ON tickonce_records (namespace COLLATE "POSIX", line_position) WHERE line_position IS NOT NULL;
 
 CREATE TABLE IF NOT EXISTS tickonce_runs (
     namespace_key bigint NOT NULL,
