@@ -1,4 +1,4 @@
-# Three nodes on one store. docs/install.md has the steps, and the Secret that this needs.
+# Three nodes on one store. docs/deploying.md has the steps, and the Secret that this needs.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,16 +1,10 @@
-//! The manual's tables of keys are written from the description of the keys.
-//!
-//! A line such as `<!-- keys: schedule calendar -->` names the groups, or the one
-//! table, that the rows below it describe. `UPDATE_DOCS=1` rewrites those rows.
-
-use std::collections::BTreeSet;
+//! The tables of keys. A subject is a group of keys, or `TABLE.*` for those of one table.
 
 use serde_json::{Value, json};
 use tickonce_file::{Key, described_keys, described_lane_keys};
 
-use crate::page;
+use crate::tables;
 
-const PAGE: &str = "docs/jobs-file.md";
 const HEAD: &str = "| Key | Default | Example | Meaning |\n|---|---|---|---|\n";
 
 fn code(value: &Value) -> Option<String> {
@@ -37,36 +31,20 @@ fn rows(subject: &str) -> String {
     }
 }
 
+pub(crate) fn table(subjects: &str) -> String {
+    HEAD.to_owned() + &String::from_iter(subjects.split_whitespace().map(rows))
+}
+
 #[test]
-fn the_tables_of_keys_say_what_the_description_says() {
-    let path = page::root().join(PAGE);
-    let old = std::fs::read_to_string(&path).unwrap();
-    let (mut new, mut listed) = (String::new(), BTreeSet::new());
-    let mut lines = old.split_inclusive('\n').peekable();
-    while let Some(line) = lines.next() {
-        new += line;
-        if let Some(subjects) = line.strip_prefix("<!-- keys:") {
-            while lines.next_if(|line| line.starts_with('|')).is_some() {}
-            new += HEAD;
-            for subject in subjects.split_whitespace().filter(|word| *word != "-->") {
-                new += &rows(subject);
-                listed.insert(subject);
-            }
-        }
-    }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, &new).unwrap();
-    } else {
-        assert!(
-            new == old,
-            "{PAGE} is out of date; run UPDATE_DOCS=1 cargo test -p tickonce-docs --lib"
-        );
-    }
+fn every_key_is_in_one_table() {
+    let subjects = tables::subjects("keys").join(" ");
+    let count = |subject: &str| {
+        subjects
+            .split(' ')
+            .filter(|listed| *listed == subject)
+            .count()
+    };
     for key in described_keys() {
-        assert!(
-            listed.contains(json!(key.group).as_str().unwrap()),
-            "no table has `{}`",
-            key.name
-        );
+        assert_eq!(count(json!(key.group).as_str().unwrap()), 1, "{}", key.name);
     }
 }

@@ -1,6 +1,8 @@
 //! Checks the manual. Its Rust examples are this crate's doctests.
 
 #[cfg(test)]
+mod flags;
+#[cfg(test)]
 mod keys;
 #[cfg(test)]
 mod links;
@@ -10,6 +12,8 @@ mod page;
 mod repository;
 #[cfg(test)]
 mod schema;
+#[cfg(test)]
+mod tables;
 #[cfg(test)]
 mod tomls;
 

@@ -36,7 +36,7 @@ fn the_readme_leads_to_every_page() {
     let stores = links_of("docs/stores.md").into_iter();
     let mut reached = links_of("README.md");
     reached.extend(stores.map(|link| format!("docs/{link}")));
-    for page in pages.iter().filter(|page| page.name != "README.md") {
+    for page in pages.iter().filter(|page| page.name.starts_with("docs/")) {
         assert!(reached.contains(&page.name), "{}", page.name);
     }
 }

@@ -7,7 +7,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 pub(crate) struct Page {
     /// Its path in the repository.
     pub(crate) name: String,
-    text: String,
+    pub(crate) text: String,
 }
 
 pub(crate) fn root() -> PathBuf {
@@ -18,7 +18,9 @@ pub(crate) fn all() -> Vec<Page> {
     let root = root().canonicalize().unwrap();
     let folder = glob::Pattern::escape(root.to_str().unwrap());
     let matching = |pattern| glob::glob(&format!("{folder}/{pattern}")).unwrap();
-    let paths = ["*.md", "docs/**/*.md"].into_iter().flat_map(matching);
+    let paths = ["*.md", "dev/*.md", "docs/**/*.md"]
+        .into_iter()
+        .flat_map(matching);
     let names = paths.map(|path| path.unwrap().strip_prefix(&root).unwrap().to_owned());
     names.map(|name| Page::read(&name)).collect()
 }
@@ -59,6 +61,14 @@ impl Page {
             matches!(tag, Tag::CodeBlock(CodeBlockKind::Fenced(about))
                 if about.split(',').next() == Some(language))
         })
+    }
+
+    pub(crate) fn code_spans(&self) -> Vec<String> {
+        let code = |event| match event {
+            Event::Code(code) => Some(code.to_string()),
+            _ => None,
+        };
+        self.events().filter_map(code).collect()
     }
 
     pub(crate) fn headings(&self) -> Vec<String> {

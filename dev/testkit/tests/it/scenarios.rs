@@ -1,4 +1,4 @@
-//! docs/scenarios.md names tests from all over the workspace.
+//! dev/scenarios.md names tests from all over the workspace.
 
 use std::fs;
 use std::path::Path;
@@ -29,7 +29,7 @@ fn is_test(sources: &str, name: &str) -> bool {
 #[test]
 fn every_test_that_the_scenarios_name_exists() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let page = fs::read_to_string(root.join("docs/scenarios.md")).unwrap();
+    let page = fs::read_to_string(root.join("dev/scenarios.md")).unwrap();
     let cells = page.lines().filter_map(|row| row.split('|').nth(3));
     let mut names = Vec::from_iter(cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)));
     assert!(!names.is_empty());
