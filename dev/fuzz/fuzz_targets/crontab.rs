@@ -13,11 +13,11 @@ struct AnyHost;
 
 impl Host for AnyHost {
     fn has_user(&self, name: &str) -> bool {
-        name.len() % 2 == 0
+        name.len().is_multiple_of(2)
     }
 
     fn has_program(&self, name: &str) -> bool {
-        name.len() % 3 == 0
+        name.len().is_multiple_of(3)
     }
 }
 
