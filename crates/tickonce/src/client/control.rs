@@ -71,6 +71,7 @@ impl Client {
 
     /// Like [`put`](Self::put), but fails with [`Conflict`](ErrorKind::Conflict) unless the stored
     /// job is still `old`. Unlike [`put_if`](Self::put_if), it has a one-shot with other work fire again.
+    #[doc(hidden)]
     pub async fn replace_if(&self, old: &Job, new: Job) -> Result<Put> {
         // It is `new` already if the answer to an earlier sending was lost.
         let is_unchanged = |stored: Option<&Job>| match stored

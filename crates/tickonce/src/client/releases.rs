@@ -89,6 +89,7 @@ impl Client {
     }
 
     /// The one among them that took this run's lock away.
+    #[doc(hidden)]
     pub async fn release_behind(&self, run: &Run) -> Result<Option<Release>> {
         if !matches!(run.why(), Some(Reason::LockLost { .. })) {
             return Ok(None);

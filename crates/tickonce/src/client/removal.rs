@@ -56,6 +56,7 @@ impl Client {
     }
 
     /// Like [`remove_if`](Self::remove_if), also if it has dependents.
+    #[doc(hidden)]
     pub async fn force_remove_if(&self, old: &Job) -> Result<()> {
         self.remove_job(old.name(), Some(old), Dependents::Strand)
             .await

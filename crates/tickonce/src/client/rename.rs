@@ -44,6 +44,7 @@ impl Client {
     }
 
     /// The name that the job of this run has now; `None` if that job is gone, or the run is a task's.
+    #[doc(hidden)]
     pub async fn job_of(&self, run: &Run) -> Result<Option<String>> {
         if run.task().is_some() {
             return Ok(None);

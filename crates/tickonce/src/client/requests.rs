@@ -187,6 +187,7 @@ impl Client {
     }
 
     /// The due times that a [`backfill`](Self::backfill) of this span would run; one more than it may have, at most.
+    #[doc(hidden)]
     pub async fn due_times(
         &self,
         name: &str,

@@ -128,7 +128,7 @@ final class Driver {
     static final class Tasks {
         @Task(name = "echo", retry = @Retry(attempts = 2, backoff = "100ms"))
         JsonNode echo(JsonNode payload, Run run) throws InterruptedException {
-            print("task key=" + run.taskKey().orElseThrow() + " attempt=" + run.attempt() + " payload=" + payload);
+            print("task key=" + run.task().orElseThrow() + " attempt=" + run.attempt() + " payload=" + payload);
             String fail = payload.path("fail").asText();
             if (fail.equals("once") && run.attempt() == 1) {
                 throw new IllegalStateException("fails once");

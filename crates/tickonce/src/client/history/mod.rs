@@ -23,6 +23,7 @@ const AHEAD: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// What one [search](Client::find_runs) has found.
 #[derive(Clone, Debug)]
+#[doc(hidden)]
 pub struct FoundRuns {
     runs: Vec<Run>,
     rest: Option<RunId>,
@@ -58,6 +59,7 @@ impl Client {
 
     /// Like [`runs`](Self::runs), but it stops short once it has read some 20,000. That takes conditions
     /// which many runs meet alone and few together, or a history that the first release stored.
+    #[doc(hidden)]
     pub async fn find_runs(&self, filter: &RunFilter) -> Result<FoundRuns> {
         let (limit, names) = (filter.limit.min(PAGE), self.names_for(filter).await?);
         let search = Search { filter, names };

@@ -297,6 +297,7 @@ impl HandlerStatus {
 impl Client {
     /// Fails with [`NotFound`](crate::ErrorKind::NotFound) unless a live node takes the task's handler, or its
     /// [job](Task::for_job) exists. It is for names that a person has typed: adding a task does not need it.
+    #[doc(hidden)]
     pub async fn check_task(&self, new: &Task) -> Result<()> {
         new.name(|| "key".into())?;
         if *new.handler == *task::TRIGGER {

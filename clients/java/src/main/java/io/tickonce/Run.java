@@ -16,7 +16,7 @@ public interface Run {
     Optional<String> job();
 
     /** {@return the task's key, or nothing for a job} */
-    Optional<String> taskKey();
+    Optional<String> task();
 
     /** {@return when the firing was due} */
     Instant due();

@@ -25,11 +25,11 @@ final class RunContext implements Run {
 
     @Override
     public Optional<String> job() {
-        return taskKey().isPresent() ? Optional.empty() : field(order, "job").map(JsonNode::asText);
+        return task().isPresent() ? Optional.empty() : field(order, "job").map(JsonNode::asText);
     }
 
     @Override
-    public Optional<String> taskKey() {
+    public Optional<String> task() {
         return field(order, "task").map(JsonNode::asText);
     }
 
