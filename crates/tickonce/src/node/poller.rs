@@ -207,7 +207,7 @@ impl Poller {
                 .unwrap_or(Timestamp::MAX)
                 .min(self.horizon(now.time)),
             limit: if is_steady { POLLED_HEADS } else { usize::MAX },
-            overdue: earlier(now.time, calls.delays.head_start()),
+            overdue: overdue_by(now.time, calls.delays.head_start()),
             overdue_limit: if is_whole { 0 } else { spare.min(MOST_OVERDUE) },
         };
         let (store, number, obeyed) = (calls.store().clone(), self.sent, obeyed.version());
@@ -266,6 +266,17 @@ impl Poller {
     }
 }
 
+/// The latest wake of other nodes' jobs that a poll asks for. PostgreSQL's index knows only the second of a wake, so
+/// this ends a second. Within one of the last two, every node's poll would read all jobs that are now at work.
+fn overdue_by(now: Timestamp, head_start: Duration) -> Timestamp {
+    let overdue = earlier(now, head_start);
+    let second = Timestamp::from_second(overdue.as_second()).unwrap_or(overdue);
+    match head_start < Duration::from_secs(2) {
+        true => earlier(second, Duration::from_micros(1)),
+        false => overdue,
+    }
+}
+
 /// When the nodes of one process next poll together. With hundreds of them that keeps the process busy
 /// for a while, so it is a little after the store's whole seconds, at which cron jobs are due.
 fn next_beat(now: Now, interval: Duration) -> Moment {
@@ -280,6 +291,16 @@ fn next_beat(now: Now, interval: Duration) -> Moment {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn overdue_jobs_are_not_looked_for_in_a_second_that_may_be_busy() {
+        let now = Timestamp::from_millisecond(10_900).unwrap();
+        let by = |head_start| overdue_by(now, Duration::from_millis(head_start)).as_microsecond();
+        assert_eq!(
+            [by(250), by(1000), by(4000)],
+            [9_999_999, 8_999_999, 6_900_000]
+        );
+    }
 
     #[test]
     fn nodes_of_one_process_poll_together_and_clear_of_whole_seconds() {

@@ -129,7 +129,7 @@ impl SchedulerBuilder {
     }
 
     /// Gives the [tasks](crate::Task) of the handler that has this job's name the job's `timeout`, `grace`,
-    /// `carry_on`, `retry`, `hand_over`, `limit` and `rate_limit`. Default: those of a job with no options.
+    /// `carry_on`, `retry`, `hand_over`, `limit`, `rate_limit` and `output_mib`. Default: those of a job with no options.
     /// [`start`](Self::start) fails if there is no such handler, or the job has a schedule or another option.
     ///
     /// ```
