@@ -88,7 +88,7 @@ impl Book {
         };
         let (renew, prefix) = (is_due(self.renewed, RENEW), prefix(&self.name));
         let mut pages = Pages::new();
-        for incident in incidents.by_key.values().filter(|it| !it.is_tentative()) {
+        for incident in incidents.by_key.values().filter(|it| it.is_stored()) {
             let key = format!(
                 "{prefix}{:02x}",
                 xxh3_64(incident.sight.job.as_bytes()) as u8

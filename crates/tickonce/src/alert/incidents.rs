@@ -79,8 +79,8 @@ pub(super) struct Incident {
     pub(super) told: Told,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) flapping: bool,
-    /// When it was first seen. It is not stored, since it matters only while the incident is tentative.
-    #[serde(skip)]
+    /// When it was first seen, by any watcher.
+    #[serde(default)]
     pub(super) seen: Timestamp,
     /// When more of a handler's tasks were last seen to have failed.
     #[serde(skip)]
@@ -191,6 +191,12 @@ impl Incident {
             self.sight.kind,
             Kind::Unattended | Kind::Late | Kind::NotReloaded
         ) && self.told == Told::Nothing
+    }
+
+    /// Whether the next watcher must know of it. Otherwise a grace would begin anew with each
+    /// deploy. That of a late job is too short to be worth the writes.
+    pub(super) fn is_stored(&self) -> bool {
+        !self.is_tentative() || self.sight.kind != Kind::Late
     }
 
     fn news(&self, rules: Rules<'_>, now: Timestamp) -> Option<Status> {

@@ -98,7 +98,7 @@ impl Client {
             let mut incidents: Vec<Incident> = pages.into_values().flatten().collect();
             incidents.sort_by_key(|incident| incident.sight.key());
             let (mut open, mut unsent) = (Vec::new(), Vec::new());
-            for incident in &incidents {
+            for incident in incidents.iter().filter(|it| !it.is_tentative()) {
                 match (incident.told, incident.sight.ended) {
                     (Told::Open(_), _) => open.push(Event::of(incident, Status::Open)),
                     (Told::Nothing, None) => unsent.push(Event::of(incident, Status::Open)),

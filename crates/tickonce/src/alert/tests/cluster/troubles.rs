@@ -22,6 +22,24 @@ async fn a_restart_is_not_unattended_and_a_node_that_stays_away_is() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn watchers_that_come_and_go_do_not_put_an_unattended_job_off() {
+    let rig = Rig::new();
+    let alerts = [rig.alert().on([Kind::Unattended])];
+    let (gone, _) = rig.node("gone", &[failing("job", 0)], &[]).await;
+    gone.shutdown().await.unwrap();
+    for deploy in 1..=6 {
+        let (watcher, _) = rig.node("a", &[], &alerts).await;
+        rig.until(deploy * 20).await;
+        if deploy == 1 {
+            let listed = rig.client().alerts().await.unwrap();
+            assert!(listed[0].unsent().is_empty(), "within the grace");
+        }
+        watcher.shutdown().await.unwrap();
+    }
+    assert_eq!(rig.subjects(), ["a: job is unattended"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_kind_of_trouble_is_told_by_the_name_of_its_job() {
     let rig = Rig::new();
     let all = [Kind::TimedOut, Kind::Lost, Kind::Missed, Kind::Overlapped];
