@@ -168,7 +168,6 @@ impl<I, O> Drop for Courier<I, O> {
 
 #[cfg(test)]
 mod tests {
-
     use futures_util::FutureExt;
     use futures_util::future::join_all;
     use tokio::time::{sleep, timeout};

@@ -163,7 +163,6 @@ impl Node {
                 settings.workers,
                 is_private,
             ),
-
             loader: Loader::new(is_private),
             jobs: Jobs::default(),
             committer: Committer::new(is_immediate, settings.workers),
