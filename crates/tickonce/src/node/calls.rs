@@ -9,13 +9,13 @@ use super::commands::shut_down;
 use super::committer::Answer;
 use super::delays::Delays;
 use super::janitor::Done;
-use super::lanes::Permit;
+
 use super::loader::Loaded;
-use super::locking::Awaited;
+
 use super::poller::Poll;
 use super::settings::Settings;
-use super::{backlogs, feeder, gates};
-use crate::cluster::links::Parent;
+use super::{feeder, gates, waits};
+
 use crate::cluster::lost_writes::LostWrites;
 use crate::cluster::session::Session;
 use crate::host::{self, Moment};
@@ -33,8 +33,7 @@ pub(super) enum Reply {
     Poll(Result<Box<Poll>>),
     Load(Vec<Name>, Result<Loaded>),
     Commit(Answer),
-    Parents(Vec<Name>, Result<Vec<Parent>>),
-    Backlog(Name, Box<backlogs::Reading>, Result<backlogs::Rows>),
+    Wait(waits::Answer),
     Tasks(feeder::Reading, Result<Vec<Vec<InLine>>>),
     Passes(
         Box<(
@@ -46,10 +45,6 @@ pub(super) enum Reply {
     Inbox(Result<usize>),
     Session(Result<Session>),
     Manifest(Result<()>),
-    /// With the lane's index.
-    Permit(usize, Result<Option<Permit>>),
-    /// A job, the sequence of its run that waited, and the lock.
-    Lock(Name, i64, Option<Box<Awaited>>),
     Loss(Box<LostWrites>, Result<()>),
     Chore(Done),
     Announcements,

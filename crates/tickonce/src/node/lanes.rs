@@ -13,6 +13,7 @@ use super::calls::{Calls, Reply};
 use super::jobs::Jobs;
 use super::planner::LaneWait;
 use super::settings::Settings;
+use super::waits::Answer;
 use crate::host::Moment;
 use crate::job::{Event, LaneQueue, Record, SessionId, Shed, Turn};
 use crate::lock::{Held, Lock};
@@ -195,10 +196,8 @@ impl Lanes {
                         here,
                         in_cluster: Some(lease),
                     };
-                    Reply::Permit(
-                        lane,
-                        lock.try_acquire().await.map(|lease| lease.map(permit)),
-                    )
+                    let granted = lock.try_acquire().await.map(|lease| lease.map(permit));
+                    Reply::Wait(Answer::Permit(lane, granted))
                 });
             }
             self.shed(lane, jobs);

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use super::calls::{Calls, Reply};
 use super::locking::Awaited;
+use super::waits::Answer;
 use crate::host::Moment;
 use crate::job::Event;
 use crate::lock::Lock;
@@ -58,7 +59,7 @@ impl LockLines {
             tokio::select! {
                 biased;
                 _ = left => Reply::Nothing,
-                granted = granted => Reply::Lock(name, sequence, granted.map(Box::new)),
+                granted = granted => Reply::Wait(Answer::Lock(name, sequence, granted.map(Box::new))),
             }
         });
     }

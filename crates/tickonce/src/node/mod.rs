@@ -692,13 +692,8 @@ impl Node {
                 }
             }
             Reply::Commit(answer) => self.committer.on_answer(answer, now.moment),
-            Reply::Parents(names, read) => {
-                (self.waits.parents).on_answer(names, calls.after_read(read), jobs, &self.roster)
-            }
-            Reply::Backlog(name, reading, rows) => {
-                self.waits
-                    .backlogs
-                    .on_answer(&name, *reading, calls.after_read(rows), jobs)
+            Reply::Wait(answer) => {
+                (self.waits).on_answer(answer, calls, (&self.roster, jobs), now.moment)
             }
             Reply::Tasks(reading, rows) => {
                 let (rows, spare) = (calls.after_read(rows), self.spare_workers(now));
@@ -738,21 +733,6 @@ impl Node {
                 let is_stored = calls.after_write(stored).is_some();
                 self.publisher.on_sent(is_stored);
                 self.waits.parents.on_published(is_stored, now.moment);
-            }
-            Reply::Permit(lane, permit) => (self.waits.lanes).on_answer(
-                lane,
-                calls.after_write(permit).flatten(),
-                jobs,
-                now.moment,
-            ),
-            Reply::Lock(name, sequence, lock) => {
-                let free = (self.waits.lock_lines).on_answer(
-                    &name,
-                    sequence,
-                    lock.map(|lock| *lock),
-                    now.moment,
-                );
-                free.into_iter().for_each(|free| jobs.push(&name, free));
             }
             Reply::Loss(loss, noted) => self
                 .witness

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::calls::{Calls, Reply};
 use super::jobs::Jobs;
 use super::roster::Roster;
+use super::waits::Answer;
 use crate::Name;
 use crate::cluster::{links, members};
 use crate::host::Moment;
@@ -253,7 +254,7 @@ impl Parents {
         }
         calls.spawn(|store| async move {
             let read = links::parents(&store, &names).await;
-            Reply::Parents(names, read)
+            Reply::Wait(Answer::Parents(names, read))
         });
     }
 

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use super::backlogs::Backlogs;
+use super::backlogs::{self, Backlogs};
 use super::calls::Calls;
 use super::gates::Gates;
 use super::jobs::Jobs;
-use super::lanes::Lanes;
+use super::lanes::{Lanes, Permit};
 use super::lock_lines::LockLines;
+use super::locking::Awaited;
 use super::parents::Parents;
+use super::roster::Roster;
 use super::settings::Settings;
+use crate::cluster::links::Parent;
 use crate::host::Moment;
 use crate::job::{Group, Record};
-use crate::{Lane, Name};
+use crate::{Lane, Name, Result};
 
 pub(super) struct Waits {
     pub(super) lanes: Lanes,
@@ -20,6 +23,16 @@ pub(super) struct Waits {
     pub(super) lock_lines: LockLines,
     pub(super) parents: Parents,
     pub(super) backlogs: Backlogs,
+}
+
+/// How a call of one of these parts ended.
+pub(super) enum Answer {
+    Parents(Vec<Name>, Result<Vec<Parent>>),
+    Backlog(Name, Box<backlogs::Reading>, Result<backlogs::Rows>),
+    /// With the lane's index.
+    Permit(usize, Result<Option<Permit>>),
+    /// A job, the sequence of its run that waited, and the lock.
+    Lock(Name, i64, Option<Box<Awaited>>),
 }
 
 /// What a job's waiting runs need of this node.
@@ -99,6 +112,34 @@ impl Waits {
     pub(super) fn send(&mut self, calls: &mut Calls, now: Moment) {
         self.parents.send(calls, now);
         self.backlogs.send(calls, now);
+    }
+
+    /// Wakes the jobs for which the answer has brought something.
+    pub(super) fn on_answer(
+        &mut self,
+        answer: Answer,
+        calls: &mut Calls,
+        (roster, jobs): (&Roster, &mut Jobs),
+        now: Moment,
+    ) {
+        match answer {
+            Answer::Parents(names, read) => {
+                (self.parents).on_answer(names, calls.after_read(read), jobs, roster);
+            }
+            Answer::Backlog(name, reading, rows) => {
+                (self.backlogs).on_answer(&name, *reading, calls.after_read(rows), jobs);
+            }
+            Answer::Permit(lane, permit) => {
+                let permit = calls.after_write(permit).flatten();
+                self.lanes.on_answer(lane, permit, jobs, now);
+            }
+            Answer::Lock(name, sequence, lock) => {
+                let lock = lock.map(|lock| *lock);
+                if let Some(free) = self.lock_lines.on_answer(&name, sequence, lock, now) {
+                    jobs.push(&name, free);
+                }
+            }
+        }
     }
 
     pub(super) fn next_wake(&self, began: Moment) -> Option<Moment> {

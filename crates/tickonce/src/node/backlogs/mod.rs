@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::calls::{Calls, Reply};
 use super::gates::Gates;
 use super::jobs::Jobs;
+use super::waits::Answer;
 use crate::host::Moment;
 use crate::job::{Admission, Entry, Event, Group, Record, Sealed, Wanted};
 use crate::store::codec;
@@ -143,7 +144,7 @@ impl Backlogs {
                 self.reading.insert(name.clone());
                 calls.spawn(|store| async move {
                     let rows = reading.send(&store).await;
-                    Reply::Backlog(name, Box::new(reading), rows)
+                    Reply::Wait(Answer::Backlog(name, Box::new(reading), rows))
                 });
             }
         }
