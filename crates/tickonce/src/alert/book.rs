@@ -22,6 +22,8 @@ const KEEP: Duration = Duration::from_secs(30 * 86_400);
 const RENEW: Duration = Duration::from_secs(86_400);
 /// How often an unchanged head is written, to show that someone watches.
 const HEARTBEAT: Duration = Duration::from_secs(60);
+/// A head this old shows that nobody has watched: it is more than a heartbeat, the longest rest and a watcher's lease.
+const UNWATCHED: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -56,12 +58,16 @@ impl Book {
         name: &str,
         node: &str,
         token: u64,
+        now: Timestamp,
     ) -> Result<(Self, Incidents)> {
         let head = change_head(store, name, |head| {
             (head.token, head.node) = (token, Some(node.into()));
         });
-        let (times, pages) = (head.await?.times, read_pages(store, name).await?);
-        let incidents = Incidents::new(times.clone(), pages.values().flatten().cloned());
+        let (Head { times, looked, .. }, pages) = (head.await?, read_pages(store, name).await?);
+        // What counts only while it is seen may have ended and come back meanwhile.
+        let was_watched = looked.is_some_and(|looked| now < later(looked, UNWATCHED));
+        let known = (pages.values().flatten()).filter(|it| was_watched || !it.is_tentative());
+        let incidents = Incidents::new(times.clone(), known.cloned());
         let book = Self {
             store: store.clone(),
             name: name.into(),
@@ -88,7 +94,7 @@ impl Book {
         };
         let (renew, prefix) = (is_due(self.renewed, RENEW), prefix(&self.name));
         let mut pages = Pages::new();
-        for incident in incidents.by_key.values().filter(|it| it.is_stored()) {
+        for incident in incidents.by_key.values().filter(|it| it.is_stored(now)) {
             let key = format!(
                 "{prefix}{:02x}",
                 xxh3_64(incident.sight.job.as_bytes()) as u8
@@ -105,6 +111,8 @@ impl Book {
         let documents = Documents::rebuilt(self.store.clone(), PAGES);
         for key in changed {
             if let Some(page) = pages.remove(&key) {
+                // If the reply is lost, the next save must write or remove this page.
+                self.pages.insert(key.clone(), Vec::new());
                 documents.put(&key, &page, Some(KEEP)).await?;
                 self.pages.insert(key, page);
             } else {

@@ -79,6 +79,9 @@ pub(super) struct Incident {
     pub(super) told: Told,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) flapping: bool,
+    /// It has outlasted its grace, and so is told even if it ends before a send succeeds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    confirmed: bool,
     /// When it was first seen, by any watcher.
     #[serde(default)]
     pub(super) seen: Timestamp,
@@ -135,6 +138,7 @@ impl Incident {
             sight,
             told: Told::Nothing,
             flapping,
+            confirmed: false,
             seen: now,
             grown: now,
         }
@@ -191,12 +195,14 @@ impl Incident {
             self.sight.kind,
             Kind::Unattended | Kind::Late | Kind::NotReloaded
         ) && self.told == Told::Nothing
+            && !self.confirmed
     }
 
     /// Whether the next watcher must know of it. Otherwise a grace would begin anew with each
-    /// deploy. That of a late job is too short to be worth the writes.
-    pub(super) fn is_stored(&self) -> bool {
-        !self.is_tentative() || self.sight.kind != Kind::Late
+    /// deploy. That of a late job is too short to be worth the writes. So is a first sight: a
+    /// node that starts or stops finds all its own jobs unattended.
+    pub(super) fn is_stored(&self, now: Timestamp) -> bool {
+        !self.is_tentative() || (self.sight.kind != Kind::Late && self.seen < now)
     }
 
     fn news(&self, rules: Rules<'_>, now: Timestamp) -> Option<Status> {
@@ -248,6 +254,11 @@ impl Incidents {
         let more_may_come = news.len() > before && (first..later(first, GATHER)).contains(&now);
         if (more_may_come || !self.keeps_pace(rules.alert, now)) && !rules.last_chance {
             return News::new();
+        }
+        for (key, _) in &news {
+            self.by_key
+                .entry(key.clone())
+                .and_modify(|incident| incident.confirmed |= incident.is_tentative());
         }
         news.extend(self.reminders(rules, now));
         news.sort_by_key(|((_, family, _), status)| (*status, *family));

@@ -113,7 +113,9 @@ impl Term {
         let Some(lease) = lock.try_acquire().await? else {
             return Ok(None);
         };
-        let (book, incidents) = Book::open(&node.store, name, &node.name, lease.token()).await?;
+        let now = node.client.now().await?;
+        let (book, incidents) =
+            Book::open(&node.store, name, &node.name, lease.token(), now).await?;
         Ok(Some(Self {
             lease,
             book,

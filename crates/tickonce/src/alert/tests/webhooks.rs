@@ -195,7 +195,9 @@ async fn a_watcher_that_is_replaced_while_it_waits_for_a_robot_drops_its_notice(
     })
     .await;
 
-    Book::open(&store, "ops", "b", 1).await.unwrap();
+    Book::open(&store, "ops", "b", 1, jiff::Timestamp::UNIX_EPOCH)
+        .await
+        .unwrap();
     eventually("the watcher to begin anew", async || {
         (client.alerts().await.unwrap()[0].node() == Some("a")).then_some(())
     })

@@ -40,6 +40,42 @@ async fn watchers_that_come_and_go_do_not_put_an_unattended_job_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn two_restarts_with_no_watcher_between_them_are_not_one_long_absence() {
+    let rig = Rig::new();
+    let (alerts, jobs) = ([rig.alert().on([Kind::Unattended])], [failing("job", 0)]);
+    let (mut owner, _) = rig.node("owner", &jobs, &[]).await;
+    for second in [10, 1000] {
+        rig.until(second).await;
+        owner.shutdown().await.unwrap();
+        let (watcher, _) = rig.node("a", &[], &alerts).await;
+        rig.until(second + 20).await;
+        watcher.shutdown().await.unwrap();
+        (owner, _) = rig.node("owner", &jobs, &[]).await;
+    }
+    assert_eq!(rig.subjects(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_absence_that_cannot_be_told_while_it_lasts_is_unsent_and_told_afterwards() {
+    let rig = Rig::new();
+    let (alerts, jobs) = (
+        [rig.slow_alert("ops", 200, 0).on([Kind::Unattended])],
+        [failing("job", 0)],
+    );
+    let (owner, _) = rig.node("owner", &jobs, &[]).await;
+    let _watcher = rig.node("a", &[], &alerts).await;
+    owner.shutdown().await.unwrap();
+    rig.until(150).await;
+    assert_eq!(rig.client().alerts().await.unwrap()[0].unsent().len(), 1);
+    let _owner = rig.node("owner", &jobs, &[]).await;
+    rig.until(400).await;
+    let [(_, notice)] = &rig.sent()[..] else {
+        panic!("{:?}", rig.subjects())
+    };
+    assert_eq!(notice.events()[0].status(), crate::alert::Status::Passed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_kind_of_trouble_is_told_by_the_name_of_its_job() {
     let rig = Rig::new();
     let all = [Kind::TimedOut, Kind::Lost, Kind::Missed, Kind::Overlapped];
