@@ -4,7 +4,7 @@
 //! run ids travel and are kept as text.
 
 use std::convert::Infallible;
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -77,7 +77,6 @@ pub(super) struct Jobs {
     node_keys: Vec<String>,
     subscriber_keys: Vec<String>,
     document_keys: Vec<String>,
-    warned: Arc<Once>,
 }
 
 impl Jobs {
@@ -104,7 +103,6 @@ impl Jobs {
             node_keys: keys("nodes", MOVED_HEADS),
             subscriber_keys: keys("subscribers", "heads"),
             document_keys: keys("documents", "heads"),
-            warned: Arc::new(Once::new()),
         }
     }
 
@@ -116,14 +114,9 @@ impl Jobs {
         }
     }
 
-    /// Stores nothing on a server that is seen to lose it. Reading and deleting go on, so
+    /// Stores nothing on a server that may lose it. Reading and deleting go on, so
     /// that what is there can be exported or cleared away.
-    async fn admit(
-        &self,
-        view: Arc<View>,
-        kind: Kind,
-        writes: &[Write],
-    ) -> Result<Option<Infallible>> {
+    async fn admit(&self, view: Arc<View>, writes: &[Write]) -> Result<Option<Infallible>> {
         let settings = &self.writes.settings;
         let deletes =
             |write: &Write| (write.body.as_ref()).is_none_or(|body| body.head.is_tombstone());
@@ -140,13 +133,12 @@ impl Jobs {
                 faults.join(", and ")
             )));
         }
-        if kind == Kind::Node && !survey.hidden().is_empty() {
-            self.warned.call_once(|| {
-                tracing::warn!(
-                    "Redis at {server} does not show whether it has {}; without that it can lose jobs",
-                    survey.hidden().join(", ")
-                );
-            });
+        if !settings.is_said_durable && !survey.hidden().is_empty() {
+            return Err(Error::invalid(format_args!(
+                "Redis at {server} does not show whether it has {}, without which it can lose jobs. \
+                 Check that, and add durable=true to the URL; or else add accept_data_loss=true. Locks need neither",
+                survey.hidden().join(", ")
+            )));
         }
         Ok(None)
     }
@@ -416,7 +408,7 @@ impl JobStore for Jobs {
         for write in writes {
             add_write(&mut call, write);
         }
-        let (calls, admit) = ([call], |view| self.admit(view, kind, writes));
+        let (calls, admit) = ([call], |view| self.admit(view, writes));
         let Ok(mut replies) = self.writes.run_unless(&calls, Ack::Replicas, admit).await?;
         let applied: String = read(replies.remove(0))?;
         Ok(applied.bytes().map(|answer| answer == b'1').collect())

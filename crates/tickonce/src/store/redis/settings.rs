@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub(super) replicas: u32,
     /// Jobs may be stored on a server that is seen to lose them.
     pub(super) accepts_loss: bool,
+    /// The server has the settings that jobs need, if it does not show them.
+    pub(super) is_said_durable: bool,
     /// How the namespace's own keys start. It holds their hash tag.
     pub(super) base: String,
     /// How its keys start in ShedLock's layout.
@@ -106,6 +108,9 @@ impl Settings {
         let replicas = params.take("replicas").map_or(Ok(0), |text| text.parse());
         let accepts_loss = params.take("accept_data_loss");
         let accepts_loss = accepts_loss.map_or(Ok(false), |text| text.parse());
+        let is_said_durable = params
+            .take("durable")
+            .map_or(Ok(false), |text| text.parse());
         let prefix = params.take("shedlock_prefix");
         params.finish()?;
 
@@ -131,6 +136,8 @@ impl Settings {
                 .map_err(|_| Error::invalid("replicas must be a whole number, such as 1"))?,
             accepts_loss: accepts_loss
                 .map_err(|_| Error::invalid("accept_data_loss must be true or false"))?,
+            is_said_durable: is_said_durable
+                .map_err(|_| Error::invalid("durable must be true or false"))?,
             notes: Notes::default(),
             base: format!(
                 "tickonce:{{{}}}:",

@@ -63,7 +63,7 @@ async fn a_user_needs_only_the_documented_rights() {
         for server in servers {
             server.cli(&command);
         }
-        let url = url.replace(&format!(":{password}"), "app:p%40ss%2F1");
+        let url = url.replace(&format!(":{password}"), "app:p%40ss%2F1") + "?durable=true";
         works(url.clone()).await;
         jobs::history_is_paged_and_keeps_output(&site(url.clone())).await;
         jobs::pruning_takes_only_old_finished_runs(&site(url.clone())).await;

@@ -48,7 +48,26 @@ async fn either_of_info_and_config_is_enough_to_see_it() {
         assert_fails(refusal, "maxmemory-policy allkeys-lfu");
     }
     server.cli(&["acl", "setuser", "default", "-config"]);
-    assert!(outcome(&server.url()).await.unwrap());
+    assert_fails(
+        outcome(&server.url()).await,
+        "does not show whether it has appendonly yes",
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs Redis; run scripts/test"]
+async fn the_url_can_vouch_only_for_settings_that_are_not_shown() {
+    let server = Redis::start();
+    server.cli(&["acl", "setuser", "default", "-config"]);
+    assert_fails(
+        outcome(&server.url()).await,
+        "has appendfsync always, without",
+    );
+    let vouching = server.url() + "?durable=true";
+    assert!(outcome(&vouching).await.unwrap());
+    server.cli(&["acl", "setuser", "default", "+config"]);
+    server.cli(&["config", "set", "appendfsync", "everysec"]);
+    assert_fails(outcome(&vouching).await, "appendfsync everysec");
 }
 
 #[tokio::test]
