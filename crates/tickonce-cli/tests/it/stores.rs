@@ -188,3 +188,21 @@ fn a_redis_that_history_has_filled_is_recovered_by_the_command_in_the_error() {
     let _node = site.node("a", &[]);
     site.wait_more("ticks", 1);
 }
+
+#[test]
+#[cfg(feature = "postgres")]
+#[ignore = "needs PostgreSQL; run scripts/test"]
+fn verify_ca_trusts_none_of_the_systems_authorities() {
+    use tickonce_testkit::{ca_file, wrong_ca_file};
+    let server = tickonce_testkit::Postgres::start_tls();
+    let site = Site::new("").with("SSL_CERT_FILE", ca_file().display().to_string());
+    let status = |root: std::path::PathBuf| {
+        let url = format!(
+            "{}?sslmode=verify-ca&sslrootcert={}",
+            server.url(),
+            root.display()
+        );
+        site.run(&["lock", "a", "--store", &url, "--", "true"]).0
+    };
+    assert_eq!([status(ca_file()), status(wrong_ca_file())], [0, 1]);
+}

@@ -45,6 +45,8 @@ enum Leniency {
     None,
     /// The name in a certificate that is trusted itself.
     OwnName,
+    /// The name in any certificate.
+    Name,
     Everything,
 }
 
@@ -104,6 +106,12 @@ impl Trust {
         if self.leniency == Leniency::None {
             self.leniency = Leniency::OwnName;
         }
+        self
+    }
+
+    /// Checks only who has signed a certificate.
+    pub(crate) fn under_any_name(mut self) -> Self {
+        self.leniency = Leniency::Name;
         self
     }
 

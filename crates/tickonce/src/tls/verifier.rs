@@ -124,7 +124,10 @@ impl Trust {
             now,
             ALGORITHMS.all,
         )?;
-        verify_server_name(&shown, host)
+        match self.leniency {
+            Leniency::Name => Ok(()),
+            _ => verify_server_name(&shown, host),
+        }
     }
 
     /// Puts a refusal in words, where rustls gives only its name.

@@ -118,6 +118,12 @@ pub(super) fn parse(url: &str) -> Result<(Vec<Arc<Host>>, shedlock::Settings)> {
         let url = format!("postgres://{account}{}{path}?{query}", host.trim());
         let options: PgConnectOptions =
             (url.parse()).map_err(|error| malformed(&failure(error).to_string()))?;
+        if matches!(options.get_ssl_mode(), PgSslMode::VerifyCa) && setting("sslrootcert").is_none()
+        {
+            return Err(Error::invalid(
+                "sslmode=verify-ca needs the authority's file as sslrootcert; for a public authority, use verify-full",
+            ));
+        }
         Ok(Arc::new(Host {
             make_room: watch::Sender::new(()),
             is_pooler,
@@ -199,6 +205,7 @@ mod tests {
                 "sslrootcert=system&sslmode=require",
                 "needs sslmode=verify-full",
             ),
+            ("sslmode=verify-ca", "needs the authority's file"),
             ("s3cret@db", "a parameter other than"),
         ] {
             let message = read(query).unwrap_err().to_string();

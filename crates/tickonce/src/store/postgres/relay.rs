@@ -1,4 +1,4 @@
-//! TLS for the certificates that `psql` takes and sqlx refuses.
+//! TLS where sqlx's verdict on a certificate is not that of `psql`.
 //!
 //! sqlx accepts neither a verifier nor a stream. So we make the TLS connection
 //! ourselves, and hand it over through a Unix socket in a private folder.
@@ -29,6 +29,10 @@ pub(super) async fn connect<T, F: Future<Output = sqlx::Result<T>>>(
     host: &Host,
     log_in: impl Fn(PgConnectOptions) -> F,
 ) -> sqlx::Result<T> {
+    // sqlx trusts the system's authorities too. With no check of the name, any site's certificate would do.
+    if matches!(host.options.get_ssl_mode(), PgSslMode::VerifyCa) {
+        return hand_over(host, secure(host).await?, log_in).await;
+    }
     // Each of sqlx's refusals would be a line in the server's log.
     if host.needs_relay.load(Relaxed)
         && let Ok(server) = secure(host).await

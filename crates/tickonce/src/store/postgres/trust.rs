@@ -18,7 +18,9 @@ pub(super) fn config(host: &Host) -> io::Result<ClientConfig> {
         (PgSslMode::VerifyCa | PgSslMode::VerifyFull, None) => Trust::system(),
         _ => Trust::anybody(),
     };
-    if !host.asks_for_name {
+    if matches!(host.options.get_ssl_mode(), PgSslMode::VerifyCa) {
+        trust = trust.under_any_name();
+    } else if !host.asks_for_name {
         trust = trust.own_under_any_name();
     }
     let identity = match &host.identity {

@@ -375,4 +375,8 @@ async fn certificates_from_the_manuals_recipes_are_taken_as_psql_takes_them() {
     server.openssl(&format!("{sign} -extfile names"));
     server.restart();
     connect(&by_name, &verify).await.unwrap();
+    connect(&by_address, &verify).await.unwrap_err();
+    connect(&by_address, &verify.replace("verify-full", "verify-ca"))
+        .await
+        .unwrap();
 }
