@@ -98,7 +98,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<ExitCode, Failure
     args.validate(args.layout.get())?;
     common.refuse_api()?;
     if common.locks_have_default_store() {
-        doubt_default_store(&args.name)?;
+        return Err(no_store());
     }
     // Cron mails whatever is printed.
     log::start(if io::stderr().is_terminal() {
@@ -149,18 +149,15 @@ async fn explain(error: Error, locks: &Locks, layout: Layout) -> Error {
 }
 
 /// Neither cron nor a node passes `TICKONCE_STORE` on, and a lock in the wrong store always succeeds.
-fn doubt_default_store(name: &str) -> Result<(), Failure> {
-    if std::env::var_os("TICKONCE_JOB").is_some() {
-        return Err(Failure::bad_input(
+fn no_store() -> Failure {
+    match std::env::var_os("TICKONCE_JOB") {
+        Some(_) => Failure::bad_input(
             "a node does not give its store to commands; use the job's `lock` key, or give --store",
-        ));
+        ),
+        None => Failure::bad_input(format_args!(
+            "a lock needs the store that all its takers share; give --store or TICKONCE_STORE (for this folder alone, {DEFAULT_STORE})"
+        )),
     }
-    text::note(&format!(
-        "warning: lock {name:?} holds only for this folder; give --store or TICKONCE_STORE (for this folder, {DEFAULT_STORE})"
-    ));
-    // Before anything that the command prints.
-    stderr::flush();
-    Ok(())
 }
 
 async fn hold(

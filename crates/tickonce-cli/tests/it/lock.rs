@@ -362,12 +362,13 @@ fn the_default_store_gets_a_warning_and_is_refused_inside_a_job() {
     assert!(output.contains("the job's `lock` key"), "{output}");
     assert!(!site.path("tickonce.db").exists());
 
-    let (status, _, stderr) = site.run(&["lock", "a", "--", "true"]);
+    let (status, stdout, stderr) = site.run(&["lock", "a", "--", "echo", "ran"]);
+    assert_eq!((status, &*stdout), (2, ""));
     assert!(
-        status == 0 && stderr.contains("holds only for this folder"),
+        stderr.contains("give --store or TICKONCE_STORE"),
         "{stderr}"
     );
-    assert_eq!(stderr.lines().count(), 1);
+    assert!(!site.path("tickonce.db").exists());
 }
 
 #[test]
