@@ -1,6 +1,6 @@
 //! `serve --listen`: the dashboard and the API, on a thread that no job shares.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use axum::Router;
@@ -118,11 +118,11 @@ impl Listener {
         if let Some(locks) = self.own_locks.or(self.own) {
             dashboard = dashboard.locks(locks);
         }
-        let link = link(self.socket.local_addr()?);
-        tracing::info!("the dashboard is at {link}");
+        let address = self.socket.local_addr()?;
+        tracing::info!("the dashboard is at {}", link(address));
         match self.admin_token {
             Some(token) => dashboard = dashboard.admin_token(token),
-            None => drop(self.runtime.spawn(offer_setup(Access::new(store), link))),
+            None => drop(self.runtime.spawn(offer_setup(Access::new(store), address))),
         }
         let _inside = self.runtime.enter();
         let socket = tokio::net::TcpListener::from_std(self.socket)?;
@@ -147,17 +147,42 @@ fn link(mut address: SocketAddr) -> String {
     format!("http://{address}/")
 }
 
+/// In a container standard output is the log, so only a terminal gets a code that other machines could use.
+fn may_print_code(address: SocketAddr, is_terminal: bool) -> bool {
+    address.ip().is_loopback() || is_terminal
+}
+
 /// The code goes to standard output and not to the log, which is often sent far and kept long.
-async fn offer_setup(access: Access, link: String) {
+async fn offer_setup(access: Access, address: SocketAddr) {
     match access.setup_code().await {
         Ok(None) => {}
-        Ok(Some(code)) => {
+        Ok(Some(code)) if may_print_code(address, io::stdout().is_terminal()) => {
             tracing::info!(
                 "there is no admin yet: open the link on standard output, or run `tickonce users add NAME --role admin`"
             );
-            let line = format!("Create the first admin within an hour, at {link}#/setup/{code}");
+            let line = format!(
+                "Create the first admin within an hour, at {}#/setup/{code}",
+                link(address)
+            );
             tokio::task::spawn_blocking(move || writeln!(io::stdout(), "{line}"));
         }
+        Ok(Some(_)) => tracing::info!(
+            "there is no admin yet: run `tickonce users add NAME --role admin`, or set {ADMIN_TOKEN}"
+        ),
         Err(error) => tracing::warn!("cannot tell whether there is an admin: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_that_other_machines_could_use_is_printed_only_to_a_terminal() {
+        let may_print = |address: &str| {
+            [false, true].map(|is_terminal| may_print_code(address.parse().unwrap(), is_terminal))
+        };
+        assert_eq!(may_print("127.0.0.1:8421"), [true, true]);
+        assert_eq!(may_print("0.0.0.0:8421"), [false, true]);
     }
 }
