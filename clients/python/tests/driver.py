@@ -2,6 +2,7 @@
 
 driver.py worker NAME LEASE SET
 driver.py add HANDLER KEY JSON
+driver.py discard HANDLER KEY
 driver.py lock NAME TTL COUNT HOLD_MS
 """
 
@@ -117,6 +118,9 @@ def main() -> int:
             return work(name, lease, declared)
         case ["add", handler, key, payload]:
             say("added", outcome=Client().add_task(handler, json.loads(payload), key=key).outcome)
+            return 0
+        case ["discard", handler, key]:
+            Client().discard_task(handler, key)
             return 0
         case ["lock", name, ttl, count, hold_ms]:
             return lock(name, ttl, int(count), int(hold_ms))

@@ -87,7 +87,7 @@ async fn confirm(db: &SqlitePool, tasks: &Client, user: &str) -> Result<(), Fail
         .bind(user)
         .execute(&mut *tx)
         .await?;
-    tasks.cancel_task_in(&mut tx, remind::NAME, user).await?;
+    tasks.discard_task_in(&mut tx, remind::NAME, user).await?;
     Ok(tx.commit().await?)
 }
 

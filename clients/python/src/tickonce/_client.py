@@ -71,6 +71,10 @@ class Client:
         added = self._post_once("tasks", body | {"payload": payload})
         return AddedTask(added["handler"], added["key"], added["outcome"])
 
+    def discard_task(self, handler: str, key: str) -> None:
+        """Takes the task with this key away, if there is one. A running one is told to stop."""
+        self._post_once(f"handlers/{quote(handler, safe='')}/discard", {"key": key})
+
     def run_job(self, name: str, payload: Any = None) -> str:
         """Fires a job now, and gives the run's id. A payload takes the place of the job's own."""
         return str(self._post_once(f"jobs/{quote(name, safe='')}/run", {"payload": payload})["id"])

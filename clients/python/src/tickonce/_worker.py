@@ -54,6 +54,10 @@ class Task(Generic[Payload, Rest, Result]):
         client = self._client
         return client.add_task(self.name, payload, key=key, delay=delay, at=at, replace=replace)
 
+    def discard(self, key: str) -> None:
+        """Takes this handler's task away, as `Client.discard_task` does."""
+        self._client.discard_task(self.name, key)
+
 
 class Worker:
     """Runs this program's jobs and tasks, as a node of the cluster.

@@ -80,7 +80,7 @@ pub enum Event {
     /// A client adds a task under the record's name.
     AddTask(Addition),
     /// A client takes the task away.
-    CancelTask,
+    DiscardTask,
     /// A client gives the task, which has failed, one more attempt.
     RetryTask,
     /// A node has the task's handler, with this policy.
@@ -210,7 +210,7 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
         Event::TakeOver(from) => rename::take_over(change, from, now),
         Event::GoAlone { handovers } => rename::go_alone(&mut change.record, *handovers, now),
         Event::AddTask(addition) => task::add(change, addition, now),
-        Event::CancelTask => task::cancel(change, now),
+        Event::DiscardTask => task::discard(change, now),
         Event::RetryTask => task::retry(change, now),
         Event::Govern(policy) => task::govern(change, policy, now),
         Event::Commit { token, result } => committed::mark(change, *token, result.clone()),

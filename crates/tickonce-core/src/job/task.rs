@@ -346,7 +346,7 @@ pub(super) fn add(change: &mut Change, addition: &Addition, now: Timestamp) {
 }
 
 /// Takes the task away, and tells its run to stop.
-pub(super) fn cancel(change: &mut Change, now: Timestamp) {
+pub(super) fn discard(change: &mut Change, now: Timestamp) {
     withdraw(change, Reason::Cancelled, now);
     change.end_all(Entry::is_pending, &Reason::Cancelled.into(), now);
     for run in &mut change.record.state.runs.live {

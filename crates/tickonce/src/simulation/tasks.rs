@@ -203,7 +203,7 @@ async fn ask(client: Client) {
                 returned(
                     "call: cancel a task",
                     &name,
-                    client.cancel_task(handler, key).await,
+                    client.discard_task(handler, key).await,
                 )
             })
             .await,

@@ -54,7 +54,7 @@ macro_rules! tests {
                 let outcomes = Vec::from_iter(added.iter().map(|one| one.outcome()));
                 assert_eq!(outcomes, [Added::New, Added::Kept, Added::Replaced]);
                 assert_eq!(client.add_task_in(&mut *tx, later(ODD, "3")).await.unwrap().outcome(), Added::Kept);
-                client.cancel_task_in(&mut tx, "later", "gone").await.unwrap();
+                client.discard_task_in(&mut tx, "later", "gone").await.unwrap();
                 client.put_in(&mut tx, digest.clone()).await.unwrap();
                 assert_eq!(waiting(&client).await, [r#"old="0""#, r#"gone="0""#]);
                 assert!(client.job(digest.name()).await.unwrap().is_none());
@@ -62,7 +62,7 @@ macro_rules! tests {
             }
             assert_eq!(client.job(digest.name()).await.unwrap().unwrap().job(), &digest);
             assert_eq!(client.task("later", ODD).await.unwrap().unwrap().payload(), ODD);
-            assert!(client.cancel_task("later", ODD).await.unwrap());
+            assert!(client.discard_task("later", ODD).await.unwrap());
             assert_eq!(waiting(&client).await, [r#"old="2""#]);
 
             let mut tx = pool.begin().await.unwrap();
@@ -89,7 +89,7 @@ macro_rules! tests {
                 "INSERT INTO tickonce_inbox (action, handler, task_key, payload, delay) VALUES
                  (NULL, 'work', 'a', '{{nope', NULL), (NULL, 'work', 'b', '{huge}', NULL), (NULL, NULL, NULL, NULL, NULL),
                  ('remove_job', NULL, 'declared', NULL, NULL), (NULL, 'work', 'gone', '0', 'soon'),
-                 ('cancel', 'work', 'gone', NULL, NULL), (NULL, 'work', 'good', '0.01', '10ms')"
+                 ('discard', 'work', 'gone', NULL, NULL), (NULL, 'work', 'good', '0.01', '10ms')"
             );
             pool.execute(AssertSqlSafe(rows)).await.unwrap();
             assert_eq!(ended(&client, "good").await.state(), RunState::Succeeded);

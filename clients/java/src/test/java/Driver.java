@@ -32,6 +32,7 @@ final class Driver {
             switch (args[0]) {
                 case "worker" -> work(client, args[1], args[2], args[3]);
                 case "add" -> add(client, args[1], args[2], new ObjectMapper().readTree(args[3]));
+                case "discard" -> client.discardTask(args[1], args[2]);
                 case "lock" -> lock(client.lock(args[1]).ttl(duration(args[2])),
                         Integer.parseInt(args[3]), Long.parseLong(args[4]));
                 default -> throw new IllegalArgumentException("no such command: " + args[0]);

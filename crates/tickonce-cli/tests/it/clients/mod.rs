@@ -256,6 +256,12 @@ fn tasks_follow_their_policy_and_keep_their_output(language: Language) {
             vec!["succeeded"]
         ]
     );
+    assert_eq!(cluster.site.json(&["tasks", "list"])[0]["key"], "broken");
+    assert_eq!(
+        cluster.start(language, &urls, "discard echo broken").wait(),
+        Some(0)
+    );
+    assert_eq!(cluster.site.json(&["tasks", "list"]), json!([]));
     let starts = worker.events("task");
     assert_eq!(
         Vec::from_iter(

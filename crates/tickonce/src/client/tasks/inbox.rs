@@ -218,7 +218,7 @@ impl Client {
                     policy,
                 )?));
             }
-            Wish::Cancel => draft.apply(&Event::CancelTask),
+            Wish::Discard => draft.apply(&Event::DiscardTask),
             Wish::PutJob(job) if draft.change.is_none() => {
                 draft.change = Some(Change::to(Record::put(
                     self.predecessor(false, now),

@@ -286,13 +286,13 @@ impl Client {
     }
 
     /// Takes the task away, whatever its state, and says whether there was one. If it is running, it is told to stop.
-    pub async fn cancel_task(&self, handler: &str, key: &str) -> Result<bool> {
+    pub async fn discard_task(&self, handler: &str, key: &str) -> Result<bool> {
         let name = tasks::name(handler, key)?;
         self.take_in_for([&name]).await?;
         Ok(self
             .apply_to_tasks(
                 vec![name],
-                self.signed(Event::CancelTask, self.now().await?)?,
+                self.signed(Event::DiscardTask, self.now().await?)?,
                 |_| true,
             )
             .await?
@@ -320,7 +320,7 @@ impl Client {
             .await
     }
 
-    /// Like [`cancel_task`](Self::cancel_task) for all of the handler's tasks in this state, and says how many those are.
+    /// Like [`discard_task`](Self::discard_task) for all of the handler's tasks in this state, and says how many those are.
     pub async fn discard_tasks(&self, handler: &str, state: TaskState) -> Result<usize> {
         if let Some(inbox) = self
             .inbox_called(handler)
@@ -339,7 +339,7 @@ impl Client {
         let is_in_state = |record: &Record| TaskState::of(record, now) == Some(state);
         self.apply_in_line(
             state.stretch(&Line::of(handler), now),
-            self.signed(Event::CancelTask, now)?,
+            self.signed(Event::DiscardTask, now)?,
             is_in_state,
         )
         .await

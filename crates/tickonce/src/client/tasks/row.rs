@@ -14,7 +14,7 @@ use crate::{Error, Job, Name, Result, parse_duration};
 
 pub(super) const ADD: &str = "add";
 pub(super) const REPLACE: &str = "replace";
-pub(super) const CANCEL: &str = "cancel";
+pub(super) const DISCARD: &str = "discard";
 /// These two have the job's name as their key. The first has the job as its payload, in the stored form.
 pub(super) const PUT_JOB: &str = "put_job";
 pub(super) const REMOVE_JOB: &str = "remove_job";
@@ -22,7 +22,7 @@ pub(super) const REMOVE_JOB: &str = "remove_job";
 #[derive(Debug)]
 pub(super) enum Wish {
     Add(Task),
-    Cancel,
+    Discard,
     PutJob(Job),
     RemoveJob,
 }
@@ -56,11 +56,11 @@ pub(super) fn read(row: &InboxRow) -> Result<(Name, Wish)> {
     match &*tidy(&row.action).to_ascii_lowercase() {
         "" | ADD => addition(row, false),
         REPLACE => addition(row, true),
-        CANCEL if row.key.is_empty() => Err(Error::invalid("a cancel needs a task_key")),
-        CANCEL if tidy(&row.handler) == task::TRIGGER && !row.key.contains('/') => {
+        DISCARD if row.key.is_empty() => Err(Error::invalid("a discard needs a task_key")),
+        DISCARD if tidy(&row.handler) == task::TRIGGER && !row.key.contains('/') => {
             Err(super::task::unscoped_key("JOB"))
         }
-        CANCEL => Ok((task::name(tidy(&row.handler), &row.key)?, Wish::Cancel)),
+        DISCARD => Ok((task::name(tidy(&row.handler), &row.key)?, Wish::Discard)),
         PUT_JOB => {
             // serde's own message can quote a value, which may be a secret.
             let job: Job = serde_json::from_str(&row.payload)
@@ -70,7 +70,7 @@ pub(super) fn read(row: &InboxRow) -> Result<(Name, Wish)> {
         }
         REMOVE_JOB => check_name("job", &row.key).map(|()| (row.key.clone(), Wish::RemoveJob)),
         other => Err(Error::invalid(format_args!(
-            "action is `{:.40}`; use add, replace or cancel",
+            "action is `{:.40}`; use add, replace or discard",
             other.escape_debug().to_string()
         ))),
     }
@@ -199,10 +199,10 @@ mod tests {
             (["", "command", "", "", "", ""], "only for jobs"),
             (
                 ["delete", "a", "", "", "", ""],
-                "use add, replace or cancel",
+                "use add, replace or discard",
             ),
             (["replace", "a", "", "", "", ""], "needs a key"),
-            (["cancel", "a", "", "", "", ""], "needs a task_key"),
+            (["discard", "a", "", "", "", ""], "needs a task_key"),
             (["", "a", "b\n", "", "", ""], "control character"),
             (
                 ["", "a", "", "{s3cret}", "", ""],
@@ -221,7 +221,7 @@ mod tests {
                 "as in \"sync/7\"",
             ),
             (
-                ["cancel", "tickonce.trigger", "7", "", "", ""],
+                ["discard", "tickonce.trigger", "7", "", "", ""],
                 "starts with the job's name",
             ),
             (["put_job", "", "a", "\"s3cret\"", "", ""], "not a job"),

@@ -155,8 +155,8 @@ impl Client {
         tasks.iter().zip(names).map(foresee).collect()
     }
 
-    /// Like [`cancel_task`](Self::cancel_task).
-    pub async fn cancel_task_in<'c>(
+    /// Like [`discard_task`](Self::discard_task).
+    pub async fn discard_task_in<'c>(
         &self,
         db: impl Into<AppConnection<'c>>,
         handler: &str,
@@ -165,7 +165,7 @@ impl Client {
         db.into()
             .insert(
                 &self.store,
-                &[about(row::CANCEL, &task::name(handler, key)?)],
+                &[about(row::DISCARD, &task::name(handler, key)?)],
             )
             .await
     }

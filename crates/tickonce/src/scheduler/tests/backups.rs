@@ -189,7 +189,7 @@ async fn a_task_that_keeps_handing_on_is_in_every_backup() {
     let hand_on = async {
         for n in 0.. {
             client.add_task(waiting(link(n + 1))).await.unwrap();
-            client.cancel_task("work", &link(n)).await.unwrap();
+            client.discard_task("work", &link(n)).await.unwrap();
         }
     };
     let check = async {
@@ -221,7 +221,7 @@ fn rows_that_wait_in_the_inbox_at_a_backups_moment_are_in_its_records() {
         Wishes::of(rows).apply_to(&client, (Timestamp::now(), found), None)
     };
     let added = apply(&[row(1, "add", "a"), row(2, "add", "b")], Vec::new());
-    let left = apply(&[row(3, "cancel", "a"), row(4, "add", "b")], added);
+    let left = apply(&[row(3, "discard", "a"), row(4, "add", "b")], added);
     let live = left.iter().filter(|task| !task.is_tombstone());
     let names = Vec::from_iter(live.map(|task| {
         crate::store::codec::record(task, None)

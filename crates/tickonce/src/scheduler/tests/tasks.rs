@@ -99,8 +99,8 @@ async fn a_key_keeps_the_task_that_is_there_or_replaces_it_with_a_fresh_delay() 
     );
     rig.until(30.0).await;
     assert_eq!(outcome(&client, remind(6.0)).await, Added::New);
-    assert!(client.cancel_task("work", "user").await.unwrap());
-    assert!(!client.cancel_task("work", "user").await.unwrap());
+    assert!(client.discard_task("work", "user").await.unwrap());
+    assert!(!client.discard_task("work", "user").await.unwrap());
     rig.until(60.0).await;
     let seen = Vec::from_iter(
         rig.seen()

@@ -77,6 +77,17 @@ public final class Client {
     }
 
     /**
+     * Takes the task with this key away, if there is one. A running one is told to stop.
+     *
+     * @param handler the name of its handler
+     * @param key its key
+     */
+    public void discardTask(String handler, String key) {
+        ObjectNode body = Json.object().put("key", Objects.requireNonNull(key));
+        postOnce("handlers/" + segment(handler) + "/discard", body);
+    }
+
+    /**
      * Fires a job now, once, however often the request has to be sent.
      *
      * @param name the job's name
@@ -88,8 +99,11 @@ public final class Client {
         if (payload != null) {
             body.set("payload", json.write("payload", payload));
         }
-        String segment = URLEncoder.encode(name, StandardCharsets.UTF_8).replace("+", "%20");
-        return postOnce("jobs/" + segment + "/run", body).path("id").asText();
+        return postOnce("jobs/" + segment(name) + "/run", body).path("id").asText();
+    }
+
+    private static String segment(String name) {
+        return URLEncoder.encode(name, StandardCharsets.UTF_8).replace("+", "%20");
     }
 
     private JsonNode postOnce(String path, JsonNode body) {
