@@ -45,6 +45,10 @@ impl Loader {
         &self.source.path
     }
 
+    pub(super) fn is_crontab(&self) -> bool {
+        self.source.is_crontab()
+    }
+
     /// Fits `loaded`, and all that is read later, to what the store can do.
     pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
         if self.source.is_crontab() && !store.holds_jobs() {

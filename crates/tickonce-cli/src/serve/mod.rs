@@ -1,6 +1,7 @@
 //! `tickonce serve`: one node, from its start to its hand-over.
 
 mod connections;
+mod lineage;
 mod listen;
 mod loader;
 mod reload;
@@ -150,7 +151,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             false => None,
         };
         let store = common.create_store().await?;
-        watcher.fit_to(&store, &mut jobs);
+        watcher.fit_to(&store, &mut jobs).await?;
         if let Some(listener) = &mut listener {
             listener.connect(common, &store, locks.as_ref()).await?;
         }

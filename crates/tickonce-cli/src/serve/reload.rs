@@ -15,6 +15,7 @@ use tickonce::{Job, Lane, Scheduler, Store};
 use tokio::signal::unix::Signal;
 use tokio::task::spawn_blocking;
 
+use super::lineage::Lineage;
 use super::loader::Loader;
 use crate::failure::Failure;
 use crate::memory;
@@ -46,6 +47,8 @@ pub(super) struct Watcher {
     handled: Stamp,
     /// The names of the jobs that the node declares now.
     declared: BTreeSet<Arc<str>>,
+    /// Of a crontab, on a store that can rename jobs.
+    lineage: Option<Lineage>,
     /// Those that the node started with, and keeps.
     lanes: Vec<Lane>,
     /// Of the dashboard, for alerts that have none.
@@ -67,6 +70,7 @@ impl Watcher {
                 loader,
                 handled,
                 declared: names(&loaded.jobs).collect(),
+                lineage: None,
                 lanes,
                 link: None,
                 xxl_job: loaded.xxl_job.clone(),
@@ -75,8 +79,17 @@ impl Watcher {
         ))
     }
 
-    pub(super) fn fit_to(&mut self, store: &Store, loaded: &mut Loaded) {
+    /// Fits `loaded`, and all that is read later, to the store and the jobs in it.
+    pub(super) async fn fit_to(
+        &mut self,
+        store: &Store,
+        loaded: &mut Loaded,
+    ) -> tickonce::Result<()> {
         self.loader.fit_to(store, loaded);
+        if self.loader.is_crontab() && store.holds_jobs() {
+            self.lineage = Some(Lineage::read(store).await?.pass_to(&mut loaded.jobs));
+        }
+        Ok(())
     }
 
     pub(super) fn alerts(&self, specs: &[Spec]) -> Result<Vec<Alert>, String> {
@@ -135,7 +148,7 @@ impl Watcher {
         }
         match read {
             Ok(Ok(Loaded {
-                jobs,
+                mut jobs,
                 lanes,
                 alerts,
                 xxl_job,
@@ -158,6 +171,7 @@ impl Watcher {
                         "the new jobs do not fit beside the old ones under this node's memory cap; restart it, or raise the cap",
                     );
                 }
+                let lineage = (self.lineage.as_ref()).map(|lineage| lineage.pass_to(&mut jobs));
                 crontab::offer_secrets(secrets);
                 let redeclared = scheduler.redeclare(jobs).await;
                 crontab::settle_secrets(redeclared.is_ok());
@@ -177,7 +191,7 @@ impl Watcher {
                             );
                         }
                         tracing::info!("reloaded {name}: {}", count(declared.len(), "job"));
-                        self.declared = declared;
+                        (self.declared, self.lineage) = (declared, lineage);
                     }
                     (Err(error), Some(restart)) => keep(&printable(&format!("{restart}; {error}"))),
                     (Err(error), None) => keep(&printable(&error.to_string())),

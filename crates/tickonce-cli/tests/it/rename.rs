@@ -72,3 +72,48 @@ fn in_a_rolling_deploy_the_new_name_stands_by_until_the_old_node_has_left() {
     site.wait_more("new", 2);
     assert_taken_over(&site);
 }
+
+/// A line that notes its due times, in a crontab named after its argument.
+fn write_crontab(site: &Site, name: &str, argument: &str) {
+    site.write("note.sh", "echo $TICKONCE_DUE >> dues; echo >> $1");
+    let folder = site.path("").display().to_string();
+    site.write(
+        name,
+        &format!("MAILTO=''\n* * * * * * * cd {folder} && sh note.sh {argument}\n"),
+    );
+}
+
+fn assert_one_job_fired_once(site: &Site, name: &str) {
+    let jobs = site.json(&words("jobs list"));
+    assert_eq!(
+        Vec::from_iter(jobs.as_array().unwrap().iter().map(|job| &job["name"])),
+        [name]
+    );
+    let dues = site.lines("dues");
+    assert_eq!(BTreeSet::from_iter(&dues).len(), dues.len());
+    assert_eq!(site.runs(name)[0].due.to_string(), dues[0]);
+}
+
+#[test]
+fn an_edited_line_of_a_served_crontab_fires_once_through_a_deploy_and_its_rollback() {
+    let site = Site::new("");
+    write_crontab(&site, "a.tab", "old");
+    write_crontab(&site, "b.tab", "old");
+    let _a = site.node("a", &["--crontab", "a.tab"]);
+    let mut b = site.node("b", &["--crontab", "b.tab"]);
+    site.wait_lines("old", 1);
+    b.stop();
+    write_crontab(&site, "b.tab", "new");
+    let _b = site.node("b", &["--crontab", "b.tab"]);
+    site.wait_more("old", 2);
+    assert!(site.lines("new").is_empty());
+    write_crontab(&site, "a.tab", "new");
+    site.wait_lines("new", 2);
+    assert_one_job_fired_once(&site, "note-new");
+
+    write_crontab(&site, "a.tab", "old");
+    site.wait_more("new", 3);
+    write_crontab(&site, "b.tab", "old");
+    site.wait_more("old", 2);
+    assert_one_job_fired_once(&site, "note-old");
+}

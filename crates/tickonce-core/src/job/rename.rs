@@ -61,6 +61,13 @@ pub struct Former {
 }
 
 impl Record {
+    /// The event that has it stand by no more.
+    pub fn going_alone(&self) -> Event {
+        Event::GoAlone {
+            handovers: self.state.rare.handovers,
+        }
+    }
+
     /// Not if the run's job was renamed, and this one was given the old name afterwards.
     pub fn may_have_had(&self, run: &Run) -> bool {
         let (state, sequence) = (&self.state, run.entry.sequence);
@@ -98,9 +105,7 @@ fn is_handed_to(from: &Record, to: &Record) -> bool {
 
 /// `is_declared` says whether a live node declares `other`.
 pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Move {
-    let alone = Move::Apply(Event::GoAlone {
-        handovers: ours.state.rare.handovers,
-    });
+    let alone = Move::Apply(ours.going_alone());
     let Some(other) = other.filter(|other| !other.state.rare.removed) else {
         return alone;
     };

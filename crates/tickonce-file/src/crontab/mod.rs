@@ -14,7 +14,7 @@ mod percent;
 mod reader;
 mod secret;
 mod settings;
-
+mod succession;
 mod supercronic;
 #[cfg(test)]
 mod tests;
@@ -29,6 +29,7 @@ pub use mail::is_address;
 use namesakes::Namesakes;
 use reader::Reader;
 pub use secret::{KEPT, Secrets};
+pub use succession::follow_edits;
 
 #[derive(Clone, Debug)]
 pub struct Options {

@@ -141,7 +141,7 @@ impl Client {
         self.confirm(&job).await;
         if job.terms.renamed_from.is_some() {
             // If this fails, the nodes that can run the job see to it.
-            self.take_over(&job.terms.name).await.ok();
+            self.take_over(&job.terms.name, false).await.ok();
         }
         Ok(outcome.unwrap_or_default())
     }
@@ -299,7 +299,7 @@ impl Client {
         let run = self.existing_run(id).await?;
         if run.task().is_some() {
             return self
-                .apply_to_failed_task(&run, Event::CancelTask)
+                .apply_to_failed_task(&run, Event::DiscardTask)
                 .await
                 .map(drop);
         }

@@ -84,6 +84,13 @@ impl JobFilter {
         self
     }
 
+    /// Leaves out the jobs whose records are damaged, rather than fail.
+    #[doc(hidden)]
+    pub fn readable(mut self) -> Self {
+        self.skips_unreadable = true;
+        self
+    }
+
     /// At most this many, and never more than [`PAGE`].
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = limit.min(PAGE);

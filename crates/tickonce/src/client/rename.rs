@@ -9,7 +9,8 @@ use crate::{ErrorKind, Result, Run};
 
 impl Client {
     /// Has the record of this name take the job over, if it stands by and the other name is free.
-    pub(crate) async fn take_over(&self, name: &Name) -> Result<()> {
+    /// The caller says if it `declares_other`, since the store may not have that declaration yet.
+    pub(crate) async fn take_over(&self, name: &Name, declares_other: bool) -> Result<()> {
         // Each waits for the one after it.
         let mut chain = vec![name.clone()];
         for _ in 0..MOST_RENAMES * 4 {
@@ -23,10 +24,17 @@ impl Client {
             // After the record, so that whoever has stored that is among them.
             let nodes = self.live_nodes().await?;
             let working = || nodes.all.iter().filter(|node| !node.draining);
-            let is_declared =
-                (other.as_ref()).is_some_and(|other| working().any(|node| node.serves(other)));
+            let is_declared = (declares_other && chain.len() == 1)
+                || (other.as_ref()).is_some_and(|other| working().any(|node| node.serves(other)));
             match next_move(&ours, other.as_ref(), is_declared) {
                 Move::Wait => break,
+                // Renames that lead in a circle would wait for each other for ever.
+                Move::OtherFirst if other_name == chain[0] => match other {
+                    Some(first) if !first.has_handed_over() => {
+                        return self.make_move(&other_name, &first.going_alone()).await;
+                    }
+                    _ => break,
+                },
                 Move::OtherFirst => chain.push(other_name),
                 Move::ApplyToOther(event) => self.make_move(&other_name, &event).await?,
                 Move::Apply(event) => {

@@ -179,9 +179,9 @@ impl Node {
             settings,
         };
         node.roster.set_session(Some(id));
-        let has_started = worker.as_ref().is_none_or(|relay| relay.session.is_first);
+        let is_starting = node.settings.is_starting();
         for declaration in declarations {
-            node.jobs.slot(declaration.name()).duty = has_started.then_some(Duty::TellOfStart);
+            node.jobs.slot(declaration.name()).duty = is_starting.then_some(Duty::TellOfStart);
             node.declarer().declare(declaration, Some(receipt.clone()));
         }
         receipt.sign();

@@ -52,6 +52,11 @@ impl Settings {
         Ok(())
     }
 
+    /// Whether its process is starting, and is not a worker that comes from another node.
+    pub(crate) fn is_starting(&self) -> bool {
+        (self.worker.as_ref()).is_none_or(|relay| relay.session.is_first)
+    }
+
     pub(crate) fn poll_interval(&self) -> Duration {
         (self.lease / 8).min(LONGEST_POLL)
     }

@@ -338,20 +338,11 @@ impl SchedulerBuilder {
             .into_iter()
             .map(declare)
             .collect::<Result<Vec<_>>>()?;
-        match self
-            .settings
-            .worker
-            .as_ref()
-            .is_some_and(|relay| !relay.session.is_first)
-        {
-            true => {
-                links::enter(
-                    &store,
-                    &Vec::from_iter(declarations.iter().map(|one| one.spec.terms())),
-                )
-                .await?
-            }
-            false => declaration::prepare(&store, &declarations).await?,
+        if self.settings.is_starting() {
+            declaration::prepare(&store, &declarations).await?;
+        } else {
+            let terms = Vec::from_iter(declarations.iter().map(|one| one.spec.terms()));
+            links::enter(&store, &terms).await?;
         }
         crate::cluster::retention::enter(&store, [self.settings.retention].into()).await?;
         Scheduler::start(

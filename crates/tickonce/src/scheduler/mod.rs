@@ -69,10 +69,7 @@ impl Scheduler {
             store.pulses().add(&pulse);
         }
         // One that comes from another node has runs whose leases cannot wait.
-        let awaits_jobs = settings
-            .worker
-            .as_ref()
-            .is_none_or(|relay| relay.session.is_first);
+        let awaits_jobs = settings.is_starting();
         let renamed = declarations
             .iter()
             .filter(|one| one.spec.terms().renamed_from.is_some());
@@ -121,7 +118,7 @@ impl Scheduler {
         // So that they are there to be used on return, if they can be. The node goes on trying.
         let client = Client::new(scheduler.store().clone());
         for name in renamed {
-            client.take_over(&name).await.ok();
+            client.take_over(&name, false).await.ok();
         }
         Ok(scheduler)
     }

@@ -1,4 +1,5 @@
 mod containers;
+mod edits;
 mod imports;
 mod model;
 mod samples;

@@ -7,6 +7,7 @@ use super::Done;
 use crate::host::Moment;
 use crate::node::calls::{Calls, Reply};
 use crate::node::jobs::Jobs;
+use crate::node::roster::Roster;
 use crate::{Client, Name, Result};
 
 pub(super) struct Handovers {
@@ -36,17 +37,24 @@ impl Handovers {
         self.next.filter(|_| !self.standing_by.is_empty())
     }
 
-    pub(super) fn send(&mut self, calls: &mut Calls, now: Moment) {
+    pub(super) fn send(
+        &mut self,
+        calls: &mut Calls,
+        (roster, jobs): (&Roster, &Jobs),
+        now: Moment,
+    ) {
         if self.next_try().is_none_or(|at| at > now) {
             return;
         }
         self.next = None;
         // Each is entered again when it has been read and still stands by.
         let names = std::mem::take(&mut self.standing_by);
+        let other = |name: &Name| roster.declaration(jobs.record(name)?.1.stands_by_for()?);
+        let declares_other = Vec::from_iter(names.iter().map(|name| other(name).is_some()));
         calls.spawn(|store| async move {
             let (client, mut tried) = (Client::new(store), Ok(()));
-            for name in &names {
-                tried = tried.and(client.take_over(name).await);
+            for (name, declares_other) in names.iter().zip(declares_other) {
+                tried = tried.and(client.take_over(name, declares_other).await);
             }
             Reply::Chore(Done::Handovers(names, tried))
         });

@@ -195,7 +195,7 @@ impl Janitor {
         me: Option<impl FnOnce() -> Manifest>,
         now: Now,
     ) {
-        self.handovers.send(calls, now.moment);
+        self.handovers.send(calls, (roster, jobs), now.moment);
         let Some(me) = me else { return };
         self.tidying.send(calls, roster, now);
         self.burials.send(calls, me, now);

@@ -210,3 +210,38 @@ async fn a_start_that_fails_while_its_name_stands_by_is_a_trouble_then_and_after
         node = next;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn renames_that_lead_in_a_circle_leave_the_job_at_work() {
+    let (rig, job) = (Rig::new(), |name: &str| every(name, 10.0));
+    let lagging = rig.node("0", &[job("a")]).await;
+    let node = rig.node("1", &[job("b").renamed_from("a")]).await;
+    for (at, name, former) in [(3.0, "c", "b"), (6.0, "a", "c")] {
+        rig.until(at).await;
+        node.scheduler
+            .redeclare([job(name).renamed_from(former)])
+            .await
+            .unwrap();
+    }
+    lagging.scheduler.shutdown().await.unwrap();
+    rig.until(35.0).await;
+    assert_eq!(rig.dues("a"), [0, 10, 20, 30]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_name_that_comes_back_beside_its_heir_takes_nothing_from_it() {
+    let (rig, job) = (Rig::new(), |name: &str| every(name, 10.0));
+    let node = rig.node("0", &[job("old")]).await;
+    node.scheduler.redeclare([renamed(job)]).await.unwrap();
+    rig.until(5.0).await;
+    rig.client().pause("new").await.unwrap();
+    node.scheduler.shutdown().await.unwrap();
+    let _node = rig.node("0", &[job("old"), job("new")]).await;
+    rig.until(25.0).await;
+    let is_paused = async |name| rig.status(name).await.is_paused();
+    assert_eq!(
+        (is_paused("old").await, is_paused("new").await),
+        (false, true)
+    );
+    assert!(rig.dues("old").len() > 1 && rig.dues("new").is_empty());
+}

@@ -1,0 +1,107 @@
+//! Which job of a served crontab takes the place of which, after an edit.
+//!
+//! A line's name follows from its text, so an edit can change it. Without a rename the line would
+//! lose its pause and history, and fire under both names while nodes have different files.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use tickonce::Job;
+
+use super::name;
+use crate::work::command::{HANDLER, Program, Spec};
+
+/// A new line is compared with at most this many of its program's that have gone.
+const COMPARED: usize = 100;
+
+struct Line<'a> {
+    job: &'a Job,
+    command: String,
+}
+
+/// A user and a program.
+type Kin = (Option<String>, String);
+
+impl<'a> Line<'a> {
+    /// `None` for a job that no crontab gives, and for one that each host fires for itself.
+    fn of(job: &'a Job) -> Option<(Kin, Self)> {
+        let spec: Spec =
+            (job.handler_name() == Some(HANDLER)).then(|| job.terms.payload.read().ok())??;
+        let Program::Shell(command) = spec.command else {
+            return None;
+        };
+        if spec.cwd.as_deref() != Some("~") || !job.terms.carry_on || job.terms.is_per_node() {
+            return None;
+        }
+        let program = name::subject(&command).split(' ').next()?.into();
+        Some(((spec.user, program), Self { job, command }))
+    }
+
+    /// Greater for a line that is more likely to be this one, edited. `None` if it has neither its command nor its schedule.
+    fn likeness(&self, other: &Self) -> Option<(bool, bool, usize)> {
+        let [ours, theirs] =
+            [self, other].map(|line| BTreeSet::from_iter(line.command.split_whitespace()));
+        let (has_command, has_schedule) = (
+            self.command == other.command,
+            self.job.schedule() == other.job.schedule(),
+        );
+        (has_command || has_schedule).then(|| {
+            (
+                has_command,
+                has_schedule,
+                ours.intersection(&theirs).count(),
+            )
+        })
+    }
+}
+
+/// Gives each of the `jobs` that is an edit of one of the `former` jobs that one's name as `renamed_from`.
+///
+/// A new line is an edit of the likest line that has gone, among those that run its program as its user.
+pub fn follow_edits(jobs: &mut [Job], former: &[Job]) {
+    let present = BTreeSet::from_iter(jobs.iter().map(|job| job.terms.name.clone()));
+    let former = BTreeMap::from_iter(former.iter().map(|job| (job.name(), job)));
+    // A job keeps the key, so that all nodes declare it alike and a rollback takes it back.
+    let mut renames = BTreeMap::from_iter(jobs.iter().enumerate().filter_map(|(at, job)| {
+        let from = former.get(job.name())?.terms.renamed_from.clone()?;
+        (!present.contains(&from)).then_some((from, at))
+    }));
+
+    let mut gone = BTreeMap::<Kin, Vec<Line>>::new();
+    let has_gone = |job: &&&Job| !present.contains(job.name()) && !renames.contains_key(job.name());
+    for (kin, line) in former
+        .values()
+        .filter(has_gone)
+        .filter_map(|job| Line::of(job))
+    {
+        gone.entry(kin).or_default().push(line);
+    }
+    let mut pairs = Vec::new();
+    for (at, job) in jobs
+        .iter()
+        .enumerate()
+        .filter(|(_, job)| !former.contains_key(job.name()))
+    {
+        let Some((kin, new)) = Line::of(job) else {
+            continue;
+        };
+        let olds = gone.get(&kin).into_iter().flatten().take(COMPARED);
+        pairs.extend(olds.filter_map(|old| Some((Reverse(new.likeness(old)?), at, old.job))));
+    }
+    pairs.sort_by_key(|(likeness, at, _)| (*likeness, *at));
+
+    let (mut heirs, mut taken) = (BTreeSet::new(), BTreeSet::new());
+    for (_, at, old) in pairs {
+        if heirs.contains(&at) || !taken.insert(old.name()) {
+            continue;
+        }
+        heirs.insert(at);
+        // An edit that is undone needs no key: the job goes back by the one that it came with.
+        if old.terms.renamed_from.as_ref() != Some(&jobs[at].terms.name) {
+            renames.insert(old.terms.name.clone(), at);
+        }
+    }
+    for (from, at) in renames {
+        jobs[at].terms.renamed_from = Some(from);
+    }
+}
