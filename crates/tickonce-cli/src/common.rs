@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use tickonce::lock::Layout;
 use tickonce::{Client, Store, StoreBuilder};
 use tickonce_file::work::variables;
-use tickonce_web::Dashboard;
+use tickonce_web::{Access, Dashboard};
 
 use crate::api::Api;
 use crate::failure::Failure;
@@ -157,6 +157,17 @@ impl Common {
     /// A client of a store that must exist.
     pub(crate) async fn client(&self) -> Result<Client, Failure> {
         self.open_store().await.map(Client::new)
+    }
+
+    /// Like `client`, with the audit log for its changes.
+    pub(crate) async fn audited_client(&self) -> Result<(Client, Access), Failure> {
+        // An entry that cannot be written is reported there.
+        crate::log::start("off,tickonce_web=error");
+        let store = self.open_store().await?;
+        Ok((
+            Client::new(store.clone()),
+            Access::new(store).acting_as(crate::api::actor()),
+        ))
     }
 
     /// Like `create_store`, for the store that holds the locks.

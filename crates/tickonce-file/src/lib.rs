@@ -45,7 +45,7 @@ pub use names::Names;
 pub use overrides::{library_keys, overridden_keys};
 pub use patch::patch;
 pub use schema::schema;
-pub use secrets::{credentials_in, hide, unhide};
+pub use secrets::{credentials_in, hide, hide_data, unhide};
 pub use state::state;
 pub use tickonce_core::keys::{Group, Key, Keys, Kind, all as described_keys, executed_difference};
 pub use tickonce_core::time;

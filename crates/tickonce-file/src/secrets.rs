@@ -29,6 +29,27 @@ pub fn hide(keys: &Keys) -> Keys {
     keys.iter().map(entry).collect()
 }
 
+/// Puts `[hidden]` in `value`, that of the job's `key`, for the data that the job is given.
+pub fn hide_data(key: &str, value: &mut Value) {
+    hide_data_among(all(), key, value);
+}
+
+fn hide_data_among(keys: &[Key], name: &str, value: &mut Value) {
+    let Some(key) = keys.iter().find(|key| key.name == name) else {
+        return;
+    };
+    match value {
+        Value::Null => {}
+        _ if key.is_data => *value = HIDDEN.into(),
+        Value::Object(table) => {
+            (table.iter_mut()).for_each(|(name, value)| hide_data_among(&key.keys, name, value))
+        }
+        // The audit log has cut a long table to text.
+        _ if key.keys.iter().any(|key| key.is_data) => *value = HIDDEN.into(),
+        _ => {}
+    }
+}
+
 /// Whether a secret table has this name. One of that name is hidden at any depth, in a payload too.
 fn is_secret(name: &str, keys: &[Key]) -> bool {
     (keys.iter()).any(|key| (key.is_secret && key.name == name) || is_secret(name, &key.keys))

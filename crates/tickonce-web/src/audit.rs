@@ -3,12 +3,14 @@
 //! Entries are numbered by a counter in the store and keyed by the number's complement,
 //! so that byte order is newest first. A job's entries are kept a second time under the job.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use tickonce::{Client, Documents, Store};
+use tickonce::{Client, Documents, Job, Store};
+use tickonce_file::{hide, keys};
 use utoipa::ToSchema;
 
 use crate::error::Result;
@@ -37,6 +39,15 @@ impl Change {
             to: brief(to),
         }
     }
+}
+
+/// Found on the real values, so that a new secret shows as a change, and told in the hidden ones.
+pub(crate) fn changes(old: Option<&Job>, new: Option<&Job>) -> Vec<Change> {
+    let [old, new] = [old, new].map(|job| job.map(keys).unwrap_or_default());
+    let (from, to) = (hide(&old), hide(&new));
+    let all: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
+    let changed = all.into_iter().filter(|key| old.get(*key) != new.get(*key));
+    (changed.map(|key| Change::new(key, from.get(key), to.get(key)))).collect()
 }
 
 fn brief(value: impl Serialize) -> Value {
@@ -70,6 +81,14 @@ impl Entry {
         [&self.user, &self.action, &self.subject]
             .iter()
             .any(|part| part.to_lowercase().contains(text))
+    }
+
+    /// Takes out the data that jobs are given.
+    pub(crate) fn hide_data(&mut self) {
+        for Change { key, from, to } in &mut self.changes {
+            tickonce_file::hide_data(key, from);
+            tickonce_file::hide_data(key, to);
+        }
     }
 
     fn job(&self) -> Option<&str> {

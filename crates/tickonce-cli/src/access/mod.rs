@@ -20,7 +20,7 @@ async fn access(common: &Common, creates: bool) -> Result<Access, Failure> {
             "a memory store is its node's alone; start that node with TICKONCE_ADMIN_TOKEN",
         ));
     }
-    Ok(Access::new(store).acting_as("(command line)"))
+    Ok(Access::new(store).acting_as(crate::api::actor()))
 }
 
 impl From<tickonce_web::Error> for Failure {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::hash::{BuildHasher, RandomState};
 
 use axum::http::{Method, Request};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -15,6 +16,11 @@ pub(crate) fn segment(name: &str) -> impl Display {
     utf8_percent_encode(name, NON_ALPHANUMERIC)
 }
 
+/// An idempotency key that no other request has.
+pub(crate) fn new_key() -> String {
+    format!("{:016x}", RandomState::new().hash_one(()))
+}
+
 #[derive(Clone)]
 pub(crate) struct Call {
     method: Method,
@@ -22,7 +28,8 @@ pub(crate) struct Call {
     route: String,
     query: BTreeMap<&'static str, String>,
     body: Option<Value>,
-    pub(super) fires: bool,
+    /// Of a call that fires jobs, so that it can be sent again.
+    idempotency_key: Option<String>,
 }
 
 impl Call {
@@ -32,7 +39,7 @@ impl Call {
             route: route.into(),
             query: BTreeMap::new(),
             body,
-            fires: false,
+            idempotency_key: None,
         }
     }
 
@@ -50,9 +57,13 @@ impl Call {
 
     /// A `post` whose route takes an `Idempotency-Key`, so that it can be sent again.
     pub(crate) fn fire(route: impl Into<String>, body: impl Into<Option<Value>>) -> Self {
+        Self::post(route, body).with_key(new_key())
+    }
+
+    pub(crate) fn with_key(self, key: String) -> Self {
         Self {
-            fires: true,
-            ..Self::post(route, body)
+            idempotency_key: Some(key),
+            ..self
         }
     }
 
@@ -64,7 +75,7 @@ impl Call {
     }
 
     pub(super) fn can_be_repeated(&self) -> bool {
-        self.fires || self.method == Method::GET
+        self.idempotency_key.is_some() || self.method == Method::GET
     }
 
     /// `base` ends in a slash.
@@ -75,10 +86,13 @@ impl Call {
                 .map(|(name, value)| format!("{name}={}", segment(value))),
         );
         let url = format!("{base}api/v1/{}?{}", self.route, query.join("&"));
-        let request = Request::builder()
+        let mut request = Request::builder()
             .method(&self.method)
             .uri(url.trim_end_matches('?'))
             .header("x-tickonce", "1");
+        if let Some(key) = &self.idempotency_key {
+            request = request.header("idempotency-key", key);
+        }
         let request = request
             .header("content-type", "application/json")
             .body(self.body.as_ref().map(Value::to_string).unwrap_or_default());

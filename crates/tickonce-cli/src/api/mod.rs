@@ -6,7 +6,7 @@ pub(crate) mod answers;
 mod call;
 mod remote;
 
-pub(crate) use call::{Call, segment};
+pub(crate) use call::{Call, new_key, segment};
 
 use axum::body::{Body, Bytes};
 use axum::http::Response;
@@ -78,7 +78,7 @@ impl From<Refusal> for Failure {
 }
 
 /// Who is at this terminal. No user of the dashboard has brackets in their name.
-fn actor() -> String {
+pub(crate) fn actor() -> String {
     let user = std::env::var_os("SUDO_USER").or_else(uzers::get_current_username);
     format!(
         "{} (command line)",

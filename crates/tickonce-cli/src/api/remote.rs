@@ -1,6 +1,5 @@
 //! A node's API, over the network.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -115,16 +114,13 @@ impl Remote {
     }
 
     pub(super) async fn send(&self, call: &Call) -> Result<Response<Body>, Refusal> {
-        let key = RandomState::new().hash_one(());
         let mut waits = WAITS.into_iter().filter(|_| call.can_be_repeated());
         loop {
             let base = self.choose().await;
             let mut request = call.request(&base)?;
             let headers = request.headers_mut();
             headers.insert(header::AUTHORIZATION, self.authorization.clone());
-            if call.fires {
-                headers.insert("idempotency-key", key.into());
-            }
+
             let answer = async { self.client.execute(request.try_into()?).await }.await;
             let has_failed = answer
                 .as_ref()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use axum::http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tickonce::{Client, Job};
+use tickonce::Job;
 use tickonce_file::Needs;
 
 use super::definition::{self, KeyFlags};
@@ -94,7 +94,7 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
     let jobs = args.jobs()?;
     let puts = match common.remote_api()? {
         Some(api) => put_through(&api, &jobs, args.replace).await?,
-        None => put_in_store(&common.client().await?, &jobs, args.replace).await?,
+        None => put_in_store(common, &jobs, args.replace).await?,
     };
     print(common, &args, &jobs, puts)
 }
@@ -149,9 +149,10 @@ async fn put_through(api: &Api, jobs: &[Job], replace: bool) -> Result<Vec<Put>,
     .await
 }
 
-async fn put_in_store(client: &Client, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
+async fn put_in_store(common: &Common, jobs: &[Job], replace: bool) -> Result<Vec<Put>, Failure> {
+    let (client, audit) = common.audited_client().await?;
     // Every name is looked at first, so that a clash stores nothing.
-    let mut with_new_command = Vec::new();
+    let (mut with_new_command, mut old) = (Vec::new(), BTreeMap::new());
     for job in jobs {
         let Some(stored) = client.job(job.name()).await? else {
             continue;
@@ -162,12 +163,17 @@ async fn put_in_store(client: &Client, jobs: &[Job], replace: bool) -> Result<Ve
         if stored.is_declared() && stored.job().payload_json() != job.payload_json() {
             with_new_command.push(job.name());
         }
+        old.insert(job.name(), stored.job().clone());
     }
     let put = async |job: &Job| {
         let put = match replace {
             true => client.put(job.clone()).await?,
             false => client.add(job.clone()).await?,
         };
+        if put.is_changed() {
+            let action = if put.is_new() { "job.add" } else { "job.edit" };
+            (audit.record_job(action, job.name(), old.get(job.name()), Some(job))).await;
+        }
         Ok(Put {
             new: put.is_new(),
             changed: put.is_changed(),
@@ -177,7 +183,7 @@ async fn put_in_store(client: &Client, jobs: &[Job], replace: bool) -> Result<Ve
     let puts = put_all(jobs, put).await?;
 
     for job in jobs {
-        warn_if_unattended(client, job.name()).await;
+        warn_if_unattended(&client, job.name()).await;
     }
     with_new_command.into_iter().for_each(warn_of_new_command);
     Ok(puts)

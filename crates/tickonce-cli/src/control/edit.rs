@@ -95,7 +95,7 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
         warn_if_held(&api, name).await;
         return confirm(common, name, "edited");
     }
-    let client = common.client().await?;
+    let (client, audit) = common.audited_client().await?;
     let mut old = find_job(&client, name).await?;
     let new = loop {
         let new = whole
@@ -112,6 +112,9 @@ pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             stored => break stored.map(|()| new)?,
         }
     };
+    if new != *old.job() {
+        (audit.record_job("job.edit", name, Some(old.job()), Some(&new))).await;
+    }
     warn_if_unattended(&client, name).await;
     let built_in = new.handler_name().and_then(tickonce_file::work::key_of);
     if old.is_declared() && built_in.is_some() && new.payload_json() != old.job().payload_json() {

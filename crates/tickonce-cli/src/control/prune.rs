@@ -62,13 +62,16 @@ struct Candidate {
 }
 
 pub(super) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
-    let client = common.client().await?;
+    let (client, audit) = common.audited_client().await?;
     let mut jobs = candidates(&client).await?;
     if !args.dry_run && !jobs.is_empty() {
         if !args.yes {
             get_consent(&jobs)?;
         }
         let removed = client.prune(jobs.iter().map(|job| &job.name)).await?;
+        for name in &removed {
+            audit.record_job("job.prune", name, None, None).await;
+        }
         let removed = std::collections::BTreeSet::from_iter(removed);
         for job in &mut jobs {
             // One is kept if a node has declared it meanwhile.

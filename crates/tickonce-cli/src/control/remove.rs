@@ -24,11 +24,13 @@ pub(super) async fn run(common: &Common, Args { name, force }: Args) -> Result<(
         api.call::<()>(call).await?;
         return confirm(common, &name, "removed");
     }
-    let client = common.client().await?;
+    let (client, audit) = common.audited_client().await?;
     let dependents = client.dependents(&name).await?;
+    // A damaged record cannot be read, and can be removed.
+    let old = client.job(&name).await;
     if force {
         client.force_remove(&name).await?;
-    } else if !dependents.is_empty() && !matches!(client.job(&name).await, Ok(None)) {
+    } else if !dependents.is_empty() && !matches!(old, Ok(None)) {
         // The library would refuse too, but it knows nothing of the option.
         return Err(Failure::Failed(format!(
             "job {name:?}: these jobs run after it: {}; change or remove them first, or give --force",
@@ -37,6 +39,8 @@ pub(super) async fn run(common: &Common, Args { name, force }: Args) -> Result<(
     } else {
         client.remove(&name).await?;
     }
+    let old = old.ok().flatten();
+    (audit.record_job("job.remove", &name, old.as_ref().map(|old| old.job()), None)).await;
     if !dependents.is_empty() {
         text::note(&format!(
             "warning: these jobs have lost a parent, which is a trouble until they are changed or removed: {}",

@@ -361,18 +361,25 @@ fn emit_names_the_jobs_that_got_the_event_and_fails_for_a_full_one() {
             .unwrap();
     });
     assert_eq!(site.json(&words("emit other")), json!([]));
-    let (status, stdout, stderr) = site.run(&[
-        "emit",
-        "orders",
-        &format!("{:?}", "x".repeat(3000)),
-        "--json",
-    ]);
+    let payload = format!("{:?}", "x".repeat(3000));
+    let (status, stdout, stderr) = site.run(&["emit", "orders", &payload, "--json"]);
     assert!(status == 1 && stderr.contains("\"full\""), "{stderr}");
     let run = site.runs("free").remove(0);
     assert_eq!(
         serde_json::from_str::<Value>(&stdout).unwrap(),
         json!([{ "id": run.id, "job": "free" }])
     );
+
+    let (_, advice) = stderr.split_once("--idempotency-key ").unwrap();
+    site.stdout(&words("jobs edit full --unset shards"));
+    site.stdout(&[
+        "emit",
+        "orders",
+        &payload,
+        "--idempotency-key",
+        advice.split(',').next().unwrap(),
+    ]);
+    assert_eq!([site.runs("free").len(), site.runs("full").len()], [1, 1]);
 }
 
 #[test]

@@ -104,6 +104,37 @@ pub(crate) fn with_input(site: &Site, args: &[&str], input: &str) -> i32 {
 }
 
 #[test]
+fn changes_straight_on_the_store_are_in_the_audit_log() {
+    let site = Site::new("[jobs.dropped]\nevery = '1h'\ncommand = 'true'");
+    site.node("a", &[]).stop();
+    for line in [
+        "jobs add x --every 1h --set env.KEY=s3cret -- true",
+        "jobs add x --every 1h --set env.KEY=s3cret -- true",
+        "jobs edit x --every 2h",
+        "jobs remove x",
+        "jobs prune --yes",
+    ] {
+        site.stdout(&crate::control::words(line));
+    }
+    site.write("tickonce.toml", TICKING);
+    let (_, audit) = Server::start(&site, "a", &[]).get(ADMIN_TOKEN, "/api/v1/audit");
+    let actions = audit["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| &entry["action"]);
+    assert_eq!(
+        Vec::from_iter(actions),
+        ["job.prune", "job.remove", "job.edit", "job.add"]
+    );
+    assert_eq!(
+        audit["items"][2]["changes"],
+        json!([{ "key": "every", "from": "1h", "to": "2h" }])
+    );
+    assert!(!audit.to_string().contains("s3cret"));
+}
+
+#[test]
 fn the_first_start_prints_a_way_in_that_stays_out_of_the_log() {
     let site = Site::new(TICKING);
     let mut server = Server::start_after(&site, "exec >> printed");
@@ -228,7 +259,12 @@ fn users_and_tokens_are_managed_straight_on_the_store() {
     site.stdout(&["tokens", "remove", listed[0]["id"].as_str().unwrap()]);
     assert_eq!(server.get(token.trim(), "/metrics").0, 401);
     let (_, audit) = server.get(ADMIN_TOKEN, "/api/v1/audit");
-    assert_eq!(audit["items"][0]["user"], "(command line)");
+    assert!(
+        audit["items"][0]["user"]
+            .as_str()
+            .unwrap()
+            .ends_with("(command line)")
+    );
 }
 
 #[test]

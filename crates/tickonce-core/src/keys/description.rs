@@ -205,7 +205,7 @@ fn work_keys() -> Vec<Key> {
     vec![
         key("command", Kind::Command, "A string is run as `SHELL -c STRING`. An array is a program and its arguments, with no shell.")
             .example("./report.sh --full"),
-        of_command("stdin", Lines, "Text for standard input.").otherwise("Empty"),
+        of_command("stdin", Lines, "Text for standard input.").otherwise("Empty").data(),
         of_command("user", Text, "The account to run as, with its groups, `HOME`, `LOGNAME` and `USER`.").otherwise("The node's"),
         of_command("shell", Text, "The program that runs a string.").default("/bin/sh"),
         of_command("env", Pairs, "Variables to add to the command's environment. Values are not expanded.")
@@ -223,7 +223,7 @@ fn work_keys() -> Vec<Key> {
             key("method", Choice(&["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]), "`GET`, `POST`, `PUT`, `PATCH`, `DELETE`, `HEAD` or `OPTIONS`.")
                 .otherwise("`GET`, or `POST` with a `body`"),
             key("headers", Pairs, "A table of names and values.").example(json!({ "Accept": "application/json" })).secret(),
-            key("body", Lines, "Text. Give its `Content-Type` in `headers`.").otherwise("The payload"),
+            key("body", Lines, "Text. Give its `Content-Type` in `headers`.").otherwise("The payload").data(),
             key("timeout", SOME_DURATION, "For the whole exchange. Past it the run is `failed`; past the job's limit it is `timed_out`.")
                 .otherwise("The job's `timeout` or `deadline`, or `\"30s\"` if it has neither"),
             key("success", Texts, "The statuses that count as success.").default("2xx").example(json!([200, "3xx"])),
@@ -235,18 +235,18 @@ fn work_keys() -> Vec<Key> {
             key("app", Text, "The name under which its executors register.").example("shop").required(),
             key("id", Number(1, i32::MAX as u64), "The number by which executors know the job.").otherwise("It follows from the name"),
             key("handler", Text, "The name in `@XxlJob`.").example("report"),
-            key("params", Lines, "Text for the handler."),
+            key("params", Lines, "Text for the handler.").data(),
             key("route", Choice(&[
                 "first", "last", "round", "random", "consistent-hash", "least-frequently-used",
                 "least-recently-used", "failover", "busyover", "sharding-broadcast",
             ]), "How an executor is chosen.").default("first"),
             key("glue", Choice(&["groovy", "shell", "python", "python2", "php", "nodejs", "powershell"]), "The language of `source`."),
-            key("source", Lines, "Code that runs in place of a handler."),
+            key("source", Lines, "Code that runs in place of a handler.").data(),
         ]),
         key("handler", Name("handler"), "The name under which a Rust program has registered the code that runs the job.")
             .kept_in(field!(handler)),
         key("payload", Kind::Json, "Any value. A command gets it as JSON in `TICKONCE_PAYLOAD`.")
-            .example(json!({ "full": true })).kept_in(field!(payload)),
+            .example(json!({ "full": true })).kept_in(field!(payload)).data(),
     ]
 }
 
@@ -258,7 +258,7 @@ fn json_keys() -> Vec<Key> {
         key("when_json", Triggers, Kind::JsonText("when"), "In place of `when`, as JSON text.")
             .example(r#"{"/coupon": null}"#).needs(&["event"]),
         key("payload_json", Work, Kind::JsonText("payload"), "In place of `payload`, as JSON text, for what TOML cannot hold: `null`, or an integer of 2^63 or more.")
-            .executes(),
+            .executes().data(),
     ]
 }
 

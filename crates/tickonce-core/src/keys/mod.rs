@@ -58,6 +58,8 @@ pub struct Key {
     pub executes: bool,
     /// Its values are not shown.
     pub is_secret: bool,
+    /// It is data for the job, which may be anything, so viewers do not see it.
+    pub is_data: bool,
     /// The dashboard folds it away.
     pub is_rare: bool,
     /// The keys of its table, if it takes one.
@@ -201,6 +203,7 @@ pub fn key(name: &'static str, group: Group, kind: Kind, help: &'static str) -> 
         needs: None,
         executes: false,
         is_secret: false,
+        is_data: false,
         is_rare: false,
         keys: Vec::new(),
         field: None,
@@ -253,6 +256,11 @@ impl Key {
 
     fn secret(mut self) -> Self {
         self.is_secret = true;
+        self
+    }
+
+    fn data(mut self) -> Self {
+        self.is_data = true;
         self
     }
 

@@ -23,6 +23,11 @@ pub enum Role {
 impl Role {
     const ALL: [Self; 4] = [Self::Worker, Self::Viewer, Self::Operator, Self::Admin];
 
+    /// Whether it is shown payloads, and the other data that jobs are given.
+    pub(crate) fn sees_data(self) -> bool {
+        self.includes(Self::Operator)
+    }
+
     /// Whether it may do all that `other` may.
     pub(crate) fn includes(self, other: Self) -> bool {
         self >= other && (self, other) != (Self::Viewer, Self::Worker)

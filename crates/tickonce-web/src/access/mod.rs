@@ -130,6 +130,19 @@ impl Access {
         Err(Problem::new(Code::Unavailable, message))
     }
 
+    /// Logs what the command line has done to a job straight on the store.
+    #[doc(hidden)]
+    pub async fn record_job(
+        &self,
+        action: &str,
+        name: &str,
+        old: Option<&tickonce::Job>,
+        new: Option<&tickonce::Job>,
+    ) {
+        self.record(action, name, crate::audit::changes(old, new))
+            .await;
+    }
+
     async fn record(&self, action: &str, subject: &str, changes: Vec<Change>) {
         (self.audit.record(&self.actor, action, subject, changes)).await;
     }

@@ -267,5 +267,8 @@ pub(super) async fn list_audit(
             break;
         }
     }
+    if !caller.role.sees_data() {
+        entries.iter_mut().for_each(Entry::hide_data);
+    }
     Ok(Json(Page::new(entries, limit, |entry| entry.id.clone())))
 }

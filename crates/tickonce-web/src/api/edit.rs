@@ -1,7 +1,5 @@
 //! Adding and changing jobs.
 
-use std::collections::BTreeSet;
-
 use axum::Json;
 use axum::extract::State;
 use http::header::IF_MATCH;
@@ -18,7 +16,7 @@ use super::own;
 use super::renames::former_name;
 use crate::access::Caller;
 use crate::app::App;
-use crate::audit::Change;
+use crate::audit::changes;
 use crate::error::{Code, Finding, Problem, Result};
 use crate::guard::{Operator, Viewer, Worker};
 use crate::policy::{Edit, judge_rename};
@@ -56,15 +54,6 @@ pub(super) async fn check_revision(
     }
     let message = "the job has changed since you read it; read it again, and redo your edit";
     Err(Problem::new(Code::Changed, message))
-}
-
-/// Found on the real values, so that a new secret shows as a change, and told in the hidden ones.
-pub(super) fn changes(old: Option<&tickonce::Job>, new: Option<&tickonce::Job>) -> Vec<Change> {
-    let [old, new] = [old, new].map(|job| job.map(keys).unwrap_or_default());
-    let (from, to) = (hide(&old), hide(&new));
-    let all: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
-    let changed = all.into_iter().filter(|key| old.get(*key) != new.get(*key));
-    (changed.map(|key| Change::new(key, from.get(key), to.get(key)))).collect()
 }
 
 /// The job, unless this name only stands by for another.

@@ -206,6 +206,16 @@ pub(super) async fn list_jobs(
 /// Show a job
 #[utoipa::path(get, path = "/api/v1/jobs/{name}", tag = "jobs", params(("name" = String, Path)),
     responses((status = 200, description = "The job", body = Job)))]
-pub(super) async fn get_job(_: Viewer, State(app): State<App>, Path(name): Path) -> Result<Job> {
-    Job::read(&app, &name).await
+pub(super) async fn get_job(
+    caller: Viewer,
+    State(app): State<App>,
+    Path(name): Path,
+) -> Result<Job> {
+    let mut job = Job::read(&app, &name).await?;
+    if !caller.role.sees_data() {
+        for Keys(keys) in job.declared_keys.iter_mut().chain([&mut job.keys]) {
+            (keys.iter_mut()).for_each(|(key, value)| tickonce_file::hide_data(key, value));
+        }
+    }
+    Ok(job)
 }

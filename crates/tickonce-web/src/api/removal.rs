@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use tickonce::ErrorKind;
 use utoipa::{IntoParams, ToSchema};
 
-use super::edit::{IfMatch, changes, check_revision};
+use super::edit::{IfMatch, check_revision};
 use super::input::{Body, Paging, Path, Query, flag};
 use super::jobs::find;
 use super::view::Page;
 use crate::app::App;
+use crate::audit::changes;
 use crate::error::Result;
 use crate::guard::{Operator, Viewer, Worker};
 

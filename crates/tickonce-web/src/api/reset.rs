@@ -6,11 +6,12 @@ use serde::Deserialize;
 use tickonce::ErrorKind;
 use utoipa::ToSchema;
 
-use super::edit::{CONFLICTS, CONTENDED, IfMatch, changes, check_revision, find_editable};
+use super::edit::{CONFLICTS, CONTENDED, IfMatch, check_revision, find_editable};
 use super::input::{Body, Path};
 use super::jobs::{Job, find};
 use crate::access::Caller;
 use crate::app::App;
+use crate::audit::changes;
 use crate::error::{Code, Problem, Result};
 use crate::guard::Operator;
 use crate::policy::{Edit, judge_reset};

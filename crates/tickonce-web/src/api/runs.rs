@@ -12,7 +12,7 @@ use super::input::{
 };
 use super::renames::job_of;
 use super::view::{self, Page, Release, Run};
-use crate::Role;
+
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};
@@ -135,10 +135,7 @@ pub(super) async fn get_run(
     Ok(Json(RunDetail {
         present_job: job.map(|job| job.job().name().into()),
         has_payload: run.payload().is_some(),
-        payload: run
-            .payload()
-            .filter(|_| caller.role >= Role::Operator)
-            .cloned(),
+        payload: run.payload().filter(|_| caller.role.sees_data()).cloned(),
         attempts: view::runs(firing.runs()),
         outcome: firing.outcome().map(Run::from),
         release: app

@@ -50,7 +50,7 @@ impl Task {
             handler: task.handler().into(),
             key: task.key().into(),
             state: task.state(),
-            payload: (role >= Role::Operator).then(|| task.payload().clone()),
+            payload: role.sees_data().then(|| task.payload().clone()),
             due: Time(task.due()),
             next: task.next().map(Time),
             attempt: task.attempt(),
@@ -313,7 +313,7 @@ pub(super) async fn discard_tasks(
 ) -> Result<Json<Touched>> {
     app.owners.check(&caller, Some(&name)).await?;
     let count = match (&which.key, which.state) {
-        (Some(key), None) => app.client.cancel_task(&name, key).await?.into(),
+        (Some(key), None) => app.client.discard_task(&name, key).await?.into(),
         (None, Some(state)) => app.client.discard_tasks(&name, state).await?,
         _ => return Err(Problem::invalid("state", "give either `key` or `state`")),
     };

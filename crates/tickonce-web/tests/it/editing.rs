@@ -204,6 +204,40 @@ async fn no_payload_replaces_an_executors_parameter_without_an_admin_and_the_opt
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_viewer_sees_none_of_the_data_that_jobs_are_given() {
+    let site = Site::on(&Store::memory(), true);
+    let (viewer, operator) = (
+        site.caller(Role::Viewer).await,
+        site.caller(Role::Operator).await,
+    );
+    let long = "private ".repeat(100);
+    for mut keys in [
+        json!({ "command": "cat", "stdin": "private" }),
+        json!({ "handler": "mail", "payload": { "to": "private" } }),
+        json!({ "handler": "mail", "payload_json": "[null, \"private\"]" }),
+        json!({ "http": { "url": "https://a.example/", "body": "private" } }),
+        json!({ "http": { "url": "https://a.example/", "body": long } }),
+    ] {
+        keys["every"] = "1h".into();
+        site.admin.put("jobs/j", keys).await.ok();
+        for path in ["jobs/j", "audit?job=j"] {
+            let (less, more) = (
+                viewer.get(path).await.ok().to_string(),
+                operator.get(path).await.ok().to_string(),
+            );
+            assert!(
+                more.contains("private") && !less.contains("private"),
+                "{less}"
+            );
+        }
+    }
+    assert_eq!(
+        viewer.get("jobs/j").await.ok()["keys"]["http"]["url"],
+        "https://a.example/"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn secrets_are_kept_unseen_and_go_nowhere_new() {
     let site = Site::on(&Store::memory(), true);
     let (url, elsewhere) = (
