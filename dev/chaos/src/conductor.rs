@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 
 use crate::disk;
+use crate::fault::Fault;
 use crate::round::Orders;
 use crate::setup::Setup;
 use crate::tally::{self, Tally};
@@ -185,16 +186,17 @@ impl Conductor<'_> {
     }
 
     fn orders(&self, setup: Setup, seed: u64) -> Orders {
+        // Two cores have room for the workers of only one store beside other tests.
+        let has_workers = match self.args.mode {
+            Mode::Long => setup.holds_jobs() && !setup.is_lossy(),
+            mode => mode == Mode::Short && setup == Setup::Postgres,
+        };
+        let mut each = setup.faults();
+        each.extend(Fault::OF_WORKERS.iter().filter(|_| has_workers));
         let (faults, load) = match self.args.mode {
-            Mode::Short if setup.is_lossy() => (setup.faults().repeat(3), 0),
-            Mode::Short => (setup.faults(), 0),
-            Mode::Long => {
-                let faults = setup.faults();
-                (
-                    faults.repeat(ROUND_FAULTS.div_ceil(faults.len())),
-                    self.load,
-                )
-            }
+            Mode::Short if setup.is_lossy() => (each.repeat(3), 0),
+            Mode::Short => (each, 0),
+            Mode::Long => (each.repeat(ROUND_FAULTS.div_ceil(each.len())), self.load),
             Mode::Losses => (Vec::from_iter(setup.loss()).repeat(LOSSES), 0),
         };
         let beside = || self.program.with_file_name("chaos");
@@ -210,6 +212,7 @@ impl Conductor<'_> {
             },
             doubles: self.args.mode == Mode::Long,
             own_session: self.args.mode == Mode::Long,
+            has_workers,
             load,
             lease: Duration::from_secs(self.lease),
             folder: logs.join(format!("{}-{seed}", setup.name())),

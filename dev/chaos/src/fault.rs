@@ -13,12 +13,17 @@ use crate::workload::{NODES, own_lock};
 
 /// How long a store goes on acknowledging what it is about to lose, in leases.
 const AT_RISK: f64 = 0.6;
+/// A key in the namespace's slot of a Redis Cluster.
+const HOME: &str = "{default}";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Fault {
     Kill,
     Freeze,
-    RollingRestart,
+    /// Each node and worker in turn restarts with the next version of the jobs.
+    Deploy,
+    KillWorker,
+    FreezeWorker,
     /// A node comes back with a wrong clock, and keeps it until its next restart.
     Skew,
     /// Nothing passes either way, and it all arrives late.
@@ -36,6 +41,10 @@ pub(crate) enum Fault {
     Failover,
 }
 
+impl Fault {
+    pub(crate) const OF_WORKERS: [Self; 2] = [Self::KillWorker, Self::FreezeWorker];
+}
+
 impl Round {
     /// A fault of one node is `long` if it lasts until the others have taken all its work over.
     pub(crate) fn inflict(&mut self, fault: Fault, victim: usize, long: bool) {
@@ -50,7 +59,8 @@ impl Round {
             Fault::StallRequests => self.separate(fault, Proxy::stall_requests, victim, long),
             Fault::DropReplies => self.separate(fault, Proxy::drop_replies, victim, long),
             Fault::Cut => self.separate(fault, Proxy::cut, victim, long),
-            Fault::RollingRestart => (0..NODES.len()).for_each(|node| self.restart(node, 0)),
+            Fault::Deploy => self.deploy(),
+            Fault::KillWorker | Fault::FreezeWorker => self.do_without_worker(fault, victim, long),
             Fault::Skew => {
                 // Where nodes go by their own clocks, one that is ahead holds jobs up for that long.
                 let seconds = match self.workload.setup.holds_jobs() {
@@ -84,7 +94,7 @@ impl Round {
             Fault::Kill => self.nodes[node].kill(&mut self.seen),
             _ => self.nodes[node].freeze(),
         }
-        self.unwell.push(NODES[node]);
+        self.unwell.push(self.nodes[node].name);
         during(self);
         self.unwell.pop();
         match fault {
@@ -128,6 +138,31 @@ impl Round {
         self.nodes[victim].proxies.iter().for_each(Proxy::heal);
     }
 
+    fn deploy(&mut self) {
+        self.workload.version += 1;
+        for node in 0..self.nodes.len() {
+            self.nodes[node].deploy(self.workload);
+            self.restart(node, 0);
+            // So that old and new work side by side.
+            sleep(self.workload.lease.mul_f64(self.random.f64() / 2.0));
+        }
+    }
+
+    fn do_without_worker(&mut self, fault: Fault, victim: usize, long: bool) {
+        let fault = if fault == Fault::KillWorker {
+            Fault::Kill
+        } else {
+            Fault::Freeze
+        };
+        self.without(fault, victim, |round| match long {
+            true => {
+                let free = round.clock.now() + round.workload.lease.as_micros() as Time;
+                round.wait_for_work("the other worker to take over", free);
+            }
+            false => sleep(round.workload.lease.mul_f64(round.random.f64())),
+        });
+    }
+
     fn restart(&mut self, node: usize, skew: i64) {
         self.nodes[node].shut_down(&mut self.seen);
         self.start(node, skew);
@@ -143,7 +178,11 @@ impl Round {
     }
 
     fn fill_disk(&mut self) {
-        let pids = Vec::from_iter(self.nodes.iter().filter_map(|node| node.pid()));
+        let pids = Vec::from_iter(
+            self.nodes[..NODES.len()]
+                .iter()
+                .filter_map(|node| node.pid()),
+        );
         let failures = |round: &Self| {
             let texts = ["disk is full", "disk I/O error"];
             let counts = round
@@ -177,6 +216,7 @@ impl Round {
                 old.restart();
                 sentinel.wait_for_replica();
             }
+            Site::Cluster(cluster) => cluster.lose_primary(HOME),
             Site::Ensemble(ensemble) => {
                 let old = ensemble.leader();
                 ensemble.stop_member(old);
@@ -191,16 +231,25 @@ impl Round {
     }
 
     fn fail_over(&mut self, victim: usize) {
+        let at_risk = self.workload.leases(AT_RISK);
+        let fall_behind = |link: &Proxy| {
+            let before = link.disturbed();
+            link.stall();
+            wait_until("the standby to fall behind", || {
+                (link.disturbed() > before).then_some(())
+            });
+            sleep(at_risk);
+        };
         match &mut self.site {
             Site::Pair(pair) => {
-                let before = pair.link.disturbed();
-                pair.link.stall();
-                wait_until("the standby to fall behind", || {
-                    (pair.link.disturbed() > before).then_some(())
-                });
-                sleep(self.workload.leases(AT_RISK));
+                fall_behind(&pair.link);
                 pair.promote();
             }
+            Site::MySqlPair(pair) => {
+                fall_behind(pair.link());
+                pair.promote();
+            }
+            Site::Cluster(cluster) => cluster.fail_over(HOME),
             Site::Sentinel(sentinel, _) => {
                 sentinel.fail_over();
                 // This node finds the new primary, while the others still have the old.

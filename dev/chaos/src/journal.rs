@@ -12,9 +12,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+use tickonce::alert::{Notice, Status};
 use tickonce::lock::Held;
-use tickonce::{RunContext, Timestamp};
+use tickonce::{AddedTask, RunContext, Timestamp};
 use tickonce_testkit::history::{Attempt, Hold, Observed, Time};
+
+use crate::duty::{Family, Told};
+use crate::workload::subject;
+
+/// What the checker calls a job, or a task, which it takes for a job of its own.
+pub(crate) fn name_of(job: &str, task: Option<&str>) -> String {
+    task.map_or_else(|| subject(job).into(), |key| format!("{job}/{key}"))
+}
 
 /// The machine's monotonic clock, which faketime leaves alone, set once to the true time.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -74,6 +83,37 @@ impl Journal {
         say(format_args!("pulse {}", self.clock.now()));
     }
 
+    pub(crate) fn added(&self, task: &AddedTask) {
+        say(format_args!(
+            "added {}",
+            name_of(task.handler(), Some(task.key()))
+        ));
+    }
+
+    pub(crate) fn added_all(&self) {
+        say("added-all");
+    }
+
+    pub(crate) fn told(&self, notice: &Notice) {
+        for event in notice.events() {
+            if let Some((about, family)) = event
+                .job()
+                .or(event.handler())
+                .zip(Family::of(event.kind()))
+            {
+                let status = event.status();
+                let (is_news, is_open) = (
+                    status != Status::Cleared,
+                    matches!(status, Status::Open | Status::Reminder),
+                );
+                say(format_args!(
+                    "told {} {about} {family:?} {is_news} {is_open}",
+                    self.clock.now()
+                ));
+            }
+        }
+    }
+
     fn entry<'a>(&'a self, lease: &'a Held) -> Entry<'a> {
         Entry {
             journal: self,
@@ -85,7 +125,11 @@ impl Journal {
     pub(crate) fn run<'a>(&'a self, cx: &'a RunContext) -> Entry<'a> {
         let entry = self.entry(cx.held().expect("no job carries on"));
         let (now, in_time) = entry.look();
-        let (id, job, due) = (entry.id, cx.job(), cx.due().as_microsecond());
+        let (id, job, due) = (
+            entry.id,
+            name_of(cx.job(), cx.task()),
+            cx.due().as_microsecond(),
+        );
         let (shard, attempt, run, token) = (cx.shard(), cx.attempt(), cx.run_id(), cx.token());
         say(format_args!(
             "run {id} {now} {in_time} {token} {job} {due} {shard} {attempt} {run}"
@@ -138,6 +182,9 @@ pub(crate) struct Seen {
     pub(crate) runs: Vec<Observed>,
     pub(crate) holds: Vec<Hold>,
     pub(crate) pulses: Pulses,
+    /// The tasks that the store has acknowledged.
+    pub(crate) added: Vec<String>,
+    pub(crate) told: Vec<Told>,
     /// When each job or lock was last at work.
     alive: HashMap<String, Time>,
 }
@@ -163,6 +210,7 @@ pub(crate) struct Reader {
     holds: HashMap<u64, usize>,
     /// How far the process's clock is ahead, once its scheduler has started.
     pub(crate) skew: Option<Time>,
+    pub(crate) has_added_all: bool,
 }
 
 struct Words<'a>(std::str::SplitAsciiWhitespace<'a>);
@@ -183,6 +231,7 @@ impl Reader {
             runs: HashMap::new(),
             holds: HashMap::new(),
             skew: None,
+            has_added_all: false,
         }
     }
 
@@ -200,13 +249,23 @@ impl Reader {
 
     fn take_in(&mut self, mut words: Words, seen: &mut Seen) {
         let kind: String = words.next();
-        if kind == "up" {
-            self.skew = Some(words.next());
-            return;
+        match &*kind {
+            "up" => self.skew = Some(words.next()),
+            "pulse" => seen.pulses.entry(self.node).or_default().push(words.next()),
+            "added" => seen.added.push(words.next()),
+            "added-all" => self.has_added_all = true,
+            "told" => seen.told.push(Told {
+                at: words.next(),
+                about: words.next(),
+                family: words.next(),
+                is_news: words.next(),
+                is_open: words.next(),
+            }),
+            _ => self.take_in_entry(&kind, words, seen),
         }
-        if kind == "pulse" {
-            return seen.pulses.entry(self.node).or_default().push(words.next());
-        }
+    }
+
+    fn take_in_entry(&mut self, kind: &str, mut words: Words, seen: &mut Seen) {
         let id: u64 = words.next();
         let (run, hold) = (self.runs.get(&id).copied(), self.holds.get(&id).copied());
         if kind == "end" {
@@ -214,7 +273,7 @@ impl Reader {
             return;
         }
         let now: Time = words.next();
-        match &*kind {
+        match kind {
             "run" => {
                 let (excused, token) = (!words.next::<bool>(), words.next());
                 let attempt = Attempt {
@@ -224,7 +283,8 @@ impl Reader {
                     shard: words.next(),
                     number: words.next(),
                 };
-                seen.note(&attempt.job, now);
+                // A task shows that its handler is at work.
+                seen.note(attempt.job.split('/').next().unwrap_or_default(), now);
                 self.runs.insert(id, seen.runs.len());
                 seen.runs.push(Observed {
                     run: words.next(),

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tickonce::limits::PAGE;
-use tickonce::{Client, Job, Run, RunFilter, Store, Timestamp};
+use tickonce::{Client, Job, Run, RunFilter, Store, TaskState, Timestamp};
 use tickonce_testkit::history::{
     self, Attempt, History, Lane, Lock, Observed, Recorded, Rule, Scope, State, Time,
 };
 
+use crate::duty;
+use crate::journal::name_of;
+use crate::node::ENOUGH;
 use crate::round::{PATIENCE, POLL, Round};
 use crate::tally::Tally;
-use crate::workload::{LANE, Task};
+use crate::workload::{Declared, LANE, NODES, WORKERS, subject};
 
 /// How many jobs are asked about at once.
 const AT_ONCE: usize = 4;
@@ -27,17 +30,43 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
     runtime.expect("cannot make a runtime").block_on(work)
 }
 
-/// Lets all runs end, and shuts the nodes down.
+/// Lets all runs end and the alert tell of them, and shuts the workers and nodes down.
 pub(crate) fn finish(round: &mut Round) {
-    let ended = round.clock.now();
-    if round.workload.setup.holds_jobs() {
+    let (ended, workload) = (round.clock.now(), round.workload);
+    if workload.setup.holds_jobs() {
+        std::fs::write(round.folder.join(ENOUGH), "").expect("cannot make a file");
+        round.wait("the last tasks to be added", |round| {
+            round.nodes[..NODES.len()]
+                .iter()
+                .all(|node| node.has_added_all())
+        });
         let (url, _proxies) = round.site.route();
-        block_on(wind_up(&url, &round.workload.tasks(), ended));
+        let runs = block_on(async {
+            let client = connect(&url).await;
+            wind_up(&client, &workload.jobs(), ended).await;
+            all_runs(&client).await
+        });
+        let undone = duty::undone(&runs, &workload.alerted());
+        // What is still untold then is found again when the round is judged.
+        round.holds_in_time(|round| {
+            workload.setup.is_lossy() || duty::untold(&undone, &round.seen.told).next().is_none()
+        });
     }
     round.ended = Some(ended);
     round.note("all runs are final");
-    for node in &mut round.nodes {
+    for node in round.nodes.iter_mut().rev() {
         node.shut_down(&mut round.seen);
+    }
+}
+
+/// Only a round that has ended can be held to the second promise.
+fn judge_duty(round: &mut Round, runs: &[Run]) {
+    let undone = duty::undone(runs, &round.workload.alerted());
+    round.tally.undone = undone.len() as u64;
+    for violation in
+        duty::untold(&undone, &round.seen.told).chain(duty::dropped(&round.seen.added, runs))
+    {
+        round.tally.add_violation(&violation);
     }
 }
 
@@ -50,8 +79,13 @@ pub(crate) fn conclude(mut round: Round) -> Tally {
     if let Some(calm) = round.calm.last_mut() {
         calm.end = calm.end.min(round.clock.now());
     }
-    let recorded = read_history(&mut round);
-    let (tasks, has_history) = (round.workload.tasks(), recorded.is_some());
+    let runs = read_history(&mut round);
+    if let Some(runs) = runs.as_ref().filter(|_| round.ended.is_some()) {
+        judge_duty(&mut round, runs);
+    }
+    round.tally.tasks = round.seen.added.len() as u64;
+    let recorded = runs.map(|runs| Vec::from_iter(runs.iter().map(record)));
+    let (jobs, has_history) = (round.workload.jobs(), recorded.is_some());
     let began = round.calm.first().map_or(Time::MAX, |calm| calm.start);
 
     let mut spans = HashMap::<&str, (Time, Time)>::new();
@@ -60,22 +94,22 @@ pub(crate) fn conclude(mut round: Round) -> Tally {
         let span = spans.entry(&attempt.job).or_insert((attempt.due, last));
         *span = (span.0.min(attempt.due), span.1.max(last));
     }
-    let dues = |task: &Task| {
-        let period = task.period.filter(|_| has_history)?.as_micros() as Time;
-        let span = spans.get(task.job.name());
+    let dues = |declared: &Declared| {
+        let period = declared.period.filter(|_| has_history)?.as_micros() as Time;
+        let span = spans.get(subject(declared.job.name()));
         // Of a round that broke off, only a gap in what is on record can be known.
         let last = round.ended.or(span.map(|span| span.1))?;
         // A job is stored before any node is up, so it is due within a period of that.
-        let latest = match task.is_cron {
+        let latest = match declared.is_cron {
             true => (began / period).saturating_add(1).saturating_mul(period),
             false => began.saturating_add(period),
         };
         let first = span.map_or(latest, |span| span.0.min(latest));
         Some((first..=last).step_by(period as usize))
     };
-    let job = |task: &Task| history::Job {
-        name: task.job.name().into(),
-        dues: dues(task).into_iter().flatten().collect(),
+    let job = |declared: &Declared| history::Job {
+        name: subject(declared.job.name()).into(),
+        dues: dues(declared).into_iter().flatten().collect(),
         exclusive: Some(Scope::Cluster),
         prompt: false,
     };
@@ -84,7 +118,7 @@ pub(crate) fn conclude(mut round: Round) -> Tally {
         limit: contest.limit as usize,
     });
     let mut history = History {
-        jobs: tasks.iter().map(job).collect(),
+        jobs: jobs.iter().map(job).collect(),
         lanes: vec![Lane {
             name: LANE.0.into(),
             limit: LANE.1 as usize,
@@ -99,8 +133,8 @@ pub(crate) fn conclude(mut round: Round) -> Tally {
         unfinished: round.ended.is_none(),
         ..History::default()
     };
-    let in_lane = tasks.iter().filter(|task| task.in_lane);
-    let in_lane: HashSet<&str> = in_lane.map(|task| task.job.name()).collect();
+    let in_lane = jobs.iter().filter(|declared| declared.in_lane);
+    let in_lane: HashSet<&str> = in_lane.map(|declared| declared.job.name()).collect();
     for run in &mut history.observed {
         run.lane = in_lane.contains(&*run.attempt.job).then(|| LANE.0.into());
         if !round.workload.setup.holds_jobs() {
@@ -114,7 +148,7 @@ pub(crate) fn conclude(mut round: Round) -> Tally {
     count(&history, has_history, round.tally)
 }
 
-fn read_history(round: &mut Round) -> Option<Vec<Recorded>> {
+fn read_history(round: &mut Round) -> Option<Vec<Run>> {
     if !round.workload.setup.holds_jobs() {
         return None;
     }
@@ -127,7 +161,7 @@ fn read_history(round: &mut Round) -> Option<Vec<Recorded>> {
         let (url, _proxies) = round.site.route();
         block_on(async {
             let client = tokio::time::timeout(patience, connect(&url)).await;
-            recorded(&client.expect("the store does not answer")).await
+            all_runs(&client.expect("the store does not answer")).await
         })
     }));
     round.tally.broke_off |= read.is_err();
@@ -143,13 +177,20 @@ fn count(history: &History, has_history: bool, mut tally: Tally) -> Tally {
     for Observed { attempt, .. } in &history.observed {
         *starts.entry(attempt).or_default() += 1;
     }
-    let is_first = |attempt: &&&Attempt| (attempt.shard, attempt.number) == (0, 1);
+    let is_first = |attempt: &&&Attempt| {
+        (attempt.shard, attempt.number) == (0, 1) && !attempt.job.contains('/')
+    };
     tally.firings = starts.keys().filter(is_first).count() as u64;
     let known = history.jobs.iter().filter(|job| !job.dues.is_empty());
     let known: HashSet<&str> = known.map(|job| &*job.name).collect();
     let is_checked = |attempt: &&&Attempt| known.contains(&*attempt.job);
     tally.checked = starts.keys().filter(is_first).filter(is_checked).count() as u64;
     tally.repeated = starts.values().filter(|starts| **starts > 1).count() as u64;
+    let in_workers = history
+        .observed
+        .iter()
+        .filter(|run| WORKERS.contains(&&*run.node));
+    tally.runs_in_workers = in_workers.count() as u64;
     tally.grants = history.holds.len() as u64;
     for run in &history.recorded {
         tally.lost += u64::from(run.state == State::Lost);
@@ -170,10 +211,9 @@ async fn connect(url: &str) -> Client {
 }
 
 /// Ends every schedule at `end`, and waits until no run is left.
-async fn wind_up(url: &str, tasks: &[Task], end: Time) {
-    let client = connect(url).await;
+async fn wind_up(client: &Client, jobs: &[Declared], end: Time) {
     let end = Timestamp::from_microsecond(end).expect("a time of today");
-    let names = || stream::iter(tasks).map(|task| task.job.name());
+    let names = || stream::iter(jobs).map(|declared| declared.job.name());
     let finish = async |name: &str| {
         let edit = async || client.edit(name, |job: Job| Ok(job.end(end))).await.ok();
         eventually(&format!("the edit of {name}"), edit).await;
@@ -187,6 +227,15 @@ async fn wind_up(url: &str, tasks: &[Task], end: Time) {
         eventually(&format!("the last run of {name}"), idle).await;
     };
     names().for_each_concurrent(AT_ONCE, settle).await;
+    let is_idle = async || {
+        let handlers = client.task_handlers().await.ok()?;
+        let live = [TaskState::Scheduled, TaskState::Pending, TaskState::Running];
+        (handlers
+            .iter()
+            .all(|handler| live.iter().all(|state| handler.count(*state) == 0)))
+        .then_some(())
+    };
+    eventually("the last task", is_idle).await;
 }
 
 /// Asks until there is an answer: a starved store may time out.
@@ -203,14 +252,18 @@ async fn eventually<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T
     answer.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-async fn recorded(client: &Client) -> Vec<Recorded> {
-    let (mut all, mut filter) = (Vec::new(), RunFilter::new().limit(PAGE));
-    loop {
-        let page = eventually("the history", async || client.runs(&filter).await.ok()).await;
-        let Some(last) = page.last() else { return all };
-        filter = filter.before(last.id());
-        all.extend(page.iter().map(record));
+async fn all_runs(client: &Client) -> Vec<Run> {
+    let mut all = Vec::new();
+    for filter in [RunFilter::new(), RunFilter::new().tasks()] {
+        let mut filter = filter.limit(PAGE);
+        loop {
+            let page = eventually("the history", async || client.runs(&filter).await.ok()).await;
+            let Some(last) = page.last() else { break };
+            filter = filter.before(last.id());
+            all.extend(page);
+        }
     }
+    all
 }
 
 fn record(run: &Run) -> Recorded {
@@ -218,7 +271,7 @@ fn record(run: &Run) -> Recorded {
     Recorded {
         run: run.id().to_string(),
         attempt: Attempt {
-            job: run.job().into(),
+            job: name_of(run.job(), run.task()),
             request: None,
             due: micros(run.due()),
             shard: run.shard(),

@@ -1,12 +1,13 @@
 //! Real nodes on real stores, under faults.
 //!
 //! One program in three parts. The conductor starts a process for each round.
-//! A round starts a store and three nodes, does its faults to them, and gives
-//! what the nodes saw and what the store recorded to the history checker.
+//! A round starts a store, three nodes and two workers, does its faults to them, and gives
+//! what they saw and what the store recorded to the history checker.
 //! Each part ends when its parent does.
 
 mod conductor;
 mod disk;
+mod duty;
 mod fault;
 mod journal;
 mod judge;
@@ -17,6 +18,7 @@ mod setup;
 mod site;
 mod takeover;
 mod tally;
+mod worker;
 mod workload;
 
 use std::process::ExitCode;

@@ -3,21 +3,34 @@
 //! They work for as long as the library lets them, past being told to stop, so
 //! that a deadline which is too generous shows as an overlap.
 
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tickonce::alert::Alert;
 use tickonce::lock::{Held, Layout};
-use tickonce::{Documents, JobError, Lane, Locks, RunContext, Scheduler, Store};
+use tickonce::{
+    Client, Documents, Job, JobError, Lane, Locks, Retry, RunContext, Schedule, Scheduler, Store,
+    Task,
+};
+use tickonce_web::Dashboard;
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use crate::journal::{Clock, Journal};
-use crate::workload::{Contest, JOBS_LOCK, LANE, Workload};
+use crate::workload::{Contest, JOBS_LOCK, LANE, Place, RETRIED, SINGLE, Workload};
 
 /// How often work says that it is going on, in leases.
-const BEAT: f64 = 0.05;
+pub(crate) const BEAT: f64 = 0.05;
+/// How long a task takes, and how long a node rests between two that it adds, in leases.
+pub(crate) const TASK: f64 = 0.1;
+/// The file that tells the nodes to add no more tasks.
+pub(crate) const ENOUGH: &str = "enough";
 const RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +39,10 @@ pub(crate) struct Orders {
     pub(crate) url: String,
     pub(crate) workload: Workload,
     pub(crate) clock: Clock,
+    pub(crate) folder: PathBuf,
+    /// Where each node serves the workers, and the token that it takes.
+    pub(crate) ports: BTreeMap<String, u16>,
+    pub(crate) token: String,
 }
 
 /// Works until standard input ends, and then shuts down in good order.
@@ -55,6 +72,9 @@ pub(crate) async fn serve(orders: Orders) {
         }
         sleep(RETRY).await;
     };
+    if orders.workload.has_workers {
+        serve_workers(&store, &orders).await;
+    }
     journal.up();
 
     let mut contenders = JoinSet::new();
@@ -64,6 +84,12 @@ pub(crate) async fn serve(orders: Orders) {
         }
     }
     if orders.workload.setup.holds_jobs() {
+        contenders.spawn(add_tasks(
+            Client::new(store.clone()),
+            orders.folder,
+            orders.workload,
+            journal,
+        ));
         contenders.spawn(pulse(store.clone(), orders.name, orders.workload, journal));
     }
     tokio::select! {
@@ -83,14 +109,56 @@ async fn start(orders: &Orders, journal: &'static Journal) -> tickonce::Result<(
     let builder = Scheduler::builder(store.clone()).node(&orders.name);
     let mut builder = builder.lease(workload.lease).drain(workload.leases(0.2));
     if workload.setup.holds_jobs() {
-        builder = builder.lane(Lane::cluster(LANE.0, LANE.1));
+        let retry = Retry::attempts(5).backoff(beat).lost(true);
+        let policy = Job::new(RETRIED, Schedule::on_demand()).retry(retry);
+        builder = builder
+            .lane(Lane::cluster(LANE.0, LANE.1))
+            .task_policy(policy);
+        for handler in [RETRIED, SINGLE] {
+            builder = builder.handler(handler, move |cx| {
+                work(cx, workload.leases(TASK), beat, journal)
+            });
+        }
+        let alert = Alert::call("chaos", move |notice| {
+            journal.told(&notice);
+            std::future::ready(Ok(()))
+        });
+        builder =
+            builder.alert(alert.jobs(workload.alerted().iter().map(|name| format!("{name}*"))));
     }
-    for task in workload.tasks() {
-        if task.node.is_none_or(|node| node == orders.name) {
-            builder = builder.job(task.job, move |cx| work(cx, task.lasts, beat, journal));
+    for declared in workload.jobs() {
+        if declared.place == Place::Nodes
+            || matches!(declared.place, Place::Node(node) if node == orders.name)
+        {
+            builder = builder.job(declared.job, move |cx| {
+                work(cx, declared.lasts, beat, journal)
+            });
         }
     }
     Ok((store, builder.start().await?))
+}
+
+async fn serve_workers(store: &Store, orders: &Orders) {
+    let token = orders.token.parse().expect("it is long enough");
+    let dashboard = Dashboard::new(store.clone()).admin_token(token).build();
+    let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, orders.ports[&orders.name])).await;
+    let routes = axum::Router::new().fallback_service(dashboard);
+    tokio::spawn(axum::serve(socket.expect("the port is reserved"), routes).into_future());
+}
+
+async fn add_tasks(client: Client, folder: PathBuf, workload: Workload, journal: &Journal) {
+    for handler in workload.handlers().iter().cycle() {
+        if folder.join(ENOUGH).exists() {
+            break;
+        }
+        match client.add_task(Task::new(handler, ())).await {
+            Ok(added) => journal.added(&added),
+            Err(error) => tracing::warn!("{error}"),
+        }
+        sleep(workload.leases(TASK)).await;
+    }
+    journal.added_all();
+    std::future::pending().await
 }
 
 async fn work(
@@ -109,7 +177,7 @@ async fn work(
     while Instant::now() < until && !obeys() && entry.goes_on() {
         sleep(beat).await;
     }
-    let fails = cx.job() == "retry" && fastrand::bool();
+    let fails = ["retry", RETRIED].contains(&cx.job()) && fastrand::bool();
     entry.returns(!fails);
     match fails {
         true => Err(std::io::Error::other("it fails every other time").into()),

@@ -1,4 +1,4 @@
-//! A round's hold on one node: its process, its proxies and its files.
+//! A round's hold on one node or worker: its process, its proxies and its files.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -13,6 +13,8 @@ use tickonce_testkit::{Proxy, wait_until};
 
 use crate::journal::{Reader, Seen};
 use crate::node::Orders;
+use crate::worker;
+use crate::workload::{WORKERS, Workload};
 
 /// faketime's wrapper would stand between a node and its signals.
 static FAKETIME: LazyLock<String> = LazyLock::new(|| {
@@ -27,7 +29,6 @@ pub(crate) struct Node {
     /// All its ways to the store.
     pub(crate) proxies: Vec<Proxy>,
     orders: Orders,
-    folder: PathBuf,
     /// Whether its output reaches the files through the round, since a limit on file sizes may hit it.
     is_piped: bool,
     lives: u32,
@@ -45,14 +46,12 @@ impl Node {
         name: &'static str,
         proxies: Vec<Proxy>,
         orders: Orders,
-        folder: PathBuf,
         is_piped: bool,
     ) -> Self {
         Self {
             name,
             proxies,
             orders,
-            folder,
             is_piped,
             lives: 0,
             life: None,
@@ -61,16 +60,32 @@ impl Node {
 
     fn file(&self, extension: &str) -> PathBuf {
         let name = format!("{}-{}.{extension}", self.name, self.lives);
-        self.folder.join(name)
+        self.orders.folder.join(name)
+    }
+
+    fn command(&self) -> Command {
+        if WORKERS.contains(&self.name) {
+            return worker::command(&self.orders);
+        }
+        let mut command = Command::new(std::env::current_exe().expect("where is this program?"));
+        command.args([
+            "node",
+            &serde_json::to_string(&self.orders).expect("orders are plain data"),
+        ]);
+        command
+    }
+
+    /// Its next process has this workload.
+    pub(crate) fn deploy(&mut self, workload: Workload) {
+        self.orders.workload = workload;
     }
 
     /// Starts a process whose wall clock is `skew` seconds ahead.
     pub(crate) fn start(&mut self, skew: i64) {
         assert!(self.life.is_none(), "node {} is running", self.name);
         self.lives += 1;
-        let mut command = Command::new(std::env::current_exe().expect("where is this program?"));
-        let orders = serde_json::to_string(&self.orders).expect("orders are plain data");
-        command.args(["node", &orders]).stdin(Stdio::piped());
+        let mut command = self.command();
+        command.stdin(Stdio::piped());
         // The kernel hangs up a whole group that loses its shell while a member is frozen.
         command.process_group(0);
         if skew != 0 {
@@ -110,6 +125,12 @@ impl Node {
     /// How far its wall clock is ahead, once it is up.
     pub(crate) fn skew(&self) -> Option<Time> {
         self.life.as_ref()?.journal.skew
+    }
+
+    pub(crate) fn has_added_all(&self) -> bool {
+        self.life
+            .as_ref()
+            .is_some_and(|life| life.journal.has_added_all)
     }
 
     /// Reads what is new in its journal. It must not have ended by itself.

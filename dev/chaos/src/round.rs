@@ -1,4 +1,4 @@
-//! One round: a fresh store, three nodes, a seeded series of faults, and a verdict.
+//! One round: a fresh store, nodes and workers, a seeded series of faults, and a verdict.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -9,6 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tickonce_testkit::Port;
 use tickonce_testkit::history::Time;
 
 use crate::fault::Fault;
@@ -18,7 +19,7 @@ use crate::setup::Setup;
 use crate::site::Site;
 use crate::takeover::Absence;
 use crate::tally::Tally;
-use crate::workload::{NODES, Workload};
+use crate::workload::{NODES, WORKERS, Workload};
 use crate::{judge, node};
 
 /// How long anything may take, on however starved a machine.
@@ -39,12 +40,13 @@ pub(crate) struct Orders {
     /// Busy rounds that have one session between them are starved.
     pub(crate) own_session: bool,
     pub(crate) load: u32,
+    pub(crate) has_workers: bool,
     pub(crate) lease: Duration,
     pub(crate) folder: PathBuf,
 }
 
 pub(crate) struct Round {
-    // Before the site, so that they are dropped before it.
+    /// The nodes, and then the workers. They come before the site, so that they are dropped before it.
     pub(crate) nodes: Vec<Node>,
     pub(crate) site: Site,
     pub(crate) workload: Workload,
@@ -59,6 +61,8 @@ pub(crate) struct Round {
     pub(crate) absences: Vec<Absence>,
     /// When the schedules were ended.
     pub(crate) ended: Option<Time>,
+    pub(crate) folder: PathBuf,
+    _ports: [Port; NODES.len()],
     opened: Instant,
     diary: File,
 }
@@ -88,20 +92,36 @@ impl Round {
             setup: orders.setup,
             load: orders.load,
             lease: orders.lease,
+            version: 0,
+            has_workers: orders.has_workers,
         };
         let is_piped = matches!(&site, Site::Sqlite(disk) if !disk.is_mounted);
-        let nodes = NODES.map(|name| {
-            let (url, proxies) = site.route();
+        let ports = NODES.map(|_| Port::reserve());
+        let token = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(32));
+        let node = |name: &'static str, (url, proxies)| {
             let its = node::Orders {
                 name: name.into(),
                 url,
                 workload,
                 clock,
+                folder: orders.folder.clone(),
+                ports: NODES
+                    .iter()
+                    .zip(&ports)
+                    .map(|(name, port)| ((*name).into(), port.number))
+                    .collect(),
+                token: token.clone(),
             };
-            Node::new(name, proxies, its, orders.folder.clone(), is_piped)
-        });
+            Node::new(name, proxies, its, is_piped)
+        };
+        let mut nodes = Vec::from(NODES.map(|name| node(name, site.route())));
+        if orders.has_workers {
+            nodes.extend(WORKERS.map(|name| node(name, Default::default())));
+        }
         Self {
-            nodes: nodes.into(),
+            nodes,
+            folder: orders.folder.clone(),
+            _ports: ports,
             site,
             workload,
             clock,
@@ -118,7 +138,7 @@ impl Round {
     }
 
     fn play_all(&mut self, orders: &Orders) {
-        (0..NODES.len()).for_each(|node| self.start(node, 0));
+        (0..self.nodes.len()).for_each(|node| self.start(node, 0));
         self.recover();
         let mut faults = orders.faults.clone();
         self.random.shuffle(&mut faults);
@@ -139,7 +159,10 @@ impl Round {
             calm.end = self.clock.now();
         }
         let (victim, long) = (self.random.usize(..NODES.len()), self.random.u8(..3) > 0);
-        let can_double = fault != Fault::RollingRestart && !matches!(self.site, Site::Sqlite(_));
+        if Fault::OF_WORKERS.contains(&fault) {
+            return self.inflict(fault, NODES.len() + victim % WORKERS.len(), long);
+        }
+        let can_double = fault != Fault::Deploy && !matches!(self.site, Site::Sqlite(_));
         if !(doubles && can_double && self.random.u8(..4) == 0) {
             return self.inflict(fault, victim, long);
         }
@@ -151,7 +174,7 @@ impl Round {
 
     pub(crate) fn begin(&mut self, fault: Fault, victim: usize) {
         *self.tally.faults.entry(fault).or_default() += 1;
-        self.note(&format!("{fault:?}, node {}", NODES[victim]));
+        self.note(&format!("{fault:?}, node {}", self.nodes[victim].name));
     }
 
     pub(crate) fn note(&mut self, what: &str) {
@@ -193,7 +216,7 @@ impl Round {
         assert!(self.holds_in_time(condition), "gave up waiting for {what}");
     }
 
-    fn holds_in_time(&mut self, mut condition: impl FnMut(&Self) -> bool) -> bool {
+    pub(crate) fn holds_in_time(&mut self, mut condition: impl FnMut(&Self) -> bool) -> bool {
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             (self.nodes.iter_mut()).for_each(|node| node.catch_up(&mut self.seen));

@@ -14,6 +14,8 @@ pub(crate) enum Setup {
     /// With an asynchronous standby. Loses writes.
     PostgresAsync,
     Mysql,
+    /// With a semisynchronous replica.
+    MysqlSync,
     Mariadb,
     /// With `appendfsync always`.
     Redis,
@@ -23,6 +25,8 @@ pub(crate) enum Setup {
     Sentinel,
     /// Without `replicas`. Loses writes.
     SentinelAsync,
+    /// With a replica for each primary, and `replicas=1`.
+    RedisCluster,
     Zookeeper,
     Etcd,
 }
@@ -41,7 +45,9 @@ impl Setup {
             Self::PostgresSync => "PostgreSQL, synchronous standby",
             Self::PostgresAsync => "PostgreSQL, asynchronous standby",
             Self::Mysql => "MySQL",
+            Self::MysqlSync => "MySQL, semisynchronous replica",
             Self::Mariadb => "MariaDB",
+            Self::RedisCluster => "Redis Cluster, `replicas=1`",
             Self::Redis => "Redis, `appendfsync always`",
             Self::RedisSnapshots => "Redis, snapshots only",
             Self::Sentinel => "Redis Sentinel, `replicas=1`",
@@ -74,14 +80,14 @@ impl Setup {
     }
 
     pub(crate) fn faults(self) -> Vec<Fault> {
-        let process = [Kill, Freeze, RollingRestart];
+        let process = [Kill, Freeze, Deploy];
         let remote = [Partition, StallRequests, DropReplies, Cut, Skew];
         let store: &[Fault] = match self {
             // There is no network, and the machine's one clock is the store's.
             Self::Sqlite => return [&process[..], &[FullDisk]].concat(),
             _ if self.is_lossy() => return Vec::from_iter(self.loss()),
-            Self::PostgresSync => &[Crash, Outage, Failover],
-            Self::Sentinel => &[LoseLeader, Failover],
+            Self::PostgresSync | Self::MysqlSync => &[Crash, Outage, Failover],
+            Self::Sentinel | Self::RedisCluster => &[LoseLeader, Failover],
             Self::Zookeeper | Self::Etcd => &[Crash, Outage, LoseLeader],
             _ => &[Crash, Outage],
         };

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::path::Path;
 
 use tickonce_testkit::{
-    self as testkit, Ensemble, Etcd, Flavor, MySql, Postgres, Proxy, Redis, RedisSentinel,
-    ZooKeeper,
+    self as testkit, Ensemble, Etcd, Flavor, MySql, MySqlPair, Postgres, Proxy, Redis,
+    RedisSentinel, ReplicatedRedisCluster, ZooKeeper,
 };
 
 use crate::disk::Disk;
@@ -22,6 +22,8 @@ pub(crate) enum Site {
     Postgres(Postgres),
     Pair(Box<Pair>),
     MySql(MySql),
+    MySqlPair(Box<MySqlPair>),
+    Cluster(Box<ReplicatedRedisCluster>),
     /// These two with the parameters of their URLs.
     Redis(Redis, &'static str),
     Sentinel(Box<RedisSentinel>, &'static str),
@@ -85,6 +87,8 @@ impl Site {
             Setup::PostgresSync => Self::Pair(Pair::start("*").into()),
             Setup::PostgresAsync => Self::Pair(Pair::start("").into()),
             Setup::Mysql => Self::MySql(MySql::start(Flavor::MySql)),
+            Setup::MysqlSync => Self::MySqlPair(MySqlPair::start().into()),
+            Setup::RedisCluster => Self::Cluster(ReplicatedRedisCluster::start().into()),
             Setup::Mariadb => Self::MySql(MySql::start(Flavor::MariaDb)),
             Setup::Redis => Self::Redis(
                 Redis::start_with(&[
@@ -104,6 +108,7 @@ impl Site {
         match &site {
             Self::Postgres(server) => drop(server.sql(SHEDLOCK)),
             Self::MySql(server) => drop(server.sql(SHEDLOCK)),
+            Self::MySqlPair(pair) => drop(pair.primary().sql(SHEDLOCK)),
             _ => {}
         }
         site
@@ -112,10 +117,11 @@ impl Site {
     /// The ports that a URL names.
     fn ports(&self) -> Vec<u16> {
         match self {
-            Self::Sqlite(_) | Self::Sentinel(..) => Vec::new(),
+            Self::Sqlite(_) | Self::Sentinel(..) | Self::Cluster(_) => Vec::new(),
             Self::Postgres(server) => vec![server.port()],
             Self::Pair(pair) => vec![pair.primary.port(), pair.standby.port()],
             Self::MySql(server) => vec![server.port()],
+            Self::MySqlPair(pair) => pair.ports().into(),
             Self::Redis(server, _) => vec![server.port()],
             Self::Ensemble(ensemble) => ensemble.ports(),
         }
@@ -129,6 +135,11 @@ impl Site {
             Self::Postgres(server) => server.url_via(&proxies[0]),
             Self::Pair(pair) => pair.primary.url_at(proxies.iter().map(Proxy::port)),
             Self::MySql(server) => server.url_via(&proxies[0]),
+            Self::MySqlPair(pair) => pair.url_via(&proxies),
+            Self::Cluster(cluster) => {
+                let (url, proxies) = cluster.behind_proxies();
+                return (url + "?replicas=1", proxies);
+            }
             Self::Redis(server, parameters) => server.url_via(&proxies[0]) + parameters,
             Self::Ensemble(ensemble) => ensemble.url_via(&proxies),
             Self::Sentinel(sentinel, parameters) => {
@@ -137,7 +148,7 @@ impl Site {
             }
         };
         match self {
-            Self::Postgres(_) | Self::Pair(_) | Self::MySql(_) => {
+            Self::Postgres(_) | Self::Pair(_) | Self::MySql(_) | Self::MySqlPair(_) => {
                 (url + "?shedlock_time=utc", proxies)
             }
             _ => (url, proxies),
@@ -150,9 +161,12 @@ impl Site {
             Self::Postgres(server) => server.stop(),
             Self::Pair(pair) => pair.primary.stop(),
             Self::MySql(server) => server.stop(),
+            Self::MySqlPair(pair) => pair.primary().stop(),
             Self::Redis(server, _) => server.stop(),
             Self::Ensemble(ensemble) => ensemble.stop(),
-            Self::Sqlite(_) | Self::Sentinel(..) => unreachable!("it has no such fault"),
+            Self::Sqlite(_) | Self::Sentinel(..) | Self::Cluster(_) => {
+                unreachable!("it has no such fault")
+            }
         }
         let connection = TcpStream::connect((Ipv4Addr::LOCALHOST, self.ports()[0]));
         assert!(connection.is_err(), "the store did not stop");
@@ -163,9 +177,12 @@ impl Site {
             Self::Postgres(server) => server.restart(),
             Self::Pair(pair) => pair.primary.restart(),
             Self::MySql(server) => server.restart(),
+            Self::MySqlPair(pair) => pair.restart(),
             Self::Redis(server, _) => server.restart(),
             Self::Ensemble(ensemble) => ensemble.restart(),
-            Self::Sqlite(_) | Self::Sentinel(..) => unreachable!("it has no such fault"),
+            Self::Sqlite(_) | Self::Sentinel(..) | Self::Cluster(_) => {
+                unreachable!("it has no such fault")
+            }
         }
     }
 }

@@ -124,6 +124,8 @@ mod tests {
             setup: Setup::Redis,
             load: 0,
             lease: Duration::from_secs(4),
+            version: 0,
+            has_workers: false,
         };
         let run = |node: &str, start: Time| Observed {
             run: node.into(),

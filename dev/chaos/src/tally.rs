@@ -24,6 +24,11 @@ pub(crate) struct Tally {
     pub(crate) skipped: u64,
     pub(crate) lost: u64,
     pub(crate) grants: u64,
+    /// Those that the store has acknowledged.
+    pub(crate) tasks: u64,
+    pub(crate) runs_in_workers: u64,
+    /// The firings and tasks that were given up, and of which the alert had to tell.
+    pub(crate) undone: u64,
     /// Attempts that started more than once.
     pub(crate) repeated: u64,
     /// How often the nodes' last processes reported that the store had lost writes.
@@ -49,6 +54,9 @@ impl Tally {
         self.skipped += other.skipped;
         self.lost += other.lost;
         self.grants += other.grants;
+        self.tasks += other.tasks;
+        self.runs_in_workers += other.runs_in_workers;
+        self.undone += other.undone;
         self.repeated += other.repeated;
         self.losses_told += other.losses_told;
         self.takeovers.extend(other.takeovers);
@@ -104,9 +112,12 @@ type Column = (&'static str, fn(&Tally) -> String);
 
 const LOST: &str = "Runs recorded as lost";
 
-const TOTALS: [Column; 4] = [
+const TOTALS: [Column; 7] = [
     ("Faults", |tally| number(tally.fault_count())),
     ("Firings run", |tally| number(tally.firings)),
+    ("Tasks", |tally| number(tally.tasks)),
+    ("Runs in workers", |tally| number(tally.runs_in_workers)),
+    ("To be told of", |tally| number(tally.undone)),
     (LOST, |tally| number(tally.lost)),
     ("Lock grants", |tally| number(tally.grants)),
 ];

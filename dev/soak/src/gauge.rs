@@ -88,7 +88,8 @@ impl<'a> Gauge<'a> {
         let (early, late) = (most(1), most(3));
         let grown = late as f64 > early as f64 * ALLOWED + self.spare as f64;
         let verdict = if grown { "GROWN" } else { "flat" };
-        println!("{:<40}{early:>14}{late:>14}  {verdict}", self.name);
+        let quarters = String::from_iter((0..4).map(|quarter| format!("{:>10}", most(quarter))));
+        println!("{:<40}{quarters}  {verdict}", self.name);
         grown
     }
 }

@@ -70,10 +70,7 @@ async fn main() -> Result<ExitCode> {
         println!("{} GiB of output", node.gibibytes()?);
     }
 
-    println!(
-        "{:<40}{:>14}{:>14}",
-        "the most, in the", "second quarter", "last quarter"
-    );
+    println!("The most in each quarter:");
     let grown = gauges.iter().filter(|gauge| gauge.report()).count();
     Ok(ExitCode::from(u8::from(grown > 0)))
 }

@@ -10,14 +10,16 @@ use std::{
 /// it, yet a server that sets `SO_REUSEADDR`, as they all do, can listen there.
 /// So nothing can take it before a server starts, or while one is stopped.
 /// Other systems do not allow that, and there the port is only found free.
-pub(crate) struct Port {
-    pub(crate) number: u16,
+pub struct Port {
+    /// Its number.
+    pub number: u16,
     #[cfg(target_os = "linux")]
     _held: std::os::fd::OwnedFd,
 }
 
 impl Port {
-    pub(crate) fn reserve() -> Self {
+    /// Any that is free.
+    pub fn reserve() -> Self {
         Self::bind().expect("cannot reserve a loopback port")
     }
 

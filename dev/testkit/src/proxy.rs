@@ -63,21 +63,31 @@ struct Link {
 impl Proxy {
     /// Listens on a free loopback port, in front of `upstream_port`.
     pub fn start(upstream_port: u16) -> Self {
-        Self::start_swapping(upstream_port, Vec::new())
+        Self::start_swapping(Port::reserve(), upstream_port, Vec::new())
     }
 
     /// Like [`Proxy::start`], but it writes `new` over `old`, which is as long, in short requests.
     pub fn start_rewriting(upstream_port: u16, old: &str, new: &str) -> Self {
         assert_eq!(old.len(), new.len());
-        Self::new(upstream_port, Vec::new(), Some((old.into(), new.into())))
+        Self::new(
+            Port::reserve(),
+            upstream_port,
+            Vec::new(),
+            Some((old.into(), new.into())),
+        )
     }
 
     /// For a server whose replies are short text that names other servers.
-    pub(crate) fn start_swapping(upstream_port: u16, swaps: Vec<(String, String)>) -> Self {
-        Self::new(upstream_port, swaps, None)
+    pub(crate) fn start_swapping(
+        port: Port,
+        upstream_port: u16,
+        swaps: Vec<(String, String)>,
+    ) -> Self {
+        Self::new(port, upstream_port, swaps, None)
     }
 
     fn new(
+        port: Port,
         upstream_port: u16,
         swaps: Vec<(String, String)>,
         rewrite: Option<(Vec<u8>, Vec<u8>)>,
@@ -87,7 +97,7 @@ impl Proxy {
             links: Vec::new(),
         });
         let proxy = Self {
-            port: Port::reserve(),
+            port,
             shared: Arc::new(Shared {
                 upstream: upstream_port,
                 swaps,
@@ -262,7 +272,12 @@ impl Shared {
             }
             let mut bytes = Cow::from(&buffer[..length]);
             for (old, new) in self.swaps.iter().filter(|_| direction == Direction::Reply) {
-                bytes = Vec::from(String::from_utf8_lossy(&bytes).replace(old, new)).into();
+                if let Some(text) = str::from_utf8(&bytes)
+                    .ok()
+                    .filter(|text| text.contains(old))
+                {
+                    bytes = Vec::from(text.replace(old, new)).into();
+                }
             }
             if to.write_all(&bytes).is_err() {
                 link.close();

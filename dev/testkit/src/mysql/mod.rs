@@ -1,11 +1,16 @@
 //! A throw-away MariaDB or MySQL.
 
+mod pair;
+
+pub use pair::MySqlPair;
+
 use std::{path::PathBuf, process::Command};
 
 use rustix::process::Signal;
 
 use crate::{
     Proxy,
+    port::hosts,
     server::{self, Server, USER},
     tls,
 };
@@ -94,12 +99,12 @@ impl MySql {
 
     /// The database's URL, account and password included.
     pub fn url(&self) -> String {
-        self.url_at(self.port())
+        self.url_at([self.port()])
     }
 
     /// The URL through a proxy that was started on its [port](Self::port).
     pub fn url_via(&self, proxy: &Proxy) -> String {
-        self.url_at(proxy.port())
+        self.url_at([proxy.port()])
     }
 
     /// The loopback port, which a restart keeps.
@@ -161,10 +166,11 @@ impl MySql {
         });
     }
 
-    fn url_at(&self, port: u16) -> String {
+    fn url_at(&self, ports: impl IntoIterator<Item = u16>) -> String {
         format!(
-            "mysql://{USER}:{}@127.0.0.1:{port}/{DATABASE}",
-            self.password
+            "mysql://{USER}:{}@{}/{DATABASE}",
+            self.password,
+            hosts(ports)
         )
     }
 

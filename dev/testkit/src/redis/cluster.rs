@@ -6,54 +6,65 @@ use crate::{
     server, wait_until,
 };
 
-const SLOTS: [[&str; 2]; 3] = [["0", "5460"], ["5461", "10922"], ["10923", "16383"]];
+const SLOTS: [[u16; 2]; 3] = [[0, 5460], [5461, 10922], [10923, 16383]];
 
 /// Three primaries with one password and a third of the slots each, and no replicas.
 pub struct RedisCluster {
     nodes: [Redis; 3],
-    _buses: [Port; 3],
+    buses: [Port; 3],
 }
 
 impl RedisCluster {
     /// Starts a cluster and waits until every node serves.
     pub fn start() -> Self {
-        Self::create(&Access::new(false))
+        Self::start_with(&[])
+    }
+
+    pub(super) fn start_with(settings: &[(&str, &str)]) -> Self {
+        Self::create(&Access::new(false), settings)
     }
 
     /// Like [`RedisCluster::start`], but it takes only [TLS](crate::ca_file) connections.
     pub fn start_tls() -> Self {
-        Self::create(&Access::new(true))
+        Self::create(&Access::new(true), &[])
     }
 
-    fn create(access: &Access) -> Self {
+    fn create(access: &Access, settings: &[(&str, &str)]) -> Self {
         let buses = SLOTS.map(|_| Port::reserve());
-        let bus = |index: usize| buses[index].number.to_string();
         let nodes = [0, 1, 2].map(|index| {
-            let node = Redis::data_node(
-                access,
-                &[("cluster-enabled", "yes"), ("cluster-port", &bus(index))],
-            );
-            let [first, last] = SLOTS[index];
-            node.cli(&["cluster", "addslotsrange", first, last]);
+            let node = Self::node(access, &buses[index], settings);
+            let [first, last] = SLOTS[index].map(|slot| slot.to_string());
+            node.cli(&["cluster", "addslotsrange", &first, &last]);
             node.cli(&["cluster", "set-config-epoch", &(index + 1).to_string()]);
             node
         });
+        let cluster = Self { nodes, buses };
         // Every pair, since gossip takes seconds.
         for (from, to) in [(0, 1), (1, 2), (2, 0)] {
-            nodes[from].cli(&[
-                "cluster",
-                "meet",
-                "127.0.0.1",
-                &nodes[to].port().to_string(),
-                &bus(to),
-            ]);
+            cluster.introduce(&cluster.nodes[from], to);
         }
-        let cluster = Self {
-            nodes,
-            _buses: buses,
-        };
         cluster.wait_until_whole();
         cluster
+    }
+
+    pub(super) fn node(access: &Access, bus: &Port, settings: &[(&str, &str)]) -> Redis {
+        let ours = [
+            ("cluster-enabled", "yes"),
+            ("cluster-port", &bus.number.to_string()),
+        ];
+        Redis::data_node(access, &[&ours, settings].concat())
+    }
+
+    /// Has `node` meet the one of ours with this index.
+    pub(super) fn introduce(&self, node: &Redis, to: usize) {
+        let [port, bus] =
+            [self.nodes[to].port(), self.buses[to].number].map(|port| port.to_string());
+        node.cli(&["cluster", "meet", "127.0.0.1", &port, &bus]);
+    }
+
+    /// The index of the node that had this slot at the start.
+    pub(super) fn shard_of(slot: u16) -> usize {
+        SLOTS.partition_point(|[_, last]| *last < slot)
     }
 
     /// The URL of all the nodes, password included.

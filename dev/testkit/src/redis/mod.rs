@@ -1,13 +1,16 @@
 //! Throw-away Redis servers, alone or together.
 
 mod cluster;
+mod replicated_cluster;
 mod sentinel;
 
 use std::process::Command;
 
 use rustix::process::Signal;
 
-pub use self::{cluster::RedisCluster, sentinel::RedisSentinel};
+pub use self::{
+    cluster::RedisCluster, replicated_cluster::ReplicatedRedisCluster, sentinel::RedisSentinel,
+};
 use crate::{
     Proxy,
     server::{self, Server},

@@ -1,7 +1,7 @@
 //! A throw-away Redis under Sentinel.
 
 use super::{Access, Redis};
-use crate::{Proxy, port::hosts, wait_until};
+use crate::{Port, Proxy, port::hosts, wait_until};
 
 /// A primary, its replica and three sentinels, with one password. The sentinels
 /// fail over by themselves once the primary has been silent for 3 s.
@@ -83,7 +83,7 @@ impl RedisSentinel {
         let sentinels = self.sentinels.each_ref().map(|sentinel| {
             let swaps = self.nodes.iter().zip(&nodes);
             let swaps = swaps.map(|(node, proxy)| (bulk(node.port()), bulk(proxy.port())));
-            Proxy::start_swapping(sentinel.port(), swaps.collect())
+            Proxy::start_swapping(Port::reserve(), sentinel.port(), swaps.collect())
         });
         let url = self.url_at(sentinels.iter().map(Proxy::port));
         (url, sentinels.into_iter().chain(nodes).collect())
