@@ -11,6 +11,7 @@ use tickonce_web::{Access, Dashboard};
 
 use crate::api::Api;
 use crate::failure::Failure;
+use crate::log;
 
 pub(crate) const DEFAULT_STORE: &str = "sqlite:tickonce.db";
 pub(crate) const DEFAULT_FILE: &str = "tickonce.toml";
@@ -161,8 +162,6 @@ impl Common {
 
     /// Like `client`, with the audit log for its changes.
     pub(crate) async fn audited_client(&self) -> Result<(Client, Access), Failure> {
-        // An entry that cannot be written is reported there.
-        crate::log::start("off,tickonce_web=error");
         let store = self.open_store().await?;
         Ok((
             Client::new(store.clone()),
@@ -219,6 +218,7 @@ impl Common {
 
     async fn connect(&self, url: &str, create: bool) -> Result<Store, Failure> {
         self.refuse_api()?;
+        log::start(log::LEAST);
         let store = Store::builder(url).namespace(&self.namespace);
         let connected = store.create(create).connect().await;
         connected.map_err(|error| match error.to_string() {

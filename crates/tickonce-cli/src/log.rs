@@ -10,6 +10,9 @@ use crate::stderr;
 /// Such as a Redis that evicts, or a ShedLock table in another time zone.
 pub(crate) const STORE_WARNINGS: &str = "off,tickonce::store=warn";
 
+/// For a command that has started no log: a migration, and an entry that the audit log lacks.
+pub(crate) const LEAST: &str = "off,tickonce::store::migration=warn,tickonce_web::audit=error";
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
     Text,
@@ -21,7 +24,7 @@ pub(crate) fn start(default: &str) {
     start_in(Format::Text, default);
 }
 
-/// `default` is the filter unless `RUST_LOG` gives one.
+/// `default` is the filter unless `RUST_LOG` gives one. Only the first call counts.
 pub(crate) fn start_in(format: Format, default: &str) {
     let filter = match std::env::var_os(EnvFilter::DEFAULT_ENV) {
         Some(set) if !set.is_empty() => EnvFilter::builder()
@@ -39,13 +42,13 @@ pub(crate) fn start_in(format: Format, default: &str) {
         .with_target(false)
         // It would print them past the backlog, and so could block.
         .log_internal_errors(false);
-    match format {
-        Format::Text => log.init(),
+    let _ = match format {
+        Format::Text => log.try_init(),
         Format::Json => (log
             .with_ansi(false)
             .json()
             .flatten_event(true)
             .with_span_list(false))
-        .init(),
-    }
+        .try_init(),
+    };
 }

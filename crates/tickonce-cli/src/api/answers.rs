@@ -131,6 +131,7 @@ pub(crate) struct Job {
     pub(crate) name: String,
     pub(crate) state: String,
     pub(crate) schedule: String,
+    pub(crate) work: String,
     pub(crate) next: Option<Timestamp>,
     pub(crate) running: usize,
     pub(crate) pending: usize,

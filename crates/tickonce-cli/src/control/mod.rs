@@ -177,14 +177,18 @@ async fn warn_if_unattended(client: &Client, name: &str) {
     if let Ok(Some(status)) = client.job(name).await
         && status.is_unattended()
     {
-        warn_of_no_node(name, status.is_declared());
+        let built_in = status
+            .job()
+            .handler_name()
+            .and_then(tickonce_file::work::key_of);
+        warn_of_no_node(name, status.is_declared(), built_in.is_none());
     }
 }
 
 /// Like `warn_if_unattended`, and of a maintenance too.
 async fn warn_if_held(api: &Api, name: &str) {
     match api.job::<answers::Job>(name).await {
-        Ok(job) if job.unattended => warn_of_no_node(name, job.declared),
+        Ok(job) if job.unattended => warn_of_no_node(name, job.declared, job.work == "handler"),
         Ok(job) if job.in_maintenance => text::note(&format!(
             "warning: job {name:?} starts no run until the maintenance ends; `tickonce maintenance` shows it"
         )),
@@ -192,9 +196,12 @@ async fn warn_if_held(api: &Api, name: &str) {
     }
 }
 
-fn warn_of_no_node(name: &str, is_declared: bool) {
+fn warn_of_no_node(name: &str, is_declared: bool, has_own_handler: bool) {
     let fix = match is_declared {
         true => "start one whose jobs file has it",
+        false if has_own_handler => {
+            "start a service that registers its handler (in a worker, as one for tasks)"
+        }
         false => "start one with `tickonce serve --allow-commands`",
     };
     text::note(&format!(

@@ -29,9 +29,9 @@ impl Lineage {
         let known = HashSet::<&str>::from_iter(self.0.iter().map(Job::name));
         for job in jobs.iter().filter(|job| !known.contains(job.name())) {
             if let Some(former) = &job.terms.renamed_from {
-                tracing::info!(
+                tracing::warn!(
                     job = job.name(),
-                    "its line is an edit of job {former:?}, whose pause and history it takes over"
+                    "its line seems to be an edit of job {former:?}, so it takes over that one's pause and history"
                 );
             }
         }

@@ -151,6 +151,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             false => None,
         };
         let store = common.create_store().await?;
+        store.check_fit_for_jobs().await?;
         watcher.fit_to(&store, &mut jobs).await?;
         if let Some(listener) = &mut listener {
             listener.connect(common, &store, locks.as_ref()).await?;

@@ -117,3 +117,19 @@ fn an_edited_line_of_a_served_crontab_fires_once_through_a_deploy_and_its_rollba
     site.wait_more("old", 2);
     assert_one_job_fired_once(&site, "note-old");
 }
+
+#[test]
+fn a_paused_line_stays_paused_when_two_edits_are_undone() {
+    let site = Site::new("");
+    write_crontab(&site, "tab", "old");
+    let _node = site.node("a", &["--crontab", "tab"]);
+    site.stdout(&words("jobs pause note-old"));
+    for argument in ["new", "newer", "old"] {
+        write_crontab(&site, "tab", argument);
+        tickonce_testkit::wait_until("the edited line to take over", || {
+            let jobs = site.json(&words("jobs list"));
+            let is_only = jobs[1].is_null() && jobs[0]["name"] == format!("note-{argument}");
+            (is_only && jobs[0]["state"] == "paused").then_some(())
+        });
+    }
+}

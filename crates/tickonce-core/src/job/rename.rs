@@ -65,6 +65,7 @@ impl Record {
     pub fn going_alone(&self) -> Event {
         Event::GoAlone {
             handovers: self.state.rare.handovers,
+            other: self.stands_by_for().cloned(),
         }
     }
 
@@ -265,8 +266,9 @@ pub(super) fn take_over(change: &mut Change, from: &Record, now: Timestamp) {
 }
 
 /// There is no other record to take over from.
-pub(super) fn go_alone(record: &mut Record, handovers: u64, now: Timestamp) {
-    let is_current = record.state.rare.handovers == handovers;
+pub(super) fn go_alone(record: &mut Record, seen: (u64, Option<&Arc<str>>), now: Timestamp) {
+    // A declaration may since have given it another name to take over from.
+    let is_current = (record.state.rare.handovers, record.stands_by_for()) == seen;
     let standby = record.state.rare.standby.take_if(|_| is_current);
     if let Some(mut standby) = standby.filter(|standby| standby.has_handed_over()) {
         start_afresh(record, now);

@@ -73,9 +73,10 @@ pub enum Event {
     },
     /// The record of its former name has handed the job over.
     TakeOver(Arc<Record>),
-    /// After this many handovers, it has no record to take over from.
+    /// After this many handovers, the `other` name that it stands by for has nothing to hand over.
     GoAlone {
         handovers: u64,
+        other: Option<Arc<str>>,
     },
     /// A client adds a task under the record's name.
     AddTask(Addition),
@@ -208,7 +209,9 @@ pub fn step(change: &mut Change, event: &Event, now: Timestamp) {
             handovers,
         } => rename::hand_over(change, (heir, *created), *handovers, now),
         Event::TakeOver(from) => rename::take_over(change, from, now),
-        Event::GoAlone { handovers } => rename::go_alone(&mut change.record, *handovers, now),
+        Event::GoAlone { handovers, other } => {
+            rename::go_alone(&mut change.record, (*handovers, other.as_ref()), now)
+        }
         Event::AddTask(addition) => task::add(change, addition, now),
         Event::DiscardTask => task::discard(change, now),
         Event::RetryTask => task::retry(change, now),

@@ -38,9 +38,7 @@ impl<'a> Line<'a> {
     }
 
     /// Greater for a line that is more likely to be this one, edited. `None` if it has neither its command nor its schedule.
-    fn likeness(&self, other: &Self) -> Option<(bool, bool, usize)> {
-        let [ours, theirs] =
-            [self, other].map(|line| BTreeSet::from_iter(line.command.split_whitespace()));
+    fn likeness(&self, other: &Self) -> Option<(bool, bool, u32)> {
         let (has_command, has_schedule) = (
             self.command == other.command,
             self.job.schedule() == other.job.schedule(),
@@ -49,7 +47,7 @@ impl<'a> Line<'a> {
             (
                 has_command,
                 has_schedule,
-                ours.intersection(&theirs).count(),
+                (strsim::sorensen_dice(&self.command, &other.command) * 1e6) as u32,
             )
         })
     }
@@ -60,27 +58,23 @@ impl<'a> Line<'a> {
 /// A new line is an edit of the likest line that has gone, among those that run its program as its user.
 pub fn follow_edits(jobs: &mut [Job], former: &[Job]) {
     let present = BTreeSet::from_iter(jobs.iter().map(|job| job.terms.name.clone()));
-    let former = BTreeMap::from_iter(former.iter().map(|job| (job.name(), job)));
+    let by_name = BTreeMap::from_iter(former.iter().map(|job| (job.name(), job)));
     // A job keeps the key, so that all nodes declare it alike and a rollback takes it back.
     let mut renames = BTreeMap::from_iter(jobs.iter().enumerate().filter_map(|(at, job)| {
-        let from = former.get(job.name())?.terms.renamed_from.clone()?;
+        let from = by_name.get(job.name())?.terms.renamed_from.clone()?;
         (!present.contains(&from)).then_some((from, at))
     }));
 
     let mut gone = BTreeMap::<Kin, Vec<Line>>::new();
-    let has_gone = |job: &&&Job| !present.contains(job.name()) && !renames.contains_key(job.name());
-    for (kin, line) in former
-        .values()
-        .filter(has_gone)
-        .filter_map(|job| Line::of(job))
-    {
+    let has_gone = |job: &&Job| !present.contains(job.name()) && !renames.contains_key(job.name());
+    for (kin, line) in former.iter().filter(has_gone).filter_map(Line::of) {
         gone.entry(kin).or_default().push(line);
     }
     let mut pairs = Vec::new();
     for (at, job) in jobs
         .iter()
         .enumerate()
-        .filter(|(_, job)| !former.contains_key(job.name()))
+        .filter(|(_, job)| !by_name.contains_key(job.name()))
     {
         let Some((kin, new)) = Line::of(job) else {
             continue;

@@ -501,7 +501,9 @@ impl Planner<'_> {
                 .filter(|time| *time > now);
         }
         wait.in_lane = in_lane;
-        wait.for_handover = me.is_some() && record.stands_by_for().is_some();
+        // A declaration that is about to be stored may name another job to take over from.
+        wait.for_handover =
+            me.is_some() && record.stands_by_for().is_some() && self.roster.is_current(record);
         wait.for_lock = (me.filter(|_| is_ours && self.roster.is_current(record)))
             .and_then(|me| Some(record.awaiting_lock(me)?.sequence));
 

@@ -300,6 +300,7 @@ impl SchedulerBuilder {
             }
         }
         let policies = self.policies()?;
+        self.store.check_fit_for_jobs().await?;
         let (mut locking, store) = Locking::new(self.store, self.locks, self.settings.lease)?;
         let pulse = Pulse::new(
             self.settings.node.clone(),

@@ -39,6 +39,11 @@ pub(super) trait Schema: Send + Sync {
     /// Those of every namespace that shares the layout. It works at every stage.
     async fn live_nodes(&self) -> Result<Vec<LiveNode>>;
 
+    /// Refuses a server whose settings would keep a node from storing jobs. It works at every stage.
+    async fn check_fit(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Leaves [`Stage::OldLayout`].
     async fn upgrade_layout(&self) -> Result<()>;
 
@@ -101,6 +106,10 @@ impl Migration {
         done.await.copied()
     }
 
+    pub(super) async fn check_fit(&self) -> Result<()> {
+        self.schema.check_fit().await
+    }
+
     pub(super) async fn is_needed(&self) -> Result<bool> {
         Ok(self.schema.stage().await? != Stage::Current)
     }
@@ -123,6 +132,10 @@ impl Migration {
         tracing::warn!(
             "migrating what the first release stored, which that release cannot use afterwards"
         );
+        // It goes on, so that what is there can be read and exported.
+        if let Err(unfit) = bounded(TIMEOUT, schema.check_fit()).await {
+            tracing::warn!("no node can start yet: {unfit}");
+        }
         *locked(&self.activity) = Activity::Running;
         let _running = Running(&self.activity);
         let steps = async {

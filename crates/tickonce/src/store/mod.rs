@@ -296,6 +296,21 @@ impl Store {
         }
     }
 
+    /// Refuses a server on which no node could store its jobs. A node asks first, so that it
+    /// leaves what an earlier release has stored there as it is.
+    #[doc(hidden)]
+    pub async fn check_fit_for_jobs(&self) -> Result<()> {
+        match self
+            .backend()
+            .jobs
+            .as_ref()
+            .and_then(|jobs| jobs.migration())
+        {
+            Some(migration) => self.call(migration.check_fit()).await,
+            None => Ok(()),
+        }
+    }
+
     /// Whether nodes share jobs and history through it. ZooKeeper and etcd hold locks only.
     pub fn holds_jobs(&self) -> bool {
         self.backend().jobs.is_some()

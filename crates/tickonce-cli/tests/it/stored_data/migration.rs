@@ -243,6 +243,18 @@ fn is_finished_after_any_statement(server: &Server) {
 fn shuts_the_first_release_out_of_a_redis_that_can_lose_jobs_too(server: &Server) {
     let site = reset(server);
     server.run(&["CONFIG", "SET", "appendonly", "no"]);
+    let (status, _, said) = site.run(&["serve"]);
+    assert!(status == 2 && said.contains("appendonly no"), "{said}");
+    assert_eq!(
+        run(server, "", &["TYPE", "~jobs:heads"]),
+        "hash",
+        "a node that cannot start migrates nothing"
+    );
+    let (status, _, said) = site.run(&["jobs", "list"]);
+    assert!(
+        status == 0 && said.contains("migrating") && said.contains("appendonly no"),
+        "{said}"
+    );
     assert_is_migrated(&site, server);
     // Every script of the first release for jobs or nodes uses one of these as a hash.
     for key in ["~jobs:heads", "~nodes:heads"] {

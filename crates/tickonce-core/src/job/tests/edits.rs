@@ -198,7 +198,15 @@ fn a_renamed_job_takes_its_rhythm_and_its_pending_runs_along() {
     new.on(14, take_over).due([14]);
     assert_eq!((new.history(), new.next()), (vec![(12, Running)], Some(20)));
 
-    let alone = Event::GoAlone { handovers: 0 };
+    let stale = Event::GoAlone {
+        handovers: 0,
+        other: Some("another".into()),
+    };
+    assert_eq!(renamed().on(1, stale).due([10]).history(), []);
+    let alone = Event::GoAlone {
+        handovers: 0,
+        other: Some("job".into()),
+    };
     assert_eq!(renamed().on(1, alone).due([10]).history(), [(10, Running)]);
 }
 

@@ -82,9 +82,7 @@ fn any_event(
             created: at(0),
             handovers: 0,
         },
-        (15 | 16, _) => Event::GoAlone {
-            handovers: job.state.rare.handovers,
-        },
+        (15 | 16, _) => job.going_alone(),
         (17, _) if rng.u8(..4) == 0 => Event::Remove,
         (18, _) => Event::Cancel { sequence },
         (19, _) => Event::Crowded {

@@ -34,6 +34,11 @@ fn a_line_takes_over_from_the_likest_that_has_gone_and_ran_its_program() {
     assert_eq!(heirs(&[&both, files]), [Some(1)]);
     let edited = "0 3 * * * backup.sh --files -v\n0 2 * * * backup.sh --db -v\n";
     assert_eq!(heirs(&[&both, edited]), [Some(1), Some(0)]);
+    let kinds = [
+        "@daily b.sh keep\n@daily b.sh held\n",
+        "@daily b.sh held2\n@daily b.sh keep2\n",
+    ];
+    assert_eq!(heirs(&kinds), [Some(1), Some(0)]);
     assert_eq!(
         heirs(&["@daily sync.sh eu\n", "@daily nice sync.sh us\n"]),
         [Some(0)]

@@ -318,10 +318,15 @@ impl Client {
                 .map(String::as_str),
         );
         let missing = || {
+            let theirs = if known.is_empty() {
+                "none".into()
+            } else {
+                format!("{known:?}")
+            };
             Error::new(
                 ErrorKind::NotFound,
                 format_args!(
-                    "no live node has a handler {:?}; they have {known:?}",
+                    "no live node has a handler {:?}; they have {theirs}",
                     new.handler
                 ),
             )

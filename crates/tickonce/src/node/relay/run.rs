@@ -12,7 +12,7 @@ use crate::limits::LONGEST;
 use crate::node::gates::Round;
 use crate::node::runner::{End, Parting};
 
-const CUT_OFF: &str = "the worker could reach no node in time, or was frozen";
+const CUT_OFF: &str = "the worker was frozen, or in time reached no node that could use the store";
 const NOT_OURS: &str = "the checkpoint was not saved, since the run is no longer this worker's";
 
 #[derive(Clone, Copy, PartialEq)]

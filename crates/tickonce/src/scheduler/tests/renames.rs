@@ -245,3 +245,25 @@ async fn an_old_name_that_comes_back_beside_its_heir_takes_nothing_from_it() {
     );
     assert!(rig.dues("old").len() > 1 && rig.dues("new").is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_comes_back_as_the_heir_of_its_heirs_heir_takes_the_job_over() {
+    for restarts in [false, true] {
+        let (rig, job) = (Rig::new(), |name: &str| every(name, 10.0));
+        let mut node = rig.node("0", &[job("a")]).await;
+        rig.client().pause("a").await.unwrap();
+        for (at, name, former) in [(3.0, "b", "a"), (6.0, "c", "b"), (9.0, "a", "c")] {
+            rig.until(at).await;
+            let jobs = [job(name).renamed_from(former)];
+            if restarts {
+                node.scheduler.shutdown().await.unwrap();
+                node = rig.node("0", &jobs).await;
+            } else {
+                node.scheduler.redeclare(jobs).await.unwrap();
+            }
+        }
+        rig.until(35.0).await;
+        assert!(rig.status("a").await.is_paused(), "{restarts}");
+        assert_eq!(rig.client().census().await.unwrap().jobs(), 1, "{restarts}");
+    }
+}

@@ -117,12 +117,16 @@ impl Jobs {
     /// Stores nothing on a server that may lose it. Reading and deleting go on, so
     /// that what is there can be exported or cleared away.
     async fn admit(&self, view: Arc<View>, writes: &[Write]) -> Result<Option<Infallible>> {
-        let settings = &self.writes.settings;
         let deletes =
             |write: &Write| (write.body.as_ref()).is_none_or(|body| body.head.is_tombstone());
-        if self.accepts_loss || writes.iter().all(deletes) {
-            return Ok(None);
+        match self.accepts_loss || writes.iter().all(deletes) {
+            true => Ok(None),
+            false => self.refuse_if_lossy(view).await,
         }
+    }
+
+    pub(super) async fn refuse_if_lossy(&self, view: Arc<View>) -> Result<Option<Infallible>> {
+        let settings = &self.writes.settings;
         let server = view.primary(self.slot)?;
         let survey = view.survey(server).await?;
         let faults = survey.job_faults(settings.failover());

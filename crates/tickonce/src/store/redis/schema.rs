@@ -83,6 +83,17 @@ impl Schema for RedisSchema {
         Ok(manifests.iter().map(node).collect())
     }
 
+    async fn check_fit(&self) -> Result<()> {
+        let (jobs, client) = (&self.0, &self.0.writes);
+        if !client.settings.accepts_loss {
+            client
+                .run_unless(&[], Ack::Primary, |view| jobs.refuse_if_lossy(view))
+                .await?
+                .ok();
+        }
+        Ok(())
+    }
+
     async fn upgrade_layout(&self) -> Result<()> {
         self.take_step("upgrade").await
     }

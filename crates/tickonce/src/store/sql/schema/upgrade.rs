@@ -88,7 +88,11 @@ impl<D: Driver> Schema for SqlSchema<D> {
                 (Err(error), _) | (_, Err(error)) => error,
                 (Ok(_), Ok(false)) => Error::unavailable("the tables are still of format 1"),
             };
-            tries.next().ok_or(error)?;
+            let advice =
+                "if a dump or a long transaction holds a table, start again once that has ended";
+            tries
+                .next()
+                .ok_or_else(|| Error::new(error.kind(), format!("{error}; {advice}")))?;
             tokio::time::sleep(PAUSE).await;
         }
     }
