@@ -73,7 +73,8 @@ impl StoreBuilder {
     pub async fn connect(self) -> Result<Store> {
         check_name("namespace", &self.namespace)?;
         let name = url::redact(&self.url);
-        let backend = within(TIMEOUT, &name, self.open()).await?;
+        // Boxed, since the drivers' futures nest so deep that a caller's own would pass the compiler's limit.
+        let backend = within(TIMEOUT, &name, Box::pin(self.open())).await?;
         #[cfg(feature = "_sql_server")]
         if self.pool.is_some() && (backend.shedlock.is_none() || !backend.capabilities.has_inbox) {
             return Err(super::sql::lent::not_the_stores());
