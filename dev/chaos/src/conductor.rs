@@ -1,4 +1,4 @@
-//! Plays rounds on all the stores side by side, and judges their sum.
+//! Plays rounds on the stores side by side, and judges their sum.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,6 +25,8 @@ const FEW: usize = 5;
 /// In seconds. With a shorter one two cores are overloaded, and a longer one gives too few faults.
 const LONG_LEASE: u64 = 4;
 const LOSSES: usize = 10;
+/// How many stores of a long run a core carries at once. With more, MySQL and the workers starve.
+const STORES_PER_CORE: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
@@ -57,7 +59,7 @@ pub(crate) struct Args {
     #[arg(long, value_parser = clap::value_parser!(u64).range(2..=20))]
     lease: Option<u64>,
     /// For how long a long run begins faults. The load is set to give the firings in that time
-    #[arg(long, default_value_t = 13, value_parser = clap::value_parser!(u64).range(1..=1440))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=1440))]
     minutes: u64,
     /// Where a round that fails leaves its files [default: chaos/ beside this program]
     #[arg(long)]
@@ -69,7 +71,6 @@ struct Conductor<'a> {
     program: PathBuf,
     seed: u64,
     lease: u64,
-    deadline: Instant,
     /// How many firings each store that holds jobs has in a second, beside the usual.
     load: u32,
     failures: AtomicU64,
@@ -84,7 +85,11 @@ pub(crate) fn main(args: &Args) -> ExitCode {
         Mode::Losses => setup.loss().is_some(),
     };
     let setups = Vec::from_iter(Setup::value_variants().iter().copied().filter(is_wanted));
-    let time = Duration::from_secs(60 * args.minutes);
+    let groups = match args.mode {
+        Mode::Long => setups.len().div_ceil(STORES_PER_CORE * cores()),
+        _ => 1,
+    };
+    let time = Duration::from_secs(60 * args.minutes) / groups as u32;
     let stores = setups.iter().filter(|setup| setup.holds_jobs()).count();
     let conductor = &Conductor {
         args,
@@ -94,16 +99,21 @@ pub(crate) fn main(args: &Args) -> ExitCode {
             Mode::Long => LONG_LEASE,
             _ => lease_for_machine(),
         }),
-        deadline: Instant::now() + time,
+
         load: (SURPLUS * args.firings as f64 / time.as_secs_f64() / stores.max(1) as f64) as u32,
         failures: AtomicU64::new(0),
     };
     eprintln!("--seed {} --lease {}", conductor.seed, conductor.lease);
-    let tallies: Vec<(Setup, Tally)> = std::thread::scope(|scope| {
-        let play = |setup| scope.spawn(move || (setup, conductor.play(setup)));
-        let threads = Vec::from_iter(setups.iter().copied().map(play)).into_iter();
-        threads.map(|thread| thread.join().unwrap()).collect()
-    });
+    let mut tallies: Vec<(Setup, Tally)> = Vec::new();
+    for group in 0..groups {
+        let deadline = Instant::now() + time;
+        std::thread::scope(|scope| {
+            let play = |&setup| scope.spawn(move || (setup, conductor.play(setup, deadline)));
+            let threads = Vec::from_iter(setups.iter().skip(group).step_by(groups).map(play));
+            tallies.extend(threads.into_iter().map(|thread| thread.join().unwrap()));
+        });
+    }
+    tallies.sort_by_key(|(setup, _)| *setup as u8);
     let all = tally::print(tallies);
     shortfalls(args, &all).for_each(|why| conductor.fail(why));
     ExitCode::from(u8::from(conductor.failures.load(Relaxed) > 0))
@@ -143,8 +153,11 @@ fn shortfalls(args: &Args, all: &Tally) -> impl Iterator<Item = &'static str> {
 fn lease_for_machine() -> u64 {
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let load = load.split('.').next().and_then(|load| load.parse().ok());
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-    (2 * load.unwrap_or(0_u64) / cores).clamp(3, 10)
+    (2 * load.unwrap_or(0_u64) / cores() as u64).clamp(3, 10)
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 impl Conductor<'_> {
@@ -154,10 +167,10 @@ impl Conductor<'_> {
     }
 
     /// A store's rounds. They end at the first that fails.
-    fn play(&self, setup: Setup) -> Tally {
+    fn play(&self, setup: Setup, deadline: Instant) -> Tally {
         let mut total = Tally::default();
         for seed in self.seed.. {
-            let orders = self.orders(setup, seed);
+            let orders = self.orders(setup, seed, deadline);
             let round = format!("{}, seed {seed}", setup.name());
             let tally = self.round(&orders);
             let verdict = tally
@@ -178,14 +191,14 @@ impl Conductor<'_> {
             if !was_late {
                 fs::remove_dir_all(&orders.folder).expect("cannot remove a round's files");
             }
-            if self.args.mode != Mode::Long || Instant::now() + SHORTEST_ROUND > self.deadline {
+            if self.args.mode != Mode::Long || Instant::now() + SHORTEST_ROUND > deadline {
                 break;
             }
         }
         total
     }
 
-    fn orders(&self, setup: Setup, seed: u64) -> Orders {
+    fn orders(&self, setup: Setup, seed: u64, deadline: Instant) -> Orders {
         // Two cores have room for the workers of only one store beside other tests.
         let has_workers = match self.args.mode {
             Mode::Long => setup.holds_jobs() && !setup.is_lossy(),
@@ -207,7 +220,7 @@ impl Conductor<'_> {
             seed: seed ^ ((setup as u64) << 56),
             faults,
             lasts: match self.args.mode {
-                Mode::Long => self.deadline.saturating_duration_since(Instant::now()),
+                Mode::Long => deadline.saturating_duration_since(Instant::now()),
                 _ => Duration::MAX,
             },
             doubles: self.args.mode == Mode::Long,

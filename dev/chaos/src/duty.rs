@@ -45,6 +45,8 @@ pub(crate) struct Told {
     /// A job or a handler.
     pub(crate) about: String,
     pub(crate) family: Family,
+    /// The id of the run that it names, or a dash.
+    pub(crate) run: String,
     /// It is not an all-clear.
     pub(crate) is_news: bool,
     /// Its reader takes the trouble to go on.
@@ -82,7 +84,7 @@ pub(crate) fn undone(runs: &[Run], alerted: &[String]) -> Vec<Undone> {
             _ => return None,
         };
         Some(Undone {
-            run: format!("{} ({})", run.id(), run.state()),
+            run: run.id().to_string(),
             about: subject(run.job()).into(),
             family,
             at: run.finished()?.as_microsecond(),
@@ -108,7 +110,8 @@ pub(crate) fn untold<'a>(
                 .max_by_key(|told| told.at)
         };
         let names = HashSet::<&str>::from_iter(its().map(|told| &*told.about));
-        its().any(|told| told.at > work.at && told.is_news)
+        // A run that was told of as lost can get a later end, when its node is back.
+        its().any(|told| (told.at > work.at || told.run == work.run) && told.is_news)
             || names
                 .into_iter()
                 .filter_map(last_under)
@@ -150,6 +153,7 @@ mod tests {
         let told = |&(at, about, status): &(Time, &str, &str)| Told {
             at,
             about: about.into(),
+            run: "-".into(),
             family: Family::Failed,
             is_news: status != "cleared",
             is_open: status == "open",

@@ -102,12 +102,13 @@ impl Journal {
                 .zip(Family::of(event.kind()))
             {
                 let status = event.status();
+                let run = event.run().map_or("-".into(), |run| run.id().to_string());
                 let (is_news, is_open) = (
                     status != Status::Cleared,
                     matches!(status, Status::Open | Status::Reminder),
                 );
                 say(format_args!(
-                    "told {} {about} {family:?} {is_news} {is_open}",
+                    "told {} {about} {family:?} {run} {is_news} {is_open}",
                     self.clock.now()
                 ));
             }
@@ -258,6 +259,7 @@ impl Reader {
                 at: words.next(),
                 about: words.next(),
                 family: words.next(),
+                run: words.next(),
                 is_news: words.next(),
                 is_open: words.next(),
             }),

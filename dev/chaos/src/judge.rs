@@ -72,7 +72,7 @@ fn judge_duty(round: &mut Round, runs: &[Run]) {
 
 /// Judges all that there is, however far the round got.
 pub(crate) fn conclude(mut round: Round) -> Tally {
-    for node in &mut round.nodes {
+    for node in round.nodes.iter_mut().filter(|node| node.has_lived()) {
         node.abandon(&mut round.seen);
         round.tally.losses_told += node.logged("the store has lost") as u64;
     }

@@ -127,6 +127,10 @@ impl Node {
         self.life.as_ref()?.journal.skew
     }
 
+    pub(crate) fn has_lived(&self) -> bool {
+        self.lives > 0
+    }
+
     pub(crate) fn has_added_all(&self) -> bool {
         self.life
             .as_ref()

@@ -2,7 +2,7 @@
 
 use super::{Redis, RedisCluster};
 use crate::port::{Port, hosts};
-use crate::{Proxy, wait_until};
+use crate::{Proxy, server, wait_until};
 
 /// A [`RedisCluster`] with a replica for each primary. That takes over once its primary has been silent for 3 s.
 pub struct ReplicatedRedisCluster {
@@ -74,7 +74,9 @@ impl ReplicatedRedisCluster {
 
     /// The primary that has `key`, and its replica, once that is in step.
     pub fn owners(&self, key: &str) -> [&Redis; 2] {
-        let slot = self.second[0].cli(&["cluster", "keyslot", key]);
+        let ask =
+            || server::try_run(self.second[0].client().args(["cluster", "keyslot", key])).ok();
+        let slot = wait_until("a node to answer", ask);
         self.shard(RedisCluster::shard_of(
             slot.trim().parse().expect("a slot is a number"),
         ))
@@ -96,14 +98,16 @@ impl ReplicatedRedisCluster {
     pub fn wait_for_replicas(&self) {
         for shard in 0..3 {
             let [_, replica] = self.shard(shard);
-            // A primary votes only for a replica that it knows as one.
-            let id = replica.cli(&["cluster", "myid"]);
-            let is_known = |line: &str| line.starts_with(id.trim()) && line.contains("slave");
+            // A primary votes only for a replica that it knows as one. A node that is loading its data says nothing.
+            let address = format!(":{}@", replica.port());
+            let knows = |node: &Redis| {
+                let map =
+                    server::try_run(node.client().args(["cluster", "nodes"])).unwrap_or_default();
+                map.lines()
+                    .any(|line| line.contains(&address) && line.contains("slave"))
+            };
             wait_until("every node to know the replica", || {
-                (self
-                    .nodes()
-                    .all(|node| node.cli(&["cluster", "nodes"]).lines().any(is_known)))
-                .then_some(())
+                self.nodes().all(knows).then_some(())
             });
         }
         self.first.wait_until_whole();
