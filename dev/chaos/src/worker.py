@@ -35,7 +35,18 @@ def work(run: Run, name: str, seconds: float) -> None:
     entry, due = next(entries), (run.due - EPOCH) // timedelta(microseconds=1)
     began = now()
     in_time = json.dumps(not run.is_cancelled)
-    say("run", entry, began, in_time, run.token, name, due, run.shard, run.attempt, run.id)
+    say(
+        "run",
+        entry,
+        began,
+        in_time,
+        run.token,
+        name,
+        due,
+        run.shard,
+        run.attempt,
+        run.id,
+    )
     while (moment := now()) < began + seconds * 1e6 and not run.is_cancelled:
         say("on", entry, moment)
         run.wait_cancelled(orders["beat"])
@@ -58,7 +69,9 @@ def main() -> None:
     client = Client(orders["urls"], orders["token"])
     worker = Worker(client, name=orders["name"], lease=lease, drain=lease / 5)
     for name, period, seconds in orders["jobs"]:
-        declare = worker.job(name=name, every=timedelta(seconds=period), grace=lease / 4)
+        declare = worker.job(
+            name=name, every=timedelta(seconds=period), grace=lease / 4
+        )
         declare(job_of(name, seconds))
     worker.task(name=orders["handler"])(task)
     while True:
