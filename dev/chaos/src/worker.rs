@@ -1,4 +1,4 @@
-//! How a worker is started. It is `worker.py`, on the Python client.
+//! How a worker is started. It is `python_worker.py`, on the Python client.
 
 use std::process::Command;
 
@@ -40,7 +40,12 @@ pub(crate) fn command(orders: &Orders) -> Command {
     });
     let mut command = Command::new("python3");
     command
-        .args(["-B", "-c", include_str!("worker.py"), &orders.to_string()])
+        .args([
+            "-B",
+            "-c",
+            include_str!("python_worker.py"),
+            &orders.to_string(),
+        ])
         .env("PYTHONPATH", CLIENT);
     command
 }
