@@ -62,6 +62,8 @@ impl Book {
     ) -> Result<(Self, Incidents)> {
         let head = change_head(store, name, |head| {
             (head.token, head.node) = (token, Some(node.into()));
+            // Not only after a look, which an outage can put off past the end of a trouble.
+            head.times.begin(now);
         });
         let (Head { times, looked, .. }, pages) = (head.await?, read_pages(store, name).await?);
         // What counts only while it is seen may have ended and come back meanwhile.

@@ -101,6 +101,13 @@ pub(super) struct Times {
     paced: Option<Timestamp>,
 }
 
+impl Times {
+    /// Notes that the alert is there now, unless it has been before, and says since when it is.
+    pub(super) fn begin(&mut self, now: Timestamp) -> Timestamp {
+        *self.began.get_or_insert(earlier(now, LOOK_BACK))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Incidents {
     pub(super) times: Times,
@@ -289,7 +296,7 @@ impl Incidents {
         sights: impl IntoIterator<Item = &'a Sight>,
         now: Timestamp,
     ) {
-        let began = *self.times.began.get_or_insert(earlier(now, LOOK_BACK));
+        let began = self.times.begin(now);
         let mut seen = BTreeSet::new();
         for sight in sights.into_iter().filter(|sight| sight.concerns(alert)) {
             // Of two with one key, the one that has not ended comes first.

@@ -40,12 +40,12 @@ fn is_node(pid: &u32) -> bool {
 }
 
 #[test]
-#[ignore = "needs Redis; run scripts/test"]
 fn a_round_that_breaks_off_fails_and_is_judged_as_far_as_it_got() {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("broken/redis-1");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("broken/sqlite-1");
     let _ = fs::remove_dir_all(&folder);
     let mut command = chaos("broken");
-    command.args(["--store=redis", "--seed=1"]);
+    // No fault stops this store, so its history can be read wherever the round ends.
+    command.args(["--store=sqlite", "--seed=1"]);
     let conductor = command.stdout(Stdio::piped()).stderr(Stdio::piped());
     let conductor = conductor.spawn().unwrap();
     wait_until("work to go on", || {

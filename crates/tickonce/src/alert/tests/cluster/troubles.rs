@@ -76,6 +76,23 @@ async fn an_absence_that_cannot_be_told_while_it_lasts_is_unsent_and_told_afterw
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_alert_counts_from_its_first_watcher_even_if_that_never_got_to_look() {
+    let rig = Rig::new();
+    let _owner = rig.node("owner", &[failing("job", 25)], &[]).await;
+    let store = rig.server.connect().0;
+    crate::alert::book::Book::open(&store, "ops", "gone", 1, at(0))
+        .await
+        .unwrap();
+    rig.until(100).await;
+    let _watcher = rig.node("a", &[], &[rig.alert()]).await;
+    rig.until(120).await;
+    let [(_, notice)] = &rig.sent()[..] else {
+        panic!("{:?}", rig.subjects())
+    };
+    assert_eq!(notice.events()[0].kind(), Kind::Failed);
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_kind_of_trouble_is_told_by_the_name_of_its_job() {
     let rig = Rig::new();
     let all = [Kind::TimedOut, Kind::Lost, Kind::Missed, Kind::Overlapped];
