@@ -118,8 +118,7 @@ fn lines_past_the_backlog_are_dropped_and_counted_in_the_logs_own_format() {
 
 #[test]
 fn lock_runs_its_command_releases_and_exits_though_nothing_is_ever_read() {
-    // With the default store it has a warning to print before it starts.
-    let site = Site::new("");
+    let site = Site::new("").on("sqlite:tickonce.db".into());
     let mut lock = site.command(&["lock", "a", "--", "sh", "-c", "exit 7"]);
     lock.env("RUST_LOG", "debug");
     assert_eq!(Unread::spawn(lock).wait(), Some(7));

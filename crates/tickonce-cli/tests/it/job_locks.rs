@@ -58,7 +58,11 @@ fn a_run_that_loses_its_lock_is_ended() {
     let site = Site::new(SLEEPER);
     let _node = site.node("a", &["--lease", "10m"]);
     let pids = site.wait_pids("pids", 1);
-    assert_eq!(site.run(&["lock", "a", "--", "true"]).0, 75);
+    assert_eq!(
+        site.run(&["lock", "--store", "sqlite:tickonce.db", "a", "--", "true"])
+            .0,
+        75
+    );
     site.stdout(&["locks", "release", "a"]);
     wait_dead(&pids);
     assert_eq!(site.wait_ended("a").state, "interrupted");

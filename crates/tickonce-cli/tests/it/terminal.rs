@@ -39,7 +39,7 @@ impl Terminal {
 
     #[allow(unsafe_code)]
     fn running(program: &str, args: &[&str]) -> Self {
-        let site = Site::new("");
+        let site = Site::new("").on("sqlite:tickonce.db".into());
         site.write("sleeper", SLEEPER);
         site.write("reader", READER);
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;

@@ -40,9 +40,17 @@ fn a_run_that_timed_out_keeps_its_lock_and_its_retry_waits_until_it_calls_back()
     let site = site(&app("shop", &[&mock.url]), &job("j", TASK, keys));
     let a = admin(&site, "a", &[]);
     let is_locked = || {
-        site.run(&["lock", "stock", "--", "echo", "in"])
-            .1
-            .is_empty()
+        site.run(&[
+            "lock",
+            "--store",
+            "sqlite:tickonce.db",
+            "stock",
+            "--",
+            "echo",
+            "in",
+        ])
+        .1
+        .is_empty()
     };
     fire(&site, "j");
     site.wait_run("j", "stuck");
