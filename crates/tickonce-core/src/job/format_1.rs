@@ -343,6 +343,7 @@ impl From<FlatState> for OldState {
                 count: old.count,
                 ended: old.ended.map(|time| time.0),
                 run: old.run.0,
+                displaced: None,
             })
         };
         runs.health.recent = old.health.recent;

@@ -39,6 +39,9 @@ pub(super) struct Streak {
     #[serde(default, skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) ended: Option<Timestamp>,
     pub(super) run: Entry,
+    /// The ended streak whose place a lost run took. It is back if that run turns up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) displaced: Option<Arc<Streak>>,
 }
 
 /// The day on which a stretch began, and the longest success in it and in the one before, in milliseconds.
@@ -117,7 +120,12 @@ impl Health {
         };
         let open = streak.as_deref().filter(|streak| streak.ended.is_none());
         let (since, before) = open.map_or((at, 0), |streak| (streak.since.min(at), streak.count));
+        let displaced = match open {
+            Some(open) => open.displaced.clone(),
+            None => streak.take().filter(|_| kind == TroubleKind::Lost),
+        };
         *streak = Some(Arc::new(Streak {
+            displaced,
             since,
             count: before.saturating_add(run.span().map_or(1, |span| span.0)),
             ended: None,
@@ -141,8 +149,11 @@ impl Health {
         if streak.run.firing() != run.firing() {
             return streak.run.sequence < run.sequence;
         }
-        Arc::make_mut(streak).count -= 1;
-        self.failed.take_if(|streak| streak.count == 0);
+        let streak = Arc::make_mut(streak);
+        streak.count -= 1;
+        if streak.count == 0 {
+            self.failed = streak.displaced.take();
+        }
         true
     }
 
@@ -187,7 +198,8 @@ impl Health {
             if let Some(open) =
                 (streak.as_mut()).filter(|streak| streak.ended.is_none() && is_over(streak))
             {
-                Arc::make_mut(open).ended = Some(at);
+                let open = Arc::make_mut(open);
+                (open.ended, open.displaced) = (Some(at), None);
             }
         }
     }
@@ -249,7 +261,11 @@ impl Health {
     /// Notes that the runs it names are in the history of `job`.
     pub(super) fn file_under(&mut self, job: &Arc<str>) {
         for streak in self.streaks_mut().into_iter().flatten() {
-            (Arc::make_mut(streak).run.former_job).get_or_insert_with(|| job.clone());
+            let streak = Arc::make_mut(streak);
+            streak.run.former_job.get_or_insert_with(|| job.clone());
+            if let Some(displaced) = streak.displaced.as_mut().map(Arc::make_mut) {
+                displaced.run.former_job.get_or_insert_with(|| job.clone());
+            }
         }
         self.edit_undone(|undone| {
             for failure in undone.failures.iter_mut().chain(&mut undone.dropped) {

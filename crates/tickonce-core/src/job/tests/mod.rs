@@ -142,7 +142,7 @@ impl Stored {
     }
 
     /// Those that are open, with a node that has just come.
-    fn open_troubles(&self, second: u64) -> Vec<TroubleKind> {
+    fn all_troubles(&self, second: u64) -> Vec<Trouble> {
         let nodes = Attendance {
             held_until: None,
             is_in_maintenance: false,
@@ -151,7 +151,11 @@ impl Stored {
             saturated: None,
             patience: secs(10),
         };
-        let open = self.troubles(&nodes, at(second)).into_iter();
+        self.troubles(&nodes, at(second))
+    }
+
+    fn open_troubles(&self, second: u64) -> Vec<TroubleKind> {
+        let open = self.all_troubles(second).into_iter();
         open.filter(|one| one.ended().is_none())
             .map(|one| one.kind())
             .collect()

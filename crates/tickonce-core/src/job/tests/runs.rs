@@ -106,6 +106,21 @@ fn a_dead_nodes_run_is_lost_until_its_outcome_comes_late() {
 }
 
 #[test]
+fn a_lost_run_that_turns_up_leaves_the_failure_before_it_to_be_told() {
+    let mut job = Stored::new(every_ten());
+    job.due([10]).ends(11, failure());
+    job.due([20]).ends(21, Outcome::SUCCEEDED);
+    let run = job.due([30]).current();
+    job.on(35, Event::Reap(session(1)))
+        .on(36, finish(&run, Outcome::SUCCEEDED, 31));
+    let troubles = job.all_troubles(36).into_iter();
+    assert_eq!(
+        Vec::from_iter(troubles.map(|one| (one.kind(), one.since(), one.ended()))),
+        [(TroubleKind::Failed, at(11), Some(at(21)))]
+    );
+}
+
+#[test]
 fn a_late_success_takes_back_a_retry_that_has_not_begun() {
     let mut job = Stored::new(once_at_ten().retry(twice().lost(true)));
     let run = job.due([10]).current();
