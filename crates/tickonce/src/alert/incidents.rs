@@ -121,6 +121,8 @@ pub(super) struct Rules<'a> {
     pub(super) alert: &'a Alert,
     /// How long a job may be unattended, as it is while its node restarts.
     pub(super) grace: Duration,
+    /// How long it is until the next look.
+    pub(super) rest: Duration,
     /// The node is leaving, so nothing is held back for a later notice.
     pub(super) last_chance: bool,
 }
@@ -258,7 +260,9 @@ impl Incidents {
             .collect();
         let (first, before) = self.gathering.unwrap_or((now, 0));
         self.gathering = (!news.is_empty()).then_some((first, news.len()));
-        let more_may_come = news.len() > before && (first..later(first, GATHER)).contains(&now);
+        let more_may_come = news.len() > before
+            && rules.rest < GATHER
+            && (first..later(first, GATHER)).contains(&now);
         if (more_may_come || !self.keeps_pace(rules.alert, now)) && !rules.last_chance {
             return News::new();
         }

@@ -17,7 +17,8 @@ use crate::{
     Store, TaskTrouble, Trouble, TroubleKind,
 };
 
-/// After a look, the store is left alone for this many times as long.
+/// After a look, the store is left alone for this many times as long. The quicker of the last
+/// two counts, since one slow look more likely met an outage, after which there is most to tell.
 const REST: u32 = 20;
 /// Well within the five minutes for which a trouble that has ended is kept.
 const LONGEST_REST: Duration = Duration::from_secs(90);
@@ -34,8 +35,17 @@ pub(super) struct Looks {
 #[derive(Default)]
 struct Latest {
     number: u64,
-    sights: Arc<[Sight]>,
+    look: Look,
+    took: Duration,
     next: Moment,
+}
+
+/// What a look has found.
+#[derive(Clone, Default)]
+pub(super) struct Look {
+    pub(super) sights: Arc<[Sight]>,
+    /// How long it is from this one to the next.
+    pub(super) rest: Duration,
 }
 
 impl Looks {
@@ -54,11 +64,7 @@ impl Looks {
     }
 
     /// A look after number `seen`, which moves on; `None` if it is too soon for one.
-    pub(super) async fn after(
-        &self,
-        seen: &mut u64,
-        at_once: bool,
-    ) -> Result<Option<Arc<[Sight]>>> {
+    pub(super) async fn after(&self, seen: &mut u64, at_once: bool) -> Result<Option<Look>> {
         let (mut latest, host) = (self.latest.lock().await, self.store.host());
         let began = host.now();
         if at_once || began >= latest.next {
@@ -71,15 +77,20 @@ impl Looks {
                 sights.extend(troubles.iter().map(|trouble| sight(job, trouble)));
             })
             .await?;
-            let rest = ((host.now() - began) * REST).clamp(self.interval * 3 / 4, LONGEST_REST);
+            let took = host.now() - began;
+            let rest = (took.min(latest.took) * REST).clamp(self.interval * 3 / 4, LONGEST_REST);
             *latest = Latest {
                 number: latest.number + 1,
-                sights: sights.into(),
+                look: Look {
+                    sights: sights.into(),
+                    rest,
+                },
+                took,
                 next: host.now() + rest,
             };
         }
         let is_new = std::mem::replace(seen, latest.number) < latest.number;
-        Ok(is_new.then(|| latest.sights.clone()))
+        Ok(is_new.then(|| latest.look.clone()))
     }
 }
 
@@ -162,8 +173,7 @@ async fn each_job(
     filter: JobFilter,
     mut visit: impl FnMut(&JobStatus),
 ) -> Result<()> {
-    let mut filter = filter.limit(PAGE);
-    filter.skips_unreadable = true;
+    let mut filter = filter.limit(PAGE).readable();
     loop {
         let jobs = client.jobs(&filter).await?;
         jobs.iter().for_each(&mut visit);

@@ -1,6 +1,5 @@
 //! One alert on one node: take its lock, and while holding it look, decide, send and save.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,7 +7,7 @@ use jiff::Timestamp;
 use super::book::Book;
 use super::delivery::Sent;
 use super::incidents::{Incident, Incidents, News, Rules, Sight};
-use super::look::{self, Overdue};
+use super::look::{self, Look, Overdue};
 use super::outage::Outage;
 use super::set::{Context, Stage, backoff};
 use super::wording::{self, IN_FULL};
@@ -127,11 +126,11 @@ impl Term {
 
     async fn look(&mut self, cx: &Context, last_chance: bool) -> Result<Turn> {
         let (node, alert) = (&cx.node, &cx.alert);
-        let troubles = match alert.wants_troubles() {
+        let look = match alert.wants_troubles() {
             true => node.looks.after(&mut self.seen, last_chance).await?,
-            false => Some(Arc::default()),
+            false => Some(Look::default()),
         };
-        let Some(troubles) = troubles else {
+        let Some(Look { sights, rest }) = look else {
             return Ok(Turn::Early);
         };
         self.overdue.refresh(&node.store, alert).await?;
@@ -139,9 +138,10 @@ impl Term {
         let rules = Rules {
             alert,
             grace: patience(node.lease),
+            rest,
             last_chance,
         };
-        let sights = troubles.iter().chain(&self.overdue.sights);
+        let sights = sights.iter().chain(&self.overdue.sights);
         let news = self.incidents.decide(rules, sights, now);
         // Saved first, since a job's record may forget its trouble before the channel works
         // again. A store that can be read and not written is no reason to keep silent.

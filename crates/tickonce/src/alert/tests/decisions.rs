@@ -70,6 +70,7 @@ fn notices_by(at: Clock, alert: &Alert, spells: &[Spell], works: i64, end: i64) 
     let rules = Rules {
         alert,
         grace: secs(120),
+        rest: secs(1),
         last_chance: false,
     };
     let (mut incidents, mut sent) = (Incidents::default(), Vec::new());

@@ -361,3 +361,33 @@ async fn a_forgotten_failed_task_does_not_hide_those_that_fail_long_after_it() {
         assert_eq!(rig.subjects(), vec!["a: the handler work failed"; notices]);
     }
 }
+
+/// When a failure at second 60 is told of, if the watcher's replies take 2 s in these seconds.
+async fn told_despite_slow_looks(slow: std::ops::Range<u64>) -> u64 {
+    let rig = Rig::new();
+    let (_watcher, link) = rig.node("watcher", &[], &[rig.alert()]).await;
+    let job = Job::new("job", Schedule::at(at(60))).handler("work");
+    let job = job.payload(serde_json::json!([999, 0, ""]));
+    let _worker = rig.node("worker", &[job], &[]).await;
+    for (second, fault) in [
+        (slow.start, Fault::SlowReplies(secs(2))),
+        (slow.end, Fault::None),
+    ] {
+        rig.until(second).await;
+        link.set(fault);
+    }
+    rig.until(400).await;
+    rig.sent()[0].0
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_slow_look_does_not_put_off_the_next_notice() {
+    let told = told_despite_slow_looks(40..46).await;
+    assert!((60..65).contains(&told), "{told}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn news_is_not_kept_back_for_a_look_that_is_far_off() {
+    let told = told_despite_slow_looks(10..55).await;
+    assert!((60..150).contains(&told), "{told}");
+}
