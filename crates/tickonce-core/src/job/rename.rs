@@ -69,6 +69,12 @@ impl Record {
         }
     }
 
+    /// Of records that stand by for each other in a circle, the one with the least goes alone.
+    /// So every node picks the same, and that is the one which was at work before the renames.
+    pub fn seniority(&self) -> (Timestamp, &Arc<str>) {
+        (self.state.created, &self.terms().name)
+    }
+
     /// Not if the run's job was renamed, and this one was given the old name afterwards.
     pub fn may_have_had(&self, run: &Run) -> bool {
         let (state, sequence) = (&self.state, run.entry.sequence);
@@ -119,6 +125,13 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
     match &other.state.rare.standby {
         Some(_) if is_handed_to(ours, other) => Move::OtherFirst,
         Some(standby) if standby.other != *name && !standby.has_handed_over() => Move::OtherFirst,
+        Some(standby)
+            if !standby.has_handed_over()
+                && !ours.has_handed_over()
+                && other.seniority() < ours.seniority() =>
+        {
+            Move::OtherFirst
+        }
         Some(_) => alone,
         // The rename is over and done with, so the old name is free for a new job.
         None if ours.has_handed_over() && !renames(other, ours) && !renames(ours, other) => alone,
@@ -275,6 +288,9 @@ pub(super) fn go_alone(record: &mut Record, seen: (u64, Option<&Arc<str>>), now:
         // It went with the heir, which may never have closed its rows.
         standby.backlog.cancel_all();
         record.state.rare.backlog.follow(&standby.backlog);
+        // The job may have come round to the name that this one is renamed from.
+        let next = Standby::for_former_name(record.terms(), now);
+        record.state.rare.standby = next.filter(|next| next.other != standby.other);
     }
 }
 

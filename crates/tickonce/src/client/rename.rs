@@ -11,31 +11,28 @@ impl Client {
     /// Has the record of this name take the job over, if it stands by and the other name is free.
     /// The caller says if it `declares_other`, since the store may not have that declaration yet.
     pub(crate) async fn take_over(&self, name: &Name, declares_other: bool) -> Result<()> {
-        // Each waits for the one after it.
-        let mut chain = vec![name.clone()];
+        // Each waits for the one after it, and the last for `name`.
+        let (mut name, mut waiting) = (name.clone(), Vec::<Record>::new());
         for _ in 0..MOST_RENAMES * 4 {
-            let Some(name) = chain.last().cloned() else {
-                break;
-            };
             let Some((ours, other_name, other)) = self.standing_by(&name).await? else {
-                chain.pop();
+                let Some(before) = waiting.pop() else { break };
+                name = before.terms().name.clone();
                 continue;
             };
             // After the record, so that whoever has stored that is among them.
             let nodes = self.live_nodes().await?;
             let working = || nodes.all.iter().filter(|node| !node.draining);
-            let is_declared = (declares_other && chain.len() == 1)
+            let is_declared = (declares_other && waiting.is_empty())
                 || (other.as_ref()).is_some_and(|other| working().any(|node| node.serves(other)));
             match next_move(&ours, other.as_ref(), is_declared) {
                 Move::Wait => break,
-                // Renames that lead in a circle would wait for each other for ever.
-                Move::OtherFirst if other_name == chain[0] => match other {
-                    Some(first) if !first.has_handed_over() => {
-                        return self.make_move(&other_name, &first.going_alone()).await;
+                Move::OtherFirst => {
+                    waiting.push(ours);
+                    if let Some(senior) = senior_of_circle(&waiting, &other_name) {
+                        return (self.make_move(&senior.terms().name, &senior.going_alone())).await;
                     }
-                    _ => break,
-                },
-                Move::OtherFirst => chain.push(other_name),
+                    name = other_name;
+                }
                 Move::ApplyToOther(event) => self.make_move(&other_name, &event).await?,
                 Move::Apply(event) => {
                     if other.is_none() && !ours.has_handed_over() {
@@ -112,4 +109,11 @@ impl Client {
         };
         self.update(name, None, apply).await.map(drop)
     }
+}
+
+/// If the last of `waiting` waits for one of them, as `awaited`, they would all wait for ever.
+fn senior_of_circle<'a>(waiting: &'a [Record], awaited: &Name) -> Option<&'a Record> {
+    let start = (waiting.iter()).position(|record| record.terms().name == *awaited)?;
+    let circle = waiting[start..].iter();
+    (circle.filter(|record| !record.has_handed_over())).min_by_key(|record| record.seniority())
 }

@@ -61,19 +61,12 @@ impl Declarer<'_> {
         let names: FxHashSet<&Name> = declarations.iter().map(Declaration::name).collect();
         let former = (declarations.iter()).filter_map(|new| new.spec.terms().renamed_from.as_ref());
         let former: FxHashSet<&Name> = former.collect();
-        // A name that comes back as the heir of another job is no rollback.
-        let is_free = |new: &&Declaration| new.spec.terms().renamed_from.is_none();
-        let plain: FxHashSet<&Name> = declarations
-            .iter()
-            .filter(is_free)
-            .map(Declaration::name)
-            .collect();
         let mut dropped = Vec::new();
         for old in self.roster.declarations() {
             let (name, was_called) = (old.name(), old.spec.terms().renamed_from.as_ref());
             // A job that is renamed, or named back, is at work under this name until it has handed over.
             let goes_on =
-                || former.contains(name) || was_called.is_some_and(|old| plain.contains(old));
+                || former.contains(name) || was_called.is_some_and(|old| names.contains(old));
             match (old.origin == Origin::Named, names.contains(name)) {
                 (true, false) => dropped.push((name.clone(), goes_on())),
                 (false, true) => return Err(name_taken(name)),

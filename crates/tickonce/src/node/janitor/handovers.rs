@@ -49,8 +49,13 @@ impl Handovers {
         self.next = None;
         // Each is entered again when it has been read and still stands by.
         let names = std::mem::take(&mut self.standing_by);
-        let other = |name: &Name| roster.declaration(jobs.record(name)?.1.stands_by_for()?);
-        let declares_other = Vec::from_iter(names.iter().map(|name| other(name).is_some()));
+        let declaration_of_other =
+            |name: &Name| roster.declaration(jobs.record(name)?.1.stands_by_for()?);
+        let declares_other = Vec::from_iter(
+            names
+                .iter()
+                .map(|name| declaration_of_other(name).is_some()),
+        );
         calls.spawn(|store| async move {
             let (client, mut tried) = (Client::new(store), Ok(()));
             for (name, declares_other) in names.iter().zip(declares_other) {

@@ -252,8 +252,14 @@ async fn a_name_that_comes_back_as_the_heir_of_its_heirs_heir_takes_the_job_over
         let (rig, job) = (Rig::new(), |name: &str| every(name, 10.0));
         let mut node = rig.node("0", &[job("a")]).await;
         rig.client().pause("a").await.unwrap();
-        for (at, name, former) in [(3.0, "b", "a"), (6.0, "c", "b"), (9.0, "a", "c")] {
+        for (at, name, former) in [
+            (3.0, "b", "a"),
+            (6.0, "c", "b"),
+            (9.0, "a", "c"),
+            (12.0, "b", "a"),
+        ] {
             rig.until(at).await;
+            assert!(rig.status(former).await.is_paused(), "{restarts}");
             let jobs = [job(name).renamed_from(former)];
             if restarts {
                 node.scheduler.shutdown().await.unwrap();
@@ -263,7 +269,60 @@ async fn a_name_that_comes_back_as_the_heir_of_its_heirs_heir_takes_the_job_over
             }
         }
         rig.until(35.0).await;
-        assert!(rig.status("a").await.is_paused(), "{restarts}");
+        assert!(rig.status("b").await.is_paused(), "{restarts}");
         assert_eq!(rig.client().census().await.unwrap().jobs(), 1, "{restarts}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_to_a_name_that_was_renamed_itself_loses_no_event() {
+    let (rig, job) = (Rig::new(), |name: &str, former: &str| {
+        (on_request(name).event(Subscription::to("topic"))).renamed_from(former)
+    });
+    let (node, client) = (rig.node("0", &[job("a", "x")]).await, rig.client());
+    node.scheduler.redeclare([job("b", "a")]).await.unwrap();
+    rig.until(3.0).await;
+    assert_eq!(client.emit("topic", 20.0).await.unwrap().runs().len(), 1);
+    rig.until(6.0).await;
+    node.scheduler.redeclare([job("a", "x")]).await.unwrap();
+    rig.until(12.0).await;
+    assert_eq!(client.emit("topic", 0).await.unwrap().runs().len(), 1);
+    rig.until(30.0).await;
+    assert_eq!((rig.dues("b").len(), rig.dues("a").len()), (1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn whichever_node_finds_a_circle_the_job_keeps_its_pause() {
+    let circles: [&[(&str, &str)]; 3] = [
+        &[("b", "a")],
+        &[("b", "a"), ("c", "b")],
+        &[("b", "a"), ("c", "b"), ("d", "c")],
+    ];
+    for (renames, closing) in circles.into_iter().zip(["b", "c", "c"]) {
+        let (rig, job) = (Rig::new(), |name: &str| every(name, 10.0));
+        let first = rig.node("0", &[job("a")]).await;
+        rig.until(1.0).await;
+        rig.client().pause("a").await.unwrap();
+        let second = rig.node("1", &[]).await;
+        for (step, (name, former)) in renames.iter().enumerate() {
+            rig.until(2.0 + step as f64).await;
+            let jobs = [job(name).renamed_from(former)];
+            second.scheduler.redeclare(jobs).await.unwrap();
+        }
+        // A drained node stores its jobs, and leaves the handovers to the other.
+        rig.client().drain_node("0").await.unwrap();
+        rig.until(6.0).await;
+        let jobs = [job("a").renamed_from(closing)];
+        first.scheduler.redeclare(jobs).await.unwrap();
+        rig.until(45.0).await;
+        first.scheduler.shutdown().await.unwrap();
+        rig.until(65.0).await;
+        let last = renames.last().unwrap().0;
+        assert_eq!(rig.seen().len(), 1, "{last}");
+        let status = rig.status(last).await;
+        assert!(
+            status.is_paused() && status.stands_by_for().is_none(),
+            "{last}"
+        );
     }
 }
