@@ -234,6 +234,18 @@ class Logic(unittest.TestCase):
         node._accept(Session(1, transport.address()), run)
         self.assertEqual((node._list_runs(), run.has_ended), ([], False))
 
+    def test_each_try_for_a_new_session_waits_longer(self) -> None:
+        transport = Client("http://127.0.0.1:1", "")._transport
+        node, opened = Node(transport, {}, {}, None), {"lease_ms": 6000, "warnings": []}
+        answers = [opened, *[Unavailable("timed out")] * 3, opened, opened]
+        with (
+            patch.object(transport, "post", side_effect=answers) as post,
+            patch("tickonce._node.spawn"),
+        ):
+            for _ in range(3):
+                node._reopen()
+        self.assertEqual([call.args[3] for call in post.call_args_list], [10, 2, 4, 8, 10, 2])
+
     def test_a_function_that_cannot_be_called_is_refused_when_declared(self) -> None:
         task: Any = Worker(Client([], "")).task()
         self.assertRaises(TypeError, task, lambda: None)

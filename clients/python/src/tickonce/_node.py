@@ -17,7 +17,7 @@ from ._values import Json, encode
 log = logging.getLogger("tickonce")
 
 # The first answer waits until the jobs are stored, and that to a `wait` for up to 10 s.
-FIRST_OPEN_TIMEOUT = 10.0
+LONGEST_OPEN_TIMEOUT = 10.0
 WAIT_TIMEOUT = 15.0
 MAX_OUTPUT_BYTES = 256 * 1024
 # Half of what a request may have. Checkpoints and outcomes past it go with the next heartbeat.
@@ -53,6 +53,7 @@ class Node:
         self._loop = loop
         self._id = secrets.token_hex(16)
         self._lease: float | None = None
+        self._open_timeout = LONGEST_OPEN_TIMEOUT
         self._has_news = False
         self._is_leaving = False
         self._drain_until = math.inf
@@ -155,12 +156,15 @@ class Node:
             "runs": [{"ticket": run.ticket, "ended": run.has_ended} for run in runs],
             "leaving": self._is_leaving,
         }
-        timeout = FIRST_OPEN_TIMEOUT if self._lease is None else min(max(self._lease / 6, 2), 10)
+        timeout = min(self._open_timeout, LONGEST_OPEN_TIMEOUT)
+        # Short at first, to get past a frozen node. With a slow store, no try would be long enough.
+        self._open_timeout = 2 * timeout
         opened = self._transport.post(address, "workers", body, timeout)
         if self._lease is None:
             for warning in opened["warnings"]:
                 log.warning("%s", warning)
-        self._lease = opened["lease_ms"] / 1000
+        self._lease = lease = opened["lease_ms"] / 1000
+        self._open_timeout = max(lease / 6, 2)
         for run in runs:
             run.output.rewind()
         # Each session has its own thread, since the last one's may hang on a frozen node.

@@ -58,10 +58,12 @@ final class Link {
     }
 
     private Session reopen() throws InterruptedException {
-        while (true) {
+        // Short at first, to get past a frozen node. With a slow store, no try would be long enough.
+        for (long timeoutMs = session.leaseMs / 6; ; timeoutMs *= 2) {
+            timeoutMs = Time.clamp(timeoutMs, 2_000, 10_000);
             Thread.sleep(retries.pause());
             try {
-                return open(api.addresses().current(), Time.clamp(session.leaseMs / 6, 2_000, 10_000));
+                return open(api.addresses().current(), timeoutMs);
             } catch (TickonceException e) {
                 throwIfFinal(e);
                 LOG.log(Level.DEBUG, e.getMessage());

@@ -13,6 +13,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
@@ -125,5 +126,27 @@ public final class ApiTest {
         client.lock("stock").acquire().close();
         hasEnded.set(true);
         assertTrue(released.await(1, TimeUnit.MINUTES));
+    }
+
+    @Test(timeout = 60_000)
+    public void aNewSessionIsOpenedHoweverSlowTheStoreHasBecome() throws Exception {
+        CountDownLatch never = new CountDownLatch(1);
+        Client client = clientOf(exchange -> {
+            if (exchange.getRequestURI().getPath().endsWith("/workers")) {
+                seen.add("open");
+                try {
+                    never.await(seen.size() == 1 ? 0 : 2_100, TimeUnit.MILLISECONDS);
+                } catch (InterruptedException e) {
+                    throw new IOException(e);
+                }
+                answer(exchange, 200, "{\"lease_ms\": 3000, \"heartbeat_ms\": 500}");
+            } else if (exchange.getRequestURI().getPath().endsWith("/heartbeat")) {
+                answer(exchange, seen.size() == 1 ? 410 : 200, "{\"left\": true, \"runs\": []}");
+            }
+        });
+        Link link = new Link(client.api(), Json.object(), new Runs(Map.of(), client.json()));
+        link.join();
+        link.serve();
+        assertTrue(seen.size() > 2);
     }
 }
