@@ -87,7 +87,8 @@ impl Watcher {
     ) -> tickonce::Result<()> {
         self.loader.fit_to(store, loaded);
         if self.loader.is_crontab() && store.holds_jobs() {
-            self.lineage = Some(Lineage::read(store).await?.pass_to(&mut loaded.jobs));
+            let former = Lineage::read(store, self.loader.path(), &loaded.jobs).await?;
+            self.lineage = Some(former.pass_to(&mut loaded.jobs));
         }
         Ok(())
     }
@@ -100,6 +101,9 @@ impl Watcher {
         let mut previous = self.handled.clone();
         tokio::spawn(give_back_memory());
         loop {
+            if let Some(lineage) = &mut self.lineage {
+                lineage.note().await;
+            }
             let asked = tokio::select! {
                 _ = hangup.recv() => true,
                 () = tokio::time::sleep(POLL) => false,

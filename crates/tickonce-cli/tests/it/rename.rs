@@ -133,3 +133,36 @@ fn a_paused_line_stays_paused_when_two_edits_are_undone() {
         });
     }
 }
+
+#[test]
+fn a_line_takes_nothing_over_from_another_crontab() {
+    let site = Site::new("");
+    write_crontab(&site, "a.tab", "files");
+    let _a = site.node("a", &["--crontab", "a.tab"]);
+    site.wait_lines("files", 1);
+    for argument in ["db", "mail"] {
+        write_crontab(&site, "b.tab", argument);
+        let mut b = site.node("b", &["--crontab", "b.tab"]);
+        site.wait_lines(argument, 1);
+        b.stop();
+    }
+    site.wait_more("files", 1);
+}
+
+#[test]
+fn on_a_new_host_a_line_takes_over_from_a_crontab_that_is_mostly_the_same() {
+    let site = Site::new("");
+    for (name, argument) in [("a", "old"), ("b", "new")] {
+        let lines = format!("MAILTO=''\n@yearly true\n@yearly date\n@yearly echo {argument}\n");
+        site.write(name, &lines);
+        let mut node = site.node(name, &["--crontab", name]);
+        if name == "a" {
+            site.stdout(&words("jobs pause echo-old"));
+        }
+        tickonce_testkit::wait_until("the line to be paused", || {
+            let job = site.json(&words(&format!("jobs show echo-{argument}")));
+            (job["state"] == "paused").then_some(())
+        });
+        node.stop();
+    }
+}
