@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
@@ -25,8 +25,8 @@ const FEW: usize = 5;
 /// In seconds. With a shorter one two cores are overloaded, and a longer one gives too few faults.
 const LONG_LEASE: u64 = 4;
 const LOSSES: usize = 10;
-/// How many stores of a long run a core carries at once. With more, MySQL and the workers starve.
-const STORES_PER_CORE: usize = 2;
+/// How many stores a core carries at once, in a long run and in a short one. With more, MySQL and the workers starve.
+const STORES_PER_CORE: (usize, usize) = (2, 3);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Mode {
@@ -73,7 +73,7 @@ struct Conductor<'a> {
     lease: u64,
     /// How many firings each store that holds jobs has in a second, beside the usual.
     load: u32,
-    failures: AtomicU64,
+    failures: Mutex<Vec<String>>,
 }
 
 pub(crate) fn main(args: &Args) -> ExitCode {
@@ -86,8 +86,8 @@ pub(crate) fn main(args: &Args) -> ExitCode {
     };
     let setups = Vec::from_iter(Setup::value_variants().iter().copied().filter(is_wanted));
     let groups = match args.mode {
-        Mode::Long => setups.len().div_ceil(STORES_PER_CORE * cores()),
-        _ => 1,
+        Mode::Long => setups.len().div_ceil(STORES_PER_CORE.0 * cores()),
+        _ => setups.len().div_ceil(STORES_PER_CORE.1 * cores()),
     };
     let time = Duration::from_secs(60 * args.minutes) / groups as u32;
     let stores = setups.iter().filter(|setup| setup.holds_jobs()).count();
@@ -101,7 +101,7 @@ pub(crate) fn main(args: &Args) -> ExitCode {
         }),
 
         load: (SURPLUS * args.firings as f64 / time.as_secs_f64() / stores.max(1) as f64) as u32,
-        failures: AtomicU64::new(0),
+        failures: Mutex::default(),
     };
     eprintln!("--seed {} --lease {}", conductor.seed, conductor.lease);
     let mut tallies: Vec<(Setup, Tally)> = Vec::new();
@@ -116,7 +116,10 @@ pub(crate) fn main(args: &Args) -> ExitCode {
     tallies.sort_by_key(|(setup, _)| *setup as u8);
     let all = tally::print(tallies);
     shortfalls(args, &all).for_each(|why| conductor.fail(why));
-    ExitCode::from(u8::from(conductor.failures.load(Relaxed) > 0))
+    let failures = conductor.failures.lock().unwrap();
+    // Last, where the end of a long log shows them.
+    failures.iter().for_each(|why| eprintln!("FAILED: {why}"));
+    ExitCode::from(u8::from(!failures.is_empty()))
 }
 
 /// A stall can fall between two pulses, unmeasured. So a run that shares its machine
@@ -162,8 +165,7 @@ fn cores() -> usize {
 
 impl Conductor<'_> {
     fn fail(&self, why: &str) {
-        eprintln!("FAILED: {why}");
-        self.failures.fetch_add(1, Relaxed);
+        self.failures.lock().unwrap().push(why.into());
     }
 
     /// A store's rounds. They end at the first that fails.

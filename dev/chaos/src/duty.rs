@@ -59,6 +59,7 @@ pub(crate) struct Undone {
     about: String,
     family: Family,
     at: Time,
+    end: String,
 }
 
 /// Among the runs of the `alerted` jobs and handlers.
@@ -87,7 +88,12 @@ pub(crate) fn undone(runs: &[Run], alerted: &[String]) -> Vec<Undone> {
             run: run.id().to_string(),
             about: subject(run.job()).into(),
             family,
-            at: run.finished()?.as_microsecond(),
+            // A node that is back can give a run a later end than the one that was told of.
+            at: match run.why() {
+                Some(Reason::LeaseLost { .. }) => run.started()?.as_microsecond(),
+                _ => run.finished()?.as_microsecond(),
+            },
+            end: format!("{} ({})", run.state(), run.reason().unwrap_or_default()),
         })
     };
     last.into_values().filter_map(undone).collect()
@@ -117,13 +123,18 @@ pub(crate) fn untold<'a>(
                 .filter_map(last_under)
                 .any(|told| told.is_open)
     };
-    undone
-        .iter()
-        .filter(move |work| !is_told(work))
-        .map(|Undone { run, about, at, .. }| Violation {
+    undone.iter().filter(move |work| !is_told(work)).map(
+        |Undone {
+             run,
+             about,
+             at,
+             end,
+             ..
+         }| Violation {
             rule: Rule::Untold,
-            message: format!("nobody was told of run {run} of {about}, which ended at {at} µs"),
-        })
+            message: format!("nobody was told of run {run} of {about}, which was {end} at {at} µs"),
+        },
+    )
 }
 
 /// The tasks that were acknowledged and have never run.
@@ -149,6 +160,7 @@ mod tests {
             about: "job".into(),
             family: Family::Failed,
             at: 10,
+            end: String::new(),
         }];
         let told = |&(at, about, status): &(Time, &str, &str)| Told {
             at,

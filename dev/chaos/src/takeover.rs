@@ -47,7 +47,9 @@ impl Absence {
         pulses: &Pulses,
         workload: Workload,
     ) -> Option<Takeover> {
-        let lost = (history.recorded.iter()).filter(|run| run.state == State::Lost);
+        // A node that was only cut off says afterwards that its run was interrupted.
+        let lost = (history.recorded.iter())
+            .filter(|run| matches!(run.state, State::Lost | State::Interrupted));
         let lost: HashSet<&str> = lost.map(|run| &*run.run).collect();
         let probes = (history.observed.iter()).filter(|run| run.attempt.job.starts_with(PROBE));
         let probes = Vec::from_iter(probes);
