@@ -51,6 +51,16 @@ impl Record {
         record
     }
 
+    /// A new record of a job that `last` fired elsewhere, if it has been due again since. It has not
+    /// if `last` is none of its due times: the schedule is a new one then.
+    pub fn overdue_since(spec: &Arc<Spec>, last: Timestamp, now: Timestamp) -> Option<Self> {
+        let terms = spec.terms();
+        let next = (terms.next_after(last)).filter(|next| *next < now && terms.is_due_at(last))?;
+        let mut record = Self::new(spec.clone(), last);
+        (record.state.cursor, record.state.rare.standby) = (Some(next), None);
+        Some(record)
+    }
+
     /// A new record that issues no id that its predecessor may have.
     /// The clock alone sees to that once it has moved on.
     pub fn after(predecessor: Predecessor, spec: Arc<Spec>, now: Timestamp) -> Self {

@@ -34,6 +34,15 @@ impl Terms {
         self.allowed_from(first)
     }
 
+    /// Of a cron expression, or a rate that keeps to a beat.
+    pub(super) fn is_due_at(&self, time: Timestamp) -> bool {
+        let next = match self.schedule.period() {
+            Some(_) => self.on_beat(time, Timestamp::UNIX_EPOCH),
+            None => self.schedule.next_after(earlier(time, TICK)),
+        };
+        next == Some(time) && self.start <= Some(time)
+    }
+
     /// The first time from `time` on that is a whole number of periods from `beat`.
     /// A rate in a zone has no beat but its start.
     pub(super) fn on_beat(&self, time: Timestamp, beat: Timestamp) -> Option<Timestamp> {

@@ -9,13 +9,10 @@ use super::commands::shut_down;
 use super::committer::Answer;
 use super::delays::Delays;
 use super::janitor::Done;
-
 use super::loader::Loaded;
-
 use super::poller::Poll;
 use super::settings::Settings;
 use super::{feeder, gates, waits};
-
 use crate::cluster::lost_writes::LostWrites;
 use crate::cluster::session::Session;
 use crate::host::{self, Moment};

@@ -108,6 +108,11 @@ impl Locking {
         &self.locks
     }
 
+    /// The store whose locks decide the firings, if one does.
+    pub(crate) fn firings(&self) -> Option<&Store> {
+        self.firings.as_ref().map(|(store, _)| store)
+    }
+
     /// Whether the job's runs may have a lock to take.
     pub(crate) fn concerns(&self, terms: &Terms) -> bool {
         self.firings.is_some() || terms.lock.is_some()
@@ -184,15 +189,20 @@ async fn take_firing(
     };
     let (terms, plan) = (cx.spec().terms(), Plan::renewed(*lease, RENEWALS_PER_LEASE));
     let mark = Some(cx.due().as_millisecond());
-    // Nodes that still have the job under its former name go for the firing there.
-    for job in terms.renamed_from.iter().chain([&terms.name]) {
-        let firing = Lease::try_acquire(store, format!("{FIRINGS}{job}").into(), plan, mark);
+    for name in firing_locks(terms) {
+        let firing = Lease::try_acquire(store, name, plan, mark);
         let firing = firing.await.map_err(|error| Reason::ClaimFailed {
             text: error.to_string().into(),
         })?;
         leases.push(firing.map_err(refusal_reason)?);
     }
     Ok(leases.last().map(Lease::token))
+}
+
+/// Nodes that still have the job under its former name go for the firing there.
+pub(super) fn firing_locks(terms: &Terms) -> impl Iterator<Item = Arc<str>> {
+    let names = terms.renamed_from.iter().chain([&terms.name]);
+    names.map(|job| format!("{FIRINGS}{job}").into())
 }
 
 /// `false` if the store cannot tell, so that the run waits.

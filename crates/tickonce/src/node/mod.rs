@@ -22,6 +22,7 @@ mod intake;
 mod janitor;
 mod jobs;
 mod lanes;
+pub(crate) mod last_firings;
 mod loader;
 mod lock_lines;
 pub(crate) mod locking;

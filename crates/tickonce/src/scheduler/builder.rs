@@ -345,6 +345,9 @@ impl SchedulerBuilder {
             let terms = Vec::from_iter(declarations.iter().map(|one| one.spec.terms()));
             links::enter(&store, &terms).await?;
         }
+        if let Some(firings) = catalog.locking.firings() {
+            crate::node::last_firings::resume(firings, &store, &declarations).await?;
+        }
         crate::cluster::retention::enter(&store, [self.settings.retention].into()).await?;
         Scheduler::start(
             (store, pulse),

@@ -451,6 +451,11 @@ pub(crate) trait LockStore: Send + Sync {
     /// different owners.
     async fn release(&self, claims: &[Claim]) -> Result<()>;
 
+    /// Each lock's stored mark, for up to 100 names. A store that holds jobs is given none.
+    async fn marks(&self, names: &[Arc<str>]) -> Result<Vec<Option<i64>>> {
+        Ok(vec![None; names.len()])
+    }
+
     /// Frees a lock whoever holds it, keeping its mark. Says whether it was taken.
     async fn clear(&self, name: &str) -> Result<bool>;
 

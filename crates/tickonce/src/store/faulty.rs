@@ -352,6 +352,10 @@ impl LockStore for Link {
         self.pass("leave", self.locks.leave(claim)).await
     }
 
+    async fn marks(&self, names: &[Arc<str>]) -> Result<Vec<Option<i64>>> {
+        self.pass("marks", self.locks.marks(names)).await
+    }
+
     async fn clear(&self, name: &str) -> Result<bool> {
         self.pass("clear", self.locks.clear(name)).await
     }

@@ -133,7 +133,9 @@ impl Migration {
             "migrating what the first release stored, which that release cannot use afterwards"
         );
         // It goes on, so that what is there can be read and exported.
-        if let Err(unfit) = bounded(TIMEOUT, schema.check_fit()).await {
+        if let Err(unfit) = bounded(TIMEOUT, schema.check_fit()).await
+            && unfit.kind() == ErrorKind::Invalid
+        {
             tracing::warn!("no node can start yet: {unfit}");
         }
         *locked(&self.activity) = Activity::Running;

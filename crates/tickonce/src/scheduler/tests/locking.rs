@@ -5,6 +5,8 @@ use std::sync::mpsc;
 use tickonce_testkit::eventually;
 
 use super::*;
+use crate::TroubleKind;
+use crate::lock::{Lease, Plan};
 use crate::store::faulty::Fault;
 use crate::{ErrorKind, JobLock, Locks, Misfire, Overlap};
 use RunState::{Cancelled, Failed, Interrupted, Running, Skipped, Succeeded};
@@ -155,6 +157,66 @@ async fn with_locks_only_a_cut_off_run_stops_before_the_next_starts() {
         panic!("{:?}", rig.seen());
     };
     assert!(first.ended.unwrap() < second.began && first.token < second.token);
+}
+
+/// What a node that starts does about an hourly job that last fired so many minutes before the last full hour.
+async fn after_downtime(job: Job, minutes: i64, still_runs: bool) -> (Vec<i64>, Vec<TroubleKind>) {
+    const MINUTE: i64 = 60_000;
+    // Such a node goes by the real clock, and the hour must not end meanwhile.
+    let hour = tickonce_testkit::wait_until("the middle of an hour", || {
+        let now = Timestamp::now().as_millisecond();
+        let past = now % (60 * MINUTE);
+        (1000..60 * MINUTE - 5000)
+            .contains(&past)
+            .then_some(now - past)
+    });
+    let rig = Rig::new();
+    let (store, plan) = (rig.server.connect().0, Plan::renewed(secs(6.0), 3));
+    let last = Lease::try_acquire(
+        &store,
+        "job/job".into(),
+        plan,
+        Some(hour - minutes * MINUTE),
+    );
+    let mut last = last.await.unwrap().ok();
+    if let Some(last) = last.take_if(|_| !still_runs) {
+        last.release().await.unwrap();
+    }
+    let node = lock_only_node(&rig, "0", job.misfire_after(secs(0.001)))
+        .await
+        .unwrap();
+    rig.until(0.01).await;
+    let status = &Client::new(node.scheduler.store().clone())
+        .jobs(&Default::default())
+        .await
+        .unwrap()[0];
+    let minutes_before = |run: &super::Seen| (hour - run.due.as_millisecond()) / MINUTE;
+    (
+        rig.seen().iter().map(minutes_before).collect(),
+        status.troubles().iter().map(|one| one.kind()).collect(),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_locks_only_what_fell_due_while_no_node_was_up_is_done_or_told() {
+    let cron = Schedule::cron("0 * * * *").unwrap();
+    for schedule in [cron, Schedule::every(secs(3600.0))] {
+        let job = || Job::new("job", schedule.clone());
+        let missed = vec![TroubleKind::Missed];
+        assert_eq!(after_downtime(job(), 0, false).await, (vec![], vec![]));
+        assert_eq!(after_downtime(job(), 60, false).await, (vec![0], vec![]));
+        assert_eq!(
+            after_downtime(job(), 180, false).await,
+            (vec![0], missed.clone())
+        );
+        let skips = job().misfire(Misfire::Skip);
+        assert_eq!(after_downtime(skips, 60, false).await, (vec![], missed));
+        let renamed = Job::new("new", schedule.clone()).renamed_from("job");
+        assert_eq!(after_downtime(renamed, 60, false).await.0, [0]);
+        // Under another schedule, and in a long run.
+        assert_eq!(after_downtime(job(), 90, false).await, (vec![], vec![]));
+        assert_eq!(after_downtime(job(), 180, true).await, (vec![], vec![]));
+    }
 }
 
 /// The one firing of a job whose first request for its lock is granted, and never answered.

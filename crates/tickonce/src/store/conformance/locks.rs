@@ -207,6 +207,8 @@ pub(super) async fn a_mark_must_grow_and_outlives_the_lock(site: &Site) {
     store.locks().clear("x").await.unwrap();
     store.locks().forget(Timestamp::now(), 9).await.unwrap();
     assert_eq!(marked("c", LONG, 10).await, Grant::Marked(10));
+    let marks = store.locks().marks(&["y".into(), "x".into()]).await;
+    assert_eq!(marks.unwrap(), [None, Some(10)]);
     assert!(matches!(marked("c", LONG, i64::MAX).await, Grant::Token(_)));
 }
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::CONNECTIONS;
 use super::api::{Entry, LeaseId, delete, encode, holds};
 use super::gateway::Connection;
-use super::keys::Keys;
+use super::keys::{Keys, read_mark};
 use super::memo::Memo;
 use crate::job::later;
 use crate::store::pool::Pool;
@@ -139,6 +139,18 @@ impl LockStore for Locks {
             Box::pin(table.acquire(etcd, claim, *ask))
         });
         call.await
+    }
+
+    async fn marks(&self, names: &[Arc<str>]) -> Result<Vec<Option<i64>>> {
+        let keys = names.iter().map(|name| self.table.keys.mark(name));
+        let Some(keys) = keys.collect::<Option<Vec<String>>>() else {
+            return Ok(vec![None; names.len()]);
+        };
+        let call = self.pool.run(&keys, |etcd, keys| Box::pin(etcd.read(keys)));
+        let marks = keys.iter().zip(call.await?);
+        marks
+            .map(|(key, entry)| entry.map(|entry| read_mark(key, &entry.value)).transpose())
+            .collect()
     }
 
     async fn leave(&self, claim: &Claim) -> Result<()> {

@@ -113,6 +113,11 @@ impl LockStore for Locks {
         Ok(Grant::Token(row.token))
     }
 
+    async fn marks(&self, names: &[Arc<str>]) -> Result<Vec<Option<i64>>> {
+        let rows = &locked(&self.table).rows;
+        Ok(names.iter().map(|name| rows.get(name)?.mark).collect())
+    }
+
     async fn leave(&self, claim: &Claim) -> Result<()> {
         self.edit(&claim.name, |row, _| {
             (row.waiter.take_if(|waiter| waiter.0 == claim.owner)).is_some()

@@ -24,7 +24,7 @@ use crate::store::sql::certificate::{IS_AN_AUTHORITY, IS_VERSION_1};
 /// The protocol's SSLRequest: its length, and its code.
 const ASK_FOR_TLS: [u8; 8] = (8 << 32 | 80_877_103_u64).to_be_bytes();
 
-/// Connects as sqlx does, and through a relay if it refuses the certificate for its form.
+/// Connects as sqlx does, and through a relay for `verify-ca`, or if sqlx refuses the certificate for its form.
 pub(super) async fn connect<T, F: Future<Output = sqlx::Result<T>>>(
     host: &Host,
     log_in: impl Fn(PgConnectOptions) -> F,
@@ -78,7 +78,7 @@ async fn hand_over<T, F: Future<Output = sqlx::Result<T>>>(
 ) -> sqlx::Result<T> {
     let (folder, listener) = listen(host.options.get_port()).map_err(|error| {
         io::Error::other(format!(
-            "this server's certificate takes a socket in {}, which cannot be made ({error}); \
+            "checking this server's certificate takes a socket in {}, which cannot be made ({error}); \
              set TMPDIR to a writable folder with a short path",
             std::env::temp_dir().display()
         ))

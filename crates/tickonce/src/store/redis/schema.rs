@@ -86,10 +86,9 @@ impl Schema for RedisSchema {
     async fn check_fit(&self) -> Result<()> {
         let (jobs, client) = (&self.0, &self.0.writes);
         if !client.settings.accepts_loss {
-            client
-                .run_unless(&[], Ack::Primary, |view| jobs.refuse_if_lossy(view))
-                .await?
-                .ok();
+            // A trip with no commands, so that the server is found as it is for a write.
+            let trip = client.run_unless(&[], Ack::Primary, |view| jobs.refuse_if_lossy(view));
+            let Ok(_) = trip.await?;
         }
         Ok(())
     }

@@ -197,6 +197,17 @@ impl LockStore for Native {
         self.link.run(|client| self.take(client, claim, ask)).await
     }
 
+    async fn marks(&self, names: &[Arc<str>]) -> Result<Vec<Option<i64>>> {
+        let marks = self.link.run(|client| async move {
+            let now = self.now(&client).await?;
+            (self.survey(&client, names.to_vec(), now, |_, record| {
+                Some(record.mark())
+            }))
+            .await
+        });
+        marks.await?.into_iter().collect()
+    }
+
     async fn leave(&self, claim: &Claim) -> Result<()> {
         let place = &self.place(&claim.name);
         let left = self.link.run(|client| async move {

@@ -246,6 +246,10 @@ impl<'a> Record<'a> {
         unescape(owner.unwrap_or_default())
     }
 
+    pub(super) fn mark(&self) -> Result<Option<i64>> {
+        Ok(self.notes()?.mark)
+    }
+
     fn notes(&self) -> Result<Notes> {
         let Some(node) = &self.notes else {
             return Ok(Notes::default());

@@ -1,0 +1,65 @@
+//! Where a node's jobs go on from, when it starts on a store that holds locks only.
+//!
+//! A firing's lock remembers its due time. A record that begins there has what no node was up for
+//! as overdue, so that follows the job's `misfire` as on any other store.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::declaration::Declaration;
+use super::locking::firing_locks;
+use crate::job::{Change, Record, Spec};
+use crate::store::{FIRINGS, Kind};
+use crate::{Result, Store};
+
+/// How many jobs' locks are read in one call. Each job has up to two.
+const BATCH: usize = 50;
+
+/// Stores a record in `records` for each declared job that has been due since its last firing on `firings`.
+pub(crate) async fn resume(
+    firings: &Store,
+    records: &Store,
+    declarations: &[Declaration],
+) -> Result<()> {
+    let recurs = |spec: &&Arc<Spec>| {
+        let schedule = spec.job.schedule();
+        (schedule.is_cron() || schedule.period().is_some()) && !spec.terms().is_per_node()
+    };
+    let specs = Vec::from_iter(declarations.iter().map(|one| &one.spec).filter(recurs));
+    if specs.is_empty() {
+        return Ok(());
+    }
+    // Before the locks are read, so that a firing which a live node takes meanwhile is not overdue.
+    let now = records.call(records.locks().list(FIRINGS)).await?.0;
+    let (_, holders) = firings.call(firings.locks().list(FIRINGS)).await?;
+    // What fell due during a run was skipped, and its node knows of that.
+    let running = HashSet::<Arc<str>>::from_iter(holders.into_iter().map(|holder| holder.name));
+    for specs in specs.chunks(BATCH) {
+        let names = Vec::from_iter(specs.iter().flat_map(|spec| firing_locks(spec.terms())));
+        let mut marks = firings
+            .call(firings.locks().marks(&names))
+            .await?
+            .into_iter();
+        let overdue = specs.iter().filter_map(|spec| {
+            let last = marks
+                .by_ref()
+                .take(firing_locks(spec.terms()).count())
+                .max()??;
+            let last = Timestamp::from_millisecond(last).ok()?;
+            let record = Record::overdue_since(spec, last, now)?;
+            (!firing_locks(spec.terms()).any(|name| running.contains(&name))).then_some(record)
+        });
+        let write = |record| {
+            records
+                .write((None, None), &Change::to(record).seal(), now)
+                .0
+        };
+        let writes = Vec::from_iter(overdue.map(write));
+        records
+            .call(records.jobs().commit(Kind::Job, &writes))
+            .await?;
+    }
+    Ok(())
+}
