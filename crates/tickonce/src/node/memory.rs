@@ -1,13 +1,14 @@
 //! The last that a node knew of the jobs that it no longer holds, and how its latest runs ended. Pure.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use super::Name;
+use crate::host::Moment;
 use crate::job::{Ending, Entry, Outcome, Record};
 
 /// The cap on each of the two generations: some thousands of jobs.
@@ -15,6 +16,11 @@ const GENERATION_BYTES: usize = 8 << 20;
 /// What a record takes besides its spec, and each of its live runs besides its payload.
 const OVERHEAD_BYTES: usize = 1000;
 const MOST_ENDS: usize = 4096;
+/// For how long a deleted job is remembered. Redis's default snapshots lose up to five minutes.
+const DELETED_FOR: Duration = Duration::from_secs(360);
+/// No more of the time between two deletions counts towards that, since the store may have been down.
+const LONGEST_STEP: Duration = Duration::from_secs(2);
+const MOST_DELETED: usize = 2 * GENERATION_BYTES / OVERHEAD_BYTES;
 
 /// An [`Ending`] without what is large.
 struct End {
@@ -32,6 +38,10 @@ pub(super) struct Memory {
     older: FxHashMap<Name, Arc<Record>>,
     newer_bytes: usize,
     ends: VecDeque<End>,
+    /// The deleted jobs, each with the `age` at which it came. The oldest first.
+    deleted: VecDeque<(Duration, Name, Weak<Record>)>,
+    age: Duration,
+    last_deletion: Moment,
 }
 
 fn size(record: &Record) -> usize {
@@ -40,13 +50,34 @@ fn size(record: &Record) -> usize {
 }
 
 impl Memory {
-    pub(super) fn keep(&mut self, name: &Name, record: Arc<Record>) {
+    pub(super) fn keep(&mut self, name: &Name, record: Arc<Record>, now: Moment) {
+        if record.is_deleted() {
+            self.on_deletion(name, &record, now);
+        }
         self.take(name);
         if self.newer_bytes >= GENERATION_BYTES {
             (self.older, self.newer_bytes) = (std::mem::take(&mut self.newer), 0);
         }
         self.newer_bytes += size(&record);
         self.newer.insert(name.clone(), record);
+    }
+
+    /// Forgets the jobs that were deleted long ago. A node that sees many would fill its memory with them.
+    fn on_deletion(&mut self, name: &Name, record: &Arc<Record>, now: Moment) {
+        self.age += now.saturating_sub(self.last_deletion).min(LONGEST_STEP);
+        self.last_deletion = now;
+        while let Some((came, ..)) = self.deleted.front()
+            && (*came + DELETED_FOR < self.age || self.deleted.len() >= MOST_DELETED)
+            && let Some((_, old, which)) = self.deleted.pop_front()
+        {
+            let record = self.newer.get(&old).or_else(|| self.older.get(&old));
+            // The name may have been used again since.
+            if record.is_some_and(|record| Weak::as_ptr(&which) == Arc::as_ptr(record)) {
+                self.take(&old);
+            }
+        }
+        self.deleted
+            .push_back((self.age, name.clone(), Arc::downgrade(record)));
     }
 
     pub(super) fn has(&self, name: &Name) -> bool {
@@ -95,11 +126,30 @@ mod tests {
         let spec = Spec::new(Job::new("job", Schedule::on_demand()));
         let record = Arc::new(Record::new(spec, jiff::Timestamp::UNIX_EPOCH));
         let (mut memory, count) = (Memory::default(), 3 * GENERATION_BYTES / OVERHEAD_BYTES);
-        memory.keep(&"first".into(), record.clone());
-        (0..count).for_each(|_| memory.keep(&"same".into(), record.clone()));
+        memory.keep(&"first".into(), record.clone(), Moment::ZERO);
+        (0..count).for_each(|_| memory.keep(&"same".into(), record.clone(), Moment::ZERO));
         assert!(memory.has(&"first".into()));
-        (0..count).for_each(|n| memory.keep(&n.to_string().into(), record.clone()));
+        (0..count).for_each(|n| memory.keep(&n.to_string().into(), record.clone(), Moment::ZERO));
         assert!(!memory.has(&"first".into()));
         assert!(memory.has(&(count - 5000).to_string().into()));
+    }
+
+    #[test]
+    fn a_deleted_job_is_forgotten_after_some_minutes_in_which_the_store_worked() {
+        let spec = Spec::new(Job::new("job", Schedule::on_demand()));
+        let record = Record::new(spec, Timestamp::UNIX_EPOCH);
+        let mut memory = Memory::default();
+        let mut delete = |name: &str, second: u64| {
+            let deleted = record.after_removal(Timestamp::UNIX_EPOCH);
+            let now = Moment::ZERO + Duration::from_secs(second);
+            memory.keep(&name.into(), deleted.into(), now);
+            ["first", "again"].map(|name| memory.has(&name.into()))
+        };
+        delete("first", 0);
+        for second in (0..300).chain(9000..9050) {
+            assert_eq!(delete("again", second), [true, true]);
+        }
+        let remembered = (9050..9100).map(|second| delete(&second.to_string(), second));
+        assert_eq!(remembered.last(), Some([false, true]));
     }
 }

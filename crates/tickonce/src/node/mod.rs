@@ -597,7 +597,7 @@ impl Node {
             self.jobs.wait_for_worker(name);
         }
         if let Some(record) = self.jobs.rest(name, wait.alarm, wait.keep) {
-            self.witness.remember(name, record);
+            self.witness.remember(name, record, now.moment);
         }
     }
 

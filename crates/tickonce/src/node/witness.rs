@@ -76,9 +76,9 @@ impl Witness {
     }
 
     /// For a record that the node no longer holds.
-    pub(super) fn remember(&mut self, name: &Name, record: Arc<Record>) {
+    pub(super) fn remember(&mut self, name: &Name, record: Arc<Record>, now: Moment) {
         if let Some(memory) = &mut self.memory {
-            memory.keep(name, record);
+            memory.keep(name, record, now);
         }
     }
 
@@ -157,12 +157,14 @@ impl Witness {
                         job: task::label(name).into(),
                     });
                 }
-                self.remember(name, remembered);
+                self.remember(name, remembered, now.moment);
             }
-            Known::Absent(Some(_)) if remembered.is_deleted() => self.remember(name, remembered),
+            Known::Absent(Some(_)) if remembered.is_deleted() => {
+                self.remember(name, remembered, now.moment)
+            }
             // Until the clock has moved on, a successor could not be told from it.
             Known::Absent(Some(_)) if remembered.created() < now.time => {
-                self.remember(name, remembered.after_removal(now.time).into());
+                self.remember(name, remembered.after_removal(now.time).into(), now.moment);
             }
             Known::Absent(Some(_)) | Known::Unreadable(_) => {}
         }
