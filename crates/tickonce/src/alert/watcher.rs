@@ -235,7 +235,7 @@ async fn describe(
             .find(|trouble| look::task_sight(trouble).key() == sight.key());
         event.cause = trouble.map(|trouble| trouble.trouble().cause().into());
         if event.status == Status::Cleared && sight.kind.family() == Kind::Failed {
-            event.closed = Some("they were retried or discarded");
+            event.closed = Some("its failed tasks were retried or discarded");
         }
         let run = trouble.and_then(|trouble| trouble.trouble().run());
         return add_run(client, run.map(Run::id), event, with_output).await;

@@ -114,7 +114,7 @@ fn headline(event: &Event, node: &str) -> String {
         Kind::NoParent => ("has lost a parent", "no longer lacks a parent"),
         Kind::InvalidEdit => ("has an edit that is no longer valid", "has no invalid edit"),
         Kind::Clock => ("waits for the clock", "no longer waits for the clock"),
-        Kind::Node => ("has died", "is no longer missed"),
+        Kind::Node => ("has died", "no longer counts as dead"),
         Kind::NotReloaded => ("still runs its old jobs", "no longer runs its old jobs"),
         Kind::LostWrites => (
             "found that the store has lost writes",

@@ -223,7 +223,7 @@ async fn a_default_alert_tells_of_an_idle_node_that_dies_and_not_of_one_that_lea
     rig.until(80).await;
     assert_eq!(
         rig.subjects()[1..],
-        ["a: All clear: node b is no longer missed"]
+        ["a: All clear: node b no longer counts as dead"]
     );
 }
 
@@ -334,7 +334,7 @@ async fn a_handlers_failing_tasks_are_told_once_and_closed_when_they_are_discard
     rig.until(300).await;
     let expected = [
         "a: the handler work failed",
-        "a: Closed: the handler work: they were retried or discarded",
+        "a: Closed: the handler work: its failed tasks were retried or discarded",
         "a: the handler wrok is unattended",
     ];
     assert_eq!(rig.subjects(), expected);
@@ -390,4 +390,28 @@ async fn one_slow_look_does_not_put_off_the_next_notice() {
 async fn news_is_not_kept_back_for_a_look_that_is_far_off() {
     let told = told_despite_slow_looks(10..55).await;
     assert!((60..150).contains(&told), "{told}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alert_that_names_a_job_follows_its_rename() {
+    for restarts in [false, true] {
+        let rig = Rig::new();
+        let alerts = [rig.alert().jobs(["old"])];
+        let (mut node, _) = rig.node("a", &[failing("old", 0)], &alerts).await;
+        rig.until(5).await;
+        let jobs = [
+            failing("new", 999).renamed_from("old"),
+            failing("other", 999),
+        ];
+        if restarts {
+            node.shutdown().await.unwrap();
+            node = rig.node("a", &jobs, &alerts).await.0;
+        } else {
+            node.redeclare(jobs).await.unwrap();
+            node.replace_alerts(alerts).await.unwrap();
+        }
+        rig.until(30).await;
+        assert_eq!(rig.subjects(), ["a: new failed"]);
+        drop(node);
+    }
 }
