@@ -61,6 +61,10 @@ impl SchedulerBuilder {
     }
 
     #[cfg(feature = "macros")]
+    pub(super) fn has_handler(&self, name: &str) -> bool {
+        self.handlers.contains_key(name)
+    }
+
     pub(super) fn refuse(mut self, fault: Error) -> Self {
         self.fault.get_or_insert(fault);
         self

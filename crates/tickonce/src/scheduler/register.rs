@@ -1,6 +1,6 @@
 //! What the expansion of `#[tickonce::job]` needs at run time.
 
-use crate::{Job, JobError, Result, RunContext, SchedulerBuilder};
+use crate::{Error, Job, JobError, Result, RunContext, SchedulerBuilder};
 
 /// Implemented by the attribute, for the state that the fn of the job `J` takes.
 ///
@@ -30,6 +30,13 @@ impl SchedulerBuilder {
         }
         match job_of(&state) {
             Ok((job, false)) => self.job(job, move |cx| state.clone().run(cx)),
+            Ok((job, true)) if self.has_handler(job.name()) => {
+                let name = job.name();
+                self.refuse(Error::invalid(format_args!(
+                    "handler {name:?} is registered twice; give {} another `name`",
+                    std::any::type_name::<J>()
+                )))
+            }
             Ok((job, true)) => self
                 .handler(job.name(), move |cx| state.clone().run(cx))
                 .task_policy(job),

@@ -94,7 +94,7 @@ async fn tasks_and_a_schedule_share_the_attributes_policy() {
     );
     assert!(weekly.state() == RunState::Succeeded && weekly.finished() <= second.started());
     assert!(
-        matches!(&of("2").await[..], [run] if run.reason() == Some("the payload does not fit: invalid type: string, expected struct Order"))
+        matches!(&of("2").await[..], [run] if run.reason() == Some("the payload does not fit: invalid type: string, expected struct Order (read as it::tasks::Order)"))
     );
     let thanks = client
         .runs(
@@ -125,4 +125,16 @@ async fn a_policy_that_fits_no_handler_of_tasks_fails_the_start() {
             "{error}"
         );
     }
+}
+
+#[tokio::test]
+async fn two_fns_cannot_be_one_handler() {
+    #[tickonce::task(name = "remind")]
+    async fn by_id(_user: u64) {}
+    #[tickonce::task(name = "remind")]
+    async fn by_name(_user: String) {}
+
+    let builder = Scheduler::builder(Store::memory()).register::<by_id>(());
+    let error = builder.register::<by_name>(()).start().await.unwrap_err();
+    assert!(error.to_string().contains("registered twice"), "{error}");
 }
