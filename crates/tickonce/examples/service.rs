@@ -105,6 +105,8 @@ async fn replica(name: &'static str, url: &str) -> Result<(Scheduler, SocketAddr
         name,
         jobs: Client::new(store.clone()),
     };
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?;
     let scheduler = Scheduler::builder(store)
         .node(name)
         .register::<count_jobs>(app.clone())
@@ -116,8 +118,6 @@ async fn replica(name: &'static str, url: &str) -> Result<(Scheduler, SocketAddr
         .route("/customers/{customer}/digest", put(put_digest))
         .route("/orders/{order}/reminder", put(put_reminder))
         .with_state(app);
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
     println!("{name}: listening on http://{address}");
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok((scheduler, address))

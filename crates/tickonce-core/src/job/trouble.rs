@@ -388,11 +388,14 @@ impl Reading<'_> {
         let dues = (state.runs.live.iter().map(|run| run.due)).chain(state.cursor);
         let cause = TroubleCause::NoNode;
         (self.record.is_unattended(self.nodes) && !self.nodes.is_in_maintenance).then(|| {
-            Trouble::new(
-                TroubleKind::Unattended,
-                dues.fold(self.now, Timestamp::min),
-                cause,
-            )
+            let since = dues.fold(self.now, Timestamp::min);
+            let mut trouble = Trouble::new(TroubleKind::Unattended, since, cause);
+            // A slip in its name looks like nodes that are down.
+            let terms = self.record.terms();
+            if let Some(handler) = terms.handler.as_ref().filter(|_| terms.undeclared) {
+                trouble.cause += &format!(" (its handler is {handler:?})");
+            }
+            trouble
         })
     }
 

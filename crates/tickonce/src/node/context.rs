@@ -568,7 +568,10 @@ fn fit<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T, JobError> {
         {
             text.replace_range(text[..found].trim_end().len()..expected, "");
         }
-        JobError::permanent(format_args!("the {what} does not fit: {text}"))
+        let name = std::any::type_name::<T>();
+        JobError::permanent(format_args!(
+            "the {what} does not fit: {text} (read as {name})"
+        ))
     })
 }
 

@@ -60,7 +60,7 @@ async fn errors_and_panics_are_recorded_and_the_schedule_goes_on() {
         "panicked: before the future",
         "panicked: number 1",
         "invalid digit found in string",
-        "the payload does not fit: invalid type: null, expected a string",
+        "the payload does not fit: invalid type: null, expected a string (read as alloc::string::String)",
         &"长".repeat(682),
         "-",
     ];

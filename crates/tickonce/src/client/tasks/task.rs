@@ -195,7 +195,7 @@ pub(super) fn unscoped_key(job: &str) -> Error {
 }
 
 /// What became of a task that was [added](crate::Client::add_task).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct AddedTask {
     pub(super) name: Name,
     pub(super) outcome: Added,
@@ -215,5 +215,15 @@ impl AddedTask {
     /// Whether it is new, has given way to the one with its key, or has replaced that.
     pub fn outcome(&self) -> Added {
         self.outcome
+    }
+}
+
+impl std::fmt::Debug for AddedTask {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("AddedTask")
+            .field("handler", &self.handler())
+            .field("key", &self.key())
+            .field("outcome", &self.outcome)
+            .finish()
     }
 }
