@@ -234,17 +234,26 @@ class Logic(unittest.TestCase):
         node._accept(Session(1, transport.address()), run)
         self.assertEqual((node._list_runs(), run.has_ended), ([], False))
 
-    def test_each_try_for_a_new_session_waits_longer(self) -> None:
+    def test_a_try_for_a_new_session_waits_longer_after_one_that_timed_out(self) -> None:
         transport = Client("http://127.0.0.1:1", "")._transport
-        node, opened = Node(transport, {}, {}, None), {"lease_ms": 6000, "warnings": []}
-        answers = [opened, *[Unavailable("timed out")] * 3, opened, opened]
+        node, timeouts, clock = Node(transport, {}, {}, None), list[float](), [0.0]
+        script = ["opened", "refused", "silent", "silent", "silent", "opened", "opened"]
+
+        def post(_address: object, _path: str, _body: Json, timeout: float) -> Json:
+            timeouts.append(timeout)
+            if (answer := script.pop(0)) == "opened":
+                return {"lease_ms": 6000, "warnings": []}
+            clock[0] += timeout if answer == "silent" else 0
+            raise Unavailable(answer)
+
         with (
-            patch.object(transport, "post", side_effect=answers) as post,
+            patch.object(transport, "post", post),
             patch("tickonce._node.spawn"),
+            patch("tickonce._node.now", lambda: clock[0]),
         ):
             for _ in range(3):
                 node._reopen()
-        self.assertEqual([call.args[3] for call in post.call_args_list], [10, 2, 4, 8, 10, 2])
+        self.assertEqual(timeouts, [10, 2, 2, 4, 8, 10, 2])
 
     def test_a_function_that_cannot_be_called_is_refused_when_declared(self) -> None:
         task: Any = Worker(Client([], "")).task()

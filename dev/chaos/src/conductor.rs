@@ -117,7 +117,7 @@ pub(crate) fn main(args: &Args) -> ExitCode {
     let all = tally::print(tallies);
     shortfalls(args, &all).for_each(|why| conductor.fail(why));
     let failures = conductor.failures.lock().unwrap();
-    // Last, where the end of a long log shows them.
+    // Again, where the end of a long log shows them.
     failures.iter().for_each(|why| eprintln!("FAILED: {why}"));
     ExitCode::from(u8::from(!failures.is_empty()))
 }
@@ -165,6 +165,7 @@ fn cores() -> usize {
 
 impl Conductor<'_> {
     fn fail(&self, why: &str) {
+        eprintln!("FAILED: {why}");
         self.failures.lock().unwrap().push(why.into());
     }
 

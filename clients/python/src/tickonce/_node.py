@@ -156,10 +156,12 @@ class Node:
             "runs": [{"ticket": run.ticket, "ended": run.has_ended} for run in runs],
             "leaving": self._is_leaving,
         }
-        timeout = min(self._open_timeout, LONGEST_OPEN_TIMEOUT)
-        # Short at first, to get past a frozen node. With a slow store, no try would be long enough.
-        self._open_timeout = 2 * timeout
-        opened = self._transport.post(address, "workers", body, timeout)
+        timeout, sent = min(self._open_timeout, LONGEST_OPEN_TIMEOUT), now()
+        try:
+            opened = self._transport.post(address, "workers", body, timeout)
+        finally:
+            # Short at first, to get past a frozen node. A slow store needs more.
+            self._open_timeout = max(timeout, 2 * (now() - sent))
         if self._lease is None:
             for warning in opened["warnings"]:
                 log.warning("%s", warning)

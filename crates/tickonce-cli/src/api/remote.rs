@@ -120,7 +120,6 @@ impl Remote {
             let mut request = call.request(&base)?;
             let headers = request.headers_mut();
             headers.insert(header::AUTHORIZATION, self.authorization.clone());
-
             let answer = async { self.client.execute(request.try_into()?).await }.await;
             let has_failed = answer
                 .as_ref()

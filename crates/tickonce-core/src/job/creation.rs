@@ -51,14 +51,15 @@ impl Record {
         record
     }
 
-    /// A new record of a job that `last` fired elsewhere, if it has been due again since. It has not
+    /// A new record of a job that `last` fired elsewhere, and may have been due again since. It has not
     /// if `last` is none of its due times: the schedule is a new one then.
-    pub fn overdue_since(spec: &Arc<Spec>, last: Timestamp, now: Timestamp) -> Option<Self> {
+    pub fn resumed(spec: &Arc<Spec>, last: Timestamp, now: Timestamp) -> Self {
         let terms = spec.terms();
-        let next = (terms.next_after(last)).filter(|next| *next < now && terms.is_due_at(last))?;
-        let mut record = Self::new(spec.clone(), last);
-        (record.state.cursor, record.state.rare.standby) = (Some(next), None);
-        Some(record)
+        let overdue = (terms.next_after(last)).filter(|next| *next < now && terms.is_due_at(last));
+        let mut record = Self::new(spec.clone(), overdue.map_or(now, |_| last));
+        record.state.cursor = overdue.or(record.state.cursor);
+        record.state.rare.standby = None;
+        record
     }
 
     /// A new record that issues no id that its predecessor may have.

@@ -36,8 +36,8 @@ pub(super) enum Certainty {
     Final,
     /// The run's node is silent, and may yet report.
     Presumed,
-    /// It takes the place of a presumed one.
-    Corrected,
+    /// It takes the place of a presumed one, which has been a trouble since then if no retry was to follow.
+    Corrected(Option<Timestamp>),
 }
 
 pub(super) fn finish(change: &mut Change, ending: &Ending, now: Timestamp) {
@@ -67,6 +67,9 @@ pub(super) fn finish(change: &mut Change, ending: &Ending, now: Timestamp) {
             .on_duration(ending.took, now);
     }
     change.end(sequence, outcome, ending.at, ending.output.as_ref());
+    if outcome.state == RunState::Succeeded {
+        (change.record.state.runs.health).on_late_success(ending.at, now);
+    }
 }
 
 /// Ends a run that was claimed and is pending again, if nobody should start it now.
@@ -136,15 +139,16 @@ pub(super) fn conclude(
     task::on_end(change, run.cause, trouble.and(as_it_was));
     let state = &mut change.record.state;
     let is_its_own = |last: &Arc<Entry>| last.firing() == run.firing();
-    let is_latest = certainty != Certainty::Corrected || state.runs.last.iter().all(is_its_own);
+    let corrects = matches!(certainty, Certainty::Corrected(_));
+    let is_latest = !corrects || state.runs.last.iter().all(is_its_own);
     let is_news = match certainty {
         // Until the retry has succeeded, nothing has recovered.
-        Certainty::Corrected if retry.is_some() => false,
-        Certainty::Corrected => state.runs.health.take_back(&run, work),
+        Certainty::Corrected(_) if retry.is_some() => false,
+        Certainty::Corrected(given_up) => state.runs.health.take_back(&run, work, given_up),
         _ => true,
     };
     if is_latest {
-        (state.runs.health).on_end(run.state(), certainty == Certainty::Corrected);
+        (state.runs.health).on_end(run.state(), corrects);
     }
     if let Some(kind) = trouble.filter(|_| is_news) {
         state.runs.health.on_trouble(kind, &run, work, at);

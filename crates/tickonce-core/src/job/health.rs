@@ -39,7 +39,7 @@ pub(super) struct Streak {
     #[serde(default, skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) ended: Option<Timestamp>,
     pub(super) run: Entry,
-    /// The ended streak whose place a lost run took. It is back if that run turns up.
+    /// The streak as it was before the latest runs were lost. It is back if they all turn up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) displaced: Option<Arc<Streak>>,
 }
@@ -121,8 +121,9 @@ impl Health {
         let open = streak.as_deref().filter(|streak| streak.ended.is_none());
         let (since, before) = open.map_or((at, 0), |streak| (streak.since.min(at), streak.count));
         let displaced = match open {
-            Some(open) => open.displaced.clone(),
-            None => streak.take().filter(|_| kind == TroubleKind::Lost),
+            _ if kind != TroubleKind::Lost => None,
+            Some(open) if open.run.state() == RunState::Lost => open.displaced.clone(),
+            _ => streak.take(),
         };
         *streak = Some(Arc::new(Streak {
             displaced,
@@ -134,27 +135,45 @@ impl Health {
     }
 
     /// Forgets that a run was lost, and says whether its true outcome bears on the job's troubles.
-    /// It does not if other firings of the same work have ended since.
-    pub(super) fn take_back(&mut self, run: &Entry, work: Work) -> bool {
+    /// It does not if other firings of the same work have ended since. The loss was a trouble
+    /// from the time `given_up`, unless a retry was to follow.
+    pub(super) fn take_back(
+        &mut self,
+        run: &Entry,
+        work: Work,
+        given_up: Option<Timestamp>,
+    ) -> bool {
         if work != Work::Usual {
-            self.edit_undone(|undone| undone.take_back(run));
+            if given_up.is_some() {
+                self.edit_undone(|undone| undone.take_back(run));
+            }
             return true;
         }
-        let Some(streak) = (self.failed.as_mut()).filter(|streak| streak.ended.is_none()) else {
-            return self
-                .failed
-                .iter()
-                .all(|streak| streak.run.sequence < run.sequence);
+        let is_its_own = |streak: &&mut Arc<Streak>| {
+            streak.ended.is_none() && streak.run.firing() == run.firing()
         };
-        if streak.run.firing() != run.firing() {
-            return streak.run.sequence < run.sequence;
-        }
-        let streak = Arc::make_mut(streak);
-        streak.count -= 1;
-        if streak.count == 0 {
-            self.failed = streak.displaced.take();
+        let Some(streak) = self.failed.as_mut().filter(is_its_own) else {
+            return (self.failed.iter()).all(|streak| streak.run.sequence < run.sequence);
+        };
+        // Or the streak is of other shards alone.
+        if given_up >= Some(streak.since) {
+            let streak = Arc::make_mut(streak);
+            streak.count -= 1;
+            let before = (streak.displaced.as_ref()).filter(|before| before.ended.is_none());
+            if streak.count <= before.map_or(0, |before| before.count) {
+                self.failed = streak.displaced.take();
+            }
         }
         true
+    }
+
+    /// A success of the time `at` is only stored `now`, and what it ends must be seen for long enough.
+    pub(super) fn on_late_success(&mut self, at: Timestamp, now: Timestamp) {
+        let is_late =
+            |streak: &&mut Arc<Streak>| streak.ended == Some(at) && later(at, REMEMBERED / 5) < now;
+        for streak in self.streaks_mut().into_iter().flatten().filter(is_late) {
+            Arc::make_mut(streak).ended = Some(now);
+        }
     }
 
     /// A whole firing has succeeded, and `run` was the last of it.
@@ -207,6 +226,13 @@ impl Health {
     fn edit_undone(&mut self, edit: impl FnOnce(&mut Undone)) {
         self.undone.as_mut().map(Arc::make_mut).map(edit);
         self.undone.take_if(|undone| undone.all().next().is_none());
+    }
+
+    /// Until when a trouble that has ended is to be listed.
+    pub(super) fn listed_until(&self) -> Option<Timestamp> {
+        let told = (self.streaks()).filter(|(kind, _)| *kind != TroubleKind::Overlapped);
+        let ended = told.filter_map(|(_, streak)| streak.ended).max()?;
+        Some(later(ended, REMEMBERED))
     }
 
     /// Of those that a default alert tells of.

@@ -161,10 +161,11 @@ pub(super) fn correct(change: &mut Change, ending: &Ending) {
     if outcome.state == RunState::Succeeded {
         change.record.state.runs.health.on_duration(ending.took, at);
     }
+    let given_up = presumed.retry.is_none().then_some(presumed.since);
     end::conclude(
         change,
         sequence,
-        (&outcome, Certainty::Corrected),
+        (&outcome, Certainty::Corrected(given_up)),
         at,
         output,
     );

@@ -282,6 +282,7 @@ impl Record {
         }
         let ended = self.state.runs.last.as_ref().and_then(|run| run.finished());
         Some(later(ended.unwrap_or(self.state.progress.settled), keep))
+            .max(self.state.runs.health.listed_until())
     }
 
     /// Whether a closure that was added at run time has been overdue for as long

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::entry::{Ended, Phase};
 use super::{Entry, TroubleKind, is_default, micros};
@@ -20,7 +20,7 @@ pub(super) enum Work {
     Usual,
     /// A due time, in milliseconds, that is caught up or filled in.
     Due(i64),
-    /// The hash of an event's or a trigger's payload.
+    /// The hash of an event's or a trigger's payload and due time, which a retry has too.
     Payload(u64),
 }
 
@@ -29,7 +29,10 @@ impl Work {
     pub(super) fn of(run: &Entry) -> Self {
         match &run.payload {
             _ if !Safeguard::UndoneWork.is_on() => Self::Usual,
-            Some(payload) => Self::Payload(xxh3_64(payload[0].to_string().as_bytes())),
+            Some(payload) => {
+                let due = run.due.as_millisecond() as u64;
+                Self::Payload(xxh3_64_with_seed(payload[0].to_string().as_bytes(), due))
+            }
             None if run.catching_up => Self::Due(run.due.as_millisecond()),
             None => Self::Usual,
         }

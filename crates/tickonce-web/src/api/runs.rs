@@ -12,7 +12,6 @@ use super::input::{
 };
 use super::renames::job_of;
 use super::view::{self, Page, Release, Run};
-
 use crate::app::App;
 use crate::audit::Change;
 use crate::error::{Problem, Result};

@@ -170,7 +170,7 @@ impl Alert {
     }
 
     /// Only these jobs, and the tasks of these handlers. In a name, `*` stands for any text.
-    /// A job is also covered by the name that this node declares it [renamed from](crate::Job::renamed_from).
+    /// A job's troubles are also covered by the name that it is [renamed from](crate::Job::renamed_from).
     pub fn jobs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
         (self.patterns, self.jobs) = names.partition(|name: &String| name.contains('*'));
@@ -301,23 +301,7 @@ impl Alert {
         (self.on.iter()).any(|kind| !matches!(kind, Kind::NoSuccess | Kind::Store | Kind::Output))
     }
 
-    /// Also covers the new name of each job whose former name it covers.
-    pub(super) fn following(mut self, renames: &[Rename]) -> Self {
-        for Rename { from, to } in renames {
-            if self.covers(from) && !self.covers(to) {
-                self.jobs.insert(to.to_string());
-            }
-        }
-        self
-    }
-
     pub(super) fn covers(&self, job: &str) -> bool {
         self.jobs.contains(job) || self.patterns.iter().any(|pattern| matches(pattern, job))
     }
-}
-
-/// A job that is declared with `renamed_from`.
-pub(crate) struct Rename {
-    pub(crate) from: Arc<str>,
-    pub(crate) to: Arc<str>,
 }

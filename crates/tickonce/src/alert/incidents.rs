@@ -34,6 +34,8 @@ pub(super) type News = Vec<(Key, Status)>;
 pub(super) struct Sight {
     /// Or the node, if it is about one. For a handler's tasks, the name of one with an empty key.
     pub(super) job: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) renamed_from: Option<Arc<str>>,
     pub(super) kind: Kind,
     pub(super) since: Timestamp,
     pub(super) count: u64,
@@ -59,7 +61,9 @@ impl Sight {
     }
 
     fn concerns(&self, alert: &Alert) -> bool {
-        self.kind.is_about_node() || alert.covers(task::label(&self.job))
+        self.kind.is_about_node()
+            || alert.covers(task::label(&self.job))
+            || self.renamed_from.iter().any(|name| alert.covers(name))
     }
 }
 

@@ -104,6 +104,7 @@ pub(super) fn node_sight(trouble: &NodeTrouble) -> Option<Sight> {
     };
     Some(Sight {
         job: trouble.node().into(),
+        renamed_from: None,
         kind,
         since: trouble.since(),
         count: 1,
@@ -139,6 +140,7 @@ pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
     let trouble = of_tasks.trouble();
     Sight {
         job: task::unchecked_name(of_tasks.handler(), ""),
+        renamed_from: None,
         kind: kind_of(trouble),
         since: trouble.since(),
         count: trouble.count(),
@@ -154,6 +156,7 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
     let kind = kind_of(trouble);
     Sight {
         job: job.job().name().into(),
+        renamed_from: job.job().terms.renamed_from.clone(),
         kind,
         since: trouble.since(),
         count: trouble.count(),
@@ -205,8 +208,8 @@ impl Overdue {
         let (now, mut sights) = (client.now().await?, Vec::new());
         self.paused.retain(|_, seen| now < later(*seen, allowed));
         let mut visit = |job: &JobStatus| {
-            let name = job.job().name();
-            if !alert.covers(name)
+            let (name, renamed_from) = (job.job().name(), &job.job().terms.renamed_from);
+            if !(alert.covers(name) || renamed_from.iter().any(|name| alert.covers(name)))
                 || job.is_finished()
                 || job.is_retired()
                 || job.stands_by_for().is_some()
@@ -222,6 +225,7 @@ impl Overdue {
             {
                 sights.push(Sight {
                     job: name.into(),
+                    renamed_from: renamed_from.clone(),
                     kind: Kind::NoSuccess,
                     since,
                     count: 1,
@@ -235,7 +239,12 @@ impl Overdue {
         };
         if alert.jobs.len() <= FEW && alert.patterns.is_empty() {
             for name in &alert.jobs {
-                match client.job(name).await {
+                let read = async {
+                    client
+                        .job(&client.present_name(&name.as_str().into()).await?)
+                        .await
+                };
+                match read.await {
                     Err(unreadable) if unreadable.kind() == ErrorKind::Incompatible => {}
                     job => job?.iter().for_each(&mut visit),
                 }

@@ -7,15 +7,14 @@ use std::time::Duration;
 use tokio::sync::{Notify, broadcast, watch};
 
 use super::deferred::{self, Deferred};
-use super::definition::Rename;
 use super::look::Looks;
 use super::quota::Quotas;
 use super::{Alert, Kind, output, watcher};
-use crate::{Client, Run, RunFeed, Store, locked};
+use crate::{Client, Result, Run, RunFeed, Store, locked};
 
 /// How long an alert that is told to stop may go on sending.
 const WIND_UP: Duration = Duration::from_secs(3);
-/// How many of an alert's names are looked up when a node starts.
+/// How many of the alerts' names are looked up when a node starts.
 const DOUBTS: usize = 10;
 /// The first and the longest pause after sends that failed.
 const BACKOFF: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(60));
@@ -34,7 +33,6 @@ pub(crate) struct Alerts {
     /// Weak, since feeds end when the scheduler drops its sender.
     feed: broadcast::WeakSender<Run>,
     running: Mutex<Vec<(Alert, watch::Sender<Stage>)>>,
-    renames: Mutex<Vec<Rename>>,
 }
 
 /// What a node's alerts share.
@@ -78,44 +76,16 @@ impl Alerts {
             node: Arc::new(node),
             feed: feed.downgrade(),
             running: Mutex::default(),
-            renames: Mutex::default(),
         }
     }
 
     /// Runs just these, which are valid. Says no if the scheduler has stopped.
     pub(crate) fn replace(&self, alerts: Vec<Alert>) -> bool {
-        self.run(&mut locked(&self.running), alerts)
-    }
-
-    /// Has the alerts, now and later, go on covering the jobs that are renamed so.
-    pub(crate) fn follow(&self, renames: Vec<Rename>) {
         let mut running = locked(&self.running);
-        *locked(&self.renames) = renames;
-        let alerts = running.iter().map(|(alert, _)| alert.clone()).collect();
-        self.run(&mut running, alerts);
-    }
-
-    /// Warns of the first few names that an alert gives, and that neither `is_here` nor the store knows.
-    pub(crate) async fn warn_of_unknown_jobs(&self, is_here: impl Fn(&str) -> bool) {
-        let alerts = Vec::from_iter(locked(&self.running).iter().map(|it| it.0.clone()));
-        for alert in alerts {
-            for name in alert.jobs.iter().filter(|name| !is_here(name)).take(DOUBTS) {
-                if matches!(self.node.client.job(name).await, Ok(None)) {
-                    tracing::warn!(
-                        "alert {:?} names {name:?}, which is no job, and no handler of this node; check its spelling",
-                        alert.name
-                    );
-                }
-            }
-        }
-    }
-
-    fn run(&self, running: &mut Vec<(Alert, watch::Sender<Stage>)>, alerts: Vec<Alert>) -> bool {
         let Some(feed) = self.feed.upgrade() else {
             return false;
         };
-        let renames = locked(&self.renames);
-        let named = |alert: Alert| (alert.name.clone(), alert.following(&renames));
+        let named = |alert: Alert| (alert.name.clone(), alert);
         let mut new: BTreeMap<String, Alert> = alerts.into_iter().map(named).collect();
         running.retain(|(alert, stage)| {
             let is_kept = new.get(&alert.name) == Some(alert);
@@ -138,6 +108,22 @@ impl Alerts {
             running.push((alert, sender));
         }
         true
+    }
+
+    /// Warns of the first few names that the alerts give, and that neither `is_here` nor the store knows.
+    pub(crate) async fn warn_of_unknown_jobs(&self, is_here: impl Fn(&str) -> bool) -> Result<()> {
+        let alerts = Vec::from_iter(locked(&self.running).iter().map(|it| it.0.clone()));
+        let names =
+            (alerts.iter()).flat_map(|alert| alert.jobs.iter().map(|job| (&alert.name, job)));
+        let doubts = Vec::from_iter(names.filter(|(_, job)| !is_here(job)).take(DOUBTS));
+        for (alert, job) in doubts {
+            if self.node.client.job(job).await?.is_none() {
+                tracing::warn!(
+                    "alert {alert:?} names {job:?}, which is no job, and no handler of this node; check its spelling"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Sends what is left, for a short while at most, and hands the alerts over.

@@ -72,7 +72,7 @@ impl Client {
     }
 
     /// The name under which the job is at work now.
-    pub(super) async fn present_name(&self, asked: &Name) -> Result<Name> {
+    pub(crate) async fn present_name(&self, asked: &Name) -> Result<Name> {
         let mut name = asked.clone();
         for _ in 0..MOST_RENAMES * 2 {
             let Some((ours, other_name, other)) = self.standing_by(&name).await? else {

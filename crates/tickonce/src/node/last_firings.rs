@@ -17,7 +17,7 @@ use crate::{Result, Store};
 /// How many jobs' locks are read in one call. Each job has up to two.
 const BATCH: usize = 50;
 
-/// Stores a record in `records` for each declared job that has been due since its last firing on `firings`.
+/// Stores a record in `records` for each declared job that has fired on `firings`.
 pub(crate) async fn resume(
     firings: &Store,
     records: &Store,
@@ -34,7 +34,7 @@ pub(crate) async fn resume(
     // Before the locks are read, so that a firing which a live node takes meanwhile is not overdue.
     let now = records.call(records.locks().list(FIRINGS)).await?.0;
     let (_, holders) = firings.call(firings.locks().list(FIRINGS)).await?;
-    // What fell due during a run was skipped, and its node knows of that.
+    // What falls due during a run is skipped, and not missed.
     let running = HashSet::<Arc<str>>::from_iter(holders.into_iter().map(|holder| holder.name));
     for specs in specs.chunks(BATCH) {
         let names = Vec::from_iter(specs.iter().flat_map(|spec| firing_locks(spec.terms())));
@@ -42,13 +42,13 @@ pub(crate) async fn resume(
             .call(firings.locks().marks(&names))
             .await?
             .into_iter();
-        let overdue = specs.iter().filter_map(|spec| {
+        let resumed = specs.iter().filter_map(|spec| {
             let last = marks
                 .by_ref()
                 .take(firing_locks(spec.terms()).count())
                 .max()??;
             let last = Timestamp::from_millisecond(last).ok()?;
-            let record = Record::overdue_since(spec, last, now)?;
+            let record = Record::resumed(spec, last, now);
             (!firing_locks(spec.terms()).any(|name| running.contains(&name))).then_some(record)
         });
         let write = |record| {
@@ -56,7 +56,7 @@ pub(crate) async fn resume(
                 .write((None, None), &Change::to(record).seal(), now)
                 .0
         };
-        let writes = Vec::from_iter(overdue.map(write));
+        let writes = Vec::from_iter(resumed.map(write));
         records
             .call(records.jobs().commit(Kind::Job, &writes))
             .await?;

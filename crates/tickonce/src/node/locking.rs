@@ -188,7 +188,8 @@ async fn take_firing(
         return Ok(None);
     };
     let (terms, plan) = (cx.spec().terms(), Plan::renewed(*lease, RENEWALS_PER_LEASE));
-    let mark = Some(cx.due().as_millisecond());
+    // Only this node has a run that was asked for. Its time would pass for that of the last firing.
+    let mark = (cx.entry().is_scheduled()).then(|| cx.due().as_millisecond());
     for name in firing_locks(terms) {
         let firing = Lease::try_acquire(store, name, plan, mark);
         let firing = firing.await.map_err(|error| Reason::ClaimFailed {

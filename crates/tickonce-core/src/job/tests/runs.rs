@@ -121,6 +121,87 @@ fn a_lost_run_that_turns_up_leaves_the_failure_before_it_to_be_told() {
 }
 
 #[test]
+fn a_lost_run_that_turns_up_leaves_an_open_failure_as_it_was() {
+    let mut job = Stored::new(every_ten());
+    let run = job.due([10]).ends(11, failure()).due([20]).current();
+    job.on(25, Event::Reap(session(1)))
+        .on(26, finish(&run, Outcome::SUCCEEDED, 21));
+    let troubles = job.all_troubles(26).into_iter();
+    assert_eq!(
+        Vec::from_iter(troubles.map(|one| (one.kind(), one.count()))),
+        [(TroubleKind::Failed, 1)]
+    );
+}
+
+#[test]
+fn a_lost_shard_that_turns_up_before_its_retry_leaves_its_siblings_failure() {
+    let mut job = Stored::new(once_at_ten().shards(2).retry(twice().lost(true)));
+    let one_worker = |node| {
+        Event::Due(Claimant {
+            workers: 1,
+            ..claimant(node)
+        })
+    };
+    let lost = job.on(10, one_worker(1)).current();
+    job.on(10, one_worker(2)).on(20, Event::Reap(session(1)));
+    job.ends(
+        20,
+        Outcome {
+            permanent: true,
+            ..failure()
+        },
+    );
+    job.on(20, finish(&lost, Outcome::SUCCEEDED, 15));
+    assert_eq!(job.open_troubles(21), [TroubleKind::Failed]);
+}
+
+#[test]
+fn a_failed_event_stays_undone_when_another_with_its_payload_succeeds() {
+    let mut job = Stored::new(on_demand());
+    let mut run = |second: u64, asked, outcome| {
+        let Event::Request(mut request) = request(asked) else {
+            unreachable!()
+        };
+        (request.id, request.payload) = (second as _, Some([serde_json::json!({})].into()));
+        job.on(second, Event::Request(request)).due([second]);
+        job.ends(second, outcome).open_troubles(second)
+    };
+    assert_eq!(run(1, Asked::Event, failure()), [TroubleKind::Failed]);
+    assert_eq!(
+        run(2, Asked::Event, Outcome::SUCCEEDED),
+        [TroubleKind::Failed]
+    );
+    let retry = Asked::Retry {
+        firing: 0,
+        due: at(1),
+    };
+    assert_eq!(run(3, retry, Outcome::SUCCEEDED), []);
+}
+
+#[test]
+fn a_failure_is_listed_for_minutes_after_the_success_that_ends_it_is_stored() {
+    let mut job = Stored::new(on_demand());
+    let trigger = |job: &mut Stored, second: u64| {
+        let Event::Request(mut request) = request(Asked::Trigger) else {
+            unreachable!()
+        };
+        request.id = second as _;
+        job.on(second, Event::Request(request))
+            .due([second])
+            .current()
+    };
+    for (second, outcome, stored) in [
+        (1, failure(), 1),
+        (2, Outcome::SUCCEEDED, 900),
+        (901, Outcome::SUCCEEDED, 901),
+    ] {
+        let run = trigger(&mut job, second);
+        job.on(stored, finish(&run, outcome, second));
+    }
+    assert_eq!(job.all_troubles(901).len(), 1);
+}
+
+#[test]
 fn a_late_success_takes_back_a_retry_that_has_not_begun() {
     let mut job = Stored::new(once_at_ten().retry(twice().lost(true)));
     let run = job.due([10]).current();

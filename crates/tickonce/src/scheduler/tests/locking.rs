@@ -219,6 +219,24 @@ async fn with_locks_only_what_fell_due_while_no_node_was_up_is_done_or_told() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn with_locks_only_a_trigger_does_not_pass_for_the_last_firing() {
+    let rig = Rig::new();
+    let job = Job::new("job", Schedule::cron("0 0 29 2 *").unwrap());
+    let node = lock_only_node(&rig, "0", job).await.unwrap();
+    let client = Client::new(node.scheduler.store().clone());
+    client.trigger("job").await.unwrap();
+    rig.until(1.0).await;
+    let marks = rig
+        .server
+        .connect()
+        .0
+        .locks()
+        .marks(&["job/job".into()])
+        .await;
+    assert_eq!((rig.seen().len(), marks.unwrap()), (1, vec![None]));
+}
+
 /// The one firing of a job whose first request for its lock is granted, and never answered.
 async fn firing_whose_grant_is_unheard(expires: bool) -> (usize, Run) {
     let rig = Rig::new();

@@ -393,25 +393,18 @@ async fn news_is_not_kept_back_for_a_look_that_is_far_off() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_alert_that_names_a_job_follows_its_rename() {
-    for restarts in [false, true] {
-        let rig = Rig::new();
-        let alerts = [rig.alert().jobs(["old"])];
-        let (mut node, _) = rig.node("a", &[failing("old", 0)], &alerts).await;
-        rig.until(5).await;
-        let jobs = [
-            failing("new", 999).renamed_from("old"),
-            failing("other", 999),
-        ];
-        if restarts {
-            node.shutdown().await.unwrap();
-            node = rig.node("a", &jobs, &alerts).await.0;
-        } else {
-            node.redeclare(jobs).await.unwrap();
-            node.replace_alerts(alerts).await.unwrap();
-        }
-        rig.until(30).await;
-        assert_eq!(rig.subjects(), ["a: new failed"]);
-        drop(node);
-    }
+async fn an_alert_that_names_a_job_follows_its_rename_on_another_node() {
+    let rig = Rig::new();
+    let alert = rig.alert().jobs(["old"]).no_success(secs(60));
+    let _watcher = rig.node("a", &[], &[alert]).await;
+    let (node, _) = rig.node("b", &[failing("old", 0)], &[]).await;
+    rig.until(5).await;
+    let jobs = [
+        failing("new", 999).renamed_from("old"),
+        failing("other", 999),
+    ];
+    node.redeclare(jobs).await.unwrap();
+    rig.until(90).await;
+    let expected = ["a: new failed", "a: new has had no success for too long"];
+    assert_eq!(rig.subjects(), expected);
 }

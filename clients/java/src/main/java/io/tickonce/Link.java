@@ -58,13 +58,15 @@ final class Link {
     }
 
     private Session reopen() throws InterruptedException {
-        // Short at first, to get past a frozen node. With a slow store, no try would be long enough.
-        for (long timeoutMs = session.leaseMs / 6; ; timeoutMs *= 2) {
-            timeoutMs = Time.clamp(timeoutMs, 2_000, 10_000);
+        // Short at first, to get past a frozen node. A slow store needs more.
+        long timeoutMs = session.leaseMs / 6;
+        while (true) {
             Thread.sleep(retries.pause());
+            long sent = System.nanoTime();
             try {
-                return open(api.addresses().current(), timeoutMs);
+                return open(api.addresses().current(), Time.clamp(timeoutMs, 2_000, 10_000));
             } catch (TickonceException e) {
+                timeoutMs = Math.max(timeoutMs, 2 * (System.nanoTime() - sent) / 1_000_000);
                 throwIfFinal(e);
                 LOG.log(Level.DEBUG, e.getMessage());
             }

@@ -135,7 +135,7 @@ public final class ApiTest {
             if (exchange.getRequestURI().getPath().endsWith("/workers")) {
                 seen.add("open");
                 try {
-                    never.await(seen.size() == 1 ? 0 : 2_100, TimeUnit.MILLISECONDS);
+                    never.await(seen.size() == 1 ? 0 : 2_500, TimeUnit.MILLISECONDS);
                 } catch (InterruptedException e) {
                     throw new IOException(e);
                 }
@@ -146,7 +146,8 @@ public final class ApiTest {
         });
         Link link = new Link(client.api(), Json.object(), new Runs(Map.of(), client.json()));
         link.join();
+        // With a fixed timeout of 2 s, this never returns.
         link.serve();
-        assertTrue(seen.size() > 2);
+        assertTrue(seen.size() > 1);
     }
 }
