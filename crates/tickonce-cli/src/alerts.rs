@@ -41,7 +41,7 @@ pub(crate) fn build(specs: &[Spec], link: Option<&str>) -> Result<Vec<Alert>, St
 pub(crate) fn doubt(spec: &Spec) -> Option<String> {
     let program = spec.sendmail().filter(|program| !has_sendmail(program))?;
     Some(format!(
-        "alert {:?} cannot send, since this host has no {program}; install a mail system, or name an SMTP server with `smtp` (for a crontab, --smtp)",
+        "alert {:?} cannot send, since this host has no {program}; install a mail system, or name an SMTP server with `smtp` (for a crontab, --smtp, and whole addresses in MAILTO)",
         spec.name
     ))
 }

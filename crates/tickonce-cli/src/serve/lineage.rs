@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use tickonce::limits::PAGE;
-use tickonce::{Client, Documents, Job, JobFilter, Store};
+use tickonce::{Client, Documents, Job, JobFilter, JobStatus, Store};
 use tickonce_file::crontab::follow_edits;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64;
@@ -56,26 +56,31 @@ impl Lineage {
             key: format!("{:016x}", xxh3_64(place.as_bytes())),
             next_note: Instant::now(),
         };
-        let mut lines = lineage.former_lines(&lines_of(jobs)).await?;
-        lines.extend(jobs.iter().map(hash));
+        let (mut own, alike) = match lineage.notes.get::<Lines>(&lineage.key).await? {
+            Some(own) => (own.into_value(), Lines::new()),
+            None => (Lines::new(), lineage.lines_of_likes(&lines_of(jobs)).await?),
+        };
+        own.extend(jobs.iter().map(hash));
+        // A crontab that is alike may be another host's, so no line waits for one that is at work there.
+        let is_former = |status: &&JobStatus| {
+            let line = hash(status.job());
+            let is_idle = status.is_paused() || status.is_unattended();
+            !status.is_retired() && (own.contains(&line) || (is_idle && alike.contains(&line)))
+        };
 
         let client = Client::new(store.clone());
         let mut next = Some(JobFilter::new().limit(PAGE).readable());
         while let Some(filter) = next {
             let page = client.jobs(&filter).await?;
-            let in_use = page.iter().filter(|status| !status.is_retired());
-            let declared = in_use.filter_map(|status| status.declaration());
-            (lineage.jobs).extend(declared.filter(|job| lines.contains(&hash(job))));
+            let former = page.iter().filter(is_former);
+            (lineage.jobs).extend(former.filter_map(|status| status.declaration()));
             next = filter.next_page(&page);
         }
         Ok(lineage)
     }
 
-    /// What was served from this place. A new container has only the crontabs that are mostly the same to go by.
-    async fn former_lines(&self, present: &Lines) -> tickonce::Result<Lines> {
-        if let Some(own) = self.notes.get::<Lines>(&self.key).await? {
-            return Ok(own.into_value());
-        }
+    /// Of the crontabs that are mostly the same, which is all that a new container has to go by.
+    async fn lines_of_likes(&self, present: &Lines) -> tickonce::Result<Lines> {
         let (mut former, mut after) = (Lines::new(), None);
         loop {
             let page = self.notes.list::<Lines>("", after.as_deref(), PAGE).await?;
@@ -96,7 +101,7 @@ impl Lineage {
             if let Some(former) = &job.terms.renamed_from {
                 tracing::warn!(
                     job = job.name(),
-                    "its line seems to be an edit of job {former:?}, so it takes over that one's pause and history"
+                    "its line seems to be an edit of job {former:?}, so it takes over that one's pause and history once no node has that line; if that is another crontab's, give each a --namespace"
                 );
             }
         }

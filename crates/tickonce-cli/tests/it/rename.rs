@@ -166,3 +166,17 @@ fn on_a_new_host_a_line_takes_over_from_a_crontab_that_is_mostly_the_same() {
         node.stop();
     }
 }
+
+#[test]
+fn a_line_does_not_wait_for_one_that_is_at_work_in_a_crontab_much_like_its_own() {
+    let site = Site::new("");
+    let _nodes = ["shop", "wiki"].map(|name| {
+        write_crontab(&site, "line", name);
+        let line = std::fs::read_to_string(site.path("line")).unwrap();
+        let tab = format!("{name}.tab");
+        site.write(&tab, &format!("{line}@yearly true\n@yearly date\n"));
+        let node = site.node(name, &["--crontab", &tab]);
+        site.wait_lines(name, 2);
+        node
+    });
+}

@@ -91,7 +91,7 @@ pub use step::{Event, step};
 pub use subscription::Subscription;
 pub use task::Added;
 pub use terms::Terms;
-pub use trouble::{Attendance, patience};
+pub use trouble::{Attendance, LONGEST_DEPLOY, patience};
 pub use trouble::{Trouble, TroubleKind};
 pub use trouble_cause::{Loss, TroubleCause};
 

@@ -15,8 +15,10 @@ use crate::safeguard::Safeguard;
 const SHORTEST_PATIENCE: Duration = Duration::from_secs(10);
 /// A run may take this many times as long as any has lately.
 const HUNG_FACTOR: u32 = 3;
-/// For a run with no success to compare it with, and for a deploy that renames a job.
+/// For a run with no success to compare it with.
 const LONG: Duration = Duration::from_secs(3600);
+/// For how long nodes may declare a job differently, or under two names, before that is a trouble.
+pub const LONGEST_DEPLOY: Duration = Duration::from_secs(3600);
 
 /// How long something that a restart or a failover would explain may last before it is a trouble.
 pub fn patience(lease: Duration) -> Duration {
@@ -380,7 +382,8 @@ impl Reading<'_> {
         let cause = TroubleCause::AwaitsHandover {
             job: standby.other.clone(),
         };
-        (self.has_lasted(since, LONG)).then(|| Trouble::new(TroubleKind::Late, since, cause))
+        (self.has_lasted(since, LONGEST_DEPLOY))
+            .then(|| Trouble::new(TroubleKind::Late, since, cause))
     }
 
     fn unattended(&self) -> Option<Trouble> {

@@ -51,6 +51,8 @@ pub enum TroubleCause {
     NotReloaded { text: String },
     /// The node has found this missing from the store.
     LostWrites { missing: Loss },
+    /// Another live node has long declared this job differently.
+    DeclaredDifferently { job: Arc<str> },
 
     /// The reason of the run that it hit, with that reason's own code.
     #[serde(untagged)]
@@ -129,6 +131,10 @@ impl fmt::Display for TroubleCause {
                 "the store has lost {missing}; a run may have been repeated, \
                  and recently added jobs, triggers, edits and pauses may be gone; \
                  check those, and then run `tickonce nodes dismiss` with this node's name"
+            ),
+            DeclaredDifferently { job } => &format!(
+                "another node has declared job {job:?} differently for an hour, and the two count as one job; \
+                 finish the deploy, or give them different names or namespaces"
             ),
             Run(reason) => return reason.fmt(f),
         };

@@ -24,7 +24,7 @@ pub(super) const KEYS: [&str; 8] = [
 pub(super) const MAIL_KEYS: [&str; 7] =
     ["smtp", "sendmail", "from", "to", "user", "password", "ca"];
 pub(super) const WEBHOOK_KEYS: [&str; 5] = ["url", "format", "secret", "headers", "ca"];
-const KINDS: [&str; 20] = [
+const KINDS: [&str; 21] = [
     "failed",
     "timed_out",
     "lost",
@@ -43,6 +43,7 @@ const KINDS: [&str; 20] = [
     "node",
     "not_reloaded",
     "lost_writes",
+    "declared_differently",
     "store",
     "output",
 ];

@@ -5,7 +5,7 @@
  *   | "lost" | "skipped"} RunState
  * @typedef {"failed" | "timed_out" | "lost" | "stuck" | "missed" | "overlapped" | "unattended" | "hung"
  *   | "interrupted" | "late" | "lock_busy" | "no_parent" | "invalid_edit" | "clock"} TroubleKind
- * @typedef {"stalled" | "cannot_write" | "died" | "not_reloaded" | "lost_writes"} NodeTroubleKind
+ * @typedef {"stalled" | "cannot_write" | "died" | "not_reloaded" | "lost_writes" | "declared_differently"} NodeTroubleKind
  * @typedef {"viewer" | "operator" | "admin" | "worker"} Role
  * @typedef {"command" | "http" | "xxl_job" | "handler" | "code"} Work
  * @typedef {Record<string, unknown>} Keys One job, in the jobs file's keys.

@@ -73,6 +73,7 @@ export const en = {
     not_reloaded: "Not reloaded",
     died: "Died",
     lost_writes: "Store lost writes",
+    declared_differently: "Declared differently",
   },
   column: {
     job: "Job",
@@ -504,6 +505,7 @@ export const en = {
       not_reloaded: "It goes on with its old jobs. Mend the file, or restart the node if its log says so.",
       cannot_write: "It starts and records nothing. See whether the store is down, full or locked.",
       lost_writes: "Check the latest runs, triggers, edits and pauses, and then dismiss this.",
+      declared_differently: "Each firing runs on one of the two nodes, with that node's code.",
       died: "Start it again, or dismiss this if it is gone for good.",
     },
   },

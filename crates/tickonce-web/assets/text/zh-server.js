@@ -137,6 +137,8 @@ const REASONS = {
   cannot_write: textOf,
   died: "未正常关闭便不再响应",
   not_reloaded: textOf,
+  declared_differently: ({ job }) =>
+    `另一节点对任务 "${job}" 的声明与本节点不同已达一小时，两者被视为同一任务；请完成部署，或为它们使用不同的名称或命名空间`,
   lost_writes: ({ missing }) =>
     whole`存储丢失了${byCode(LOSSES, missing)}；可能有运行被重复执行，最近添加的任务、触发、修改和暂停也可能已丢失；请核对后，以本节点的名称运行 tickonce nodes dismiss`,
 };

@@ -66,6 +66,7 @@ export const zh = {
     not_reloaded: "未重新加载",
     died: "已宕机",
     lost_writes: "存储丢失了写入",
+    declared_differently: "声明不一致",
   },
   column: {
     job: "任务",
@@ -455,6 +456,7 @@ export const zh = {
       not_reloaded: "它仍在运行旧的任务。请修正文件；如果日志要求，请重启该节点。",
       cannot_write: "它无法启动或记录任何运行。请检查存储是否不可用、已满或被锁定。",
       lost_writes: "请核对最近的运行、触发、修改和暂停，然后忽略此项。",
+      declared_differently: "每次触发只在其中一个节点上运行，并使用该节点的代码。",
       died: "请重新启动它；若它已永久下线，可忽略此项。",
     },
   },

@@ -37,6 +37,7 @@ const LOOKS = {
   cannot_write: ["bad", "failed"],
   not_reloaded: ["bad", "failed"],
   lost_writes: ["bad", "failed"],
+  declared_differently: ["bad", "failed"],
   died: ["bad", "unplugged"],
 };
 

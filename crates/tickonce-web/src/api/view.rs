@@ -265,7 +265,7 @@ impl From<&tickonce::TaskTrouble> for TaskTrouble {
 #[derive(Serialize, ToSchema)]
 pub(super) struct NodeTrouble {
     node: String,
-    /// `stalled`, `cannot_write`, `died`, `not_reloaded` or `lost_writes`.
+    /// `stalled`, `cannot_write`, `died`, `not_reloaded`, `lost_writes` or `declared_differently`.
     #[schema(value_type = String)]
     kind: NodeTroubleKind,
     since: Time,

@@ -20,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 const SHORTEST: Duration = Duration::from_secs(1);
 /// Nobody looks while a notice is sent, and a trouble that has ended is kept for five minutes.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(120);
-const USUAL: [Kind; 17] = [
+const USUAL: [Kind; 18] = [
     Kind::Failed,
     Kind::TimedOut,
     Kind::Lost,
@@ -37,6 +37,7 @@ const USUAL: [Kind; 17] = [
     Kind::Node,
     Kind::NotReloaded,
     Kind::LostWrites,
+    Kind::DeclaredDifferently,
     Kind::Store,
 ];
 
@@ -85,11 +86,16 @@ pub enum Kind {
     NotReloaded,
     /// A node has found that the store has [gone back in time](crate::NodeTroubleKind::LostWrites).
     LostWrites,
+    /// For an hour, two live nodes have declared a job differently.
+    DeclaredDifferently,
 }
 
 impl Kind {
     pub(super) fn is_about_node(self) -> bool {
-        matches!(self, Self::Node | Self::NotReloaded | Self::LostWrites)
+        matches!(
+            self,
+            Self::Node | Self::NotReloaded | Self::LostWrites | Self::DeclaredDifferently
+        )
     }
 
     /// Failures, timeouts, losses and interruptions with no success between them are one trouble.
@@ -170,7 +176,7 @@ impl Alert {
     }
 
     /// Only these jobs, and the tasks of these handlers. In a name, `*` stands for any text.
-    /// A job's troubles are also covered by the name that it is [renamed from](crate::Job::renamed_from).
+    /// A job's troubles are also covered by the names that it was [renamed from](crate::Job::renamed_from).
     pub fn jobs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
         (self.patterns, self.jobs) = names.partition(|name: &String| name.contains('*'));

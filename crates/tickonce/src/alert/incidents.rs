@@ -34,8 +34,8 @@ pub(super) type News = Vec<(Key, Status)>;
 pub(super) struct Sight {
     /// Or the node, if it is about one. For a handler's tasks, the name of one with an empty key.
     pub(super) job: Arc<str>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) renamed_from: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) former_names: Vec<Arc<str>>,
     pub(super) kind: Kind,
     pub(super) since: Timestamp,
     pub(super) count: u64,
@@ -63,7 +63,7 @@ impl Sight {
     fn concerns(&self, alert: &Alert) -> bool {
         self.kind.is_about_node()
             || alert.covers(task::label(&self.job))
-            || self.renamed_from.iter().any(|name| alert.covers(name))
+            || self.former_names.iter().any(|name| alert.covers(name))
     }
 }
 

@@ -100,11 +100,12 @@ pub(super) fn node_sight(trouble: &NodeTrouble) -> Option<Sight> {
         NodeTroubleKind::Died => Kind::Node,
         NodeTroubleKind::NotReloaded => Kind::NotReloaded,
         NodeTroubleKind::LostWrites => Kind::LostWrites,
+        NodeTroubleKind::DeclaredDifferently => Kind::DeclaredDifferently,
         NodeTroubleKind::Stalled | NodeTroubleKind::CannotWrite => return None,
     };
     Some(Sight {
         job: trouble.node().into(),
-        renamed_from: None,
+        former_names: Vec::new(),
         kind,
         since: trouble.since(),
         count: 1,
@@ -140,7 +141,7 @@ pub(super) fn task_sight(of_tasks: &TaskTrouble) -> Sight {
     let trouble = of_tasks.trouble();
     Sight {
         job: task::unchecked_name(of_tasks.handler(), ""),
-        renamed_from: None,
+        former_names: Vec::new(),
         kind: kind_of(trouble),
         since: trouble.since(),
         count: trouble.count(),
@@ -156,7 +157,7 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
     let kind = kind_of(trouble);
     Sight {
         job: job.job().name().into(),
-        renamed_from: job.job().terms.renamed_from.clone(),
+        former_names: job.former_names().cloned().collect(),
         kind,
         since: trouble.since(),
         count: trouble.count(),
@@ -208,8 +209,8 @@ impl Overdue {
         let (now, mut sights) = (client.now().await?, Vec::new());
         self.paused.retain(|_, seen| now < later(*seen, allowed));
         let mut visit = |job: &JobStatus| {
-            let (name, renamed_from) = (job.job().name(), &job.job().terms.renamed_from);
-            if !(alert.covers(name) || renamed_from.iter().any(|name| alert.covers(name)))
+            let name = job.job().name();
+            if !(alert.covers(name) || job.former_names().any(|name| alert.covers(name)))
                 || job.is_finished()
                 || job.is_retired()
                 || job.stands_by_for().is_some()
@@ -225,7 +226,7 @@ impl Overdue {
             {
                 sights.push(Sight {
                     job: name.into(),
-                    renamed_from: renamed_from.clone(),
+                    former_names: job.former_names().cloned().collect(),
                     kind: Kind::NoSuccess,
                     since,
                     count: 1,

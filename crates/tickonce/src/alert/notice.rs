@@ -190,7 +190,7 @@ impl Event {
         self.handler.as_deref()
     }
 
-    /// The node's name, if it is about a node's [death](Kind::Node) or [reload](Kind::NotReloaded),
+    /// The node's name, if it is about a node's [death](Kind::Node), [reload](Kind::NotReloaded) or [jobs](Kind::DeclaredDifferently),
     /// or the [lost writes](Kind::LostWrites) that it found.
     pub fn node(&self) -> Option<&str> {
         self.node.as_deref()

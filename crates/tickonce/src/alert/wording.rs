@@ -120,6 +120,10 @@ fn headline(event: &Event, node: &str) -> String {
             "found that the store has lost writes",
             "no longer reports lost writes",
         ),
+        Kind::DeclaredDifferently => (
+            "declares a job unlike another node",
+            "no longer differs from another node",
+        ),
         Kind::Output => ("wrote output", ""),
     };
     let node = event.node().unwrap_or(node);

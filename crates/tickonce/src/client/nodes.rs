@@ -89,6 +89,8 @@ pub enum NodeTroubleKind {
     NotReloaded,
     /// It has found that the store has gone back in time, as after a failover or a restore, or has damaged a job.
     LostWrites,
+    /// For an hour, another live node has declared one of its jobs differently.
+    DeclaredDifferently,
 }
 
 /// Something that is wrong with a node, or lately was.
@@ -196,6 +198,11 @@ impl Client {
             }
         }
         for node in &nodes.all {
+            if let Some((since, job)) = &node.difference {
+                let cause = TroubleCause::DeclaredDifferently { job: job.clone() };
+                let kind = NodeTroubleKind::DeclaredDifferently;
+                troubles.push(NodeTrouble::open(&node.node, kind, *since, cause));
+            }
             if let Some((since, cause)) = &node.refused_reload {
                 troubles.push(NodeTrouble::open(
                     &node.node,

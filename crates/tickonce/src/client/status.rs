@@ -36,6 +36,13 @@ impl JobStatus {
         }
     }
 
+    /// The names that it has had, and the one that it is to take over from.
+    #[cfg(feature = "alerts")]
+    pub(crate) fn former_names(&self) -> impl Iterator<Item = &crate::Name> {
+        let had = self.record.former().iter().map(|former| &former.name);
+        had.chain(self.record.stands_by_for())
+    }
+
     /// Whether nothing but a trigger can fire it again.
     pub fn is_finished(&self) -> bool {
         self.record.is_done()

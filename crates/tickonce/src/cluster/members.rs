@@ -69,6 +69,9 @@ pub(crate) struct Manifest {
     /// Since when, and why, it has kept its old jobs in the place of new ones.
     #[serde(default)]
     pub(crate) refused_reload: Option<(Timestamp, Arc<str>)>,
+    /// Since when another node has declared this job differently, if that is too long for a deploy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) difference: Option<(Timestamp, Arc<str>)>,
 }
 
 /// In ascending order. A node can have millions, and a hash set would take twice the room.

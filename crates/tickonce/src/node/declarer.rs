@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
 use super::commands::{JobEnd, Receipt};
@@ -116,9 +117,9 @@ impl Declarer<'_> {
     }
 
     /// Answers those who wait for a job that has nothing left to store.
-    pub(super) fn on_rest(&mut self, name: &Name, standing: Standing) {
+    pub(super) fn on_rest(&mut self, name: &Name, standing: Standing, now: Timestamp) {
         self.roster
-            .note_held_back(name, standing == Standing::HeldBack);
+            .note_held_back(name, standing == Standing::HeldBack, now);
         let (slot, ours) = (self.jobs.slot(name), self.roster.declaration(name));
         let is_stored = !slot.is_absent() || ours.is_none();
         if is_stored && matches!(standing, Standing::Settled | Standing::HeldBack) {

@@ -572,7 +572,7 @@ impl Node {
             self.poller.hurry();
         }
         // This can end the job's declaration, and so changes what it waits for.
-        self.declarer().on_rest(name, standing);
+        self.declarer().on_rest(name, standing, now.time);
         let groups = self.ask_for_waiting_runs(name, now);
 
         let Some(slot) = self.jobs.get(name) else {
@@ -795,6 +795,7 @@ impl Node {
         if news.is_unpublished {
             self.publisher.on_missing();
         }
+        (self.publisher).set_difference(self.roster.lasting_difference(now.time));
         self.janitor.on_poll(&mut news, late, now.moment);
         self.waits.parents.on_poll(late);
         self.feeder.poke_all();

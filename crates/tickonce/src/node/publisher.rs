@@ -51,6 +51,7 @@ pub(super) struct Publisher {
     starved_handlers: BTreeMap<Name, Timestamp>,
     write_fault: Option<Arc<str>>,
     refused_reload: Option<(Timestamp, Arc<str>)>,
+    difference: Option<(Timestamp, Arc<str>)>,
 }
 
 impl Publisher {
@@ -83,6 +84,7 @@ impl Publisher {
             starved_handlers: BTreeMap::new(),
             write_fault: None,
             refused_reload: None,
+            difference: None,
         }
     }
 
@@ -107,6 +109,11 @@ impl Publisher {
     pub(super) fn set_refused_reload(&mut self, refusal: Option<(Timestamp, Arc<str>)>) {
         self.is_outdated |= refusal != self.refused_reload;
         self.refused_reload = refusal;
+    }
+
+    pub(super) fn set_difference(&mut self, difference: Option<(Timestamp, Arc<str>)>) {
+        self.is_outdated |= difference != self.difference;
+        self.difference = difference;
     }
 
     pub(super) fn set_held_by(&mut self, orders: Option<Version>) {
@@ -182,6 +189,7 @@ impl Publisher {
             held_by: self.held_by,
             saturated: self.saturated,
             refused_reload: self.refused_reload.clone(),
+            difference: self.difference.clone(),
             write_fault: self.write_fault.clone(),
             ..self.introduction(clock)
         }

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
 
 use super::brake::Brake;
 use super::catalog::Catalog;
 use super::declaration::Declaration;
 use super::settings::Settings;
 use crate::cluster::members::{self, Cluster, Manifest};
-use crate::job::{Record, Route, SessionId, Spec, Terms};
+use crate::job::{LONGEST_DEPLOY, Record, Route, SessionId, Spec, Terms, later};
 use crate::store::{Bucket, Buckets, Version};
 use crate::{DenseSet, Name};
 
@@ -42,7 +43,7 @@ pub(super) struct Roster {
     /// The last share, with the nodes among which it was dealt.
     share: (Vec<(SessionId, Buckets)>, Buckets),
     /// The jobs for which it has been logged that another node's declaration is still in force.
-    held_back: FxHashSet<Name>,
+    held_back: FxHashMap<Name, Timestamp>,
 }
 
 impl Roster {
@@ -112,16 +113,24 @@ impl Roster {
 
     pub(super) fn undeclare(&mut self, name: &str) -> Option<Declaration> {
         self.gaps.clear();
+        self.held_back.remove(name);
         self.declarations.swap_take(name)
     }
 
-    pub(super) fn note_held_back(&mut self, name: &Name, is_held_back: bool) {
+    pub(super) fn note_held_back(&mut self, name: &Name, is_held_back: bool, now: Timestamp) {
         if !is_held_back {
             self.held_back.remove(name);
-        } else if self.declares() && self.held_back.insert(name.clone()) {
+        } else if self.declares() && !self.held_back.contains_key(name) {
+            self.held_back.insert(name.clone(), now);
             let note = "another live node declares it differently, and its version holds until that has gone";
             tracing::warn!(job = &**name, "{note}");
         }
+    }
+
+    /// The first of the jobs that another node has declared differently for longer than a deploy takes, and since when.
+    pub(super) fn lasting_difference(&self, now: Timestamp) -> Option<(Timestamp, Name)> {
+        let (since, name) = (self.held_back.iter().map(|(name, since)| (*since, name))).min()?;
+        (later(since, LONGEST_DEPLOY) <= now).then(|| (since, name.clone()))
     }
 
     pub(super) fn open_routes(&self) -> &[Route] {

@@ -45,7 +45,7 @@ fn sights(spells: &[Spell], now: i64, at: Clock) -> Vec<Sight> {
         .filter(|it| (it.since..it.gone).contains(&now));
     let sight = |spell: &Spell| Sight {
         job: spell.job.as_str().into(),
-        renamed_from: None,
+        former_names: Vec::new(),
         kind: spell.kind,
         since: at(spell.since),
         count: 1,

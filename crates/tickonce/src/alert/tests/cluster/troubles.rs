@@ -404,7 +404,31 @@ async fn an_alert_that_names_a_job_follows_its_rename_on_another_node() {
         failing("other", 999),
     ];
     node.redeclare(jobs).await.unwrap();
+    rig.until(8).await;
+    let jobs = [failing("new", 999), failing("other", 999)];
+    node.redeclare(jobs).await.unwrap();
     rig.until(90).await;
     let expected = ["a: new failed", "a: new has had no success for too long"];
+    assert_eq!(rig.subjects(), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_jobs_of_one_name_are_told_of_once_no_deploy_would_explain_them() {
+    let rig = Rig::new();
+    let job = |work: &str| {
+        let job = Job::new("job", Schedule::cron("0 0 29 2 *").unwrap());
+        job.handler("work").payload(work)
+    };
+    let (first, _) = rig.node("a", &[job("shop")], &[]).await;
+    let _second = rig.node("b", &[job("crm")], &[rig.alert()]).await;
+    rig.until(3590).await;
+    assert!(rig.sent().is_empty());
+    rig.until(3620).await;
+    first.shutdown().await.unwrap();
+    rig.until(3640).await;
+    let expected = [
+        "b: node b declares a job unlike another node",
+        "b: All clear: node b no longer differs from another node",
+    ];
     assert_eq!(rig.subjects(), expected);
 }
