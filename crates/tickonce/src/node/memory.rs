@@ -16,11 +16,12 @@ const GENERATION_BYTES: usize = 8 << 20;
 /// What a record takes besides its spec, and each of its live runs besides its payload.
 const OVERHEAD_BYTES: usize = 1000;
 const MOST_ENDS: usize = 4096;
-/// For how long a deleted job is remembered. Redis's default snapshots lose up to five minutes.
-const DELETED_FOR: Duration = Duration::from_secs(360);
-/// No more of the time between two deletions counts towards that, since the store may have been down.
+/// For how long a job is remembered once it is over: deleted, or finished and soon to be.
+/// Redis's default snapshots lose up to five minutes.
+const OVER_FOR: Duration = Duration::from_secs(360);
+/// No more of the time between two of those counts towards that, since the store may have been down.
 const LONGEST_STEP: Duration = Duration::from_secs(2);
-const MOST_DELETED: usize = 2 * GENERATION_BYTES / OVERHEAD_BYTES;
+const MOST_OVER: usize = 2 * GENERATION_BYTES / OVERHEAD_BYTES;
 
 /// An [`Ending`] without what is large.
 struct End {
@@ -38,10 +39,10 @@ pub(super) struct Memory {
     older: FxHashMap<Name, Arc<Record>>,
     newer_bytes: usize,
     ends: VecDeque<End>,
-    /// The deleted jobs, each with the `age` at which it came. The oldest first.
-    deleted: VecDeque<(Duration, Name, Weak<Record>)>,
+    /// The jobs that are over, each with the `age` at which it came. The oldest first.
+    over: VecDeque<(Duration, Name, Weak<Record>)>,
     age: Duration,
-    last_deletion: Moment,
+    last_over: Moment,
 }
 
 fn size(record: &Record) -> usize {
@@ -51,8 +52,9 @@ fn size(record: &Record) -> usize {
 
 impl Memory {
     pub(super) fn keep(&mut self, name: &Name, record: Arc<Record>, now: Moment) {
-        if record.is_deleted() {
-            self.on_deletion(name, &record, now);
+        // Another node may delete one that expires, and this one would not hear of that.
+        if record.is_deleted() || record.expiry().is_some() {
+            self.on_job_over(name, &record, now);
         }
         self.take(name);
         if self.newer_bytes >= GENERATION_BYTES {
@@ -62,13 +64,13 @@ impl Memory {
         self.newer.insert(name.clone(), record);
     }
 
-    /// Forgets the jobs that were deleted long ago. A node that sees many would fill its memory with them.
-    fn on_deletion(&mut self, name: &Name, record: &Arc<Record>, now: Moment) {
-        self.age += now.saturating_sub(self.last_deletion).min(LONGEST_STEP);
-        self.last_deletion = now;
-        while let Some((came, ..)) = self.deleted.front()
-            && (*came + DELETED_FOR < self.age || self.deleted.len() >= MOST_DELETED)
-            && let Some((_, old, which)) = self.deleted.pop_front()
+    /// Forgets the jobs that have long been over. A node that sees many would fill its memory with them.
+    fn on_job_over(&mut self, name: &Name, record: &Arc<Record>, now: Moment) {
+        self.age += now.saturating_sub(self.last_over).min(LONGEST_STEP);
+        self.last_over = now;
+        while let Some((came, ..)) = self.over.front()
+            && (*came + OVER_FOR < self.age || self.over.len() >= MOST_OVER)
+            && let Some((_, old, which)) = self.over.pop_front()
         {
             let record = self.newer.get(&old).or_else(|| self.older.get(&old));
             // The name may have been used again since.
@@ -76,7 +78,7 @@ impl Memory {
                 self.take(&old);
             }
         }
-        self.deleted
+        self.over
             .push_back((self.age, name.clone(), Arc::downgrade(record)));
     }
 
@@ -151,5 +153,21 @@ mod tests {
         }
         let remembered = (9050..9100).map(|second| delete(&second.to_string(), second));
         assert_eq!(remembered.last(), Some([false, true]));
+    }
+
+    #[test]
+    fn a_finished_job_that_will_expire_is_forgotten_too() {
+        let mut job = Job::new("job", Schedule::at(Timestamp::UNIX_EPOCH));
+        job.terms.forget_after = Some(Duration::from_secs(30));
+        let waiting = Record::new(Spec::new(job.clone()), Timestamp::UNIX_EPOCH);
+        let finished = Record::new(Spec::new(job.end(Timestamp::MIN)), Timestamp::UNIX_EPOCH);
+        let mut memory = Memory::default();
+        memory.keep(&"waiting".into(), waiting.into(), Moment::ZERO);
+        for second in 0..400 {
+            let now = Moment::ZERO + Duration::from_secs(second);
+            memory.keep(&second.to_string().into(), finished.clone().into(), now);
+        }
+        let has = ["waiting", "0", "399"].map(|name| memory.has(&name.into()));
+        assert_eq!(has, [true, false, true]);
     }
 }
