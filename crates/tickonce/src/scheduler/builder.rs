@@ -65,6 +65,7 @@ impl SchedulerBuilder {
         self.handlers.contains_key(name)
     }
 
+    #[cfg(feature = "macros")]
     pub(super) fn refuse(mut self, fault: Error) -> Self {
         self.fault.get_or_insert(fault);
         self
