@@ -78,18 +78,40 @@ impl<'a> Gauge<'a> {
         Ok(())
     }
 
-    /// Prints its line, and says whether it has grown.
+    /// Prints its line, and says whether it has grown. That goes by the median: a leak moves it,
+    /// and a reading that meets a flood of output does not.
     pub(crate) fn report(&self) -> bool {
-        let most = |quarter| {
+        let median = |quarter| {
             let mut quarters = self.readings.chunks(self.readings.len() / 4);
-            let readings = quarters.nth(quarter).unwrap_or_default();
-            readings.iter().copied().max().unwrap_or(0)
+            let mut readings = quarters.nth(quarter).unwrap_or_default().to_vec();
+            readings.sort_unstable();
+            readings.get(readings.len() / 2).copied().unwrap_or(0)
         };
-        let (early, late) = (most(1), most(3));
+        let (early, late) = (median(1), median(3));
         let grown = late as f64 > early as f64 * ALLOWED + self.spare as f64;
         let verdict = if grown { "GROWN" } else { "flat" };
-        let quarters = String::from_iter((0..4).map(|quarter| format!("{:>10}", most(quarter))));
-        println!("{:<40}{quarters}  {verdict}", self.name);
+        let quarters = String::from_iter((0..4).map(|quarter| format!("{:>10}", median(quarter))));
+        let most = self.readings.iter().max().unwrap_or(&0);
+        println!("{:<40}{quarters}{most:>10}  {verdict}", self.name);
         grown
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn has_grown(reading: impl Fn(u64) -> u64) -> bool {
+        let mut gauge = Gauge::new("memory".into(), 0, || Ok(0));
+        gauge.readings = (0..120).map(reading).collect();
+        gauge.report()
+    }
+
+    #[test]
+    fn a_slow_leak_is_growth_and_a_spike_is_not() {
+        assert!(has_grown(|sample| 12_000 + 60 * sample));
+        assert!(!has_grown(
+            |sample| 12_000 + 10_000 * u64::from(sample == 110)
+        ));
     }
 }

@@ -70,7 +70,7 @@ async fn main() -> Result<ExitCode> {
         println!("{} GiB of output", node.gibibytes()?);
     }
 
-    println!("The most in each quarter:");
+    println!("The median of each quarter, and the most:");
     let grown = gauges.iter().filter(|gauge| gauge.report()).count();
     Ok(ExitCode::from(u8::from(grown > 0)))
 }
