@@ -65,7 +65,8 @@ impl FromStr for RunId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let number = |hex| i64::from_str_radix(hex, 16).ok();
+        // A negative number would not be read again as it is written.
+        let number = |hex| i64::try_from(u64::from_str_radix(hex, 16).ok()?).ok();
         let parse = || {
             let (sequence, job_key) = text.trim().split_once('-')?;
             Some(Self {

@@ -325,3 +325,14 @@ fn a_shard_that_was_reserved_for_another_node_goes_before_those_of_later_firings
         (10, Some((1, 2)))
     );
 }
+
+#[test]
+fn a_run_id_has_no_negative_part() {
+    let read = |text: &str| text.parse::<RunId>().map(|id| id.to_string()).ok();
+    let id = "065e1f0a9c3b40-1f9c07d2a4e6b358";
+    assert_eq!(read(id).as_deref(), Some(id));
+    assert_eq!(
+        (read("f06f0--3109999"), read("1-ffffffffffffffff")),
+        (None, None)
+    );
+}
