@@ -45,6 +45,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     let duration = span
         .to_duration(SpanRelativeTo::days_are_24_hours())
         .map_err(|_| refuse("is too long"))?;
+    // A duration is printed in days, and several units can add up to more of them than can be read.
+    (Span::new().try_days(duration.as_hours() / 24)).map_err(|_| refuse("is too long"))?;
     Duration::try_from(duration).map_err(|_| refuse("is negative; write how long, as in `90s`"))
 }
 

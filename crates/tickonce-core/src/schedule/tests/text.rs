@@ -174,6 +174,13 @@ fn a_duration_has_many_spellings() {
 }
 
 #[test]
+fn the_longest_duration_reads_the_same_once_it_is_printed() {
+    let longest = parse_duration("7304484d23h59m59s999ms").unwrap();
+    let printed = crate::time::duration(longest.as_millis());
+    assert_eq!(parse_duration(&printed).unwrap(), longest);
+}
+
+#[test]
 fn an_unclear_duration_is_refused_with_the_fix() {
     let cases = [
         ("90", "write `90s`"),
@@ -185,6 +192,7 @@ fn an_unclear_duration_is_refused_with_the_fix() {
         ("", "numbers with units"),
         ("5分钟", "numbers with units"),
         ("99999999999999999999d", "too long"),
+        ("7304484d24h", "too long"),
     ];
     for (text, expected) in cases {
         let message = parse_duration(text).unwrap_err().to_string();
