@@ -43,7 +43,11 @@ pub(super) enum Certainty {
 pub(super) fn finish(change: &mut Change, ending: &Ending, now: Timestamp) {
     let (outcome, token) = (&ending.outcome, ending.run.token().unwrap_or_default());
     let Some(run) = change.record.claimed(token) else {
-        return presumed_lost::correct(change, ending);
+        if change.record.awaits_outcome(token) {
+            presumed_lost::correct(change, ending);
+            (change.record.state.runs.health).on_late_ending(ending.at, now);
+        }
+        return;
     };
     let (sequence, success) = (run.sequence, run.success_despite(outcome));
     let outcome = success.as_ref().unwrap_or(outcome);
@@ -67,9 +71,7 @@ pub(super) fn finish(change: &mut Change, ending: &Ending, now: Timestamp) {
             .on_duration(ending.took, now);
     }
     change.end(sequence, outcome, ending.at, ending.output.as_ref());
-    if outcome.state == RunState::Succeeded {
-        (change.record.state.runs.health).on_late_success(ending.at, now);
-    }
+    (change.record.state.runs.health).on_late_ending(ending.at, now);
 }
 
 /// Ends a run that was claimed and is pending again, if nobody should start it now.

@@ -14,6 +14,8 @@ use crate::safeguard::Safeguard;
 
 /// How long a trouble is still listed once it has ended, for those who look only now and then.
 const REMEMBERED: Duration = Duration::from_secs(300);
+/// A success that takes longer than this to be stored ends its trouble only then.
+const PROMPTLY: Duration = Duration::from_secs(60);
 /// Runs' lengths are remembered for at least this many days, so that a weekly peak is usual.
 const LENGTH_DAYS: i64 = 8;
 
@@ -167,10 +169,10 @@ impl Health {
         true
     }
 
-    /// A success of the time `at` is only stored `now`, and what it ends must be seen for long enough.
-    pub(super) fn on_late_success(&mut self, at: Timestamp, now: Timestamp) {
+    /// A run that ended `at` is only stored `now`, and the troubles that it ends must be seen for long enough.
+    pub(super) fn on_late_ending(&mut self, at: Timestamp, now: Timestamp) {
         let is_late =
-            |streak: &&mut Arc<Streak>| streak.ended == Some(at) && later(at, REMEMBERED / 5) < now;
+            |streak: &&mut Arc<Streak>| streak.ended == Some(at) && later(at, PROMPTLY) < now;
         for streak in self.streaks_mut().into_iter().flatten().filter(is_late) {
             Arc::make_mut(streak).ended = Some(now);
         }
@@ -178,7 +180,7 @@ impl Health {
 
     /// A whole firing has succeeded, and `run` was the last of it.
     pub(super) fn on_success(&mut self, run: &Entry, work: Work, at: Timestamp) {
-        self.edit_undone(|undone| undone.remove(work));
+        self.edit_undone(|undone| undone.remove(run, work));
         // A miss is shown for a while after it has ended, but not to whoever has run the job for it.
         let is_asked_for = work == Work::Usual && matches!(run.cause, Cause::Request(_));
         self.missed.take_if(|missed| {

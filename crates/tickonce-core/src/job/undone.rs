@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::entry::{Ended, Phase};
-use super::{Entry, TroubleKind, is_default, micros};
+use super::{Entry, FiredBy, TroubleKind, is_default, micros};
 use crate::limits::LIVE_RUNS;
 use crate::safeguard::Safeguard;
 
@@ -53,7 +53,7 @@ pub(super) struct Failure {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Undone {
-    /// The oldest first, and one for each piece of work.
+    /// The oldest first, and one for each piece of work that is owed.
     pub(super) failures: Vec<Failure>,
     /// How many more there were than are kept. Only a dismissal of all ends these.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -75,7 +75,7 @@ impl Undone {
             sibling.siblings = siblings;
             return;
         }
-        self.remove(work);
+        self.remove(run, work);
         if let Some(previous) = self.failures.last_mut()
             && let Phase::Ended(Ended {
                 reason: Some(reason),
@@ -111,8 +111,15 @@ impl Undone {
         });
     }
 
-    pub(super) fn remove(&mut self, work: Work) {
-        self.failures.retain(|failure| failure.work != work);
+    /// Forgets the failure whose work `run` has tried again. Equal events can share a due time, and each is owed a run.
+    pub(super) fn remove(&mut self, run: &Entry, work: Work) {
+        let same_work = || (self.failures.iter().enumerate()).filter(|(_, one)| one.work == work);
+        let is_repeat =
+            run.catching_up || matches!(run.fired_by.as_deref(), Some(FiredBy::Retry { .. }));
+        let own = same_work().find(|(_, one)| one.run.firing() == run.firing());
+        if let Some((place, _)) = own.or_else(|| same_work().find(|_| is_repeat)) {
+            self.failures.remove(place);
+        }
     }
 
     /// The oldest first.

@@ -57,8 +57,12 @@ fn claimant(node: u64) -> Claimant {
 }
 
 fn request(asked: Asked) -> Event {
+    let retry = FiredBy::Retry {
+        of: RunId::new("job", 0),
+        by: None,
+    };
     Event::Request(Request {
-        fired_by: None,
+        fired_by: matches!(asked, Asked::Retry { .. }).then(|| retry.into()),
         id: 7,
         payload: None,
         parents: None,

@@ -179,6 +179,44 @@ fn a_failed_event_stays_undone_when_another_with_its_payload_succeeds() {
 }
 
 #[test]
+fn each_of_the_equal_events_of_one_instant_is_owed_a_success() {
+    let mut job = Stored::new(on_demand());
+    let mut run = |id: u64, asked, outcome| {
+        let Event::Request(mut request) = request(asked) else {
+            unreachable!()
+        };
+        (request.id, request.payload) = (id, Some([serde_json::json!({})].into()));
+        job.on(1, Event::Request(request)).due([1]).ends(1, outcome);
+        Vec::from_iter(job.all_troubles(1).iter().map(|one| one.count()))
+    };
+    let retry = || Asked::Retry {
+        firing: 0,
+        due: at(1),
+    };
+    assert_eq!(run(1, Asked::Event, failure()), [1]);
+    assert_eq!(run(2, Asked::Event, failure()), [2]);
+    assert_eq!(run(3, Asked::Event, Outcome::SUCCEEDED), [2]);
+    assert_eq!(run(4, retry(), failure()), [2]);
+    assert_eq!(run(5, retry(), Outcome::SUCCEEDED), [1]);
+    assert!(run(6, retry(), Outcome::SUCCEEDED).is_empty());
+}
+
+#[test]
+fn a_failure_is_listed_for_minutes_after_a_lost_run_turns_out_to_have_ended_it() {
+    let mut job = Stored::new(every_ten());
+    let run = job.due([10]).ends(11, failure()).due([20]).current();
+    job.on(900, Event::Reap(session(1)));
+    for second in [901, 990] {
+        job.on(second, finish(&run, Outcome::SUCCEEDED, 21));
+        let failed = job
+            .all_troubles(second)
+            .into_iter()
+            .find(|one| one.kind() == TroubleKind::Failed);
+        assert_eq!(failed.unwrap().ended(), Some(at(901)));
+    }
+}
+
+#[test]
 fn a_failure_is_listed_for_minutes_after_the_success_that_ends_it_is_stored() {
     let mut job = Stored::new(on_demand());
     let trigger = |job: &mut Stored, second: u64| {
