@@ -178,15 +178,32 @@ pub(super) fn warn_of_slips(
     let names: BTreeSet<&str> = jobs.iter().map(Job::name).collect();
     for (alert, heading) in alerts.values() {
         report.about(format!("alert {:?}: ", alert.name));
-        let is_unknown = |job: &&String| !job.contains('*') && !names.contains(job.as_str());
+        let is_unknown = |job: &&String| !names.contains(job.as_str());
         // Each is compared with every job.
         for job in alert.jobs.iter().filter(is_unknown).take(10) {
-            if let Some(meant) = nearest(job, names.iter().copied()) {
+            let meant = match job.strip_suffix('*') {
+                Some(start) => nearest_start(start, &names).map(|start| format!("{start}*")),
+                None if job.contains('*') => None,
+                None => nearest(job, names.iter().copied()).map(String::from),
+            };
+            if let Some(meant) = meant {
                 let doubt = format_args!("this file has no job {job:?}; did you mean {meant:?}?");
                 report.warning(*heading, doubt);
             }
         }
     }
+}
+
+/// If no name has this `start`, the likest that one has, up to the same last character.
+fn nearest_start<'a>(start: &str, names: &BTreeSet<&'a str>) -> Option<&'a str> {
+    if start.contains('*') || names.iter().any(|name| name.starts_with(start)) {
+        return None;
+    }
+    let last = start.chars().next_back()?;
+    let starts = names
+        .iter()
+        .filter_map(|name| Some(&name[..name.rfind(last)? + last.len_utf8()]));
+    nearest(start, starts)
 }
 
 /// Reads the table under `key`.

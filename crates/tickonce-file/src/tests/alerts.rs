@@ -167,3 +167,18 @@ fn every_key_reaches_the_alert() {
     let sendmail = r#"mail = { sendmail = true, from = "root", to = "root, a@b" }"#;
     assert_eq!(built(sendmail), expected.link("http://own/"));
 }
+
+#[test]
+fn a_pattern_that_nearly_matches_a_job_is_warned_of() {
+    let warnings = |pattern: &str| {
+        let file = format!(
+            "[jobs.'billing/run']\nevery = '1h'\ncommand = 'true'\n\
+             [alerts.ops]\nwebhook.url = 'https://example.org'\njobs = ['{pattern}']"
+        );
+        load(file).unwrap().warnings
+    };
+    assert!(warnings("biling/*")[0].ends_with("did you mean \"billing/*\"?"));
+    for pattern in ["*", "bill*", "*/run", "tenant/*"] {
+        assert!(warnings(pattern).is_empty(), "{pattern}");
+    }
+}
