@@ -11,20 +11,22 @@ use tickonce::Job;
 use super::name;
 use crate::work::command::{HANDLER, Program, Spec};
 
-/// A new line is compared with at most this many of its program's that have gone.
+/// A new line is compared with at most this many that have gone, for each of its kins.
 const COMPARED: usize = 100;
 
 struct Line<'a> {
     job: &'a Job,
+    user: Option<String>,
+    program: String,
     command: String,
 }
 
-/// A user and a program.
+/// A user, and a program or a schedule. Only lines that share one are compared.
 type Kin = (Option<String>, String);
 
 impl<'a> Line<'a> {
     /// `None` for a job that no crontab gives, and for one that each host fires for itself.
-    fn of(job: &'a Job) -> Option<(Kin, Self)> {
+    fn of(job: &'a Job) -> Option<Self> {
         let spec: Spec =
             (job.handler_name() == Some(HANDLER)).then(|| job.terms.payload.read().ok())??;
         let Program::Shell(command) = spec.command else {
@@ -34,16 +36,32 @@ impl<'a> Line<'a> {
             return None;
         }
         let program = name::subject(&command).split(' ').next()?.into();
-        Some(((spec.user, program), Self { job, command }))
+        Some(Self {
+            job,
+            user: spec.user,
+            program,
+            command,
+        })
     }
 
-    /// Greater for a line that is more likely to be this one, edited. `None` if it has neither its command nor its schedule.
+    fn kins(&self) -> [Kin; 2] {
+        [self.program.clone(), self.job.schedule().to_string()].map(|kin| (self.user.clone(), kin))
+    }
+
+    /// Whether it has the other's whole command in it, as behind `flock FILE` or `sudo -u USER`.
+    fn wraps(&self, other: &Self) -> bool {
+        let spaced = |line: &Self| format!(" {} ", line.command.replace(['\'', '"', '\t'], " "));
+        spaced(self).contains(&spaced(other))
+    }
+
+    /// Greater for a line that is more likely to be this one, edited. `None` if it does other work, or has neither its command nor its schedule.
     fn likeness(&self, other: &Self) -> Option<(bool, bool, u32)> {
         let (has_command, has_schedule) = (
             self.command == other.command,
             self.job.schedule() == other.job.schedule(),
         );
-        (has_command || has_schedule).then(|| {
+        let is_same_work = self.program == other.program || self.wraps(other) || other.wraps(self);
+        (is_same_work && (has_command || has_schedule)).then(|| {
             (
                 has_command,
                 has_schedule,
@@ -55,7 +73,7 @@ impl<'a> Line<'a> {
 
 /// Gives each of the `jobs` that is an edit of one of the `former` jobs that one's name as `renamed_from`.
 ///
-/// A new line is an edit of the likest line that has gone, among those that run its program as its user.
+/// A new line is an edit of the likest line that has gone, among its user's that run its program or wrap the same command.
 pub fn follow_edits(jobs: &mut [Job], former: &[Job]) {
     let present = BTreeSet::from_iter(jobs.iter().map(|job| job.terms.name.clone()));
     let by_name = BTreeMap::from_iter(former.iter().map(|job| (job.name(), job)));
@@ -65,10 +83,13 @@ pub fn follow_edits(jobs: &mut [Job], former: &[Job]) {
         (!present.contains(&from)).then_some((from, at))
     }));
 
-    let mut gone = BTreeMap::<Kin, Vec<Line>>::new();
     let has_gone = |job: &&Job| !present.contains(job.name()) && !renames.contains_key(job.name());
-    for (kin, line) in former.iter().filter(has_gone).filter_map(Line::of) {
-        gone.entry(kin).or_default().push(line);
+    let lines = Vec::from_iter(former.iter().filter(has_gone).filter_map(Line::of));
+    let mut gone = BTreeMap::<Kin, Vec<&Line>>::new();
+    for line in &lines {
+        for kin in line.kins() {
+            gone.entry(kin).or_default().push(line);
+        }
     }
     let mut pairs = Vec::new();
     for (at, job) in jobs
@@ -76,10 +97,11 @@ pub fn follow_edits(jobs: &mut [Job], former: &[Job]) {
         .enumerate()
         .filter(|(_, job)| !by_name.contains_key(job.name()))
     {
-        let Some((kin, new)) = Line::of(job) else {
+        let Some(new) = Line::of(job) else {
             continue;
         };
-        let olds = gone.get(&kin).into_iter().flatten().take(COMPARED);
+        let of_kin = |kin| gone.get(&kin).into_iter().flatten().take(COMPARED);
+        let olds = new.kins().into_iter().flat_map(of_kin);
         pairs.extend(olds.filter_map(|old| Some((Reverse(new.likeness(old)?), at, old.job))));
     }
     pairs.sort_by_key(|(likeness, at, _)| (*likeness, *at));

@@ -46,6 +46,23 @@ fn a_line_takes_over_from_the_likest_that_has_gone_and_ran_its_program() {
 }
 
 #[test]
+fn a_line_that_is_wrapped_or_unwrapped_stays_the_same_job() {
+    let plain = "@daily /opt/sync.sh eu\n";
+    for wrapped in [
+        "@daily cd /opt && flock -n mylock /opt/sync.sh eu\n",
+        "@daily sudo -u deploy /opt/sync.sh eu\n",
+        "@daily su deploy -c '/opt/sync.sh eu'\n",
+    ] {
+        assert_eq!(heirs(&[plain, wrapped]), [Some(0)], "{wrapped}");
+        assert_eq!(heirs(&[wrapped, plain]), [Some(0)], "{wrapped}");
+    }
+    assert_eq!(
+        heirs(&[plain, "@daily ssh b /opt/sync.sh europe\n"]),
+        [None]
+    );
+}
+
+#[test]
 fn other_work_a_line_that_stays_and_an_edit_that_is_undone_give_no_rename() {
     let (eu, us) = ("@daily sync.sh eu\n", "@daily sync.sh us\n");
     assert_eq!(heirs(&[eu, "@daily backup.sh eu\n"]), [None]);
