@@ -18,8 +18,10 @@ const NOTES: &str = "tickonce.crontabs";
 const KEEP: Duration = Duration::from_secs(7 * 86_400);
 const RENEW: Duration = Duration::from_secs(3600);
 const RETRY: Duration = Duration::from_secs(10);
+/// A line's hash in a note: up to 20 digits and a comma, and one to spare for the brackets.
+const LINE_BYTES: usize = 22;
 /// How many lines fit in a note.
-const MOST_LINES: usize = tickonce::limits::DOCUMENT_BYTES / 22;
+const MOST_LINES: usize = tickonce::limits::DOCUMENT_BYTES / LINE_BYTES;
 
 /// The hashes of a crontab's job names.
 type Lines = BTreeSet<u64>;
@@ -45,6 +47,24 @@ fn share_most(one: &Lines, other: &Lines) -> bool {
     2 * one.intersection(other).count() > one.len().max(other.len())
 }
 
+/// Of the stored jobs that are `wanted`, and not retired.
+async fn declarations(
+    store: &Store,
+    wanted: impl Fn(&JobStatus) -> bool,
+) -> tickonce::Result<Vec<Job>> {
+    let (client, mut jobs) = (Client::new(store.clone()), Vec::new());
+    let mut next = Some(JobFilter::new().limit(PAGE).with_heirs());
+    while let Some(filter) = next {
+        let page = client.jobs(&filter).await?;
+        let found = page
+            .iter()
+            .filter(|status| !status.is_retired() && wanted(status));
+        jobs.extend(found.filter_map(JobStatus::declaration));
+        next = filter.next_page(&page);
+    }
+    Ok(jobs)
+}
+
 impl Lineage {
     /// A node that starts with `jobs` from `path` knows their past only from the store.
     pub(super) async fn read(store: &Store, path: &Path, jobs: &[Job]) -> tickonce::Result<Self> {
@@ -56,31 +76,56 @@ impl Lineage {
             key: format!("{:016x}", xxh3_64(place.as_bytes())),
             next_note: Instant::now(),
         };
-        let (mut own, alike) = match lineage.notes.get::<Lines>(&lineage.key).await? {
-            Some(own) => (own.into_value(), Lines::new()),
-            None => (Lines::new(), lineage.lines_of_likes(&lines_of(jobs)).await?),
+        let present = Lines::from_iter(jobs.iter().map(hash));
+        let (noted, alike) = match lineage.notes.get::<Lines>(&lineage.key).await? {
+            Some(noted) => (noted.into_value(), Lines::new()),
+            None => (
+                Lines::new(),
+                lineage.lines_of_similar_crontabs(&lines_of(jobs)).await?,
+            ),
         };
-        own.extend(jobs.iter().map(hash));
-        // A crontab that is alike may be another host's, so no line waits for one that is at work there.
-        let is_former = |status: &&JobStatus| {
+        let is_former = |status: &JobStatus| {
             let line = hash(status.job());
+            // It may be left from an edit that was undone long ago.
+            let is_abandoned = status.stands_by_for().is_some() && !status.has_node();
+            // A crontab that is alike may be another host's, so no line waits for one that is at work there.
             let is_idle = status.is_paused() || status.is_unattended();
-            !status.is_retired() && (own.contains(&line) || (is_idle && alike.contains(&line)))
+            noted.contains(&line)
+                || (!is_abandoned
+                    && (present.contains(&line) || (is_idle && alike.contains(&line))))
         };
-
-        let client = Client::new(store.clone());
-        let mut next = Some(JobFilter::new().limit(PAGE).readable());
-        while let Some(filter) = next {
-            let page = client.jobs(&filter).await?;
-            let former = page.iter().filter(is_former);
-            (lineage.jobs).extend(former.filter_map(|status| status.declaration()));
-            next = filter.next_page(&page);
-        }
+        lineage.jobs = declarations(store, is_former).await?;
         Ok(lineage)
     }
 
-    /// Of the crontabs that are mostly the same, which is all that a new container has to go by.
-    async fn lines_of_likes(&self, present: &Lines) -> tickonce::Result<Lines> {
+    /// As [`pass_to`](Self::pass_to), but a line that live nodes declare keeps their `renamed_from`.
+    /// They may have come to it by other edits, and all must declare it alike.
+    pub(super) async fn reload(&self, store: &Store, jobs: &mut [Job]) -> tickonce::Result<Self> {
+        let present = Lines::from_iter(jobs.iter().map(hash));
+        let is_served =
+            |status: &JobStatus| status.has_node() && present.contains(&hash(status.job()));
+        let mut former = declarations(store, is_served).await?;
+        let served = Lines::from_iter(former.iter().map(hash));
+        former.extend(
+            self.jobs
+                .iter()
+                .filter(|job| !served.contains(&hash(job)))
+                .cloned(),
+        );
+        Ok(self.with(former).pass_to(jobs))
+    }
+
+    fn with(&self, jobs: Vec<Job>) -> Self {
+        Self {
+            jobs,
+            notes: self.notes.clone(),
+            key: self.key.clone(),
+            next_note: Instant::now(),
+        }
+    }
+
+    /// A new container has no note of its own, so it goes by the crontabs that are mostly the same.
+    async fn lines_of_similar_crontabs(&self, present: &Lines) -> tickonce::Result<Lines> {
         let (mut former, mut after) = (Lines::new(), None);
         loop {
             let page = self.notes.list::<Lines>("", after.as_deref(), PAGE).await?;
@@ -105,12 +150,7 @@ impl Lineage {
                 );
             }
         }
-        Self {
-            jobs: jobs.to_vec(),
-            notes: self.notes.clone(),
-            key: self.key.clone(),
-            next_note: Instant::now(),
-        }
+        self.with(jobs.to_vec())
     }
 
     /// Writes the note, if it is time for that. The jobs must have been declared.

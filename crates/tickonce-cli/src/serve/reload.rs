@@ -26,6 +26,8 @@ use tickonce_handlers::crontab;
 
 /// Also how long a changed file must stay as it is before it counts as written.
 const POLL: Duration = Duration::from_millis(500);
+/// The pause after a reload that the store has put off.
+const RETRY: Duration = Duration::from_secs(5);
 
 /// By then new jobs have been stored, and polls have stopped showing the dependents.
 const SETTLING: Duration = Duration::from_secs(10);
@@ -175,7 +177,18 @@ impl Watcher {
                         "the new jobs do not fit beside the old ones under this node's memory cap; restart it, or raise the cap",
                     );
                 }
-                let lineage = (self.lineage.as_ref()).map(|lineage| lineage.pass_to(&mut jobs));
+                let lineage = match &self.lineage {
+                    Some(lineage) => match lineage.reload(scheduler.store(), &mut jobs).await {
+                        Ok(lineage) => Some(lineage),
+                        Err(error) => {
+                            tracing::warn!("{name} is reloaded once the store answers: {error}");
+                            tokio::time::sleep(RETRY).await;
+                            self.handled = None;
+                            return;
+                        }
+                    },
+                    None => None,
+                };
                 crontab::offer_secrets(secrets);
                 let redeclared = scheduler.redeclare(jobs).await;
                 crontab::settle_secrets(redeclared.is_ok());

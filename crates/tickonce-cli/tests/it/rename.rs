@@ -104,6 +104,7 @@ fn an_edited_line_of_a_served_crontab_fires_once_through_a_deploy_and_its_rollba
     site.wait_lines("old", 1);
     b.stop();
     write_crontab(&site, "b.tab", "new");
+    site.node("b", &["--crontab", "b.tab"]).stop();
     let _b = site.node("b", &["--crontab", "b.tab"]);
     site.wait_more("old", 2);
     assert!(site.lines("new").is_empty());
@@ -116,6 +117,26 @@ fn an_edited_line_of_a_served_crontab_fires_once_through_a_deploy_and_its_rollba
     write_crontab(&site, "b.tab", "old");
     site.wait_more("old", 2);
     assert_one_job_fired_once(&site, "note-old");
+}
+
+#[test]
+fn nodes_that_come_to_a_line_by_different_edits_declare_it_alike() {
+    let site = Site::new("");
+    let [a, b] = ["a", "b"].map(|name| {
+        write_crontab(&site, name, "old");
+        site.node(name, &["--crontab", name])
+    });
+    site.stdout(&words("jobs pause note-old"));
+    for (nth, argument) in ["typo", "new"].into_iter().enumerate() {
+        write_crontab(&site, "a", argument);
+        a.wait_log("reloaded a", nth + 1);
+    }
+    write_crontab(&site, "b", "new");
+    b.wait_log("reloaded b", 1);
+    site.wait_job("note-new", |job| job["state"] == "paused");
+    site.stdout(&words("jobs resume note-new"));
+    site.wait_lines("new", 2);
+    assert!(!(a.log() + &b.log()).contains("declares it differently"));
 }
 
 #[test]

@@ -79,7 +79,7 @@ pub use policy::{Misfire, Overlap};
 pub use reason::Reason;
 pub use record::{ALWAYS, CLOSE_AHEAD, Record};
 pub use refusal::{at_work, not_removed, refusal};
-pub use rename::{Move, link_renamed_parents, next_move};
+pub use rename::{Move, link_renamed_parents, next_move, senior_of_circle};
 pub use request::{Asked, Request};
 pub use retry::Retry;
 pub use run::{Run, RunId, RunState, TASK_RUNS};

@@ -71,7 +71,7 @@ impl Record {
 
     /// Of records that stand by for each other in a circle, the one with the least goes alone.
     /// So every node picks the same, and that is the one which was at work before the renames.
-    pub fn seniority(&self) -> (Timestamp, &Arc<str>) {
+    fn seniority(&self) -> (Timestamp, &Arc<str>) {
         (self.state.created, &self.terms().name)
     }
 
@@ -125,6 +125,13 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
     match &other.state.rare.standby {
         Some(_) if is_handed_to(ours, other) => Move::OtherFirst,
         Some(standby) if standby.other != *name && !standby.has_handed_over() => Move::OtherFirst,
+        // Another heir has come first. The former name takes the job back from that one, to pass it on.
+        Some(standby)
+            if standby.other != *name && !ours.has_handed_over() && renames(ours, other) =>
+        {
+            Move::OtherFirst
+        }
+        // Two that wait for each other are both in sight. Longer circles take `senior_of_circle`.
         Some(standby)
             if !standby.has_handed_over()
                 && !ours.has_handed_over()
@@ -144,6 +151,13 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
             handovers: ours.state.rare.handovers,
         }),
     }
+}
+
+/// If the last of `waiting` waits for one of them, as `awaited`, they would all wait for ever.
+pub fn senior_of_circle<'a>(waiting: &'a [Record], awaited: &Arc<str>) -> Option<&'a Record> {
+    let start = (waiting.iter()).position(|record| record.terms().name == *awaited)?;
+    let circle = waiting[start..].iter();
+    (circle.filter(|record| !record.has_handed_over())).min_by_key(|record| record.seniority())
 }
 
 /// Has the record stand by if its `new` terms name a former job that it has not met.

@@ -13,7 +13,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::input::{Body, Path, Query, flag, given};
 use super::jobs::{Job, Keys, Outcome, UPCOMING, find, revision};
 use super::own;
-use super::renames::former_name;
+use super::renames::{former_name, taken_over};
 use crate::access::Caller;
 use crate::app::App;
 use crate::audit::changes;
@@ -74,9 +74,11 @@ async fn check_rename(app: &App, caller: &Caller, edit: &Edit<'_>) -> Result<()>
     if known.any(|job| former_name(job).as_ref() == Some(&former)) {
         return Ok(());
     }
-    let former = app.client.job(&former).await?;
-    let former = former.as_ref().map(JobStatus::job);
-    judge_rename(edit.new, former, caller.role, app.allow_commands)
+    for former in taken_over(app, &former).await? {
+        let former = former.as_ref().map(JobStatus::job);
+        judge_rename(edit.new, former, caller.role, app.allow_commands)?;
+    }
+    Ok(())
 }
 
 async fn answer(

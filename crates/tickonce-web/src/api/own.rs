@@ -4,7 +4,7 @@ use tickonce::worker::Workers;
 use tickonce::{Job, JobStatus};
 
 use super::jobs::find;
-use super::renames::former_name;
+use super::renames::{former_name, taken_over};
 use crate::Role;
 use crate::access::Caller;
 use crate::app::App;
@@ -32,10 +32,10 @@ pub(super) async fn check_named(app: &App, caller: &Caller, name: &str) -> Resul
 /// For a job that is to be stored, and the one whose place it would take.
 pub(super) async fn check_new(app: &App, caller: &Caller, job: &Job) -> Result<()> {
     app.owners.check(caller, job.handler_name()).await?;
-    if let Some(former) = former_name(job).filter(|_| caller.role == Role::Worker)
-        && let Some(former) = app.client.job(&former).await?
-    {
-        check_stored(app, caller, &former).await?;
+    if let Some(former) = former_name(job).filter(|_| caller.role == Role::Worker) {
+        for former in taken_over(app, &former).await?.iter().flatten() {
+            check_stored(app, caller, former).await?;
+        }
     }
     Ok(())
 }

@@ -30,6 +30,14 @@ pub(super) async fn job_of(app: &App, run: &Run) -> Result<Option<JobStatus>> {
     }
 }
 
+/// What a job that is renamed from `name` could take over: the job of that name, and the one that it has become.
+pub(super) async fn taken_over(app: &App, name: &str) -> Result<[Option<JobStatus>; 2]> {
+    Ok([
+        app.client.job(name).await?,
+        app.client.job_at_work(name).await?,
+    ])
+}
+
 pub(super) fn former_name(job: &tickonce::Job) -> Option<String> {
     Some(serde_json::json!(job)["renamed_from"].as_str()?.into())
 }

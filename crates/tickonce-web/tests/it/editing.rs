@@ -533,3 +533,20 @@ async fn a_former_name_is_no_way_to_an_executors_parameter() {
     assert_eq!(operator.ask(&retry).await.status, 403);
     site.admin.ask(&retry).await.ok();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_a_job_has_left_is_no_way_to_that_job() {
+    let site = Site::on(&Store::memory(), true);
+    let mut task = json!({ "on_demand": true, "xxl_job": { "app": "shop", "handler": "run" } });
+    site.admin.put("jobs/old", task.clone()).await.ok();
+    task["renamed_from"] = "old".into();
+    site.admin.put("jobs/new", task).await.ok();
+    assert_eq!(site.admin.get("jobs/old").await.status, 404);
+    let heir = json!({ "on_demand": true, "handler": "mail", "renamed_from": "old" });
+    let added = site
+        .caller(Role::Operator)
+        .await
+        .put("jobs/heir", heir)
+        .await;
+    assert_eq!(added.refusal(), (403, "renamed_from"));
+}

@@ -28,6 +28,7 @@ pub struct JobFilter {
     only: Option<Condition>,
     limit: usize,
     pub(crate) skips_unreadable: bool,
+    shows_heirs: bool,
 }
 
 /// Something that can be true of a job, to [filter](JobFilter::only) by.
@@ -56,6 +57,7 @@ impl JobFilter {
             only: None,
             limit: 100,
             skips_unreadable: false,
+            shows_heirs: false,
         }
     }
 
@@ -88,6 +90,13 @@ impl JobFilter {
     #[doc(hidden)]
     pub fn readable(mut self) -> Self {
         self.skips_unreadable = true;
+        self
+    }
+
+    /// As [`readable`](Self::readable), and with the names that wait for a renamed job though no live node declares them.
+    #[doc(hidden)]
+    pub fn with_heirs(mut self) -> Self {
+        self.shows_heirs = true;
         self
     }
 
@@ -236,6 +245,9 @@ impl Client {
             let names: Vec<Name> = heads.filter(may_match).map(|(name, _)| name).collect();
             for names in names.chunks(if is_plain { limit } else { limit.max(100) }) {
                 let mut jobs = match filter.only.is_some() || filter.skips_unreadable {
+                    _ if filter.shows_heirs => (self.load_each(names, &nodes).await?.flatten())
+                        .filter(|job| job.is_heir() || !job.is_unused_name())
+                        .collect(),
                     true => self.load_readable(names, &nodes).await?,
                     false => self.load(names, &nodes).await?,
                 };

@@ -138,12 +138,14 @@ impl Client {
     }
 
     async fn load(&self, names: &[Name], nodes: &Nodes) -> Result<Vec<JobStatus>> {
-        self.load_each(names, nodes).await?.collect()
+        let jobs = self.load_each(names, nodes).await?;
+        (jobs.filter(|job| !job.as_ref().is_ok_and(JobStatus::is_unused_name))).collect()
     }
 
     /// Leaves out the jobs that cannot be read, so that one of them hides no other's trouble.
     async fn load_readable(&self, names: &[Name], nodes: &Nodes) -> Result<Vec<JobStatus>> {
-        Ok(self.load_each(names, nodes).await?.flatten().collect())
+        let jobs = self.load_each(names, nodes).await?.flatten();
+        Ok(jobs.filter(|job| !job.is_unused_name()).collect())
     }
 
     async fn load_each(
@@ -153,7 +155,6 @@ impl Client {
     ) -> Result<impl Iterator<Item = Result<JobStatus>>> {
         let (now, stored) = self.store.load_jobs(names).await?;
         let status = move |stored| Ok(JobStatus::new(codec::record(&stored, None)?, nodes, now));
-        let jobs = stored.into_iter().map(status);
-        Ok(jobs.filter(|job| !job.as_ref().is_ok_and(JobStatus::is_unused_name)))
+        Ok(stored.into_iter().map(status))
     }
 }

@@ -4,8 +4,8 @@ use super::Client;
 
 use crate::Name;
 use crate::cluster::links::MOST_RENAMES;
-use crate::job::{Event, Move, Record, next_move, refusal};
-use crate::{ErrorKind, Result, Run};
+use crate::job::{Event, Move, Record, next_move, refusal, senior_of_circle};
+use crate::{ErrorKind, JobStatus, Result, Run};
 
 impl Client {
     /// Has the record of this name take the job over, if it stands by and the other name is free.
@@ -71,6 +71,15 @@ impl Client {
         self.job_of(run).await?.ok_or_else(gone)
     }
 
+    /// The job that is at work under this name, or under the one that its renames lead to.
+    #[doc(hidden)]
+    pub async fn job_at_work(&self, name: &str) -> Result<Option<JobStatus>> {
+        match self.job(name).await? {
+            Some(job) if job.stands_by_for().is_none() => Ok(Some(job)),
+            _ => self.job(&self.present_name(&name.into()).await?).await,
+        }
+    }
+
     /// The name under which the job is at work now.
     pub(crate) async fn present_name(&self, asked: &Name) -> Result<Name> {
         let mut name = asked.clone();
@@ -109,11 +118,4 @@ impl Client {
         };
         self.update(name, None, apply).await.map(drop)
     }
-}
-
-/// If the last of `waiting` waits for one of them, as `awaited`, they would all wait for ever.
-fn senior_of_circle<'a>(waiting: &'a [Record], awaited: &Name) -> Option<&'a Record> {
-    let start = (waiting.iter()).position(|record| record.terms().name == *awaited)?;
-    let circle = waiting[start..].iter();
-    (circle.filter(|record| !record.has_handed_over())).min_by_key(|record| record.seniority())
 }

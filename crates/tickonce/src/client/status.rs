@@ -36,11 +36,11 @@ impl JobStatus {
         }
     }
 
-    /// The names that it has had, and the one that it is to take over from.
+    /// The names that it has had, or is said to have had, and the one that it is to take over from.
     #[cfg(feature = "alerts")]
     pub(crate) fn former_names(&self) -> impl Iterator<Item = &crate::Name> {
         let had = self.record.former().iter().map(|former| &former.name);
-        had.chain(self.record.stands_by_for())
+        (had.chain(self.record.stands_by_for())).chain(&self.record.terms().renamed_from)
     }
 
     /// Whether nothing but a trigger can fire it again.
@@ -99,6 +99,17 @@ impl JobStatus {
     /// The other name of a [renamed](Job::renamed_from) job, for as long as it is at work under that one.
     pub fn stands_by_for(&self) -> Option<&str> {
         Some(self.record.stands_by_for()?)
+    }
+
+    /// Whether a live node can run it.
+    #[doc(hidden)]
+    pub fn has_node(&self) -> bool {
+        self.nodes.since.is_some()
+    }
+
+    /// Whether it has yet to take a renamed job over for the first time.
+    pub(super) fn is_heir(&self) -> bool {
+        self.stands_by_for().is_some() && !self.record.has_handed_over()
     }
 
     /// Whether it is only a name of a renamed job that no live node uses.

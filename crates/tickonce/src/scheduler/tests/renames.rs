@@ -326,3 +326,30 @@ async fn whichever_node_finds_a_circle_the_job_keeps_its_pause() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_heirs_of_one_name_are_one_job() {
+    for survivor in [0, 1] {
+        let (rig, names) = (Rig::new(), ["first", "second"]);
+        let heir = |nth: usize| every(names[nth], 10.0).renamed_from("old");
+        let old = rig.node("0", &[every("old", 10.0)]).await;
+        let nodes = [
+            rig.node("1", &[heir(0)]).await,
+            rig.node("2", &[heir(1)]).await,
+        ];
+        rig.until(5.0).await;
+        rig.client().pause("old").await.unwrap();
+        old.scheduler.shutdown().await.unwrap();
+        rig.until(35.0).await;
+        nodes[1 - survivor]
+            .scheduler
+            .redeclare([heir(survivor)])
+            .await
+            .unwrap();
+        rig.until(65.0).await;
+        assert!(rig.status(names[survivor]).await.is_paused());
+        assert_eq!(rig.seen().len(), 1);
+        let census = rig.client().census().await.unwrap();
+        assert_eq!((census.jobs(), census.unattended()), (1, 0));
+    }
+}
