@@ -294,3 +294,19 @@ fn a_nodes_death_is_told_and_so_is_the_job_that_only_it_could_run() {
         });
     }
 }
+
+#[test]
+fn a_node_warns_of_an_alerts_name_that_is_no_job_here_or_in_the_store() {
+    let hook = Hook::start(String::new());
+    let job = |name| format!("[jobs.{name}]\non_demand = true\ncommand = 'true'\n");
+    let site = Site::new(&job("elsewhere"));
+    site.node("a", &[]).stop();
+    let alert = format!(
+        "[alerts.ops]\njobs = ['elsewhere', 'here', 'misspelt']\nwebhook.url = {:?}",
+        hook.url
+    );
+    site.write("tickonce.toml", &(job("here") + &alert));
+    let node = site.node("b", &[]);
+    node.wait_log("names \"misspelt\", which is no job", 1);
+    assert_eq!(node.log().matches("which is no job").count(), 1);
+}

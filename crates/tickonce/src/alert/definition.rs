@@ -176,7 +176,7 @@ impl Alert {
     }
 
     /// Only these jobs, and the tasks of these handlers. In a name, `*` stands for any text.
-    /// A job's troubles are also covered by the names that it was [renamed from](crate::Job::renamed_from).
+    /// A job is also covered by the names that it was [renamed from](crate::Job::renamed_from).
     pub fn jobs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = names.into_iter().map(Into::into);
         (self.patterns, self.jobs) = names.partition(|name: &String| name.contains('*'));
@@ -307,7 +307,32 @@ impl Alert {
         (self.on.iter()).any(|kind| !matches!(kind, Kind::NoSuccess | Kind::Store | Kind::Output))
     }
 
+    /// Also covers the other name of each of these jobs, whose runs can end under either.
+    pub(super) fn following(mut self, renames: &[Rename]) -> Self {
+        for Rename { from, to } in renames {
+            if self.covers(from) != self.covers(to) {
+                self.jobs.extend([from, to].map(|name| name.to_string()));
+            }
+        }
+        self
+    }
+
     pub(super) fn covers(&self, job: &str) -> bool {
         self.jobs.contains(job) || self.patterns.iter().any(|pattern| matches(pattern, job))
     }
+
+    /// An alert follows a job through its renames.
+    pub(super) fn covers_renamed<'a>(
+        &self,
+        job: &str,
+        mut former: impl Iterator<Item = &'a Arc<str>>,
+    ) -> bool {
+        self.covers(job) || former.any(|name| self.covers(name))
+    }
+}
+
+/// A job that this node declares with `renamed_from`.
+pub(crate) struct Rename {
+    pub(crate) from: Arc<str>,
+    pub(crate) to: Arc<str>,
 }

@@ -62,8 +62,7 @@ impl Sight {
 
     fn concerns(&self, alert: &Alert) -> bool {
         self.kind.is_about_node()
-            || alert.covers(task::label(&self.job))
-            || self.former_names.iter().any(|name| alert.covers(name))
+            || alert.covers_renamed(task::label(&self.job), self.former_names.iter())
     }
 }
 
@@ -311,6 +310,7 @@ impl Incidents {
             if seen.contains(&sight.key()) {
                 continue;
             }
+            self.follow_rename(sight);
             let is_news = !sight.silenced
                 && alert.wants(sight.kind)
                 && sight.ended.is_none_or(|end| end >= began);
@@ -325,6 +325,25 @@ impl Incidents {
             let is_wanted = incident.sight.concerns(alert) && alert.wants_family(key.1);
             is_wanted && (seen.contains(key) || incident.miss(alert, now))
         });
+    }
+
+    /// A trouble goes with its job to a new name, and so does what has been told of it.
+    fn follow_rename(&mut self, sight: &Sight) {
+        let is_same = |known: &Incident| known.sight.since == sight.since;
+        for name in sight.former_names.iter().filter(|name| **name != sight.job) {
+            let key = (name.clone(), sight.kind.family(), sight.undone);
+            if let Entry::Occupied(former) = self.by_key.entry(key)
+                && is_same(former.get())
+            {
+                let mut incident = former.remove();
+                incident.sight.job = sight.job.clone();
+                incident.sight.former_names.clone_from(&sight.former_names);
+                // One look can find the trouble under both names.
+                if !self.by_key.get(&sight.key()).is_some_and(is_same) {
+                    self.by_key.insert(sight.key(), incident);
+                }
+            }
+        }
     }
 
     /// One reminder covers all that is open, so that many troubles bring no more than one.

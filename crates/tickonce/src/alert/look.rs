@@ -190,6 +190,22 @@ async fn each_job(
     }
 }
 
+/// The jobs that the alert names, if they are few. One that is not found by its name may have been renamed.
+async fn named_jobs(client: &Client, alert: &Alert) -> Result<Option<Vec<JobStatus>>> {
+    if alert.jobs.len() > FEW || !alert.patterns.is_empty() {
+        return Ok(None);
+    }
+    let mut jobs = Vec::new();
+    for name in &alert.jobs {
+        match client.job_at_work(name).await {
+            Err(unreadable) if unreadable.kind() == ErrorKind::Incompatible => {}
+            Ok(None) => return Ok(None),
+            job => jobs.extend(job?),
+        }
+    }
+    Ok(Some(jobs))
+}
+
 /// The jobs with no recent success. Only their whole records show that, so they are read less often.
 #[derive(Default)]
 pub(super) struct Overdue {
@@ -208,9 +224,9 @@ impl Overdue {
         };
         let (now, mut sights) = (client.now().await?, Vec::new());
         self.paused.retain(|_, seen| now < later(*seen, allowed));
-        let mut visit = |job: &JobStatus| {
+        let visit = |job: &JobStatus| {
             let name = job.job().name();
-            if !(alert.covers(name) || job.former_names().any(|name| alert.covers(name)))
+            if !alert.covers_renamed(name, job.former_names())
                 || job.is_finished()
                 || job.is_retired()
                 || job.stands_by_for().is_some()
@@ -238,20 +254,9 @@ impl Overdue {
                 });
             }
         };
-        if alert.jobs.len() <= FEW && alert.patterns.is_empty() {
-            for name in &alert.jobs {
-                let read = async {
-                    client
-                        .job(&client.present_name(&name.as_str().into()).await?)
-                        .await
-                };
-                match read.await {
-                    Err(unreadable) if unreadable.kind() == ErrorKind::Incompatible => {}
-                    job => job?.iter().for_each(&mut visit),
-                }
-            }
-        } else {
-            each_job(&client, JobFilter::new(), visit).await?;
+        match named_jobs(&client, alert).await? {
+            Some(jobs) => jobs.iter().for_each(visit),
+            None => each_job(&client, JobFilter::new(), visit).await?,
         }
         let interval = (allowed / 10).min(Duration::from_secs(60));
         self.next = host.now() + interval.max((host.now() - began) * REST * 2);

@@ -42,6 +42,7 @@ mod watcher;
 mod wording;
 
 pub use channel::{Format, Mail, Webhook};
+pub(crate) use definition::Rename;
 pub use definition::{Alert, Kind};
 pub use notice::{Event, Notice, Status};
 pub(crate) use set::Alerts;

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, broadcast, watch};
 use super::deferred::{self, Deferred};
 use super::look::Looks;
 use super::quota::Quotas;
-use super::{Alert, Kind, output, watcher};
+use super::{Alert, Kind, Rename, output, watcher};
 use crate::{Client, Result, Run, RunFeed, Store, locked};
 
 /// How long an alert that is told to stop may go on sending.
@@ -33,6 +33,14 @@ pub(crate) struct Alerts {
     /// Weak, since feeds end when the scheduler drops its sender.
     feed: broadcast::WeakSender<Run>,
     running: Mutex<Vec<(Alert, watch::Sender<Stage>)>>,
+    given: Mutex<Given>,
+}
+
+/// What the running alerts are made of.
+#[derive(Default)]
+struct Given {
+    alerts: Vec<Alert>,
+    renames: Vec<Rename>,
 }
 
 /// What a node's alerts share.
@@ -76,17 +84,31 @@ impl Alerts {
             node: Arc::new(node),
             feed: feed.downgrade(),
             running: Mutex::default(),
+            given: Mutex::default(),
         }
     }
 
     /// Runs just these, which are valid. Says no if the scheduler has stopped.
     pub(crate) fn replace(&self, alerts: Vec<Alert>) -> bool {
+        let mut given = locked(&self.given);
+        given.alerts = alerts;
+        self.run(&given)
+    }
+
+    /// Has the alerts, now and later, cover these jobs under both their names.
+    pub(crate) fn follow(&self, renames: Vec<Rename>) {
+        let mut given = locked(&self.given);
+        given.renames = renames;
+        self.run(&given);
+    }
+
+    fn run(&self, given: &Given) -> bool {
         let mut running = locked(&self.running);
         let Some(feed) = self.feed.upgrade() else {
             return false;
         };
-        let named = |alert: Alert| (alert.name.clone(), alert);
-        let mut new: BTreeMap<String, Alert> = alerts.into_iter().map(named).collect();
+        let named = |alert: &Alert| (alert.name.clone(), alert.clone().following(&given.renames));
+        let mut new: BTreeMap<String, Alert> = given.alerts.iter().map(named).collect();
         running.retain(|(alert, stage)| {
             let is_kept = new.get(&alert.name) == Some(alert);
             if is_kept {
@@ -110,13 +132,30 @@ impl Alerts {
         true
     }
 
-    /// Warns of the first few names that the alerts give, and that neither `is_here` nor the store knows.
-    pub(crate) async fn warn_of_unknown_jobs(&self, is_here: impl Fn(&str) -> bool) -> Result<()> {
-        let alerts = Vec::from_iter(locked(&self.running).iter().map(|it| it.0.clone()));
-        let names =
-            (alerts.iter()).flat_map(|alert| alert.jobs.iter().map(|job| (&alert.name, job)));
-        let doubts = Vec::from_iter(names.filter(|(_, job)| !is_here(job)).take(DOUBTS));
-        for (alert, job) in doubts {
+    /// The names that the alerts give and that are not among those `here`, each with one of its alerts.
+    pub(crate) fn doubts<'a>(
+        &self,
+        here: impl Iterator<Item = &'a str>,
+    ) -> BTreeMap<String, String> {
+        let mut doubts = BTreeMap::<String, String>::new();
+        for alert in &locked(&self.given).alerts {
+            doubts.extend((alert.jobs.iter()).map(|job| (job.clone(), alert.name.clone())));
+        }
+        for name in here {
+            if doubts.is_empty() {
+                break;
+            }
+            doubts.remove(name);
+        }
+        doubts
+    }
+
+    /// Warns of those among the first few [doubts](Self::doubts) that the store does not know either.
+    pub(crate) async fn warn_of_unknown_jobs(
+        &self,
+        doubts: BTreeMap<String, String>,
+    ) -> Result<()> {
+        for (job, alert) in doubts.iter().take(DOUBTS) {
             if self.node.client.job(job).await?.is_none() {
                 tracing::warn!(
                     "alert {alert:?} names {job:?}, which is no job, and no handler of this node; check its spelling"

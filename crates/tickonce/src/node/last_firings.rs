@@ -32,24 +32,25 @@ pub(crate) async fn resume(
         return Ok(());
     }
     // Before the locks are read, so that a firing which a live node takes meanwhile is not overdue.
-    let now = records.call(records.locks().list(FIRINGS)).await?.0;
+    let now = records.load_jobs(&[]).await?.0;
     let (_, holders) = firings.call(firings.locks().list(FIRINGS)).await?;
     // What falls due during a run is skipped, and not missed.
     let running = HashSet::<Arc<str>>::from_iter(holders.into_iter().map(|holder| holder.name));
     for specs in specs.chunks(BATCH) {
-        let names = Vec::from_iter(specs.iter().flat_map(|spec| firing_locks(spec.terms())));
+        let locks = specs
+            .iter()
+            .map(|spec| Vec::from_iter(firing_locks(spec.terms())));
+        let locks = Vec::from_iter(locks);
+        let names = locks.concat();
         let mut marks = firings
             .call(firings.locks().marks(&names))
             .await?
             .into_iter();
-        let resumed = specs.iter().filter_map(|spec| {
-            let last = marks
-                .by_ref()
-                .take(firing_locks(spec.terms()).count())
-                .max()??;
+        let resumed = specs.iter().zip(&locks).filter_map(|(spec, locks)| {
+            let last = marks.by_ref().take(locks.len()).max()??;
             let last = Timestamp::from_millisecond(last).ok()?;
-            let record = Record::resumed(spec, last, now);
-            (!firing_locks(spec.terms()).any(|name| running.contains(&name))).then_some(record)
+            let is_running = locks.iter().any(|name| running.contains(name));
+            (!is_running).then(|| Record::resumed(spec, last, now))
         });
         let write = |record| {
             records

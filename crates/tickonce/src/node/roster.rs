@@ -42,7 +42,7 @@ pub(super) struct Roster {
     gaps: BTreeMap<SessionId, (Version, Buckets)>,
     /// The last share, with the nodes among which it was dealt.
     share: (Vec<(SessionId, Buckets)>, Buckets),
-    /// The jobs for which it has been logged that another node's declaration is still in force.
+    /// Since when another node's declaration of each job has been in force instead of this one's.
     held_back: FxHashMap<Name, Timestamp>,
 }
 

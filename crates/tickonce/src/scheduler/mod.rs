@@ -19,7 +19,7 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use crate::Name;
 #[cfg(feature = "alerts")]
-use crate::alert::{Alert, Alerts};
+use crate::alert::{Alert, Alerts, Rename};
 use crate::job::link_renamed_parents;
 use crate::limits::REASON_BYTES;
 use crate::node::catalog::Catalog;
@@ -84,12 +84,13 @@ impl Scheduler {
         );
         #[cfg(feature = "alerts")]
         {
+            alerts.follow(renames(&declarations));
             alerts.replace(first_alerts);
             let names = declarations.iter().map(|one| one.spec.terms());
             let names = names.flat_map(|job| job.renamed_from.iter().chain([&job.name]));
-            let names = std::collections::HashSet::<&str>::from_iter(names.map(|name| &**name));
-            let is_here = |name: &str| names.contains(name) || catalog.handlers.contains_key(name);
-            alerts.warn_of_unknown_jobs(is_here).await.ok();
+            let handlers = catalog.handlers.keys().map(String::as_str);
+            let doubts = alerts.doubts(names.map(|name| &**name).chain(handlers));
+            alerts.warn_of_unknown_jobs(doubts).await.ok();
         }
         let (commands, inbox) = mpsc::unbounded_channel();
         let (receipt, stored) = Receipt::new();
@@ -213,6 +214,8 @@ impl Scheduler {
         let declarations = jobs.into_iter().map(named).collect::<Result<Vec<_>>>()?;
         declaration::prepare(&self.0.store, &declarations).await?;
         let (receipt, taken) = Receipt::new();
+        #[cfg(feature = "alerts")]
+        self.0.alerts.follow(renames(&declarations));
         self.send(Command::Redeclare(declarations, receipt))?;
         taken.await
     }
@@ -326,6 +329,17 @@ fn admit_alert(catalog: &Catalog, alert: &Alert) -> Result<()> {
     // On a store of locks, each node sees only its own share of the successes.
     let policy = (alert.wants(crate::alert::Kind::NoSuccess)).then_some("no_success");
     (catalog.locking.refuse_unshared(policy)).map_err(|error| alert.name_in(error))
+}
+
+#[cfg(feature = "alerts")]
+fn renames(declarations: &[Declaration]) -> Vec<Rename> {
+    let rename = |one: &Declaration| {
+        Some(Rename {
+            from: one.spec.terms().renamed_from.clone()?,
+            to: one.name().clone(),
+        })
+    };
+    declarations.iter().filter_map(rename).collect()
 }
 
 async fn settled<T: Clone>(value: &watch::Receiver<Option<T>>) -> Result<T> {

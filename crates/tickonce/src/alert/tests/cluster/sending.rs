@@ -266,3 +266,22 @@ async fn a_stuck_run_is_told_and_so_is_its_end() {
         ["a: job is stuck", "a: All clear: job is no longer stuck"]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn output_is_sent_under_both_names_of_a_renamed_job() {
+    for named in ["old", "new"] {
+        let (rig, job) = (Rig::new(), |name| work(name, 20, 0, 5, "out"));
+        let alert = |name: &str| rig.alert().jobs([name]).on([Kind::Output]);
+        let (node, _) = rig.node("a", &[job("old")], &[alert("old")]).await;
+        rig.until(22).await;
+        node.redeclare([job("new").renamed_from("old")])
+            .await
+            .unwrap();
+        node.replace_alerts([alert(named)]).await.unwrap();
+        rig.until(55).await;
+        assert_eq!(
+            rig.subjects(),
+            ["a: old wrote output", "a: new wrote output"]
+        );
+    }
+}

@@ -413,6 +413,62 @@ async fn an_alert_that_names_a_job_follows_its_rename_on_another_node() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rename_and_its_rollback_tell_nothing_again() {
+    let (rig, old) = (Rig::new(), failing("old", 45));
+    let (node, _) = rig
+        .node("a", std::slice::from_ref(&old), &[rig.alert()])
+        .await;
+    for (second, job) in [
+        (25, failing("new", 45).renamed_from("old")),
+        (75, old),
+        (125, failing("old", 999)),
+    ] {
+        rig.until(second).await;
+        node.redeclare([job]).await.unwrap();
+    }
+    rig.until(150).await;
+    let expected = [
+        "a: old failed",
+        "a: All clear: new has recovered",
+        "a: Again: old failed",
+    ];
+    assert_eq!(rig.subjects(), expected);
+    assert!(rig.sent()[2].0 >= 130);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_alert_follows_a_rename_of_which_the_store_knows_no_former_job() {
+    let rig = Rig::new();
+    let _watcher = rig.node("a", &[], &[rig.alert().jobs(["old"])]).await;
+    let _node = rig
+        .node("b", &[failing("new", 999).renamed_from("old")], &[])
+        .await;
+    rig.until(30).await;
+    assert_eq!(rig.subjects(), ["a: new failed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_success_is_told_of_a_renamed_job_whose_former_name_is_gone() {
+    let rig = Rig::new();
+    let alert = rig
+        .alert()
+        .jobs(["old"])
+        .on([Kind::NoSuccess])
+        .no_success(secs(60));
+    let _watcher = rig.node("a", &[], &[alert]).await;
+    let (node, _) = rig.node("b", &[failing("old", 999)], &[]).await;
+    node.redeclare([failing("new", 999).renamed_from("old")])
+        .await
+        .unwrap();
+    rig.until(5).await;
+    node.redeclare([failing("new", 999)]).await.unwrap();
+    rig.until(8).await;
+    rig.client().remove("old").await.unwrap();
+    rig.until(90).await;
+    assert_eq!(rig.subjects(), ["a: new has had no success for too long"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn two_jobs_of_one_name_are_told_of_once_no_deploy_would_explain_them() {
     let rig = Rig::new();
     let job = |work: &str| {
