@@ -53,7 +53,7 @@ async fn declarations(
     wanted: impl Fn(&JobStatus) -> bool,
 ) -> tickonce::Result<Vec<Job>> {
     let (client, mut jobs) = (Client::new(store.clone()), Vec::new());
-    let mut next = Some(JobFilter::new().limit(PAGE).with_heirs());
+    let mut next = Some(JobFilter::new().limit(PAGE).with_unused_names());
     while let Some(filter) = next {
         let page = client.jobs(&filter).await?;
         let found = page

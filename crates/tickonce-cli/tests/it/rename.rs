@@ -140,6 +140,23 @@ fn nodes_that_come_to_a_line_by_different_edits_declare_it_alike() {
 }
 
 #[test]
+fn hosts_with_two_versions_of_a_line_that_are_up_in_turn_share_its_pause() {
+    let site = Site::new("");
+    write_crontab(&site, "a", "old");
+    write_crontab(&site, "b", "old");
+    for name in ["a", "b"] {
+        site.node(name, &["--crontab", name]).stop();
+    }
+    site.stdout(&words("jobs pause note-old"));
+    write_crontab(&site, "a", "new");
+    for (name, job) in [("a", "note-new"), ("b", "note-old"), ("a", "note-new")] {
+        let mut node = site.node(name, &["--crontab", name]);
+        site.wait_job(job, |job| job["state"] == "paused");
+        node.stop();
+    }
+}
+
+#[test]
 fn a_paused_line_stays_paused_when_two_edits_are_undone() {
     let site = Site::new("");
     write_crontab(&site, "tab", "old");

@@ -125,9 +125,10 @@ pub fn next_move(ours: &Record, other: Option<&Record>, is_declared: bool) -> Mo
     match &other.state.rare.standby {
         Some(_) if is_handed_to(ours, other) => Move::OtherFirst,
         Some(standby) if standby.other != *name && !standby.has_handed_over() => Move::OtherFirst,
-        // Another heir has come first. The former name takes the job back from that one, to pass it on.
+        // Another heir has it. The former name takes the job back from that one, to pass it on.
+        // Only a deploy brings two heirs: a job that a client puts with the same key is a copy.
         Some(standby)
-            if standby.other != *name && !ours.has_handed_over() && renames(ours, other) =>
+            if standby.other != *name && renames(ours, other) && !ours.terms().undeclared =>
         {
             Move::OtherFirst
         }

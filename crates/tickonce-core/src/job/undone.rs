@@ -63,6 +63,11 @@ pub(super) struct Undone {
     pub(super) dropped: Option<Failure>,
 }
 
+/// Whether a person has asked for its firing, to repeat another.
+fn is_retry(run: &Entry) -> bool {
+    matches!(run.fired_by.as_deref(), Some(FiredBy::Retry { .. }))
+}
+
 impl Undone {
     pub(super) fn add(&mut self, kind: TroubleKind, run: &Entry, work: Work, at: Timestamp) {
         let is_sibling = |one: &&mut Failure| {
@@ -100,6 +105,8 @@ impl Undone {
     /// Forgets that this run was lost. The failure stays if another shard has its part in it.
     pub(super) fn take_back(&mut self, run: &Entry) {
         self.failures.retain_mut(|one| match one.siblings {
+            // Its loss has taken the place of the failure that it repeats, which only its outcome can end.
+            0 if is_retry(run) => true,
             0 => {
                 one.run.firing() != run.firing()
                     || (one.run.sequence != run.sequence && one.kind != TroubleKind::Lost)
@@ -114,8 +121,7 @@ impl Undone {
     /// Forgets the failure whose work `run` has tried again. Equal events can share a due time, and each is owed a run.
     pub(super) fn remove(&mut self, run: &Entry, work: Work) {
         let same_work = || (self.failures.iter().enumerate()).filter(|(_, one)| one.work == work);
-        let is_repeat =
-            run.catching_up || matches!(run.fired_by.as_deref(), Some(FiredBy::Retry { .. }));
+        let is_repeat = run.catching_up || is_retry(run);
         let own = same_work().find(|(_, one)| one.run.firing() == run.firing());
         if let Some((place, _)) = own.or_else(|| same_work().find(|_| is_repeat)) {
             self.failures.remove(place);
@@ -131,7 +137,31 @@ impl Undone {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Cause;
+    use crate::job::{Cause, RunId};
+
+    #[test]
+    fn a_lost_retry_that_turns_up_ends_one_failure() {
+        let (work, at) = (Work::Payload(7), Timestamp::UNIX_EPOCH);
+        let run = |sequence| Entry {
+            sequence,
+            ..Entry::pending(Cause::Request(0), at)
+        };
+        let of = RunId::new("job", 1);
+        let retry = Entry {
+            fired_by: Some(FiredBy::Retry { of, by: None }.into()),
+            ..run(3)
+        };
+        let mut undone = Undone::default();
+        undone.add(TroubleKind::Failed, &run(1), work, at);
+        undone.add(TroubleKind::Failed, &run(2), work, at);
+        undone.add(TroubleKind::Lost, &retry, work, at);
+        undone.take_back(&retry);
+        undone.remove(&retry, work);
+        assert_eq!(
+            Vec::from_iter(undone.all().map(|one| one.run.sequence)),
+            [2]
+        );
+    }
 
     #[test]
     fn a_lost_shard_that_turns_up_leaves_its_siblings_failure() {

@@ -28,7 +28,7 @@ pub struct JobFilter {
     only: Option<Condition>,
     limit: usize,
     pub(crate) skips_unreadable: bool,
-    shows_heirs: bool,
+    shows_unused_names: bool,
 }
 
 /// Something that can be true of a job, to [filter](JobFilter::only) by.
@@ -57,7 +57,7 @@ impl JobFilter {
             only: None,
             limit: 100,
             skips_unreadable: false,
-            shows_heirs: false,
+            shows_unused_names: false,
         }
     }
 
@@ -93,10 +93,10 @@ impl JobFilter {
         self
     }
 
-    /// As [`readable`](Self::readable), and with the names that wait for a renamed job though no live node declares them.
+    /// As [`readable`](Self::readable), and with a renamed job's names that no live node uses.
     #[doc(hidden)]
-    pub fn with_heirs(mut self) -> Self {
-        self.shows_heirs = true;
+    pub fn with_unused_names(mut self) -> Self {
+        self.shows_unused_names = true;
         self
     }
 
@@ -245,9 +245,9 @@ impl Client {
             let names: Vec<Name> = heads.filter(may_match).map(|(name, _)| name).collect();
             for names in names.chunks(if is_plain { limit } else { limit.max(100) }) {
                 let mut jobs = match filter.only.is_some() || filter.skips_unreadable {
-                    _ if filter.shows_heirs => (self.load_each(names, &nodes).await?.flatten())
-                        .filter(|job| job.is_heir() || !job.is_unused_name())
-                        .collect(),
+                    _ if filter.shows_unused_names => {
+                        self.load_each(names, &nodes).await?.flatten().collect()
+                    }
                     true => self.load_readable(names, &nodes).await?,
                     false => self.load(names, &nodes).await?,
                 };

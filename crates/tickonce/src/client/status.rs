@@ -107,11 +107,6 @@ impl JobStatus {
         self.nodes.since.is_some()
     }
 
-    /// Whether it has yet to take a renamed job over for the first time.
-    pub(super) fn is_heir(&self) -> bool {
-        self.stands_by_for().is_some() && !self.record.has_handed_over()
-    }
-
     /// Whether it is only a name of a renamed job that no live node uses.
     pub(super) fn is_unused_name(&self) -> bool {
         match self.is_declared() {

@@ -353,3 +353,31 @@ async fn two_heirs_of_one_name_are_one_job() {
         assert_eq!((census.jobs(), census.unattended()), (1, 0));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_job_goes_back_and_forth_between_two_heirs_with_its_pause() {
+    let rig = Rig::new();
+    let node = rig.node("0", &[every("old", 10.0)]).await;
+    rig.until(5.0).await;
+    rig.client().pause("old").await.unwrap();
+    for (at, name) in [(35.0, "first"), (65.0, "second"), (95.0, "first")] {
+        let heir = every(name, 10.0).renamed_from("old");
+        node.scheduler.redeclare([heir]).await.unwrap();
+        rig.until(at).await;
+        assert!(rig.status(name).await.is_paused(), "{at}");
+    }
+    assert_eq!(rig.seen().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_of_a_renamed_job_that_a_client_puts_takes_nothing_from_it() {
+    let rig = Rig::new();
+    let (client, job) = (rig.client(), |name: &str| on_request(name).handler("work"));
+    client.put(job("old")).await.unwrap();
+    client.pause("old").await.unwrap();
+    for name in ["new", "copy"] {
+        client.put(job(name).renamed_from("old")).await.unwrap();
+    }
+    assert!(rig.status("new").await.is_paused());
+    assert!(!rig.status("copy").await.is_paused());
+}
