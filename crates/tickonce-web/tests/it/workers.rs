@@ -229,6 +229,33 @@ async fn a_silent_workers_run_is_lost_after_its_lease_and_its_late_outcome_still
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lost_task_whose_failure_comes_late_is_retried_with_its_payload() {
+    let site = Site::new();
+    let policy =
+        json!({ "carry_on": true, "retry": { "attempts": 2, "backoff": "1s", "lost": false } });
+    let (caller, about) = (
+        site.caller(Role::Worker).await,
+        json!({ "handlers": { "remind": policy } }),
+    );
+    let mut silent = Worker::start(&caller, "silent", about.clone()).await;
+    let task = json!({ "handler": "remind", "payload": { "user": 7 } });
+    caller.post("tasks", task).await.ok();
+    let run = silent.wait(5).await.remove(0);
+    Worker::start(&caller, "other", json!({}))
+        .await
+        .wait(70)
+        .await;
+    assert_eq!(state(&site, &run).await, RunState::Lost);
+
+    silent.move_to(&caller, &[&run]).await;
+    silent
+        .end(&run, json!({ "state": "failed", "error": "no" }))
+        .await;
+    let retry = silent.wait(5).await.remove(0);
+    assert_eq!(retry["payload"], json!({ "user": 7 }));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_is_judged_by_what_its_code_was_told() {
     let site = Site::new();
     let about = json!({ "jobs": { "job": { "on_demand": true, "timeout": "3s" } } });

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Entry, Record};
+use crate::job::{Cause, Entry, Record};
 use crate::limits::PAGE;
 use crate::lock::Loan;
 use crate::store::codec::{self, Fault};
@@ -60,9 +60,12 @@ pub(in crate::node) async fn find_moved(
         };
         let token = ticket.entry.token().unwrap_or_default();
         let entry = match record.claimed(token) {
-            Some(entry) => entry.clone(),
+            Some(entry) => Some(entry.clone()),
             None if record.awaits_outcome(token) => whole_entry(store, ticket).await?,
-            None => return Ok(None),
+            None => None,
+        };
+        let Some(entry) = entry else {
+            return Ok(None);
         };
         let take_over = |loan| {
             Lease::take_over(
@@ -101,22 +104,16 @@ async fn records(store: &Store, names: BTreeSet<Name>) -> Result<BTreeMap<Name, 
     Ok(records)
 }
 
-/// With its payload from the history, which a retry needs.
-async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Entry> {
-    let (mut entry, sequence) = (ticket.entry.clone(), ticket.entry.sequence);
-    let rows = store
-        .call(
-            store
-                .jobs()
-                .runs_after(RunId::new(&ticket.job, sequence - 1), 1),
-        )
-        .await?;
-    if let Some(row) = rows
-        .iter()
-        .find(|row| row.0 == sequence)
-        .and_then(|row| codec::entry(&row.1).ok())
-    {
-        (entry.payload, entry.parents) = (row.payload, row.parents);
+/// With its payload from the history, which a retry needs. If that may have gone, the run stays lost.
+async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Option<Entry>> {
+    let mut entry = ticket.entry.clone();
+    let before = RunId::new(&ticket.job, entry.sequence - 1);
+    let rows = store.call(store.jobs().runs_after(before, 1)).await?;
+    let mut rows = rows.iter().filter_map(|(_, body)| codec::entry(body).ok());
+    match rows.find(|row| row.sequence == entry.sequence) {
+        Some(row) => (entry.payload, entry.parents) = (row.payload, row.parents),
+        None if matches!(entry.cause, Cause::Schedule | Cause::NodeStart(_)) => {}
+        None => return Ok(None),
     }
-    Ok(entry)
+    Ok(Some(entry))
 }
