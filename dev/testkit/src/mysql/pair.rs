@@ -80,13 +80,7 @@ impl MySqlPair {
         self.primary.stop();
         self.link.cut();
         self.replica.sql("stop replica io_thread");
-        wait_until("the replica to apply what it has", || {
-            (self
-                .replica
-                .sql("show replica status")
-                .contains("has read all relay log"))
-            .then_some(())
-        });
+        self.let_replica_catch_up();
         self.replica.sql("stop replica; reset replica all");
         std::mem::swap(&mut self.primary, &mut self.replica);
         self.lead();
@@ -95,17 +89,34 @@ impl MySqlPair {
         self.follow();
     }
 
+    /// Under load it is far behind, so this waits for as long as it gets on.
+    fn let_replica_catch_up(&self) {
+        let applied = || self.replica.sql("select @@gtid_executed");
+        let status = || self.replica.sql("show replica status");
+        let is_done = || status().contains("has read all relay log");
+        while !is_done() {
+            let before = applied();
+            wait_until(&format!("the replica to get on from {}", status()), || {
+                (is_done() || applied() != before).then_some(())
+            });
+        }
+    }
+
     fn lead(&self) {
-        (self.primary)
-            .sql("set global rpl_semi_sync_source_enabled = on; set global read_only = off");
+        self.primary.sql(
+            "set global sync_binlog = 1, innodb_flush_log_at_trx_commit = 1;
+             set global rpl_semi_sync_source_enabled = on; set global read_only = off",
+        );
     }
 
     /// From the start of the log, since a former primary has commits that were never acknowledged.
+    /// With one thread it keeps up only if it does not sync each commit.
     fn follow(&self) {
         let (port, password) = (self.link.port(), &self.primary.password);
         self.replica.sql(&format!(
             "drop database {DATABASE};
              create database {DATABASE} character set utf8mb4 collate utf8mb4_general_ci;
+             set global sync_binlog = 0, innodb_flush_log_at_trx_commit = 2;
              reset binary logs and gtids;
              change replication source to source_host = '127.0.0.1', source_port = {port},
                  source_user = '{USER}', source_password = '{password}', get_source_public_key = 1,
