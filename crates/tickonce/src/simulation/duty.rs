@@ -81,10 +81,15 @@ fn ever(world: &World, book: &Book, holds: impl Fn(&Terms) -> bool) -> bool {
     !book.always(|terms| !holds(terms)) || declared.any(|job| holds(&job.terms))
 }
 
-fn is_first_try_of_many(step: &Step<'_>, run: &Entry) -> bool {
-    let recurs =
-        |record: &Record| !is_one_shot(record.terms()) && !record.terms().schedule.is_on_demand();
-    run.cause_id().is_none() && run.retries == 0 && (recurs(step.before) || recurs(step.after))
+fn is_first_try_of_many(world: &World, step: &Step<'_>, run: &Entry) -> bool {
+    let recurs = |terms: &Terms| !is_one_shot(terms) && !terms.schedule.is_on_demand();
+    // Taking a job over settles what was due under its former name.
+    let former = (step.before.stands_by_for()).and_then(|name| world.books.open.get(name));
+    let former = former.map(|book| world.books.all[*book].spec().terms());
+    let mut forms = [step.before.terms(), step.after.terms()]
+        .into_iter()
+        .chain(former);
+    run.cause_id().is_none() && run.retries == 0 && forms.any(recurs)
 }
 
 fn has_lock_that_marks_work(world: &World, step: &Step<'_>) -> bool {
@@ -122,7 +127,7 @@ fn is_chosen(world: &World, step: &Step<'_>, Written { id, after: run, .. }: &Wr
             either(Record::is_paused) || book.was_dormant
         }
         RunState::Skipped if why.contains("had not ended") => {
-            is_first_try_of_many(step, run) || either(|record| record.terms().is_per_node())
+            is_first_try_of_many(world, step, run) || either(|record| record.terms().is_per_node())
         }
         RunState::Skipped if why.contains("is busy") => has_lock_that_marks_work(world, step),
         // A job for every node has nothing to do on one that is gone.
@@ -154,7 +159,8 @@ fn why_not_to_end(world: &World, step: &Step<'_>, row: &Written) -> Option<&'sta
             && records.iter().all(retries);
         (is_owed && !step.rows.iter().any(follows)).then_some("was interrupted, and is not retried")
     } else if run.state() == RunState::Skipped && reason(run).contains("is busy") {
-        let may_skip = is_first_try_of_many(step, run) || has_lock_that_marks_work(world, step);
+        let may_skip =
+            is_first_try_of_many(world, step, run) || has_lock_that_marks_work(world, step);
         (!may_skip).then_some("did not wait for its lock")
     } else if run.state() == RunState::Skipped && reason(run).contains("had not ended") {
         let is_dead = |run: &Entry| {

@@ -431,13 +431,14 @@ fn judge_work(world: &World) -> Vec<(Rule, String)> {
             .into_iter()
             .flat_map(|job| job.troubles()),
     );
+    let mut runs_by_number = vec![Vec::new(); tasks.asked.len()];
+    for run in tasks.runs.values() {
+        if let Some(number) = number_of(run) {
+            runs_by_number[number].push(run);
+        }
+    }
     for (number, asked) in tasks.asked.iter().enumerate() {
-        let runs = || {
-            tasks
-                .runs
-                .values()
-                .filter(|run| number_of(run) == Some(number))
-        };
+        let runs = || runs_by_number[number].iter();
         let has_succeeded = runs().any(|run| run.state() == RunState::Succeeded);
         let is_told = |task: &crate::TaskStatus| {
             task.payload()["number"] == number

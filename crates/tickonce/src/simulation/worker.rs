@@ -79,6 +79,8 @@ pub(super) fn boot(process: usize) {
                 .into_iter()
                 .chain([Job::new(HANDLER, Schedule::on_demand())]),
         );
+        // A worker's form of a job that only a node may run would hold, and leave the job unattended.
+        let jobs = cast.jobs.iter().filter(|job| job.terms.on.is_empty());
         let worker = Worker {
             id: fastrand::u64(..),
             is_first: true,
@@ -87,7 +89,7 @@ pub(super) fn boot(process: usize) {
             capacity: cast.workers,
             lease: Some(cast.lease),
             retention: Some(cast.retention),
-            jobs: cast.jobs.iter().cloned().chain(tasks::job(world)).collect(),
+            jobs: jobs.cloned().chain(tasks::job(world)).collect(),
             own_handlers: policies.iter().map(|policy| policy.name().into()).collect(),
             policies,
             lanes: cast.lanes.clone(),

@@ -23,6 +23,9 @@ pub(super) fn of_runs(
     found: &mut Findings,
 ) {
     let latest: HashMap<&str, &Observed> = observed.iter().map(|run| (&*run.run, *run)).collect();
+    let first: HashMap<&str, Time> = (observed.iter().rev())
+        .map(|run| (&*run.run, run.start))
+        .collect();
     for run in recorded {
         if !run.state.is_final() && !history.unfinished {
             found.add(Rule::Bound, format!("{run} never became final"));
@@ -37,7 +40,9 @@ pub(super) fn of_runs(
             let message = format!("{run} was last alive at {alive}, and not final by {deadline}");
             found.add(Rule::Bound, message);
         }
-        let taken = run.started.or(run.finished).unwrap_or(Time::MAX);
+        // The record of a run that was put back has only its last start.
+        let signs = [first.get(&*run.run).copied(), run.started, run.finished];
+        let taken = signs.into_iter().flatten().min().unwrap_or(Time::MAX);
         if job.prompt
             && (run.attempt.number, run.attempt.request) == (1, None)
             && let Some(deadline) = history.overdue(run.attempt.due, taken)
