@@ -65,10 +65,15 @@ impl Record {
         let pending =
             || (self.state.runs.live.iter()).filter(|run| run.is_pending() && !self.holds(run));
         pending().filter(move |run| {
-            let mut all = self.running().chain(pending());
+            let is_in_line = |other: &&Entry| line(other) == line(run);
+            let is_sibling = |other: &Entry| other.firing() == run.firing();
+            // Several firings can be running, if they began before the job was changed.
+            let mut running = self.running().filter(is_in_line).peekable();
             line(run).is_none()
-                || (all.find(|other| line(other) == line(run)))
-                    .is_some_and(|head| head.firing() == run.firing())
+                || match running.peek() {
+                    Some(_) => running.all(is_sibling),
+                    None => pending().find(is_in_line).is_some_and(is_sibling),
+                }
         })
     }
 

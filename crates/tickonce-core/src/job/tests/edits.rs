@@ -291,3 +291,20 @@ fn a_dependent_is_shown_to_its_owner_when_any_node_says_that_its_parent_is_missi
         Some(at(11))
     );
 }
+
+#[test]
+fn a_retry_waits_for_every_firing_that_began_before_overlaps_were_forbidden() {
+    let job = every_ten().retry(Retry::attempts(2).backoff(secs(0)));
+    let mut stored = Stored::new(job.clone().shards(2).overlap(Overlap::Allow));
+    let due_on_both = |job: &mut Stored, second| {
+        job.due([second]).on(second, Event::Due(claimant(2)));
+        job.running().count()
+    };
+    assert_eq!([10, 20].map(|at| due_on_both(&mut stored, at)), [2, 4]);
+    stored.on(21, edit(job.shards(2), 1)).ends(22, failure());
+    assert_eq!(due_on_both(&mut stored, 25), 3);
+    for _ in 0..3 {
+        stored.ends(26, Outcome::SUCCEEDED);
+    }
+    assert_eq!(due_on_both(&mut stored, 27), 1);
+}
