@@ -98,9 +98,8 @@ impl Sweep {
         for (name, head) in heads {
             let found = match self.quarry {
                 Quarry::Stranded => is_stranded(&name, &head, roster, now).then_some(name),
-                Quarry::Dependents => {
-                    Some(subscribers::job_of(&name)).filter(|job| !jobs.holds(job))
-                }
+                // One that is held too: another node may have changed it, and put it back to sleep.
+                Quarry::Dependents => Some(subscribers::job_of(&name)),
             };
             found.iter().for_each(|name| jobs.reload(name));
         }

@@ -116,3 +116,26 @@ async fn a_success_under_a_parents_new_name_wakes_a_dependent_that_has_the_old_o
     rig.until(26.2).await;
     assert_each_ran_once(&rig, &Vec::from_iter(some.map(|n| format!("child {n}")))).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dependent_that_got_another_parent_while_its_node_was_cut_off_follows_that() {
+    let (rig, jobs) = (Rig::new(), [on_request("first"), on_request("second")]);
+    let (nodes, client) = (rig.nodes::<2>(&jobs).await, rig.client());
+    // So many that some return to the node that they had.
+    let children = Vec::from_iter((0..40).map(|n| format!("child {n}")));
+    let put_all_after = async |parent| {
+        for child in &children {
+            client.put(on_request(child).after([parent])).await.unwrap();
+        }
+    };
+    put_all_after("first").await;
+    rig.until(30.0).await;
+    nodes[0].link.set(Fault::Refuse);
+    put_all_after("second").await;
+    rig.until(60.0).await;
+    nodes[0].link.set(Fault::None);
+    rig.until(80.0).await;
+    client.trigger("second").await.unwrap();
+    rig.until(90.0).await;
+    assert_each_ran_once(&rig, &children).await;
+}
