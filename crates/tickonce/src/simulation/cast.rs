@@ -231,6 +231,7 @@ impl Cast {
             10 => job.every_node(true),
             11 => job.event(Subscription::to(pick(&TOPICS))),
             12 => job.lock(self.lock()),
+            13 => job.hand_over(true),
             _ => match fastrand::u32(..7) {
                 0 => job.on([format!("seat={}", fastrand::usize(..self.seats))]),
                 1 => job.jitter(up_to(ms(500))),
@@ -238,7 +239,6 @@ impl Cast {
                 3 => job.start(self.time()),
                 4 => job.end(self.time()),
                 5 => job.paused(!old.terms.paused),
-                _ if one_in(2) => job.hand_over(true),
                 _ => job.carry_on(true),
             },
         };
@@ -301,7 +301,7 @@ fn renamed(mut job: Job) -> Job {
     job.renamed_from(old)
 }
 
-const POLICIES: u32 = 15;
+const POLICIES: u32 = 16;
 
 impl fmt::Display for Cast {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
