@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::end::{self, Certainty, Contribution};
+use super::entry::Checkpoint;
 use super::{
     Change, Ending, Entry, Outcome, Reason, Record, RunState, SessionId, is_default, later, micros,
 };
@@ -35,6 +36,9 @@ pub(super) struct PresumedLost {
     /// The sequence of the attempt that took its place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) retry: Option<i64>,
+    /// If no such attempt has it. A worker does not send again what has been stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    checkpoint: Option<Checkpoint>,
 }
 
 impl PresumedLost {
@@ -48,6 +52,7 @@ impl PresumedLost {
             last_attempt: run.live().last_attempt || run.stop().is_some(),
             dealt_with: false,
             retry: None,
+            checkpoint: run.checkpoint().cloned(),
         }
     }
 
@@ -84,7 +89,11 @@ pub(super) fn presume_lost(change: &mut Change, session: SessionId, now: Timesta
 
 /// Adds `new`, and stops waiting for those that are too old or too many.
 pub(super) fn keep(record: &mut Record, new: Option<PresumedLost>, now: Timestamp) {
-    (record.state.runs.presumed_lost).extend(new.map(|new| PresumedLost { since: now, ..new }));
+    (record.state.runs.presumed_lost).extend(new.map(|new| PresumedLost {
+        since: now,
+        checkpoint: new.checkpoint.filter(|_| new.retry.is_none()),
+        ..new
+    }));
     while let Some(oldest) = record.state.runs.presumed_lost.first()
         && (record.state.runs.presumed_lost.len() > LIVE_RUNS || later(oldest.since, AWAITED) < now)
     {
@@ -138,7 +147,9 @@ pub(super) fn correct(change: &mut Change, ending: &Ending) {
         ..Entry::clone(&ending.run)
     };
     run.edit_live(|live| {
-        (live.sibling_failed, live.last_attempt) = (presumed.sibling_failed, presumed.last_attempt)
+        (live.sibling_failed, live.last_attempt) = (presumed.sibling_failed, presumed.last_attempt);
+        let saved = [live.checkpoint.take(), presumed.checkpoint.clone()];
+        live.checkpoint = saved.into_iter().flatten().max_by_key(|saved| saved.0);
     });
     let live = &mut change.record.state.runs.live;
     let is_needless = |retry: &Entry| {

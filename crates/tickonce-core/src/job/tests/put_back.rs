@@ -177,3 +177,14 @@ fn a_postponed_run_follows_its_worker_to_the_next_session() {
     };
     assert_eq!(job.on(20, Event::Due(moved)).running().count(), 1);
 }
+
+#[test]
+fn a_late_outcome_that_brings_no_checkpoint_is_retried_from_the_stored_one() {
+    let retry = Retry::attempts(2).lost(false).backoff(Duration::ZERO);
+    let mut job = Stored::new(once_at_ten().retry(retry));
+    let first = job.due([10]).current();
+    job.on(11, checkpoint(&first, 2))
+        .on(30, Event::Reap(session(1)));
+    job.on(31, finish(&first, failure(), 31)).due([32]);
+    assert_eq!((job.current().retries, saved(&job.current())), (1, Some(2)));
+}
