@@ -234,6 +234,8 @@ fn continue_delay(record: &mut Record, ended: Timestamp) {
     let runs_left = record.runs_left();
     let Record { spec, state } = record;
     if spec.job.schedule().is_delay() && state.runs.live.is_empty() && !state.rare.removed {
+        // An end can be stored after that of a later firing.
+        let ended = ended.max(state.progress.settled);
         // A run on request must not bring the schedule's start forward.
         let next = spec.terms().after_run(ended).filter(|_| runs_left > 0);
         state.cursor = next.max(state.cursor);

@@ -374,3 +374,14 @@ fn a_run_id_has_no_negative_part() {
         (None, None)
     );
 }
+
+#[test]
+fn a_delay_does_not_count_from_an_end_that_came_before_its_last_firing() {
+    let job = Job::new("job", Schedule::delay(secs(10)).initial_delay(secs(10)));
+    let mut job = Stored::new(job.handler("work").overlap(Overlap::Allow));
+    let triggered = job.on(1, request(Asked::Trigger)).due([1]).current();
+    let scheduled = job.due([10]).running().last().unwrap().clone();
+    job.on(10, finish(&scheduled, Outcome::SUCCEEDED, 10))
+        .on(11, finish(&triggered, Outcome::SUCCEEDED, 2));
+    assert_eq!(job.next(), Some(20));
+}
