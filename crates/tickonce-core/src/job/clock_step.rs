@@ -86,6 +86,9 @@ pub(super) struct Steps {
     /// While it follows the calendar: how far it had come by elapsed time, before a step back.
     #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
     pub(super) by_elapsed: Option<Timestamp>,
+    /// Where a step left `settled` of a job that had never fired.
+    #[serde(skip_serializing_if = "is_default", with = "micros::optional")]
+    unfired: Option<Timestamp>,
 }
 
 empty!(Steps);
@@ -123,7 +126,8 @@ impl Progress {
 
     /// Whether any due time of a job stored at `created` has been accounted for.
     pub(super) fn has_fired(&self, created: Timestamp) -> bool {
-        self.settled != earlier(created, TICK) || self.steps.rewound.is_some()
+        (self.settled != earlier(created, TICK) || self.steps.rewound.is_some())
+            && self.steps.unfired != Some(self.settled)
     }
 
     /// A job that returns to the calendar goes on from where it left it, at the earliest.
@@ -259,6 +263,20 @@ impl Progress {
     }
 }
 
+/// Has `follow` move the record's progress with the clock, which must not pass for a firing.
+fn follow_clock(record: &mut Record, follow: impl FnOnce(&mut Record)) {
+    let state = &record.state;
+    let (before, has_fired) = (
+        state.progress.settled,
+        state.progress.has_fired(state.created),
+    );
+    follow(record);
+    let progress = &mut record.state.progress;
+    if progress.settled != before {
+        progress.steps.unfired = (!has_fired).then_some(progress.settled);
+    }
+}
+
 /// Moves a rate's or delay's cursor, and the end of a backoff, along with a step that this node saw.
 pub(super) fn shift(record: &mut Record, by: SignedDuration) {
     let by = SignedDuration::from_millis(by.as_millis() as i64);
@@ -276,11 +294,13 @@ pub(super) fn shift(record: &mut Record, by: SignedDuration) {
     if spec.terms().longest_wait().is_none() {
         return;
     }
-    if by.is_negative() {
-        state.progress.rewind();
-    }
-    state.cursor = state.cursor.map(shifted);
-    state.progress.settled = shifted(state.progress.settled);
+    follow_clock(record, |Record { state, .. }| {
+        if by.is_negative() {
+            state.progress.rewind();
+        }
+        state.cursor = state.cursor.map(shifted);
+        state.progress.settled = shifted(state.progress.settled);
+    });
 }
 
 /// How far ahead the cursor of a schedule that follows the calendar may be without a second look.
@@ -295,9 +315,7 @@ fn unquestioned_wait(schedule: &Schedule) -> Duration {
 /// job's jitter, backoff or postponement for such a step. Any other wait must be added to `longest`.
 pub(super) fn recover(record: &mut Record, now: Timestamp) {
     let Record { spec, state } = record;
-    let schedule = spec.job.schedule();
-    let horizon = later(now, TOLERANCE);
-    let terms = spec.terms();
+    let (terms, horizon) = (spec.terms(), later(now, TOLERANCE));
     let brought_back = |at| if at > horizon { now } else { at };
     for run in &mut state.runs.live {
         // Polls show a busy record from when its runs started, and none would see their node die.
@@ -318,6 +336,12 @@ pub(super) fn recover(record: &mut Record, now: Timestamp) {
         }
     }
     state.runs.health.bring_back(horizon, now);
+    follow_clock(record, |record| recover_cursor(record, horizon, now));
+}
+
+fn recover_cursor(record: &mut Record, horizon: Timestamp, now: Timestamp) {
+    let Record { spec, state } = record;
+    let (schedule, terms) = (spec.job.schedule(), spec.terms());
     let Some(cursor) = state.cursor else { return };
     if let Some(longest) = spec.terms().longest_wait() {
         if cursor > later(horizon, longest) {

@@ -381,3 +381,24 @@ async fn a_copy_of_a_renamed_job_that_a_client_puts_takes_nothing_from_it() {
     assert!(rig.status("new").await.is_paused());
     assert!(!rig.status("copy").await.is_paused());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_of_the_clock_during_the_deploy_does_not_cost_the_job_its_pause() {
+    let cron = Schedule::cron("*/10 * * * * *").unwrap();
+    for (schedule, step) in [(cron, -20), (Schedule::every(secs(10.0)), 20)] {
+        let rig = Rig::new();
+        let job = |name: &str| on_request(name).reschedule(schedule.clone());
+        let old = rig.node("0", &[job("old")]).await;
+        rig.until(1.0).await;
+        rig.client().pause("old").await.unwrap();
+        rig.until(40.0).await;
+        let _new = rig.node("1", &[renamed(job)]).await;
+        rig.until(42.0).await;
+        rig.server.step_clock(jiff::SignedDuration::from_secs(step));
+        rig.until(60.0).await;
+        old.scheduler.shutdown().await.unwrap();
+        rig.until(100.0).await;
+        assert_eq!(rig.status("new").await.stands_by_for(), None);
+        assert_eq!(rig.dues("new"), [0; 0], "{schedule:?}");
+    }
+}
