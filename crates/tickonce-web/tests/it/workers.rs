@@ -256,6 +256,22 @@ async fn a_lost_task_whose_failure_comes_late_is_retried_with_its_payload() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_run_that_moves_is_not_handed_over_for_an_edit_that_came_after_its_start() {
+    let site = Site::new();
+    let caller = site.caller(Role::Worker).await;
+    let about = json!({ "jobs": { "job": { "once_after": "1s" } } });
+    let mut worker = Worker::start(&caller, "w", about).await;
+    let run = worker.wait(5).await.remove(0);
+    let edit = site.client.edit("job", |job| Ok(job.hand_over(true)));
+    edit.await.unwrap();
+
+    worker.move_to(&caller, &[&run]).await;
+    let outcome = json!({ "state": "succeeded", "stopped": "shutdown", "listening": true });
+    worker.end(&run, outcome).await;
+    assert_eq!(state(&site, &run).await, RunState::Interrupted);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_is_judged_by_what_its_code_was_told() {
     let site = Site::new();
     let about = json!({ "jobs": { "job": { "on_demand": true, "timeout": "3s" } } });

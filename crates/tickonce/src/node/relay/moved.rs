@@ -18,6 +18,8 @@ pub struct Ticket {
     job: Name,
     /// As it was claimed.
     entry: Entry,
+    /// Whether its code had said that it can start again, whatever the job says by now.
+    hand_over: bool,
     loans: Vec<Loan>,
 }
 
@@ -26,6 +28,7 @@ impl Ticket {
         Self {
             job: cx.spec().terms().name.clone(),
             entry: cx.entry().bare(),
+            hand_over: cx.spec().terms().hand_over,
             loans,
         }
     }
@@ -36,6 +39,7 @@ pub(in crate::node) struct MovedRun {
     pub(in crate::node) entry: Entry,
     pub(in crate::node) leases: Vec<Lease>,
     pub(in crate::node) has_ended: bool,
+    pub(in crate::node) hand_over: bool,
 }
 
 /// Those whose outcomes the store still waits for. Their locks are renewed here from now on.
@@ -80,6 +84,7 @@ pub(in crate::node) async fn find_moved(
             entry,
             leases,
             has_ended: *has_ended,
+            hand_over: ticket.hand_over,
         }))
     };
     Ok(try_join_all(tickets.into_values().map(find))

@@ -257,7 +257,10 @@ impl Runner {
         (session, permit): (Held, Option<Permit>),
         now: Timestamp,
     ) -> RunId {
-        let (spec, _) = self.catalog.assignment(&moved.record, ours);
+        let (mut spec, _) = self.catalog.assignment(&moved.record, ours);
+        if spec.terms().hand_over != moved.hand_over {
+            spec = Spec::new(spec.job.clone().hand_over(moved.hand_over));
+        }
         let ran = moved
             .entry
             .started()
