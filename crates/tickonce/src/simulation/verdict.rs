@@ -352,6 +352,8 @@ fn check_counts(world: &mut World) {
             .filter(|line| line.book == id && is_scheduled(world, line));
         let firings: Vec<&Line> = lines
             .filter(|line| (line.entry.retries, line.entry.shard().0) == (0, 0))
+            // The write that deletes it may have given it another schedule first.
+            .filter(|line| line.was_claimed || Some(line.born) != book.removed)
             .collect();
         let (label, started) = (
             &book.label,

@@ -51,7 +51,7 @@ pub(super) async fn call<T: Send + 'static, F: Future<Output = Option<T>> + Send
             .node
             .as_ref()
             .filter(|_| process.halted.is_none() || one_in(2))
-            .map(|node| node.front.clone());
+            .map(|node| Arc::downgrade(&node.front));
         (Link(world.me()).fate(world, what), front)
     });
     let Some(front) = front else {
@@ -60,15 +60,18 @@ pub(super) async fn call<T: Send + 'static, F: Future<Output = Option<T>> + Send
     };
     // Unless it `lingers`, the node sees the worker hang up.
     let send = |delay: Duration, lingers: bool| {
-        let ((mut reply, answer), served) = (oneshot::channel(), serve(front.clone()));
-        process::spawn(node, async move {
-            sleep(delay).await;
-            tokio::select! {
-                biased;
-                () = reply.closed(), if !lingers => {}
-                answer = served => drop(reply.send(answer)),
-            }
-        });
+        let (mut reply, answer) = oneshot::channel();
+        // The worker must not hold it, or what a node that has gone leaves to do would be done here.
+        if let Some(served) = front.upgrade().map(&serve) {
+            process::spawn(node, async move {
+                sleep(delay).await;
+                tokio::select! {
+                    biased;
+                    () = reply.closed(), if !lingers => {}
+                    answer = served => drop(reply.send(answer)),
+                }
+            });
+        }
         async { answer.await.ok().flatten() }
     };
     let exchange = async {
