@@ -246,12 +246,13 @@ impl Reading<'_> {
             // Those from before a handover have gone to the new name with the job.
             .filter(|(_, streak)| streak.run.former_job.is_none() || !self.record.has_handed_over())
             .filter_map(|(kind, streak)| {
+                // The success that ended it can have been stored later than it came.
+                let ended = streak.ended.map(|ended| ended.max(streak.since));
                 // A frequent job that loses its lock now and then has its work done by the next firing.
-                let is_brief =
-                    later(streak.since, self.nodes.patience) > streak.ended.unwrap_or(self.now);
+                let is_brief = later(streak.since, self.nodes.patience) > ended.unwrap_or(self.now);
                 (kind != TroubleKind::LockBusy || !is_brief).then(|| Trouble {
                     count: streak.count,
-                    ended: streak.ended,
+                    ended,
                     ..Trouble::of_run(kind, streak.since, self.record.run(&streak.run))
                 })
             })

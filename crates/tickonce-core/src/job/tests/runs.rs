@@ -385,3 +385,13 @@ fn a_delay_does_not_count_from_an_end_that_came_before_its_last_firing() {
         .on(11, finish(&triggered, Outcome::SUCCEEDED, 2));
     assert_eq!(job.next(), Some(20));
 }
+
+#[test]
+fn a_trouble_does_not_end_before_it_began() {
+    let mut job = Stored::new(every_ten().overlap(Overlap::Allow));
+    let runs = Vec::from_iter(job.due([10, 20]).running().cloned());
+    job.on(25, finish(&runs[0], failure(), 25))
+        .on(25, finish(&runs[1], Outcome::SUCCEEDED, 21));
+    let trouble = job.all_troubles(25).remove(0);
+    assert!(trouble.ended() >= Some(trouble.since()), "{trouble:?}");
+}
