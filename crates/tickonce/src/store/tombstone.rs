@@ -111,11 +111,12 @@ impl Store {
     /// An id that is not below any sequence or token of a job that was deleted through this store.
     ///
     /// After a step back, several nodes can have the same one ahead of the clock. Each adds
-    /// the microseconds of `now`, so that the jobs which they create do not count from one number.
+    /// a number made of `now`, so that the jobs which they create do not count from the same one.
     pub(crate) fn last_deleted_id(&self, now: Timestamp) -> i64 {
         let spread = match self.capabilities().is_private {
             true => 0,
-            false => now.as_microsecond().rem_euclid(1000),
+            // A prime, so that it varies on a clock that counts only milliseconds too.
+            false => now.as_microsecond().rem_euclid(997),
         };
         *crate::locked(&self.shared.last_deleted_id) + spread
     }
