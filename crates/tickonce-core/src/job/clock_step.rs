@@ -238,6 +238,9 @@ impl Progress {
     /// Notes that all up to `due` is accounted for, and returns the next due time.
     pub(super) fn advance(&mut self, terms: &Terms, due: Timestamp) -> Option<Timestamp> {
         self.settled = due;
+        if self.steps.unfired.is_some() {
+            self.steps.unfired = None;
+        }
         if self.is_ahead() || !self.steps.spent.is_empty() {
             let steps = &mut *self.steps;
             steps.spent.retain(|spent| spent.1 > due);
@@ -271,8 +274,8 @@ fn follow_clock(record: &mut Record, follow: impl FnOnce(&mut Record)) {
         state.progress.has_fired(state.created),
     );
     follow(record);
-    let progress = &mut record.state.progress;
-    if progress.settled != before {
+    let (created, progress) = (record.state.created, &mut record.state.progress);
+    if progress.settled != before || progress.has_fired(created) != has_fired {
         progress.steps.unfired = (!has_fired).then_some(progress.settled);
     }
 }
@@ -344,7 +347,11 @@ fn recover_cursor(record: &mut Record, horizon: Timestamp, now: Timestamp) {
     let (schedule, terms) = (spec.job.schedule(), spec.terms());
     let Some(cursor) = state.cursor else { return };
     if let Some(longest) = spec.terms().longest_wait() {
-        if cursor > later(horizon, longest) {
+        // A delay that has fired is past its initial delay, which `longest` allows for.
+        let fired_ahead = schedule.is_delay()
+            && state.progress.settled > horizon
+            && state.progress.has_fired(state.created);
+        if cursor > later(horizon, longest) || fired_ahead {
             let wait = schedule.period().unwrap_or(longest);
             let now = whole_millisecond(now);
             state.cursor = Some(later(now, wait));

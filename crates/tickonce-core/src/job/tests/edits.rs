@@ -308,3 +308,13 @@ fn a_retry_waits_for_every_firing_that_began_before_overlaps_were_forbidden() {
     }
     assert_eq!(due_on_both(&mut stored, 27), 1);
 }
+
+#[test]
+fn a_reset_does_not_repeat_a_one_shot_that_fired_on_a_step_back() {
+    let once = |after| Job::new("job", Schedule::once_after(secs(after))).handler("work");
+    let mut job = Stored::new(once(3600));
+    job.on(100, edit(once(0), 1)).due([50]);
+    job.ends(51, Outcome::SUCCEEDED)
+        .on(52, Event::Reset { keys: None, id: 2 });
+    assert_eq!((job.history().len(), job.next()), (1, None));
+}

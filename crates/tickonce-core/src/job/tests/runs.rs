@@ -395,3 +395,11 @@ fn a_trouble_does_not_end_before_it_began() {
     let trouble = job.all_troubles(25).remove(0);
     assert!(trouble.ended() >= Some(trouble.since()), "{trouble:?}");
 }
+
+#[test]
+fn a_delay_goes_on_from_a_run_that_was_lost_before_an_unseen_step_back() {
+    let job = Job::new("job", Schedule::delay(secs(10)).initial_delay(secs(600)));
+    let mut job = Stored::new(job.handler("work"));
+    job.due([600]).on(300, Event::Reap(session(1))).due([300]);
+    assert_eq!(job.next(), Some(310));
+}
