@@ -13,8 +13,8 @@ use super::{calls, ms, nodes, process, tasks, watch};
 use crate::Client;
 use crate::store::{Kind, Select};
 
-/// Enough for full queues to drain. The checker applies the tighter bounds.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// Enough for full queues to drain, at a run a second behind a lock. The checker applies the tighter bounds.
+const PATIENCE: Duration = Duration::from_secs(180);
 const GLANCE: Duration = Duration::from_millis(250);
 
 /// What was due or on record by this moment has been dealt with.
