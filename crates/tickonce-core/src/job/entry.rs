@@ -556,7 +556,7 @@ impl Entry {
     }
 
     /// Whether it has nothing that only the history keeps.
-    pub(super) fn is_bare(&self) -> bool {
+    pub fn is_bare(&self) -> bool {
         self.payload.is_none() && self.parents.is_none() && self.result().is_none()
     }
 

@@ -256,6 +256,25 @@ async fn a_lost_task_whose_failure_comes_late_is_retried_with_its_payload() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lost_trigger_still_succeeds_after_its_history_has_gone() {
+    let site = Site::new();
+    let caller = site.caller(Role::Worker).await;
+    let job = json!({ "on_demand": true, "carry_on": true, "retention": "1s" });
+    let about = json!({ "jobs": { "job": job } });
+    let mut silent = Worker::start(&caller, "silent", about.clone()).await;
+    silent.wait(1).await;
+    site.client.trigger("job").await.unwrap();
+    let run = silent.wait(5).await.remove(0);
+    Worker::start(&caller, "other", about).await.wait(600).await;
+    let id = run["run"].as_str().unwrap().parse().unwrap();
+    assert!(site.client.run(id).await.unwrap().is_none());
+
+    silent.move_to(&caller, &[&run]).await;
+    silent.end(&run, json!({ "state": "succeeded" })).await;
+    assert_eq!(state(&site, &run).await, RunState::Succeeded);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_that_moves_is_not_handed_over_for_an_edit_that_came_after_its_start() {
     let site = Site::new();
     let caller = site.caller(Role::Worker).await;

@@ -6,18 +6,22 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Cause, Entry, Record};
+use crate::job::{Entry, Record};
 use crate::limits::PAGE;
 use crate::lock::Loan;
 use crate::store::codec::{self, Fault};
 use crate::{Error, Lease, Name, Result, RunContext, RunId, Store};
 
 /// What a node needs to take a run over. The worker keeps it, and must not be able to change it.
+///
+/// It outlives an upgrade of the nodes, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ticket {
     job: Name,
     /// As it was claimed.
     entry: Entry,
+    /// Whether that is all of it. A payload and parents are only in the history.
+    is_whole: bool,
     /// Whether its code had said that it can start again, whatever the job says by now.
     hand_over: bool,
     loans: Vec<Loan>,
@@ -28,6 +32,7 @@ impl Ticket {
         Self {
             job: cx.spec().terms().name.clone(),
             entry: cx.entry().bare(),
+            is_whole: cx.entry().is_bare(),
             hand_over: cx.spec().terms().hand_over,
             loans,
         }
@@ -109,16 +114,18 @@ async fn records(store: &Store, names: BTreeSet<Name>) -> Result<BTreeMap<Name, 
     Ok(records)
 }
 
-/// With its payload from the history, which a retry needs. If that may have gone, the run stays lost.
+/// With its payload from the history, which a retry needs. If that has gone, the run stays lost.
 async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Option<Entry>> {
     let mut entry = ticket.entry.clone();
+    if ticket.is_whole {
+        return Ok(Some(entry));
+    }
     let before = RunId::new(&ticket.job, entry.sequence - 1);
     let rows = store.call(store.jobs().runs_after(before, 1)).await?;
     let mut rows = rows.iter().filter_map(|(_, body)| codec::entry(body).ok());
-    match rows.find(|row| row.sequence == entry.sequence) {
-        Some(row) => (entry.payload, entry.parents) = (row.payload, row.parents),
-        None if matches!(entry.cause, Cause::Schedule | Cause::NodeStart(_)) => {}
-        None => return Ok(None),
-    }
+    let Some(row) = rows.find(|row| row.sequence == entry.sequence) else {
+        return Ok(None);
+    };
+    (entry.payload, entry.parents) = (row.payload, row.parents);
     Ok(Some(entry))
 }
