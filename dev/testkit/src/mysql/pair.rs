@@ -8,6 +8,8 @@ pub struct MySqlPair {
     primary: MySql,
     replica: MySql,
     link: Proxy,
+    /// The highest that either has had.
+    server_id: u32,
 }
 
 impl MySqlPair {
@@ -39,10 +41,11 @@ impl MySqlPair {
             ));
         }
         let link = Proxy::start(primary.port());
-        let pair = Self {
+        let mut pair = Self {
             primary,
             replica,
             link,
+            server_id: 2,
         };
         pair.lead();
         pair.follow();
@@ -111,12 +114,14 @@ impl MySqlPair {
 
     /// From the start of the log, since a former primary has commits that were never acknowledged.
     /// With one thread it keeps up only if it does not sync each commit.
-    fn follow(&self) {
-        let (port, password) = (self.link.port(), &self.primary.password);
+    fn follow(&mut self) {
+        // A replica skips what was written under its own id.
+        self.server_id += 1;
+        let (id, port, password) = (self.server_id, self.link.port(), &self.primary.password);
         self.replica.sql(&format!(
             "drop database {DATABASE};
              create database {DATABASE} character set utf8mb4 collate utf8mb4_general_ci;
-             set global sync_binlog = 0, innodb_flush_log_at_trx_commit = 2;
+             set global server_id = {id}, sync_binlog = 0, innodb_flush_log_at_trx_commit = 2;
              reset binary logs and gtids;
              change replication source to source_host = '127.0.0.1', source_port = {port},
                  source_user = '{USER}', source_password = '{password}', get_source_public_key = 1,
