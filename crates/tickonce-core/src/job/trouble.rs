@@ -206,7 +206,8 @@ impl Record {
         };
         let mut troubles: Vec<Trouble> = reading.streaks().collect();
         let of_runs = [
-            reading.undone().filter(|_| !self.has_handed_over()),
+            reading.undone(|kind| kind != TroubleKind::Missed),
+            reading.undone(|kind| kind == TroubleKind::Missed),
             reading.stuck(),
             reading.hung(),
             reading.lock_wait(),
@@ -258,16 +259,22 @@ impl Reading<'_> {
             })
     }
 
-    fn undone(&self) -> Option<Trouble> {
-        let undone = self.record.state.runs.health.undone.as_ref()?;
-        let (oldest, latest) = (undone.all().next()?, undone.all().next_back()?);
+    /// What was missed and what failed are two troubles. An alert would take a change of kind for the end of one.
+    fn undone(&self, is_meant: impl Fn(TroubleKind) -> bool) -> Option<Trouble> {
+        let Record { state, .. } = self.record;
+        let undone = state.runs.health.undone.as_ref()?;
+        let all = || undone.all().filter(|one| is_meant(one.kind));
+        let (oldest, latest) = (all().next()?, all().next_back()?);
         // Whoever took the job away knew of these. They are back if it is.
-        if self.record.state.rare.retired && Some(latest.at) <= self.record.state.rare.changed {
+        let is_known = state.rare.retired && Some(latest.at) <= state.rare.changed;
+        if is_known || self.record.has_handed_over() {
             return None;
         }
+        let kept = undone.failures.iter().filter(|one| is_meant(one.kind));
+        let dropped = undone.dropped.as_ref().filter(|one| is_meant(one.kind));
         Some(Trouble {
-            count: undone.failures.len() as u64 + undone.more,
-            undone: undone.all().map(|one| self.record.run(&one.run)).collect(),
+            count: kept.count() as u64 + dropped.map_or(0, |_| undone.more),
+            undone: all().map(|one| self.record.run(&one.run)).collect(),
             ..Trouble::of_run(latest.kind, oldest.at, self.record.run(&latest.run))
         })
     }

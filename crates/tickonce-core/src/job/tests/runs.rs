@@ -403,3 +403,18 @@ fn a_delay_goes_on_from_a_run_that_was_lost_before_an_unseen_step_back() {
     job.due([600]).on(300, Event::Reap(session(1))).due([300]);
     assert_eq!(job.next(), Some(310));
 }
+
+#[test]
+fn undone_work_that_was_missed_does_not_hide_that_which_failed() {
+    let mut job = Stored::new(every_ten().misfire(Misfire::CatchUp));
+    job.due([39]).ends(40, failure()).due([90_000]);
+    let undone = (job.all_troubles(90_000).into_iter())
+        .filter_map(|trouble| Some((trouble.kind(), trouble.undone().first()?.state())));
+    assert_eq!(
+        Vec::from_iter(undone),
+        [
+            (TroubleKind::Failed, Failed),
+            (TroubleKind::Missed, Skipped)
+        ]
+    );
+}
