@@ -133,6 +133,10 @@ impl Cast {
             version: 0,
             earlier: Vec::new(),
         };
+        // A job is late only if a hang takes the last worker, and chance seldom gives that.
+        if cast.has(Hang) && one_in(4) {
+            (cast.seats, cast.workers) = (1, 1);
+        }
         cast.faults.push(pick(&Fault::ALL));
         for place in 0..fastrand::usize(2..=4) {
             cast.jobs.push(cast.job(&format!("j{place}")));
