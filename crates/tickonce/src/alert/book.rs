@@ -89,7 +89,7 @@ impl Book {
         Ok(head.is_some_and(|head| head.value().token == self.token))
     }
 
-    /// Says whether the book is still this watcher's. If not, nothing is written.
+    /// Says whether the book is still this watcher's. If not, the next one's pages are left as they are.
     pub(super) async fn save(&mut self, incidents: &Incidents, now: Timestamp) -> Result<bool> {
         let is_due = |last: Option<Timestamp>, interval| {
             last.is_none_or(|last| !(last..later(last, interval)).contains(&now))
@@ -107,20 +107,26 @@ impl Book {
             .filter(|key| renew || pages.get(*key) != self.pages.get(*key))
             .cloned()
             .collect();
+        let (documents, mut found) = (Documents::rebuilt(self.store.clone(), PAGES), Vec::new());
+        // Read before the book is checked, so that whatever a later watcher writes makes the swap fail.
+        for key in &changed {
+            found.push(documents.get::<Vec<Incident>>(key).await?);
+        }
         if !changed.is_empty() && !self.is_mine().await? {
             return Ok(false);
         }
-        let documents = Documents::rebuilt(self.store.clone(), PAGES);
-        for key in changed {
-            if let Some(page) = pages.remove(&key) {
-                // If the reply is lost, the next save must write or remove this page.
-                self.pages.insert(key.clone(), Vec::new());
-                documents.put(&key, &page, Some(KEEP)).await?;
-                self.pages.insert(key, page);
-            } else {
-                documents.remove(&key).await?;
-                self.pages.remove(&key);
+        for (key, found) in changed.into_iter().zip(found) {
+            let page = pages.remove(&key);
+            // If the reply is lost, the next save must write or remove this page.
+            self.pages.insert(key.clone(), Vec::new());
+            let swap = documents.swap(&key, found.as_ref(), page.as_ref(), Some(KEEP));
+            if !swap.await? {
+                return Ok(false);
             }
+            match page {
+                Some(page) => self.pages.insert(key, page),
+                None => self.pages.remove(&key),
+            };
         }
         if renew {
             self.renewed = Some(now);

@@ -157,11 +157,19 @@ impl Incident {
     }
 
     fn see(&mut self, sight: &Sight, alert: &Alert, now: Timestamp) {
+        let is_back = sight.ended.is_none() || sight.ended != self.sight.ended;
         if let Told::Over(at) = self.told {
-            let is_back = sight.ended.is_none() || sight.ended != self.sight.ended;
             if is_back && alert.wants(sight.kind) && !sight.silenced {
                 *self = Self::new(sight, now < later(at, calm(alert)), now);
             }
+            return;
+        }
+        // Its all-clear was due, and can have arrived with no record of that.
+        if matches!(self.told, Told::Open(_)) && is_back && self.is_over(alert, now) {
+            *self = Self {
+                confirmed: true,
+                ..Self::new(sight, true, now)
+            };
             return;
         }
         if matches!(self.told, Told::Open(_)) && self.sight.quiet && !sight.quiet {
@@ -217,6 +225,12 @@ impl Incident {
         !self.is_tentative() || (self.sight.kind != Kind::Late && self.seen < now)
     }
 
+    /// Whether it has ended, and has stayed away for long enough to say so.
+    fn is_over(&self, alert: &Alert, now: Timestamp) -> bool {
+        let is_calm = |ended| !self.flapping || !(ended..later(ended, calm(alert))).contains(&now);
+        self.sight.ended.is_some_and(is_calm)
+    }
+
     fn news(&self, rules: Rules<'_>, now: Timestamp) -> Option<Status> {
         let grace = if self.sight.kind == Kind::Late {
             LATE_FOR
@@ -226,9 +240,7 @@ impl Incident {
         if self.is_tentative() && now < later(self.seen, grace) {
             return None;
         }
-        let is_calm =
-            |ended| !self.flapping || !(ended..later(ended, calm(rules.alert))).contains(&now);
-        match (self.told, self.sight.ended.is_some_and(is_calm)) {
+        match (self.told, self.is_over(rules.alert, now)) {
             (Told::Nothing, false) if self.sight.silenced => None,
             (Told::Nothing, false) => Some(Status::Open),
             (Told::Nothing, true) => Some(Status::Passed),

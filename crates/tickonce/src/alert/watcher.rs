@@ -142,12 +142,16 @@ impl Term {
             last_chance,
         };
         let sights = sights.iter().chain(&self.overdue.sights);
-        let news = self.incidents.decide(rules, sights, now);
+        let mut news = self.incidents.decide(rules, sights, now);
         // Saved first, since a job's record may forget its trouble before the channel works
         // again. A store that can be read and not written is no reason to keep silent.
         let saved = self.book.save(&self.incidents, now).await;
         if matches!(saved, Ok(false)) {
             return Ok(Turn::Elsewhere);
+        }
+        if saved.is_err() {
+            // The next watcher would not know that the trouble had ended, nor tell of its return.
+            news.retain(|(_, status)| *status != Status::Cleared);
         }
         if news.is_empty() {
             return saved.map(|_| Turn::Looked);

@@ -51,6 +51,9 @@ pub(crate) enum Fault {
     HeldUp(&'static str),
     /// Commits of jobs fail, and all else works.
     RefuseJobCommits,
+    /// The same for documents.
+    #[cfg_attr(not(feature = "alerts"), expect(dead_code))]
+    RefuseDocumentCommits,
     /// Commits are sent twice, and the second answer comes back.
     ResendCommits,
 }
@@ -272,7 +275,10 @@ impl JobStore for Link {
                     _ => broken(),
                 }
             }
-            (Kind::Job, Fault::RefuseJobCommits) => Err(Error::unavailable("the table is full")),
+            (Kind::Job, Fault::RefuseJobCommits)
+            | (Kind::Document, Fault::RefuseDocumentCommits) => {
+                Err(Error::unavailable("the table is full"))
+            }
             (Kind::Job, Fault::HangCommitReply) => {
                 self.set(Fault::None);
                 self.jobs.commit(kind, writes).await?;

@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::{alert, at, secs};
 use crate::alert::Alert;
 use crate::alert::Kind::{self, *};
+use crate::alert::book::{Book, read_pages};
 use crate::alert::incidents::{Incidents, Rules, Sight};
+use crate::store::faulty::{Fault, Server};
 
 const NEVER: i64 = i64::MAX;
 
@@ -267,4 +269,31 @@ fn a_clock_that_was_a_year_ahead_silences_nothing_once_it_is_right() {
     for (spells, expected) in stories {
         assert_eq!(notices_by(clock, &alert, &spells, 0, 4000), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_that_is_replaced_while_it_saves_leaves_the_next_ones_pages() {
+    let (server, alert) = (Server::at(at(0)), alert());
+    let rules = Rules {
+        alert: &alert,
+        grace: secs(120),
+        rest: secs(1),
+        last_chance: true,
+    };
+    let spells = [spell("a", Failed, 1, 5)];
+    let ((slow, link), (store, _)) = (server.connect(), server.connect());
+    let (mut old, mut stale) = Book::open(&slow, "ops", "a", 1, at(0)).await.unwrap();
+    stale.decide(rules, &sights(&spells, 1, at), at(1));
+    // Its successor comes between the save's second call and its third.
+    link.set(Fault::SlowReplies(secs(1)));
+    let take_over = async {
+        tokio::time::sleep(secs(3) / 2).await;
+        let (mut book, mut incidents) = Book::open(&store, "ops", "b", 2, at(6)).await.unwrap();
+        incidents.decide(rules, &sights(&spells, 6, at), at(6));
+        assert!(book.save(&incidents, at(6)).await.unwrap());
+        read_pages(&store, "ops").await.unwrap()
+    };
+    let (is_mine, pages) = tokio::join!(old.save(&stale, at(1)), take_over);
+    assert!(!is_mine.unwrap());
+    assert_eq!(read_pages(&store, "ops").await.unwrap(), pages);
 }

@@ -116,6 +116,46 @@ async fn a_sender_that_dies_in_the_middle_of_a_send_costs_a_duplicate_and_no_los
     assert_eq!(rig.subjects(), ["a: job failed", "b: job failed"]);
 }
 
+/// The job fails until second 25 and again from 40. The watcher has `fault` from 28, and is cut off at 35.
+async fn relapse_between_watchers(fault: Fault) -> Vec<String> {
+    let rig = Rig::new();
+    let alerts = [rig.slow_alert("ops", 0, 10).on([Kind::Failed])];
+    let (_a, link) = rig.node("a", &[], &alerts).await;
+    let (builder, origin) = (rig.builder(rig.server.connect().0, "b", &[]), rig.origin);
+    let job = Job::new("job", Schedule::cron("*/10 * * * * *").unwrap());
+    let builder = builder.job(job, move |_| async move {
+        match origin.elapsed().as_secs() {
+            25..40 => Ok(()),
+            _ => Err(JobError::new("disk full")),
+        }
+    });
+    let _b = builder.alert(alerts[0].clone()).start().await.unwrap();
+    rig.until(28).await;
+    link.set(fault);
+    rig.until(35).await;
+    link.set(Fault::Stall);
+    rig.until(200).await;
+    rig.subjects()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trouble_that_is_back_after_an_all_clear_with_no_record_is_told_again() {
+    assert_eq!(
+        relapse_between_watchers(Fault::None).await,
+        [
+            "a: job failed",
+            "a: All clear: job has recovered",
+            "b: Again: job failed"
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_all_clear_waits_until_the_troubles_end_is_stored() {
+    let sent = relapse_between_watchers(Fault::RefuseDocumentCommits).await;
+    assert_eq!(sent, ["a: job failed"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_thousand_jobs_that_fail_at_once_are_one_digest_which_a_new_watcher_does_not_repeat() {
     let rig = Rig::new();
