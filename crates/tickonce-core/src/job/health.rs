@@ -227,7 +227,7 @@ impl Health {
 
     fn edit_undone(&mut self, edit: impl FnOnce(&mut Undone)) {
         self.undone.as_mut().map(Arc::make_mut).map(edit);
-        self.undone.take_if(|undone| undone.all().next().is_none());
+        self.undone.take_if(|undone| undone.is_empty());
     }
 
     /// Until when a trouble that has ended is to be listed.
@@ -296,7 +296,8 @@ impl Health {
             }
         }
         self.edit_undone(|undone| {
-            for failure in undone.failures.iter_mut().chain(&mut undone.dropped) {
+            let dropped = undone.overflow.iter_mut().map(|one| &mut one.latest);
+            for failure in undone.failures.iter_mut().chain(dropped) {
                 failure.run.former_job.get_or_insert_with(|| job.clone());
             }
         });

@@ -206,8 +206,8 @@ impl Record {
         };
         let mut troubles: Vec<Trouble> = reading.streaks().collect();
         let of_runs = [
-            reading.undone(|kind| kind != TroubleKind::Missed),
-            reading.undone(|kind| kind == TroubleKind::Missed),
+            reading.undone(false),
+            reading.undone(true),
             reading.stuck(),
             reading.hung(),
             reading.lock_wait(),
@@ -260,20 +260,18 @@ impl Reading<'_> {
     }
 
     /// What was missed and what failed are two troubles. An alert would take a change of kind for the end of one.
-    fn undone(&self, is_meant: impl Fn(TroubleKind) -> bool) -> Option<Trouble> {
+    fn undone(&self, misses: bool) -> Option<Trouble> {
         let Record { state, .. } = self.record;
         let undone = state.runs.health.undone.as_ref()?;
-        let all = || undone.all().filter(|one| is_meant(one.kind));
+        let all = || undone.list(misses).map(|(one, _)| one);
         let (oldest, latest) = (all().next()?, all().next_back()?);
         // Whoever took the job away knew of these. They are back if it is.
         let is_known = state.rare.retired && Some(latest.at) <= state.rare.changed;
         if is_known || self.record.has_handed_over() {
             return None;
         }
-        let kept = undone.failures.iter().filter(|one| is_meant(one.kind));
-        let dropped = undone.dropped.as_ref().filter(|one| is_meant(one.kind));
         Some(Trouble {
-            count: kept.count() as u64 + dropped.map_or(0, |_| undone.more),
+            count: undone.list(misses).map(|(_, count)| count).sum(),
             undone: all().map(|one| self.record.run(&one.run)).collect(),
             ..Trouble::of_run(latest.kind, oldest.at, self.record.run(&latest.run))
         })

@@ -55,12 +55,22 @@ pub(super) struct Failure {
 pub(super) struct Undone {
     /// The oldest first, and one for each piece of work that is owed.
     pub(super) failures: Vec<Failure>,
-    /// How many more there were than are kept. Only a dismissal of all ends these.
+    /// At most one for the misses and one for the other failures. Only a dismissal of all ends these.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) more: u64,
-    /// The latest of those.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) dropped: Option<Failure>,
+    pub(super) overflow: Vec<Overflow>,
+}
+
+/// Failures for which there was no room.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Overflow {
+    count: u64,
+    pub(super) latest: Failure,
+}
+
+impl Failure {
+    fn is_miss(&self) -> bool {
+        self.kind == TroubleKind::Missed
+    }
 }
 
 /// Whether a person has asked for its firing, to repeat another.
@@ -90,7 +100,7 @@ impl Undone {
             reason.shorten(REASON_BYTES);
         }
         if self.failures.len() == LIVE_RUNS {
-            (self.more, self.dropped) = (self.more + 1, Some(self.failures.remove(0)));
+            self.drop_oldest();
         }
         let run = run.bare();
         self.failures.push(Failure {
@@ -100,6 +110,15 @@ impl Undone {
             run,
             siblings,
         });
+    }
+
+    fn drop_oldest(&mut self) {
+        let latest = self.failures.remove(0);
+        let is_alike = |one: &&mut Overflow| one.latest.is_miss() == latest.is_miss();
+        match self.overflow.iter_mut().find(is_alike) {
+            Some(one) => (one.count, one.latest) = (one.count + 1, latest),
+            None => self.overflow.push(Overflow { count: 1, latest }),
+        }
     }
 
     /// Forgets that this run was lost. The failure stays if another shard has its part in it.
@@ -128,9 +147,15 @@ impl Undone {
         }
     }
 
-    /// The oldest first.
-    pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = &Failure> {
-        self.dropped.iter().chain(&self.failures)
+    pub(super) fn is_empty(&self) -> bool {
+        self.failures.is_empty() && self.overflow.is_empty()
+    }
+
+    /// The misses or the other failures, the oldest first, each with how many it stands for.
+    pub(super) fn list(&self, misses: bool) -> impl DoubleEndedIterator<Item = (&Failure, u64)> {
+        (self.overflow.iter().map(|one| (&one.latest, one.count)))
+            .chain(self.failures.iter().map(|one| (one, 1)))
+            .filter(move |(one, _)| one.is_miss() == misses)
     }
 }
 
@@ -158,9 +183,29 @@ mod tests {
         undone.take_back(&retry);
         undone.remove(&retry, work);
         assert_eq!(
-            Vec::from_iter(undone.all().map(|one| one.run.sequence)),
+            Vec::from_iter(undone.list(false).map(|(one, _)| one.run.sequence)),
             [2]
         );
+    }
+
+    #[test]
+    fn misses_and_failures_that_overflow_are_each_counted() {
+        let (mut undone, at) = (Undone::default(), Timestamp::UNIX_EPOCH);
+        let kinds = [
+            [TroubleKind::Failed; 3].as_slice(),
+            &[TroubleKind::Missed; 250],
+        ]
+        .concat();
+        for (sequence, kind) in (1..).zip(kinds) {
+            let run = Entry {
+                sequence,
+                ..Entry::pending(Cause::Request(0), at)
+            };
+            undone.add(kind, &run, Work::Due(sequence), at);
+        }
+        let count = |misses| undone.list(misses).map(|(_, count)| count).sum::<u64>();
+        assert_eq!((count(false), count(true)), (3, 250));
+        assert_eq!(undone.failures.len(), LIVE_RUNS);
     }
 
     #[test]
