@@ -70,6 +70,9 @@ test("undone work lists its runs, and a retry has the run's own payload", async 
   site.cluster.write("stocked");
   await site.visit("", { as: "operator" }, async (page) => {
     const lines = card(page, "ship").getByRole("listitem");
+    await button(card(page, "ship"), "Dismiss all…").click();
+    await sees(page.getByRole("dialog").getByRole("listitem"), "× 3");
+    await page.keyboard.press("Escape");
     await button(lines.first(), "Retry").click();
     await lines.nth(2).waitFor({ state: "detached" });
     await button(lines.first(), "Dismiss").click();

@@ -145,7 +145,7 @@ export const en = {
     resetKeysWhy: "This follows the declaration again. Other edits stay, and so does a pause.",
     removeParent: "These jobs run after it. Each will be in trouble until you change or remove it:",
     /** @type {OfText} */ dismissAll: (job) => `Dismiss all of ${job}?`,
-    dismissAllWhy: "Its undone work is no longer listed, and is not run again. The runs stay in the history.",
+    dismissAllWhy: "The troubles end, and undone work is not run again. The runs stay in the history.",
     /** @type {OfCount} */ prune: (count) => `Prune ${many(count, "job")}?`,
     pruneWhy:
       "No live node declares these, so they are removed with their edits. Their history stays. An application whose nodes are all down has its jobs listed too.",

@@ -10,7 +10,7 @@ import { backfillButton } from "./backfill.js";
 import { button } from "./controls.js";
 import { ask } from "./dialog.js";
 import { askToReset } from "./overrides.js";
-import { isLive } from "./status.js";
+import { isLive, stateLabel } from "./status.js";
 import { attempt, toast } from "./toast.js";
 
 /** @import { Child } from "../app/dom.js" */
@@ -26,14 +26,21 @@ async function dismiss(route) {
 export const dismissButton = (route) =>
   button(t.action.dismiss, () => attempt(() => dismiss(route)), { kind: "small", whyNot: whyNotOperate() });
 
-/** @param {JobSummary} job */
-function dismissAllButton({ name }) {
+/** The kinds that firings leave, and so a dismissal ends. */
+const DISMISSED = ["failed", "timed_out", "lost", "interrupted", "missed", "overlapped", "lock_busy"];
+
+/** It ends the job's other troubles too, so the question lists them. @param {JobSummary} job */
+function dismissAllButton({ name, troubles }) {
+  const lines = () =>
+    troubles
+      .filter(({ kind, ended, run }) => DISMISSED.includes(kind) && !ended && !(run && isLive(run)))
+      .map(({ kind, count }) => h("li", null, stateLabel(kind), ` × ${count}`));
   const dismissAll = () =>
     ask({
       title: t.ask.dismissAll(name),
       confirm: t.action.dismissAll,
       isDangerous: true,
-      body: () => h("p", null, t.ask.dismissAllWhy),
+      body: () => [h("p", null, t.ask.dismissAllWhy), h("ul.names", null, lines())],
       submit: () => dismiss(path`jobs/${name}`),
     });
   return button(`${t.action.dismissAll}…`, dismissAll, { kind: "small", whyNot: whyNotOperate() });
