@@ -10,6 +10,9 @@ use tickonce_testkit::history::{Rule, Time, Violation};
 use crate::journal::name_of;
 use crate::workload::subject;
 
+/// Stands for the troubles that a full notice counts and does not name, which can be any.
+pub(crate) const UNNAMED: &str = "*";
+
 /// The kinds of trouble that an alert takes for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Family {
@@ -107,15 +110,19 @@ pub(crate) fn untold<'a>(
     let is_told = |work: &Undone| {
         let its = || {
             (told.iter())
-                .filter(|told| subject(&told.about) == work.about && told.family == work.family)
+                .filter(|told| [&*work.about, UNNAMED].contains(&subject(&told.about)))
+                .filter(|told| told.family == work.family)
         };
         // A renamed job has a trouble under each name.
         let last_under = |name: &str| {
             its()
-                .filter(|told| told.about == name && told.at <= work.at)
+                .filter(|told| [name, UNNAMED].contains(&&*told.about) && told.at <= work.at)
                 .max_by_key(|told| told.at)
         };
-        let names = HashSet::<&str>::from_iter(its().map(|told| &*told.about));
+        let mut names = HashSet::<&str>::from_iter(its().map(|told| &*told.about));
+        if names.len() > 1 {
+            names.remove(UNNAMED);
+        }
         // A run that was told of as lost can get a later end, when its node is back.
         its().any(|told| (told.at > work.at || told.run == work.run) && told.is_news)
             || names
@@ -181,6 +188,13 @@ mod tests {
         assert!(!is_told(&[(11, "other", "open")]));
         assert!(!is_told(&[(5, "job", "passed")]));
         assert!(!is_told(&[(5, "job", "open"), (8, "job", "cleared")]));
+    }
+
+    #[test]
+    fn a_full_notice_stands_for_a_job_until_one_names_it() {
+        assert!(is_told(&[(11, UNNAMED, "open")]));
+        assert!(is_told(&[(3, "job", "cleared"), (5, UNNAMED, "open")]));
+        assert!(!is_told(&[(5, UNNAMED, "open"), (5, "job", "cleared")]));
     }
 
     #[test]

@@ -17,7 +17,7 @@ use tickonce::lock::Held;
 use tickonce::{AddedTask, RunContext, Timestamp};
 use tickonce_testkit::history::{Attempt, Hold, Observed, Time};
 
-use crate::duty::{Family, Told};
+use crate::duty::{Family, Told, UNNAMED};
 use crate::workload::subject;
 
 /// What the checker calls a job, or a task, which it takes for a job of its own.
@@ -95,6 +95,12 @@ impl Journal {
     }
 
     pub(crate) fn told(&self, notice: &Notice) {
+        if notice.more() > 0 {
+            for family in [Family::Failed, Family::Missed] {
+                let now = self.clock.now();
+                say(format_args!("told {now} {UNNAMED} {family:?} - true true"));
+            }
+        }
         for event in notice.events() {
             if let Some((about, family)) = event
                 .job()
