@@ -238,6 +238,7 @@ impl Progress {
     /// Notes that all up to `due` is accounted for, and returns the next due time.
     pub(super) fn advance(&mut self, terms: &Terms, due: Timestamp) -> Option<Timestamp> {
         self.settled = due;
+        // Any write to `steps` allocates them, and most jobs have none.
         if self.steps.unfired.is_some() {
             self.steps.unfired = None;
         }

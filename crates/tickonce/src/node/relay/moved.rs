@@ -20,8 +20,8 @@ pub struct Ticket {
     job: Name,
     /// As it was claimed.
     entry: Entry,
-    /// Whether that is all of it. A payload and parents are only in the history.
-    is_whole: bool,
+    /// Whether the run had no payload or parents, which are only in the history.
+    is_bare: bool,
     /// Whether its code had said that it can start again, whatever the job says by now.
     hand_over: bool,
     loans: Vec<Loan>,
@@ -32,7 +32,7 @@ impl Ticket {
         Self {
             job: cx.spec().terms().name.clone(),
             entry: cx.entry().bare(),
-            is_whole: cx.entry().is_bare(),
+            is_bare: cx.entry().is_bare(),
             hand_over: cx.spec().terms().hand_over,
             loans,
         }
@@ -117,7 +117,7 @@ async fn records(store: &Store, names: BTreeSet<Name>) -> Result<BTreeMap<Name, 
 /// With its payload from the history, which a retry needs. If that has gone, the run stays lost.
 async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Option<Entry>> {
     let mut entry = ticket.entry.clone();
-    if ticket.is_whole {
+    if ticket.is_bare {
         return Ok(Some(entry));
     }
     let before = RunId::new(&ticket.job, entry.sequence - 1);
@@ -128,4 +128,40 @@ async fn whole_entry(store: &Store, ticket: &Ticket) -> Result<Option<Entry>> {
     };
     (entry.payload, entry.parents) = (row.payload, row.parents);
     Ok(Some(entry))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nodes must go on reading this: add to it, and do not change it.
+    const TICKET: &str = r#"{
+        "job": "report",
+        "entry": {
+            "sequence": 7,
+            "due": 7,
+            "is": { "running": { "node": "x", "session": [1, 2], "token": 9, "started": 8 } }
+        },
+        "is_bare": true,
+        "hand_over": true,
+        "loans": [{
+            "layout": "native",
+            "name": "ledger",
+            "owner": "x",
+            "token": 3,
+            "plan": {
+                "ttl": { "secs": 30, "nanos": 0 },
+                "renewals_per_ttl": 3,
+                "at_least": { "secs": 0, "nanos": 0 },
+                "at_most": { "secs": 60, "nanos": 0 }
+            }
+        }]
+    }"#;
+
+    #[test]
+    fn a_ticket_that_a_worker_has_kept_is_read() {
+        let ticket: Ticket = serde_json::from_str(TICKET).unwrap();
+        assert_eq!((&*ticket.job, ticket.entry.token()), ("report", Some(9)));
+        assert!(ticket.is_bare && ticket.hand_over && ticket.loans.len() == 1);
+    }
 }
