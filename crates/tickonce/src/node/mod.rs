@@ -236,14 +236,7 @@ impl Node {
             self.work();
             let (is_publishing, now) = (self.publisher.is_sending(), host.now());
             if (self.membership.phase).is_over(&self.runner, &self.jobs, is_publishing, now) {
-                let worker = self.settings.worker.as_deref();
-                return shutdown::leave(
-                    &mut self.calls,
-                    self.membership,
-                    (&self.runner, &self.jobs),
-                    worker,
-                )
-                .await;
+                return self.leave().await;
             }
             let wake = self.next_wake(began);
             (self.calls.pulse()).beat(wake.map_or(Moment::MAX, |wake| wake.max(host.now())));
@@ -261,6 +254,21 @@ impl Node {
                 Some(freed) = self.waits.gates.next_freed() => self.waits.gates.on_freed(freed, host.now()),
             }
         }
+    }
+
+    async fn leave(mut self) -> Result<()> {
+        let store = self.calls.store().impatient(shutdown::LAST_WORDS);
+        let (me, now) = (self.publisher.introduction(&self.clock), self.now().time);
+        let (left, worker) = ((&self.runner, &self.jobs), self.settings.worker.as_deref());
+        // One that has lost its session or its worker can be among the dead itself.
+        let is_alive = self.membership.id().is_some() && !worker.is_some_and(Relay::is_closed);
+        let chores = async {
+            if is_alive {
+                self.janitor.on_leaving(store, me, now).await;
+            }
+        };
+        let leave = shutdown::leave(&mut self.calls, self.membership, left, worker);
+        tokio::join!(leave, chores).0
     }
 
     /// Does all that can be done without waiting.

@@ -25,8 +25,6 @@ pub(super) struct Process {
     pub(super) node: Option<Node>,
     /// For a worker, once it has started: the version of its jobs.
     pub(super) worker: Option<u32>,
-    /// A worker found no node for so long that its session may have lapsed.
-    pub(super) was_stranded: bool,
     pub(super) working: bool,
     /// How many more polls it has before it halts.
     fuse: Option<u32>,

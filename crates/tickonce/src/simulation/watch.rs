@@ -180,10 +180,8 @@ pub(super) fn judge_nodes(world: &mut World) {
     {
         // A worker that finds no node for a lease is taken for dead until it is back.
         let may_have_returned = process.worker.is_some() && process.left.is_some();
-        // One that is back only to leave has no time to say so.
         let is_listed = troubles.iter().any(|trouble| {
-            trouble.node() == process.name
-                && !(may_have_returned && (trouble.ended().is_some() || process.was_stranded))
+            trouble.node() == process.name && !(may_have_returned && trouble.ended().is_some())
         });
         deaths += u64::from(is_listed);
         match (process.left.is_some(), is_listed) {

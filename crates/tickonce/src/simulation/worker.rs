@@ -217,10 +217,7 @@ impl Client {
                 left = self.send_heartbeats(session) => if left.is_some() { return },
                 _ = self.wait_for_runs(session) => {}
             }
-            let lost = Instant::now();
             node = self.open(&worker).await;
-            let was_stranded = lost.elapsed() > self.lease / 2;
-            world::with(|world| world.processes[self.process].was_stranded |= was_stranded);
         }
     }
 

@@ -52,7 +52,6 @@ pub(crate) enum Fault {
     /// Commits of jobs fail, and all else works.
     RefuseJobCommits,
     /// The same for documents.
-    #[cfg_attr(not(feature = "alerts"), expect(dead_code))]
     RefuseDocumentCommits,
     /// Commits are sent twice, and the second answer comes back.
     ResendCommits,

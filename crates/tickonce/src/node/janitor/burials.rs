@@ -31,6 +31,11 @@ impl Burials {
         self.returns = vec![now + lease * SECOND_LOOK, now];
     }
 
+    /// Whether no try to end the deaths under this node's name has got through since it joined.
+    pub(super) fn owes_return(&self) -> bool {
+        self.returns.len() > 1
+    }
+
     pub(super) fn set(&mut self, dead: Vec<(SessionId, Option<Timestamp>)>, own: Vec<SessionId>) {
         (self.dead, self.own) = (dead, own);
     }

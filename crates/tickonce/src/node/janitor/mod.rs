@@ -16,6 +16,7 @@ use super::membership::{News, PeerChange};
 use super::roster::Roster;
 use super::settings::Settings;
 use super::store_clock::Now;
+use crate::cluster::deaths;
 use crate::cluster::members::Manifest;
 use crate::host::Moment;
 use crate::job::Record;
@@ -111,6 +112,14 @@ impl Janitor {
         self.on_joined(now);
         self.recheck_soon();
         self.tidying.soon();
+    }
+
+    /// A node that is back only to leave must not stay listed as dead.
+    pub(super) async fn on_leaving(&self, store: Store, me: Manifest, now: Timestamp) {
+        if self.burials.owes_return() {
+            // If this fails, the death lapses by itself.
+            let _ = deaths::end(&store, now, |death| death.is_made_good_by(&me)).await;
+        }
     }
 
     /// `added` names the one job that is new, if no other has changed.

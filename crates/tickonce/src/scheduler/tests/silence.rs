@@ -118,6 +118,23 @@ async fn an_idle_node_that_dies_is_a_trouble_until_one_of_its_name_is_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_dead_node_that_is_back_only_to_leave_is_no_trouble() {
+    let rig = Rig::new();
+    let (nodes, client) = (rig.nodes::<2>(&[]).await, rig.client());
+    rig.until(5.0).await;
+    nodes[0].link.set(Fault::Stall);
+    rig.until(5.0 + 2.0 * LEASE.as_secs_f64()).await;
+    assert_eq!(open_node_troubles(&client).await.len(), 1);
+    let (store, link) = rig.server.connect();
+    link.set(Fault::RefuseDocumentCommits);
+    let back = rig.builder(store, "0").start().await.unwrap();
+    tokio::time::sleep(secs(0.001)).await;
+    link.set(Fault::None);
+    back.shutdown().await.unwrap();
+    assert_eq!(open_node_troubles(&client).await, []);
+}
+
+#[tokio::test(start_paused = true)]
 async fn commits_that_fail_while_reads_work_are_a_trouble_here_and_elsewhere() {
     let rig = Rig::new();
     let node = rig.node("0", &[every("job", 1.0)]).await;
