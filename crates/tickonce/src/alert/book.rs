@@ -107,20 +107,11 @@ impl Book {
             .filter(|key| renew || pages.get(*key) != self.pages.get(*key))
             .cloned()
             .collect();
-        let (documents, mut found) = (Documents::rebuilt(self.store.clone(), PAGES), Vec::new());
-        // Read before the book is checked, so that whatever a later watcher writes makes the swap fail.
-        for key in &changed {
-            found.push(documents.get::<Vec<Incident>>(key).await?);
-        }
-        if !changed.is_empty() && !self.is_mine().await? {
-            return Ok(false);
-        }
-        for (key, found) in changed.into_iter().zip(found) {
+        for key in changed {
             let page = pages.remove(&key);
             // If the reply is lost, the next save must write or remove this page.
             self.pages.insert(key.clone(), Vec::new());
-            let swap = documents.swap(&key, found.as_ref(), page.as_ref(), Some(KEEP));
-            if !swap.await? {
+            if !self.write_page(&key, page.as_ref()).await? {
                 return Ok(false);
             }
             match page {
@@ -142,6 +133,24 @@ impl Book {
         let is_mine = head.await?.token == self.token;
         (self.times, self.looked) = (incidents.times.clone(), Some(now));
         Ok(is_mine)
+    }
+
+    /// Says no if the book is another's by now.
+    async fn write_page(&self, key: &str, page: Option<&Vec<Incident>>) -> Result<bool> {
+        let documents = Documents::rebuilt(self.store.clone(), PAGES);
+        loop {
+            // Read before the book is checked, so that a later watcher's page makes the swap fail.
+            let found = documents.get(key).await?;
+            if !self.is_mine().await? {
+                return Ok(false);
+            }
+            if documents
+                .swap(key, found.as_ref(), page, Some(KEEP))
+                .await?
+            {
+                return Ok(true);
+            }
+        }
     }
 }
 

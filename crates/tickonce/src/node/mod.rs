@@ -257,7 +257,7 @@ impl Node {
     }
 
     async fn leave(mut self) -> Result<()> {
-        let store = self.calls.store().impatient(shutdown::LAST_WORDS);
+        let store = self.calls.store().clone();
         let (me, now) = (self.publisher.introduction(&self.clock), self.now().time);
         let (left, worker) = ((&self.runner, &self.jobs), self.settings.worker.as_deref());
         // One that has lost its session or its worker can be among the dead itself.

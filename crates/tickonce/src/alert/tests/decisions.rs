@@ -296,4 +296,10 @@ async fn a_watcher_that_is_replaced_while_it_saves_leaves_the_next_ones_pages() 
     let (is_mine, pages) = tokio::join!(old.save(&stale, at(1)), take_over);
     assert!(!is_mine.unwrap());
     assert_eq!(read_pages(&store, "ops").await.unwrap(), pages);
+
+    // A removal that is sent twice is refused the second time, and that is no other watcher's doing.
+    let (mut book, _) = Book::open(&slow, "ops", "a", 3, at(7)).await.unwrap();
+    link.set(Fault::ResendCommits);
+    assert!(book.save(&Incidents::default(), at(7)).await.unwrap());
+    assert!(read_pages(&store, "ops").await.unwrap().is_empty());
 }

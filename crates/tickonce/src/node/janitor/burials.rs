@@ -31,9 +31,9 @@ impl Burials {
         self.returns = vec![now + lease * SECOND_LOOK, now];
     }
 
-    /// Whether no try to end the deaths under this node's name has got through since it joined.
+    /// Whether a look for the deaths under this node's name is still to come.
     pub(super) fn owes_return(&self) -> bool {
-        self.returns.len() > 1
+        !self.returns.is_empty()
     }
 
     pub(super) fn set(&mut self, dead: Vec<(SessionId, Option<Timestamp>)>, own: Vec<SessionId>) {

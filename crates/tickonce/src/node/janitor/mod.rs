@@ -15,6 +15,7 @@ use super::jobs::Jobs;
 use super::membership::{News, PeerChange};
 use super::roster::Roster;
 use super::settings::Settings;
+use super::shutdown::LAST_WORDS;
 use super::store_clock::Now;
 use crate::cluster::deaths;
 use crate::cluster::members::Manifest;
@@ -117,8 +118,9 @@ impl Janitor {
     /// A node that is back only to leave must not stay listed as dead.
     pub(super) async fn on_leaving(&self, store: Store, me: Manifest, now: Timestamp) {
         if self.burials.owes_return() {
+            let end = deaths::end(&store, now, |death| death.is_made_good_by(&me));
             // If this fails, the death lapses by itself.
-            let _ = deaths::end(&store, now, |death| death.is_made_good_by(&me)).await;
+            tokio::time::timeout(LAST_WORDS, end).await.ok();
         }
     }
 
