@@ -13,6 +13,9 @@ use crate::workload::subject;
 /// Stands for the troubles that a full notice counts and does not name, which can be any.
 pub(crate) const UNNAMED: &str = "*";
 
+/// Follows a job's name for the trouble of its caught-up runs, which has its own all-clear.
+pub(crate) const CAUGHT_UP: &str = "+";
+
 /// The kinds of trouble that an alert takes for one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Family {
@@ -110,7 +113,10 @@ pub(crate) fn untold<'a>(
     let is_told = |work: &Undone| {
         let its = || {
             (told.iter())
-                .filter(|told| [&*work.about, UNNAMED].contains(&subject(&told.about)))
+                .filter(|told| {
+                    [&*work.about, UNNAMED]
+                        .contains(&subject(told.about.trim_end_matches(CAUGHT_UP)))
+                })
                 .filter(|told| told.family == work.family)
         };
         // A renamed job has a trouble under each name.
@@ -184,6 +190,7 @@ mod tests {
     fn work_is_told_of_by_a_later_notice_or_by_one_that_still_stands() {
         assert!(is_told(&[(11, "job", "passed")]));
         assert!(is_told(&[(5, "job", "open"), (20, "job", "cleared")]));
+        assert!(is_told(&[(5, "job+", "open"), (8, "job", "cleared")]));
         assert!(!is_told(&[]));
         assert!(!is_told(&[(11, "other", "open")]));
         assert!(!is_told(&[(5, "job", "passed")]));

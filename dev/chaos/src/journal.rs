@@ -17,7 +17,7 @@ use tickonce::lock::Held;
 use tickonce::{AddedTask, RunContext, Timestamp};
 use tickonce_testkit::history::{Attempt, Hold, Observed, Time};
 
-use crate::duty::{Family, Told, UNNAMED};
+use crate::duty::{CAUGHT_UP, Family, Told, UNNAMED};
 use crate::workload::subject;
 
 /// What the checker calls a job, or a task, which it takes for a job of its own.
@@ -107,6 +107,8 @@ impl Journal {
                 .or(event.handler())
                 .zip(Family::of(event.kind()))
             {
+                let is_undone = event.run().is_some_and(|run| run.entry.catching_up);
+                let mark = if is_undone { CAUGHT_UP } else { "" };
                 let status = event.status();
                 let run = event.run().map_or("-".into(), |run| run.id().to_string());
                 let (is_news, is_open) = (
@@ -114,7 +116,7 @@ impl Journal {
                     matches!(status, Status::Open | Status::Reminder),
                 );
                 say(format_args!(
-                    "told {} {about} {family:?} {run} {is_news} {is_open}",
+                    "told {} {about}{mark} {family:?} {run} {is_news} {is_open}",
                     self.clock.now()
                 ));
             }
