@@ -206,10 +206,11 @@ impl World {
     }
 
     fn commit(&mut self, kind: Kind, write: &Write) -> bool {
-        // A step ahead can end a tombstone's life before a late copy of the creation arrives. The docs say so.
+        // A step ahead can end a job's tombstone before a late copy of the creation arrives. The docs say so.
         let creates =
             (write.body.as_ref()).filter(|_| kind == Kind::Job && write.expected.is_none());
         if creates.is_some_and(|body| !self.books.creations.insert(body.head.version))
+            && !crate::job::task::is_task(&write.name)
             && self
                 .steps
                 .iter()

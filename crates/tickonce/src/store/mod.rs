@@ -58,7 +58,7 @@ mod text;
 ))]
 #[allow(dead_code, reason = "each backend uses only a part")]
 mod tls;
-mod tombstone;
+pub(crate) mod tombstone;
 mod url;
 pub(crate) mod watchdog;
 #[cfg(feature = "zookeeper")]

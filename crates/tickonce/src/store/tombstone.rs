@@ -10,11 +10,13 @@ use jiff::Timestamp;
 
 use super::{Body, Flags, Head, Kind, Select, Store, Stored, Timed, Version, Write, codec, line};
 use crate::Result;
-use crate::job::{CLOSE_AHEAD, Record, Sealed, later, task};
+use crate::job::{CLOSE_AHEAD, Record, Sealed, earlier, later, task};
 use crate::limits::PAGE;
 
 /// Longer than TCP goes on sending for a connection that was given up.
 const LIFE: Duration = Duration::from_secs(300);
+/// How long after its end a task's is kept by a node that cannot tell how much time has passed.
+const IN_DOUBT: Duration = Duration::from_secs(30 * 86_400);
 const NOTHING: &str = "null";
 
 /// A task's keeps the ids of its last `additions`. There can be millions, so no poll shows it.
@@ -33,6 +35,14 @@ fn body(name: &str, additions: &[u64], version: Version, now: Timestamp) -> Body
             false => NOTHING.into(),
         },
         position: is_task.then(|| line::position_of_tombstone(name, end)),
+    }
+}
+
+/// The time by which tasks' tombstones have ended, for a node that has `watched` the store's clock make no step ahead.
+pub(crate) fn ended_by(now: Timestamp, watched: Duration) -> Timestamp {
+    match watched >= LIFE {
+        true => now,
+        false => earlier(now, IN_DOUBT),
     }
 }
 

@@ -145,7 +145,7 @@ impl Janitor {
     }
 
     pub(super) fn on_clock_step(&mut self, by: SignedDuration, roster: &Roster, now: Moment) {
-        self.tidying.on_clock_step(by);
+        self.tidying.on_clock_step(by, now);
         self.recheck_soon();
         // Until it is renewed, the session may look expired to a client, which would then remove declared jobs.
         self.on_declared(None, now);

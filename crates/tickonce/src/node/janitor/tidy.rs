@@ -15,7 +15,7 @@ use crate::node::roster::Roster;
 use crate::node::settings::Settings;
 use crate::node::store_clock::Now;
 use crate::store::subscribers;
-use crate::store::{Head, LOCK_MEMORY, documents};
+use crate::store::{Head, LOCK_MEMORY, documents, tombstone};
 use crate::{Error, Name, Result, Store};
 
 /// A pass over the jobs is followed by a rest this many times as long as it took.
@@ -39,6 +39,8 @@ impl From<Tidied> for Reply {
 struct Pruning {
     /// The store's time, less its steps ahead.
     now: Timestamp,
+    /// Tasks' tombstones that have ended by this time are deleted.
+    tombstones: Timestamp,
     /// This node's retention, and now and then those of its declarations.
     retentions: BTreeSet<Duration>,
     expired: Vec<Expired>,
@@ -56,6 +58,8 @@ pub(super) struct Tidying {
     next_round: Moment,
     /// How far the store's clock has jumped ahead. That much history is not old.
     stepped: SignedDuration,
+    /// When it last did, or the node joined.
+    steady_since: Moment,
     /// When the declarations' retentions are next listed, and their entries in the index renewed.
     next_listing: Moment,
     next_entering: Moment,
@@ -75,6 +79,7 @@ impl Tidying {
             is_clearing: false,
             next_round: Moment::ZERO,
             stepped: SignedDuration::ZERO,
+            steady_since: now,
             next_listing: now + recheck::SHORTEST_INTERVAL,
             next_entering: now + recheck::SHORTEST_INTERVAL,
             next_pass: Moment::ZERO,
@@ -92,8 +97,11 @@ impl Tidying {
         (self.next_listing, self.next_entering) = (Moment::ZERO, Moment::ZERO);
     }
 
-    pub(super) fn on_clock_step(&mut self, by: SignedDuration) {
+    pub(super) fn on_clock_step(&mut self, by: SignedDuration, now: Moment) {
         self.stepped += by;
+        if by.is_positive() {
+            self.steady_since = now;
+        }
         self.renew_with_next_round();
     }
 
@@ -148,6 +156,7 @@ impl Tidying {
         let time = self.pruning_time(now.time);
         let pruning = Pruning {
             now: time,
+            tombstones: tombstone::ended_by(time, now.moment.saturating_sub(self.steady_since)),
             retentions,
             expired: self.expired.take_due(time),
             is_first: !self.has_had_round,
@@ -219,13 +228,14 @@ async fn tidy(store: &Store, entries: Vec<Name>, pruning: Pruning) -> Result<InU
     subscribers::enter(store, &entries).await?;
     let Pruning {
         now,
+        tombstones,
         retentions,
         expired,
         is_first,
     } = pruning;
     // Read after `now` was taken, so a retention that it lacks has no run that is old by then.
     let (in_use, refreshed) = retention::refresh(store, &retentions).await?;
-    prune_all(store, now, in_use.longest()).await?;
+    prune_all(store, (now, tombstones), in_use.longest()).await?;
     retention::prune_expired(store, &expired, now, in_use.longest()).await?;
     if is_first {
         unmarked::note(store).await?;
@@ -234,7 +244,11 @@ async fn tidy(store: &Store, entries: Vec<Name>, pruning: Pruning) -> Result<InU
 }
 
 /// Deletes what is older than `retention`, whoever it belongs to, and what has expired.
-async fn prune_all(store: &Store, now: Timestamp, retention: Duration) -> Result<()> {
+async fn prune_all(
+    store: &Store,
+    (now, tombstones): (Timestamp, Timestamp),
+    retention: Duration,
+) -> Result<()> {
     loop {
         let began = store.host().now();
         let runs = store.jobs().prune(earlier(now, retention), PRUNE_BATCH);
@@ -245,7 +259,7 @@ async fn prune_all(store: &Store, now: Timestamp, retention: Duration) -> Result
         let locks = store.call(locks).await?;
         let documents = documents::prune(store, now, PRUNE_BATCH).await?;
         let entries = subscribers::prune(store, now, PRUNE_BATCH).await?;
-        let tasks = store.clear_task_tombstones(now, PRUNE_BATCH).await?;
+        let tasks = store.clear_task_tombstones(tombstones, PRUNE_BATCH).await?;
         if runs.max(locks).max(documents).max(entries).max(tasks) < PRUNE_BATCH {
             return Ok(());
         }

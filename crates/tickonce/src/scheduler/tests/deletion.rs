@@ -105,3 +105,25 @@ async fn an_added_job_that_was_deleted_behind_the_nodes_back_is_there_a_lease_la
     rig.until(27.0).await;
     assert!(rig.client().job("job").await.unwrap().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_tombstone_outlasts_a_step_ahead_that_no_node_saw() {
+    let rig = Rig::new();
+    let first = rig.node("0", &[]).await;
+    let task = crate::Task::new("work", 0.1).key("key");
+    rig.client().add_task(task).await.unwrap();
+    rig.until(2.0).await;
+    first.scheduler.shutdown().await.unwrap();
+    rig.server.step_clock(jiff::SignedDuration::from_hours(1));
+    let _second = rig.node("1", &[]).await;
+    let names = [crate::job::task::unchecked_name("work", "key")];
+    for (second, left) in [(290.0, vec![true]), (400.0, vec![])] {
+        rig.until(second).await;
+        let load = (rig.server.jobs()).load(Kind::Job, crate::store::Select::Names(&names));
+        let stored = load.await.unwrap().1;
+        assert_eq!(
+            Vec::from_iter(stored.iter().map(|one| one.is_tombstone())),
+            left
+        );
+    }
+}
