@@ -726,7 +726,11 @@ impl Node {
                 }
             }
             Reply::Inbox(rows) => {
-                let rows = calls.after_write(rows).unwrap_or(0);
+                let rows = match rows {
+                    // An empty inbox has only been read, which says nothing of writes.
+                    Ok(0) => 0,
+                    rows => calls.after_write(rows).unwrap_or(0),
+                };
                 self.intake
                     .iter_mut()
                     .for_each(|intake| intake.on_answer(rows));
