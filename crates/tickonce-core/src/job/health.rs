@@ -296,8 +296,7 @@ impl Health {
             }
         }
         self.edit_undone(|undone| {
-            let dropped = undone.overflow.iter_mut().map(|one| &mut one.latest);
-            for failure in undone.failures.iter_mut().chain(dropped) {
+            for failure in &mut undone.failures {
                 failure.run.former_job.get_or_insert_with(|| job.clone());
             }
         });

@@ -262,18 +262,23 @@ impl Reading<'_> {
     /// What was missed and what failed are two troubles. An alert would take a change of kind for the end of one.
     fn undone(&self, misses: bool) -> Option<Trouble> {
         let Record { state, .. } = self.record;
-        let undone = state.runs.health.undone.as_ref()?;
-        let all = || undone.list(misses).map(|(one, _)| one);
-        let (oldest, latest) = (all().next()?, all().next_back()?);
+        let (kept, rest) = state.runs.health.undone.as_ref()?.part(misses);
+        let since = (rest.map(|rest| rest.first)).or(kept.first().map(|one| one.at))?;
+        let last = (kept.last().map(|one| one.at)).or(rest.map(|rest| rest.last));
         // Whoever took the job away knew of these. They are back if it is.
-        let is_known = state.rare.retired && Some(latest.at) <= state.rare.changed;
+        let is_known = state.rare.retired && last <= state.rare.changed;
         if is_known || self.record.has_handed_over() {
             return None;
         }
+        let trouble = match kept.last() {
+            Some(latest) => Trouble::of_run(latest.kind, since, self.record.run(&latest.run)),
+            None => Trouble::new(rest?.kind, since, TroubleCause::UnlistedWork),
+        };
+        let firings = (kept.iter().map(|one| one.firings())).chain(rest.map(|rest| rest.firings));
         Some(Trouble {
-            count: undone.list(misses).map(|(_, count)| count).sum(),
-            undone: all().map(|one| self.record.run(&one.run)).collect(),
-            ..Trouble::of_run(latest.kind, oldest.at, self.record.run(&latest.run))
+            count: firings.fold(0, u64::saturating_add),
+            undone: kept.iter().map(|one| self.record.run(&one.run)).collect(),
+            ..trouble
         })
     }
 

@@ -30,6 +30,8 @@ pub enum TroubleCause {
     NoNode,
     /// It is retired, and has runs that wait.
     RetiredWithRuns,
+    /// Work is undone that is older than the 100 firings which the job lists.
+    UnlistedWork,
     /// This parent has been removed or retired.
     ParentGone { parent: Arc<str> },
     /// The edit of this key is left out, for the fault in `text`.
@@ -112,6 +114,9 @@ impl fmt::Display for TroubleCause {
             RefusedRow { id, text } => &format!("row {id} of tickonce_inbox was refused: {text}"),
             RetiredWithRuns => {
                 "it is retired, and has runs that wait; declare it again, cancel them, or remove it"
+            }
+            UnlistedWork => {
+                "older work is undone than the job can list; find it in the history and repeat it, and then dismiss the job's troubles"
             }
             ParentGone { parent } => &format!(
                 "its parent {parent:?} has been removed or retired; bring that back, or change or remove this job"

@@ -63,14 +63,23 @@ pub(super) struct Undone {
 /// Failures for which there was no room.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Overflow {
-    count: u64,
-    pub(super) latest: Failure,
+    /// The latest one's.
+    pub(super) kind: TroubleKind,
+    pub(super) firings: u64,
+    #[serde(with = "micros::required")]
+    pub(super) first: Timestamp,
+    #[serde(with = "micros::required")]
+    pub(super) last: Timestamp,
 }
 
 impl Failure {
-    fn is_miss(&self) -> bool {
-        self.kind == TroubleKind::Missed
+    pub(super) fn firings(&self) -> u64 {
+        self.run.span().map_or(1, |span| span.0)
     }
+}
+
+fn is_miss(kind: TroubleKind) -> bool {
+    kind == TroubleKind::Missed
 }
 
 /// Whether a person has asked for its firing, to repeat another.
@@ -113,12 +122,16 @@ impl Undone {
     }
 
     fn drop_oldest(&mut self) {
-        let latest = self.failures.remove(0);
-        let is_alike = |one: &&mut Overflow| one.latest.is_miss() == latest.is_miss();
-        match self.overflow.iter_mut().find(is_alike) {
-            Some(one) => (one.count, one.latest) = (one.count + 1, latest),
-            None => self.overflow.push(Overflow { count: 1, latest }),
-        }
+        let oldest = self.failures.remove(0);
+        let is_alike = |one: &mut Overflow| is_miss(one.kind) == is_miss(oldest.kind);
+        let before = self.overflow.extract_if(.., is_alike).next();
+        let (firings, first) = before.map_or((0, oldest.at), |one| (one.firings, one.first));
+        self.overflow.push(Overflow {
+            kind: oldest.kind,
+            firings: firings.saturating_add(oldest.firings()),
+            first,
+            last: oldest.at,
+        });
     }
 
     /// Forgets that this run was lost. The failure stays if another shard has its part in it.
@@ -151,11 +164,11 @@ impl Undone {
         self.failures.is_empty() && self.overflow.is_empty()
     }
 
-    /// The misses or the other failures, the oldest first, each with how many it stands for.
-    pub(super) fn list(&self, misses: bool) -> impl DoubleEndedIterator<Item = (&Failure, u64)> {
-        (self.overflow.iter().map(|one| (&one.latest, one.count)))
-            .chain(self.failures.iter().map(|one| (one, 1)))
-            .filter(move |(one, _)| one.is_miss() == misses)
+    /// The misses or the other failures: those that are kept, the oldest first, and the rest.
+    pub(super) fn part(&self, misses: bool) -> (Vec<&Failure>, Option<&Overflow>) {
+        let kept = (self.failures.iter()).filter(|one| is_miss(one.kind) == misses);
+        let rest = (self.overflow.iter()).find(|one| is_miss(one.kind) == misses);
+        (kept.collect(), rest)
     }
 }
 
@@ -183,7 +196,7 @@ mod tests {
         undone.take_back(&retry);
         undone.remove(&retry, work);
         assert_eq!(
-            Vec::from_iter(undone.list(false).map(|(one, _)| one.run.sequence)),
+            Vec::from_iter(undone.failures.iter().map(|one| one.run.sequence)),
             [2]
         );
     }
@@ -203,9 +216,11 @@ mod tests {
             };
             undone.add(kind, &run, Work::Due(sequence), at);
         }
-        let count = |misses| undone.list(misses).map(|(_, count)| count).sum::<u64>();
-        assert_eq!((count(false), count(true)), (3, 250));
-        assert_eq!(undone.failures.len(), LIVE_RUNS);
+        let count = |misses| {
+            let (kept, rest) = undone.part(misses);
+            (kept.len(), rest.unwrap().firings)
+        };
+        assert_eq!((count(false), count(true)), ((0, 3), (LIVE_RUNS, 150)));
     }
 
     #[test]

@@ -26,6 +26,9 @@ async function dismiss(route) {
 export const dismissButton = (route) =>
   button(t.action.dismiss, () => attempt(() => dismiss(route)), { kind: "small", whyNot: whyNotOperate() });
 
+/** @param {Trouble} trouble */
+const isUndone = ({ undone, why }) => undone.length > 0 || why.code === "unlisted_work";
+
 /** The kinds that firings leave, and so a dismissal ends. */
 const DISMISSED = ["failed", "timed_out", "lost", "interrupted", "missed", "overlapped", "lock_busy"];
 
@@ -64,13 +67,14 @@ async function resetLeftOutKeys(name) {
 }
 
 /** @param {JobSummary} job @param {Trouble} trouble @param {boolean} isOwnPage Which has Run already. @returns {Child} */
-export function fixes(job, { kind, run, undone, ended }, isOwnPage) {
-  if (undone.length > 0) return dismissAllButton(job);
+export function fixes(job, trouble, isOwnPage) {
+  const { kind, run, ended } = trouble;
+  if (isUndone(trouble)) return dismissAllButton(job);
   const link = (/** @type {string} */ label, /** @type {string} */ href) => button(label, href, { kind: "small" });
   const runNow = !isOwnPage && runButton(job.name, "small");
   const edit = button(t.action.edit, editLink(job.name), { kind: "small", whyNot: whyNotOperate() });
   // Dismissing the job would take its undone work along.
-  const hasUndone = job.troubles.some((other) => other.undone.length > 0);
+  const hasUndone = job.troubles.some(isUndone);
   const dismissal = !ended && dismissButton(run && hasUndone ? path`runs/${run.id}` : path`jobs/${job.name}`);
   switch (kind) {
     case "stuck":

@@ -56,12 +56,13 @@ function undoneList(job, { undone, count }, isOwnPage) {
       h("span.cause", null, reasonText(run.reason, run.why) || t.state[run.state]),
       h("div.actions", null, undoneFixes(job, run)),
     );
-  const more = t.overview.andMore(count - undone.length);
+  const unlisted = undone.reduce((rest, run) => rest - run.firings, count);
+  const more = t.overview.andMore(unlisted);
   return h(
     "ul.undone",
     { "aria-label": t.trouble.undone },
     undone.toReversed().map(line),
-    count > undone.length && h("li.muted", null, isOwnPage ? more : h("a.link", { href: jobLink(job.name) }, more)),
+    unlisted > 0 && h("li.muted", null, isOwnPage ? more : h("a.link", { href: jobLink(job.name) }, more)),
   );
 }
 

@@ -14,7 +14,7 @@ use crate::job::{later, task};
 use crate::limits::PAGE;
 use crate::{
     Client, Condition, ErrorKind, JobFilter, JobStatus, NodeTrouble, NodeTroubleKind, Result,
-    Store, TaskTrouble, Trouble, TroubleKind,
+    Store, TaskTrouble, Trouble, TroubleCause, TroubleKind,
 };
 
 /// After a look, the store is left alone for this many times as long. The quicker of the last
@@ -165,7 +165,7 @@ pub(super) fn sight(job: &JobStatus, trouble: &Trouble) -> Sight {
         run: trouble.run().map(|run| run.id().sequence),
         quiet: !matches!(kind, Kind::Stuck | Kind::Hung)
             && (job.is_paused() || job.is_finished() || job.is_retired()),
-        undone: !trouble.undone().is_empty(),
+        undone: !trouble.undone().is_empty() || *trouble.why() == TroubleCause::UnlistedWork,
         silenced: job.silence().is_some()
             || (job.last_silence.as_ref().zip(trouble.ended()))
                 .is_some_and(|(silence, ended)| ended <= silence.until()),

@@ -11,7 +11,7 @@ use super::cast::{ATTEMPTS, family};
 use super::world::{World, micros};
 use crate::job::{Attendance, Entry, Record, Terms};
 use crate::store::Flags;
-use crate::{Overlap, Run, RunId, RunState, Trouble, TroubleKind};
+use crate::{Overlap, Run, RunId, RunState, Trouble, TroubleCause, TroubleKind};
 
 /// What the record shows at `now` to someone with no patience.
 pub(super) fn troubles(record: &Record, now: Timestamp) -> Vec<Trouble> {
@@ -293,6 +293,9 @@ fn is_hidden(world: &World, line: &Line) -> bool {
     }
     let troubles = troubles(&book.record(), world.server.now());
     let mut undone = troubles.iter().flat_map(Trouble::undone);
-    let is_full = troubles.iter().any(|trouble| trouble.count() > 100);
+    let is_full = troubles.iter().any(|trouble| {
+        let listed: u64 = trouble.undone().iter().map(Run::firings).sum();
+        (1..trouble.count()).contains(&listed) || *trouble.why() == TroubleCause::UnlistedWork
+    });
     !is_full && !undone.any(|undone: &Run| undone.firing().sequence == run.firing())
 }

@@ -418,3 +418,34 @@ fn undone_work_that_was_missed_does_not_hide_that_which_failed() {
         ]
     );
 }
+
+#[test]
+fn undone_work_counts_each_firing_of_a_span() {
+    let mut job = Stored::new(every_ten().misfire(Misfire::CatchUp));
+    job.due([90_000]);
+    let [trouble] = &job.all_troubles(90_000)[..] else {
+        panic!("there is not one trouble")
+    };
+    assert!(trouble.count() > 1);
+    assert_eq!(trouble.count(), trouble.undone()[0].firings());
+}
+
+#[test]
+fn undone_work_beyond_the_list_stays_a_trouble_that_offers_no_run() {
+    let mut job = Stored::new(every_ten().misfire(Misfire::CatchUp).catch_up_limit(100));
+    for now in [[602; 60].as_slice(), &[1052; 45]].concat() {
+        job.due([now]).ends(now, failure());
+    }
+    let listed = job.all_troubles(1052).remove(0);
+    assert_eq!((listed.count(), listed.undone().len()), (105, 100));
+    for run in listed.undone() {
+        job.on(1052, Event::Dismiss(Some(run.entry.firing())));
+    }
+    let rest = job.all_troubles(1052).remove(0);
+    assert_eq!((rest.kind(), rest.count()), (TroubleKind::Failed, 5));
+    assert_eq!(
+        (rest.why(), rest.run()),
+        (&TroubleCause::UnlistedWork, None)
+    );
+    assert_eq!(job.on(1053, Event::Dismiss(None)).all_troubles(1053), []);
+}
