@@ -158,7 +158,7 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
         }
         Ok::<_, Failure>((watcher, jobs, alerts, store, locks, listener))
     };
-    let (watcher, jobs, alerts, store, locks, listener) = tokio::select! {
+    let (mut watcher, jobs, alerts, store, locks, listener) = tokio::select! {
         prepared = prepare => prepared?,
         () = stop.requested() => return Ok(()),
     };
@@ -180,7 +180,9 @@ pub(crate) async fn run(common: &Common, args: Args) -> Result<(), Failure> {
             Err(_) => return Ok(()),
         },
     };
-    shut_down(&scheduler, args.drain, stop).await
+    // The stop may have come before the note, and an edited line would then lose its pause.
+    let note = tokio::time::timeout(START_PATIENCE, watcher.note());
+    tokio::join!(shut_down(&scheduler, args.drain, stop), note).0
 }
 
 async fn start(

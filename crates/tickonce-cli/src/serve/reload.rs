@@ -99,13 +99,18 @@ impl Watcher {
         crate::alerts::build(specs, self.link.as_deref())
     }
 
-    pub(super) async fn follow(mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
+    /// Notes a crontab's lines in the store, if that is due. They must have been declared.
+    pub(super) async fn note(&mut self) {
+        if let Some(lineage) = &mut self.lineage {
+            lineage.note().await;
+        }
+    }
+
+    pub(super) async fn follow(&mut self, scheduler: &Scheduler, mut hangup: Signal) -> Infallible {
         let mut previous = self.handled.clone();
         tokio::spawn(give_back_memory());
         loop {
-            if let Some(lineage) = &mut self.lineage {
-                lineage.note().await;
-            }
+            self.note().await;
             let asked = tokio::select! {
                 _ = hangup.recv() => true,
                 () = tokio::time::sleep(POLL) => false,

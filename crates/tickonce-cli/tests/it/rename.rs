@@ -1,11 +1,14 @@
 //! `renamed_from`.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::control::{assert_refused, words};
-use crate::site::Site;
+use crate::site::{Site, send};
 
 const KEYS: &str = "every = '300ms'\ncommand = 'echo $TICKONCE_DUE >> dues; echo >> $TICKONCE_JOB'";
 
@@ -154,6 +157,24 @@ fn hosts_with_two_versions_of_a_line_that_are_up_in_turn_share_its_pause() {
         site.wait_job(job, |job| job["state"] == "paused");
         node.stop();
     }
+}
+
+#[test]
+fn a_line_keeps_its_pause_though_its_node_was_stopped_as_it_started() {
+    let site = Site::new("");
+    write_crontab(&site, "tab", "old");
+    let mut first = site.serve("a", &["--crontab", "tab"]);
+    let mut first = first.stderr(Stdio::piped()).spawn().unwrap();
+    // Through a pipe, since to poll a log is too slow.
+    let mut log = BufReader::new(first.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("serving")));
+    send(first.id() as i32, Signal::TERM);
+    assert!(first.wait().unwrap().success());
+
+    site.stdout(&words("jobs pause note-old"));
+    write_crontab(&site, "tab", "new");
+    let _node = site.node("a", &["--crontab", "tab"]);
+    site.wait_job("note-new", |job| job["state"] == "paused");
 }
 
 #[test]
