@@ -237,7 +237,19 @@ async fn trigger_with_key(client: &Client, name: &str) {
     world::with(|world| {
         let first = *world.calls.answers.entry((name.into(), key)).or_insert(run);
         // A long step ahead expires the key.
-        if first != run && world.steps.iter().all(|(_, by)| by.as_hours() < 12) {
+        let has_expired = world.steps.iter().any(|(_, by)| by.as_hours() >= 12);
+        // A fault can leave the history as the only proof, and a short retention takes that away.
+        let is_forgotten = || {
+            let faults = [
+                Trouble::Link,
+                Trouble::Outage,
+                Trouble::Crash,
+                Trouble::Freeze,
+            ];
+            faults.into_iter().any(|fault| world.cast.has(fault))
+                && super::link::at_once(world.client.run(first)).is_none()
+        };
+        if first != run && !has_expired && !is_forgotten() {
             world.violate(
                 Rule::Once,
                 format!("key {key} fired {name} as {first} and as {run}"),
