@@ -135,7 +135,7 @@ impl Workers {
             .ok_or_else(overtaken)?
             .node = Some(node);
         if worker.session > 1 {
-            self.end_earlier_sessions(&relay).await?;
+            session::end_earlier(&self.store, relay.session.id()).await?;
         }
         if_given_up.0 = None;
         let heard = relay
@@ -168,18 +168,6 @@ impl Workers {
                 node: None,
             },
         );
-        Ok(())
-    }
-
-    /// Deletes their manifests. Their nodes then stop, and none is taken for dead.
-    async fn end_earlier_sessions(&self, relay: &Relay) -> Result<()> {
-        let (_, all) = session::manifests(&self.store).await?;
-        for earlier in all
-            .into_keys()
-            .filter(|other| relay.session.id().follows(*other))
-        {
-            session::publish(&self.store, earlier, None).await?;
-        }
         Ok(())
     }
 

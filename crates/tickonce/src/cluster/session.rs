@@ -51,6 +51,15 @@ impl Session {
     }
 }
 
+/// Deletes the manifests of a worker's sessions before `id`. Their nodes then stop, and none is taken for dead.
+pub(crate) async fn end_earlier(store: &Store, id: SessionId) -> Result<()> {
+    let (_, all) = manifests(store).await?;
+    for earlier in all.into_keys().filter(|other| id.follows(*other)) {
+        publish(store, earlier, None).await?;
+    }
+    Ok(())
+}
+
 /// The unexpired sessions, with their expiry.
 pub(crate) async fn list(store: &Store) -> Result<BTreeMap<SessionId, Timestamp>> {
     Ok(expiries(store).await?.1)

@@ -262,9 +262,11 @@ impl Node {
         let (left, worker) = ((&self.runner, &self.jobs), self.settings.worker.as_deref());
         // One that has lost its session or its worker can be among the dead itself.
         let is_alive = self.membership.id().is_some() && !worker.is_some_and(Relay::is_closed);
+        let moved = (worker.map(|relay| &relay.session)).filter(|session| session.number > 1);
         let chores = async {
             if is_alive {
-                self.janitor.on_leaving(store, me, now).await;
+                let moved = moved.map(|session| session.id());
+                self.janitor.on_leaving(store, (me, moved), now).await;
             }
         };
         let leave = shutdown::leave(&mut self.calls, self.membership, left, worker);

@@ -17,12 +17,12 @@ use super::roster::Roster;
 use super::settings::Settings;
 use super::shutdown::LAST_WORDS;
 use super::store_clock::Now;
-use crate::cluster::deaths;
 use crate::cluster::members::Manifest;
+use crate::cluster::{deaths, session};
 use crate::host::Moment;
-use crate::job::Record;
+use crate::job::{Record, SessionId};
 use crate::store::Head;
-use crate::{Name, Result, Store};
+use crate::{Error, Name, Result, Store};
 use burials::Burials;
 use handovers::Handovers;
 use recheck::Rechecks;
@@ -115,13 +115,25 @@ impl Janitor {
         self.tidying.soon();
     }
 
-    /// A node that is back only to leave must not stay listed as dead.
-    pub(super) async fn on_leaving(&self, store: Store, me: Manifest, now: Timestamp) {
-        if self.burials.owes_return() {
-            let end = deaths::end(&store, now, |death| death.is_made_good_by(&me));
-            // If this fails, the death lapses by itself.
-            tokio::time::timeout(LAST_WORDS, end).await.ok();
-        }
+    /// A node that leaves must not be taken for dead. `moved` is the session of a worker that has had others.
+    pub(super) async fn on_leaving(
+        &self,
+        store: Store,
+        (me, moved): (Manifest, Option<SessionId>),
+        now: Timestamp,
+    ) {
+        let chores = async {
+            if let Some(session) = moved {
+                // Its last node may have published the manifest again just as that was deleted.
+                session::end_earlier(&store, session).await?;
+            }
+            if self.burials.owes_return() {
+                deaths::end(&store, now, |death| death.is_made_good_by(&me)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        // If this fails, the death lapses by itself.
+        tokio::time::timeout(LAST_WORDS, chores).await.ok();
     }
 
     /// `added` names the one job that is new, if no other has changed.
