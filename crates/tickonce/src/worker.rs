@@ -211,3 +211,41 @@ impl std::fmt::Debug for Workers {
         f.debug_tuple("Workers").field(&self.store).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::faulty::Server;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_worker_that_leaves_takes_along_a_manifest_that_its_last_node_published_again() {
+        let server = Server::at(jiff::Timestamp::from_second(1_900_000_000).unwrap());
+        let (store, _) = server.connect();
+        let [first, second] = [(); 2].map(|()| Workers::new(&store, store.clone()));
+        let worker = |session| Worker {
+            id: 7,
+            session,
+            name: "worker".into(),
+            capacity: 1,
+            ..Worker::default()
+        };
+        let stored = async || session::manifests(&store).await.unwrap().1;
+        first.open(worker(1)).await.unwrap();
+        let mut old = session::load(&store, stored().await.into_keys())
+            .await
+            .unwrap();
+        let (id, (_, manifest)) = old.pop_first().unwrap();
+        second.open(worker(2)).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        assert!(
+            first
+                .find(7, 1)
+                .is_none_or(|relay| relay.heartbeat(Vec::new(), false).is_none())
+        );
+
+        session::publish(&store, id, Some(manifest)).await.unwrap();
+        second.find(7, 2).unwrap().heartbeat(Vec::new(), true);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        assert!(stored().await.is_empty());
+    }
+}
